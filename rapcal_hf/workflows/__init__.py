@@ -1,0 +1,33 @@
+"""One function for each step of the flow. Each command of `rapcal` calls the function of its name."""
+
+from typing import TYPE_CHECKING
+
+from rapcal_hf._lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from rapcal_hf.workflows._adapt import adapt
+    from rapcal_hf.workflows._answer import answer
+    from rapcal_hf.workflows._demo import demo
+    from rapcal_hf.workflows._evaluate import evaluate
+    from rapcal_hf.workflows._fit import fit
+    from rapcal_hf.workflows._grade import grade
+    from rapcal_hf.workflows._pick import pick
+    from rapcal_hf.workflows._recalibrate import recalibrate
+    from rapcal_hf.workflows._score import score
+    from rapcal_hf.workflows._threshold import threshold
+
+__all__ = [
+    "adapt",
+    "answer",
+    "demo",
+    "evaluate",
+    "fit",
+    "grade",
+    "pick",
+    "recalibrate",
+    "score",
+    "threshold",
+]
+
+# The modules' names start with an underscore so that importing one never hides its function.
+__getattr__ = lazy_attributes(__name__, {name: f"._{name}" for name in __all__})
