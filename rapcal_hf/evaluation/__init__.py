@@ -1,0 +1,22 @@
+"""Grading, figures with their intervals, and the curves behind the plots.
+
+`rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so they are imported apart.
+"""
+
+from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
+from rapcal_hf.evaluation.grading import Grader, get_grader
+from rapcal_hf.evaluation.intervals import bootstrap_intervals, paired_bootstrap
+from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor
+from rapcal_hf.evaluation.reasoning import final_answer
+
+__all__ = [
+    "Grader",
+    "bootstrap_intervals",
+    "calibration_metrics",
+    "ece_noise_floor",
+    "final_answer",
+    "get_grader",
+    "paired_bootstrap",
+    "reliability_curve",
+    "risk_coverage_curve",
+]
