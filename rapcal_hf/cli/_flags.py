@@ -1,0 +1,120 @@
+"""Flags that several commands share."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from rapcal_hf.data import ReadOptions
+
+_RENAMABLE_COLUMNS = (
+    "id",
+    "question",
+    "context",
+    "messages",
+    "answers",
+    "prediction",
+    "correct",
+    "confidence",
+    "raw_confidence",
+    "token_probs",
+)
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Takes `--a-b` and `--a_b` alike, as the parsers of transformers and trl do."""
+
+    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
+        declared = {
+            flag.replace("_", "-"): flag for action in self._actions for flag in action.option_strings
+        }
+        respelled = []
+        for argument in sys.argv[1:] if args is None else args:
+            flag, equals, value = argument.partition("=")
+            if flag.startswith("--"):
+                flag = declared.get(flag.replace("_", "-"), flag)
+            respelled.append(flag + equals + value)
+        return super().parse_known_args(respelled, namespace)
+
+
+def command_parser(name: str, description: str) -> argparse.ArgumentParser:
+    """Return the parser of `rapcal NAME`. Its flags cannot be abbreviated."""
+    return _CommandParser(prog=f"rapcal {name}", description=description, allow_abbrev=False)
+
+
+def add_data_flags(parser: argparse.ArgumentParser, repeat: bool = False, *, required: bool = True) -> None:
+    """Add `--data` and the flags that `read_options` reads. With `repeat`, `args.data` is a list."""
+    group = parser.add_argument_group("input")
+
+    def add(flag: str, **settings: Any) -> None:
+        group.add_argument(f"--{flag}", **settings)
+        if "-" in flag and not isinstance(parser, _CommandParser):
+            hidden = {"help": argparse.SUPPRESS, "default": argparse.SUPPRESS}
+            group.add_argument(f"--{flag.replace('-', '_')}", **(settings | hidden))
+
+    add(
+        "data",
+        required=required,
+        action="append" if repeat else _Once,
+        metavar="FILE",
+        help="a JSONL, JSON, CSV, TSV, XLSX or Parquet file, or a Hub data set id"
+        + ("; give the flag again for each further one" if repeat else ""),
+    )
+    add("limit", type=positive_int, metavar="N", help="take the first N rows")
+    add("dataset-config", metavar="NAME", help="the configuration of a Hub data set, such as rc.nocontext")
+    add(
+        "split",
+        metavar="NAME",
+        help="a Hub data set's split (default: train), or a value of a `split` column",
+    )
+    add("sheet", metavar="NAME", help="the sheet of an XLSX file (default: the one that holds the table)")
+    add("encoding", metavar="NAME", help="a text file's encoding (default: UTF-8, UTF-16 or Windows-1252)")
+    for column in _RENAMABLE_COLUMNS:
+        add(f"{column.replace('_', '-')}-column", metavar="NAME", help=f"read `{column}` from this column")
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    """Collect the flags of `add_data_flags`."""
+    named = {column: getattr(args, f"{column}_column") for column in _RENAMABLE_COLUMNS}
+    return ReadOptions(
+        limit=args.limit,
+        dataset_config=args.dataset_config,
+        split=args.split,
+        columns={ours: theirs for ours, theirs in named.items() if theirs is not None},
+        sheet=args.sheet,
+        encoding=args.encoding,
+    )
+
+
+def add_output_flags(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """Add `--out` and `--force` for a command that writes a table."""
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--out",
+        required=required,
+        metavar="FILE",
+        help="the file to write; its suffix sets the format: .jsonl, .json, .csv, .tsv, .xlsx or .parquet",
+    )
+    group.add_argument("--force", action="store_true", help="let --out replace the input file")
+
+
+def positive_int(text: str) -> int:
+    """An argparse type for counts."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, found {text!r}")
+    return int(text)
+
+
+class _Once(argparse.Action):
+    """Refuses a second value, where argparse would silently forget the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) is not self.default:
+            parser.error(f"{option_string} was given twice, and this command reads one table")
+        setattr(namespace, self.dest, values)

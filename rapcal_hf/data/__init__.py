@@ -1,0 +1,8 @@
+"""The table that runs through every step: reading it, checking its values and writing it."""
+
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.reading import Data, iter_tables, like_input, read_table
+from rapcal_hf.data.table import Row, Table
+from rapcal_hf.data.writing import write_table
+
+__all__ = ["Data", "ReadOptions", "Row", "Table", "iter_tables", "like_input", "read_table", "write_table"]

@@ -1,0 +1,70 @@
+"""What the writers share."""
+
+import base64
+import datetime
+import json
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+from uuid import UUID
+
+from rapcal_hf.errors import InputError
+
+_CHUNK_ROWS = 2048
+
+
+def to_json(value: Any) -> Any:
+    """The `default` of `json.dumps`: dates in ISO form, bytes in Base64, arrays as lists."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal | UUID | datetime.timedelta | Path):
+        return str(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be stored")
+
+
+json_text = json.JSONEncoder(ensure_ascii=False, default=to_json).encode
+
+
+def unwritable(name: str, row: int | str, cause: Exception | str) -> InputError:
+    if isinstance(cause, UnicodeEncodeError):
+        cause = f"it holds half of a character ({cause.object[cause.start]!a}). Write .jsonl instead"
+    return InputError(f"{name}: row {row} of the data cannot be written: {cause}.")
+
+
+class Spool:
+    """Rows parked on disk. A header or a schema comes first in a file, yet depends on the last row."""
+
+    def __init__(self, rows: Iterable[dict[str, Any]], file: IO[bytes]) -> None:
+        self._file = file
+        self._n_chunks = 0
+        columns: dict[str, None] = {}
+        remaining = iter(rows)
+        while chunk := list(islice(remaining, _CHUNK_ROWS)):
+            columns |= dict.fromkeys(chain.from_iterable(chunk))
+            pickle.dump(chunk, file)  # The file has no name, so only this process can have written it.
+            self._n_chunks += 1
+        self.columns = list(columns)
+
+    def chunks(self) -> Iterator[list[dict[str, Any]]]:
+        self._file.seek(0)
+        for _ in range(self._n_chunks):
+            yield pickle.load(self._file)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return chain.from_iterable(self.chunks())
+
+
+@contextmanager
+def spooled(rows: Iterable[dict[str, Any]], beside: Path) -> Iterator[Spool]:
+    # Beside the result, because the system's temporary folder is often held in memory.
+    with tempfile.TemporaryFile(dir=beside.parent) as file:
+        yield Spool(rows, file)

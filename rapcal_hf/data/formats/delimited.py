@@ -1,0 +1,130 @@
+"""CSV and TSV, with the separator that the file really uses."""
+
+import csv
+import datetime
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from rapcal_hf.data.columns import recognised_names
+from rapcal_hf.data.formats import Records, grid
+from rapcal_hf.data.formats.cells import cell_rows
+from rapcal_hf.data.formats.common import spooled, unwritable
+from rapcal_hf.data.formats.encoding import open_text
+from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.errors import InputError
+
+_SAMPLE_CHARACTERS = 1 << 16
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+# Every separator is quoted, since a spreadsheet in another locale would start a cell, or a formula, at it.
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[ `\ufeff]')
+
+
+def read(path: Path, name: str, options: ReadOptions) -> Records:
+    known = recognised_names(options.columns)
+    # The csv module has only this global setting. The real limits are checked by row.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    with open_text(path, name, options.encoding, newline="") as file:
+        dialect = _dialect(file.read(_SAMPLE_CHARACTERS), _default_separator(path), known)
+        if dialect["delimiter"] == "\t" and _has_literal_quotes(file, name, dialect):
+            dialect["quoting"] = csv.QUOTE_NONE
+        yield from grid.records(_lines(file, name, dialect), name, known, ragged=False)
+
+
+def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+    separator = _default_separator(path)
+    with spooled(rows, path) as spool, path.open("w", encoding="utf-8", newline="") as file:
+        for number, cells in cell_rows(spool, name):
+            line = separator.join(map(_field, cells))
+            if len(line) >= MAX_ROW_CHARACTERS:
+                raise unwritable(name, number, ROW_TOO_LONG)
+            try:
+                file.write(f"{line}\n")
+            except UnicodeEncodeError as error:
+                raise unwritable(name, number, error) from None
+
+
+def _field(cell: Any) -> str:
+    if isinstance(cell, str):
+        return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    return "" if cell is None else str(cell)
+
+
+def _default_separator(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
+
+
+def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, Any]:
+    """Choose the separator that yields the most known names, and then the widest header."""
+    declared = _SEPARATOR_LINE.match(sample)
+    best, dialect = (-1, 0), {"delimiter": default, "skipinitialspace": False}
+    for separator in declared[1] if declared else dict.fromkeys(f"{default},;\t|"):
+        head: list[grid.Line] = []
+        with suppress(csv.Error, ValueError):
+            head = grid.first_lines(
+                enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator))
+            )
+        # A space after each separator hides the quotes that follow it, so names are compared without them.
+        bare = [(number, [cell.strip(' "') or cell for cell in cells]) for number, cells in head]
+        if not head:
+            continue
+        position, n_known = grid.find_header(bare, known)
+        header = head[position][1]
+        merit = (n_known, len(header) if n_known else len(head[0][1]))
+        if merit > best:
+            spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
+            best, dialect = merit, {"delimiter": separator, "skipinitialspace": spaced and any(header[1:])}
+    return dialect
+
+
+def _has_literal_quotes(file: TextIO, name: str, dialect: dict[str, Any]) -> bool:
+    """Whether this TSV file was written by joining with tabs, so that a quote is just a character."""
+    try:
+        for _ in _lines(file, name, dialect):
+            pass
+    except InputError:
+        plain = _lines(file, name, dialect | {"quoting": csv.QUOTE_NONE})
+        return len({len(cells) for _, cells in plain if cells}) == 1
+    return False
+
+
+def _lines(file: TextIO, name: str, dialect: dict[str, Any]) -> Iterator[grid.Line]:
+    """Yield each row with the number that a spreadsheet shows for it."""
+    number = row_length = 0
+
+    def physical_lines() -> Iterator[str]:
+        nonlocal row_length
+        while line := file.readline(MAX_ROW_CHARACTERS + 1):
+            starts_row = row_length == 0
+            row_length += len(line)
+            if row_length > MAX_ROW_CHARACTERS:
+                raise InputError(f"{name}, row {number + 1}: {ROW_TOO_LONG}. Is a closing quote missing?")
+            if starts_row and line[0] in '`sS"' and _is_decoration(line, number):
+                line = "\n"
+            yield line
+
+    file.seek(0)
+    try:
+        for number, cells in enumerate(csv.reader(physical_lines(), strict=True, **dialect), 1):
+            row_length = 0
+            yield number, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, row {number + 1}: a quoted cell is not closed properly ({error}). "
+            'A cell that starts with a quote must end with one, and a quote inside it is written "".'
+        ) from None
+
+
+def _is_decoration(line: str, rows_before: int) -> bool:
+    """A code fence from a chat, or Excel's `sep=;` line."""
+    if line[0] == "`":
+        return bool(re.fullmatch(r"```\w*\s*", line))
+    return rows_before == 0 and bool(_SEPARATOR_LINE.match(line))

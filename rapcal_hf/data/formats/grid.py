@@ -1,0 +1,145 @@
+"""Find the table in a grid of cells: its header below any titles, and its rows between blank ones."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from rapcal_hf.data.columns import canonical
+from rapcal_hf.data.formats import Records
+from rapcal_hf.data.formats.cells import unescape
+from rapcal_hf.data.limits import MAX_COLUMNS
+from rapcal_hf.data.values import TEXT_COLUMNS, is_blank, show
+from rapcal_hf.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Line = tuple[int, Sequence[Any]]
+
+_HEADER_WITHIN = 30
+_NUMERIC = re.compile(r"[+-]?[\d.,]*\d\s?%?")
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?|average:?|mean:?|summe:?|gesamt:?", re.IGNORECASE)
+
+
+class Formatted(NamedTuple):
+    """A spreadsheet's number or boolean, with the text that it is shown as."""
+
+    value: Any
+    text: str
+
+
+def first_lines(lines: Iterator[Line]) -> list[Line]:
+    """Take the non-blank lines among which the header must be."""
+    head: list[Line] = []
+    for line in lines:
+        if not all(map(is_blank, line[1])):
+            head.append(line)
+            if len(head) == _HEADER_WITHIN:
+                break
+    return head
+
+
+def find_header(head: Sequence[Line], known: Mapping[str, str]) -> tuple[int, int]:
+    """Return the position of the header in `head`, and how many known names it has."""
+    filled = [[cell for cell in cells if not is_blank(cell)] for _, cells in head]
+    scores = [len({canonical(cell) for cell in cells if _is_name(cell)} & known.keys()) for cells in filled]
+    best = max(range(len(head)), key=lambda position: scores[position] or len(filled[position]) / 1e6)
+    # A row of data may hold a word such as "correct". A full row of names above it is then the header.
+    for position in range(best):
+        cells = filled[position]
+        could_be_header = len(cells) >= len(filled[best]) and all(map(_is_name, cells))
+        if could_be_header and (scores[position] or (scores[best] <= 1 and len(cells) > 1)):
+            return position, scores[position]
+    if not scores[best]:
+        best = next(position for position, cells in enumerate(filled) if 2 * len(cells) > len(filled[best]))
+    return best, scores[best]
+
+
+def records(lines: Iterator[Line], name: str, known: Mapping[str, str], *, ragged: bool) -> Records:
+    """Turn lines into records. `ragged` says that lines end at their last value, as a sheet's rows do."""
+    head = first_lines(lines)
+    if not head:
+        return
+    position, _ = find_header(head, known)
+    header_number, header = head[position]
+    if position:
+        logger.info("%s: the header is in row %d; the rows above it are left out.", name, header_number)
+    names = _column_names(header, f"{name}, row {header_number}", known)
+    unnamed = [names[index] for index, cell in enumerate(header) if is_blank(cell)]
+    is_text = {column: known.get(canonical(column)) in TEXT_COLUMNS for column in names}
+    warned = False
+    for number, cells in _body(chain(head[position + 1 :], lines), header, name):
+        if len(cells) != len(names):
+            extra = [cell for cell in cells[len(names) :] if not is_blank(cell)]
+            if extra:
+                advice = (
+                    "Give that column a name" if ragged else "Put quotes around text that holds the separator"
+                )
+                raise InputError(
+                    f"{name}, row {number}: {show(extra[0])} stands beyond the {len(names)} columns "
+                    f"of the header in row {header_number}. {advice}."
+                )
+            if len(cells) < len(names) - len(unnamed) and not ragged and not warned:
+                warned = True
+                logger.warning(
+                    "%s, row %d has fewer cells than the header; the rest are blank.", name, number
+                )
+            cells = [*cells, *[None] * len(names)][: len(names)]
+        record = {}
+        for column, cell in zip(names, cells, strict=True):
+            if type(cell) is str:
+                cell = None if not cell or cell.isspace() else unescape(cell) if cell[0] == "'" else cell
+            elif type(cell) is Formatted:
+                cell = cell.text if is_text[column] else cell.value
+            record[column] = cell
+        for column in unnamed:
+            if record[column] is None:
+                del record[column]
+        yield number, record
+
+
+def _is_name(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) < 200 and not _NUMERIC.fullmatch(cell.strip())
+
+
+def _column_names(header: Sequence[Any], place: str, known: Mapping[str, str]) -> list[str]:
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{place}: it has {len(header):,} columns, over the limit of {MAX_COLUMNS:,}.")
+    names: dict[str, None] = {}
+    for index, cell in enumerate(header, 1):
+        text = cell.text if isinstance(cell, Formatted) else cell
+        column = f"column_{index}" if is_blank(text) else unescape(str(text).strip())
+        if column in names and canonical(column) in known:
+            raise InputError(f"{place}: two columns are named {column!r}. Rename or remove one.")
+        while column in names:
+            column = f"{column}_{index}"
+        names[column] = None
+    return list(names)
+
+
+def _body(lines: Iterable[Line], header: Sequence[Any], name: str) -> Iterator[Line]:
+    """Leave out blank lines, and a closing line of totals."""
+    held: Line | None = None
+    for line in lines:
+        if not all(map(is_blank, line[1])):
+            if held:
+                yield held
+            held = line
+    if held and _is_totals(held[1], header):
+        logger.warning("%s, row %d is a row of totals, and is left out.", name, held[0])
+    elif held:
+        yield held
+
+
+def _is_totals(cells: Sequence[Any], header: Sequence[Any]) -> bool:
+    label, *rest = (
+        cell.text if isinstance(cell, Formatted) else str(cell) for cell in cells if not is_blank(cell)
+    )
+    has_gaps = len(rest) + 1 < sum(not is_blank(cell) for cell in header)
+    has_sums = bool(rest) and all(_NUMERIC.fullmatch(cell.strip()) for cell in rest)
+    answered = any(
+        canonical(column) in ("prediction", "answers") and not is_blank(cell) and str(cell) != label
+        for column, cell in zip(header, cells, strict=False)
+    )
+    return has_gaps and has_sums and not answered and bool(_TOTAL.fullmatch(label.strip()))

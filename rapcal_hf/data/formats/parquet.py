@@ -1,0 +1,128 @@
+"""Parquet files, and the Arrow tables behind `datasets`."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rapcal_hf.data.formats import Records
+from rapcal_hf.data.formats.common import json_text, spooled, unwritable
+from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.errors import InputError
+
+_Rows = Sequence[dict[str, Any]]
+
+# Marks a column whose values share no Arrow type and are therefore stored as JSON text.
+_AS_JSON = {b"rapcal_hf.encoding": b"json"}
+_BATCH_ROWS = 1024
+_MISFITS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def read(path: Path, name: str, options: ReadOptions) -> Records:
+    number = 0
+    try:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            schema = file.schema_arrow
+            if len(set(schema.names)) < len(schema.names):
+                raise InputError(f"{name} has two columns of the same name. Rename one.")
+            as_json = [field.name for field in schema if field.metadata == _AS_JSON]
+            for batch in _batches(file, name):
+                for record in batch.to_pylist():
+                    number += 1
+                    for column in as_json:
+                        record[column] = record[column] and json.loads(record[column])
+                    yield number, record
+    except (InputError, PermissionError):
+        raise
+    except (*_MISFITS, OSError, RecursionError) as error:
+        place = f"{name}, after row {number}," if number else name
+        raise InputError(f"{place} is damaged or not a Parquet file ({error}).") from error
+
+
+def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+    with spooled(rows, path) as spool:
+        schema = _schema(spool.chunks, spool.columns)
+        written = 0
+        with pq.ParquetWriter(path, schema) as writer:
+            for chunk in spool.chunks():
+                writer.write_table(_table(chunk, spool.columns, schema, name, written))
+                written += len(chunk)
+
+
+def to_arrow(rows: _Rows, columns: list[str]) -> pa.Table:
+    return _table(rows, columns, _schema(lambda: [rows], columns), "the Dataset", 0)
+
+
+def _batches(file: pq.ParquetFile, name: str) -> Iterator[pa.RecordBatch]:
+    passed = 0
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        row_bytes = group.total_byte_size / max(group.num_rows, 1)
+        if row_bytes > 4 * MAX_ROW_CHARACTERS:  # A character takes four bytes at most.
+            raise InputError(f"{name}, from row {passed + 1}: {ROW_TOO_LONG}.")
+        # A long value that repeats is stored once, so a small group can still unpack to a great size.
+        rows = int(
+            MAX_ROW_CHARACTERS // max(row_bytes, min(group.total_byte_size, MAX_ROW_CHARACTERS) / 16, 1)
+        )
+        yield from file.iter_batches(min(max(rows, 1), _BATCH_ROWS), row_groups=[index], use_threads=False)
+        passed += group.num_rows
+
+
+def _schema(chunks: Callable[[], Iterable[_Rows]], columns: list[str]) -> pa.Schema:
+    """Give each column the Arrow type that holds all of its values unchanged, or else JSON text."""
+    types: dict[str, pa.DataType | None] = dict.fromkeys(columns, pa.null())
+    for chunk in chunks():
+        for column, so_far in types.items():
+            if so_far is not None:
+                types[column] = _widened(so_far, [row.get(column) for row in chunk])
+    # Widening can change earlier values: a struct gives each dictionary the keys of all the others.
+    for chunk in chunks():
+        for column, kind in types.items():
+            if kind is not None and not _holds(kind, [row.get(column) for row in chunk]):
+                types[column] = None
+    return pa.schema(
+        pa.field(str(column), pa.string(), metadata=_AS_JSON) if kind is None else pa.field(str(column), kind)
+        for column, kind in types.items()
+    )
+
+
+def _widened(so_far: pa.DataType, values: list[Any]) -> pa.DataType | None:
+    try:
+        schemas = [pa.schema([("value", kind)]) for kind in (so_far, pa.infer_type(values))]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except _MISFITS:
+        return None
+
+
+def _holds(kind: pa.DataType, values: list[Any]) -> bool:
+    try:
+        array = pa.array(values, kind)
+    except _MISFITS:
+        return False
+    if "struct<>" in str(kind):  # Parquet has no empty struct.
+        return False
+    # Arrow would also split a text into a list of its characters, if that is the column's type.
+    if pa.types.is_list(kind) and any(isinstance(value, str | bytes) for value in values):
+        return False
+    return "struct" not in str(kind) or array.to_pylist() == values
+
+
+def _table(rows: _Rows, columns: list[str], schema: pa.Schema, name: str, rows_before: int) -> pa.Table:
+    arrays = []
+    for column, field in zip(columns, schema, strict=True):
+        values = [row.get(column) for row in rows]
+        if field.metadata == _AS_JSON:
+            values = [_as_json(value, name, number) for number, value in enumerate(values, rows_before + 1)]
+        arrays.append(pa.array(values, field.type))
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _as_json(value: Any, name: str, number: int) -> bytes | None:
+    try:
+        return None if value is None else json_text(value).encode()
+    except (TypeError, ValueError) as error:
+        raise unwritable(name, number, error) from None

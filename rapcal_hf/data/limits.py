@@ -1,0 +1,12 @@
+"""Sizes far above real use. Beyond them a file is refused before it can exhaust the memory."""
+
+MAX_FIELD_CHARACTERS = 4_000_000
+MAX_ROW_CHARACTERS = 16_000_000
+MAX_NESTING = 32
+MAX_COLUMNS = 16_384
+MAX_XLSX_UNPACKED_BYTES = 1_000_000_000
+# Spreadsheets pack about 10 to 1. Small files are exempt, since they do no harm at any ratio.
+MAX_XLSX_PACKING_RATIO = 200
+
+ROW_TOO_LONG = f"the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters"
+TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"

@@ -1,0 +1,47 @@
+"""How to read a table."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+
+from rapcal_hf.data.values import PARSERS
+from rapcal_hf.errors import InputError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Which rows to read, and where the columns are.
+
+    Attributes:
+        limit: Take only the first so many rows.
+        dataset_config: The configuration of a Hub data set, such as `rc.nocontext`.
+        split: The split of a Hub data set. In a file with a `split` column, the value to select.
+        columns: Our column names, each with its name in the data, as in `{"question": "prompt"}`.
+        sheet: The sheet of an XLSX file, where several hold a table.
+        encoding: The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252.
+    """
+
+    limit: int | None = None
+    dataset_config: str | None = None
+    split: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and (not isinstance(self.limit, Integral) or self.limit < 1):
+            raise InputError(f"`limit` must be a whole number of 1 or more, found {self.limit!r}.")
+        for ours in self.columns:
+            if ours not in PARSERS:
+                raise InputError(
+                    f"`columns` maps our names to yours, and {ours!r} is not one of ours: {', '.join(PARSERS)}."
+                )
+        if self.encoding is not None:
+            try:
+                codecs.lookup(self.encoding)
+                "a".encode(self.encoding)  # Refuses codecs such as base64, which are not for text.
+            except LookupError:
+                raise InputError(
+                    f"{self.encoding!r} is not a known encoding. Examples: utf-8, cp1251, shift_jis."
+                ) from None

@@ -1,0 +1,83 @@
+"""Read a table from a file, the Hub or memory. Every source goes through the same checks."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
+
+from rapcal_hf.data.columns import RowParser
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.sources import FRAME_SOURCE, is_instance_of, open_records
+from rapcal_hf.data.table import Row, Table
+from rapcal_hf.errors import InputError
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas
+
+Data: TypeAlias = Union[
+    str, os.PathLike[str], Table, Iterable[Mapping[str, Any]], "pandas.DataFrame", "datasets.Dataset"
+]
+
+
+def read_table(data: Data, options: ReadOptions | None = None) -> Table:
+    """Read all of `data`: a file, a Hub data set id, a list of dictionaries, a DataFrame or a Dataset.
+
+    Known columns are parsed to their types and other columns pass through. A `Table` has been read
+    already, so only `options.limit` applies to it.
+
+    Raises:
+        InputError: The data has no rows or cannot be read. The message names the file, row and cause.
+    """
+    if isinstance(data, Table):
+        return data[: options.limit] if options and options.limit else data
+    (table,) = iter_tables(data, options, rows=sys.maxsize)
+    return table
+
+
+def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2048) -> Iterator[Table]:
+    """Read `data` as `read_table` does, `rows` rows at a time, in memory that does not grow with a file."""
+    options = options or ReadOptions()
+    if rows < 1:
+        raise InputError(f"`rows` must be 1 or more, found {rows}.")
+    if isinstance(data, Table):
+        whole = read_table(data, options)
+        yield from (whole[start : start + rows] for start in range(0, len(whole), rows))
+        return
+    source, records = open_records(data, options)
+    parser = RowParser(source, options.columns)
+    chunk: list[Row] = []
+    numbers: list[int] = []
+    count = 0
+    with closing(records):
+        for count, (number, record) in enumerate(records, 1):
+            chunk.append(parser.parse(record, number))
+            numbers.append(number)
+            if count == options.limit:
+                break
+            if len(chunk) == rows:
+                parser.check_renames()
+                yield Table(chunk, source, numbers)
+                chunk, numbers = [], []
+    if not count:
+        raise InputError(f"{source} has no rows.")
+    if chunk:
+        parser.check_renames()
+        yield Table(chunk, source, numbers)
+
+
+def like_input(table: Table, data: Data) -> Any:
+    """Return the table as a DataFrame or a Dataset if `data` was one, and else as a list of dictionaries."""
+    if is_instance_of(data, "pandas", "DataFrame"):
+        frame = table.to_pandas()
+        index = cast("pandas.DataFrame", data).index
+        # With the input's index, `frame["confidence"] = result["confidence"]` lands on the right rows.
+        if table.sources == [FRAME_SOURCE]:
+            frame.index = index[[number - 1 for number in table.numbers]]
+        elif len(index) == len(frame):
+            frame.index = index
+        return frame
+    if is_instance_of(data, "datasets", "Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"):
+        return table.to_dataset()
+    return list(table)

@@ -1,0 +1,137 @@
+"""Rows that remember where they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any, overload
+
+from rapcal_hf.data.columns import column_flag, listing
+from rapcal_hf.data.values import PARSERS, is_blank
+from rapcal_hf.errors import InputError
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas
+
+Row = dict[str, Any]
+
+_WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
+
+
+class Table(Sequence[Row]):
+    """A list of rows that can name the file and row of each. `read_table` makes one, and checks its values.
+
+    Attributes:
+        rows: The rows, in the input's order. A blank value is None or absent.
+        source: The name of the data, for messages.
+        numbers: Each row's number in its source, from 1.
+    """
+
+    def __init__(self, rows: Iterable[Row], source: str = "the data", numbers: Sequence[int] | None = None):
+        self.rows = list(rows)
+        self.source = source
+        self.numbers = range(1, len(self.rows) + 1) if numbers is None else numbers
+        self._sources = [source] * len(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Table: ...
+
+    def __getitem__(self, index: int | slice) -> Row | Table:
+        return self.select(range(len(self))[index]) if isinstance(index, slice) else self.rows[index]
+
+    def __repr__(self) -> str:
+        return f"Table({self.source!r}, {len(self)} rows, columns: {listing(self.columns)})"
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column of any row, in the order of first appearance."""
+        return list(dict.fromkeys(chain.from_iterable(self.rows)))
+
+    @property
+    def sources(self) -> list[str]:
+        """The name of each file or data set that gave a row."""
+        return list(dict.fromkeys(self._sources))
+
+    def where(self, index: int) -> str:
+        """Name a row as its file numbers it, as in `answers.csv, row 7`."""
+        return f"{self._sources[index]}, row {self.numbers[index]}"
+
+    def require(self, *columns: str, hint: str = "") -> None:
+        """Raise `InputError` unless every row has a value in each of the columns.
+
+        `messages` stands in for `question`, and an empty `prediction` is a value. `hint` says what to do.
+        """
+        for column in columns:
+            missing = [index for index, row in enumerate(self.rows) if not _has_value(row, column)]
+            if not missing:
+                continue
+            if column in self.columns or len(missing) < len(self):
+                others = f" (and in {len(missing) - 1:,} more of the rows)" if len(missing) > 1 else ""
+                problem = f"{self.where(missing[0])}: `{column}` is blank{others}."
+                raise InputError(f"{problem} {hint or 'Fill it in, or remove the row.'}")
+            advice = [
+                f"{self.source} has no `{column}` column. Its columns are: {listing(self.columns)}.",
+                hint,
+            ]
+            if column in PARSERS and column not in _WITHOUT_FLAG and column_flag(column) not in hint:
+                advice.append(f"If it has another name there, give that with {column_flag(column)}.")
+            raise InputError(" ".join(filter(None, advice)))
+
+    def select(self, indices: Iterable[int]) -> Table:
+        """Return the rows at these positions."""
+        positions = list(indices)
+        table = Table((self.rows[i] for i in positions), self.source, [self.numbers[i] for i in positions])
+        table._sources = [self._sources[i] for i in positions]
+        return table
+
+    def with_rows(self, rows: Iterable[Row]) -> Table:
+        """Return a table in which each of `rows` takes the place, and the origin, of one of these."""
+        table = Table(rows, self.source, self.numbers)
+        if len(table) != len(self):
+            raise ValueError(f"Expected {len(self)} rows, one for each of {self.source}, found {len(table)}.")
+        table._sources = self._sources
+        return table
+
+    @staticmethod
+    def concat(tables: Iterable[Table]) -> Table:
+        """Join tables end to end. Each row keeps its origin."""
+        parts = list(tables)
+        joined = Table(
+            chain.from_iterable(parts),
+            " + ".join(dict.fromkeys(part.source for part in parts)) or "the data",
+            [number for part in parts for number in part.numbers],
+        )
+        joined._sources = [source for part in parts for source in part._sources]
+        return joined
+
+    def to_pandas(self) -> pandas.DataFrame:
+        import pandas
+
+        return pandas.DataFrame(self.rows, columns=self.columns)
+
+    def to_dataset(self) -> datasets.Dataset:
+        """Return a `datasets.Dataset`. A column whose values share no Arrow type becomes JSON text."""
+        import datasets
+
+        from rapcal_hf.data.formats.parquet import to_arrow
+
+        return datasets.Dataset(to_arrow(self.rows, self.columns))
+
+
+def _has_value(row: Row, column: str) -> bool:
+    value = row.get(column)
+    if column == "prediction":
+        return value is not None
+    if column == "question" and row.get("messages"):
+        return True
+    return not is_blank(value) and not (column == "answers" and not value)

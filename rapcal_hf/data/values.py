@@ -1,0 +1,315 @@
+"""One parser for each known column. A parser returns the column's type, or None for a blank."""
+
+import ast
+import datetime
+import json
+import math
+import re
+import reprlib
+import unicodedata
+import warnings
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from rapcal_hf.data.limits import MAX_FIELD_CHARACTERS, MAX_NESTING, TOO_DEEP
+
+
+class BadValue(ValueError):
+    """Its message goes on from a column's name. The caller adds that name, the file and the row."""
+
+
+_BOOLEANS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "correct", "right"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "incorrect", "wrong"], False),
+    # What spreadsheets write for a boolean in German, French, Spanish, Italian, Portuguese and Dutch.
+    **dict.fromkeys(["wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"], True),
+    **dict.fromkeys(["falsch", "faux", "falso", "onwaar"], False),
+}
+_NUMBERS_AND_BLANKS = frozenset({int, float, bool, type(None)})
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,4})?")
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_LIST_ITEM = re.compile(rf"""(?:np\.str_\()?({_QUOTED})\)?|([+-]?[\d.]++(?:[eE][+-]?\d+)?|None)""", re.DOTALL)
+_FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_LIST_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
+_NO_GOLD = "<unk>"
+# Single-precision arithmetic can leave a token's probability a hair above one.
+_ROUNDING = 1e-6
+
+_abridged = reprlib.Repr()
+_abridged.maxstring = _abridged.maxother = 60
+show = _abridged.repr
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Return a value of any column in Python's own types, within the limits on length and nesting."""
+    kind = type(value)
+    if kind is str:
+        if len(value) > MAX_FIELD_CHARACTERS:
+            raise BadValue(f"has {len(value):,} characters, over the limit of {MAX_FIELD_CHARACTERS:,}")
+        return value
+    if kind in _NUMBERS_AND_BLANKS:
+        return value
+    if depth >= MAX_NESTING:
+        raise BadValue(TOO_DEEP)
+    if isinstance(value, list | tuple):
+        if _NUMBERS_AND_BLANKS.issuperset(map(type, value)):
+            return list(value)
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {key: plain(item, depth + 1) for key, item in value.items()}
+    if kind.__name__ in ("NAType", "NaTType"):  # pandas' blanks, told by name to spare its import
+        return None
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
+        return plain(value.tolist(), depth + 1)
+    return value
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a value is None, only white space, or the NaN that pandas puts in a gap."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def parse_text(value: Any) -> str | None:
+    """Text stays exactly as it is, even when empty. A number or a date becomes the text that was typed."""
+    value = plain(value)
+    if isinstance(value, str):
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError as error:
+                raise BadValue(
+                    f"holds half of a character ({value[error.start]!a}), as when text is cut inside an emoji"
+                ) from None
+        return value
+    if is_blank(value):
+        return None
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, int | float | Decimal | UUID | datetime.date | datetime.time | datetime.timedelta):
+        return str(value)
+    raise BadValue(f"must be text, found {show(value)}")
+
+
+def _parse_question(value: Any) -> str | None:
+    return parse_text(value) or None
+
+
+def _parse_id(value: Any) -> Any:
+    # An id is never rewritten, so a whole number stays one and joins on it still work.
+    value = plain(value)
+    return value if type(value) is int else parse_text(value) or None
+
+
+def _parse_boolean(value: Any) -> bool | None:
+    if value is True or value is False:
+        return value
+    value = plain(value)
+    if isinstance(value, str):
+        word = _BOOLEANS.get(value.strip().lower())
+        if word is not None:
+            return word
+    if is_blank(value):
+        return None
+    number = _number(value) if isinstance(value, str) and "%" not in value else value
+    if isinstance(number, int | float | Decimal) and number in (0, 1):
+        return bool(number)
+    raise BadValue(f"must be true or false (1 or 0, yes or no), or blank if unknown, found {show(value)}")
+
+
+def _number(text: str) -> float | None:
+    """Read `0.95`, `0,95` or `95 %`. No number up to one has a thousands separator to mistake."""
+    text = unicodedata.normalize("NFKC", text).strip()
+    digits = text.removesuffix("%").rstrip()
+    if not _NUMBER.fullmatch(digits):
+        return None
+    number = Decimal(digits.replace(",", "."))
+    return float(number if digits == text else number.scaleb(-2))
+
+
+def _parse_probability(value: Any, slack: float = 0.0) -> float | None:
+    if type(value) is float and 0.0 <= value <= 1.0:
+        return value
+    number = value = plain(value)
+    if isinstance(value, str):
+        try:
+            number = float(value)
+        except ValueError:
+            if not value.strip():
+                return None
+            number = _number(value)
+    elif value is None:
+        return None
+    elif isinstance(value, Decimal):
+        number = float(value)
+    advice = ""
+    if isinstance(number, int | float) and not isinstance(number, bool):
+        if 0 <= number <= 1 + slack:
+            return min(float(number), 1.0)
+        if -math.inf < number < 0:
+            advice = ". If it is a log-probability, take its exponential"
+        elif 1 < number <= 100 and "%" not in str(value):
+            advice = ". If it is a percentage, add a % sign or divide by 100"
+    raise BadValue(f"must be a number from 0 to 1, found {show(value)}{advice}")
+
+
+def _parse_likelihood(value: Any) -> float | None:
+    return _parse_probability(value, _ROUNDING)
+
+
+def _list_in_text(text: str) -> list[Any] | None:
+    """Read a list as JSON, Python or NumPy prints it. Numbers stay text, so that `3.10` keeps its zero."""
+    text = text.strip()
+    if not (text.startswith("[") and text.endswith("]")):
+        return None
+    try:
+        return plain(json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False))
+    except json.JSONDecodeError:
+        pass
+    except RecursionError:
+        raise BadValue(TOO_DEEP) from None
+    if not _FLAT_LIST.fullmatch(text):
+        return None
+    # Item by item, because Python would read NumPy's ['a' 'b'] as ['ab'].
+    items = _LIST_ITEM.findall(text)
+    if any(bare == "..." for _, bare in items):
+        raise BadValue("is a list that was printed with `...` in place of some items. Save it as JSON")
+    return [_literal(quoted) if quoted else None if bare == "None" else bare for quoted, bare in items]
+
+
+def _literal(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of unknown escapes such as \d
+            return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise BadValue(f"is neither JSON nor a Python literal: {show(text)}") from None
+
+
+def _structure_in_text(text: str) -> Any:
+    try:
+        return plain(json.loads(text, strict=False))
+    except RecursionError:
+        raise BadValue(TOO_DEEP) from None
+    except json.JSONDecodeError:
+        return plain(_literal(text))
+
+
+def _texts(items: list[Any]) -> list[str]:
+    return [text for text in map(parse_text, items) if text is not None]
+
+
+def parse_answers(value: Any) -> list[str] | None:
+    """Gold answers from a list, a list printed in a cell, one answer, or TriviaQA's or SQuAD's dictionary."""
+    value = plain(value)
+    if isinstance(value, str):
+        value = _answers_in_text(value)
+    if isinstance(value, dict):
+        if "aliases" in value:
+            aliases = parse_answers(value["aliases"]) or []
+            value = list(dict.fromkeys([*_texts([value.get("value")]), *aliases]))
+        elif "text" in value:
+            value = value["text"]
+    answers = _texts(value if isinstance(value, list) else [value])
+    for answer in answers:
+        if answer != _NO_GOLD and answer.strip():
+            return answers
+    return None
+
+
+def _answers_in_text(text: str) -> Any:
+    if re.match(r"""\s*\{\s*["']\w+["']\s*:""", text) and re.search(r"""["'](aliases|text)["']\s*:""", text):
+        return _structure_in_text(text)
+    items = _list_in_text(text)
+    if items is not None:
+        return items
+    if re.match(r"""\s*\[\s*["'“‘]""", text) or re.fullmatch(r"\s*\[[^\[\],]*+,[^\[\]]*+\]\s*", text):
+        raise BadValue(
+            f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["first", "second"]'
+        )
+    return text
+
+
+def _parse_context(value: Any) -> str | list[str] | None:
+    value = plain(value)
+    # A passage may well be "[1]", so only a list of quoted texts counts as a list.
+    if isinstance(value, str) and re.match(r"""\s*\[\s*["'\]]""", value):
+        passages = _list_in_text(value)
+        value = value if passages is None else passages
+    return (_texts(value) if isinstance(value, list) else parse_text(value)) or None
+
+
+def _parse_token_probs(value: Any) -> list[float] | None:
+    value = plain(value)
+    if is_blank(value):
+        return None
+    items = _list_in_text(value) if isinstance(value, str) else value
+    if not isinstance(items, list):
+        raise BadValue(f"must be a list of probabilities such as [0.9, 0.4], found {show(value)}")
+    probabilities = []
+    for position, item in enumerate(items, 1):
+        try:
+            probability = _parse_probability(item, _ROUNDING)
+        except BadValue as error:
+            raise BadValue(f"item {position} {error}") from None
+        if probability is None:
+            raise BadValue(f"item {position} is blank, and each token needs a probability")
+        probabilities.append(probability)
+    return probabilities
+
+
+def _parse_flags(value: Any) -> list[str] | None:
+    value = plain(value)
+    if is_blank(value):
+        return None
+    if isinstance(value, str):
+        listed = _list_in_text(value)
+        value = re.findall(r"[^\s,;|]+", value) if listed is None else listed
+    if not isinstance(value, list) or not all(isinstance(flag, str) for flag in value):
+        raise BadValue(f'must be a list of words such as ["truncated"], found {show(value)}')
+    return value
+
+
+def _parse_messages(value: Any) -> list[dict[str, Any]] | None:
+    value = plain(value)
+    if is_blank(value):
+        return None
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = _structure_in_text(value)
+    if not isinstance(value, list):
+        raise BadValue(f'must be a list such as [{{"role": "user", "content": "..."}}], found {show(value)}')
+    if not value:
+        return None
+    for position, turn in enumerate(value, 1):
+        if not isinstance(turn, dict) or not isinstance(turn.get("role"), str):
+            raise BadValue(f"turn {position} must have a `role` and a `content`, found {show(turn)}")
+        content = turn.get("content")
+        calls_a_tool = content is None and turn.get("tool_calls") and position < len(value)
+        if not isinstance(content, str) and not calls_a_tool:
+            raise BadValue(f"turn {position} must have text as its `content`, found {show(content)}")
+        parse_text(content)
+    if not any(turn["role"] == "user" for turn in value):
+        raise BadValue(f"has no turn with the role `user`, only {show([turn['role'] for turn in value])}")
+    return value
+
+
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "id": _parse_id,
+    "question": _parse_question,
+    "context": _parse_context,
+    "messages": _parse_messages,
+    "answers": parse_answers,
+    "prediction": parse_text,
+    "correct": _parse_boolean,
+    "likelihood": _parse_likelihood,
+    "token_probs": _parse_token_probs,
+    "raw_confidence": _parse_probability,
+    "confidence": _parse_probability,
+    "abstain": _parse_boolean,
+    "flags": _parse_flags,
+}
+TEXT_COLUMNS = frozenset({"id", "question", "context", "answers", "prediction"})
+PROBABILITY_COLUMNS = frozenset({"likelihood", "raw_confidence", "confidence"})

@@ -1,0 +1,22 @@
+"""Write a table in the format that its suffix names."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from rapcal_hf._atomic import atomic_file
+from rapcal_hf.data.formats import format_of
+from rapcal_hf.data.table import Row
+
+
+def write_table(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
+    """Write rows to a JSONL, JSON, CSV, TSV, XLSX or Parquet file, creating its folder if need be.
+
+    The rows are streamed, and the file appears whole or not at all.
+
+    Raises:
+        InputError: The suffix is unknown, or the format cannot hold a row, which the message names.
+    """
+    file_format = format_of(Path(path))
+    with atomic_file(path) as draft:
+        file_format.write(rows, draft, os.fspath(path))
