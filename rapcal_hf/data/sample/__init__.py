@@ -6,7 +6,7 @@ from rapcal_hf.errors import InputError
 
 __all__ = ["SAMPLE_NAMES", "sample_path"]
 
-SAMPLE_NAMES = ("places", "works")
+SAMPLE_NAMES = ("science", "culture", "places", "works")
 
 
 def sample_path(name: str) -> Path:
