@@ -4,7 +4,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,3 +141,9 @@ def _from_function(function: Callable[..., Any], name: str) -> NamedGrader:
         return bool(verdict)
 
     return NamedGrader(name, decide)
+
+
+def question_text(row: Mapping[str, Any]) -> str:
+    """Return a row's question, which in a conversation is the user's last turn."""
+    turns = [turn.get("content") for turn in row.get("messages") or () if turn.get("role") == "user"]
+    return str(row.get("question") or (turns[-1] if turns else ""))

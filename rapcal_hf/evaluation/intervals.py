@@ -125,7 +125,7 @@ def bootstrap_intervals(
 ) -> dict[str, Interval | None]:
     """Return (low, high) for each figure of `calibration_metrics`, or None where the figure is None.
 
-    The bootstrap's percentiles are moved so that their median is the estimate. Accuracy has Wilson's interval.
+    Bootstrap percentiles are moved so that their median is the estimate. Accuracy has Wilson's interval.
     """
     scores = {"confidence": confidence}
     bootstrap = Bootstrap.draw(scores, correct, n_bins, level=level, n_resamples=n_resamples, seed=seed)

@@ -6,8 +6,8 @@ _OPEN, _CLOSE = "<think>", "</think>"
 def final_answer_span(text: str) -> tuple[int, int]:
     """Return where the final answer starts and ends in `text`, without the space around it.
 
-    It follows the last `</think>`, whose opening tag a chat template may have put in the prompt. Thinking that
-    was cut off before its closing tag is no answer.
+    It follows the last `</think>`, whose opening tag a chat template may have put in the prompt. Thinking
+    that was cut off before its closing tag is no answer.
     """
     closed = text.rfind(_CLOSE)
     start = 0 if closed < 0 else closed + len(_CLOSE)

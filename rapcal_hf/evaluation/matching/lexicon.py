@@ -13,7 +13,7 @@ def _pairs(text: str) -> dict[str, str]:
 FILLER = _words(
     """a an the of in on at to for from by with as and or is are was were be been being it its this that these
     those their his her they he she them there which who what when where how do does did has have had into
-    through during about around approximately roughly nearly circa some called known named answer via
+    through during about around approximately roughly nearly circa some called known named answer via between
     mr mrs ms dr sir dame"""
 )
 
@@ -26,8 +26,8 @@ KINDS = TITLES | _words(
     """ocean sea river lake mount mountain island isle desert city town county state province region area
     district republic kingdom empire dynasty language people family company corporation inc ltd fc club team
     band film movie novel book album song series system process method theory effect force energy cell tissue
-    gland organ molecule atom particle gas reaction bond stage phase period era layer zone group type form unit
-    scale muscle bone tree square street stadium university jr
+    gland organ molecule atom particle gas reaction bond stage phase period era layer zone group type form
+    unit scale muscle bone tree square street stadium university jr
     year old age season episode number time"""
 )
 
@@ -36,8 +36,8 @@ NAME_CHANGERS = _words("north south east west northern new")
 
 # Units that rule one another out, each under its one spelling.
 UNITS = _words(
-    """second minute hour day week month year century millimeter centimeter meter kilometer inch foot yard mile
-    gram kilogram pound ounce ton liter gallon celsius fahrenheit kelvin percent bc ad"""
+    """second minute hour day week month year century millimeter centimeter meter kilometer inch foot yard
+    mile gram kilogram pound ounce ton liter gallon celsius fahrenheit kelvin percent bc ad"""
 )
 
 MONTHS = (
@@ -96,7 +96,14 @@ ORDINAL_WORDS = {
     **{"first": 1, "second": 2, "third": 3, "fifth": 5, "eighth": 8, "ninth": 9, "twelfth": 12},
 }
 
-SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
 
 ROMAN_NUMERALS = {
     "x" * tens + ones: 10 * tens + value

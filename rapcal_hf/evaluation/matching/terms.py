@@ -9,17 +9,17 @@ from rapcal_hf.evaluation.matching.lexicon import FILLER, ROMAN_NUMERALS, SAME_P
 from rapcal_hf.evaluation.matching.numbers import read_number, spell_dates
 from rapcal_hf.evaluation.text import fold, split_words
 
+_DOTTED_INITIALS = re.compile(r"\b(?:[A-Za-z]\.){2,6}(?:[A-Za-z]\b)?|\b[A-Z]\.[A-Z]\b")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"[’‘`]", "'"),
         (r"\[\d{1,3}\]", " "),  # a citation mark
-        (r"\bU\.?S\b(?!\.?[AS]\b)\.?", "USA"),
-        (r"\b(?:[A-Za-z]\.){2,6}(?:[A-Za-z]\b)?", lambda match: match[0].replace(".", "") + " "),
+        (r"\bUS\b", "USA"),
         (r"(?i)\b(United States) of America\b", r"\1"),
         (r"(?i)\bper cent\b|%", " percent "),
-        (r"(?i)(?:°|\bdegrees?) ?C\b", " degrees celsius"),
-        (r"(?i)(?:°|\bdegrees?) ?F\b", " degrees fahrenheit"),
+        (r"(?i)(?:°|\bdegrees?) ?(?:C|Celsius|Centigrade)\b", " celsius"),
+        (r"(?i)(?:°|\bdegrees?) ?(?:F|Fahrenheit)\b", " fahrenheit"),
         (r"(?i)\bc(?:a)?\. ?(?=\d)", ""),
         (r"(?i)'s\b(?<!\d's)", ""),
         (r"'", ""),
@@ -31,7 +31,7 @@ _REWRITES = [
         (r"(?<=[a-z]{3})(?=[A-Z][a-z]|\d)|(?<=\b[a-z]{2})(?=\d{3})", " "),  # words that were run together
     )
 ]
-# A number with its sign, decimals, fraction or decade's "s"; C++ and C#; or whatever else lies between spaces.
+# A number with its sign, decimals, fraction or decade's "s"; C++ and C#; punctuation; any other word.
 _PIECE = re.compile(
     r"(?P<number>(?:(?<![^\s(])-)?\d+(?:[./⁄]\d+)*(?:s\b)?)"
     r"|(?P<word>[A-Za-z](?:\+\+|#)|[A-Za-z][A-Za-z\d]*(?![^\W\d]))"
@@ -53,9 +53,12 @@ _ENDINGS = (
     *(("s", ""), ("es", ""), ("ies", "y"), ("es", "is"), ("ae", "a"), ("i", "us"), ("a", "um"), ("a", "on")),
     *(("ing", ""), ("ing", "e"), ("ed", ""), ("ed", "e"), ("ly", ""), ("al", ""), ("ic", ""), ("ic", "y")),
     *(("ion", ""), ("ion", "e"), ("ation", ""), ("ity", ""), ("ity", "e"), ("ational", "y")),
-    *(("an", "a"), ("ian", ""), ("ian", "y"), ("ese", ""), ("any", "an"), ("ism", ""), ("ism", "ist")),
+    *(("an", "a"), ("ian", ""), ("ian", "y"), ("ese", ""), ("any", "an"), ("ism", "ist"), ("ic", "e")),
+    *(("ing", "er"), ("ancy", "ant"), ("ous", "y"), ("ural", "ure"), ("ation", "e")),
 )
-_DIFFERENT_FROM_THEIR_STEM = frozenset({"organism", "organic", "news", "mars", "physics", "roman", "species"})
+_DIFFERENT_FROM_THEIR_STEM = frozenset(
+    {"solution", "organic", "radiation", "mineral", "news", "mars", "physics", "roman", "species"}
+)
 
 
 class Term(NamedTuple):
@@ -90,8 +93,9 @@ def _forms(word: str) -> frozenset[str]:
 def _raw_words(text: str) -> list[tuple[str, bool, bool]]:
     """Return each folded word, whether it had a capital, and whether it starts a clause."""
     text = spell_dates(unicodedata.normalize("NFKC", text))
+    text = _DOTTED_INITIALS.sub(lambda match: match[0].replace(".", "") + " ", text)
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+        text = pattern.sub(replacement, text)
     words, starts_clause = [], True
     for piece in _PIECE.finditer(text):
         if piece["stop"]:

@@ -1,0 +1,144 @@
+"""Reliability diagrams and risk-coverage curves.
+
+Each function takes one array of confidences, or a mapping from names to arrays for the same rows. `draw_*`
+draws on axes of yours and `*_figure` returns a finished figure. None touches pyplot's global state.
+"""
+
+from collections.abc import Mapping, Sequence
+from io import StringIO
+from itertools import cycle
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
+
+from rapcal_hf.calibration.binning import bin_index
+from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
+
+__all__ = [
+    "draw_histogram",
+    "draw_reliability",
+    "draw_risk_coverage",
+    "reliability_figure",
+    "risk_coverage_figure",
+    "to_svg",
+]
+
+Scores = ArrayLike | Mapping[str, ArrayLike]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+_MARKERS = "osD^vP"
+_INK, _GUIDE, _GRID = "#39424e", "#8b95a1", "#e9ecf0"
+_FIGURE_SIZE = (5.0, 5.0)
+_MOST_POINTS = 600
+
+
+def _named(scores: Scores) -> Mapping[str, ArrayLike]:
+    return scores if isinstance(scores, Mapping) else {"confidence": scores}
+
+
+def _style(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set_xlim(-0.02, 1.02)
+    axes.set_xlabel(x_label, color=_INK)
+    axes.set_ylabel(y_label, color=_INK)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.tick_params(colors=_INK, length=0, labelsize=9)
+    axes.grid(color=_GRID)
+    axes.set_axisbelow(True)
+    for spine in axes.spines.values():
+        spine.set_visible(False)
+
+
+def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str], place: str) -> None:
+    legend = axes.legend(handles, names, loc=place, fontsize=9, labelcolor=_INK, edgecolor="none")
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # A "$" in a column's name is no formula.
+
+
+def draw_reliability(axes: Axes, scores: Scores, correct: ArrayLike, n_bins: int = 10) -> None:
+    """Draw each bin's accuracy against its mean confidence, with 95% intervals for the first score."""
+    named, handles = _named(scores), []
+    for order, (values, colour, marker) in enumerate(zip(named.values(), cycle(COLOURS), cycle(_MARKERS))):
+        curve = reliability_curve(values, correct, n_bins)
+        depth, width, alpha = (2, 1.1, 0.8) if order else (3, 2.0, 1.0)
+        handles += axes.plot(
+            curve.confidence,
+            curve.accuracy,
+            color=colour,
+            marker=marker,
+            ms=4.5,
+            lw=width,
+            alpha=alpha,
+            zorder=depth,
+        )
+        if not order:
+            axes.vlines(curve.confidence, curve.low, curve.high, color=colour, lw=5, alpha=0.18)
+    handles += axes.plot([0, 1], [0, 1], color=_GUIDE, ls="--", lw=1, zorder=1)
+    _style(axes, "Confidence", "Accuracy")
+    axes.set_ylim(-0.02, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(axes, handles, [*named, "perfect calibration"], "best")
+
+
+def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
+    """Draw the number of rows in each confidence bin."""
+    named = _named(scores)
+    width = 0.84 / n_bins / len(named)
+    for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
+        rows = np.bincount(bin_index(values, n_bins), minlength=n_bins)
+        axes.bar((np.arange(n_bins) + 0.08) / n_bins + order * width, rows, width, align="edge", color=colour)
+    _style(axes, "Confidence", "Rows")
+    axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike) -> None:
+    """Draw the error rate among the most confident answers, with a 95% band for the first score."""
+    named, handles = _named(scores), []
+    for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
+        curve = risk_coverage_curve(values, correct)
+        # Index 0 comes twice, so that the first step starts at no coverage.
+        shown = np.r_[0, np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, _MOST_POINTS)))]
+        coverage = np.r_[0, curve.coverage[shown[1:]]]
+        depth, width = (2, 1.1) if order else (3, 2.0)
+        handles += axes.step(coverage, curve.risk[shown], where="pre", color=colour, lw=width, zorder=depth)
+        if not order:
+            axes.fill_between(
+                coverage, curve.low[shown], curve.high[shown], step="pre", color=colour, alpha=0.14, lw=0
+            )
+    handles.append(axes.axhline(1 - np.mean(np.asarray(correct, dtype=float)), color=_GUIDE, ls="--", lw=1))
+    _style(axes, "Answers kept, most confident first", "Error rate among them")
+    axes.set_ylim(-0.02, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(axes, handles, [*named, "keeping at random"], "best")
+
+
+def reliability_figure(scores: Scores, correct: ArrayLike, n_bins: int = 10) -> Figure:
+    """Return a reliability diagram above its histogram."""
+    figure = Figure(figsize=_FIGURE_SIZE, layout="constrained")
+    diagram, histogram = figure.subplots(2, sharex=True, height_ratios=(4, 1))
+    draw_reliability(diagram, scores, correct, n_bins)
+    draw_histogram(histogram, scores, n_bins)
+    diagram.set_xlabel("")
+    figure.align_ylabels()
+    return figure
+
+
+def risk_coverage_figure(scores: Scores, correct: ArrayLike) -> Figure:
+    """Return a risk-coverage curve."""
+    figure = Figure(figsize=_FIGURE_SIZE, layout="constrained")
+    draw_risk_coverage(figure.subplots(), scores, correct)
+    return figure
+
+
+def to_svg(figure: Figure) -> str:
+    """Return a figure as SVG, the same bytes on every run. Text stays text, so any script can be shown."""
+    svg = StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rapcal"}):
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
