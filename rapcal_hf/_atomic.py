@@ -22,7 +22,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 @contextmanager
 def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix. What is written there becomes `path` if the block ends well."""
+    """Yield a temporary path with the same suffix. It becomes `path` if the block ends well."""
     target = _prepare(path)
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")

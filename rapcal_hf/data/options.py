@@ -35,7 +35,7 @@ class ReadOptions:
         for ours in self.columns:
             if ours not in PARSERS:
                 raise InputError(
-                    f"`columns` maps our names to yours, and {ours!r} is not one of ours: {', '.join(PARSERS)}."
+                    f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(PARSERS)}."
                 )
         if self.encoding is not None:
             try:

@@ -136,9 +136,7 @@ def _frame_records(frame: Any) -> Records:
 def _listed_records(items: Iterable[Any]) -> Records:
     for number, item in enumerate(items, 1):
         if not isinstance(item, Mapping):
-            raise InputError(
-                f'the data, row {number}: expected a dictionary such as {{"question": "..."}}, found {show(item)}.'
-            )
+            raise InputError(f"the data, row {number}: expected a dictionary of columns, found {show(item)}.")
         yield number, item
 
 

@@ -34,17 +34,18 @@ def split_by_question(
         raise InputError(f"The held-out fraction must be at least 0 and below 1, found {fraction}.")
     wanted = max(1, round(fraction * len(rows))) if fraction else 0
     held_out: set[int] = set()
-    for group in _shuffled_groups(rows, seed)[:-1]:
+    groups = _shuffled_groups(rows, seed)
+    for group in groups[:-1]:
         # A much-repeated question is passed over where it would overshoot by more than it fills.
         if len(group) < 2 * (wanted - len(held_out)):
             held_out.update(group)
-    if wanted and not held_out and len(groups := _shuffled_groups(rows, seed)) > 1:
+    if wanted and not held_out and len(groups) > 1:
         held_out.update(min(groups, key=len))
     return [index for index in range(len(rows)) if index not in held_out], sorted(held_out)
 
 
 def fold_ids(rows: Sequence[Mapping[str, Any]], n_folds: int, seed: int = 0) -> NDArray[np.int64]:
-    """Return each row's fold, from 0. Folds are of near-equal size; with too few questions the last are empty."""
+    """Return each row's fold, from 0. Sizes are near equal; with too few questions the last are empty."""
     if n_folds < 1:
         raise InputError(f"The number of folds must be 1 or more, found {n_folds}.")
     folds = np.zeros(len(rows), dtype=np.int64)

@@ -228,7 +228,7 @@ def _answers_in_text(text: str) -> Any:
         return items
     if re.match(r"""\s*\[\s*["'“‘]""", text) or re.fullmatch(r"\s*\[[^\[\],]*+,[^\[\]]*+\]\s*", text):
         raise BadValue(
-            f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["first", "second"]'
+            f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["one", "two"]'
         )
     return text
 

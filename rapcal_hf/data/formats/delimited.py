@@ -63,9 +63,10 @@ def _default_separator(path: Path) -> str:
 
 
 def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, Any]:
-    """Choose the separator that yields the most known names, and then the widest header."""
+    """Choose the separator that yields a header of known names, or else the widest first row."""
     declared = _SEPARATOR_LINE.match(sample)
-    best, dialect = (-1, 0), {"delimiter": default, "skipinitialspace": False}
+    best: tuple[int, ...] = ()
+    dialect = {"delimiter": default, "skipinitialspace": False}
     for separator in declared[1] if declared else dict.fromkeys(f"{default},;\t|"):
         head: list[grid.Line] = []
         with suppress(csv.Error, ValueError):
@@ -78,7 +79,10 @@ def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, A
             continue
         position, n_known = grid.find_header(bare, known)
         header = head[position][1]
-        merit = (n_known, len(header) if n_known else len(head[0][1]))
+        # Of two convincing headers the earlier wins: the later may be a table quoted inside a cell.
+        convincing = n_known > 1 or (n_known == 1 and len(header) > 1 and all(map(grid.is_name, header)))
+        width = len(header) if n_known else len(head[0][1])
+        merit = (convincing, -head[position][0] if convincing else 0, n_known, width)
         if merit > best:
             spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
             best, dialect = merit, {"delimiter": separator, "skipinitialspace": spaced and any(header[1:])}

@@ -43,12 +43,12 @@ def first_lines(lines: Iterator[Line]) -> list[Line]:
 def find_header(head: Sequence[Line], known: Mapping[str, str]) -> tuple[int, int]:
     """Return the position of the header in `head`, and how many known names it has."""
     filled = [[cell for cell in cells if not is_blank(cell)] for _, cells in head]
-    scores = [len({canonical(cell) for cell in cells if _is_name(cell)} & known.keys()) for cells in filled]
+    scores = [len({canonical(cell) for cell in cells if is_name(cell)} & known.keys()) for cells in filled]
     best = max(range(len(head)), key=lambda position: scores[position] or len(filled[position]) / 1e6)
     # A row of data may hold a word such as "correct". A full row of names above it is then the header.
     for position in range(best):
         cells = filled[position]
-        could_be_header = len(cells) >= len(filled[best]) and all(map(_is_name, cells))
+        could_be_header = len(cells) >= len(filled[best]) and all(map(is_name, cells))
         if could_be_header and (scores[position] or (scores[best] <= 1 and len(cells) > 1)):
             return position, scores[position]
     if not scores[best]:
@@ -99,7 +99,7 @@ def records(lines: Iterator[Line], name: str, known: Mapping[str, str], *, ragge
         yield number, record
 
 
-def _is_name(cell: Any) -> bool:
+def is_name(cell: Any) -> bool:
     return isinstance(cell, str) and len(cell) < 200 and not _NUMERIC.fullmatch(cell.strip())
 
 
@@ -139,7 +139,7 @@ def _is_totals(cells: Sequence[Any], header: Sequence[Any]) -> bool:
     has_gaps = len(rest) + 1 < sum(not is_blank(cell) for cell in header)
     has_sums = bool(rest) and all(_NUMERIC.fullmatch(cell.strip()) for cell in rest)
     answered = any(
-        canonical(column) in ("prediction", "answers") and not is_blank(cell) and str(cell) != label
+        canonical(column) in ("prediction", "answers") and not is_blank(cell)
         for column, cell in zip(header, cells, strict=False)
     )
     return has_gaps and has_sums and not answered and bool(_TOTAL.fullmatch(label.strip()))

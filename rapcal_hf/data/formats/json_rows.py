@@ -42,7 +42,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
         for number, item in items:
             if type(item) is not dict:
                 raise InputError(
-                    f'{name}, row {number}: expected an object such as {{"question": "..."}}, found {show(item)}.'
+                    f"{name}, row {number}: expected an object with named columns, found {show(item)}."
                 )
             yield number, item
 
@@ -142,9 +142,10 @@ def _unwrap(document: dict[str, Any], known: dict[str, str]) -> list[Any]:
     elif all(isinstance(value, dict) for value in values):
         labels = dict.fromkeys(chain.from_iterable(values))
         return [{column: cells.get(label) for column, cells in document.items()} for label in labels]
-    elif all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        if any(canonical(key) in ("question", "prediction", "confidence") for key in document):
-            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    elif all(isinstance(value, list) and len(value) == len(values[0]) for value in values) and any(
+        canonical(key) in ("question", "prediction", "confidence") for key in document
+    ):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     return [document]
 
 

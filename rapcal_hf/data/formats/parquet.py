@@ -105,7 +105,9 @@ def _holds(kind: pa.DataType, values: list[Any]) -> bool:
         return False
     if "struct<>" in str(kind):  # Parquet has no empty struct.
         return False
-    # Arrow would also split a text into a list of its characters, if that is the column's type.
+    # Arrow would make 1.0 of True among floats, and a list of characters of a text among lists.
+    if pa.types.is_floating(kind) and any(isinstance(value, bool) for value in values):
+        return False
     if pa.types.is_list(kind) and any(isinstance(value, str | bytes) for value in values):
         return False
     return "struct" not in str(kind) or array.to_pylist() == values

@@ -107,7 +107,7 @@ def _check_size(path: Path, name: str) -> None:
     )
     if unpacked > allowed:
         raise InputError(
-            f"{name} unpacks to {unpacked:,} bytes, over the limit of {allowed:,} for a workbook of its size. "
+            f"{name} unpacks to {unpacked:,} bytes, over the limit of {allowed:,} for its size. "
             "Save the table as .csv."
         )
 

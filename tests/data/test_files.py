@@ -1,0 +1,214 @@
+"""Files as people save them: the clean file's rows, or a message that names the cause."""
+
+import datetime
+import json
+import re
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from rapcal_hf.data import ReadOptions, iter_tables, read_table
+from rapcal_hf.errors import InputError
+
+ROWS = [
+    {"id": "007", "question": "Café, or tea?", "answers": ["None"], "correct": True, "confidence": 0.95},
+    {"id": "NA", "question": "Which year?", "answers": ["1984"], "correct": False, "confidence": 0.4},
+]
+HEADER = "id,question,answers,correct,confidence"
+FIRST = '007,"Café, or tea?",None,true,0.95'
+SECOND = "NA,Which year?,1984,false,0.4"
+CSV = f"{HEADER}\n{FIRST}\n{SECOND}\n"
+SEMICOLONS = (
+    "id;question;answers;correct;confidence\n007;Café, or tea?;None;1;0,95\nNA;Which year?;1984;0;40 %\n"
+)
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+GRID = [list(ROWS[0]), ["007", "Café, or tea?", "None", True, 0.95], ["NA", "Which year?", 1984, 0, 0.4]]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def workbook(path, formats=None, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, lines in sheets.items():
+        sheet = book.create_sheet(title)
+        for line in lines:
+            sheet.append(line)
+        for cell, number_format in (formats or {}).items():
+            sheet[cell].number_format = number_format
+    book.save(path)
+    return path
+
+
+SAME_ROWS = {
+    "clean.csv": CSV,
+    "capitals.CSV": CSV,
+    "windows.csv": CSV.replace("\n", "\r\n"),
+    "old-mac.csv": CSV.replace("\n", "\r"),
+    "semicolons.csv": SEMICOLONS,
+    "declared.csv": "sep=;\n" + SEMICOLONS,
+    "tabs.csv": SEMICOLONS.replace(";", "\t"),
+    "tabs.tsv": SEMICOLONS.replace(";", "\t"),
+    "title.csv": "Results, first run\nConfidence,0.9\n\n" + CSV,
+    "title-semicolons.csv": "Results, first run, final;;;;\n;;;;\n" + SEMICOLONS,
+    "groups.csv": "Question,,,Confidence,\n" + CSV,
+    "blank-rows.csv": f"{HEADER}\n\n{FIRST}\n   \n,,,,\n{SECOND}\n,,,,",
+    "header.csv": CSV.replace(HEADER, "ID,Question ,ANSWERS, Correct,Confidence"),
+    "spaced.csv": CSV.replace(",", ", ").replace("Café,  or", "Café, or"),
+    "trailing.csv": CSV.replace("\n", ",\n"),
+    "totals.csv": CSV + "Total,,,1,1.35\n",
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "clean.jsonl": JSONL,
+    "loose.jsonl": "// export\r" + JSONL.replace("\n", ",\r \r"),
+    "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "array.jsonl": json.dumps(ROWS),
+    "lines.json": JSONL,
+    "fenced.json": f"```json\n{json.dumps(ROWS, indent=1)[:-2]},\n]\n```",
+    "wrapped.json": json.dumps({"version": 1, "results": ROWS}),
+    "lists.json": json.dumps(pd.DataFrame(ROWS).to_dict("list")),
+    "pandas.json": pd.DataFrame(ROWS).to_json(),
+    "pandas-split.json": pd.DataFrame(ROWS).to_json(orient="split"),
+    "pandas-index.json": pd.DataFrame(ROWS).to_json(orient="index"),
+} | {
+    f"{codec}.{suffix}": text.encode(codec)
+    for codec in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
+    for suffix, text in (("csv", CSV), ("jsonl", JSONL))
+}
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_a_variant_gives_the_clean_files_rows(saved, name):
+    assert read_table(saved(name, SAME_ROWS[name])).rows == ROWS
+
+
+REFUSED = {
+    "empty.csv": ("", " has no rows"),
+    "header.csv": (HEADER, " has no rows"),
+    "empty.jsonl": ("\n", " has no rows"),
+    "empty.json": ("[]", " has no rows"),
+    "empty.xlsx": ("", " is empty, damaged"),
+    "empty.parquet": ("", " is damaged or not a Parquet file"),
+    "label.csv": ("Title\n\n" + CSV.replace("false", "maybe"), ", row 5: `correct` .* found 'maybe'"),
+    "comma.csv": (CSV.replace("0.4", "0,4"), ", row 3: '4' stands beyond the 5 columns"),
+    "quote.csv": (CSV.replace("Which", '"Which'), ", row 3: a quoted cell is not closed"),
+    "twice.csv": ("correct,correct\n1,0\n", ", row 1: two columns are named 'correct'"),
+    "case.csv": (
+        "Correct,CORRECT\n1,0\n",
+        ", row 2: the columns 'Correct', 'CORRECT' could each be `correct`",
+    ),
+    "russian.csv": ("question\nСтолица Перу?\n".encode("cp1251"), ", line 2: .*--encoding"),
+    "mixed.csv": (CSV.encode() + "3,Thé?,a,1,1\n".encode("cp1252"), ", line 4: the text is not valid UTF-8"),
+    "workbook.csv": (b"PK\x03\x04", " is an XLSX workbook"),
+    "nan.jsonl": ("\n" + JSONL.replace("0.4", "NaN"), ", row 3: `confidence` .* found nan"),
+    "cut.jsonl": (JSONL[:-12], ", row 2: it is not valid JSON"),
+    "cut.json": (json.dumps(ROWS)[:-1], " ends after row 2"),
+    "syntax.json": (json.dumps(ROWS, indent=1).replace("false", "False"), r", row 2 \(line 17\): .*'False"),
+    "twice.jsonl": ('{"correct": 1, "correct": 0}', ", row 1: the key 'correct' occurs twice"),
+    "texts.json": ('["Which year?"]', ", row 1: expected an object"),
+    "old.xls": ("x", " has the suffix .xls"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_fault_is_named_with_its_file_and_row(saved, name):
+    content, message = REFUSED[name]
+    with pytest.raises(InputError, match=re.escape(name) + message):
+        read_table(saved(name, content))
+
+
+def test_another_encoding_can_be_named(saved):
+    path = saved("a.csv", "question\nСтолица Перу?\n".encode("cp1251"))
+    assert read_table(path, ReadOptions(encoding="cp1251")).rows == [{"question": "Столица Перу?"}]
+
+
+def test_unknown_columns_pass_through_in_order(saved):
+    (row,) = read_table(saved("a.csv", ",Zip Code,Raw Confidence,note,note\n0,01234,0.5,null,b\n"))
+    expected = {"column_1": "0", "Zip Code": "01234", "raw_confidence": 0.5, "note": "null", "note_5": "b"}
+    assert list(row.items()) == list(expected.items())
+
+
+def test_a_known_word_in_the_data_is_not_a_header(saved):
+    table = read_table(saved("a.csv", "prompt,verdict\nWhy?,correct\nHow?,wrong\n"))
+    assert table.rows == [{"prompt": "Why?", "verdict": "correct"}, {"prompt": "How?", "verdict": "wrong"}]
+
+
+def test_a_table_quoted_in_a_cell_is_not_the_header(saved):
+    text = "Fill in:\n| question | context | answer |\nid,question,answers"
+    assert read_table(saved("a.csv", f'n,question\n1,"{text}"\n')).rows == [{"n": "1", "question": text}]
+
+
+def test_a_last_row_whose_answer_is_total_is_kept(saved):
+    table = read_table(saved("a.csv", "prediction,answers,confidence\nsum,,0.2\ntotal,,0.5\n"))
+    assert [row["prediction"] for row in table] == ["sum", "total"]
+
+
+def test_quotes_in_a_tab_joined_file_are_text(saved):
+    table = read_table(saved("a.tsv", 'question\tanswers\n"Faust" is by?\tGoethe\n'))
+    assert table[0]["question"] == '"Faust" is by?'
+
+
+def test_a_short_row_is_kept_with_a_warning(saved, caplog):
+    assert read_table(saved("a.csv", "question,answers\nWhy?\n")).rows == [
+        {"question": "Why?", "answers": None}
+    ]
+    assert "row 2 has fewer cells" in caplog.text
+
+
+def test_a_json_array_is_streamed_across_blocks(saved):
+    rows = [{"id": f"é{index}", "question": "\\]," * (index % 90), "ok": True} for index in range(4000)]
+    rows[2000]["question"] = "long " * 200_000
+    path = saved("a.json", json.dumps([row for row in rows if row["question"]]))
+    assert read_table(path).rows == [row for row in rows if row["question"]]
+
+
+def test_chunks_come_before_later_rows_are_parsed(saved):
+    path = saved("a.jsonl", JSONL * 2 + "broken")
+    chunks = iter_tables(path, rows=3)
+    assert next(chunks).where(2) == f"{path}, row 3"
+    with pytest.raises(InputError, match="row 5"):
+        next(chunks)
+    assert [len(chunk) for chunk in iter_tables(path, ReadOptions(limit=4), rows=2)] == [2, 2]
+
+
+def test_a_workbooks_table_is_found_below_a_title_on_a_later_sheet(tmp_path):
+    lines = [["Results"], [], *([None, *line] for line in GRID)]
+    table = read_table(workbook(tmp_path / "a.xlsx", Notes=[["About"], ["First run"]], Data=lines))
+    assert table.rows == ROWS
+    assert table.where(0).endswith("a.xlsx, row 4")
+
+
+def test_two_tables_in_a_workbook_need_a_choice(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Old=GRID[:2], New=GRID)
+    with pytest.raises(InputError, match="'Old', 'New' with --sheet"):
+        read_table(path)
+    assert read_table(path, ReadOptions(sheet="New")).rows == ROWS
+
+
+def test_cells_that_a_spreadsheet_converted_read_as_they_were_typed(tmp_path):
+    lines = [
+        ["id", "question", "answers", "prediction", "confidence", "cost"],
+        [7, "=1+1?", datetime.datetime(1969, 7, 20), 0.5, 0.25, 1.5],
+    ]
+    path = workbook(tmp_path / "a.xlsx", formats={"A2": "000", "D2": "0%", "E2": "0%"}, Data=lines)
+    assert list(read_table(path)[0].values()) == ["007", "=1+1?", ["1969-07-20"], "50%", 0.25, 1.5]
+
+
+def test_a_formula_gives_its_saved_result(tmp_path):
+    source = workbook(tmp_path / "a.xlsx", Data=[["confidence"], [0.5], ["=A2/2"]])
+    with zipfile.ZipFile(source) as before, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as after:
+        for member in before.namelist():
+            after.writestr(
+                member, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0.25</v>", before.read(member))
+            )
+    assert [row["confidence"] for row in read_table(tmp_path / "b.xlsx")] == [0.5, 0.25]
+    with pytest.raises(InputError, match=r"row 3: `confidence` .* found '=A2/2'"):
+        read_table(source)
