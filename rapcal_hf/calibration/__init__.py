@@ -1,6 +1,47 @@
-"""Scores in, scores out: soft labels and the rank push."""
+"""Scores in, scores out: soft labels, the rank push, calibrators, ACE and abstention thresholds."""
 
+from typing import TYPE_CHECKING
+
+from rapcal_hf._lazy import lazy_attributes
 from rapcal_hf.calibration.binning import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import rank_push_labels
 
-__all__ = ["bin_accuracy_labels", "rank_push_labels"]
+if TYPE_CHECKING:
+    from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
+    from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
+    from rapcal_hf.calibration.base import Calibrator
+    from rapcal_hf.calibration.scaling import TemperatureScaling, VectorScaling
+    from rapcal_hf.calibration.storage import load_calibrator
+    from rapcal_hf.calibration.top_label import IsotonicCalibration, PlattScaling, SplineCalibration
+
+__all__ = [
+    "AdaptiveCalibratorEnsemble",
+    "Calibrator",
+    "CertifiedThreshold",
+    "IsotonicCalibration",
+    "PlattScaling",
+    "SplineCalibration",
+    "TemperatureScaling",
+    "VectorScaling",
+    "bin_accuracy_labels",
+    "certify_threshold",
+    "load_calibrator",
+    "rank_push_labels",
+]
+
+# These load scikit-learn, SciPy or MAPIE, which the light commands never need.
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "AdaptiveCalibratorEnsemble": ".ace",
+        "Calibrator": ".base",
+        "CertifiedThreshold": ".abstention",
+        "IsotonicCalibration": ".top_label",
+        "PlattScaling": ".top_label",
+        "SplineCalibration": ".top_label",
+        "TemperatureScaling": ".scaling",
+        "VectorScaling": ".scaling",
+        "certify_threshold": ".abstention",
+        "load_calibrator": ".storage",
+    },
+)
