@@ -1,0 +1,41 @@
+"""`rapcal pick`."""
+
+from collections.abc import Sequence
+
+from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, positive_int, read_options
+from rapcal_hf.workflows._pick import pick
+
+
+def run(argv: Sequence[str]) -> None:
+    """Write rows for a person to mark, and say what to do with them."""
+    parser = command_parser(
+        "pick",
+        "Draw unlabelled rows at random, one a question, and add a blank `correct` beside each `prediction`. "
+        "Write to .xlsx or .csv to mark them in a spreadsheet. Only --force replaces a marked file.",
+    )
+    parser.add_argument("--n", type=positive_int, default=64, help="how many rows to draw (default: 64)")
+    parser.add_argument("--seed", type=int, default=0, help="seed of the draw (default: 0)")
+    parser.add_argument(
+        "--exclude",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="earlier picks, whose questions are not drawn again",
+    )
+    add_data_flags(parser)
+    add_output_flags(parser)
+    args = parser.parse_args(argv)
+    rows = pick(
+        args.data,
+        n=args.n,
+        seed=args.seed,
+        exclude=args.exclude,
+        options=read_options(args),
+        out=args.out,
+        overwrite=args.force,
+    )
+    print(
+        f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false "
+        "(or yes or no), then pass the file to `rapcal recalibrate`, `rapcal threshold` or `rapcal evaluate`."
+    )

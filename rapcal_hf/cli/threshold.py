@@ -1,0 +1,44 @@
+"""`rapcal threshold`."""
+
+import json
+from collections.abc import Sequence
+
+from rapcal_hf.cli._flags import add_data_flags, command_parser, read_options
+
+
+def run(argv: Sequence[str]) -> None:
+    """Print the threshold and its guarantee, or why there is none."""
+    parser = command_parser(
+        "threshold",
+        "Find the lowest threshold t such that answers with `confidence` >= t meet an error rate. The rows "
+        "need `confidence` and a true `correct`, and must be a random sample that the head has not seen.",
+    )
+    parser.add_argument(
+        "--max-error",
+        type=float,
+        required=True,
+        metavar="RATE",
+        help="the share of kept answers that may be wrong, such as 0.2",
+    )
+    parser.add_argument(
+        "--confidence-level",
+        type=float,
+        default=0.9,
+        metavar="LEVEL",
+        help="the chance that the promise holds (default: 0.9)",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object; its `threshold` is null if there is none"
+    )
+    add_data_flags(parser)
+    args = parser.parse_args(argv)
+
+    from rapcal_hf.workflows._threshold import threshold  # MAPIE is slow to import, and --help needs none.
+
+    result = threshold(
+        args.data,
+        max_error=args.max_error,
+        confidence_level=args.confidence_level,
+        options=read_options(args),
+    )
+    print(json.dumps({**result.to_dict(), "summary": str(result)}) if args.json else result)
