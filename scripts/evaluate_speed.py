@@ -1,4 +1,4 @@
-"""Measure the CPU time of `rapcal evaluate` on synthetic rows, from the start of Python to the printed figures.
+"""Measure the CPU time of `rapcal evaluate` on synthetic rows, start-up included.
 
 python scripts/evaluate_speed.py
 """

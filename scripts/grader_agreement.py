@@ -9,7 +9,6 @@ import argparse
 import json
 import random
 import re
-import string
 import zlib
 from pathlib import Path
 
@@ -22,15 +21,15 @@ def held_out(row):
     return zlib.crc32(re.sub(r"\W", "", row["question"].lower()).encode()) % 2 == 1
 
 
-def squad_words(text):
-    words = text.lower().translate(str.maketrans("", "", string.punctuation)).split()
+def simple_words(text):
+    words = re.findall(r"\w+", text.lower())
     return [word for word in words if word not in ("a", "an", "the")]
 
 
 def half_recall(prediction, answers):
     """The reference to beat: the prediction holds at least half of a gold answer's words."""
-    said = set(squad_words(prediction))
-    golds = filter(None, map(squad_words, answers))
+    said = set(simple_words(prediction))
+    golds = filter(None, map(simple_words, answers))
     return any(2 * sum(word in said for word in gold) >= len(gold) for gold in golds)
 
 

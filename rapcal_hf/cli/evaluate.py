@@ -18,7 +18,7 @@ def run(argv: Sequence[str]) -> None:
     parser = command_parser(
         "evaluate",
         "Measure `confidence` against `correct`: ECE, Brier score and AUROC with 95% intervals, beside the "
-        "`likelihood` baseline if that column is there. Without any `correct`, it grades from `answers` first.",
+        "`likelihood` baseline if there is one. Without any `correct`, it grades from `answers` first.",
     )
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with figures as fractions"
@@ -77,7 +77,7 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         for figure, title in FIGURE_TITLES.items():
             if paired := baseline["differences"][figure]:
                 cell = _cell(paired["difference"], paired["interval"], signed=True)
-                lines.append(f"{title:<{widths[0]}}   {cell:<24}{verdict(figure, paired)}".rstrip())
+                lines.append(f"{title:<{widths[0]}}   {cell:<22}  {verdict(figure, paired)}".rstrip())
     return "\n".join(lines)
 
 

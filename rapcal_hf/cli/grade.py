@@ -22,8 +22,8 @@ def run(argv: Sequence[str]) -> None:
     """Grade a table and print its accuracy."""
     parser = command_parser(
         "grade",
-        "Add `correct` from `prediction` and the gold `answers`. A given `correct` is kept, and a row without "
-        "gold answers or a prediction stays unlabelled.",
+        "Add `correct` from `prediction` and the gold `answers`. A given `correct` is kept, and a row "
+        "without gold answers or a prediction stays unlabelled.",
     )
     add_grader_flag(parser)
     parser.add_argument("--regrade", action="store_true", help="replace given values of `correct` too")

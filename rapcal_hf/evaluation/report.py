@@ -82,7 +82,7 @@ def _confident_errors(
             "prediction": final_answer(rows[i].get("prediction") or ""),
             "answers": list(rows[i].get("answers") or ()),
         }
-        for i in wrong
+        for i in wrong.tolist()
     )
     # Ties go by their text, so that the page does not depend on the order of the rows.
     return heapq.nsmallest(_ERRORS_SHOWN, errors, key=lambda error: (-error["confidence"], *error.values()))

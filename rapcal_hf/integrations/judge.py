@@ -19,8 +19,8 @@ DEFAULT_MODEL = "facebook/bart-large-mnli"
 class NLIJudge:
     """Marks a prediction right when "question, prediction" entails "question, gold answer" for some gold.
 
-    `model` is the id or folder of a sequence classifier with an `entailment` label. It runs on the accelerator
-    if there is one, unless `device` says otherwise. `batch_size` counts the gold answers judged at once.
+    `model` is the id or folder of a sequence classifier with an `entailment` label. It runs on `device`, by
+    default the accelerator if there is one. `batch_size` counts the gold answers judged at once.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from rapcal_hf.evaluation.matching.terms import Term, terms
 _LONGEST_BARE_ANSWER = 6
 
 _ASKS_FOR_SEVERAL = re.compile(
-    r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven|where)\b"
+    r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven)\b"
     r"|\b(?:what|which) (?:\w+ )?(?!does)\w{2,}[^\Wsiu]s\b"
 )
 OR = re.compile(r"(?i)\bor\b")
@@ -31,6 +31,7 @@ class Question:
     forms: frozenset[str]
     options: tuple[Term, ...]
     asks_for_several: bool
+    asks_where: bool
 
     @classmethod
     def read(cls, text: str) -> "Question":
@@ -39,7 +40,7 @@ class Question:
         asked = terms(text)
         # "What are the air sacs called?" has a plural, but one answer.
         several = bool(_ASKS_FOR_SEVERAL.search(text)) and "called" not in text
-        return cls(asked, all_forms(asked), options, several)
+        return cls(asked, all_forms(asked), options, several, "where" in text.lower())
 
 
 @dataclass(frozen=True)

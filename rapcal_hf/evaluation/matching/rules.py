@@ -59,7 +59,8 @@ def _is_guesswork(prediction: str, golds: list[tuple[Term, ...]], question: Ques
     items = [item for piece in pieces if (item := [term for term in terms(piece) if not term.forms & echoed])]
     if len(items) < 2 or len(terms(pieces[0])) > 4:
         return False
-    if not OR.search(prediction) and (len(items) < 3 or question.asks_for_several):
+    is_address = question.asks_where and len(items) <= 4
+    if not OR.search(prediction) and (len(items) < 3 or question.asks_for_several or is_address):
         return False
     gold_forms = all_forms([term for gold in golds for term in gold])
     return 2 * sum(not all_forms(item) & gold_forms for item in items) >= len(items)
@@ -90,16 +91,14 @@ def _picks_from_question(reply: Reply, gold: tuple[Term, ...]) -> bool:
     if not all(reply.places(term) for term in gold) or _is_denied(reply, gold, gold):
         return False
     question = reply.question
-    if reply.is_prose or len(reply.places(gold[-1])) > sum(
-        bool(t.forms & gold[-1].forms) for t in question.terms
-    ):
+    if len(reply.places(gold[-1])) > sum(bool(term.forms & gold[-1].forms) for term in question.terms):
         return True
     gold_forms = all_forms(gold)
     if not question.options:
         counted = (
             reply.said[:-1] if gold[-1].is_number and len(reply.said) == 2 else reply.said
         )  # "7 episodes"
-        return all(term.forms & gold_forms for term in counted)
+        return reply.is_prose or all(term.forms & gold_forms for term in counted)
     rivals = [
         place for term in question.options if not term.forms & gold_forms for place in reply.places(term)
     ]

@@ -14,6 +14,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"[’‘`]", "'"),
+        (r"&", " and "),
         (r"\[\d{1,3}\]", " "),  # a citation mark
         (r"\bUS\b", "USA"),
         (r"(?i)\b(United States) of America\b", r"\1"),
@@ -68,6 +69,7 @@ class Term(NamedTuple):
     forms: frozenset[str]
     capital: bool
     starts_clause: bool
+    follows_and: bool
 
     @property
     def is_number(self) -> bool:
@@ -127,11 +129,11 @@ def terms(text: str) -> tuple[Term, ...]:
             number = None if unit_of_time else read_number(words, index)
             # The letter of "vitamin A" is no article.
             letter = word == "a" and (index == len(words) - 1 or (capital and index > 0))
-            forms = _forms(word) | {number[0]} if number and word == "second" else _forms(word)
+            follows_and = "and" in words[max(index - 1, 0) : index]
             if number:
-                forms = forms if word == "second" else frozenset({number[0]})
-                found.append(Term(number[0], forms, False, len(found) == first))
+                forms = frozenset({number[0], word} if word == "second" else {number[0]})
+                found.append(Term(number[0], forms, False, len(found) == first, follows_and))
             elif word not in FILLER or letter:
-                found.append(Term(word, forms, capital, len(found) == first))
+                found.append(Term(word, _forms(word), capital, len(found) == first, follows_and))
             index = number[1] if number else index + 1
     return tuple(found)

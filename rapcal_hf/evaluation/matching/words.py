@@ -1,7 +1,7 @@
 """Match a gold answer that is a name or a phrase, in whole or in part."""
 
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from rapcal_hf.evaluation.matching.lexicon import KINDS, NAME_CHANGERS, NICKNAMES, TITLES
 from rapcal_hf.evaluation.matching.reply import Reply, all_forms
@@ -23,6 +23,12 @@ def gives_words(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
         return True
     if not found:
         return False
+    if not reply.is_prose and (items := _items(reply, gold)):
+        mentioned = all_forms(reply.said) | reply.question.forms
+        if not all(all_forms(item) & mentioned for item in items):
+            return False
+        if is_name and all(item[-1].forms & mentioned for item in items):
+            return True
     if is_name and _gives_name(reply, gold, key):
         return True
     if reply.is_prose:
@@ -34,6 +40,15 @@ def gives_words(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
     if is_name and all(reply.places(term) for term in place):
         return True
     return 2 * len(found) > len(key) or (len(gold) > 2 and found == key[:1] and len(key) == 2)
+
+
+def _items(reply: Reply, gold: tuple[Term, ...]) -> list[tuple[Term, ...]]:
+    """Return the items of a gold "A and B", or of a list that was asked for. Any other gold has none."""
+    is_list = reply.question.asks_for_several and sum(term.starts_clause for term in gold) > 2
+    if not is_list and not any(term.follows_and for term in gold):
+        return []
+    starts = [i for i, term in enumerate(gold) if term.follows_and or term.starts_clause]
+    return [gold[start:end] for start, end in pairwise([*starts, len(gold)])]
 
 
 def _is_respaced(reply: Reply, gold: tuple[Term, ...]) -> bool:

@@ -1,0 +1,97 @@
+from html.parser import HTMLParser
+
+import pytest
+
+from rapcal_hf.errors import InputError
+from rapcal_hf.workflows import evaluate
+
+ROWS = [{"confidence": 0.95, "correct": True}, {"confidence": 1.0, "correct": False}]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def test_unlabelled_rows_are_counted_and_not_graded(caplog):
+    summary = evaluate([*ROWS, {"prediction": "a", "answers": ["a"]}], n_resamples=10)
+    assert (summary["n"], summary["unlabelled"], summary["ece"]) == (2, 1, pytest.approx(0.475))
+    assert "Left out 1 unlabelled of 3 rows" in caplog.text
+
+
+def test_rows_are_graded_where_none_has_a_label():
+    rows = [{"confidence": 0.5, "prediction": text, "answers": ["2"]} for text in ("2", "two")]
+    summary = evaluate([*rows, {"confidence": 0.5}], grader="exact", n_resamples=10)
+    assert (summary["accuracy"], summary["graded_with"], summary["unlabelled"]) == (0.5, "exact", 1)
+
+
+def test_likelihood_and_named_columns_are_compared():
+    rows = [
+        {**row, "likelihood": 0.5, "old head": text} for row, text in zip(ROWS, ("100%", "0"), strict=True)
+    ]
+    baselines = evaluate(rows, compare=["old head"], n_resamples=10)["baselines"]
+    assert {name: figures["brier"] for name, figures in baselines.items()} == {
+        "old head": 0,
+        "likelihood": 0.25,
+    }
+    assert baselines["old head"]["differences"]["auroc"]["difference"] == -1
+    assert evaluate(rows, score="old head", n_resamples=10)["auroc"] == 1
+
+
+def test_a_partial_baseline_and_training_rows_are_warned_of(caplog):
+    summary = evaluate(
+        [{**ROWS[0], "likelihood": 0.5, "flags": ["seen_in_training"]}, ROWS[1]], n_resamples=10
+    )
+    assert (summary["baselines"], summary["seen_in_training"]) == ({}, 1)
+    assert "trained on 1 of the 2 rows" in caplog.text
+    assert "only 1 of the 2 rows have one" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "message"),
+    [
+        ([*ROWS, {"correct": True}], {}, "row 3: `confidence` is blank"),
+        ([{"correct": True}], {}, "rapcal score"),
+        ([{"confidence": 0.5}], {}, "no `correct` column"),
+        (ROWS, {"compare": ["other"]}, "no `other` column"),
+        ([{**ROWS[0], "other": 7}], {"compare": ["other"]}, "row 1: `other` must be a number from 0 to 1"),
+        (ROWS, {"report": "report.pdf"}, r"ends in \.html"),
+        (ROWS, {"n_bins": 10**9}, "at most 1,000 bins"),
+    ],
+)
+def test_mistakes_are_refused(rows, settings, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(rows, **settings)
+
+
+def test_report_is_self_contained_and_keeps_markup_as_text(tmp_path):
+    markup = "<script>alert(1)</script> {{ 7 * 7 }}"
+    texts = {"question": f"q {markup}", "prediction": f"p {markup}", "answers": [f"a {markup}"], markup: 0.5}
+    evaluate([{**row, **texts} for row in ROWS], compare=[markup], report=tmp_path / "r.html", n_resamples=10)
+    page = Page(tmp_path / "r.html")
+    assert "script" not in page.tags
+    assert {markup, f"q {markup}", f"p {markup}", f"a {markup}", "47.5"} <= set(page.texts)
+    assert [link.partition(",")[0] for link in page.links] == ["data:image/svg+xml;base64"] * 2
+
+
+def test_report_lists_the_most_confident_errors_whatever_the_order(tmp_path):
+    rows = [{"question": f"q{i:02}", "confidence": 0.9 if i else 0.99, "correct": i == 1} for i in range(30)]
+    for name, ordered in ("a.html", rows), ("b.html", rows[::-1]):
+        evaluate(ordered, report=tmp_path / name, n_resamples=10)
+    listed = [text for text in Page(tmp_path / "b.html").texts if text.startswith("q")]
+    assert listed == [f"q{i:02}" for i in (0, *range(2, 16))]
+    assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()
+
+
+def test_report_of_one_right_answer(tmp_path):
+    assert evaluate(ROWS[:1], report=tmp_path / "r.html", n_resamples=10)["auroc"] is None
+    assert {"n/a", "No labelled answer is wrong."} <= set(Page(tmp_path / "r.html").texts)

@@ -1,0 +1,49 @@
+import pandas as pd
+import pytest
+
+from rapcal_hf.errors import InputError
+from rapcal_hf.workflows import grade
+from rapcal_hf.workflows._grade import grade_rows
+
+ROWS = [
+    {"id": "right", "prediction": "paris", "answers": ["Paris"], "mine": 7},
+    {"id": "empty", "prediction": "", "answers": ["Paris"]},
+    {"id": "given", "prediction": "Lutetia", "answers": ["Paris"], "correct": True},
+    {"id": "no gold", "prediction": "Paris"},
+    {"id": "no prediction", "answers": ["Paris"]},
+]
+
+
+def test_given_labels_win_and_ungradable_rows_stay(caplog):
+    rows = grade(ROWS)
+    assert [row["correct"] for row in rows] == [True, False, True, None, None]
+    assert rows[0] == {**ROWS[0], "correct": True}
+    assert "Left 2 of 5 rows unlabelled" in caplog.text
+
+
+def test_regrading_replaces_labels_in_copies():
+    assert [row.get("correct") for row in grade_rows(ROWS, regrade=True)] == [True, False, False, None, None]
+    assert ROWS[2]["correct"] is True
+
+
+def test_a_data_frame_comes_back_as_one():
+    frame = pd.DataFrame({"prediction": ["two", "3"], "answers": ["2", "2"]}, index=[5, 9])
+    assert grade(frame)["correct"].to_dict() == {5: True, 9: False}
+
+
+def test_the_question_of_a_conversation_reaches_the_grader():
+    messages = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Me"}]
+    rows = grade([{"messages": messages, "answers": ["x"]}], grader=lambda p, a, q: (p, q) == ("Me", "Who?"))
+    assert rows[0]["correct"] is True
+
+
+def test_a_failing_function_is_named_with_its_row():
+    rows = [{"prediction": text, "answers": ["1"]} for text in ("1", "one")]
+    with pytest.raises(InputError, match=r"row 2: .*raised ValueError"):
+        grade(rows, grader=lambda prediction, answers: int(prediction) == 1)
+
+
+@pytest.mark.parametrize(("row", "message"), [(ROWS[3], "no `answers` column"), (ROWS[4], "rapcal answer")])
+def test_nothing_to_grade_is_refused(row, message):
+    with pytest.raises(InputError, match=message):
+        grade([row])
