@@ -54,8 +54,8 @@ def _style(axes: Axes, x_label: str, y_label: str) -> None:
         spine.set_visible(False)
 
 
-def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str], place: str) -> None:
-    legend = axes.legend(handles, names, loc=place, fontsize=9, labelcolor=_INK, edgecolor="none")
+def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+    legend = axes.legend(handles, names, loc="best", fontsize=9, labelcolor=_INK, edgecolor="none")
     for text in legend.get_texts():
         text.set_parse_math(False)  # A "$" in a column's name is no formula.
 
@@ -82,7 +82,7 @@ def draw_reliability(axes: Axes, scores: Scores, correct: ArrayLike, n_bins: int
     _style(axes, "Confidence", "Accuracy")
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes, handles, [*named, "perfect calibration"], "best")
+    _legend(axes, handles, [*named, "perfect calibration"])
 
 
 def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
@@ -115,7 +115,7 @@ def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike) -> None:
     _style(axes, "Answers kept, most confident first", "Error rate among them")
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes, handles, [*named, "keeping at random"], "best")
+    _legend(axes, handles, [*named, "keeping at random"])
 
 
 def reliability_figure(scores: Scores, correct: ArrayLike, n_bins: int = 10) -> Figure:

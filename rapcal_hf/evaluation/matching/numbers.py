@@ -34,7 +34,7 @@ def read_number(words: Sequence[str], start: int) -> tuple[str, int] | None:
         word = words[end]
         small = NUMBER_WORDS.get(word, ORDINAL_WORDS.get(word)) if spelled else None
         if word in SCALES:
-            value = (value or 1) * SCALES[word]
+            value = (value or Decimal(1)) * SCALES[word]
             if SCALES[word] >= 1000:
                 total, value = total + value, Decimal(0)
         elif small and (total or value >= 20) and value % (10 if small < 10 else 100) == 0:

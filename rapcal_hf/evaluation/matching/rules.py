@@ -110,16 +110,16 @@ def _is_denied(reply: Reply, gold: Sequence[Term], key: Sequence[Term]) -> bool:
     """Whether each mention follows a "not" that the gold lacks, or the gold's own "not" is missing."""
     if any(term.text in NEGATIONS for term in gold):
         return not any(term.text in NEGATIONS for term in reply.said)
-    gold_forms = all_forms(gold)
-
-    def denied(place: int) -> bool:
-        while place and reply.said[place - 1].forms & gold_forms and not reply.said[place].starts_clause:
-            place -= 1
-        before = reply.said[place - 1].text if place and not reply.said[place].starts_clause else ""
-        return before in NEGATIONS and not (before == "no" and reply.said[place].is_number)
-
-    places = [place for term in key for place in reply.places(term)]
-    return bool(places) and all(map(denied, places))
+    gold_forms, key_forms = all_forms(gold), all_forms(key)
+    mentions, denial = [], ""
+    for term in reply.said:
+        if term.starts_clause:
+            denial = ""
+        if term.forms & key_forms:
+            mentions.append(bool(denial) and not (denial == "no" and term.is_number))  # "No 10" is a number.
+        elif not term.forms & gold_forms:
+            denial = term.text if term.text in NEGATIONS else ""
+    return bool(mentions) and all(mentions)
 
 
 def _gives_date(reply: Reply, gold: tuple[Term, ...]) -> bool:
