@@ -49,7 +49,7 @@ def add_data_flags(parser: argparse.ArgumentParser, repeat: bool = False, *, req
     def add(flag: str, **settings: Any) -> None:
         group.add_argument(f"--{flag}", **settings)
         if "-" in flag and not isinstance(parser, _CommandParser):
-            hidden = {"help": argparse.SUPPRESS, "default": argparse.SUPPRESS}
+            hidden: dict[str, Any] = {"help": argparse.SUPPRESS, "default": argparse.SUPPRESS}
             group.add_argument(f"--{flag.replace('-', '_')}", **(settings | hidden))
 
     add(

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rapcal_hf.data.limits import MAX_COLUMNS
-from rapcal_hf.data.values import PARSERS, PROBABILITY_COLUMNS, BadValue, parse_answers, plain, show
+from rapcal_hf.data.plain import BadValue, plain, show
+from rapcal_hf.data.values import PARSERS, PROBABILITY_COLUMNS, parse_answers
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -107,7 +108,8 @@ class RowParser:
         for ours in renamed:
             self._unseen.pop(ours, None)
 
-        steps, displaced = [], []
+        steps: list[tuple[str, Any, Callable[[Any], Any]]] = []
+        displaced = []
         for key in keys:
             name = known.get(key)
             feeds = [ours for ours, theirs in renamed.items() if theirs == key]

@@ -1,5 +1,6 @@
 """Read a table from a file, the Hub or memory. Every source goes through the same checks."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,7 +33,14 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
     """
     if isinstance(data, Table):
         return data[: options.limit] if options and options.limit else data
-    (table,) = iter_tables(data, options, rows=sys.maxsize)
+    # Rows hold no cycles, and searching a million of them for some would take a third of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        (table,) = iter_tables(data, options, rows=sys.maxsize)
+    finally:
+        if was_collecting:
+            gc.enable()
     return table
 
 

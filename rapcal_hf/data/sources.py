@@ -13,7 +13,7 @@ from typing import Any
 from rapcal_hf.data.columns import listing
 from rapcal_hf.data.formats import SUFFIXES, Records, format_of
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.values import show
+from rapcal_hf.data.plain import show
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)

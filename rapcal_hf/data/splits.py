@@ -40,7 +40,8 @@ def split_by_question(
         if len(group) < 2 * (wanted - len(held_out)):
             held_out.update(group)
     if wanted and not held_out and len(groups) > 1:
-        held_out.update(min(groups, key=len))
+        smallest = min(groups, key=len)
+        held_out.update(smallest)
     return [index for index in range(len(rows)) if index not in held_out], sorted(held_out)
 
 

@@ -7,7 +7,8 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, overload
 
 from rapcal_hf.data.columns import column_flag, listing
-from rapcal_hf.data.values import PARSERS, is_blank
+from rapcal_hf.data.plain import is_blank
+from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,24 +1,16 @@
 """One parser for each known column. A parser returns the column's type, or None for a blank."""
 
-import ast
 import datetime
-import json
 import math
 import re
-import reprlib
 import unicodedata
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from rapcal_hf.data.limits import MAX_FIELD_CHARACTERS, MAX_NESTING, TOO_DEEP
-
-
-class BadValue(ValueError):
-    """Its message goes on from a column's name. The caller adds that name, the file and the row."""
-
+from rapcal_hf.data.limits import MAX_FIELD_CHARACTERS
+from rapcal_hf.data.plain import BadValue, is_blank, list_in_text, plain, show, structure_in_text
 
 _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "correct", "right"], True),
@@ -27,53 +19,19 @@ _BOOLEANS = {
     **dict.fromkeys(["wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"], True),
     **dict.fromkeys(["falsch", "faux", "falso", "onwaar"], False),
 }
-_NUMBERS_AND_BLANKS = frozenset({int, float, bool, type(None)})
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,4})?")
-_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_LIST_ITEM = re.compile(rf"""(?:np\.str_\()?({_QUOTED})\)?|([+-]?[\d.]++(?:[eE][+-]?\d+)?|None)""", re.DOTALL)
-_FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_LIST_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
+_GOLD_DICTIONARY = re.compile(r"""\s*\{\s*(?:["'].*)?["'](?:aliases|text)["']\s*:""", re.DOTALL)
+_LIST_LIKE = re.compile(r"""\s*\[(?:\s*["'“‘]|[^\[\],]*+,[^\[\]]*+\]\s*\Z)""")
 _NO_GOLD = "<unk>"
 # Single-precision arithmetic can leave a token's probability a hair above one.
 _ROUNDING = 1e-6
 
-_abridged = reprlib.Repr()
-_abridged.maxstring = _abridged.maxother = 60
-show = _abridged.repr
-
-
-def plain(value: Any, depth: int = 0) -> Any:
-    """Return a value of any column in Python's own types, within the limits on length and nesting."""
-    kind = type(value)
-    if kind is str:
-        if len(value) > MAX_FIELD_CHARACTERS:
-            raise BadValue(f"has {len(value):,} characters, over the limit of {MAX_FIELD_CHARACTERS:,}")
-        return value
-    if kind in _NUMBERS_AND_BLANKS:
-        return value
-    if depth >= MAX_NESTING:
-        raise BadValue(TOO_DEEP)
-    if isinstance(value, list | tuple):
-        if _NUMBERS_AND_BLANKS.issuperset(map(type, value)):
-            return list(value)
-        return [plain(item, depth + 1) for item in value]
-    if isinstance(value, Mapping):
-        return {key: plain(item, depth + 1) for key, item in value.items()}
-    if kind.__name__ in ("NAType", "NaTType"):  # pandas' blanks, told by name to spare its import
-        return None
-    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
-        return plain(value.tolist(), depth + 1)
-    return value
-
-
-def is_blank(value: Any) -> bool:
-    """Whether a value is None, only white space, or the NaN that pandas puts in a gap."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
-
 
 def parse_text(value: Any) -> str | None:
     """Text stays exactly as it is, even when empty. A number or a date becomes the text that was typed."""
+    # Here and below, the usual case goes first: files have millions of values.
+    if type(value) is str and value.isascii() and len(value) <= MAX_FIELD_CHARACTERS:
+        return value
     value = plain(value)
     if isinstance(value, str):
         if not value.isascii():
@@ -101,18 +59,17 @@ def _parse_question(value: Any) -> str | None:
 
 def _parse_id(value: Any) -> Any:
     # An id is never rewritten, so a whole number stays one and joins on it still work.
-    value = plain(value)
+    if type(value) is not str:
+        value = plain(value)
     return value if type(value) is int else parse_text(value) or None
 
 
 def _parse_boolean(value: Any) -> bool | None:
     if value is True or value is False:
         return value
+    if isinstance(value, str) and (word := _BOOLEANS.get(value.strip().lower())) is not None:
+        return word
     value = plain(value)
-    if isinstance(value, str):
-        word = _BOOLEANS.get(value.strip().lower())
-        if word is not None:
-            return word
     if is_blank(value):
         return None
     number = _number(value) if isinstance(value, str) and "%" not in value else value
@@ -137,7 +94,8 @@ def _parse_probability(value: Any, slack: float = 0.0) -> float | None:
     number = value = plain(value)
     if isinstance(value, str):
         try:
-            number = float(value)
+            if 0.0 <= (number := float(value)) <= 1.0:
+                return number
         except ValueError:
             if not value.strip():
                 return None
@@ -161,50 +119,14 @@ def _parse_likelihood(value: Any) -> float | None:
     return _parse_probability(value, _ROUNDING)
 
 
-def _list_in_text(text: str) -> list[Any] | None:
-    """Read a list as JSON, Python or NumPy prints it. Numbers stay text, so that `3.10` keeps its zero."""
-    text = text.strip()
-    if not (text.startswith("[") and text.endswith("]")):
-        return None
-    try:
-        return plain(json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False))
-    except json.JSONDecodeError:
-        pass
-    except RecursionError:
-        raise BadValue(TOO_DEEP) from None
-    if not _FLAT_LIST.fullmatch(text):
-        return None
-    # Item by item, because Python would read NumPy's ['a' 'b'] as ['ab'].
-    items = _LIST_ITEM.findall(text)
-    if any(bare == "..." for _, bare in items):
-        raise BadValue("is a list that was printed with `...` in place of some items. Save it as JSON")
-    return [_literal(quoted) if quoted else None if bare == "None" else bare for quoted, bare in items]
-
-
-def _literal(text: str) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of unknown escapes such as \d
-            return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        raise BadValue(f"is neither JSON nor a Python literal: {show(text)}") from None
-
-
-def _structure_in_text(text: str) -> Any:
-    try:
-        return plain(json.loads(text, strict=False))
-    except RecursionError:
-        raise BadValue(TOO_DEEP) from None
-    except json.JSONDecodeError:
-        return plain(_literal(text))
-
-
 def _texts(items: list[Any]) -> list[str]:
     return [text for text in map(parse_text, items) if text is not None]
 
 
 def parse_answers(value: Any) -> list[str] | None:
     """Gold answers from a list, a list printed in a cell, one answer, or TriviaQA's or SQuAD's dictionary."""
-    value = plain(value)
+    if type(value) is not list:
+        value = plain(value)
     if isinstance(value, str):
         value = _answers_in_text(value)
     if isinstance(value, dict):
@@ -221,12 +143,12 @@ def parse_answers(value: Any) -> list[str] | None:
 
 
 def _answers_in_text(text: str) -> Any:
-    if re.match(r"""\s*\{\s*["']\w+["']\s*:""", text) and re.search(r"""["'](aliases|text)["']\s*:""", text):
-        return _structure_in_text(text)
-    items = _list_in_text(text)
+    items = list_in_text(text)
     if items is not None:
         return items
-    if re.match(r"""\s*\[\s*["'“‘]""", text) or re.fullmatch(r"\s*\[[^\[\],]*+,[^\[\]]*+\]\s*", text):
+    if _GOLD_DICTIONARY.match(text):
+        return structure_in_text(text)
+    if _LIST_LIKE.match(text):
         raise BadValue(
             f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["one", "two"]'
         )
@@ -237,7 +159,7 @@ def _parse_context(value: Any) -> str | list[str] | None:
     value = plain(value)
     # A passage may well be "[1]", so only a list of quoted texts counts as a list.
     if isinstance(value, str) and re.match(r"""\s*\[\s*["'\]]""", value):
-        passages = _list_in_text(value)
+        passages = list_in_text(value)
         value = value if passages is None else passages
     return (_texts(value) if isinstance(value, list) else parse_text(value)) or None
 
@@ -246,7 +168,7 @@ def _parse_token_probs(value: Any) -> list[float] | None:
     value = plain(value)
     if is_blank(value):
         return None
-    items = _list_in_text(value) if isinstance(value, str) else value
+    items = list_in_text(value) if isinstance(value, str) else value
     if not isinstance(items, list):
         raise BadValue(f"must be a list of probabilities such as [0.9, 0.4], found {show(value)}")
     probabilities = []
@@ -266,7 +188,7 @@ def _parse_flags(value: Any) -> list[str] | None:
     if is_blank(value):
         return None
     if isinstance(value, str):
-        listed = _list_in_text(value)
+        listed = list_in_text(value)
         value = re.findall(r"[^\s,;|]+", value) if listed is None else listed
     if not isinstance(value, list) or not all(isinstance(flag, str) for flag in value):
         raise BadValue(f'must be a list of words such as ["truncated"], found {show(value)}')
@@ -278,7 +200,7 @@ def _parse_messages(value: Any) -> list[dict[str, Any]] | None:
     if is_blank(value):
         return None
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _structure_in_text(value)
+        value = structure_in_text(value)
     if not isinstance(value, list):
         raise BadValue(f'must be a list such as [{{"role": "user", "content": "..."}}], found {show(value)}')
     if not value:

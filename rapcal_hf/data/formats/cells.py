@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
-from rapcal_hf.data.values import is_blank
+from rapcal_hf.data.plain import is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.
 _RISKY = re.compile(

@@ -10,7 +10,8 @@ from rapcal_hf.data.columns import canonical
 from rapcal_hf.data.formats import Records
 from rapcal_hf.data.formats.cells import unescape
 from rapcal_hf.data.limits import MAX_COLUMNS
-from rapcal_hf.data.values import TEXT_COLUMNS, is_blank, show
+from rapcal_hf.data.plain import is_blank, show
+from rapcal_hf.data.values import TEXT_COLUMNS
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from rapcal_hf.data.formats.common import json_text, to_json, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG, TOO_DEEP
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.values import show
+from rapcal_hf.data.plain import show
 from rapcal_hf.errors import InputError
 
 _BLOCK = 1 << 18
