@@ -67,8 +67,8 @@ class CertifiedThreshold:
         if self.more_labels is not None:
             return f"{failure}; if these are typical, roughly {self.more_labels:,} more labels would do."
         return (
-            f"{failure}, and no threshold brings their error clearly below {error}, so if they are typical "
-            "more labels will not help: allow more errors, or improve the answers or their confidences."
+            f"{failure}, and no threshold brings their error clearly below {error}, so they give no sign "
+            "that more labels would help: allow more errors, or improve the answers or their confidences."
         )
 
 

@@ -65,6 +65,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
     """
 
     _fitted = ("original_", "hard_", "source_confidence_", "alpha_")
+    alpha_: float | None
 
     def __init__(
         self,
@@ -93,7 +94,8 @@ class AdaptiveCalibratorEnsemble(Calibrator):
         return self
 
     def _check_parameters(self) -> None:
-        if not isinstance(self.calibrator, Calibrator) or isinstance(self.calibrator, type(self)):
+        is_nested = isinstance(self.calibrator, AdaptiveCalibratorEnsemble)
+        if is_nested or not isinstance(self.calibrator, Calibrator):
             raise InputError(
                 f"Expected a plain calibrator such as PlattScaling(), found {self.calibrator!r}."
             )

@@ -101,7 +101,7 @@ def test_the_suggested_labels_are_enough_and_not_far_too_many():
 def test_more_labels_are_not_promised_where_no_threshold_is_good_enough():
     result = certify_threshold([0.9] * 100, [0, 1] * 50, 0.2)
     assert (result.threshold, result.more_labels, result.share_kept) == (None, None, 0)
-    assert "more labels will not help" in str(result)
+    assert "no sign that more labels would help" in str(result)
 
 
 @pytest.mark.parametrize(
