@@ -1,0 +1,1 @@
+"""Experiments, their cache and their tables."""
