@@ -91,12 +91,13 @@ def _load_dataset(source: str, path: Path, options: ReadOptions) -> Any:
         )
     except Exception as error:  # `datasets` lets the errors of its HTTP, Arrow and file layers through.
         cause = " ".join(str(error).split()) or type(error).__name__
-        advice = " Choose a configuration with --dataset-config." if "config" in cause.lower() else ""
-        if path.is_dir():
+        if isinstance(error, ValueError) and re.search("Config name|BuilderConfig", cause):
+            problem = f"{source}: choose one of its configurations with --dataset-config"
+        elif path.is_dir():
             problem = f"{source} is a folder, and not one that `datasets` can load. Give a file in it"
         else:
             problem = f"{source}: no such file, and it could not be loaded from the Hub"
-        raise InputError(f"{problem}. ({cause}){advice}") from error
+        raise InputError(f"{problem}. ({cause})") from error
 
 
 def _choose_split(loaded: Any, source: str, split: str | None) -> tuple[Any, str | None]:

@@ -151,6 +151,13 @@ def test_a_last_row_whose_answer_is_total_is_kept(saved):
     assert [row["prediction"] for row in table] == ["sum", "total"]
 
 
+def test_totals_may_be_labelled_in_an_answer_column(saved, caplog):
+    assert (
+        len(read_table(saved("a.csv", "answers,question,confidence\nsum,2+2 is a?,0.5\nTotal,,0.5\n"))) == 1
+    )
+    assert "row 3 is a row of totals" in caplog.text
+
+
 def test_quotes_in_a_tab_joined_file_are_text(saved):
     table = read_table(saved("a.tsv", 'question\tanswers\n"Faust" is by?\tGoethe\n'))
     assert table[0]["question"] == '"Faust" is by?'

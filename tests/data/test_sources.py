@@ -92,6 +92,21 @@ def test_a_folder_saved_by_datasets_is_read(tmp_path):
     assert read_table(tmp_path / "saved").rows == [{"question": "Why?"}]
 
 
+def test_a_data_set_repository_needs_its_configuration_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for config in "ab":
+        write_table(
+            [{"question": f"{config}{n}"} for n in range(3)], tmp_path / "quiz" / config / "test.jsonl"
+        )
+    configs = "".join(f"- config_name: {config}\n  data_dir: {config}\n" for config in "ab")
+    (tmp_path / "quiz" / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
+    with pytest.raises(InputError, match=r"with --dataset-config.*\['a', 'b'\]"):
+        read_table(tmp_path / "quiz")
+    table = read_table(tmp_path / "quiz", ReadOptions(dataset_config="b", split="test[1:]"))
+    assert table.rows == [{"question": "b1"}, {"question": "b2"}]
+
+
 def test_a_split_column_selects_rows_before_the_limit():
     rows = [{"id": index, "split": split} for index, split in enumerate(["train", "test", "train", "test"])]
     table = read_table(rows, ReadOptions(split="test", limit=1))

@@ -139,8 +139,7 @@ def _is_totals(cells: Sequence[Any], header: Sequence[Any]) -> bool:
     )
     has_gaps = len(rest) + 1 < sum(not is_blank(cell) for cell in header)
     has_sums = bool(rest) and all(_NUMERIC.fullmatch(cell.strip()) for cell in rest)
-    answered = any(
-        canonical(column) in ("prediction", "answers") and not is_blank(cell)
-        for column, cell in zip(header, cells, strict=False)
-    )
+    filled = {canonical(column): not is_blank(cell) for column, cell in zip(header, cells, strict=False)}
+    # "Total" may be a real answer, unless the table has questions and this row has none.
+    answered = (filled.get("prediction") or filled.get("answers")) and filled.get("question", True)
     return has_gaps and has_sums and not answered and bool(_TOTAL.fullmatch(label.strip()))
