@@ -1,0 +1,45 @@
+"""Ridge logistic regression around an offset, on soft targets. scikit-learn offers neither of the two."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+_BLOCK_ROWS = 4096
+
+
+def fit_logistic(
+    design: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, targets: np.ndarray, offset: np.ndarray
+) -> np.ndarray:
+    """Return the w that minimises the summed cross-entropy of sigmoid(offset + X w), plus |w|^2 / 2.
+
+    The scale of a column sets how hard it is held back, and an intercept is a constant column.
+
+    Args:
+        design: Gives the rows of X at some positions. Many rows are fetched in blocks, so X can be on disk.
+        rows: The positions to fit on.
+        targets, offset: One value for every position, fitted on or not.
+    """
+    pieces = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
+    only = np.asarray(design(rows), dtype=np.float64) if len(pieces) == 1 else None
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for piece in pieces:
+            yield piece, np.asarray(design(piece), dtype=np.float64) if only is None else only
+
+    # Columns differ in scale by orders of magnitude; dividing by the curvature saves most iterations.
+    step = 1 / np.sqrt(1 + sum(np.einsum("ij,ij->j", block, block) for _, block in blocks()) / 5)
+
+    def objective(scaled: np.ndarray) -> tuple[Any, np.ndarray]:
+        weights = scaled * step
+        value, gradient = weights @ weights / 2, weights.copy()
+        for piece, block in blocks():
+            logits = offset[piece] + block @ weights
+            value += (np.logaddexp(0, logits) - targets[piece] * logits).sum()
+            gradient += (expit(logits) - targets[piece]) @ block
+        return value, gradient * step
+
+    options = {"maxiter": 1000, "ftol": 1e-13, "gtol": 1e-6}
+    return minimize(objective, np.zeros_like(step), jac=True, method="L-BFGS-B", options=options).x * step

@@ -1,0 +1,1 @@
+"""Features, the calibration heads, their config and their storage."""

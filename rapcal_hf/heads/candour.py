@@ -1,0 +1,48 @@
+"""What can be said of an adapted head without a single label, and what cannot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rapcal_hf.heads.head import CalibrationHead, blocks
+
+_MIDDLE = (0.35, 0.65)
+_COLLAPSED_SHARE = 0.8
+
+
+def distance_from_training(head: CalibrationHead, features: Any) -> dict[str, float]:
+    """How far the rows' mean lies from the head's training rows: a root mean square, in standard deviations."""
+    mean = sum(head.standardise(block).sum(0) for block in blocks(features)) / len(features)
+    count = head.config.n_statistics
+    groups = {"statistics": mean[:count], "states": mean[count:-1]}  # type: ignore[index]
+    return {name: float(part.square().mean().sqrt()) for name, part in groups.items() if len(part)}
+
+
+def assess_adaptation(source: np.ndarray, adapted: np.ndarray, distance: Mapping[str, float] | None) -> dict[str, Any]:
+    """The figures of the report, from the source's and the new head's confidences in the target rows."""
+    in_middle = float(((adapted >= _MIDDLE[0]) & (adapted <= _MIDDLE[1])).mean())
+    return {
+        "distance": None if distance is None else dict(distance),
+        "estimated_accuracy": float(adapted.mean()),
+        "source_mean_confidence": float(source.mean()),
+        "share_in_middle": in_middle,
+        "collapsed": in_middle >= _COLLAPSED_SHARE,
+    }
+
+
+def adaptation_report(report: Mapping[str, Any]) -> list[str]:
+    """The report as sentences, for the terminal and the model card."""
+    if report["distance"] is None:
+        distance = "Distance from the source: unknown, because the source gave only confidences."
+    else:
+        parts = " and ".join(f"{value:.2f} in the {name}" for name, value in report["distance"].items())
+        distance = f"Distance from the source's training rows, in standard deviations: {parts} (0 is no shift)."
+    middle = f"{report['share_in_middle']:.0%} of the confidences lie between {_MIDDLE[0]} and {_MIDDLE[1]}"
+    verdict = "they have collapsed to the middle and say little" if report["collapsed"] else "they have not collapsed"
+    return [
+        distance,
+        f"Estimated accuracy: {report['estimated_accuracy']:.0%}. It is the mean confidence, not a measurement.",
+        f"{middle}: {verdict}.",
+        "Nothing is verified until some target rows are labelled: see `rapcal pick` and `rapcal recalibrate`.",
+    ]

@@ -1,0 +1,87 @@
+"""Exact fits of a head's linear parts on fixed features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from rapcal_hf.calibration.logistic import fit_logistic
+from rapcal_hf.heads.head import CalibrationHead, blocks
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """L2 weights against the summed cross-entropy, for standardised features."""
+
+    statistics: float
+    states: float
+    intercept: float = 0.1
+
+    def prior_scale(self, head: CalibrationHead) -> torch.Tensor:
+        config = head.config
+        counts = torch.tensor([config.n_statistics, config.n_features - config.n_statistics, 1])
+        weights = torch.tensor([self.statistics, self.states, self.intercept], dtype=torch.float32)
+        return weights.rsqrt().repeat_interleave(counts).to(head.mean)
+
+
+def standardise_on(head: CalibrationHead, features: Any) -> None:
+    """Fix the head's constants from its training rows. They never move again, so a harder domain shows."""
+    mean = sum(block.double().sum(0) for block in blocks(features)) / len(features)
+    variance = sum((block.double() - mean).square().sum(0) for block in blocks(features)) / len(features)
+    head.mean.copy_(torch.as_tensor(mean))
+    spread = torch.as_tensor(variance).sqrt()
+    # A feature that only rounding moves must not be blown up to unit size.
+    head.spread.copy_(spread.masked_fill(spread < 1e-5 * head.mean.cpu().abs().clamp(min=1e-2), 1.0))
+
+
+def solve_weights(head: CalibrationHead, features: Any, targets: np.ndarray) -> None:
+    """Put a linear head at the minimum of its training loss."""
+    with torch.no_grad():
+        head.weight.copy_(torch.from_numpy(_LinearProblem.of_weights(head, features).solve(targets)))
+
+
+def out_of_fold_confidence(head: CalibrationHead, features: Any, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each row's confidence from a linear head that was solved without its fold."""
+    return _LinearProblem.of_weights(head, features).out_of_fold(targets, folds)
+
+
+def correct_head(
+    head: CalibrationHead, features: Any, labels: np.ndarray, penalties: Penalties, folds: np.ndarray
+) -> np.ndarray:
+    """Add to the head a correction fitted on `labels`, and return the rows' out-of-fold confidences."""
+    scale = penalties.prior_scale(head)
+    problem = _LinearProblem(head, features, scale, head.predict(features, logits=True))
+    held_out = problem.out_of_fold(labels, folds)
+    head.correction += torch.from_numpy(problem.solve(labels)).to(scale) * scale
+    return held_out
+
+
+@dataclass
+class _LinearProblem:
+    head: CalibrationHead
+    features: Any
+    scale: torch.Tensor
+    offset: np.ndarray
+
+    @classmethod
+    def of_weights(cls, head: CalibrationHead, features: Any) -> "_LinearProblem":
+        shift, temperature = head.config.shift, head.config.temperature
+        offset = (np.asarray(features[:, 0], dtype=np.float64) + shift) / temperature
+        return cls(head, features, head.prior_scale / temperature, offset)
+
+    def design(self, rows: np.ndarray) -> np.ndarray:
+        return (self.head.standardise(torch.as_tensor(self.features[rows])) * self.scale).cpu().numpy()
+
+    def solve(self, targets: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        return fit_logistic(self.design, np.arange(len(targets)) if rows is None else rows, targets, self.offset)
+
+    def out_of_fold(self, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        logits = self.offset.copy()
+        for fold in np.unique(folds):
+            if len(others := np.flatnonzero(folds != fold)):
+                weights, own = self.solve(targets, others), np.flatnonzero(folds == fold)
+                for rows in np.array_split(own, len(own) // 4096 + 1):
+                    logits[rows] += self.design(rows) @ weights
+        return expit(logits)

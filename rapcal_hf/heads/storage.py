@@ -1,0 +1,153 @@
+"""A head's folder: finding it, reading it strictly, and replacing it in one step."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.config import HeadConfig
+
+CONFIG_FILE = "calibration_config.json"
+WEIGHTS_FILE = "calibration_head.safetensors"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# Lets `transformers.pipeline` reach our loader. Beside an adapter it would pass for a full model's config.
+MARKER_FILE = "config.json"
+CARD_FILE = "README.md"
+DIAGRAM_FILE = "reliability.png"
+# These two come from the training rows, so they stay on the user's disk.
+SEEN_FILE = "seen_questions.json"
+HELD_OUT_FILE = "held_out.jsonl"
+PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)
+HUB_OPTIONS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "force_download")
+_STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
+
+
+def find_head(name: str | os.PathLike[str], **hub_options: Any) -> Path | None:
+    """The local folder of the head called `name`, downloaded if need be; None if `name` is not a head."""
+    if Path(name).is_dir():
+        folder = Path(name, hub_options.get("subfolder") or "")
+        _finish_replacing(folder)
+        if (folder / WEIGHTS_FILE).exists() and not (folder / CONFIG_FILE).exists():
+            raise HeadError(f"{folder} has {WEIGHTS_FILE} but no {CONFIG_FILE}. Copy the whole head again.")
+        return folder if (folder / CONFIG_FILE).exists() else None
+    try:
+        config_path = Path(hf_hub_download(str(name), CONFIG_FILE, **hub_options))
+    except EntryNotFoundError:
+        return None
+    except HFValidationError as error:
+        raise unknown_model(name, error) from error
+    except HfHubHTTPError:
+        # A mirror may refuse the files that it lacks. If the repo is unknown, loading it as a backbone says so.
+        return None
+    # The snapshot's name is its commit, which keeps the files together if the branch moves meanwhile.
+    commit = config_path.parents[len(Path(hub_options.get("subfolder") or "").parts)].name
+    for file in (WEIGHTS_FILE, *(ADAPTER_FILES if read_config(config_path.parent).has_adapter else ())):
+        try:
+            hf_hub_download(str(name), file, **{**hub_options, "revision": commit})
+        except EntryNotFoundError as error:
+            raise HeadError(f"The head {name} lacks {file}, or it is not in the cache: {error}") from error
+    return config_path.parent
+
+
+def require_head(name: str | os.PathLike[str], **hub_options: Any) -> Path:
+    folder = find_head(name, **hub_options)
+    if folder is None:
+        raise InputError(
+            f"Found no calibration head at '{name}' (no {CONFIG_FILE}). Give the folder that `rapcal fit` or "
+            "`rapcal adapt` wrote, or its id on the Hub."
+        )
+    return folder
+
+
+def unknown_model(name: object, cause: Exception) -> InputError:
+    return InputError(
+        f"Could not load the model '{name}'. Give a local folder or the id of a causal language model on the "
+        "Hub, such as HuggingFaceTB/SmolLM2-135M-Instruct; for a private or gated one, run `hf auth login`. "
+        f"Cause: {str(cause).strip().splitlines()[0]}"
+    )
+
+
+def read_config(folder: Path) -> HeadConfig:
+    path = folder / CONFIG_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise HeadError(f"{path} is not valid JSON ({error}). Copy or download the head again.") from error
+    return HeadConfig.from_dict(stored, str(path))
+
+
+def read_tensors(path: Path, expected: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Read a safetensors file that must hold exactly the names and shapes of `expected`, all finite."""
+    advice = "Copy or download the head again."
+    try:
+        found = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise HeadError(f"Could not read {path}: {error}. {advice}") from error
+    for name in sorted(expected.keys() | found.keys()):
+        if name not in found:
+            raise HeadError(f"{path} lacks the tensor '{name}'. {advice}")
+        if name not in expected:
+            raise HeadError(f"{path} has a tensor '{name}' that its config does not describe. {advice}")
+        if found[name].shape != expected[name].shape:
+            shapes = f"shape {tuple(found[name].shape)}, not {tuple(expected[name].shape)}"
+            raise HeadError(f"In {path} the tensor '{name}' has {shapes}. {advice}")
+        if not found[name].isfinite().all():
+            raise HeadError(f"In {path} the tensor '{name}' is not finite. Train the head again.")
+    return found
+
+
+def holds_other_model(folder: Path) -> bool:
+    """Whether saving a head here would replace the config of a model or adapter that is not ours."""
+    _finish_replacing(folder)
+    has_model = any((folder / name).exists() for name in (MARKER_FILE, ADAPTER_FILES[0]))
+    return has_model and not (folder / CONFIG_FILE).exists()
+
+
+@contextmanager
+def replacing_head(folder: Path) -> Iterator[Path]:
+    """Yield a folder to write a head into; its files then replace those of the head in `folder`.
+
+    Checkpoints and other files in `folder` stay, so the folder itself cannot be swapped. One rename commits
+    the new files instead: a kill before it leaves the earlier head, and after it the next reader or writer
+    finishes moving them in.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    _finish_replacing(folder)
+    staged = folder / _STAGED
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    try:
+        yield staged
+        (staged / _MANIFEST).write_text(json.dumps(sorted(os.listdir(staged))))
+        for path in staged.iterdir():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        staged.rename(folder / _COMMITTED)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+    _finish_replacing(folder)
+
+
+def _finish_replacing(folder: Path) -> None:
+    committed = folder / _COMMITTED
+    try:
+        names = json.loads((committed / _MANIFEST).read_text())
+    except (FileNotFoundError, NotADirectoryError):
+        names = []
+    for name in {*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE}.difference(names) if names else ():
+        (folder / name).unlink(missing_ok=True)
+    for name in names:
+        # An earlier attempt, or another process, may have moved it already.
+        with suppress(FileNotFoundError):
+            os.replace(committed / Path(name).name, folder / Path(name).name)
+    shutil.rmtree(committed, ignore_errors=True)
