@@ -1,0 +1,113 @@
+"""LoRA beside a head: choosing the MLP weights, and attaching, saving and switching PEFT adapters."""
+
+import copy
+import re
+from pathlib import Path
+from typing import Any
+
+from peft import (
+    LoraConfig,
+    PeftConfig,
+    PeftModel,
+    get_peft_model,
+    get_peft_model_state_dict,
+    set_peft_model_state_dict,
+)
+from safetensors.torch import save_file
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
+from rapcal_hf.modeling.anatomy import decoder_layers
+
+_NOT_MLP = re.compile(r"attn|attention|router|lora_|base_layer|(^|\.)gate$|shared_expert_gate")
+
+
+def with_mlp_targets(config: PeftConfig, backbone: Any) -> PeftConfig:
+    """A copy of `config`. If it is a LoRA that names no targets, it gets the MLP weights, not PEFT's default."""
+    config = copy.deepcopy(config)
+    if config.is_prompt_learning:
+        raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
+    config.task_type = config.task_type or "CAUSAL_LM"
+    if not isinstance(config, LoraConfig) or config.target_modules or config.target_parameters:
+        return config
+    plain = backbone.get_base_model() if isinstance(backbone, PeftModel) else backbone
+    layers = decoder_layers(plain)
+    stack = next(name for name, module in plain.named_modules() if module is layers)
+    # Full names: GPT-2 has a `c_proj` in attention too.
+    weights = {
+        name: module.get_base_layer() if hasattr(module, "get_base_layer") else module
+        for name, module in layers.named_modules(prefix=stack)
+        if not _NOT_MLP.search(name)
+    }
+    modules = {name: module for name, module in weights.items() if isinstance(module, nn.Linear | Conv1D)}
+    # The experts of a mixture are stacked parameters, not modules.
+    experts = [
+        f"{name}.{own}"
+        for name, module in weights.items()
+        for own, parameter in module.named_parameters(recurse=False)
+        if parameter.ndim == 3 and name.endswith("experts")
+    ]
+    if not modules and not experts:
+        raise InputError(f"Found no MLP weights in {type(plain).__name__}. Name them in target_modules.")
+    config.target_modules, config.target_parameters = set(modules), experts or None
+    config.fan_in_fan_out = any(isinstance(module, Conv1D) for module in modules.values())
+    config.lora_dropout = 0.0 if experts else config.lora_dropout
+    return config
+
+
+def attach(backbone: Any, config: PeftConfig, name: str) -> PeftModel:
+    """Add an adapter, in place as PEFT does."""
+    if isinstance(backbone, PeftModel):
+        backbone.add_adapter(name, config)
+        return backbone
+    return get_peft_model(backbone, config, adapter_name=name)
+
+
+def detach(backbone: Any, name: str) -> Any:
+    """Remove an adapter. With the last one goes PEFT's wrapper."""
+    if len(backbone.peft_config) == 1:
+        plain = backbone.unload()
+        vars(plain).pop("peft_config", None)
+        return plain
+    backbone.base_model.set_adapter(next(other for other in backbone.peft_config if other != name))
+    backbone.delete_adapter(name)
+    return backbone
+
+
+def activate(backbone: Any, name: str | None) -> None:
+    """Use the adapter `name` alone, or none, and leave every weight frozen."""
+    if isinstance(backbone, PeftModel):
+        if name is None:
+            backbone.base_model.disable_adapter_layers()
+        else:
+            backbone.base_model.enable_adapter_layers()
+            backbone.set_adapter(name)
+    backbone.requires_grad_(False)
+
+
+def adapter_tensors(backbone: Any, name: str, state_dict: dict[str, Any] | None = None) -> dict[str, Any]:
+    return get_peft_model_state_dict(backbone, state_dict, adapter_name=name, save_embedding_layers=False)
+
+
+def save_adapter(backbone: Any, name: str, folder: Path, state_dict: dict[str, Any] | None, **about: Any) -> None:
+    """Write PEFT's two files at the top of `folder`, whatever the adapter is called."""
+    config = copy.deepcopy(backbone.peft_config[name])
+    vars(config).update(inference_mode=True, **about)
+    config.save_pretrained(str(folder))
+    tensors = {key: value.contiguous().cpu() for key, value in adapter_tensors(backbone, name, state_dict).items()}
+    save_file(tensors, folder / ADAPTER_FILES[1], metadata={"format": "pt"})
+
+
+def read_adapter_config(folder: Path) -> PeftConfig:
+    try:
+        return PeftConfig.from_pretrained(str(folder), local_files_only=True)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HeadError(f"Could not read {folder / ADAPTER_FILES[0]}. Copy or download the head again.") from error
+
+
+def load_adapter_weights(backbone: Any, name: str, folder: Path) -> None:
+    """Load in place, and strictly: PEFT only warns of a missing tensor and keeps its random one."""
+    tensors = read_tensors(folder / ADAPTER_FILES[1], adapter_tensors(backbone, name))
+    set_peft_model_state_dict(backbone, tensors, adapter_name=name)

@@ -1,0 +1,78 @@
+"""Finding the parts of an arbitrary `AutoModelForCausalLM`, with or without PEFT around it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from rapcal_hf.errors import InputError
+
+
+def text_config(backbone: Any) -> Any:
+    return backbone.config.get_text_config(decoder=True)
+
+
+def decoder_layers(backbone: Any) -> nn.ModuleList:
+    """The stack of decoder layers, whatever the architecture calls it."""
+    depth = text_config(backbone).num_hidden_layers
+    for module in backbone.get_decoder().modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise InputError(f"Found no stack of {depth} decoder layers in {type(backbone).__name__}.")
+
+
+def state_width(backbone: Any, layer: int) -> int:
+    """The width of the states after `layer` layers; the last can differ from the rest, as in OPT."""
+    config = text_config(backbone)
+    if layer == config.num_hidden_layers:
+        return getattr(config, "word_embed_proj_dim", config.hidden_size)
+    return config.hidden_size
+
+
+def input_device(backbone: Any) -> torch.device:
+    device = backbone.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def max_positions(backbone: Any) -> int | None:
+    config = text_config(backbone)
+    return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+
+
+def batchable_length(backbone: Any) -> int | None:
+    """The length beyond which rotary positions rescale, so that a row would change its batch-mates."""
+    config = text_config(backbone)
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+
+
+def end_ids(backbone: Any, tokenizer: Any) -> set[int]:
+    """Every token that the model or its tokenizer calls the end of a text or turn."""
+    found: set[int] = set()
+    for owner in (backbone.generation_config, text_config(backbone), tokenizer):
+        ids = getattr(owner, "eos_token_id", None)
+        found.update([ids] if isinstance(ids, int) else ids or [])
+    return {i for i in found if i < text_config(backbone).vocab_size}
+
+
+def newline_ids(backbone: Any, tokenizer: Any) -> set[int]:
+    size = min(len(tokenizer), text_config(backbone).vocab_size)
+    decoder = getattr(tokenizer, "backend_tokenizer", None)
+    ids = [[i] for i in range(size)]
+    pieces = decoder.decode_batch(ids) if decoder is not None else tokenizer.batch_decode(ids)
+    return {i for i, piece in enumerate(pieces) if "\n" in piece}
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Switch dropout off for a while."""
+    was_training = module.training
+    if was_training:
+        module.eval()
+    try:
+        yield
+    finally:
+        if was_training:
+            module.train()

@@ -1,0 +1,229 @@
+"""Rows in, answers and readings out: chooses the path that is exact for the backbone, and batches for it."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+
+from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.evaluation.reasoning import final_answer
+from rapcal_hf.heads.prompt_config import PromptConfig
+from rapcal_hf.heads.readings import Readings
+from rapcal_hf.modeling import anatomy
+from rapcal_hf.modeling.decoding import PASS_TOKENS, Decoded, decode_packed, decode_padded
+from rapcal_hf.modeling.packing import KeyValueStore, shared_prefix
+from rapcal_hf.modeling.prompts import Prompter
+from rapcal_hf.modeling.reading import Tokens, packing_is_exact, read_packed, read_padded
+from rapcal_hf.modeling.taps import Taps
+
+logger = logging.getLogger(__name__)
+Rows = Sequence[Mapping[str, Any]]
+Advance = Callable[[int], Any]
+Result = TypeVar("Result")
+DEFAULT_BATCH_SIZE = 64
+
+
+@dataclass
+class Generated:
+    """Answers in the order of their rows, with the readings that `Engine.read` would give for them."""
+
+    texts: list[str]
+    truncated: list[bool]
+    readings: Readings
+
+
+def silent(_: int) -> None:
+    """Report no progress."""
+
+
+class Engine:
+    """Answers and reads rows with one backbone and prompt, pooling the states after each of `layers`.
+
+    A row has `question` (and perhaps `context`) or `messages`. If `rows` is a `Table`, errors name its file.
+    The caller puts the backbone in evaluation mode.
+    """
+
+    def __init__(self, backbone: Any, tokenizer: Any, prompt: PromptConfig, layers: Sequence[int] = ()) -> None:
+        self.backbone, self.tokenizer, self.prompt = backbone, tokenizer, prompt
+        self.prompter, self.taps = Prompter(tokenizer, prompt), Taps(backbone, layers)
+        self._end_ids = anatomy.end_ids(backbone, tokenizer)
+
+    @cached_property
+    @torch.inference_mode(False)  # Training reuses it, and autograd refuses a tensor made for inference.
+    def stop_ids(self) -> torch.Tensor:
+        breaks = anatomy.newline_ids(self.backbone, self.tokenizer) if self.prompt.stop_at_newline else set()
+        return torch.tensor(sorted(self._end_ids | breaks), dtype=torch.long)
+
+    @cached_property
+    def packs(self) -> bool:
+        with anatomy.evaluating(self.backbone):
+            return packing_is_exact(self.taps)
+
+    @torch.inference_mode()
+    def answer(
+        self,
+        rows: Rows,
+        *,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        max_new_tokens: int | None = None,
+        advance: Advance = silent,
+    ) -> Generated:
+        """Answer greedily. Only rows whose text does not tokenise as it was generated are read again."""
+        limit = self.prompt.max_new_tokens if max_new_tokens is None else max_new_tokens
+        if limit < 1:
+            raise InputError(f"max_new_tokens must be at least 1, but it is {limit}.")
+        encoded = self._encode_prompts(rows)
+        prompts = [ids for _, ids in encoded]
+        self._check_lengths(rows, prompts, [limit] * len(prompts))
+        decode = partial(self._decode, prompts, self.stop_ids, limit, advance)
+        decoded, readings = _halving_on_memory_error(decode, batch_size)
+        texts = [self._text(answer) for answer in decoded]
+        for row, answer in enumerate(decoded):
+            if self.tokenizer.decode(answer.tokens).lstrip().startswith("<think>"):
+                texts[row], answer.stop = self._think(prompts[row], limit)
+        answers = self.prompter.encode_answers(encoded, texts)
+        self._check_lengths(rows, prompts, list(map(len, answers)))
+        stale = [i for i, ids in enumerate(answers) if readings is None or ids != decoded[i].tokens]
+        if stale:
+            fresh = self.read_tokens([prompts[i] for i in stale], [answers[i] for i in stale], batch_size)
+            order = torch.arange(len(rows))
+            order[stale] = len(rows) + torch.arange(len(stale))
+            readings = fresh if readings is None else Readings.cat([readings, fresh])[order]
+        assert readings is not None
+        return Generated(texts, [answer.stop is None for answer in decoded], readings)
+
+    def read(
+        self,
+        rows: Rows,
+        predictions: Sequence[str],
+        *,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        advance: Advance = silent,
+    ) -> Readings:
+        """Read given answers as if the backbone had written them."""
+        return self.read_tokens(*self.encode(rows, predictions), batch_size, advance)
+
+    def encode(self, rows: Rows, predictions: Sequence[str]) -> tuple[Tokens, Tokens]:
+        """The tokens of the prompts and of the final answers, checked against the model's length."""
+        encoded = self._encode_prompts(rows)
+        answers = self.prompter.encode_answers(encoded, [final_answer(text).strip() for text in predictions])
+        prompts = [ids for _, ids in encoded]
+        self._check_lengths(rows, prompts, list(map(len, answers)))
+        return prompts, answers
+
+    @torch.inference_mode()
+    def read_tokens(self, prompts: Tokens, answers: Tokens, batch_size: int, advance: Advance = silent) -> Readings:
+        def read_all(size: int) -> Readings:
+            prefix, store = shared_prefix(prompts) if self.packs else [], KeyValueStore()
+            lengths = [len(p) + len(a) for p, a in zip(prompts, answers, strict=True)]
+            parts, order = [], []
+            for batch in self._batches(lengths, size, len(prefix)):
+                chosen = [prompts[i] for i in batch], [answers[i] for i in batch]
+                if self._can_pack(lengths[batch[0]]):
+                    parts.append(read_packed(self.taps, *chosen, self.stop_ids, prefix, store).cpu())
+                else:
+                    parts.append(read_padded(self.taps, *chosen, self.stop_ids).cpu())
+                order += batch
+                advance(len(batch))
+            return Readings.cat(parts)[torch.tensor(order).argsort()]
+
+        return _halving_on_memory_error(read_all, batch_size)
+
+    def read_batch(self, prompts: Tokens, answers: Tokens) -> Readings:
+        """Read one batch in one pass, with gradients."""
+        longest = max(len(p) + len(a) for p, a in zip(prompts, answers, strict=True))
+        # A checkpointed layer is recomputed after the call, when packed attention is switched off again.
+        recomputed = self.backbone.training and self.backbone.is_activation_checkpointing
+        read = read_packed if not recomputed and self._can_pack(longest) else read_padded
+        return read(self.taps, prompts, answers, self.stop_ids)
+
+    def _can_pack(self, length: int) -> bool:
+        return self.packs and self._can_batch(length)
+
+    def _can_batch(self, length: int) -> bool:
+        return length <= (anatomy.batchable_length(self.backbone) or length)
+
+    def _batches(self, lengths: Sequence[int], batch_size: int, shared: int = 0) -> Iterator[list[int]]:
+        """Rows of like length, longest first, within the token budget."""
+        order, start = sorted(range(len(lengths)), key=lambda row: -lengths[row]), 0
+        while start < len(order):
+            longest = lengths[order[start]]
+            size = max(1, min(batch_size, PASS_TOKENS // (longest - shared))) if self._can_batch(longest) else 1
+            yield order[start : start + size]
+            start += size
+
+    def _decode(
+        self, prompts: Tokens, stop_ids: torch.Tensor, limit: int, advance: Advance, batch_size: int
+    ) -> tuple[list[Decoded], Readings | None]:
+        lengths = [len(prompt) + limit for prompt in prompts]
+        if self._can_pack(max(lengths)):
+            decoded, readings = decode_packed(
+                self.taps, prompts, stop_ids, max_new_tokens=limit, batch_size=batch_size, advance=advance
+            )
+            return decoded, readings.cpu()
+        found: dict[int, Decoded] = {}
+        for batch in self._batches(lengths, batch_size):
+            answers = decode_padded(self.backbone, [prompts[i] for i in batch], stop_ids, max_new_tokens=limit)
+            found.update(zip(batch, answers, strict=True))
+            advance(len(batch))
+        return [found[row] for row in range(len(prompts))], None
+
+    def _text(self, answer: Decoded) -> str:
+        # A stop token such as ")\n" carries the answer's last character.
+        tail = [] if answer.stop is None or answer.stop in self._end_ids else [answer.stop]
+        text = self.tokenizer.decode(
+            answer.tokens + tail, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return final_answer(text.partition("\n")[0] if tail else text).strip()
+
+    def _think(self, prompt: list[int], limit: int) -> tuple[str, int | None]:
+        """Let a model that opened a thought finish it, across lines, and keep only the final answer."""
+        budget = limit + self.prompt.max_thinking_tokens
+        room = (anatomy.max_positions(self.backbone) or len(prompt) + budget) - len(prompt)
+        ends = torch.tensor(sorted(self._end_ids), dtype=torch.long)
+        (thought,), _ = self._decode([prompt], ends, min(budget, room), silent, 1)
+        text = final_answer(self.tokenizer.decode(thought.tokens, clean_up_tokenization_spaces=False)).strip()
+        return text.partition("\n")[0].strip() if self.prompt.stop_at_newline else text, thought.stop
+
+    def _encode_prompts(self, rows: Rows) -> list[tuple[str, list[int]]]:
+        texts = []
+        for index, row in enumerate(rows):
+            try:
+                texts.append(self.prompter.render_hidden(row))
+            except InputError as error:
+                raise InputError(f"{_where(rows, index)}: {error}") from error
+        return list(zip(texts, self.prompter.tokenise(texts), strict=True))
+
+    def _check_lengths(self, rows: Rows, prompts: Tokens, answer_lengths: Sequence[int]) -> None:
+        limit = anatomy.max_positions(self.backbone)
+        for index, (prompt, extra) in enumerate(zip(prompts, answer_lengths, strict=True)):
+            if limit and len(prompt) + extra > limit:
+                raise InputError(
+                    f"{_where(rows, index)}: the prompt has {len(prompt)} tokens and the answer needs {extra}, "
+                    f"too long for this model's {limit}. Shorten the question or its context, or use fewer "
+                    "examples or a model with a longer context."
+                )
+
+
+def _where(rows: Rows, index: int) -> str:
+    return rows.where(index) if hasattr(rows, "where") else f"row {index + 1}"
+
+
+def _halving_on_memory_error(run: Callable[[int], Result], batch_size: int) -> Result:
+    if batch_size < 1:
+        raise InputError(f"batch_size must be at least 1, but it is {batch_size}.")
+    while True:
+        try:
+            return run(batch_size)
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not should_reduce_batch_size(error):
+                raise
+            if batch_size == 1:
+                raise RapcalError("Out of memory on a single row. Use a smaller or quantised model.") from error
+        batch_size //= 2
+        clear_device_cache(garbage_collection=True)
+        logger.warning("Out of memory; going on with a batch size of %d.", batch_size)

@@ -1,0 +1,118 @@
+"""Tiny random backbones, their tokenizers, and rows to train them on."""
+
+import random
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+WORDS = [first + second for first in "bdfgklmnprst" for second in "aeiou"]
+_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
+_GROUPED = {**_SIZES, "num_key_value_heads": 2}
+_WINDOWED = {**_GROUPED, "head_dim": 8, "sliding_window": 12}
+ARCHITECTURES = {
+    "llama": _GROUPED,
+    "phi3": _GROUPED,
+    "qwen2": _GROUPED,
+    "gemma2": _WINDOWED,
+    "gemma3_text": {**_WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
+    "gpt2": {"n_embd": 32, "n_layer": 3, "n_head": 4},
+    "opt": {**_SIZES, "ffn_dim": 48, "word_embed_proj_dim": 16, "init_std": 0.2},
+    "mixtral": {**_GROUPED, "num_local_experts": 2},
+    # These three cannot be packed: ALiBi, a convolution across tokens, and no attention at all.
+    "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention", "conv"]},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+}
+SHORT_PROMPT = {"instruction": "Be brief.", "examples": [("ba de?", "fi")], "max_new_tokens": 4}
+
+
+@cache
+def _tokenizer_json():
+    pieces = ["<|start|>", "<|end|>", "<|bos|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    merges = [tuple(word) for word in WORDS] + [("Ġ", word) for word in WORDS]
+    vocabulary = {piece: index for index, piece in enumerate(pieces + ["".join(pair) for pair in merges])}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(pieces[:3])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<|bos|> $A", special_tokens=[("<|bos|>", 2)])
+    return tokenizer.to_str()
+
+
+def tiny_tokenizer(chat_template=CHAT_TEMPLATE, **tokens):
+    """Bytes and the two-letter `WORDS`. It adds BOS, and has no pad token unless one is given."""
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_tokenizer_json()),
+        bos_token="<|bos|>",
+        eos_token="<|end|>",
+        **tokens,
+    )
+    tokenizer.chat_template = chat_template
+    return tokenizer
+
+
+def tiny_backbone(architecture="llama", seed=0, **changes):
+    """A random model that mostly says whole words, and stops after a varying number of them."""
+    tokenizer = tiny_tokenizer()
+    settings = {
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": 512,
+        "initializer_range": 0.2,
+        "tie_word_embeddings": False,
+        "bos_token_id": 2,
+        "eos_token_id": 1,
+        "pad_token_id": None,
+        **ARCHITECTURES[architecture],
+        **changes,
+    }
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings))
+        scale = torch.full((len(tokenizer), 1), 0.5)
+        scale[tokenizer.convert_tokens_to_ids([f"Ġ{word}" for word in WORDS])] = 2.0
+        scale[tokenizer.convert_tokens_to_ids(["<|end|>", "Ċ"])] = 4.0
+        backbone.get_output_embeddings().weight.mul_(scale)
+    return backbone.eval()
+
+
+def tiny_model(architecture="llama", seed=0, chat_template=CHAT_TEMPLATE, **prompt):
+    from rapcal_hf import CalibratedCausalLM, PromptConfig
+
+    backbone, tokenizer = tiny_backbone(architecture, seed), tiny_tokenizer(chat_template)
+    return CalibratedCausalLM(backbone, tokenizer, PromptConfig(**{**SHORT_PROMPT, **prompt}))
+
+
+def save_backbone(folder, architecture="llama", seed=0):
+    tiny_backbone(architecture, seed).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def questions(count, seed=0):
+    draw = random.Random(seed)
+    return [" ".join(draw.choices(WORDS, k=draw.randint(3, 14))) + "?" for _ in range(count)]
+
+
+def labelled_rows(count, seed=0):
+    """Rows with a prediction and a label. Short predictions are mostly right, so there is something to learn."""
+    draw, rows = random.Random(seed), []
+    for index, question in enumerate(questions(count, seed)):
+        length = draw.randint(1, 3)
+        prediction, correct = " ".join(draw.choices(WORDS, k=length)), draw.random() < 1.3 - 0.4 * length
+        rows.append({"id": f"r{index}", "question": question, "prediction": prediction, "correct": correct})
+    return rows
+
+
+def scored_rows(count, seed=1):
+    """Labelled rows with a source's confidence as well."""
+    draw = random.Random(seed)
+    return [
+        {**row, "confidence": 1.1 - 0.3 * len(row["prediction"].split()) + draw.uniform(-0.1, 0.1)}
+        for row in labelled_rows(count, seed)
+    ]
