@@ -36,7 +36,7 @@ def run(argv: Sequence[str]) -> None:
         regrade=args.regrade,
         options=read_options(args),
         out=args.out,
-        overwrite=args.force,
+        force=args.force,
     )
     labels = [row["correct"] for row in rows if row["correct"] is not None]
     print(f"{sum(labels):,} of {len(labels):,} correct ({sum(labels) / len(labels):.1%}). Wrote {args.out}")

@@ -33,7 +33,7 @@ def run(argv: Sequence[str]) -> None:
         exclude=args.exclude,
         options=read_options(args),
         out=args.out,
-        overwrite=args.force,
+        force=args.force,
     )
     print(
         f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false "

@@ -130,9 +130,7 @@ class RowParser:
         gold_key = None
         if "answers" not in names and "answers" not in self._renames:
             candidates = (find(name) for name in _HUB_GOLD)
-            gold_key = next(
-                (key for key in candidates if key is not None and key not in renamed.values()), None
-            )
+            gold_key = next((key for key in candidates if key is not None and key not in renamed.values()), None)
         # Plain text under `answer` is as often the model's answer as the gold one.
         nothing_else = names - {canonical(key) for key in renamed.values()} <= _BARE_QUESTION_SET
         gold_may_be_text = "correct_answer" in names or "prediction" in names or nothing_else

@@ -34,9 +34,7 @@ class ReadOptions:
             raise InputError(f"`limit` must be a whole number of 1 or more, found {self.limit!r}.")
         for ours in self.columns:
             if ours not in PARSERS:
-                raise InputError(
-                    f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(PARSERS)}."
-                )
+                raise InputError(f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(PARSERS)}.")
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)

@@ -26,17 +26,17 @@ def check_output(
     out: str | os.PathLike[str] | None,
     *,
     inputs: Any = (),
-    overwrite: bool = False,
+    force: bool = False,
     suffixes: Collection[str] | None = None,
 ) -> None:
     """Refuse, before any work is done, a result file that could not or should not be written.
 
-    Its folder is created. An earlier result may be replaced, and an input only with `overwrite`.
+    Its folder is created. An earlier result may be replaced, and an input only with `force`.
 
     Args:
         out: The file to write, or None where nothing is written.
         inputs: The data that is read, or a list of such. Data in memory is passed over.
-        overwrite: Whether `out` may be one of the inputs.
+        force: Whether `out` may be one of the inputs.
         suffixes: The suffixes allowed, for a file that is not a table.
     """
     if out is None:
@@ -49,10 +49,9 @@ def check_output(
     elif path.suffix.lower() not in suffixes:
         raise InputError(f"{out}: expected a name that ends in {' or '.join(suffixes)}.")
     if path.exists():
-        if not overwrite and any(file.exists() and path.samefile(file) for file in _files_of(inputs)):
+        if not force and any(file.exists() and path.samefile(file) for file in _files_of(inputs)):
             raise InputError(
-                f"{out} is also the input. Write to another file, or replace it with --force "
-                "(in Python, overwrite=True)."
+                f"{out} is also the input. Write to another file, or replace it with --force (in Python, force=True)."
             )
         if not os.access(path, os.W_OK):
             raise InputError(f"{out} is read-only. Write to another file.")
@@ -61,9 +60,7 @@ def check_output(
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        cause = (
-            "a file stands in the folder's place" if isinstance(error, FileExistsError) else error.strerror
-        )
+        cause = "a file stands in the folder's place" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(f"{out} cannot be written in {folder}: {cause}. Choose another place.") from error
 
 
@@ -108,9 +105,7 @@ class Journal:
             try:
                 lines.append(json.dumps(row, default=_tagged))
             except (TypeError, ValueError) as error:
-                raise unwritable(
-                    os.fspath(self._out), f"{position + 1} of chunk {chunk_index + 1}", error
-                ) from None
+                raise unwritable(os.fspath(self._out), f"{position + 1} of chunk {chunk_index + 1}", error) from None
         with atomic_file(self._file(chunk_index)) as draft:
             draft.write_text(f'{{"input": "{_digest(chunk_rows)}", "rows": [{", ".join(lines)}]}}', "ascii")
 

@@ -20,9 +20,7 @@ _NUMBERS_AND_BLANKS = frozenset({int, float, bool, type(None)})
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _LIST_ITEM = re.compile(rf"""(?:np\.str_\()?({_QUOTED})\)?|([+-]?[\d.]++(?:[eE][+-]?\d+)?|None)""", re.DOTALL)
 _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_LIST_ITEM.pattern})(?:\s*+,\s*+|\s++|(?=\])))*+\]", re.DOTALL)
-_decode_numbers_as_text = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=str, strict=False
-).raw_decode
+_decode_numbers_as_text = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False).raw_decode
 
 _abridged = reprlib.Repr()
 _abridged.maxstring = _abridged.maxother = 60

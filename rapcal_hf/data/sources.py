@@ -86,9 +86,7 @@ def _load_dataset(source: str, path: Path, options: ReadOptions) -> Any:
             return datasets.load_from_disk(str(path))
         # A slice such as train[:100] is resolved by `datasets`. A plain name is looked up among all splits.
         split = options.split if re.search(r"[\[+]", options.split or "") else None
-        return datasets.load_dataset(
-            str(path) if path.is_dir() else source, options.dataset_config, split=split
-        )
+        return datasets.load_dataset(str(path) if path.is_dir() else source, options.dataset_config, split=split)
     except Exception as error:  # `datasets` lets the errors of its HTTP, Arrow and file layers through.
         cause = " ".join(str(error).split()) or type(error).__name__
         if isinstance(error, ValueError) and re.search("Config name|BuilderConfig", cause):
@@ -146,9 +144,7 @@ def _of_split(records: Records, source: str, split: str) -> Records:
     with closing(records):
         for position, (number, record) in enumerate(records):
             if position == 0 and "split" not in record:
-                logger.warning(
-                    "%s has no `split` column, so --split does not apply: reading every row.", source
-                )
+                logger.warning("%s has no `split` column, so --split does not apply: reading every row.", source)
                 yield number, record
                 yield from records
                 return

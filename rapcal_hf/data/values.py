@@ -149,9 +149,7 @@ def _answers_in_text(text: str) -> Any:
     if _GOLD_DICTIONARY.match(text):
         return structure_in_text(text)
     if _LIST_LIKE.match(text):
-        raise BadValue(
-            f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["one", "two"]'
-        )
+        raise BadValue(f'looks like a list but cannot be read as one: {show(text)}. Write it as JSON: ["one", "two"]')
     return text
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from rapcal_hf._atomic import atomic_file
 from rapcal_hf.calibration._checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
+from rapcal_hf.data.grading import can_grade, grade_rows
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.grading import GraderSpec
 from rapcal_hf.evaluation.summary import summarize
-from rapcal_hf.workflows._grade import can_grade, grade_rows, resolve_grader
+from rapcal_hf.workflows._grade import resolve_grader
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +82,7 @@ def evaluate(
 
         # A report gets passed around, and the folders above the file are nobody's business.
         source = PurePath(table.source).name if os.path.isfile(table.source) else table.source
-        page = render_report(
-            summary, scores, correct, labelled.rows, source=source, notes=summary["warnings"]
-        )
+        page = render_report(summary, scores, correct, labelled.rows, source=source, notes=summary["warnings"])
         with atomic_file(report) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
     return summary

@@ -2,15 +2,12 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from typing import Any
 
-from tqdm import tqdm
-
-from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
+from rapcal_hf.data import Data, ReadOptions, like_input, read_table, write_table
+from rapcal_hf.data.grading import can_grade, grade_rows
 from rapcal_hf.data.output import check_output
-from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.grading import GraderSpec, NamedGrader, get_grader, question_text
+from rapcal_hf.evaluation.grading import GraderSpec, NamedGrader, get_grader
 
 logger = logging.getLogger(__name__)
 
@@ -24,28 +21,6 @@ def resolve_grader(spec: GraderSpec = "default") -> NamedGrader:
     return get_grader(NLIJudge(spec.partition(":")[2] or DEFAULT_MODEL))
 
 
-def can_grade(row: Row) -> bool:
-    """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong."""
-    return bool(row.get("answers")) and row.get("prediction") is not None
-
-
-def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: bool = False) -> list[Row]:
-    """Return copies of the rows with `correct` added wherever it can be graded.
-
-    A given `correct` wins unless `regrade`. A row without gold or without a prediction stays as it is.
-    """
-    decide = resolve_grader(grader)
-    graded = [dict(row) for row in rows]
-    for index, row in enumerate(tqdm(graded, desc="Grading", unit="row", delay=2, leave=False, disable=None)):
-        if can_grade(row) and (regrade or row.get("correct") is None):
-            try:
-                row["correct"] = decide(row["prediction"], row["answers"], question_text(row))
-            except InputError as error:
-                where = rows.where(index) if isinstance(rows, Table) else f"Row {index + 1}"
-                raise InputError(f"{where}: {error}") from error
-    return graded
-
-
 def grade(
     data: Data,
     *,
@@ -53,7 +28,7 @@ def grade(
     regrade: bool = False,
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
+    force: bool = False,
 ) -> Any:
     """Add `correct` from `prediction` and `answers`, and return all rows in the kind of table that came in.
 
@@ -63,16 +38,16 @@ def grade(
         regrade: Replace given labels too. Otherwise they win.
         options: How to read `data`.
         out: A file to write the rows to.
-        overwrite: Whether `out` may be the input.
+        force: Whether `out` may be the input.
     """
-    check_output(out, inputs=data, overwrite=overwrite)
+    check_output(out, inputs=data, force=force)
     table = read_table(data, options)
     given = sum(row.get("correct") is not None and not (regrade and can_grade(row)) for row in table)
     if not given and not any(map(can_grade, table)):
         table.require("prediction", hint="Run `rapcal answer` first.")
         table.require("answers", hint="Grading needs gold answers.")
     graded = table.with_rows(
-        {**row, "correct": row.get("correct")} for row in grade_rows(table, grader, regrade=regrade)
+        {**row, "correct": row.get("correct")} for row in grade_rows(table, resolve_grader(grader), regrade=regrade)
     )
     unlabelled = [index for index, row in enumerate(graded) if row["correct"] is None]
     if given:

@@ -24,7 +24,7 @@ def pick(
     exclude: Sequence[Data] = (),
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
+    force: bool = False,
 ) -> Any:
     """Draw `n` unlabelled rows at random, one a question, each with a blank `correct` after its `prediction`.
 
@@ -39,13 +39,13 @@ def pick(
         exclude: A list of tables, such as earlier picks, whose questions must not be drawn again.
         options: How to read `data`.
         out: A file to write the rows to.
-        overwrite: Whether `out` may be an input, or a file that holds labels.
+        force: Whether `out` may be an input, or a file that holds labels.
     """
     check_count(n, "n")
     if not isinstance(exclude, list | tuple) or (exclude and isinstance(exclude[0], dict)):
         raise InputError("Expected `exclude` to be a list of tables. Put a single one in brackets.")
-    check_output(out, inputs=[data, *exclude], overwrite=overwrite)
-    if out is not None and not overwrite:
+    check_output(out, inputs=[data, *exclude], force=force)
+    if out is not None and not force:
         _protect_marks(out)
     table = read_table(data, options)
     unlabelled = table.select(index for index, row in enumerate(table) if row.get("correct") is None)
@@ -81,7 +81,7 @@ def _protect_marks(out: str | os.PathLike[str]) -> None:
     if marked:
         raise InputError(
             f"{out} exists and may hold someone's labels. Write to another file, or replace it with --force "
-            "(in Python, overwrite=True)."
+            "(in Python, force=True)."
         )
 
 

@@ -20,9 +20,7 @@ HEADER = "id,question,answers,correct,confidence"
 FIRST = '007,"Café, or tea?",None,true,0.95'
 SECOND = "NA,Which year?,1984,false,0.4"
 CSV = f"{HEADER}\n{FIRST}\n{SECOND}\n"
-SEMICOLONS = (
-    "id;question;answers;correct;confidence\n007;Café, or tea?;None;1;0,95\nNA;Which year?;1984;0;40 %\n"
-)
+SEMICOLONS = "id;question;answers;correct;confidence\n007;Café, or tea?;None;1;0,95\nNA;Which year?;1984;0;40 %\n"
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 GRID = [list(ROWS[0]), ["007", "Café, or tea?", "None", True, 0.95], ["NA", "Which year?", 1984, 0, 0.4]]
 
@@ -152,9 +150,7 @@ def test_a_last_row_whose_answer_is_total_is_kept(saved):
 
 
 def test_totals_may_be_labelled_in_an_answer_column(saved, caplog):
-    assert (
-        len(read_table(saved("a.csv", "answers,question,confidence\nsum,2+2 is a?,0.5\nTotal,,0.5\n"))) == 1
-    )
+    assert len(read_table(saved("a.csv", "answers,question,confidence\nsum,2+2 is a?,0.5\nTotal,,0.5\n"))) == 1
     assert "row 3 is a row of totals" in caplog.text
 
 
@@ -164,9 +160,7 @@ def test_quotes_in_a_tab_joined_file_are_text(saved):
 
 
 def test_a_short_row_is_kept_with_a_warning(saved, caplog):
-    assert read_table(saved("a.csv", "question,answers\nWhy?\n")).rows == [
-        {"question": "Why?", "answers": None}
-    ]
+    assert read_table(saved("a.csv", "question,answers\nWhy?\n")).rows == [{"question": "Why?", "answers": None}]
     assert "row 2 has fewer cells" in caplog.text
 
 
@@ -213,9 +207,7 @@ def test_a_formula_gives_its_saved_result(tmp_path):
     source = workbook(tmp_path / "a.xlsx", Data=[["confidence"], [0.5], ["=A2/2"]])
     with zipfile.ZipFile(source) as before, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as after:
         for member in before.namelist():
-            after.writestr(
-                member, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0.25</v>", before.read(member))
-            )
+            after.writestr(member, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0.25</v>", before.read(member)))
     assert [row["confidence"] for row in read_table(tmp_path / "b.xlsx")] == [0.5, 0.25]
     with pytest.raises(InputError, match=r"row 3: `confidence` .* found '=A2/2'"):
         read_table(source)

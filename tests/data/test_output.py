@@ -35,7 +35,7 @@ def test_an_input_is_not_overwritten_under_any_name(tmp_path):
     for inputs in (data, [str(data)], [[{"id": 1}], read_table(data)]):
         with pytest.raises(InputError, match=r"also the input.*--force"):
             check_output(tmp_path / "link.csv", inputs=inputs)
-    check_output(data, inputs=[data], overwrite=True)
+    check_output(data, inputs=[data], force=True)
     check_output(data, inputs=["owner/quiz", tmp_path / "other.csv"])
 
 

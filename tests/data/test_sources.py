@@ -28,9 +28,7 @@ def hub(monkeypatch):
         return datasets.DatasetDict(
             (
                 part,
-                datasets.Dataset.from_dict(
-                    {"question": [f"{part} 1", f"{part} 2"], "answer": [["a"], ["b"]]}
-                ),
+                datasets.Dataset.from_dict({"question": [f"{part} 1", f"{part} 2"], "answer": [["a"], ["b"]]}),
             )
             for part in ("train", "validation")
         )
@@ -64,15 +62,11 @@ def test_a_hub_id_takes_a_config_a_split_and_a_limit(hub):
     assert read_table("owner/quiz")[0]["question"] == "train 1"
     with pytest.raises(InputError, match=r"no split 'dev'\. Choose among 'train', 'validation' with --split"):
         read_table("owner/quiz", ReadOptions(split="dev"))
-    with pytest.raises(
-        InputError, match="owner/quizz: no such file, and it could not be loaded from the Hub"
-    ):
+    with pytest.raises(InputError, match="owner/quizz: no such file, and it could not be loaded from the Hub"):
         read_table("owner/quizz")
 
 
-@pytest.mark.parametrize(
-    "name", ["rows.csv", "rows", "runs/rows.jsonl", "runs/rows.jsnl", "data/rows", "./a/b"]
-)
+@pytest.mark.parametrize("name", ["rows.csv", "rows", "runs/rows.jsonl", "runs/rows.jsnl", "data/rows", "./a/b"])
 def test_a_mistyped_file_never_reaches_the_hub(tmp_path, monkeypatch, hub, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
@@ -96,9 +90,7 @@ def test_a_data_set_repository_needs_its_configuration_named(tmp_path, monkeypat
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     for config in "ab":
-        write_table(
-            [{"question": f"{config}{n}"} for n in range(3)], tmp_path / "quiz" / config / "test.jsonl"
-        )
+        write_table([{"question": f"{config}{n}"} for n in range(3)], tmp_path / "quiz" / config / "test.jsonl")
     configs = "".join(f"- config_name: {config}\n  data_dir: {config}\n" for config in "ab")
     (tmp_path / "quiz" / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
     with pytest.raises(InputError, match=r"with --dataset-config.*\['a', 'b'\]"):
@@ -138,9 +130,7 @@ def test_a_mistyped_column_is_refused_even_if_ours_exists():
         read_table([{"score": 0.1, "confidence": 0.2}], ReadOptions(columns={"confidence": "scoer"}))
 
 
-@pytest.mark.parametrize(
-    "settings", [{"limit": 0}, {"columns": {"prompt": "question"}}, {"encoding": "base64"}]
-)
+@pytest.mark.parametrize("settings", [{"limit": 0}, {"columns": {"prompt": "question"}}, {"encoding": "base64"}])
 def test_bad_options_are_refused(settings):
     with pytest.raises(InputError):
         ReadOptions(**settings)
@@ -186,15 +176,11 @@ def test_rows_keep_their_origin():
 
 
 def test_require_names_the_row_or_the_columns():
-    table = read_table(
-        [{"question": "a", "prediction": "", "correct": 0}, {"question": " ", "prediction": "b"}]
-    )
+    table = read_table([{"question": "a", "prediction": "", "correct": 0}, {"question": " ", "prediction": "b"}])
     table.require("prediction")
     with pytest.raises(InputError, match=r"^the data, row 2: `question` is blank\. Fill"):
         table.require("question")
     with pytest.raises(InputError, match=r"^the data, row 2: `correct` is blank\. Grade it\.$"):
         table.require("correct", hint="Grade it.")
-    with pytest.raises(
-        InputError, match=r"no `confidence` column.*'correct'\. Score it\..*--confidence-column"
-    ):
+    with pytest.raises(InputError, match=r"no `confidence` column.*'correct'\. Score it\..*--confidence-column"):
         table.require("confidence", hint="Score it.")

@@ -11,9 +11,7 @@ def questions(rows, indices):
 
 
 def test_spellings_of_a_question_share_a_key():
-    conversation = {
-        "messages": [{"role": "user", "content": "who is it"}, {"role": "assistant", "content": "I"}]
-    }
+    conversation = {"messages": [{"role": "user", "content": "who is it"}, {"role": "assistant", "content": "I"}]}
     assert question_key({"question": " Who  is it ?"}) == question_key(conversation) == "who is it"
     assert question_key({"question": "2+2?"}) != question_key({"question": "2-2?"})
     assert question_key({"token_probs": [0.1]}) != question_key({"token_probs": [0.2]})

@@ -35,7 +35,5 @@ def format_of(path: Path) -> Format:
     module = _MODULES.get(path.suffix.lower())
     if module is None:
         found = f"the suffix {path.suffix}" if path.suffix else "no suffix"
-        raise InputError(
-            f"{path} has {found}. A table must be a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file."
-        )
+        raise InputError(f"{path} has {found}. A table must be a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.")
     return cast(Format, importlib.import_module(f"{__name__}.{module}"))

@@ -13,9 +13,7 @@ from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
 from rapcal_hf.data.plain import is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.
-_RISKY = re.compile(
-    r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))"
-)
+_RISKY = re.compile(r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))")
 
 
 def escape(text: str) -> str:

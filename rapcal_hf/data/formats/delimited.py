@@ -70,9 +70,7 @@ def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, A
     for separator in declared[1] if declared else dict.fromkeys(f"{default},;\t|"):
         head: list[grid.Line] = []
         with suppress(csv.Error, ValueError):
-            head = grid.first_lines(
-                enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator))
-            )
+            head = grid.first_lines(enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator)))
         # A space after each separator hides the quotes that follow it, so names are compared without them.
         bare = [(number, [cell.strip(' "') or cell for cell in cells]) for number, cells in head]
         if not head:

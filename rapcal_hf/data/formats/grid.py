@@ -74,18 +74,14 @@ def records(lines: Iterator[Line], name: str, known: Mapping[str, str], *, ragge
         if len(cells) != len(names):
             extra = [cell for cell in cells[len(names) :] if not is_blank(cell)]
             if extra:
-                advice = (
-                    "Give that column a name" if ragged else "Put quotes around text that holds the separator"
-                )
+                advice = "Give that column a name" if ragged else "Put quotes around text that holds the separator"
                 raise InputError(
                     f"{name}, row {number}: {show(extra[0])} stands beyond the {len(names)} columns "
                     f"of the header in row {header_number}. {advice}."
                 )
             if len(cells) < len(names) - len(unnamed) and not ragged and not warned:
                 warned = True
-                logger.warning(
-                    "%s, row %d has fewer cells than the header; the rest are blank.", name, number
-                )
+                logger.warning("%s, row %d has fewer cells than the header; the rest are blank.", name, number)
             cells = [*cells, *[None] * len(names)][: len(names)]
         record = {}
         for column, cell in zip(names, cells, strict=True):
@@ -134,9 +130,7 @@ def _body(lines: Iterable[Line], header: Sequence[Any], name: str) -> Iterator[L
 
 
 def _is_totals(cells: Sequence[Any], header: Sequence[Any]) -> bool:
-    label, *rest = (
-        cell.text if isinstance(cell, Formatted) else str(cell) for cell in cells if not is_blank(cell)
-    )
+    label, *rest = (cell.text if isinstance(cell, Formatted) else str(cell) for cell in cells if not is_blank(cell))
     has_gaps = len(rest) + 1 < sum(not is_blank(cell) for cell in header)
     has_sums = bool(rest) and all(_NUMERIC.fullmatch(cell.strip()) for cell in rest)
     filled = {canonical(column): not is_blank(cell) for column, cell in zip(header, cells, strict=False)}

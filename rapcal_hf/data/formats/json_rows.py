@@ -41,9 +41,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
         items = _lines(file, name) if by_line else _document(file, name, options)
         for number, item in items:
             if type(item) is not dict:
-                raise InputError(
-                    f"{name}, row {number}: expected an object with named columns, found {show(item)}."
-                )
+                raise InputError(f"{name}, row {number}: expected an object with named columns, found {show(item)}.")
             yield number, item
 
 
@@ -132,9 +130,7 @@ def _unwrap(document: dict[str, Any], known: dict[str, str]) -> list[Any]:
         if isinstance(header, list) and isinstance(data, list):
             fits = all(isinstance(row, list) and len(row) == len(header) for row in data)
             return [dict(zip(map(str, header), row, strict=True)) for row in data] if fits else data
-        lists = [
-            value for value in values if value and isinstance(value, list) and isinstance(value[0], dict)
-        ]
+        lists = [value for value in values if value and isinstance(value, list) and isinstance(value[0], dict)]
         if len(lists) == 1 or isinstance(data, list):
             return data if isinstance(data, list) else lists[0]
         if values and all(isinstance(value, dict) for value in values):

@@ -65,9 +65,7 @@ def _batches(file: pq.ParquetFile, name: str) -> Iterator[pa.RecordBatch]:
         if row_bytes > 4 * MAX_ROW_CHARACTERS:  # A character takes four bytes at most.
             raise InputError(f"{name}, from row {passed + 1}: {ROW_TOO_LONG}.")
         # A long value that repeats is stored once, so a small group can still unpack to a great size.
-        rows = int(
-            MAX_ROW_CHARACTERS // max(row_bytes, min(group.total_byte_size, MAX_ROW_CHARACTERS) / 16, 1)
-        )
+        rows = int(MAX_ROW_CHARACTERS // max(row_bytes, min(group.total_byte_size, MAX_ROW_CHARACTERS) / 16, 1))
         yield from file.iter_batches(min(max(rows, 1), _BATCH_ROWS), row_groups=[index], use_threads=False)
         passed += group.num_rows
 

@@ -62,16 +62,12 @@ def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
             for number, values in cell_rows(spool, name):
                 try:
                     if number >= _MAX_ROWS or len(values) > MAX_COLUMNS:
-                        raise ValueError(
-                            f"a sheet holds {_MAX_ROWS:,} rows by {MAX_COLUMNS:,} columns at most"
-                        )
+                        raise ValueError(f"a sheet holds {_MAX_ROWS:,} rows by {MAX_COLUMNS:,} columns at most")
                     cells = [_cell(sheet, *pair) for pair in zip(spool.columns, values, strict=True)]
                 except UnicodeEncodeError as error:
                     raise unwritable(name, number, error) from None
                 except ValueError as error:
-                    raise unwritable(
-                        name, number, f"{error}. Write .jsonl, .csv or .parquet instead"
-                    ) from None
+                    raise unwritable(name, number, f"{error}. Write .jsonl, .csv or .parquet instead") from None
                 sheet.append(cells)
         except BaseException:
             with suppress(Exception):
@@ -88,9 +84,7 @@ def _cell(sheet: Any, column: str, value: Any) -> Any:
             return value
         value = value.isoformat()
     # openpyxl would round a float to 16 digits, and a spreadsheet a whole number to 15.
-    is_number = (
-        math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 1e15
-    )
+    is_number = math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 1e15
     text = _NEEDS_CODE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
     if (length := len(text.encode("utf-16-le")) // 2) > _MAX_CELL_CHARACTERS:
         raise ValueError(f"`{column}` has {length:,} characters, and a cell holds {_MAX_CELL_CHARACTERS:,}")
@@ -102,9 +96,7 @@ def _cell(sheet: Any, column: str, value: Any) -> Any:
 def _check_size(path: Path, name: str) -> None:
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-    allowed = min(
-        max(path.stat().st_size * MAX_XLSX_PACKING_RATIO, MAX_ROW_CHARACTERS), MAX_XLSX_UNPACKED_BYTES
-    )
+    allowed = min(max(path.stat().st_size * MAX_XLSX_PACKING_RATIO, MAX_ROW_CHARACTERS), MAX_XLSX_UNPACKED_BYTES)
     if unpacked > allowed:
         raise InputError(
             f"{name} unpacks to {unpacked:,} bytes, over the limit of {allowed:,} for its size. "
@@ -133,9 +125,7 @@ def _choose_sheet(workbook: Any, path: Path, name: str, wanted: str | None, know
         merits[sheet.title] = min(grid.find_header(head, known)[1], 2) if len(head) > 1 else -1
     tables = [title for title, merit in merits.items() if merit == max(merits.values())]
     if len(tables) > 1 and max(merits.values()) >= 0:
-        raise InputError(
-            f"{name} has several tables. Choose among the sheets {listing(tables)} with --sheet."
-        )
+        raise InputError(f"{name} has several tables. Choose among the sheets {listing(tables)} with --sheet.")
     logger.info("%s: reading the sheet %r.", name, tables[0])
     return sheets[tables[0]]
 
@@ -153,9 +143,7 @@ def _lines(sheet: Any, path: Path, name: str) -> Iterator[grid.Line]:
             if number > _MAX_ROWS:
                 raise InputError(f"{name} has more than the {_MAX_ROWS:,} rows that a sheet can hold.")
             if any(cell.data_type == "f" for cell in cells):
-                results = results or _rows(
-                    stack.enter_context(closing(_open(path, cached=True)))[sheet.title]
-                )
+                results = results or _rows(stack.enter_context(closing(_open(path, cached=True)))[sheet.title])
                 computed = next(row for position, row in results if position == number)
                 # A formula that was never computed is usually text that began with `=`, so it stays text.
                 cells = [
