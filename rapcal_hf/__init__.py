@@ -1,3 +1,43 @@
 """A calibrated probability for each answer of a language model."""
 
+from typing import TYPE_CHECKING
+
+from rapcal_hf._lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from rapcal_hf.heads.head import CalibrationHead
+    from rapcal_hf.heads.prompt_config import PromptConfig
+    from rapcal_hf.modeling.answers import Answer
+    from rapcal_hf.modeling.model import CalibratedCausalLM
+    from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
+    from rapcal_hf.training.presets import paper_lora_config
+    from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Answer",
+    "CalibratedCausalLM",
+    "CalibrationHead",
+    "EMCalibrationConfig",
+    "EMCalibrationTrainer",
+    "PromptConfig",
+    "RankPushConfig",
+    "RankPushTrainer",
+    "paper_lora_config",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "Answer": ".modeling.answers",
+        "CalibratedCausalLM": ".modeling.model",
+        "CalibrationHead": ".heads.head",
+        "EMCalibrationConfig": ".training.em",
+        "EMCalibrationTrainer": ".training.em",
+        "PromptConfig": ".heads.prompt_config",
+        "RankPushConfig": ".training.rank_push",
+        "RankPushTrainer": ".training.rank_push",
+        "paper_lora_config": ".training.presets",
+    },
+)

@@ -1,0 +1,1 @@
+"""The two trainers, their configs and their callbacks."""

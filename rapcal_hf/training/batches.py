@@ -1,0 +1,68 @@
+"""Examples as Trainer's data loaders want them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, Sampler
+
+from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
+from rapcal_hf.training.examples import Examples
+
+# The index of a row that only fills a batch. It has weight 0.
+FILLER = -1
+
+
+class CalibrationDataset(Dataset):
+    """Yields features, or tokens if `reader`'s adapter is being trained.
+
+    Evaluation rows carry `labels`. Training rows carry only their `index`: the trainer owns their targets, so
+    that an E-step reaches the loss whatever the data loader's workers have copied.
+    """
+
+    def __init__(self, examples: Examples, reader: CalibratedCausalLM | None, labels: Any = None) -> None:
+        self.examples, self.labels = examples, labels
+        self._tokens = None
+        if reader is not None:
+            predictions = [row["prediction"] for row in examples.table]
+            self._tokens = reader.engine.encode(examples.table, predictions)
+            self._text_statistics = reader.head.text_statistics(examples.table, predictions).numpy()
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        item: dict[str, Any] = {"index": index}
+        if self.labels is not None:
+            item["labels"] = np.float32(self.labels[index])
+        if self._tokens is None:
+            return {**item, "features": self.examples.features[index]}
+        prompt, answer = (tokens[index] for tokens in self._tokens)
+        return {**item, "prompt": prompt, "answer": answer, "text_statistics": self._text_statistics[index]}
+
+
+def collate(items: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    columns = {name: [item[name] for item in items] for name in items[0]}
+    tokens = pad_rows(columns.pop("prompt"), columns.pop("answer")) if "prompt" in columns else {}
+    return {**tokens, **{name: torch.from_numpy(np.array(values)) for name, values in columns.items()}}
+
+
+class EpochSampler(Sampler):
+    """An order that depends only on the seed and on `epoch`, filled up to a multiple of `multiple`.
+
+    Left to itself, Accelerate evens out the processes' last batches with repeats, which would count twice.
+    """
+
+    def __init__(self, size: int, seed: int, *, multiple: int = 1, shuffle: bool = True) -> None:
+        self.size, self.seed, self.shuffle, self.epoch = size, seed, shuffle, 0
+        self._fillers = -size % multiple
+
+    def __len__(self) -> int:
+        return self.size + self._fillers
+
+    def __iter__(self) -> Iterator[int]:
+        order = np.arange(self.size)
+        if self.shuffle:
+            np.random.default_rng([self.seed, self.epoch]).shuffle(order)
+        return iter(order.tolist() + [FILLER] * self._fillers)

@@ -1,0 +1,30 @@
+"""The work that is done between epochs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import TrainerCallback, TrainerControl, TrainerState
+
+
+class EpochTargetsCallback(TrainerCallback):
+    """Calls `begin_epoch` with the number of each epoch that begins or is resumed. The E-step runs in it."""
+
+    def __init__(self, begin_epoch: Callable[[int], None]) -> None:
+        self._begin_epoch = begin_epoch
+
+    def on_epoch_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        # A data loader draws from the global generator, and a resumed run must see the same draws.
+        with torch.random.fork_rng(devices=[]):
+            self._begin_epoch(int(state.epoch or 0))
+
+
+class SaveEachEpochCallback(TrainerCallback):
+    """Saves at the end of each epoch, after its evaluation, so that a resumed run knows the best one so far."""
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if float(state.epoch).is_integer() or control.should_training_stop:
+            control.should_save = False
+
+    def on_epoch_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        control.should_save = True

@@ -1,0 +1,106 @@
+"""The settings that both trainers share."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.config import HEAD_KINDS
+from rapcal_hf.heads.fitting import Penalties
+from rapcal_hf.training.presets import PRESETS
+
+_CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
+
+
+def setting(default: Any, help: str, **metadata: Any) -> Any:
+    """A dataclass field that is also a flag."""
+    return field(default=default, metadata={"help": help, **metadata})
+
+
+@dataclass
+class CalibrationConfig(TrainingArguments):
+    """`TrainingArguments` with the paper's schedule as defaults, and the settings of the head and its loss."""
+
+    _VALID_DICT_FIELDS = (*TrainingArguments._VALID_DICT_FIELDS, "model_init_kwargs")
+
+    preset: str = setting(
+        "default",
+        "Fills in the settings left at None: what measures best, or the paper's.",
+        choices=tuple(PRESETS),
+    )
+    head_type: str | None = setting(
+        None, "linear: token statistics and mid-depth states. mlp: the paper's.", choices=HEAD_KINDS
+    )
+    loss_type: str | None = setting(None, "The calibration loss.", choices=_CHOICES["loss_type"])
+    gamma: float = setting(0.1, "The weight of the answer's negative log-likelihood, which keeps LoRA's answers.")
+    head_learning_rate: float | None = setting(None, "The head's own rate; learning_rate is LoRA's.")
+    solve_head: bool | None = setting(
+        None,
+        "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood.",
+    )
+    l2_statistics: float = setting(3.0, "A linear head's L2 weight on the statistics, against the summed loss.")
+    l2_states: float = setting(1500.0, "The same on the hidden states.")
+    n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
+    inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
+    model_init_kwargs: dict[str, Any] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
+
+    learning_rate: float = setting(1e-5, "LoRA's learning rate.")
+    per_device_train_batch_size: int = setting(16, "Rows in a training batch, on each device.")
+    per_device_eval_batch_size: int = setting(32, "Rows in an evaluation batch, on each device.")
+    logging_steps: float = setting(100, "Log every so many steps, or at this share of all steps.")
+    save_steps: float = setting(100, "Save a checkpoint every so many steps, or at this share of all steps.")
+    save_total_limit: int | None = setting(2, "How many checkpoints are kept.")
+    logging_nan_inf_filter: bool = setting(False, "Hide a loss that is not finite from the logs.")
+    ddp_find_unused_parameters: bool | None = setting(False, "Passed to DistributedDataParallel.")
+
+    def __post_init__(self) -> None:
+        self._check_choice("preset")
+        own = {entry.name for entry in fields(self)}
+        for name, value in PRESETS[self.preset].items():
+            if name in own and getattr(self, name) is None:
+                setattr(self, name, value)
+        self._check_choice("head_type")
+        self._check_choice("loss_type")
+        self._check_least(gamma=0, n_bins=1, inference_batch_size=1, per_device_train_batch_size=1)
+        self._check_least(l2_statistics=1e-9, l2_states=1e-9, num_train_epochs=1e-9)
+        self.solve_head = self.solve_head and (self.head_type, self.loss_type) == ("linear", "cross_entropy")
+        if self.head_learning_rate is None:
+            self.head_learning_rate = 2e-2 if self.head_type == "linear" and not self.solve_head else 1e-3
+        if self.bf16_full_eval or self.fp16_full_eval:
+            raise InputError("bf16_full_eval and fp16_full_eval cast the model for good. Use bf16 or fp16 instead.")
+        if self.metric_for_best_model is None and self.load_best_model_at_end:
+            self.metric_for_best_model = "brier"
+        # Trainer takes any metric that is not called "loss" to be better when it is higher.
+        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(("ece", "brier")):
+            self.greater_is_better = False
+        if not torch.accelerator.is_available():
+            # Without `use_cpu`, the processes of `accelerate launch` would each train alone.
+            self.use_cpu, self.dataloader_pin_memory = True, False
+        super().__post_init__()
+
+    @property
+    def penalties(self) -> Penalties:
+        return Penalties(self.l2_statistics, self.l2_states)
+
+    def head_settings(self) -> dict[str, Any]:
+        """What this config adds to a new head's `HeadConfig`."""
+        return {}
+
+    def method_settings(self) -> dict[str, Any]:
+        """The settings that a saved head records. None is a path or a secret."""
+        stock = {entry.name for entry in fields(TrainingArguments)} | {"model_init_kwargs"}
+        names = [entry.name for entry in fields(self) if entry.name not in stock]
+        schedule = ["learning_rate", "num_train_epochs", "per_device_train_batch_size", "seed"]
+        return {name: getattr(self, name) for name in names + schedule}
+
+    def _check_choice(self, name: str) -> None:
+        if (value := getattr(self, name)) not in _CHOICES[name]:
+            raise InputError(f"Expected {name} to be {' or '.join(_CHOICES[name])}, found {value!r}.")
+
+    def _check_least(self, **least: float) -> None:
+        for name, bound in least.items():
+            if (value := getattr(self, name)) is not None and not value >= bound:
+                wanted = "above 0" if 0 < bound < 1 else f"at least {bound}"
+                raise InputError(f"Expected {name} to be {wanted}, found {value!r}.")

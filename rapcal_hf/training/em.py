@@ -1,0 +1,73 @@
+"""The source stage: a head trained on labelled rows, with RAPCal's EM soft labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rapcal_hf.calibration import bin_accuracy_labels
+from rapcal_hf.data import Table, read_table
+from rapcal_hf.data.splits import fold_ids
+from rapcal_hf.heads.fitting import out_of_fold_confidence
+from rapcal_hf.training import labels
+from rapcal_hf.training.config import CalibrationConfig, setting
+from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.trainer import CalibrationTrainer
+
+
+@dataclass
+class EMCalibrationConfig(CalibrationConfig):
+    """The settings of `EMCalibrationTrainer`. docs/training.md lists them."""
+
+    em_cycles: int | None = setting(
+        None,
+        "A cycle is an epoch; the first has hard labels, so 1 turns EM off. By default every epoch is one.",
+    )
+    em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
+
+    def __post_init__(self) -> None:
+        self._check_least(em_cycles=1, em_folds=1)
+        super().__post_init__()
+
+
+class EMCalibrationTrainer(CalibrationTrainer):
+    """Trains a head on labelled rows (RAPCal, Eq. 3.1 to 3.3).
+
+    The first epoch trains on the 0/1 labels. Before each later one an E-step bins the rows by confidence, and
+    each row's target becomes the accuracy of its bin.
+
+    A row needs `question` (or `messages`), and either `prediction` with `correct`, or gold `answers`; what is
+    missing is generated and graded. The arguments are `CalibrationTrainer`'s.
+    """
+
+    config_class = EMCalibrationConfig
+    stage = "fit"
+
+    def _read_training_rows(self, data: Any) -> Table:
+        table = read_table(data)
+        labels.require_labels_or_gold(table)
+        return table
+
+    def _training_examples(self, examples: Examples) -> Examples:
+        examples = examples.with_rows(labels.graded(examples.table))
+        positions = labels.labelled_positions(examples.table)
+        examples = examples if len(positions) == len(examples) else examples.select(positions)
+        labels.require_both_classes(examples.table)
+        self.head.record.add_seen(examples.table)
+        return examples
+
+    def _first_targets(self) -> np.ndarray:
+        return labels.labels_of(self.examples.table)
+
+    def _targets_for(self, epoch: int) -> np.ndarray | None:
+        """The E-step (Eq. 3.2)."""
+        args = self.args
+        if args.em_cycles is not None and epoch >= args.em_cycles:
+            return None
+        if args.solve_head and args.em_folds > 1 and self._reader is None:
+            # A head's scores of its own training rows are too good, and their bins would teach that.
+            folds = fold_ids(self.examples.table, args.em_folds, args.seed)
+            confidence = out_of_fold_confidence(self.head, self.examples.features, self.targets.numpy(), folds)
+        else:
+            confidence = self.training_confidence()
+        return bin_accuracy_labels(confidence, self._first_targets(), args.n_bins)

@@ -1,0 +1,95 @@
+"""The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rapcal_hf.calibration import rank_push_labels
+from rapcal_hf.data import Table, read_table
+from rapcal_hf.errors import InputError
+from rapcal_hf.training.config import CalibrationConfig, setting
+from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.trainer import CalibrationTrainer
+
+_LABEL_COLUMNS = ("correct", "answers")
+
+
+@dataclass
+class RankPushConfig(CalibrationConfig):
+    """The settings of `RankPushTrainer`. docs/training.md lists them."""
+
+    alpha: float = setting(3.5, "How hard ranks are pushed toward 0 and 1 (Eq. 3.5).")
+    lam: float | None = setting(None, "Lambda: the weight of the source's confidence against its rank (Eq. 3.6).")
+    pivot: float | None = setting(
+        None,
+        "The accuracy expected on these rows. The default preset takes the mean confidence, the paper 0.5.",
+    )
+    shift: float | None = setting(None, "Tau: added to the head's logit (Eq. 3.7).", aliases=["--tau"])
+    temperature: float | None = setting(None, "T: divides the head's logit (Eq. 3.7).")
+    l2_states: float = setting(200.0, "A linear head's L2 weight on the hidden states; smooth targets need less.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_least(temperature=1e-9)
+        self.pseudo_labels(np.array([0.5]))  # Refuses a bad alpha, lambda or pivot before any work is done.
+
+    def head_settings(self) -> dict[str, Any]:
+        return {"shift": self.shift, "temperature": self.temperature}
+
+    def pseudo_labels(self, confidence: np.ndarray) -> np.ndarray:
+        assert self.lam is not None
+        return rank_push_labels(confidence, self.alpha, self.lam, self.pivot)
+
+
+def without_labels(table: Table) -> Table:
+    return table.with_rows({key: row[key] for key in row if key not in _LABEL_COLUMNS} for row in table)
+
+
+def source_confidence(table: Table) -> np.ndarray:
+    """The rows' `confidence`, if it can be learned from."""
+    table.require("confidence", hint="Score the rows with a source head (`rapcal score`), or give --source.")
+    confidence = np.array([row["confidence"] for row in table])
+    if confidence.min() == confidence.max():
+        raise InputError(
+            f"{table.source}: all {len(table)} source confidences are equal ({confidence[0]:g}), so there is no "
+            "ranking to learn. Score the rows with a source that tells them apart."
+        )
+    return confidence
+
+
+def require_scored_predictions(table: Table) -> None:
+    source_confidence(table)
+    if not all(row.get("token_probs") is not None or row.get("raw_confidence") is not None for row in table):
+        table.require("prediction", hint="A confidence belongs to its answer. Run `rapcal answer` first.")
+
+
+class RankPushTrainer(CalibrationTrainer):
+    """Trains a new head for a domain or model that has no labels (RAPCal, Eq. 3.4 to 3.8).
+
+    A row needs `question` (or `messages`), the target model's `prediction`, and the `confidence` that a source
+    gave it. The trainer never sees the source itself, and it drops `correct` and `answers` from its training
+    rows. The arguments are `CalibrationTrainer`'s.
+    """
+
+    config_class = RankPushConfig
+    stage = "adapt"
+
+    def _read_training_rows(self, data: Any) -> Table:
+        table = without_labels(read_table(data))
+        require_scored_predictions(table)
+        return table
+
+    def _training_examples(self, examples: Examples) -> Examples:
+        # The labels that the source saw reach this head through its confidences.
+        self.head.record.add_seen(row for row in examples.table if "seen_in_training" in (row.get("flags") or ()))
+        return examples.with_rows(without_labels(examples.table))
+
+    def _first_targets(self) -> np.ndarray:
+        return self.args.pseudo_labels(source_confidence(self.examples.table))
+
+    def _evaluation_labels(self, table: Table) -> list[Any]:
+        """Without labels, evaluation gives only the loss against the rows' own pseudo-labels."""
+        if any(row.get(column) is not None for row in table for column in _LABEL_COLUMNS):
+            return super()._evaluation_labels(table)
+        return self.args.pseudo_labels(source_confidence(table)).tolist()
