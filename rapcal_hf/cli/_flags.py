@@ -25,9 +25,7 @@ class _CommandParser(argparse.ArgumentParser):
     """Takes `--a-b` and `--a_b` alike, as the parsers of transformers and trl do."""
 
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
-        declared = {
-            flag.replace("_", "-"): flag for action in self._actions for flag in action.option_strings
-        }
+        declared = {flag.replace("_", "-"): flag for action in self._actions for flag in action.option_strings}
         respelled = []
         for argument in sys.argv[1:] if args is None else args:
             flag, equals, value = argument.partition("=")

@@ -20,9 +20,7 @@ def run(argv: Sequence[str]) -> None:
         "Measure `confidence` against `correct`: ECE, Brier score and AUROC with 95% intervals, beside the "
         "`likelihood` baseline if there is one. Without any `correct`, it grades from `answers` first.",
     )
-    parser.add_argument(
-        "--json", action="store_true", help="print one JSON object, with figures as fractions"
-    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object, with figures as fractions")
     parser.add_argument("--report", metavar="FILE.html", help="write a self-contained page with plots")
     parser.add_argument(
         "--compare",
@@ -32,9 +30,7 @@ def run(argv: Sequence[str]) -> None:
         metavar="COLUMN",
         help="other columns of probabilities to set beside `confidence`",
     )
-    parser.add_argument(
-        "--n-bins", type=positive_int, default=10, metavar="N", help="ECE's bins (default: 10)"
-    )
+    parser.add_argument("--n-bins", type=positive_int, default=10, metavar="N", help="ECE's bins (default: 10)")
     parser.add_argument(
         "--n-resamples",
         type=positive_int,

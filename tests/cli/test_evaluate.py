@@ -38,7 +38,5 @@ def test_a_bad_label_is_named_by_its_row(data, capsys):
 def test_no_slow_library_is_imported(data):
     code = "import sys; from rapcal_hf.cli import main; assert not main(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, "evaluate", "--data", data]
-    modules = (
-        subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1].split()
-    )
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1].split()
     assert not {"torch", "transformers", "sklearn", "scipy", "pandas", "matplotlib"} & set(modules)

@@ -1,0 +1,32 @@
+"""`rapcal adapt`."""
+
+from collections.abc import Sequence
+
+from rapcal_hf.cli._training_flags import TrainingParser
+from rapcal_hf.heads.candour import adaptation_report
+from rapcal_hf.training.examples import head_of
+from rapcal_hf.training.rank_push import RankPushConfig
+from rapcal_hf.workflows._adapt import adapt
+
+
+def parser() -> TrainingParser:
+    made = TrainingParser(
+        "adapt",
+        "Train a head for a new domain or model, without labels. With --source, --model answers the questions "
+        "and the source scores those answers; without it, the rows need `prediction` and `confidence`. "
+        "`correct` and `answers` are never used. A stopped run goes on when the command is repeated.",
+        RankPushConfig,
+    )
+    made.add_main_flag("source", metavar="HEAD", help="the head that scores the answers")
+    made.add_main_flag("source-backbone", metavar="NAME", help="another path to the source's backbone")
+    return made
+
+
+def run(argv: Sequence[str]) -> None:
+    """Train a target head and print what can be said of it."""
+    arguments, flags = parser().parse_run(argv)
+    source_options = {"backbone": flags.source_backbone} if flags.source_backbone else None
+    model = adapt(**arguments, source=flags.source, source_options=source_options)
+    if arguments["args"].process_index == 0:
+        print(*adaptation_report(head_of(model).config.training["adaptation"]), sep="\n")
+        print(f"Saved the head in {arguments['out']}")
