@@ -66,9 +66,7 @@ def _panels(kinds: Sequence[str], x_label: str) -> tuple[Figure, Any]:
 
 def _finish(figure: Figure) -> Figure:
     figure.axes[0].set_ylim(0, 1.1 * figure.axes[0].get_ylim()[1])
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
-    )
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

@@ -39,9 +39,7 @@ class AceSettings:
     def __post_init__(self) -> None:
         for name in ("sets", "calibrators"):
             if not isinstance(value := getattr(self, name), Mapping) or not value:
-                raise InputError(
-                    f"Expected the recipe's `{name}` to be `name: value` lines, found {value!r}."
-                )
+                raise InputError(f"Expected the recipe's `{name}` to be `name: value` lines, found {value!r}.")
         for name in ("seeds", "fixed_weights", "shares"):
             require_list(getattr(self, name), name)
         for source in self.sources or ():
@@ -64,9 +62,7 @@ class AceSettings:
         try:
             return CALIBRATORS[kind](**(self.calibrators[kind] or {}))
         except TypeError as error:
-            raise InputError(
-                f"The recipe's parameters do not suit the {kind} calibrator: {error}."
-            ) from error
+            raise InputError(f"The recipe's parameters do not suit the {kind} calibrator: {error}.") from error
 
 
 class ScoredSet:
@@ -108,9 +104,7 @@ class _Test:
         }
 
 
-def _variants(
-    ace: AdaptiveCalibratorEnsemble, weights: Sequence[float]
-) -> Iterator[tuple[Record, Calibrator]]:
+def _variants(ace: AdaptiveCalibratorEnsemble, weights: Sequence[float]) -> Iterator[tuple[Record, Calibrator]]:
     """The same two fitted calibrators under each rule for the weight, without fitting them again."""
     yield {"method": "capped"}, copy.copy(ace).set_params(extrapolate=False)
     for weight in weights:
@@ -171,9 +165,7 @@ def run_trials(sets: Mapping[str, ScoredSet], settings: AceSettings) -> list[Tri
         for name, scored in sets.items():
             new = ~np.isin(ids[name], seen)
             tests.append(
-                _Test(
-                    name, scored.X[new], scored.confidence[new], scored.correct[new], weights[ids[name][new]]
-                )
+                _Test(name, scored.X[new], scored.confidence[new], scored.correct[new], weights[ids[name][new]])
             )
         try:
             for trial in _trials_of_split(sets[source], rows, tests, seed, settings):

@@ -21,9 +21,7 @@ def read_settings(cls: type[Settings], config: Mapping[str, Any]) -> Settings:
     names = [field.name for field in known]
     given = {key: value for key, value in config.items() if key != "study"}
     if unknown := [key for key in given if key not in names]:
-        raise InputError(
-            f"The recipe has the unknown key {unknown[0]!r}. This study takes: {', '.join(names)}."
-        )
+        raise InputError(f"The recipe has the unknown key {unknown[0]!r}. This study takes: {', '.join(names)}.")
     for field in known:
         if field.name not in given and field.default is MISSING and field.default_factory is MISSING:
             raise InputError(f"The recipe lacks `{field.name}`. See recipes/benchmarks for examples.")

@@ -52,9 +52,7 @@ def _classify(texts: Sequence[str], model_id: str, revision: str | None) -> Floa
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model_id, revision=revision)
-    model = AutoModelForSequenceClassification.from_pretrained(
-        model_id, revision=revision, dtype=torch.float32
-    )
+    model = AutoModelForSequenceClassification.from_pretrained(model_id, revision=revision, dtype=torch.float32)
     # Texts of like length share a batch, so that little time goes on padding.
     order = np.argsort([len(ids) for ids in tokenizer(list(texts), truncation=True)["input_ids"]])
     logits = np.empty((len(texts), model.config.num_labels))

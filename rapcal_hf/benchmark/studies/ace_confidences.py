@@ -17,9 +17,7 @@ from rapcal_hf.data.splits import question_key
 def _read(path: Path) -> ScoredSet:
     table = read_table(path)
     table.require("question", "confidence", "correct", hint="This study needs scored and graded answers.")
-    confidence, correct = (
-        np.array([row[name] for row in table], float) for name in ("confidence", "correct")
-    )
+    confidence, correct = (np.array([row[name] for row in table], float) for name in ("confidence", "correct"))
     return ScoredSet(confidence, correct, [question_key(row) for row in table])
 
 
