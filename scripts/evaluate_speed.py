@@ -21,9 +21,7 @@ def write_rows(path, n_rows):
     correct = rng.random(n_rows) < confidence
     with path.open("w") as file:
         for row in zip(confidence.tolist(), likelihood.tolist(), correct.tolist(), strict=True):
-            file.write(
-                json.dumps(dict(zip(("confidence", "likelihood", "correct"), row, strict=True))) + "\n"
-            )
+            file.write(json.dumps(dict(zip(("confidence", "likelihood", "correct"), row, strict=True))) + "\n")
 
 
 def cpu_seconds(*flags):
@@ -43,9 +41,7 @@ def main():
             write_rows(path, n_rows)
             for name, flags in ("--json", ["--json"]), ("--report", ["--report", path.with_suffix(".html")]):
                 seconds = statistics.median(cpu_seconds("--data", path, *flags) for _ in range(repeats))
-                print(
-                    f"{n_rows:>9,} rows, {name:<8} {seconds:5.1f} s of CPU (median of {repeats})", flush=True
-                )
+                print(f"{n_rows:>9,} rows, {name:<8} {seconds:5.1f} s of CPU (median of {repeats})", flush=True)
 
 
 if __name__ == "__main__":

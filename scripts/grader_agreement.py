@@ -39,30 +39,21 @@ def print_agreement(title, rows, graders):
     print("| grader | held-out half | all rows | wrong answers passed | right answers failed |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for grader in graders:
-        agreed = [
-            (row, grader(row["prediction"], row["answers"], row["question"]) == row["correct"])
-            for row in rows
-        ]
+        agreed = [(row, grader(row["prediction"], row["answers"], row["question"]) == row["correct"]) for row in rows]
         columns = (
             [agrees for row, agrees in agreed if held_out(row)],
             [agrees for _, agrees in agreed],
             [not agrees for row, agrees in agreed if not row["correct"]],
             [not agrees for row, agrees in agreed if row["correct"]],
         )
-        print(
-            f"| {grader.name} | " + " | ".join(f"{sum(c) / len(c):.1%}" for c in columns) + " |", flush=True
-        )
+        print(f"| {grader.name} | " + " | ".join(f"{sum(c) / len(c):.1%}" for c in columns) + " |", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--nli", metavar="MODEL", help="measure this judge, on a sample of the held-out rows")
-    parser.add_argument(
-        "--sample", type=int, default=75, help="rows of each file for the judge (default: 75)"
-    )
+    parser.add_argument("--sample", type=int, default=75, help="rows of each file for the judge (default: 75)")
     args = parser.parse_args()
     if args.nli:
         from rapcal_hf.workflows._grade import resolve_grader

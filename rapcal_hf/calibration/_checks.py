@@ -30,9 +30,7 @@ def as_vector(values: ArrayLike, name: str) -> Floats:
     """Return a one-dimensional float64 array."""
     array = as_floats(values, name)
     if array.ndim != 1:
-        raise InputError(
-            f"Expected {name} to be a flat list with one value a row, found shape {array.shape}."
-        )
+        raise InputError(f"Expected {name} to be a flat list with one value a row, found shape {array.shape}.")
     return array
 
 

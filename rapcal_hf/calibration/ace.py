@@ -96,9 +96,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
     def _check_parameters(self) -> None:
         is_nested = isinstance(self.calibrator, AdaptiveCalibratorEnsemble)
         if is_nested or not isinstance(self.calibrator, Calibrator):
-            raise InputError(
-                f"Expected a plain calibrator such as PlattScaling(), found {self.calibrator!r}."
-            )
+            raise InputError(f"Expected a plain calibrator such as PlattScaling(), found {self.calibrator!r}.")
         if self.mix not in ("auto", "logits", "probabilities"):
             raise InputError(f"Expected mix to be 'auto', 'logits' or 'probabilities', found {self.mix!r}.")
         if self.alpha is not None and not 0 <= self.alpha < np.inf:
@@ -109,9 +107,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
     def _fit(self, scores: Scores, classes: Classes) -> None:
         self._check_parameters()
         if not scores.confidence.any():
-            raise InputError(
-                "ACE divides by the mean confidence, but every confidence is 0. Check the scores."
-            )
+            raise InputError("ACE divides by the mean confidence, but every confidence is 0. Check the scores.")
         hard = hard_rows(classes == scores.answer, self.hard_ratio, self.random_state)
         self.original_: Calibrator = clone(self.calibrator).fit(scores.values, classes)
         self.hard_: Calibrator = clone(self.calibrator).fit(scores.values[hard], classes[hard])

@@ -111,9 +111,7 @@ class Calibrator(BaseEstimator, ABC):
                 f"{len(scores) - n_right} wrong. Label more rows."
             )
         if scores.n_logits and (scores.values >= 0).all() and np.allclose(scores.values.sum(axis=1), 1):
-            raise InputError(
-                "Expected logits, found probabilities: every row adds up to 1. Pass np.log(X + 1e-12)."
-            )
+            raise InputError("Expected logits, found probabilities: every row adds up to 1. Pass np.log(X + 1e-12).")
         self._fit(scores, classes)
         self.n_logits_ = scores.n_logits
         return self

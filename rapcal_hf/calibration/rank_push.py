@@ -35,9 +35,7 @@ def push_ranks(ranks: ArrayLike, alpha: float = 3.5, pivot: float = 0.5) -> Floa
     return np.where(r < knee, below, above)
 
 
-def rank_push_labels(
-    confidence: ArrayLike, alpha: float = 3.5, lam: float = 0.9, pivot: float | None = 0.5
-) -> Floats:
+def rank_push_labels(confidence: ArrayLike, alpha: float = 3.5, lam: float = 0.9, pivot: float | None = 0.5) -> Floats:
     """Return lam x confidence + (1 - lam) x pushed rank for each row (Eq. 3.6). The order of rows is kept.
 
     Args:

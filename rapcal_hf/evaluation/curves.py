@@ -43,9 +43,7 @@ def reliability_curve(
     return ReliabilityCurve(bins, rows.astype(np.intp), promised / rows, right / rows, low, high)
 
 
-def risk_coverage_curve(
-    confidence: ArrayLike, correct: ArrayLike, *, level: float = 0.95
-) -> RiskCoverageCurve:
+def risk_coverage_curve(confidence: ArrayLike, correct: ArrayLike, *, level: float = 0.95) -> RiskCoverageCurve:
     """Return the share of rows kept, and their error rate, under the rule `confidence >= threshold`.
 
     Tied rows are kept or dropped together, as a real threshold would. The Wilson intervals hold for one

@@ -120,8 +120,7 @@ def _argument_count(function: Callable[..., Any], name: str) -> int:
             continue
         return count
     raise InputError(
-        f"The grader {name} must take (prediction, answers) or (prediction, answers, question), "
-        f"but takes {signature}."
+        f"The grader {name} must take (prediction, answers) or (prediction, answers, question), but takes {signature}."
     )
 
 

@@ -57,9 +57,7 @@ class Bootstrap:
         """Resample the rows with replacement."""
         _check_level(level)
         if n_resamples is not None and n_resamples < 2:
-            raise InputError(
-                f"Expected at least 2 resamples, found {n_resamples}. Leave it out for a default."
-            )
+            raise InputError(f"Expected at least 2 resamples, found {n_resamples}. Leave it out for a default.")
         if seed < 0:
             raise InputError(f"Expected a seed of 0 or more, found {seed}.")
         columns = {}
@@ -99,9 +97,7 @@ class Bootstrap:
         for key in FIGURES:
             if key != "accuracy":
                 difference = self.estimates[first][key] - self.estimates[second][key]
-                interval = self._around(
-                    difference, self.draws[first][key] - self.draws[second][key], floor=-1
-                )
+                interval = self._around(difference, self.draws[first][key] - self.draws[second][key], floor=-1)
                 result[key] = interval and {"difference": difference, "interval": interval}
         return result
 

@@ -14,9 +14,7 @@ Floats = NDArray[np.float64]
 FIGURES = ("accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc")
 
 
-def check_scored(
-    confidence: ArrayLike, correct: ArrayLike, name: str = "confidence"
-) -> tuple[Floats, Floats]:
+def check_scored(confidence: ArrayLike, correct: ArrayLike, name: str = "confidence") -> tuple[Floats, Floats]:
     """Return confidences and 0/1 labels as arrays of one length, with at least one row."""
     scores = check_confidence(confidence, name=name)
     if not len(scores):

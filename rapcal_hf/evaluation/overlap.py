@@ -8,9 +8,7 @@ from rapcal_hf.evaluation.text import plain_tokens
 
 def find_run(tokens: Sequence[str], run: Sequence[str]) -> list[int]:
     """Return each place at which `run` occurs in `tokens`, unbroken."""
-    return [
-        i for i, token in enumerate(tokens) if run and token == run[0] and tokens[i : i + len(run)] == run
-    ]
+    return [i for i, token in enumerate(tokens) if run and token == run[0] and tokens[i : i + len(run)] == run]
 
 
 def exact_match(prediction: str, answer: str) -> float:

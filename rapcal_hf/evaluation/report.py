@@ -63,14 +63,10 @@ def _data_uri(figure: Figure) -> str:
 
 def _cuts(confidence: Floats, correct: Floats) -> list[tuple[float, ...]]:
     curve = risk_coverage_curve(confidence, correct)
-    return [
-        tuple(part[i] for part in curve) for i in np.unique(np.searchsorted(curve.coverage, _COVERAGES_SHOWN))
-    ]
+    return [tuple(part[i] for part in curve) for i in np.unique(np.searchsorted(curve.coverage, _COVERAGES_SHOWN))]
 
 
-def _confident_errors(
-    confidence: Floats, correct: Floats, rows: Sequence[Mapping[str, Any]]
-) -> list[dict[str, Any]]:
+def _confident_errors(confidence: Floats, correct: Floats, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     wrong = np.flatnonzero(correct == 0)
     if len(wrong) > _ERRORS_SHOWN:
         wrong = wrong[confidence[wrong] >= np.sort(confidence[wrong])[-_ERRORS_SHOWN]]

@@ -46,9 +46,7 @@ def summarize(
         "score": main,
         "n_bins": n_bins,
         "interval_level": bootstrap.level,
-        "baselines": {
-            name: {**describe(name), "differences": bootstrap.differences(main, name)} for name in others
-        },
+        "baselines": {name: {**describe(name), "differences": bootstrap.differences(main, name)} for name in others},
     }
 
 

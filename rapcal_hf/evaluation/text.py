@@ -5,9 +5,7 @@ import unicodedata
 
 _ARTICLES = frozenset({"a", "an", "the"})
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
-UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
-)
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
 _UNSPACED_CHARACTER = re.compile(f"([{UNSPACED}])")
 # Only the accents of Latin, Greek and Cyrillic: the marks of other scripts are vowels and tell words apart.
 _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")

@@ -62,9 +62,7 @@ def test_the_promise_is_broken_no_more_often_than_stated(chance_right, true_erro
     rng, draws, broken = np.random.default_rng(0), 120, 0
     for _ in range(draws):
         confidence = rng.random(400)
-        found = certify_threshold(
-            confidence, rng.random(400) < chance_right(confidence), 0.2, level
-        ).threshold
+        found = certify_threshold(confidence, rng.random(400) < chance_right(confidence), 0.2, level).threshold
         broken += found is not None and true_error(found) > 0.2
     assert broken / draws <= 1 - level
 

@@ -20,9 +20,7 @@ def tied_ensemble(**settings):
     return AdaptiveCalibratorEnsemble(IsotonicCalibration(), **settings).fit(*TIED)
 
 
-@pytest.mark.parametrize(
-    ("n_right", "n_wrong", "expected"), [(80, 29, (2, 29)), (7, 7, (7, 70)), (3, 90, (3, 30))]
-)
+@pytest.mark.parametrize(("n_right", "n_wrong", "expected"), [(80, 29, (2, 29)), (7, 7, (7, 70)), (3, 90, (3, 30))])
 def test_the_hard_set_keeps_the_rarer_outcome_whole(n_right, n_wrong, expected):
     is_right = np.arange(n_right + n_wrong) < n_right
     rows = hard_rows(is_right, 0.1, seed=0)
@@ -49,9 +47,7 @@ def test_the_mix_by_hand(settings, target, expected):
 def test_temperature_scaling_is_mixed_as_logits():
     rng = np.random.default_rng(0)
     X = 2 * rng.normal(size=(400, 5))
-    ace = AdaptiveCalibratorEnsemble(TemperatureScaling()).fit(
-        X, (X + rng.gumbel(size=X.shape)).argmax(axis=1)
-    )
+    ace = AdaptiveCalibratorEnsemble(TemperatureScaling()).fit(X, (X + rng.gumbel(size=X.shape)).argmax(axis=1))
     target = X / 2
     alpha = softmax(target, axis=1).max(axis=1).mean() / softmax(X, axis=1).max(axis=1).mean()
     mixed = alpha * target / ace.original_.temperature_ + (1 - alpha) * target / ace.hard_.temperature_

@@ -110,9 +110,7 @@ def test_a_spline_of_two_knots_by_hand():
 def test_the_spline_follows_a_curve_that_is_not_monotone():
     rng = np.random.default_rng(0)
     confidence, grid = rng.random(20_000), np.linspace(0.1, 0.9, 9)
-    fitted = SplineCalibration().fit(
-        confidence, rng.random(20_000) < 0.5 + 0.3 * np.cos(2 * np.pi * confidence)
-    )
+    fitted = SplineCalibration().fit(confidence, rng.random(20_000) < 0.5 + 0.3 * np.cos(2 * np.pi * confidence))
     assert fitted.predict(grid) == pytest.approx(0.5 + 0.3 * np.cos(2 * np.pi * grid), abs=0.04)
 
 
@@ -149,9 +147,7 @@ def test_the_order_of_the_rows_does_not_matter(make):
     confidence, correct = overconfident()
     confidence, order = confidence.round(1), np.argsort(correct)
     expected = make().fit(confidence, correct).predict(confidence)
-    assert make().fit(confidence[order], correct[order]).predict(confidence) == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert make().fit(confidence[order], correct[order]).predict(confidence) == pytest.approx(expected, abs=1e-5)
 
 
 @each_calibrator

@@ -34,9 +34,7 @@ def test_no_pivot_means_the_mean_confidence():
 
 @pytest.mark.parametrize("pivot", [0, 0.1, 0.5, 0.85, 1])
 def test_pushed_ranks_average_the_pivot(pivot):
-    assert rank_push_labels(np.linspace(0, 1, 5000), lam=0, pivot=pivot).mean() == pytest.approx(
-        pivot, abs=1e-5
-    )
+    assert rank_push_labels(np.linspace(0, 1, 5000), lam=0, pivot=pivot).mean() == pytest.approx(pivot, abs=1e-5)
 
 
 @quick

@@ -68,9 +68,7 @@ def test_a_verdict_that_is_no_bool_is_refused(verdict):
 
 
 def test_a_function_is_found_in_the_working_folder(tmp_path, monkeypatch):
-    (tmp_path / "length_grader.py").write_text(
-        "def same(p, answers):\n    return len(p) == len(answers[0])\n"
-    )
+    (tmp_path / "length_grader.py").write_text("def same(p, answers):\n    return len(p) == len(answers[0])\n")
     monkeypatch.chdir(tmp_path)
     grader = get_grader("length_grader:same")
     assert (grader.name, grader("abc", ["xyz"]), grader("ab", ["xyz"])) == ("length_grader:same", True, False)

@@ -44,9 +44,7 @@ def test_shuffling_rows_changes_no_interval(scored):
     other = np.random.default_rng(1).random(400)
     order = np.random.default_rng(2).permutation(400)
     for measure, columns in (bootstrap_intervals, scored), (paired_bootstrap, (confidence, other, correct)):
-        assert measure(*(column[order] for column in columns), n_resamples=50) == measure(
-            *columns, n_resamples=50
-        )
+        assert measure(*(column[order] for column in columns), n_resamples=50) == measure(*columns, n_resamples=50)
 
 
 def test_a_score_does_not_differ_from_itself(scored):
@@ -61,10 +59,7 @@ def test_pairing_finds_a_difference_that_separate_intervals_hide(scored):
     brier = paired_bootstrap(nudged, confidence, correct, n_resamples=200)["brier"]
     assert brier["difference"] == pytest.approx((0.98**2 - 1) * np.mean((confidence - correct) ** 2))
     assert brier["interval"][1] < 0
-    assert (
-        bootstrap_intervals(nudged, correct)["brier"][1]
-        > bootstrap_intervals(confidence, correct)["brier"][0]
-    )
+    assert bootstrap_intervals(nudged, correct)["brier"][1] > bootstrap_intervals(confidence, correct)["brier"][0]
 
 
 def test_one_class_has_no_auroc_interval():

@@ -35,9 +35,7 @@ def test_rows_are_graded_where_none_has_a_label():
 
 
 def test_likelihood_and_named_columns_are_compared():
-    rows = [
-        {**row, "likelihood": 0.5, "old head": text} for row, text in zip(ROWS, ("100%", "0"), strict=True)
-    ]
+    rows = [{**row, "likelihood": 0.5, "old head": text} for row, text in zip(ROWS, ("100%", "0"), strict=True)]
     baselines = evaluate(rows, compare=["old head"], n_resamples=10)["baselines"]
     assert {name: figures["brier"] for name, figures in baselines.items()} == {
         "old head": 0,
@@ -48,9 +46,7 @@ def test_likelihood_and_named_columns_are_compared():
 
 
 def test_a_partial_baseline_and_training_rows_are_warned_of(caplog):
-    summary = evaluate(
-        [{**ROWS[0], "likelihood": 0.5, "flags": ["seen_in_training"]}, ROWS[1]], n_resamples=10
-    )
+    summary = evaluate([{**ROWS[0], "likelihood": 0.5, "flags": ["seen_in_training"]}, ROWS[1]], n_resamples=10)
     assert (summary["baselines"], summary["seen_in_training"]) == ({}, 1)
     assert "trained on 1 of the 2 rows" in caplog.text
     assert "only 1 of the 2 rows have one" in caplog.text

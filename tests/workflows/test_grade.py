@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
+from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import grade
-from rapcal_hf.workflows._grade import grade_rows
 
 ROWS = [
     {"id": "right", "prediction": "paris", "answers": ["Paris"], "mine": 7},

@@ -11,8 +11,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import pick
 
 ROWS = [
-    {"id": i, "question": f"Q{i}?", "prediction": f"A{i}", "confidence": i / 20, "note": "kept"}
-    for i in range(20)
+    {"id": i, "question": f"Q{i}?", "prediction": f"A{i}", "confidence": i / 20, "note": "kept"} for i in range(20)
 ]
 
 

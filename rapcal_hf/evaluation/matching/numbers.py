@@ -9,7 +9,7 @@ from rapcal_hf.evaluation.matching.lexicon import MONTHS, NUMBER_WORDS, ORDINAL_
 
 # Longer runs of digits are codes, which are compared as text.
 _NUMERAL = re.compile(r"-?\d{1,20}(\.\d{1,6})?")
-_ISO_DATE = re.compile(r"\b(\d{4})-(\d\d)-(\d\d)\b")
+_ISO_DATE = re.compile(r"\b(\d{4})[-/.](\d\d)[-/.](\d\d)\b")
 _SLASH_DATE = re.compile(r"\b(\d\d?)[/.](\d\d?)[/.](\d{4})\b")
 
 

@@ -95,13 +95,9 @@ def _picks_from_question(reply: Reply, gold: tuple[Term, ...]) -> bool:
         return True
     gold_forms = all_forms(gold)
     if not question.options:
-        counted = (
-            reply.said[:-1] if gold[-1].is_number and len(reply.said) == 2 else reply.said
-        )  # "7 episodes"
+        counted = reply.said[:-1] if gold[-1].is_number and len(reply.said) == 2 else reply.said  # "7 episodes"
         return reply.is_prose or all(term.forms & gold_forms for term in counted)
-    rivals = [
-        place for term in question.options if not term.forms & gold_forms for place in reply.places(term)
-    ]
+    rivals = [place for term in question.options if not term.forms & gold_forms for place in reply.places(term)]
     # "A is larger than B" picks A; the question, said again, picks nothing.
     return not rivals or (bool(reply.said[0].forms & gold_forms) and not reply.offers_options)
 
@@ -130,9 +126,7 @@ def _gives_date(reply: Reply, gold: tuple[Term, ...]) -> bool:
         for date in said:
             if any(ours and theirs and ours != theirs for ours, theirs in zip(wanted, date, strict=True)):
                 continue
-            if (year_is_news and date.year) or (
-                date.month and (date.day or not (wanted.day or year_is_news))
-            ):
+            if (year_is_news and date.year) or (date.month and (date.day or not (wanted.day or year_is_news))):
                 return True
     return False
 

@@ -96,9 +96,7 @@ def _gives_name(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
     """A name needs its last word, with no other given name in front of it."""
     surname = key[-1]
     given = [term for term in gold if term is not surname]
-    places = reply.places(surname) or [
-        i for i, term in enumerate(reply.said) if _misspelt(term.text, surname.text)
-    ]
+    places = reply.places(surname) or [i for i, term in enumerate(reply.said) if _misspelt(term.text, surname.text)]
     initials = "".join(term.text[0] for term in given)
     for place in places:
         before = reply.neighbour(place, -1)
@@ -109,9 +107,7 @@ def _gives_name(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
             continue
         names = [term.text for term in reply.said[max(place - 3, 0) : place]]
         if before.text == initials or any(
-            _same_given_name(name, term.text) or _misspelt(name, term.text)
-            for name in names
-            for term in given[:2]
+            _same_given_name(name, term.text) or _misspelt(name, term.text) for name in names for term in given[:2]
         ):
             return True
     return False

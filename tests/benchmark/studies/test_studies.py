@@ -24,9 +24,7 @@ def recipe(name, **changes):
 
 
 def run(config, folder):
-    markdown = STUDIES[config["study"]](
-        config, data_dir=folder, out=folder / "out", cache_dir=folder / "cache"
-    )
+    markdown = STUDIES[config["study"]](config, data_dir=folder, out=folder / "out", cache_dir=folder / "cache")
     assert (folder / "out" / "tables.md").read_text() == markdown + "\n"
     return markdown, json.loads((folder / "out" / "results.json").read_text())
 
@@ -51,8 +49,7 @@ def test_ace_repairs_a_shift_that_is_built_to_suit_it(tmp_path):
     # Half the confidence gives alpha = 1/2, so ACE says (0.8 + 1/11) / 2: the target's accuracy.
     for name, confidence, accuracy in [("easy", 0.8, 0.8), ("hard", 0.4, 0.445)]:
         rows = [
-            {"question": f"{name} {i}", "confidence": confidence, "correct": i < 400 * accuracy}
-            for i in range(400)
+            {"question": f"{name} {i}", "confidence": confidence, "correct": i < 400 * accuracy} for i in range(400)
         ]
         write_table(rows, tmp_path / f"{name}.jsonl")
     sets = {"easy": "easy.jsonl", "hard": "hard.jsonl"}
@@ -91,9 +88,7 @@ def test_the_interval_agrees_with_the_row_by_row_bootstrap():
     sets = {name: scored(confidence, 0.6, [f"{name}{i}" for i in range(600)]) for name in "ab"}
     fixed = {"temperature": {"bounds": [3, 3]}}
     settings = AceSettings(sets=sets, sources=["a"], calibrators=fixed, seeds=[0], shares=[0.5])
-    on_b = {
-        t.record["method"]: t for t in run_trials(sets, settings) if t.draws and t.record["target"] == "b"
-    }
+    on_b = {t.record["method"]: t for t in run_trials(sets, settings) if t.draws and t.record["target"] == "b"}
     softened = TemperatureScaling(bounds=(3, 3)).fit([0.2, 0.8], [0, 1]).predict(confidence)
     expected = paired_bootstrap(softened, confidence, sets["b"].correct, 25)
     for figure in ("ece", "brier"):
@@ -125,9 +120,7 @@ def test_the_classifier_study_scores_each_text_once(tmp_path, monkeypatch):
     texts = [" ".join(rng.choice(words[5:], rng.integers(3, 12))) for _ in range(120)]
     write_table([{"text": text, "label": i % 2} for i, text in enumerate(texts)], tmp_path / "reviews.csv")
     sets = {"sst2": "reviews.csv", "typos": {"file": "reviews.csv", "typos": 0.5}}
-    config = recipe(
-        "ace_sentiment", model=str(tmp_path / "model"), sets=sets, calibrators={"vector": {}}, **SMALL
-    )
+    config = recipe("ace_sentiment", model=str(tmp_path / "model"), sets=sets, calibrators={"vector": {}}, **SMALL)
 
     markdown, _ = run(config, tmp_path)
     assert "| method | in distribution | typos |" in markdown
