@@ -34,7 +34,7 @@ class CalibrationConfig(TrainingArguments):
         None, "linear: token statistics and mid-depth states. mlp: the paper's.", choices=HEAD_KINDS
     )
     loss_type: str | None = setting(None, "The calibration loss.", choices=_CHOICES["loss_type"])
-    gamma: float = setting(0.1, "The weight of the answer's negative log-likelihood, which keeps LoRA's answers.")
+    gamma: float = setting(0.001, "The weight of the answer's negative log-likelihood, which keeps LoRA's answers.")
     head_learning_rate: float | None = setting(None, "The head's own rate; learning_rate is LoRA's.")
     solve_head: bool | None = setting(
         None,
