@@ -3,14 +3,14 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -34,14 +34,20 @@ _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.js
 
 def find_head(name: str | os.PathLike[str], **hub_options: Any) -> Path | None:
     """The local folder of the head called `name`, downloaded if need be; None if `name` is not a head."""
-    if Path(name).is_dir():
-        folder = Path(name, hub_options.get("subfolder") or "")
+    if os.path.isdir(local := os.path.expanduser(name)):
+        folder = Path(local, hub_options.get("subfolder") or "")
         _finish_replacing(folder)
         if (folder / WEIGHTS_FILE).exists() and not (folder / CONFIG_FILE).exists():
             raise HeadError(f"{folder} has {WEIGHTS_FILE} but no {CONFIG_FILE}. Copy the whole head again.")
         return folder if (folder / CONFIG_FILE).exists() else None
     try:
         config_path = Path(hf_hub_download(str(name), CONFIG_FILE, **hub_options))
+    except RemoteEntryNotFoundError:
+        # Taken for a backbone, a head's LoRA would load without a word, and give likelihoods for confidences.
+        with suppress(EntryNotFoundError, HfHubHTTPError):
+            hf_hub_download(str(name), WEIGHTS_FILE, **hub_options)
+            raise HeadError(f"{name} has {WEIGHTS_FILE} but no {CONFIG_FILE}. Upload the whole head again.") from None
+        return None
     except EntryNotFoundError:
         return None
     except HFValidationError as error:
@@ -64,7 +70,8 @@ def require_head(name: str | os.PathLike[str], **hub_options: Any) -> Path:
     if folder is None:
         raise InputError(
             f"Found no calibration head at '{name}' (no {CONFIG_FILE}). Give the folder that `rapcal fit` or "
-            "`rapcal adapt` wrote, or its id on the Hub."
+            "`rapcal adapt` wrote, or its id on the Hub. A private one needs `hf auth login`, and in offline mode "
+            "it must be in the cache."
         )
     return folder
 
@@ -73,7 +80,7 @@ def unknown_model(name: object, cause: Exception) -> InputError:
     return InputError(
         f"Could not load the model '{name}'. Give a local folder or the id of a causal language model on the "
         "Hub, such as HuggingFaceTB/SmolLM2-135M-Instruct; for a private or gated one, run `hf auth login`. "
-        f"Cause: {str(cause).strip().splitlines()[0]}"
+        f"Cause: {(str(cause).strip() or repr(cause)).splitlines()[0]}"
     )
 
 
@@ -86,13 +93,14 @@ def read_config(folder: Path) -> HeadConfig:
     return HeadConfig.from_dict(stored, str(path))
 
 
-def read_tensors(path: Path, expected: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Read a safetensors file that must hold exactly the names and shapes of `expected`, all finite."""
+def read_tensors(path: Path, expected: Mapping[str, torch.Tensor] | None = None) -> dict[str, torch.Tensor]:
+    """Read a file of finite tensors. If `expected` is given, they must have exactly its names and shapes."""
     advice = "Copy or download the head again."
     try:
         found = load_file(path)
     except (OSError, SafetensorError) as error:
         raise HeadError(f"Could not read {path}: {error}. {advice}") from error
+    expected = found if expected is None else expected
     for name in sorted(expected.keys() | found.keys()):
         if name not in found:
             raise HeadError(f"{path} lacks the tensor '{name}'. {advice}")
@@ -109,8 +117,11 @@ def read_tensors(path: Path, expected: Mapping[str, torch.Tensor]) -> dict[str, 
 def holds_other_model(folder: Path) -> bool:
     """Whether saving a head here would replace the config of a model or adapter that is not ours."""
     _finish_replacing(folder)
-    has_model = any((folder / name).exists() for name in (MARKER_FILE, ADAPTER_FILES[0]))
-    return has_model and not (folder / CONFIG_FILE).exists()
+    return is_other_model({name for name in PUBLIC_FILES if (folder / name).exists()})
+
+
+def is_other_model(files: Container[str]) -> bool:
+    return (MARKER_FILE in files or ADAPTER_FILES[0] in files) and CONFIG_FILE not in files
 
 
 @contextmanager
@@ -121,8 +132,10 @@ def replacing_head(folder: Path) -> Iterator[Path]:
     the new files instead: a kill before it leaves the earlier head, and after it the next reader or writer
     finishes moving them in.
     """
+    folder = folder.expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    _finish_replacing(folder)
+    if holds_other_model(folder):
+        raise InputError(f"{folder} holds another model, whose files a head would replace. Choose another folder.")
     staged = folder / _STAGED
     shutil.rmtree(staged, ignore_errors=True)
     staged.mkdir()

@@ -1,6 +1,7 @@
 """LoRA beside a head: choosing the MLP weights, and attaching, saving and switching PEFT adapters."""
 
 import copy
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from peft import (
     get_peft_model_state_dict,
     set_peft_model_state_dict,
 )
+from peft.tuners.tuners_utils import BaseTunerLayer
+from peft.utils import AuxiliaryTrainingWrapper
 from safetensors.torch import save_file
 from torch import nn
 from transformers.pytorch_utils import Conv1D
@@ -22,13 +25,14 @@ from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
 from rapcal_hf.modeling.anatomy import decoder_layers
 
 _NOT_MLP = re.compile(r"attn|attention|router|lora_|base_layer|(^|\.)gate$|shared_expert_gate")
+# These initialisations subtract the new adapter from the backbone's weights.
+_REWRITING_STARTS = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 def with_mlp_targets(config: PeftConfig, backbone: Any) -> PeftConfig:
     """A copy of `config`. If it is a LoRA that names no targets, it gets the MLP weights, not PEFT's default."""
     config = copy.deepcopy(config)
-    if config.is_prompt_learning:
-        raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
+    _require_separable(config)
     config.task_type = config.task_type or "CAUSAL_LM"
     if not isinstance(config, LoraConfig) or config.target_modules or config.target_parameters:
         return config
@@ -57,12 +61,52 @@ def with_mlp_targets(config: PeftConfig, backbone: Any) -> PeftConfig:
     return config
 
 
+def _require_separable(config: PeftConfig) -> None:
+    """Heads share their backbone, so an adapter must leave it as it was when it is switched off."""
+    if config.is_prompt_learning:
+        raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
+    rewrites = {
+        "bias": getattr(config, "bias", "none") != "none",
+        "init_lora_weights": str(getattr(config, "init_lora_weights", "")).lower().startswith(_REWRITING_STARTS),
+        "layer_replication": getattr(config, "layer_replication", None),
+    }
+    for name in filter(rewrites.get, rewrites):
+        raise InputError(
+            f"{name}={getattr(config, name)!r} changes the backbone itself, which a head must leave as it is. "
+            "Keep that setting at its default."
+        )
+
+
 def attach(backbone: Any, config: PeftConfig, name: str) -> PeftModel:
-    """Add an adapter, in place as PEFT does."""
-    if isinstance(backbone, PeftModel):
+    """Add an adapter, in place as PEFT does. If PEFT fails halfway, what it has added goes again."""
+    is_first = not isinstance(backbone, PeftModel)
+    try:
+        if is_first:
+            return get_peft_model(backbone, config, adapter_name=name)
         backbone.add_adapter(name, config)
         return backbone
-    return get_peft_model(backbone, config, adapter_name=name)
+    except Exception:
+        if is_first:
+            remove_layers(backbone, merge=False)
+        else:
+            for layer in [module for module in backbone.modules() if isinstance(module, BaseTunerLayer)]:
+                layer.delete_adapter(name)
+            _remove_empty_layers(backbone)
+        raise
+
+
+def remove_layers(backbone: Any, *, merge: bool) -> None:
+    """Take PEFT's layers out of a model that no `PeftModel` wraps, keeping their effect if `merge`."""
+    for name, module in reversed(list(backbone.named_modules())):
+        if isinstance(module, AuxiliaryTrainingWrapper):
+            plain = module.unload_and_optionally_merge_module(merge, False, None) if merge else module.original_module
+            backbone.set_submodule(name, plain)
+        elif isinstance(module, BaseTunerLayer):
+            if merge:
+                module.merge()
+            backbone.set_submodule(name, module.get_base_layer())
+    vars(backbone).pop("peft_config", None)
+    backbone._hf_peft_config_loaded = False
 
 
 def detach(backbone: Any, name: str) -> Any:
@@ -73,7 +117,17 @@ def detach(backbone: Any, name: str) -> Any:
         return plain
     backbone.base_model.set_adapter(next(other for other in backbone.peft_config if other != name))
     backbone.delete_adapter(name)
+    _remove_empty_layers(backbone)
     return backbone
+
+
+def _remove_empty_layers(backbone: Any) -> None:
+    """PEFT keeps its wrapper around a weight whose last adapter has gone."""
+    for name, module in reversed(list(backbone.named_modules())):
+        if isinstance(module, BaseTunerLayer) and not any(
+            getattr(module, n, None) for n in module.adapter_layer_names
+        ):
+            backbone.set_submodule(name, module.base_layer)
 
 
 def activate(backbone: Any, name: str | None) -> None:
@@ -102,9 +156,15 @@ def save_adapter(backbone: Any, name: str, folder: Path, state_dict: dict[str, A
 
 def read_adapter_config(folder: Path) -> PeftConfig:
     try:
-        return PeftConfig.from_pretrained(str(folder), local_files_only=True)
+        config = PeftConfig.from_peft_type(**json.loads((folder / ADAPTER_FILES[0]).read_bytes()))
+        _require_separable(config)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise HeadError(f"Could not read {folder / ADAPTER_FILES[0]}. Copy or download the head again.") from error
+        raise HeadError(
+            f"Could not read {folder / ADAPTER_FILES[0]}: {error}. Copy or download the head again."
+        ) from error
+    # The backbone has been checked. PEFT would warn of any other spelling of its name.
+    config.base_model_name_or_path = config.revision = None
+    return config
 
 
 def load_adapter_weights(backbone: Any, name: str, folder: Path) -> None:

@@ -17,11 +17,14 @@ logger = logging.getLogger(__name__)
 _SAMPLED_VALUES = 8
 # bfloat16 keeps 8 bits, so a weight moves by at most 0.4% between any two floating-point types.
 _TOLERANCE = 0.01
+_SIZES = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
+LOCATION = ("name", "is_local", "revision", "subfolder")
+DESCRIPTION = (*LOCATION, *_SIZES, "quantization", "weights", "prompt_digest")
 
 
 def describe_backbone(backbone: Any, revision: str | None = None) -> dict[str, Any]:
     config, name = text_config(backbone), backbone.config.name_or_path
-    is_local = not name or Path(name).is_dir()
+    is_local = not name or Path(name).is_absolute() or Path(name).is_dir()
     quantisation = getattr(backbone.config, "quantization_config", None)
     if quantisation is not None:
         settings = quantisation if isinstance(quantisation, dict) else quantisation.to_dict()
@@ -49,8 +52,7 @@ def prompt_digest(tokenizer: Any, prompt: PromptConfig) -> str:
 
 def check_backbone(recorded: Mapping[str, Any], found: Mapping[str, Any], head: str) -> None:
     """Raise unless the backbone described by `found` is the one that `head` was trained on."""
-    sizes = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
-    faults = [f"{key} is {found[key]}, not {recorded[key]}" for key in sizes if found[key] != recorded[key]]
+    faults = [f"{key} is {found[key]}, not {recorded[key]}" for key in _SIZES if found[key] != recorded[key]]
     if not faults and not _same_weights(recorded["weights"], found["weights"]):
         faults = ["its weights are different"]
     if not faults and found["prompt_digest"] != recorded["prompt_digest"]:

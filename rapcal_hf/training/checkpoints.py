@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import Trainer
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from rapcal_hf.errors import InputError
+from rapcal_hf.training.hub import PushingTrainer
 
 _TARGETS_FILE = "targets.safetensors"
 
@@ -36,7 +36,7 @@ def _step(path: Path) -> str:
     return path.name.rpartition("-")[2]
 
 
-class CheckpointingTrainer(Trainer):
+class CheckpointingTrainer(PushingTrainer):
     """A Trainer whose checkpoints hold `targets`, with the epoch that they were made for."""
 
     targets: torch.Tensor

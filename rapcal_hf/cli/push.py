@@ -1,0 +1,28 @@
+"""`rapcal push`."""
+
+from collections.abc import Sequence
+
+from rapcal_hf import workflows
+from rapcal_hf.cli._flags import command_parser
+
+
+def run(argv: Sequence[str]) -> None:
+    """Upload a head and print its commit's address."""
+    parser = command_parser(
+        "push",
+        "Upload a head, its LoRA and its card to the Hugging Face Hub. Held-out rows, checkpoints and local paths "
+        "stay here. The token is that of `hf auth login`, or HF_TOKEN.",
+    )
+    add = parser.add_argument
+    add("--model", required=True, metavar="DIR", help="the folder of the head")
+    add("--repo", "--repo-id", "--hub-model-id", dest="repo_id", required=True, metavar="ID", help="as in you/my-head")
+    add("--private", action="store_true", default=None, help="make a new repo private")
+    add("--backbone", metavar="ID", help="the Hub id of a backbone that was loaded from disk")
+    add("--revision", metavar="BRANCH", help="the branch to commit to; it is created if need be")
+    add("--subfolder", metavar="NAME", help="where the head goes in the repo")
+    add("--create-pr", action="store_true", help="open a pull request instead of committing")
+    add("--commit-message", metavar="TEXT", help="the commit's subject")
+    add("--license", metavar="NAME", help="for the card, such as apache-2.0")
+    add("--tag", dest="tags", action="append", default=[], metavar="TAG", help="for the card; may be repeated")
+    commit = workflows.push(**vars(parser.parse_args(argv)))
+    print(f"Uploaded to {commit.pr_url or commit.commit_url}")

@@ -1,0 +1,119 @@
+"""The model card of a head."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+from huggingface_hub import CardData, RepoCard
+
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.public import hub_dataset, public_config
+from rapcal_hf.heads.records import TrainingRecord
+from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
+
+# What the usage example loads until an upload gives the head an id.
+PLACEHOLDER = json.dumps("path/to/head")
+_SCORES = {
+    "held_out": "this head",
+    "held_out_before": "the head before its last correction",
+    "held_out_likelihood": "the answer's likelihood (no training)",
+}
+
+
+def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None:
+    """Write the card into a head's folder, with a reliability diagram if there are held-out rows."""
+    if record.held_out:
+        _draw_diagram(record, folder / DIAGRAM_FILE)
+    text = render_card(public_config(config), has_diagram=bool(record.held_out))
+    (folder / CARD_FILE).write_bytes(text.encode())
+
+
+def render_card(
+    config: HeadConfig, *, has_diagram: bool, location: str = PLACEHOLDER, metadata: Mapping[str, Any] | None = None
+) -> str:
+    """The card of a `public_config`. `location` is the source text of `from_pretrained`'s first arguments."""
+    from rapcal_hf.heads.candour import adaptation_report  # It imports the head, which imports this module.
+
+    training = config.training
+    text = _template().render(
+        config=config,
+        training=training,
+        front_matter=yaml.safe_dump(_metadata(config, metadata or {}), sort_keys=False),
+        location=location,
+        scores={label: training[key] for key, label in _SCORES.items() if key in training},
+        adaptation=adaptation_report(training["adaptation"]) if "adaptation" in training else [],
+        diagram=DIAGRAM_FILE if has_diagram else None,
+    )
+    return text.encode(errors="backslashreplace").decode()
+
+
+def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, Any]) -> str:
+    """A card that its owner wrote or edited, with the generated metadata and `metadata` added to its own."""
+    try:
+        card = RepoCard(text)
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(f"The metadata of the head's {CARD_FILE} is not valid: {error}") from error
+    own = card.data.to_dict()
+    lists = {key: [*_listed(own.get(key)), *_listed(metadata.get(key))] for key in ("tags", "datasets")}
+    card.data = CardData(**_metadata(config, {**own, **metadata, **lists}))
+    return card.content
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def _metadata(config: HeadConfig, given: Mapping[str, Any]) -> dict[str, Any]:
+    tags = ["rapcal", "calibration", "confidence-estimation", *(["peft"] if config.has_adapter else [])]
+    datasets = filter(None, map(hub_dataset, config.training.get("domains", ())))
+    metadata: dict[str, Any] = {"library_name": "rapcal_hf"}
+    if config.backbone is not None and config.backbone["name"]:
+        metadata |= {"base_model": config.backbone["name"], "base_model_relation": "adapter"}
+    metadata |= given
+    for key, own in (("tags", tags), ("datasets", datasets)):
+        metadata[key] = list(dict.fromkeys([*own, *_listed(given.get(key))]))
+    return {key: value for key, value in metadata.items() if value}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters.update(code=_code, block=_block, percent=_percent)
+    return environment.from_string(Path(__file__).with_name("card.md.jinja").read_text(encoding="utf-8"))
+
+
+def _fence(text: str, least: int) -> str:
+    """More backticks than `text` has in a row, so that nothing in it is read as Markdown or HTML."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(value: Any) -> str:
+    text = " ".join(str(value).split())
+    fence, gap = _fence(text, 1), " " if "`" in text or not text else ""
+    return f"{fence}{gap}{text}{gap}{fence}"
+
+
+def _block(text: str) -> str:
+    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+
+
+def _percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def _draw_diagram(record: TrainingRecord, path: Path) -> None:
+    from rapcal_hf.evaluation.plots import reliability_figure  # Checkpoints draw none, and matplotlib is slow.
+
+    columns = {"this head": "confidence", "likelihood": "likelihood"}
+    scores: dict[str, Any] = {label: [row.get(name) for row in record.held_out] for label, name in columns.items()}
+    complete = {label: values for label, values in scores.items() if None not in values}
+    figure = reliability_figure(complete, [row["correct"] for row in record.held_out])
+    figure.savefig(path, dpi=100, metadata={"Software": None})

@@ -1,0 +1,187 @@
+"""Sharing a head on the Hugging Face Hub."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import httpx
+
+from rapcal_hf import __version__
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads import card, storage
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.public import HUB_ID, public_config
+
+
+class PushToHubMixin:
+    """Uploads what the class's `save_pretrained` writes."""
+
+    save_pretrained: Any
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        subfolder: str | None = None,
+        create_pr: bool = False,
+        backbone: str | None = None,
+        tags: Sequence[str] = (),
+        license: str | None = None,
+    ) -> CommitInfo:
+        """Upload the head, its LoRA and its card in one commit. Nothing that came from a training row goes.
+
+        Args:
+            repo_id: `user/name`, or `name` for your own account. The repo is created if need be.
+            commit_message, commit_description: Describe the commit.
+            private: Whether a new repo is private.
+            token: By default that of `hf auth login` or `HF_TOKEN`.
+            revision: The branch to commit to. It is created if need be.
+            subfolder: Where the head goes in the repo, so that one repo can hold several.
+            create_pr: Open a pull request instead.
+            backbone: The Hub id of a backbone that was loaded from disk, so that others need not give a path.
+            tags, license: For the card's metadata.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            upload = Upload.of(Path(folder), backbone=backbone, metadata={"tags": tags, "license": license})
+        return upload.send(
+            repo_id,
+            commit_message=commit_message,
+            commit_description=commit_description,
+            private=private,
+            token=token,
+            revision=revision,
+            subfolder=subfolder,
+            create_pr=create_pr,
+        )
+
+
+@dataclass(frozen=True)
+class Upload:
+    """The files of a saved head that may be shared, in memory, so that its folder is free to change.
+
+    Attributes:
+        edited_card: The folder's card, if it is not the one that was generated.
+    """
+
+    config: HeadConfig
+    files: Mapping[str, bytes]
+    metadata: Mapping[str, Any]
+    edited_card: str | None
+
+    @classmethod
+    def of(cls, folder: Path, *, backbone: str | None = None, metadata: Mapping[str, Any] | None = None) -> "Upload":
+        local = storage.read_config(folder)
+        if not local.training:
+            raise InputError("This model has no trained head to upload. Train one with `rapcal fit` first.")
+        if backbone is not None and (local.backbone is None or not HUB_ID.fullmatch(backbone)):
+            raise InputError(
+                f"Expected `backbone` to be the Hub id (owner/name) of the head's backbone, found '{backbone}'"
+                + (", and this head has none." if local.backbone is None else ".")
+            )
+        config = public_config(local, backbone)
+        files = {storage.CONFIG_FILE: config.to_json_string().encode()}
+        copied = [storage.WEIGHTS_FILE]
+        if config.has_adapter:
+            files[storage.ADAPTER_FILES[0]] = _public_adapter_config(folder / storage.ADAPTER_FILES[0], config)
+            copied.append(storage.ADAPTER_FILES[1])
+        else:
+            files[storage.MARKER_FILE] = json.dumps({"model_type": "rapcal"}).encode() + b"\n"
+        if (folder / storage.DIAGRAM_FILE).exists():
+            copied.append(storage.DIAGRAM_FILE)
+        files |= {name: (folder / name).read_bytes() for name in copied}
+        given = {key: value for key, value in (metadata or {}).items() if value}
+        return cls(config, files, given, _edited_card(folder, local))
+
+    def send(
+        self,
+        repo_id: str,
+        *,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        revision: str | None = None,
+        subfolder: str | None = None,
+        create_pr: bool = False,
+    ) -> CommitInfo:
+        """Commit the files, and delete those of an earlier head that this one lacks."""
+        place = PurePosixPath(subfolder or "")
+        if place.is_absolute() or ".." in place.parts:
+            raise InputError(f"Expected `subfolder` to be a path inside the repo, found '{subfolder}'.")
+        api = HfApi(token=token, library_name="rapcal_hf", library_version=__version__)
+        with hub_errors(repo_id):
+            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            if revision not in (None, "main") and not create_pr and not str(revision).startswith("refs/pr/"):
+                api.create_branch(repo_id, branch=str(revision), exist_ok=True)
+            listed = set(api.list_repo_files(repo_id, revision=revision))
+            present = {name for name in storage.PUBLIC_FILES if str(place / name) in listed}
+            if storage.is_other_model(present):
+                raise InputError(
+                    f"{repo_id} holds another model, whose files a head would replace. Choose another repo, or a "
+                    "subfolder."
+                )
+            files = {**self.files, storage.CARD_FILE: self._card(repo_id, revision, subfolder).encode()}
+            operations: list[Any] = [CommitOperationAdd(str(place / name), data) for name, data in files.items()]
+            operations += [CommitOperationDelete(str(place / name)) for name in sorted(present - files.keys())]
+            return api.create_commit(
+                repo_id,
+                operations,
+                commit_message=commit_message or "Upload calibration head",
+                commit_description=commit_description,
+                revision=revision,
+                create_pr=create_pr,
+            )
+
+    def _card(self, repo_id: str, revision: str | None, subfolder: str | None) -> str:
+        keywords = {"revision": revision, "subfolder": subfolder}
+        location = ", ".join([json.dumps(repo_id), *(f"{k}={json.dumps(v)}" for k, v in keywords.items() if v)])
+        if self.edited_card is not None:
+            return card.with_metadata(self.edited_card, self.config, self.metadata).replace(card.PLACEHOLDER, location)
+        has_diagram = storage.DIAGRAM_FILE in self.files
+        return card.render_card(self.config, has_diagram=has_diagram, location=location, metadata=self.metadata)
+
+
+@contextmanager
+def hub_errors(repo_id: str) -> Iterator[None]:
+    """Turn the client's errors into ones that say what to do."""
+    try:
+        yield
+    except HFValidationError as error:
+        raise InputError(f"Expected a repo id such as you/my-head, found '{repo_id}'. {error}") from error
+    except httpx.HTTPError as error:
+        raise InputError(
+            f"Could not upload to {repo_id}. Check the connection, and that your token (`hf auth login` or "
+            f"HF_TOKEN) may write there. Cause: {' '.join(str(error).split())}"
+        ) from error
+
+
+def _edited_card(folder: Path, config: HeadConfig) -> str | None:
+    if not (folder / storage.CARD_FILE).exists():
+        return None
+    text = (folder / storage.CARD_FILE).read_bytes().decode(errors="replace")
+    generated = card.render_card(public_config(config), has_diagram=(folder / storage.DIAGRAM_FILE).exists())
+    if config.backbone is not None and config.backbone["is_local"] and config.backbone["name"]:
+        text = text.replace(config.backbone["name"], "path/to/backbone")
+    return None if text == generated else text
+
+
+def _public_adapter_config(path: Path, config: HeadConfig) -> bytes:
+    assert config.backbone is not None
+    about = {"base_model_name_or_path": config.backbone["name"], "revision": config.backbone["revision"]}
+    try:
+        stored = {**json.loads(path.read_bytes()), **about}
+    except (OSError, ValueError, TypeError) as error:
+        raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
+    return json.dumps(stored, indent=2, sort_keys=True).encode() + b"\n"

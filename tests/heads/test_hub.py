@@ -1,0 +1,233 @@
+"""Uploading heads and loading them again, through the real client and a Hub on loopback."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import ModelCard, constants
+from peft import LoraConfig, PeftModel
+from transformers import AutoModelForCausalLM
+
+from rapcal_hf import (
+    CalibratedCausalLM,
+    CalibrationHead,
+    EMCalibrationConfig,
+    EMCalibrationTrainer,
+    RankPushConfig,
+    RankPushTrainer,
+    workflows,
+)
+from rapcal_hf.cli import main
+from rapcal_hf.data import write_table
+from rapcal_hf.errors import HeadError, InputError
+from tests.support.heads import ROWS, random_head
+from tests.support.mock_hub import TOKEN, serving_hub
+from tests.support.tiny import labelled_rows, save_backbone, scored_rows
+
+CORE = {"README.md", "calibration_config.json", "calibration_head.safetensors"}
+FROZEN, WITH_LORA = CORE | {"config.json"}, CORE | {"adapter_config.json", "adapter_model.safetensors"}
+load = CalibratedCausalLM.from_pretrained
+
+
+@pytest.fixture
+def hub(tmp_path, backbone_folder):
+    with serving_hub(tmp_path / "home") as hub:
+        hub.add("org/tiny", backbone_folder)
+        yield hub
+
+
+def usage_example(files, name="README.md"):
+    return re.search(r"```python\n(.*?)```", files[name].decode(), re.DOTALL)[1]
+
+
+def assert_nothing_leaked(repo, tmp_path, rows=()):
+    secrets = [TOKEN, str(tmp_path.parent), *(row["question"] for row in rows)]
+    for files in repo.commits.values():
+        assert [(name, text) for name in files for text in secrets if text.encode() in files[name]] == []
+
+
+def test_from_a_csv_to_the_hub_to_a_clean_process(hub, tmp_path, capsys):
+    rows, folder = labelled_rows(30), tmp_path / "head"
+    write_table(rows, tmp_path / "mine.csv")
+    fit = ["fit", "--model", "org/tiny", "--data", f"{tmp_path}/mine.csv", "--out", str(folder), "--examples", "none"]
+    assert main([*fit, "--use_peft", "--lora_r", "2", "--learning_rate", "0.01", "--num_train_epochs", "1"]) == 0
+    (folder / "notes.txt").write_text("private")
+    hub.requests.clear()
+    assert main(["push", "--model", str(folder), "--repo", "you/head", "--license", "mit"]) == 0
+    assert f"{hub.url}/you/head/commit/" in capsys.readouterr().out
+    assert not [request for request in hub.requests if "org/tiny" in request]
+    files = hub.repos["you/head"].files()
+    assert set(files) == WITH_LORA | {"reliability.png"}
+    assert_nothing_leaked(hub.repos["you/head"], tmp_path, rows)
+    metadata = ModelCard(files["README.md"].decode()).data
+    assert (metadata.base_model, metadata.license) == ("org/tiny", "mit")
+
+    expected = load(folder).answer("What gas do plants give off?")
+    environment = {**os.environ, **hub.environment(tmp_path / "clean"), "HF_TOKEN": ""}
+    script = [sys.executable, "-c", usage_example(files)]
+    printed = subprocess.run(script, env=environment, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
+    text, confidence = printed.decode().rsplit(" ", 1)
+    assert (text, float(confidence)) == (expected.text, pytest.approx(expected.confidence, rel=1e-5, abs=0))
+
+
+def test_a_head_keeps_the_backbone_commit_that_it_was_trained_on(hub, tmp_path):
+    model = random_head("org/tiny", lora=True)
+    model.push_to_hub("head")
+    hub.add("org/tiny", save_backbone(tmp_path / "retrained", seed=1))
+    assert load("you/head", cache_dir=tmp_path / "empty").score(ROWS) == model.score(ROWS)
+    with pytest.raises(HeadError, match="its weights are different"):
+        load("you/head", backbone="org/tiny")
+
+
+def test_revisions_and_subfolders_hold_separate_heads(hub):
+    places = [{}, {"revision": "v2"}, {"subfolder": "domains/law"}]
+    models = [random_head("org/tiny", lora=bool(seed), seed=seed) for seed in range(3)]
+    commits = [model.push_to_hub("you/head", **place) for model, place in zip(models, places, strict=True)]
+    for model, place in zip(models, places, strict=True):
+        assert load("you/head", **place).score(ROWS) == model.score(ROWS)
+    assert 'subfolder="domains/law"' in usage_example(hub.repos["you/head"].files(), "domains/law/README.md")
+    models[0].load_head("you/head", "second", revision=commits[1].oid)
+    models[0].set_head("second")
+    assert models[0].score(ROWS) == models[1].score(ROWS)
+
+
+def test_a_private_head_needs_the_token_and_then_loads_offline(hub, monkeypatch):
+    model = random_head("org/tiny", lora=True)
+    monkeypatch.delenv("HF_TOKEN")
+    with pytest.raises(InputError, match=r"Could not upload to you/head.*hf auth login"):
+        model.push_to_hub("you/head")
+    model.push_to_hub("you/head", private=True, token=TOKEN)
+    with pytest.raises(InputError, match="hf auth login"):
+        load("you/head")
+    load("you/head", token=TOKEN)
+    hub.requests.clear()
+    assert load("you/head", local_files_only=True).score(ROWS) == model.score(ROWS)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load("you/head").score(ROWS) == model.score(ROWS)
+    assert hub.requests == []
+
+
+def test_plain_peft_opens_the_lora(hub):
+    model = random_head("org/tiny", lora=True)
+    model.push_to_hub("you/head")
+    base, ids = AutoModelForCausalLM.from_pretrained("org/tiny"), torch.tensor([[5, 270, 280]])
+    before = base(ids).logits
+    after = PeftModel.from_pretrained(base, "you/head")(ids).logits
+    assert torch.equal(after, model(ids).logits)
+    assert not torch.allclose(after, before)
+
+
+def test_a_new_head_replaces_the_files_of_the_other_layout_but_never_another_model(hub, head_folder):
+    workflows.push(head_folder, repo_id="you/head")
+    repo = hub.repos["you/head"]
+    assert set(repo.files()) == FROZEN | {"reliability.png"}
+    repo.commit({**repo.files(), "LICENSE": b"MIT"})
+    random_head("org/tiny", lora=True).push_to_hub("you/head")
+    assert set(repo.files()) == WITH_LORA | {"LICENSE"}
+    model = random_head("org/tiny")
+    model.push_to_hub("you/head")
+    assert set(repo.files()) == FROZEN | {"LICENSE"}
+    with pytest.raises(InputError, match="holds another model"):
+        model.push_to_hub("org/tiny")
+    assert len(hub.repos["org/tiny"].commits) == 1
+
+
+def test_a_local_backbone_leaves_no_path(hub, backbone_folder, tmp_path):
+    model = random_head(backbone_folder, lora=True)
+    model.head.config.grader = f"nli:{tmp_path}/judge"
+    model.head.config.training["domains"] = [f"{tmp_path}/quiz (train)", "allenai/sciq (train)"]
+    model.save_pretrained(tmp_path / "head", push_to_hub=True)
+    assert_nothing_leaked(hub.repos["you/head"], tmp_path)
+    with pytest.raises(HeadError, match="backbone="):
+        load("you/head")
+    found = load("you/head", backbone=backbone_folder)
+    assert found.score(ROWS) == model.score(ROWS)
+    assert found.head.config.training["domains"] == ["quiz (train)", "allenai/sciq (train)"]
+    found.save_pretrained(tmp_path / "again")
+    assert load(tmp_path / "again").score(ROWS) == model.score(ROWS)
+    workflows.push(tmp_path / "head", repo_id="you/head", backbone="org/tiny")
+    assert load("you/head").score(ROWS) == model.score(ROWS)
+
+
+def test_an_edited_card_is_kept(hub, head_folder, tmp_path):
+    card = shutil.copytree(head_folder, tmp_path / "head") / "README.md"
+    card.write_text(card.read_text().replace("tags:", "language: en\ntags:") + "\nMy own remarks.\n")
+    workflows.push(card.parent, repo_id="you/head", tags=["law"])
+    files = hub.repos["you/head"].files()
+    found = ModelCard(files["README.md"].decode())
+    assert (found.data.language, found.data.tags[-1]) == ("en", "law")
+    assert "My own remarks." in found.text
+    assert '"you/head"' in usage_example(files)
+
+
+def test_a_head_without_a_backbone(hub, capsys):
+    rows = [{**row, "token_probs": [row["confidence"], 0.9]} for row in scored_rows(30)]
+    head = workflows.fit(rows, held_out=0, num_train_epochs=1)
+    head.push_to_hub("you/api")
+    assert CalibrationHead.from_pretrained("you/api").score(rows) == head.score(rows)
+    capsys.readouterr()
+    exec(usage_example(hub.repos["you/api"].files()))
+    assert json.loads(capsys.readouterr().out) == head.score([{"token_probs": [0.9, 0.8]}])
+
+
+@pytest.mark.parametrize("lost", ["calibration_config.json", "adapter_model.safetensors"])
+def test_an_incomplete_repo_is_refused(hub, lost):
+    random_head("org/tiny", lora=True).push_to_hub("you/head")
+    repo = hub.repos["you/head"]
+    repo.commit({name: data for name, data in repo.files().items() if name != lost})
+    with pytest.raises(HeadError, match=lost):
+        load("you/head")
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"), [(EMCalibrationTrainer, EMCalibrationConfig), (RankPushTrainer, RankPushConfig)]
+)
+def test_a_trainer_uploads_whole_heads_and_nothing_else(hub, tmp_path, kind, config):
+    rows = scored_rows(8)
+    settings = {"num_train_epochs": 2, "save_strategy": "epoch", "learning_rate": 0.01, "hub_always_push": True}
+    args = config(output_dir=str(tmp_path / "run"), push_to_hub=True, hub_token=TOKEN, **settings)
+    trainer = kind(random_head("org/tiny"), args, train_dataset=rows, peft_config=LoraConfig(r=2))
+    trainer.train()
+    trainer.create_model_card(license="mit")
+    commit = trainer.push_to_hub(dataset_name="allenai/sciq", blocking=False).result()
+    repo = hub.repos["you/run"]
+    assert commit.oid == repo.resolve("main")
+    assert [set(files) for files in repo.commits.values()] == [set(), WITH_LORA, WITH_LORA, WITH_LORA]
+    assert_nothing_leaked(repo, tmp_path, rows)
+    metadata = ModelCard(repo.files()["README.md"].decode()).data
+    assert (metadata.license, metadata.datasets) == ("mit", ["allenai/sciq"])
+    assert load("you/run").score(ROWS) == pytest.approx(trainer.model.score(ROWS), rel=1e-5)
+
+
+def test_fit_pushes_the_head_with_its_figures(hub, tmp_path):
+    write_table(labelled_rows(20), tmp_path / "rows.csv")
+    words = f"fit --model org/tiny --data {tmp_path}/rows.csv --out {tmp_path}/head --examples none --push_to_hub"
+    assert main([*words.split(), "--hub_model_id", "you/fitted", "--num_train_epochs", "1"]) == 0
+    assert CalibrationHead.from_pretrained("you/fitted").config.training["held_out"]["n"] == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model {backbone} --repo you/head", "Found no calibration head"),
+        ("--model {head}/missing --repo you/head", "is not a folder"),
+        ("--model {head} --repo a/b/c", "Expected a repo id"),
+        ("--model {head} --repo you/head --backbone {backbone}", "Hub id"),
+        ("--model {head} --repo you/head --subfolder ../up", "inside the repo"),
+    ],
+)
+def test_a_mistake_uploads_nothing(hub, backbone_folder, head_folder, capsys, flags, message):
+    assert main(["push", *flags.format(backbone=backbone_folder, head=Path(head_folder)).split()]) == 2
+    assert message in capsys.readouterr().err
+    assert list(hub.repos) == ["org/tiny"]
+
+
+def test_a_plain_backbone_has_nothing_to_upload(hub):
+    with pytest.raises(InputError, match="no trained head"):
+        load("org/tiny").push_to_hub("you/head")

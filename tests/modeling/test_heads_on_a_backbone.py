@@ -1,0 +1,146 @@
+"""Several heads on one backbone, and the checks that a head belongs to it."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from rapcal_hf import CalibratedCausalLM
+from rapcal_hf.errors import HeadError, InputError
+from tests.support.heads import ROWS, random_head
+from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, save_backbone, tiny_tokenizer
+
+load = CalibratedCausalLM.from_pretrained
+IDS = torch.tensor([[5, 270, 280]])
+HEADS = {
+    "frozen": {},
+    "law v1.0": {"lora": True, "instruction": "Cite."},
+    "attention": {"lora": {"r": 3, "target_modules": ["q_proj", "up_proj"]}, "examples": []},
+}
+
+
+def behaviour(model):
+    return model.render_prompt("ba?"), model.answer(ROWS[:2]), model.score(ROWS)
+
+
+@pytest.fixture(scope="module")
+def saved(backbone_folder, tmp_path_factory):
+    """Each head's folder, and how it behaves alone."""
+    found = {}
+    for seed, (name, options) in enumerate(HEADS.items()):
+        model, folder = random_head(backbone_folder, seed=seed, **options), tmp_path_factory.mktemp("head")
+        model.save_pretrained(folder)
+        found[name] = folder, behaviour(model)
+    return found
+
+
+def fine_tuned(backbone_folder):
+    torch.manual_seed(0)
+    config = LoraConfig(r=2, init_lora_weights=False, target_modules=["up_proj"], task_type="CAUSAL_LM")
+    return get_peft_model(AutoModelForCausalLM.from_pretrained(backbone_folder), config)
+
+
+def test_each_head_behaves_as_it_does_alone(backbone_folder, saved, tmp_path):
+    model = load(backbone_folder, **SHORT_PROMPT)
+    plain, weights, generator = behaviour(model), list(model.backbone.state_dict()), torch.get_rng_state()
+    for name, (folder, _) in saved.items():
+        model.load_head(folder, name=name)
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert behaviour(model) == plain
+    for name in ("attention", "frozen", "law v1.0", "attention"):
+        model.set_head(name)
+        assert behaviour(model) == saved[name][1]
+    model.delete_head("law v1.0")
+    model.save_pretrained(tmp_path)
+    assert behaviour(model) == behaviour(load(tmp_path)) == saved["attention"][1]
+    model.load_head(saved["law v1.0"][0], name="again")
+    model.set_head("again")
+    assert behaviour(model) == saved["law v1.0"][1]
+    model.set_head("default")
+    for name in ("attention", "again", "frozen"):
+        model.delete_head(name)
+    assert (model.head_names, behaviour(model), list(model.backbone.state_dict())) == (["default"], plain, weights)
+
+
+def test_names_are_checked(saved):
+    model = load(saved["frozen"][0])
+    with pytest.raises(InputError, match="already loaded"):
+        model.load_head(saved["attention"][0])
+    with pytest.raises(InputError, match="The loaded ones are: default"):
+        model.set_head("other")
+    with pytest.raises(InputError, match="in use"):
+        model.delete_head("default")
+
+
+@pytest.mark.parametrize("host", ["plain", "with a head's LoRA", "with its own LoRA"])
+@pytest.mark.parametrize("fault", ["tensor", "targets"])
+def test_a_refused_head_changes_nothing(backbone_folder, saved, tmp_path, host, fault):
+    broken = shutil.copytree(saved["attention"][0], tmp_path / "broken")
+    if fault == "tensor":
+        path = broken / "adapter_model.safetensors"
+        save_file(dict(list(load_file(path).items())[1:]), path)
+    else:
+        # PEFT adapts the first of these, and then fails on the second.
+        path = broken / "adapter_config.json"
+        path.write_text(json.dumps({**json.loads(path.read_text()), "target_modules": ["q_proj", "norm"]}))
+    name = "new" if host == "with a head's LoRA" else "default"
+    if host == "with its own LoRA":
+        model = CalibratedCausalLM(fine_tuned(backbone_folder))
+        model.set_prompt(**SHORT_PROMPT)
+    else:
+        model = load(backbone_folder, **SHORT_PROMPT) if host == "plain" else load(saved["law v1.0"][0])
+    before = behaviour(model), list(model.state_dict()), model.digest()
+    with pytest.raises(HeadError, match=path.name):
+        model.load_head(broken, name=name)
+    assert (behaviour(model), list(model.state_dict()), model.digest()) == before
+    model.load_head(saved["attention"][0], name=name)
+    model.set_head(name)
+    assert behaviour(model) == saved["attention"][1]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [({"seed": 1}, "weights are different"), ({"architecture": "gpt2"}, "model_type is gpt2")]
+)
+def test_another_backbone_is_refused(saved, tmp_path, other, message):
+    with pytest.raises(HeadError, match=message):
+        load(saved["frozen"][0], backbone=save_backbone(tmp_path, **other))
+
+
+def test_another_prompt_is_refused_and_another_dtype_is_not(saved):
+    folder, (_, _, scores) = saved["law v1.0"]
+    with pytest.raises(HeadError, match="chat template"):
+        load(folder, tokenizer=tiny_tokenizer("Note\n" + CHAT_TEMPLATE))
+    with pytest.raises(HeadError, match="only with the prompt"):
+        load(folder, instruction="Other.")
+    assert load(folder, dtype=torch.bfloat16).score(ROWS) == pytest.approx(scores, abs=0.02)
+
+
+def test_a_loaded_backbone_serves_one_model_with_lora(backbone_folder, saved):
+    backbone = AutoModelForCausalLM.from_pretrained(backbone_folder)
+    assert behaviour(load(saved["attention"][0], backbone=backbone)) == saved["attention"][1]
+    with pytest.raises(InputError, match="already carries a LoRA"):
+        load(saved["frozen"][0], backbone=backbone)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_head_on_a_fine_tuned_lora_comes_back_with_it(backbone_folder, tmp_path, lora):
+    tuned = fine_tuned(backbone_folder)
+    tuned.save_pretrained(tmp_path / "tuned")
+    model = random_head(tmp_path / "tuned", lora=lora)
+    model.save_pretrained(tmp_path / "head")
+    assert behaviour(load(tmp_path / "head")) == behaviour(model)
+    if not lora:
+        assert not isinstance(model.backbone, PeftModel)
+        assert torch.allclose(model(IDS).logits, tuned(IDS).logits, atol=1e-3)
+    with pytest.raises(HeadError, match="weights are different"):
+        load(tmp_path / "head", backbone=backbone_folder)
+
+
+@pytest.mark.parametrize("setting", [{"bias": "all"}, {"init_lora_weights": "pissa"}])
+def test_a_lora_that_would_change_the_shared_backbone_is_refused(backbone_folder, setting):
+    with pytest.raises(InputError, match="changes the backbone itself"):
+        random_head(backbone_folder, lora=setting)
