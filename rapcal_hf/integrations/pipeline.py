@@ -1,0 +1,145 @@
+"""The `calibrated-qa` task of `transformers.pipeline`. Importing this module registers it."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import IterableDataset
+from transformers import Pipeline, PreTrainedModel
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from rapcal_hf.data import Table
+from rapcal_hf.data.sources import is_instance_of
+from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.modeling.answers import Answer, as_rows
+from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE
+from rapcal_hf.modeling.model import CalibratedCausalLM
+
+__all__ = ["CalibratedQAPipeline"]
+
+logger = logging.getLogger(__name__)
+TASK = "calibrated-qa"
+
+
+class CalibratedQAPipeline(Pipeline):
+    """Answers questions, each with its probability of being correct.
+
+    >>> qa = pipeline("calibrated-qa", model="you/my-head")  # doctest: +SKIP
+    >>> qa("What gas do plants give off?")["confidence"]  # doctest: +SKIP
+
+    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. `batch_size`, `max_new_tokens` and
+    `min_confidence` can be given here or in each call. The stages work on many rows at once, because the model
+    makes its own batches.
+    """
+
+    # The head brings its tokenizer.
+    _load_tokenizer = _load_processor = _load_feature_extractor = False
+    _load_image_processor = _load_video_processor = False
+
+    def __init__(self, model: Any, **options: Any) -> None:
+        if not isinstance(model, CalibratedCausalLM):
+            raise InputError(
+                f"Expected a head's folder or id, or a CalibratedCausalLM, found a {type(model).__name__}. Load "
+                "the head with CalibratedCausalLM.from_pretrained(head, backbone=model)."
+            )
+        if options.pop("tokenizer", None) not in (None, model.tokenizer):
+            raise InputError("The model has its tokenizer. Give another to CalibratedCausalLM.from_pretrained.")
+        if not model.head.is_trained:
+            logger.warning("This model has no trained head, so each confidence is only the answer's likelihood.")
+        options.pop("local_files_only", None)  # It was for loading, but `pipeline` passes it on.
+        super().__init__(model, tokenizer=model.tokenizer, **{"task": TASK, **options})
+
+    def __call__(
+        self,
+        inputs: Any = None,
+        *,
+        question: Any = None,
+        context: Any = None,
+        batch_size: int | None = None,
+        **parameters: Any,
+    ) -> Any:
+        """Return a dictionary for one question, a list for many, and an iterator for a stream of them.
+
+        Args:
+            inputs: Whatever `CalibratedCausalLM.answer` takes, a `KeyDataset`, a generator or an `IterableDataset`.
+            question: Another name for `inputs`.
+            context: The passages of the question, or of each question.
+            batch_size: How many rows are decoded at once.
+        """
+        if (inputs is None) == (question is None):
+            raise InputError("Give the questions once: as the first argument, or as `question`.")
+        inputs = question if inputs is None else inputs
+        size = batch_size or self._batch_size or DEFAULT_BATCH_SIZE
+        settings = {**self._forward_params, **self._sanitize_parameters(**parameters)[1], "batch_size": size}
+        is_stream = isinstance(inputs, Iterator | IterableDataset) or is_instance_of(
+            inputs, "datasets", "IterableDataset"
+        )
+        if is_stream and context is None:
+            return self._stream(inputs, settings)
+        return self.run_single(inputs, {"contexts": context}, settings, {})
+
+    def _stream(self, inputs: Iterable[Any], settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        remaining = iter(inputs)
+        while batch := list(islice(remaining, settings["batch_size"])):
+            yield from self.run_single(batch, {}, settings, {})
+
+    def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        if unknown := sorted(parameters.keys() - {"max_new_tokens", "min_confidence"}):
+            raise InputError(
+                f"The {TASK} pipeline has no parameter {', '.join(unknown)}. It answers greedily, and takes "
+                "batch_size, max_new_tokens and min_confidence."
+            )
+        return {}, parameters, {}
+
+    def preprocess(self, inputs: Any, contexts: Any = None) -> tuple[Table, bool]:
+        return as_rows(inputs, contexts)
+
+    def forward(self, model_inputs: tuple[Table, bool], **settings: Any) -> tuple[list[Answer], bool]:
+        # The stock method also moves tensors between devices, and there are none here.
+        with self.device_placement():
+            return self._forward(model_inputs, **settings)
+
+    def _forward(self, model_inputs: tuple[Table, bool], **settings: Any) -> tuple[list[Answer], bool]:
+        rows, single = model_inputs
+        return self.model.answer(rows, **settings), single
+
+    def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Any:
+        answers, single = model_outputs
+        results = [
+            {
+                "answer": answer.text,
+                "confidence": answer.confidence,
+                "likelihood": answer.likelihood,
+                "flags": list(answer.flags),
+                "abstain": answer.abstain,
+            }
+            for answer in answers
+        ]
+        return results[0] if single else results
+
+    def save_pretrained(self, save_directory: Any, **options: Any) -> None:
+        """Save the head. The stock method would add this module's source and the tokenizer."""
+        self.model.save_pretrained(save_directory, **options)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """Upload the head, as `CalibratedCausalLM.push_to_hub` does."""
+        return self.model.push_to_hub(repo_id, **options)
+
+
+class _Loader:
+    """Stands between `transformers.pipeline` and `CalibratedCausalLM.from_pretrained`."""
+
+    @staticmethod
+    def from_pretrained(name: str, *, revision: Any = None, **options: Any) -> PreTrainedModel:
+        options.pop("_from_pipeline", None)
+        # For a head with LoRA, the revision comes resolved to a commit of the backbone's repo.
+        revision = getattr(revision, "initial", revision)
+        try:
+            return CalibratedCausalLM.from_pretrained(name, revision=revision, **options)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            # After any of these, `pipeline` would go on to load the bare backbone.
+            raise RapcalError(str(error)) from error
+
+
+PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=CalibratedQAPipeline, pt_model=_Loader, type="text")
