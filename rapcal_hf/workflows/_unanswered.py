@@ -1,0 +1,25 @@
+"""Which rows `answer` asks, and as what. The server and both ways of answering share it, so it needs no torch."""
+
+from rapcal_hf.data import Row, Table
+from rapcal_hf.training.labels import require_no_stray_labels
+
+_DERIVED = ("prediction", "correct", "likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
+
+
+def require_answerable(table: Table, overwrite: bool) -> None:
+    table.require("question")
+    if not overwrite:
+        require_no_stray_labels(table)
+
+
+def ready_to_answer(table: Table, overwrite: bool) -> Table:
+    """The table in which each row that is to be answered has lost its old answer, and all derived from it."""
+    keeps = (not overwrite and row.get("prediction") is not None for row in table)
+    return table.with_rows(row if kept else _unanswered(row) for row, kept in zip(table, keeps, strict=True))
+
+
+def _unanswered(row: Row) -> Row:
+    bare = {column: value for column, value in row.items() if column not in _DERIVED}
+    if row.get("messages") and row["messages"][-1]["role"] == "assistant":
+        bare["messages"] = row["messages"][:-1]
+    return bare
