@@ -1,0 +1,65 @@
+"""The bodies of requests and replies, which also make up the OpenAPI schema."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+_PROBABILITY = {"type": "number", "minimum": 0, "maximum": 1}
+_COLUMNS = {
+    "id": (_TEXT, "Comes back as it was sent."),
+    "question": (_TEXT, "The question."),
+    "context": ({"anyOf": [_TEXT, _TEXTS]}, "Passages that the answer should rest on."),
+    "messages": ({"type": "array", "items": {"type": "object"}}, "A conversation, in place of `question`."),
+    "answers": (_TEXTS, "Gold answers. `/answer` grades against them."),
+    "prediction": (_TEXT, "The answer."),
+    "correct": ({"type": "boolean"}, "Whether `prediction` is right."),
+    "likelihood": (_PROBABILITY, "The joint probability of the answer's tokens."),
+    "token_probs": ({"type": "array", "items": _PROBABILITY}, "For a head that has no backbone."),
+    "raw_confidence": (_PROBABILITY, "An outside score, for a head that has no backbone."),
+    "confidence": (_PROBABILITY, "The probability that `prediction` is correct."),
+    "abstain": ({"type": "boolean"}, "Whether `confidence` is below `min_confidence`."),
+    "flags": (_TEXTS, "Any of `empty`, `truncated`, `censored` and `seen_in_training`."),
+}
+# Only described here: rows are checked by the parser that checks files, so that both accept the same.
+TableRow = Annotated[
+    dict[str, Any],
+    WithJsonSchema(
+        {
+            "type": "object",
+            "description": "A row of the table. Other columns come back unchanged.",
+            "properties": {name: {**kind, "description": text} for name, (kind, text) in _COLUMNS.items()},
+            "additionalProperties": True,
+        }
+    ),
+]
+
+
+class Rows(BaseModel):
+    rows: list[TableRow]
+
+
+class ScoreRequest(Rows):
+    model_config = ConfigDict(extra="forbid")
+
+    min_confidence: float | None = Field(None, ge=0, le=1, description="Adds `abstain`, true below this confidence.")
+
+
+class AnswerRequest(ScoreRequest):
+    overwrite: bool = Field(False, description="Replace given predictions. Otherwise they are kept and scored.")
+
+
+class Health(BaseModel):
+    status: str
+    version: str
+    reads: str = Field(description="`backbone`, or the column that a head without one reads.")
+    max_rows: int
+    max_body_bytes: int
+    queued_rows: int
+    finished_rows: int
+    finished_batches: int
+
+
+class Refusal(BaseModel):
+    detail: str

@@ -1,0 +1,225 @@
+import json
+import shutil
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import requests
+
+from rapcal_hf import CalibratedCausalLM, workflows
+from rapcal_hf.cli import main
+from rapcal_hf.errors import InputError
+from tests.support.serving import served
+from tests.support.tiny import labelled_rows, questions
+
+KEY = "key-of-this-test"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_key_from_outside():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAPCAL_API_KEY", raising=False)
+        patch.setenv("TEST_KEY", KEY)
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(head_folder):
+    return CalibratedCausalLM.from_pretrained(head_folder)
+
+
+@pytest.fixture(scope="module")
+def url(head_folder, _no_key_from_outside):
+    with served(head_folder, max_rows=8, max_body_bytes=5000) as server:
+        yield server.url
+
+
+def post(url, rows, **fields):
+    return requests.post(url, json={"rows": rows, **fields}, timeout=60)
+
+
+def about(rows):
+    return [{key: pytest.approx(v, abs=1e-4) if isinstance(v, float) else v for key, v in r.items()} for r in rows]
+
+
+def wait_for_queue(url, rows):
+    for _ in range(3000):
+        if requests.get(f"{url}/health", timeout=60).json()["queued_rows"] == rows:
+            return
+        time.sleep(0.01)
+    pytest.fail(f"The queue never held {rows} rows.")
+
+
+@contextmanager
+def busy_server(model, monkeypatch, **settings):
+    """A server whose model is held on a first request until `release` is set, so that later ones queue."""
+    entered, release, assess = threading.Event(), threading.Event(), model.assess
+
+    def held(rows, **options):
+        entered.set()
+        release.wait(60)
+        if any(row["question"] == "crash" for row in rows):
+            raise RuntimeError("private detail")
+        return assess(rows, **options)
+
+    monkeypatch.setattr(model, "assess", held)
+    with served(model, **settings) as server, ThreadPoolExecutor(16) as pool:
+        server.send = lambda route, row: pool.submit(post, f"{server.url}/{route}", [row])
+        server.first, server.release = server.send("answer", {"question": "ba?"}), release.set
+        entered.wait(60)
+        try:
+            yield server
+        finally:
+            release.set()
+
+
+def test_answer_and_score_give_what_the_workflows_give(url, model):
+    assert url.startswith("http://127.0.0.1:")
+    asked = [{"id": "007", "question": q, "answers": ["fi"], "own": {"a": [1]}} for q in questions(3, seed=5)]
+    asked += [{"messages": [{"role": "user", "content": "ba?"}]}, {"question": "de?", "prediction": "kept"}]
+    found = post(f"{url}/answer", asked, min_confidence=0.5).json()["rows"]
+    assert found == about(workflows.answer(asked, model=model, min_confidence=0.5))
+    assert found[-1]["prediction"] == "kept"
+    assert (
+        post(f"{url}/answer", asked[-1:], overwrite=True).json()["rows"][0]["prediction"] == model.answer("de?").text
+    )
+    given = labelled_rows(8)
+    assert post(f"{url}/score", given).json() == {"rows": about(workflows.score(given, model=model))}
+
+
+def test_the_schema_describes_the_routes_and_columns(url):
+    schema = requests.get(f"{url}/openapi.json", timeout=60).json()
+    assert set(schema["paths"]) == {"/answer", "/score", "/health"}
+    assert set(schema["paths"]["/score"]["post"]["responses"]) == {"200", "401", "413", "422", "429"}
+    assert "confidence" in schema["components"]["schemas"]["Rows"]["properties"]["rows"]["items"]["properties"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "reason"),
+    [
+        ("{", 422, "JSON decode error"),
+        ('{"row": []}', 422, "Field required"),
+        ('{"rows": ["ba?"]}', 422, "rows.0"),
+        ('{"rows": [], "min_confidence": 2}', 422, "min_confidence"),
+        ('{"rows": [{"question": "a"}, {"question": " "}]}', 422, "row 2: `question` is blank"),
+        ('{"rows": [{"question": "a", "confidence": 7}]}', 422, "row 1: `confidence`"),
+        ('{"rows": [{"question": "\\ud800"}]}', 422, "broken Unicode"),
+        ('{"rows": [{"question": "a", "own": NaN}]}', 422, "NaN"),
+        (json.dumps({"rows": [{"question": "a"}] * 9}), 422, "9 rows, over the limit of 8"),
+        (" " * 5001, 413, "limit of 5,000 bytes"),
+        ([b" " * 3000] * 2, 413, "limit of 5,000 bytes"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_request_is_refused_with_its_reason(url, body, status, reason):
+    data = body if isinstance(body, str) else iter(body)  # An iterator is sent without a length.
+    response = requests.post(f"{url}/answer", data, headers={"Content-Type": "application/json"}, timeout=60)
+    assert response.status_code == status
+    assert reason in response.json()["detail"]
+
+
+def test_a_key_guards_every_route_but_health(model):
+    with served(model, api_key_env="TEST_KEY") as server:
+
+        def statuses(**options):
+            routes = [("GET", "health"), ("GET", ""), ("GET", "openapi.json"), ("POST", "answer"), ("POST", "score")]
+            send = requests.request
+            return [
+                send(verb, f"{server.url}/{path}", json={"rows": []}, **options).status_code for verb, path in routes
+            ]
+
+        for header in ({}, *({"Authorization": value} for value in ("Bearer wrong", "Bearer é", "Basic é", KEY))):
+            assert statuses(headers=header) == [200, 401, 401, 401, 401]
+        assert statuses(headers={"Authorization": f"Bearer {KEY}"}) == statuses(auth=("anyone", KEY)) == [200] * 5
+
+
+def test_concurrent_requests_share_a_batch_and_get_their_own_rows(model, monkeypatch):
+    asked, given = questions(4, seed=7), labelled_rows(4, seed=8)
+    expected = workflows.answer([{"question": q} for q in asked], model=model) + workflows.score(given, model=model)
+    with busy_server(model, monkeypatch) as server:
+        sent = [server.send("answer", {"question": q}) for q in asked] + [server.send("score", row) for row in given]
+        wait_for_queue(server.url, 8)
+        server.release()
+        assert [reply.result().json()["rows"][0] for reply in sent] == about(expected)
+        health = requests.get(f"{server.url}/health", timeout=60).json()
+    assert (health["finished_rows"], health["finished_batches"]) == (9, 2)
+
+
+def test_a_bad_request_never_fails_its_batch_mates(model, monkeypatch):
+    with busy_server(model, monkeypatch) as server:
+        sent = [server.send("answer", {"question": text}) for text in ("de?", "ba " * 600, "crash", "fi?")]
+        wait_for_queue(server.url, 4)
+        server.release()
+        replies = [reply.result() for reply in sent]
+    assert [reply.status_code for reply in replies] == [200, 422, 500, 200]
+    assert replies[1].json()["detail"].startswith("the request, row 1: the prompt has")
+    assert "private detail" not in replies[2].text
+
+
+def test_a_full_queue_refuses_and_a_shutdown_finishes_accepted_work(model, monkeypatch):
+    with busy_server(model, monkeypatch, max_queue_rows=2) as server:
+        accepted = [server.first] + [server.send("answer", {"question": text}) for text in ("de?", "fi?")]
+        wait_for_queue(server.url, 2)
+        refused = server.send("answer", {"question": "go?"}).result()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
+        assert "queue is full" in refused.json()["detail"]
+        server.stop()
+        with pytest.raises(requests.ConnectionError):
+            wait_for_queue(server.url, -1)  # Polls until the port has closed.
+        server.release()
+        assert [reply.result().json()["rows"][0]["question"] for reply in accepted] == ["ba?", "de?", "fi?"]
+
+
+def test_the_command_prints_its_address_and_ends_well_on_sigterm(head_folder, monkeypatch, capsys):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("Only the main thread gets signals.")
+    monkeypatch.setattr("uvicorn.Server.main_loop", terminate)
+    assert main(["serve", "--model", head_folder, "--port", "0"]) == 0
+    assert capsys.readouterr().out.startswith("Serving on http://127.0.0.1:")
+
+
+async def terminate(server):
+    signal.raise_signal(signal.SIGTERM)
+    assert server.should_exit
+
+
+def test_a_taken_port_and_a_plain_backbone_are_refused(url, backbone_folder):
+    with pytest.raises(InputError, match="Cannot listen on 127"):
+        workflows.serve("never loaded", port=int(url.rpartition(":")[2]))
+    with pytest.raises(InputError, match="plain backbone"):
+        workflows.serve(backbone_folder, port=0)
+
+
+@pytest.mark.skipif(shutil.which("chromium") is None, reason="There is no `chromium` on PATH.")
+def test_the_page_in_a_browser(model):
+    playwright = pytest.importorskip("playwright.sync_api")
+    question, markup = "ba de fi?", "<img src=x onerror=alert(1)>"
+    own, confidence = model.answer(question), model.score(question, markup)
+    with served(model, api_key_env="TEST_KEY") as server, playwright.sync_playwright() as driver:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[only_loopback, "--disable-gpu"]
+        )
+        page = browser.new_page(http_credentials={"username": "", "password": KEY})
+        page.goto(server.url)
+
+        def ask():
+            page.get_by_role("button", name="Ask").click()
+            page.wait_for_selector("#result:visible, #problem:visible")
+            shown = float(page.eval_on_selector("#fill", "bar => bar.style.width")[:-1]) / 100
+            return page.text_content("#answer"), pytest.approx(shown, abs=1e-3)
+
+        page.get_by_label("Question").fill(question)
+        assert ask() == (own.text or "(no answer)", own.confidence)
+        assert f"{min(max(round(100 * own.confidence), 1), 99)}%" in page.inner_text("#confidence")
+        page.click("summary")
+        page.get_by_label("Your answer").fill(markup)
+        assert ask() == (markup, confidence)
+        assert page.locator("img").count() == 0
+        page.get_by_label("Passage").fill("ba " * 600)
+        ask()
+        assert "too long for this model" in page.inner_text("#problem")
+        assert page.is_hidden("#result")
