@@ -17,15 +17,21 @@ def parser() -> TrainingParser:
         "`correct` and `answers` are never used. A stopped run goes on when the command is repeated.",
         RankPushConfig,
     )
-    made.add_main_flag("source", metavar="HEAD", help="the head that scores the answers")
+    made.add_main_flag(
+        "source", metavar="HEAD_OR_URL", help="the head, or the `rapcal serve`, that scores the answers"
+    )
     made.add_main_flag("source-backbone", metavar="NAME", help="another path to the source's backbone")
+    made.add_main_flag(
+        "api-key-env", metavar="NAME", help="the environment variable with that server's key (default: RAPCAL_API_KEY)"
+    )
     return made
 
 
 def run(argv: Sequence[str]) -> None:
     """Train a target head and print what can be said of it."""
     arguments, flags = parser().parse_run(argv)
-    source_options = {"backbone": flags.source_backbone} if flags.source_backbone else None
+    given = {"backbone": flags.source_backbone, "api_key_env": flags.api_key_env}
+    source_options = {name: value for name, value in given.items() if value is not None}
     model = adapt(**arguments, source=flags.source, source_options=source_options)
     if arguments["args"].process_index == 0:
         print(*adaptation_report(head_of(model).config.training["adaptation"]), sep="\n")

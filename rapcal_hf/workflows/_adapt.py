@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from accelerate.utils import broadcast_object_list
 from peft import PeftConfig
 
-from rapcal_hf.data import Data, ReadOptions
+from rapcal_hf.data import Data, ReadOptions, Table
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads.candour import assess_adaptation, distance_from_training
+from rapcal_hf.integrations.endpoints import is_url
+from rapcal_hf.integrations.remote_source import RemoteSource
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.training.rank_push import (
     RankPushConfig,
@@ -19,6 +23,7 @@ from rapcal_hf.training.rank_push import (
     without_labels,
 )
 from rapcal_hf.workflows import _runs
+from rapcal_hf.workflows._models import processes
 from rapcal_hf.workflows._score import open_head
 from rapcal_hf.workflows._streaming import without_seen_flag
 
@@ -47,8 +52,8 @@ def adapt(
     Args:
         data: The target's rows: `question`, and without a `source` also `prediction` and `confidence`.
         model: The backbone that will be deployed. It answers the rows that have no prediction.
-        source: A head, by name or loaded, that scores the target model's answers.
-        source_options: For loading the source, such as its `backbone`.
+        source: What scores the target model's answers: a head, by name or loaded, or the URL of `rapcal serve`.
+        source_options: For loading the source, such as its `backbone`; for a URL, `api_key_env`.
 
     The other arguments are `fit`'s, with `args` a `RankPushConfig`.
     """
@@ -58,8 +63,9 @@ def adapt(
     with _runs.head_folder(out, force=force, inputs=[model, source]) as folder:
         args = _runs.config_in(folder, args, RankPushConfig, settings)
         lora = _runs.resolve_lora(peft_config, args)
-        shared = {key: value for key, value in (model_options or {}).items() if key in _SOURCE_OPTIONS}
-        scorer = None if source is None else open_head(source, {**shared, **(source_options or {})})
+        scorer = None if source is None else _open_source(source, source_options or {}, model_options or {})
+        if scorer is not None:
+            _require_readable(table, scorer, is_answered=model is not None)
         if scorer is not None and scorer is model:
             scorer = copy.deepcopy(scorer)  # The model is about to get a new head.
         loaded = _runs.model_with_new_head(model, table, args, lora, model_options)
@@ -87,16 +93,44 @@ def train_target(
     return trainer
 
 
+def _open_source(source: Any, options: Mapping[str, Any], model_options: Mapping[str, Any]) -> Model | RemoteSource:
+    if is_url(source):
+        if unusable := sorted(options.keys() - {"api_key_env"}):
+            raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
+        return RemoteSource(source, **options)
+    if "api_key_env" in options:
+        raise InputError("--api-key-env is for a --source that starts with http:// or https://.")
+    shared = {key: value for key, value in model_options.items() if key in _SOURCE_OPTIONS}
+    return open_head(source, {**shared, **options})
+
+
+def _require_readable(table: Table, source: Model | RemoteSource, is_answered: bool) -> None:
+    """Refuse, before the target model has answered anything, rows that the source could not score."""
+    reads = source.reads if isinstance(source, RemoteSource) else head_of(source).config.reads
+    if reads != "backbone":
+        table.require(reads, hint=f"The source has no backbone and reads `{reads}`.")
+    elif not is_answered:
+        table.require("question")
+        table.require("prediction", hint="The source scores the target model's answers. Give --model, or add them.")
+
+
 def _scored(
-    examples: Examples, target: Model, source: Model, folder: Path, batch_size: int
-) -> tuple[Examples, dict[str, float]]:
+    examples: Examples, target: Model, source: Model | RemoteSource, folder: Path, batch_size: int
+) -> tuple[Examples, dict[str, float] | None]:
     """The examples with the source's confidence in each answer, and their distance from its training rows."""
-    head = head_of(source)
-    features: np.ndarray = examples.features
-    if source.reader_digest() != target.reader_digest():
-        features = featurise(source, examples.table, folder / WORK_FOLDER, batch_size, "Scoring").features
+    distance = None
+    if isinstance(source, RemoteSource):
+        # One process asks: batches differ in rounding, and all must train on the same targets.
+        (scores,) = broadcast_object_list([source.score(examples.table) if processes().is_main_process else None])
+    else:
+        head = head_of(source)
+        features: np.ndarray = examples.features
+        if source.reader_digest() != target.reader_digest():
+            features = featurise(source, examples.table, folder / WORK_FOLDER, batch_size, "Scoring").features
+        scores = list(zip(head.predict(features).tolist(), map(head.record.has_seen, examples.table), strict=True))
+        distance = distance_from_training(head, features)
     rows = [without_seen_flag(row) for row in examples.table]
-    for row, confidence in zip(rows, head.predict(features).tolist(), strict=True):
+    for row, (confidence, is_seen) in zip(rows, scores, strict=True):
         row["confidence"] = confidence
-        row["flags"] += ["seen_in_training"] * head.record.has_seen(row)
-    return examples.with_rows(rows), distance_from_training(head, features)
+        row["flags"] += ["seen_in_training"] * is_seen
+    return examples.with_rows(rows), distance
