@@ -205,6 +205,12 @@ def test_a_trainer_uploads_whole_heads_and_nothing_else(hub, tmp_path, kind, con
     assert load("you/run").score(ROWS) == pytest.approx(trainer.model.score(ROWS), rel=1e-5)
 
 
+def test_checkpoints_are_never_uploaded(hub, tmp_path):
+    args = EMCalibrationConfig(output_dir=str(tmp_path / "run"), push_to_hub=True, hub_strategy="checkpoint")
+    with pytest.raises(InputError, match="would upload pickles"):
+        EMCalibrationTrainer(random_head("org/tiny"), args, train_dataset=scored_rows(8))
+
+
 def test_fit_pushes_the_head_with_its_figures(hub, tmp_path):
     write_table(labelled_rows(20), tmp_path / "rows.csv")
     words = f"fit --model org/tiny --data {tmp_path}/rows.csv --out {tmp_path}/head --examples none --push_to_hub"

@@ -38,7 +38,8 @@ def test_a_hub_layout_goes_through_fit_and_answer(model, head_folder, tmp_path, 
     rows = [{"question": q, **LAYOUTS[layout](text if i % 2 else "zebra")} for i, (q, text) in enumerate(said)]
     DatasetDict(train=Dataset.from_list(rows[:1]), validation=Dataset.from_list(rows)).save_to_disk(tmp_path / "quiz")
     data = ["--data", str(tmp_path / "quiz"), "--split", "validation"]
-    assert main(["fit", "--model", head_folder, *data, "--out", f"{tmp_path}/head", "--held-out", "0"]) == 0
+    quick = ["--held-out", "0", "--num_train_epochs", "1"]
+    assert main(["fit", "--model", head_folder, *data, "--out", f"{tmp_path}/head", *quick]) == 0
     assert CalibrationHead.from_pretrained(tmp_path / "head").config.training["rows"] == len(rows)
     assert str(tmp_path) not in (tmp_path / "head" / "README.md").read_text()
     assert main(["answer", "--model", f"{tmp_path}/head", *data, "--out", f"{tmp_path}/out.parquet"]) == 0

@@ -66,6 +66,27 @@ def test_each_head_behaves_as_it_does_alone(backbone_folder, saved, tmp_path):
     assert (model.head_names, behaviour(model), list(model.backbone.state_dict())) == (["default"], plain, weights)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "lora"), [("llama", {"modules_to_save": ["lm_head"]}), ("gpt2", True), ("mixtral", True)]
+)
+def test_other_kinds_of_adapter_switch_off_and_on(tmp_path, architecture, lora):
+    backbone = save_backbone(tmp_path / "backbone", architecture)
+    alone = random_head(backbone, lora=lora)
+    alone.backbone.get_output_embeddings().weight.mul_(1.5 if architecture == "llama" else 1.0)
+    alone.save_pretrained(tmp_path / "head")
+    model = load(backbone, **SHORT_PROMPT)
+    plain = model(IDS).logits
+    for name in ("one", "two"):
+        model.load_head(tmp_path / "head", name=name)
+    assert torch.equal(model(IDS).logits, plain)
+    model.set_head("two")
+    model.delete_head("one")
+    assert torch.equal(model(IDS).logits, alone(IDS).logits)
+    model.set_head("default")
+    model.delete_head("two")
+    assert torch.equal(model(IDS).logits, plain)
+
+
 def test_names_are_checked(saved):
     model = load(saved["frozen"][0])
     with pytest.raises(InputError, match="already loaded"):
