@@ -7,6 +7,7 @@ from rapcal_hf._lazy import lazy_attributes
 if TYPE_CHECKING:
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.heads.prompt_config import PromptConfig
+    from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
     from rapcal_hf.modeling.answers import Answer
     from rapcal_hf.modeling.model import CalibratedCausalLM
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Answer",
     "CalibratedCausalLM",
+    "CalibratedQAPipeline",
     "CalibrationHead",
     "EMCalibrationConfig",
     "EMCalibrationTrainer",
@@ -32,6 +34,7 @@ __getattr__ = lazy_attributes(
     {
         "Answer": ".modeling.answers",
         "CalibratedCausalLM": ".modeling.model",
+        "CalibratedQAPipeline": ".integrations.pipeline",
         "CalibrationHead": ".heads.head",
         "EMCalibrationConfig": ".training.em",
         "EMCalibrationTrainer": ".training.em",

@@ -22,6 +22,9 @@ _COMMANDS = {
     "pick": "choose rows for a person to label",
     "recalibrate": "correct a head from a few labelled rows",
     "threshold": "find the confidence above which an error rate is guaranteed",
+    "benchmark": "compare methods across models and domains",
+    "push": "upload a head to the Hugging Face Hub",
+    "serve": "serve a head over HTTP",
 }
 
 

@@ -17,8 +17,10 @@ from transformers.utils import ModelOutput
 from rapcal_hf.data import Data, read_table
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
+from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.features import TOKEN_STATISTICS, text_statistics
+from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import POOLINGS, Readings
 from rapcal_hf.heads.records import TrainingRecord
 
@@ -45,7 +47,7 @@ class CalibratedOutput(ModelOutput):
     logits: torch.Tensor | None = None
 
 
-class CalibrationHead(nn.Module):
+class CalibrationHead(PushToHubMixin, nn.Module):
     """Maps an answer's features to its probability of being correct, always in float32.
 
     A `linear` head adds a linear term to the logit of the answer's likelihood, so that untrained, or
@@ -162,6 +164,7 @@ class CalibrationHead(nn.Module):
         if not self.config.has_adapter:
             (folder / storage.MARKER_FILE).write_text(json.dumps({"model_type": "rapcal"}) + "\n")
         self.record.write(folder)
+        write_card(folder, self.config, self.record)
 
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the features. Heads that share it can share a pass."""

@@ -23,9 +23,9 @@ def decoder_layers(backbone: Any) -> nn.ModuleList:
     raise InputError(f"Found no stack of {depth} decoder layers in {type(backbone).__name__}.")
 
 
-def state_width(backbone: Any, layer: int) -> int:
+def state_width(backbone_config: Any, layer: int) -> int:
     """The width of the states after `layer` layers; the last can differ from the rest, as in OPT."""
-    config = text_config(backbone)
+    config = backbone_config.get_text_config(decoder=True)
     if layer == config.num_hidden_layers:
         return getattr(config, "word_embed_proj_dim", config.hidden_size)
     return config.hidden_size

@@ -128,7 +128,7 @@ class HeadSlots(PreTrainedModel):
             self._adapters[name] = self._attach(peft_config)
         depth = anatomy.text_config(self.backbone).num_hidden_layers
         config = HeadConfig.for_backbone(
-            kind, depth, partial(anatomy.state_width, self.backbone), prompt=prompt, **settings
+            kind, depth, partial(anatomy.state_width, self.backbone.config), prompt=prompt, **settings
         )
         config.has_adapter, config.backbone = name in self._adapters, self._describe_backbone(prompt)
         self._place(name, CalibrationHead(config))

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from rapcal_hf.workflows._fit import fit
     from rapcal_hf.workflows._grade import grade
     from rapcal_hf.workflows._pick import pick
+    from rapcal_hf.workflows._push import push
     from rapcal_hf.workflows._recalibrate import recalibrate
     from rapcal_hf.workflows._score import score
+    from rapcal_hf.workflows._serve import serve
     from rapcal_hf.workflows._threshold import threshold
 
 __all__ = [
@@ -24,8 +26,10 @@ __all__ = [
     "fit",
     "grade",
     "pick",
+    "push",
     "recalibrate",
     "score",
+    "serve",
     "threshold",
 ]
 
