@@ -14,6 +14,7 @@ from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.evaluation import overlap
 from rapcal_hf.evaluation.matching import matches
 from rapcal_hf.evaluation.reasoning import final_answer
+from rapcal_hf.evaluation.text import without_markup
 
 Grader = Callable[[str, Sequence[str], str], bool]
 GraderSpec = str | Callable[..., Any]
@@ -62,7 +63,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
         raise InputError(f"Expected a grader's name or a function, found {grader!r}.")
     name, colon, argument = grader.partition(":")
     if grader == "default":
-        return NamedGrader(grader, matches)
+        return _built_in(grader, matches)
     if grader in _MEASURES:
         return _from_measure(grader, *_MEASURES[grader])
     if name in _ADJUSTABLE:
@@ -86,6 +87,15 @@ def _cut_off(name: str, text: str) -> float:
 def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
     def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
         return any(measure(prediction, answer) >= cut_off for answer in answers)
+
+    return _built_in(name, decide)
+
+
+def _built_in(name: str, compare: Grader) -> NamedGrader:
+    """Our graders compare words, so they pass over markup. A user's function gets the text as it is."""
+
+    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+        return compare(without_markup(prediction), [without_markup(answer) for answer in answers], question)
 
     return NamedGrader(name, decide)
 

@@ -1,5 +1,6 @@
 """Plain normalisation for the classic graders, in any script."""
 
+import html
 import re
 import unicodedata
 
@@ -12,6 +13,19 @@ _ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i", "’": "'", "‘": "'"}
 )
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+# Not <sup>: without it, ten squared would read as 102.
+_TAG = re.compile(r"(?i)<(/?)(a|b|i|u|p|em|strong|mark|code|span|div|font|sub)(?:\s[^<>]*)?>")
+_LINE_BREAK_TAG = re.compile(r"(?i)<br ?/?>")
+_ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});")
+
+
+def without_markup(text: str) -> str:
+    """Remove what a terminal or a web page left around the words. A lone tag, such as "<b>", is an answer."""
+    closed = {name.lower() for slash, name in _TAG.findall(text) if slash}
+    bare = _TAG.sub(lambda tag: "" if tag[2].lower() in closed else tag[0], _COLOUR_CODE.sub("", text))
+    bare = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", bare))
+    return text if bare == text else bare.strip() or text
 
 
 def fold(text: str) -> str:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.evaluation import get_grader
 
 grade = get_grader()
@@ -41,6 +42,14 @@ RIGHT = {
     "war": ("WWII", "World War Two", ""),
     "date order": ("4th July 1776", "July 4, 1776", ""),
     "iso date": ("1776-07-04", "July 4, 1776", ""),
+    "date with slashes, year first": ("1969/07/20", "20 July 1969", ""),
+    "gold date with slashes": ("20 July 1969", "1969/07/20", ""),
+    "colour codes": ("It is Chad", "\x1b[32mChad\x1b[0m", ""),
+    "html": ("It is Chad", "<b>Chad</b>&nbsp;", ""),
+    "html in the prediction": ("<span class='x'>H<sub>2</sub>O</span>", "H2O", ""),
+    "entity": ("Röntgen", "R&ouml;ntgen", ""),
+    "a tag as the answer": ("<br>", "<br>", "Which tag breaks a line?"),
+    "wrapped gold": ("Ivory Coast", "Ivory\nCoast", ""),
     "date with commas": ("Thursday, July 4, 1776", "4 July 1776", "When was it signed?"),
     "year of a date": ("1776", "July 4, 1776", ""),
     "surname": ("Einstein", "Albert Einstein", ""),
@@ -89,6 +98,9 @@ WRONG = {
     "other era": ("79 BC", "79 AD", ""),
     "other year": ("July 4, 1777", "July 4, 1776", ""),
     "other day": ("July 5, 1776", "July 4, 1776", ""),
+    "other day, with slashes": ("1969/07/21", "20 July 1969", ""),
+    "the name of a tag around the gold": ("strong", "<strong>Chad</strong>", ""),
+    "other tag": ("<i>", "<b>", ""),
     "month alone": ("July", "July 4, 1776", ""),
     "other king": ("Henry VII", "Henry VIII", ""),
     "other king of that number": ("Edward VIII", "Henry VIII", ""),
@@ -148,6 +160,12 @@ def test_right(prediction, gold, question):
 @pytest.mark.parametrize(("prediction", "gold", "question"), WRONG.values(), ids=WRONG)
 def test_wrong(prediction, gold, question):
     assert grade(prediction, [gold], question) is False
+
+
+def test_a_gold_answer_of_several_lines_is_one_answer_and_is_pointed_out(caplog):
+    rows = [{"prediction": "tin", "answers": ["tin"]}, {"prediction": "tin", "answers": ["copper\ntin\nzinc"]}]
+    assert [row["correct"] for row in grade_rows(rows)] == [True, False]
+    assert "Row 2: a gold answer has several lines" in caplog.text
 
 
 def test_any_alias_will_do():
