@@ -1,12 +1,10 @@
-"""Replace a file or a folder in one step, so that a kill or a full disk never damages the earlier one."""
+"""Replace a file in one step, so that a kill or a full disk never damages the earlier one."""
 
-import ctypes
 import os
 import re
 import secrets
 import shutil
 import socket
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +15,6 @@ from rapcal_hf.errors import InputError
 # Process ids mean something only on their own machine, and cluster nodes share their disks.
 _MACHINE = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 _DRAFT = re.compile(rf"\.rapcal-{_MACHINE}-(\d+)-[0-9a-f]{{8}}\.tmp")
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
@@ -43,33 +40,6 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.unlink()
 
 
-@contextmanager
-def atomic_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty temporary folder. It replaces `path`, with all that is in it, if the block ends well."""
-    target = _prepare(path)
-    if target.exists() and not target.is_dir():
-        raise InputError(f"{path} is a file. Give the name of a folder to write.")
-    aside = target.with_name(f".{target.name}.previous")
-    if aside.is_dir() and not target.exists():
-        aside.rename(target)  # An earlier run was killed between the two renames of `_swap`.
-    draft = _draft_beside(target)
-    draft.mkdir()
-    try:
-        yield draft
-        for entry in draft.rglob("*"):
-            if entry.is_file():
-                _flush(entry)
-        _flush_listing(draft)
-        if target.exists():
-            shutil.copymode(target, draft)
-            _swap(draft, target, aside)
-        else:
-            draft.rename(target)
-        _flush_listing(target.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def _prepare(path: str | os.PathLike[str]) -> Path:
     # Resolved, so that a symbolic link keeps pointing at the result.
     target = Path(path).expanduser().resolve()
@@ -78,7 +48,7 @@ def _prepare(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _draft_beside(target: Path, suffix: str = "") -> Path:
+def _draft_beside(target: Path, suffix: str) -> Path:
     return target.with_name(f".rapcal-{_MACHINE}-{os.getpid()}-{secrets.token_hex(4)}.tmp{suffix}")
 
 
@@ -89,7 +59,7 @@ def _remove_abandoned_drafts(folder: Path) -> None:
         match = _DRAFT.match(entry.name)
         if match and _has_ended(int(match[1])):
             with suppress(OSError):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                entry.unlink()
 
 
 def _has_ended(process_id: int) -> bool:
@@ -98,28 +68,6 @@ def _has_ended(process_id: int) -> bool:
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
-
-
-def _swap(draft: Path, target: Path, aside: Path) -> None:
-    if _exchange(draft, target):
-        return
-    shutil.rmtree(aside, ignore_errors=True)
-    target.rename(aside)
-    try:
-        draft.rename(target)
-    except BaseException:
-        if not target.exists():
-            aside.rename(target)
-        raise
-    shutil.rmtree(aside, ignore_errors=True)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one system call, where the system and the file system have one."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename is None:
-        return False
-    return rename(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0
 
 
 def _flush(path: Path) -> None:

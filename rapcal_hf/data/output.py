@@ -5,9 +5,10 @@ import datetime
 import hashlib
 import json
 import os
-import shutil
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError
 
 __all__ = ["Journal", "check_output"]
+
+# A journal's chunks, and the drafts of chunks that a kill cut short.
+_JOURNAL_FILE = re.compile(r"[0-9a-f]{16}-\d{6,}\.json|\.rapcal-.*\.tmp\.json")
 
 
 def check_output(
@@ -112,7 +116,11 @@ class Journal:
     def finish(self, n_chunks: int) -> None:
         """Write the first `n_chunks` chunks to the result file, one at a time, and remove the journal."""
         write_table((row for index in range(n_chunks) for row in self._rows(index)), self._out)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):  # The user may have had a folder of this name, and their files stay.
+            for entry in list(self.folder.iterdir()):
+                if _JOURNAL_FILE.fullmatch(entry.name):
+                    entry.unlink()
+            self.folder.rmdir()
 
     def _file(self, chunk_index: int) -> Path:
         return self.folder / f"{self._key}-{chunk_index:06d}.json"

@@ -9,8 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from rapcal_hf import _atomic
-from rapcal_hf._atomic import atomic_file, atomic_folder
+from rapcal_hf._atomic import atomic_file
 from rapcal_hf.data import iter_tables, read_table, write_table
 from rapcal_hf.data.formats import common
 from rapcal_hf.data.output import Journal, check_output
@@ -65,27 +64,12 @@ def test_a_replaced_file_keeps_its_link_and_its_permissions(tmp_path):
     assert (tmp_path / "real.txt").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_exchange):
-    if not can_exchange:
-        monkeypatch.setattr(_atomic, "_exchange", lambda *_: False)
-
-    def save(name, fail=False):
-        with atomic_folder(tmp_path / "head") as draft:
-            (draft / name).touch()
-            if fail:
-                raise KeyboardInterrupt
-
-    save("first")
-    save("second")
-    with pytest.raises(KeyboardInterrupt):
-        save("third", fail=True)
-    assert (names(tmp_path), names(tmp_path / "head")) == (["head"], ["second"])
-
-    (tmp_path / "head").rename(tmp_path / ".head.previous")  # As a kill between two renames leaves it.
-    with pytest.raises(KeyboardInterrupt):
-        save("third", fail=True)
-    assert (names(tmp_path), names(tmp_path / "head")) == (["head"], ["second"])
+def test_a_journal_leaves_the_files_of_a_folder_that_has_its_name(tmp_path):
+    journal = Journal(tmp_path / "out.jsonl", "key")
+    journal.put(0, [{"id": "a"}], [{"id": "a"}])
+    (journal.folder / "notes.json").write_text("mine")
+    journal.finish(1)
+    assert (names(journal.folder), read_table(tmp_path / "out.jsonl").rows) == (["notes.json"], [{"id": "a"}])
 
 
 @posix_only
