@@ -14,6 +14,8 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.readings import Readings
 
 logger = logging.getLogger(__name__)
+# In a row without a prediction, these describe some other answer than the one that it is about to get.
+_ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Assessment:
 
 def with_answer(row: Row, answer: Answer) -> Row:
     """The row with its answer's text and flags. A `likelihood` that it has stays: it may be another model's."""
+    if row.get("prediction") is None:
+        row = {column: value for column, value in row.items() if column not in _ABOUT_AN_ANSWER}
     flags = list(dict.fromkeys([*(row.get("flags") or ()), *answer.flags]))
     likelihood = answer.likelihood if row.get("likelihood") is None else row["likelihood"]
     return {**row, "prediction": answer.text, "likelihood": likelihood, "flags": flags}

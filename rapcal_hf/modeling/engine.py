@@ -10,7 +10,7 @@ import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
 from rapcal_hf.errors import InputError, RapcalError
-from rapcal_hf.evaluation.reasoning import final_answer
+from rapcal_hf.evaluation.reasoning import final_answer, final_answer_span
 from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.modeling import anatomy
@@ -50,7 +50,7 @@ class Engine:
     def __init__(self, backbone: Any, tokenizer: Any, prompt: PromptConfig, layers: Sequence[int] = ()) -> None:
         self.backbone, self.tokenizer, self.prompt = backbone, tokenizer, prompt
         self.prompter, self.taps = Prompter(tokenizer, prompt), Taps(backbone, layers)
-        self._end_ids = anatomy.end_ids(backbone, tokenizer)
+        self._end_ids = anatomy.end_ids(backbone, tokenizer) | self.prompter.turn_end_ids
 
     @cached_property
     @torch.inference_mode(False)  # Training reuses it, and autograd refuses a tensor made for inference.
@@ -79,12 +79,13 @@ class Engine:
         encoded = self._encode_prompts(rows)
         prompts = [ids for _, ids in encoded]
         self._check_lengths(rows, prompts, [limit] * len(prompts))
-        decode = partial(self._decode, prompts, self.stop_ids, limit, advance)
-        decoded, readings = _halving_on_memory_error(decode, batch_size)
+        decode = partial(self._decode, prompts, self.stop_ids, limit)
+        decoded, readings = halving_on_memory_error(decode, batch_size, advance)
         texts = [self._text(answer) for answer in decoded]
+        truncated = [answer.stop is None for answer in decoded]
         for row, answer in enumerate(decoded):
-            if self.tokenizer.decode(answer.tokens).lstrip().startswith("<think>"):
-                texts[row], answer.stop = self._think(prompts[row], limit)
+            if self._opens_thought(answer):
+                texts[row], truncated[row] = self._think(prompts[row], limit)
         answers = self.prompter.encode_answers(encoded, texts)
         self._check_lengths(rows, prompts, list(map(len, answers)))
         stale = [i for i, ids in enumerate(answers) if readings is None or ids != decoded[i].tokens]
@@ -94,7 +95,7 @@ class Engine:
             order[stale] = len(rows) + torch.arange(len(stale))
             readings = fresh if readings is None else Readings.cat([readings, fresh])[order]
         assert readings is not None
-        return Generated(texts, [answer.stop is None for answer in decoded], readings)
+        return Generated(texts, truncated, readings)
 
     def read(
         self,
@@ -117,7 +118,7 @@ class Engine:
 
     @torch.inference_mode()
     def read_tokens(self, prompts: Tokens, answers: Tokens, batch_size: int, advance: Advance = silent) -> Readings:
-        def read_all(size: int) -> Readings:
+        def read_all(size: int, advance: Advance) -> Readings:
             prefix, store = shared_prefix(prompts) if self.packs else [], KeyValueStore()
             lengths = [len(p) + len(a) for p, a in zip(prompts, answers, strict=True)]
             parts, order = [], []
@@ -131,7 +132,7 @@ class Engine:
                 advance(len(batch))
             return Readings.cat(parts)[torch.tensor(order).argsort()]
 
-        return _halving_on_memory_error(read_all, batch_size)
+        return halving_on_memory_error(read_all, batch_size, advance)
 
     def read_batch(self, prompts: Tokens, answers: Tokens) -> Readings:
         """Read one batch in one pass, with gradients."""
@@ -157,7 +158,7 @@ class Engine:
             start += size
 
     def _decode(
-        self, prompts: Tokens, stop_ids: torch.Tensor, limit: int, advance: Advance, batch_size: int
+        self, prompts: Tokens, stop_ids: torch.Tensor, limit: int, batch_size: int, advance: Advance
     ) -> tuple[list[Decoded], Readings | None]:
         lengths = [len(prompt) + limit for prompt in prompts]
         if self._can_pack(max(lengths)):
@@ -180,14 +181,26 @@ class Engine:
         )
         return final_answer(text.partition("\n")[0] if tail else text).strip()
 
-    def _think(self, prompt: list[int], limit: int) -> tuple[str, int | None]:
-        """Let a model that opened a thought finish it, across lines, and keep only the final answer."""
+    def _opens_thought(self, answer: Decoded) -> bool:
+        # Where the tag is several tokens, its last may be the stop token ">\n".
+        tokens = answer.tokens if answer.stop is None else [*answer.tokens, answer.stop]
+        return self.tokenizer.decode(tokens).lstrip().startswith("<think>")
+
+    def _think(self, prompt: list[int], limit: int) -> tuple[str, bool]:
+        """Let a model that opened a thought finish it. Return the final answer, and whether it was cut off."""
         budget = limit + self.prompt.max_thinking_tokens
         room = (anatomy.max_positions(self.backbone) or len(prompt) + budget) - len(prompt)
         ends = torch.tensor(sorted(self._end_ids), dtype=torch.long)
-        (thought,), _ = self._decode([prompt], ends, min(budget, room), silent, 1)
-        text = final_answer(self.tokenizer.decode(thought.tokens, clean_up_tokenization_spaces=False)).strip()
-        return text.partition("\n")[0].strip() if self.prompt.stop_at_newline else text, thought.stop
+        (thought,), _ = halving_on_memory_error(partial(self._decode, [prompt], ends, min(budget, room)), 1)
+        whole = self.tokenizer.decode(thought.tokens, clean_up_tokenization_spaces=False)
+        rest = whole[final_answer_span(whole)[0] :]
+        text, line_break, _ = rest.partition("\n") if self.prompt.stop_at_newline else (rest, "", "")
+        text = final_answer(text)
+        # What the thought left of its budget does not make the answer longer.
+        tokens = self.tokenizer.encode(text, add_special_tokens=False)
+        if len(tokens) > limit:
+            return self.tokenizer.decode(tokens[:limit], clean_up_tokenization_spaces=False).strip(), True
+        return text, thought.stop is None and not (text and line_break)
 
     def _encode_prompts(self, rows: Rows) -> list[tuple[str, list[int]]]:
         texts = []
@@ -213,17 +226,30 @@ def _where(rows: Rows, index: int) -> str:
     return rows.where(index) if hasattr(rows, "where") else f"row {index + 1}"
 
 
-def _halving_on_memory_error(run: Callable[[int], Result], batch_size: int) -> Result:
+def halving_on_memory_error(
+    run: Callable[[int, Advance], Result], batch_size: int, advance: Advance = silent
+) -> Result:
+    """Call `run(batch_size, advance)`, and again with half the size for as long as memory runs out."""
     if batch_size < 1:
         raise InputError(f"batch_size must be at least 1, but it is {batch_size}.")
+    done = 0
+
+    def count(rows: int) -> None:
+        nonlocal done
+        done += rows
+        advance(rows)
+
     while True:
         try:
-            return run(batch_size)
+            return run(batch_size, count)
         except (RuntimeError, MemoryError) as error:
             if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not should_reduce_batch_size(error):
                 raise
             if batch_size == 1:
-                raise RapcalError("Out of memory on a single row. Use a smaller or quantised model.") from error
+                raise RapcalError(
+                    "Out of memory on a single row. Shorten the longest rows, or use a smaller or quantised model."
+                ) from error
+        count(-done)
         batch_size //= 2
         clear_device_cache(garbage_collection=True)
         logger.warning("Out of memory; going on with a batch size of %d.", batch_size)

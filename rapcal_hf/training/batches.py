@@ -1,12 +1,13 @@
 """Examples as Trainer's data loaders want them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
+from rapcal_hf.modeling.engine import Advance, halving_on_memory_error
 from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
 from rapcal_hf.training.examples import Examples
 
@@ -46,6 +47,26 @@ def collate(items: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
     columns = {name: [item[name] for item in items] for name in items[0]}
     tokens = pad_rows(columns.pop("prompt"), columns.pop("answer")) if "prompt" in columns else {}
     return {**tokens, **{name: torch.from_numpy(np.array(values)) for name, values in columns.items()}}
+
+
+class BatchSplitter:
+    """Runs batches whole until memory runs out, and from then on in parts that fit."""
+
+    def __init__(self) -> None:
+        self._size: int | None = None
+
+    def __call__(self, run: Callable[[list[dict[str, Any]]], Any], batch: dict[str, Any]) -> Any:
+        """Return `run(parts)`, which may be called again after it has failed."""
+        rows = len(batch["index"])
+        first = min(rows, self._size or rows)
+
+        def attempt(size: int, _: Advance) -> Any:
+            if size < first:
+                self._size = size
+            starts = range(0, rows, size)
+            return run([{name: column[start : start + size] for name, column in batch.items()} for start in starts])
+
+        return halving_on_memory_error(attempt, first)
 
 
 class EpochSampler(Sampler):

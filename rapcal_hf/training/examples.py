@@ -1,7 +1,9 @@
 """Rows with their features, computed once and kept on disk."""
 
+import errno
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -88,7 +90,9 @@ def featurise(model: Model, table: Table, work_folder: Path, batch_size: int, ti
 
 def _compute_chunk(model: CalibratedCausalLM, chunk: Table, path: Path, batch_size: int, advance: Advance) -> None:
     found = model.assess(chunk, batch_size=batch_size, advance=advance)
-    answers = json.dumps([[a.text, a.confidence, a.likelihood, a.flags] for a in found.answers])
+    # Heads that read alike share these files, and what one of them has seen is nothing to the next.
+    flags = [[flag for flag in a.flags if flag != "seen_in_training"] for a in found.answers]
+    answers = json.dumps([[a.text, a.confidence, a.likelihood, f] for a, f in zip(found.answers, flags, strict=True)])
     with atomic_file(path) as draft:
         tensors: dict[str, torch.Tensor] = {"features": found.features, "lengths": found.lengths}
         save_file(tensors, draft, {"answers": answers})
@@ -104,4 +108,11 @@ def _array_on_disk(rows: int, width: int) -> np.ndarray:
         return np.empty((0, width), dtype=np.float32)
     # The file has no name, so it goes with the last reference to it, whatever ends the process.
     with tempfile.TemporaryFile() as file:
+        # A full disk is an error here. Met later through the map, it would end the process with SIGBUS.
+        if hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(file.fileno(), 0, 4 * rows * width)
+            except OSError as error:
+                if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                    raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
         return np.memmap(file, dtype=np.float32, mode="w+", shape=(rows, width))

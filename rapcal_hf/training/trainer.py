@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from accelerate import DistributedType
 from peft import PeftConfig
 from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import EvalPrediction
@@ -17,7 +18,7 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.anatomy import evaluating
-from rapcal_hf.training.batches import FILLER, CalibrationDataset, EpochSampler, collate
+from rapcal_hf.training.batches import FILLER, BatchSplitter, CalibrationDataset, EpochSampler, collate
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.checkpoints import CheckpointingTrainer
 from rapcal_hf.training.config import CalibrationConfig
@@ -80,6 +81,9 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             **kwargs,
         )
         self.label_names = ["labels"]
+        # Several processes must make the same calls, so one of them cannot split a batch on its own.
+        self._splits = self.accelerator.distributed_type == DistributedType.NO
+        self._split_training, self._split_prediction = BatchSplitter(), BatchSplitter()
         multiple = args.train_batch_size * args.world_size if args.world_size > 1 else 1
         seed = args.seed if args.data_seed is None else args.data_seed
         shuffle = args.train_sampling_strategy != "sequential"
@@ -114,6 +118,23 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
         loss = (losses * counted).sum() / count
         return (loss, {"confidence": output.confidence}) if return_outputs else loss
 
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+        """As Trainer's. A batch that runs out of memory is taken in parts whose gradients add up to its own."""
+        step = super().training_step
+        if not self._splits:
+            return step(model, inputs, num_items_in_batch)
+        count = len(inputs["index"]) if num_items_in_batch is None else num_items_in_batch
+        trained = [p for group in self.optimizer.param_groups for p in group["params"]]
+        accumulated = [None if p.grad is None else p.grad.clone() for p in trained]
+
+        def run(parts: list[dict[str, Any]]) -> Any:
+            # A backward pass that failed has already added some of its gradients.
+            for parameter, gradient in zip(trained, accumulated, strict=True):
+                parameter.grad = None if gradient is None else gradient.clone()
+            return sum(step(model, part, count) for part in parts)
+
+        return self._split_training(run, inputs)
+
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         """As Trainer's, with a group for the head: at LoRA's rate it would learn nothing."""
         if self.optimizer is None:
@@ -142,11 +163,22 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
         return super().get_test_dataloader(test_dataset)
 
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        # A run that resumes from a checkpoint skips the evaluation that followed it, and with it a loader's draws.
+        with torch.random.fork_rng(devices=[]):
+            return super().evaluation_loop(*args, **kwargs)
+
     def prediction_step(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if "labels" in inputs:
-            return super().prediction_step(model, inputs, *args, **kwargs)
-        unlabelled = {**inputs, "labels": torch.zeros(len(inputs["index"]))}
-        return None, super().prediction_step(model, unlabelled, *args, **kwargs)[1], None
+        step, rows = super().prediction_step, len(inputs["index"])
+
+        def run(parts: list[dict[str, Any]]) -> Any:
+            losses, *columns = zip(*(step(model, part, *args, **kwargs) for part in parts), strict=True)
+            loss = sum(loss * len(part["index"]) for loss, part in zip(losses, parts, strict=True)) / rows
+            return loss, *(None if column[0] is None else torch.cat(column) for column in columns)
+
+        batch = {"labels": torch.zeros(rows), **inputs}
+        found = self._split_prediction(run, batch) if self._splits else run([batch])
+        return found if "labels" in inputs else (None, found[1], None)
 
     def training_confidence(self) -> np.ndarray:
         """The model's present confidence in each training row, gathered from all processes."""
@@ -190,6 +222,11 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             # Once LoRA has moved, the stored features are no longer the model's.
             if epoch > 0 and self.args.solve_head and self._reader is None and not self.is_fsdp_enabled:
                 solve_weights(self.head, self.examples.features, targets)
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from a last checkpoint that lies within an epoch, Trainer would take one step too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
 
     def _prepare_head(self) -> None:
         head, args, examples = self.head, self.args, self.examples

@@ -1,5 +1,6 @@
 """Taking a table through a model chunk by chunk: in flat memory, resumably, and over several processes."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from rapcal_hf.modeling.engine import Advance
 from rapcal_hf.modeling.model import CHUNK_ROWS
 from rapcal_hf.workflows._models import processes
 
+logger = logging.getLogger(__name__)
 Step = Callable[[Table, Advance], list[Row]]
 
 
@@ -51,7 +53,11 @@ def stream(
     with tqdm(total=total, desc=title, unit="row", disable=not state.is_main_process) as bar:
         for index, chunk in enumerate(iter_tables(data, options, rows=CHUNK_ROWS)):
             is_mine = index % state.num_processes == state.process_index
-            if not is_mine or (journal is not None and journal.get(index, chunk) is not None):
+            if not is_mine:
+                bar.update(len(chunk))
+            elif journal is not None and journal.get(index, chunk) is not None:
+                if index == 0:
+                    logger.info("Going on from the rows in %s.", journal.folder)
                 bar.update(len(chunk))
             elif journal is None:
                 kept.append((index, chunk.with_rows(step(chunk, bar.update))))
