@@ -9,11 +9,10 @@ from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.features import TEXT_STATISTICS, TOKEN_STATISTICS
 from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import POOLINGS
+from rapcal_hf.heads.without_backbone import PROBABILITY_STATISTICS, STATISTICS
 
 FORMAT_VERSION = 1
 HEAD_KINDS = ("linear", "mlp")
-# What an API's per-token probabilities are enough for.
-_PROBABILITY_STATISTICS = ("joint_logit", "mean_logit", "lowest_logit", "first_logit", "log_length")
 
 
 @dataclass
@@ -66,7 +65,7 @@ class HeadConfig:
     @classmethod
     def without_backbone(cls, reads: str, **settings: Any) -> "HeadConfig":
         """The features of a new head on the column `token_probs` or `raw_confidence`."""
-        statistics = _PROBABILITY_STATISTICS if reads == "token_probs" else ("joint_logit",)
+        statistics = STATISTICS if reads == "token_probs" else ("joint_logit",)
         return cls(reads=reads, statistics=statistics, **settings)
 
     @property
@@ -104,7 +103,7 @@ class HeadConfig:
         values = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
         try:
             config = cls(**{**values, "prompt": values["prompt"] and PromptConfig(**values["prompt"])})
-            known = {*TOKEN_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}
+            known = {*TOKEN_STATISTICS, *PROBABILITY_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}
             unknown = {*config.statistics, *config.text_statistics, *config.poolings, config.kind} - known
         except (TypeError, ValueError) as error:
             raise HeadError(f"{source} is damaged: {error}") from error

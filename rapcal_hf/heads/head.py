@@ -23,6 +23,7 @@ from rapcal_hf.heads.features import TOKEN_STATISTICS, text_statistics
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import POOLINGS, Readings
 from rapcal_hf.heads.records import TrainingRecord
+from rapcal_hf.heads.without_backbone import PROBABILITY_STATISTICS, bounded_parts
 
 # A feature further out than this many standard deviations counts as this many.
 _CLIP = 6.0
@@ -103,7 +104,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     ) -> torch.Tensor:
         """`(rows, n_features)`. `layers` are those that `readings` holds, by default the head's own."""
         config = self.config
-        parts = [TOKEN_STATISTICS[name](readings)[:, None] for name in config.statistics]
+        parts = [(TOKEN_STATISTICS | PROBABILITY_STATISTICS)[name](readings)[:, None] for name in config.statistics]
         parts.append(from_text.to(readings.tokens.device))
         if config.layer is not None:
             states = readings.states[:, list(layers or config.layers).index(config.layer)]
@@ -121,7 +122,8 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         table.require(column, hint=f"This head has no backbone and reads `{column}`.")
         probabilities = [row[column] if column == "token_probs" else [row[column]] for row in table]
         from_text = self.text_statistics(table, [row.get("prediction") or "" for row in table])
-        return self.features(Readings.from_probabilities(probabilities), from_text)
+        parts = bounded_parts(probabilities)
+        return torch.cat([self.features(Readings.from_probabilities(probabilities[p]), from_text[p]) for p in parts])
 
     def score(self, data: Data) -> list[float]:
         """The confidence of each row, for a head without a backbone."""

@@ -11,6 +11,7 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.grading import GraderSpec
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.without_backbone import CORRECTION_PENALTIES
 from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
@@ -58,7 +59,8 @@ def correct(head: CalibrationHead, examples: Examples) -> None:
     """Correct `head` in place, and record how it does on each row when that row's fold is left out."""
     table, known = examples.table, labels.labels_of(examples.table)
     before = calibration_metrics(head.predict(examples.features), known)
-    confidence = correct_head(head, examples.features, known, PENALTIES, fold_ids(table, _FOLDS))
+    penalties = PENALTIES if head.config.reads == "backbone" else Penalties(**CORRECTION_PENALTIES)
+    confidence = correct_head(head, examples.features, known, penalties, fold_ids(table, _FOLDS))
     if seen := sum(map(head.record.has_seen, table)):
         logger.warning("The head has already learned from %d of these rows, so the figures flatter it.", seen)
     earlier = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
