@@ -24,7 +24,9 @@ class TrainingRecord:
         self.seen.update(map(_digest, rows))
 
     def has_seen(self, row: Mapping[str, Any]) -> bool:
-        return bool(self.seen) and _digest(row) in self.seen
+        # Two rows with nothing but a `raw_confidence` are alike by chance, not because they are one.
+        is_distinctive = any(row.get(column) for column in ("question", "messages", "id", "token_probs"))
+        return bool(self.seen) and is_distinctive and _digest(row) in self.seen
 
     def write(self, folder: Path) -> None:
         if self.seen:

@@ -12,7 +12,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from rapcal_hf.errors import InputError
 from rapcal_hf.training.hub import PushingTrainer
 
-_TARGETS_FILE = "targets.safetensors"
+TARGETS_FILE = "targets.safetensors"
 
 
 def checkpoint_folders(output_dir: str | Path) -> list[Path]:
@@ -64,13 +64,13 @@ class CheckpointingTrainer(PushingTrainer):
             folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
             folder.mkdir(parents=True, exist_ok=True)
             (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
-            save_file({"targets": self.targets, "epoch": torch.tensor(self.targets_epoch)}, folder / _TARGETS_FILE)
+            save_file({"targets": self.targets, "epoch": torch.tensor(self.targets_epoch)}, folder / TARGETS_FILE)
         super()._save_checkpoint(model, trial)
 
     def _load_targets(self, folder: Path) -> None:
-        if not (folder / _TARGETS_FILE).exists():
-            raise InputError(f"{folder} is not a checkpoint of this trainer: it has no {_TARGETS_FILE}.")
-        stored = load_file(folder / _TARGETS_FILE)
+        if not (folder / TARGETS_FILE).exists():
+            raise InputError(f"{folder} is not a checkpoint of this trainer: it has no {TARGETS_FILE}.")
+        stored = load_file(folder / TARGETS_FILE)
         if len(stored["targets"]) != len(self.targets):
             raise InputError(
                 f"{folder} was trained on {len(stored['targets'])} rows, and there are {len(self.targets)} now. "

@@ -22,11 +22,10 @@ from rapcal_hf._atomic import atomic_file
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.evaluation.grading import question_text
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.training.checkpoints import _TARGETS_FILE, checkpoint_folders, last_whole_checkpoint
+from rapcal_hf.training.checkpoints import TARGETS_FILE, checkpoint_folders, last_whole_checkpoint
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Model
 from rapcal_hf.training.presets import paper_lora_config
@@ -104,7 +103,7 @@ def _check_folder(folder: Path, force: bool, inputs: Sequence[Any]) -> None:
 
 
 def _is_our_checkpoint(checkpoint: Path) -> bool:
-    if (checkpoint / _TARGETS_FILE).exists():
+    if (checkpoint / TARGETS_FILE).exists():
         return True
     # A kill may have left one half written or half removed. Only a stock Trainer stores its arguments.
     return (checkpoint.parent / WORK_FOLDER).is_dir() and not (checkpoint / TRAINING_ARGS_NAME).exists()
@@ -175,10 +174,8 @@ def save_trained(trainer: CalibrationTrainer) -> None:
 def record_held_out(head: CalibrationHead, rows: Table, confidence: Any, n_bins: int = 10) -> None:
     """Keep the rows that the head was not fitted on, with their confidences, and their figures."""
     kept = [with_confidence(without_seen_flag(row), float(c), None) for row, c in zip(rows, confidence, strict=True)]
-    for row in kept:
-        # Rows without a question may be alike by chance, as two with the same `raw_confidence` are.
-        if question_text(row) and head.record.has_seen(row):
-            row["flags"].append("seen_in_training")
+    for row in filter(head.record.has_seen, kept):
+        row["flags"].append("seen_in_training")
     head.record.held_out = kept
     labels = [row["correct"] for row in rows]
     head.config.training["held_out"] = dict(calibration_metrics(confidence, labels, n_bins))
@@ -214,5 +211,5 @@ def _remove_checkpoints(folder: str, *, keep_whole: bool = False) -> None:
     # The run's key goes first, so that nothing resumes from what is left: it may lack the best checkpoint.
     Path(folder, WORK_FOLDER, _RUN_FILE).unlink(missing_ok=True)
     for checkpoint in filter(_is_our_checkpoint, checkpoint_folders(folder)):
-        if not (keep_whole and (checkpoint / _TARGETS_FILE).exists()):
+        if not (keep_whole and (checkpoint / TARGETS_FILE).exists()):
             shutil.rmtree(checkpoint)
