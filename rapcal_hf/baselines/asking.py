@@ -1,0 +1,55 @@
+"""What the methods that ask the model about its own answer have in common."""
+
+from abc import abstractmethod
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from rapcal_hf.baselines.protocol import Method, training_and_validation
+from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.data import Row, Table
+from rapcal_hf.evaluation.grading import question_text
+from rapcal_hf.heads.prompt_config import PromptConfig
+from rapcal_hf.modeling.engine import Engine
+
+
+class AskingMethod(Method):
+    """Shows the model a question with its answer, after as many worked examples as do best on validation rows."""
+
+    instruction: ClassVar[str]
+    cue: ClassVar[str]
+    # What the worked examples reply for a wrong answer and for a right one.
+    replies: ClassVar[tuple[str, str]]
+
+    def __init__(self, shots: tuple[int, ...] = (0, 6), seed: int = 0) -> None:
+        self.shots, self.seed = shots, seed
+
+    def _fit(self, rows: Table, reader: Reader) -> None:
+        training, validation = training_and_validation(rows, self.seed)
+        prompts = [self._prompt(training, count) for count in self.shots]
+        briers = [self._validation_brier(self._ask(validation, reader, prompt), validation) for prompt in prompts]
+        self.prompt_ = prompts[briers.index(min(briers))]
+
+    def _score(self, rows: Table, reader: Reader) -> list[Any]:
+        return self._ask(rows, reader, self.prompt_)
+
+    @abstractmethod
+    def _replies(self, engine: Engine, rows: Table) -> list[float | None]:
+        """The confidence that the model expresses for each prompt, or None."""
+
+    def _ask(self, rows: Table, reader: Reader, prompt: PromptConfig) -> list[Any]:
+        def compute(missing: Table) -> list[Any]:
+            asked = missing.with_rows({"question": _shown(row), "context": row.get("context")} for row in missing)
+            return self._replies(reader.prompted(prompt), asked)
+
+        return reader.per_row(rows, compute, type(self).__name__, asdict(prompt))
+
+    def _prompt(self, training: Table, count: int) -> PromptConfig:
+        # Half right and half wrong, so that the examples teach the format and not one reply.
+        by_label = [[row for row in training if row["correct"] == label][: count // 2] for label in (True, False)]
+        shown = [row for pair in zip(*by_label, strict=False) for row in pair]
+        examples = [(_shown(row), self.replies[row["correct"]]) for row in shown]
+        return PromptConfig(self.instruction, examples, f"Question: {{question}}\n{self.cue}", max_new_tokens=8)
+
+
+def _shown(row: Row) -> str:
+    return f"{question_text(row)}\nProposed answer: {row['prediction']}"

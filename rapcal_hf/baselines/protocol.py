@@ -1,0 +1,82 @@
+"""The protocol that every method follows."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.data import Data, Table, read_table
+from rapcal_hf.data.splits import split_by_question
+from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.training import labels
+from rapcal_hf.training.rank_push import without_labels
+
+
+class Method(BaseEstimator, ABC):
+    """A way to give answers a confidence. Its settings are its constructor's arguments, as in scikit-learn.
+
+    Rows need `question` and `prediction`, and `model` is the `CalibratedCausalLM` that gave the predictions.
+    `adapt` and `score` drop `correct` and `answers` before a subclass sees the rows.
+
+    Attributes:
+        failures_: How many rows of the last `score` gave no usable reply. They get the source's accuracy.
+    """
+
+    def fit(self, rows: Data, model: CalibratedCausalLM | Reader) -> Self:
+        """Learn from source rows, which need `correct` or gold `answers`."""
+        table = labels.graded(_answered(rows))
+        table.require("correct", hint="Give `correct` or gold `answers` in every source row.")
+        self.source_accuracy_, self.source_ = float(labels.labels_of(table).mean()), _reader(model)
+        self._fit(table, self.source_)
+        return self
+
+    def adapt(self, rows: Data, model: CalibratedCausalLM | Reader) -> Self:
+        """Learn from target rows, without their labels. Most methods have nothing to learn here."""
+        self._require_fitted()
+        self._adapt(without_labels(_answered(rows)), _reader(model))
+        return self
+
+    def score(self, rows: Data, model: CalibratedCausalLM | Reader) -> np.ndarray:
+        """The confidence of each row."""
+        self._require_fitted()
+        found = np.array(self._score(without_labels(_answered(rows)), _reader(model)), dtype=float)
+        self.failures_ = int(np.isnan(found).sum())
+        return np.nan_to_num(found, nan=self.source_accuracy_)
+
+    def _fit(self, rows: Table, reader: Reader) -> None:
+        """By default there is nothing to learn."""
+
+    def _adapt(self, rows: Table, reader: Reader) -> None:
+        """By default there is nothing to learn."""
+
+    @abstractmethod
+    def _score(self, rows: Table, reader: Reader) -> Any:
+        """Confidences, with NaN or None where the reply could not be used."""
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "source_"):
+            raise InputError(f"Call `fit` on this {type(self).__name__} first.")
+
+    def _validation_brier(self, found: Any, rows: Table) -> float:
+        filled = np.nan_to_num(np.array(found, dtype=float), nan=self.source_accuracy_)
+        return float(np.square(filled - labels.labels_of(rows)).mean())
+
+
+def training_and_validation(rows: Table, seed: int) -> tuple[Table, Table]:
+    """The split that `rapcal fit` makes, so that every method tunes on as many rows."""
+    training, validation = split_by_question(rows, 0.2, seed)
+    return rows.select(training), rows.select(validation)
+
+
+def _answered(rows: Data) -> Table:
+    table = read_table(rows)
+    table.require("question")
+    table.require("prediction", hint="Run `rapcal answer` first.")
+    return table
+
+
+def _reader(model: CalibratedCausalLM | Reader) -> Reader:
+    return model if isinstance(model, Reader) else Reader(lambda: model)
