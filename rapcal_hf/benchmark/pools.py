@@ -18,7 +18,7 @@ def draw_pool(rows: Iterable[Mapping[str, Any]], size: int) -> list[int]:
 
 
 def split_pool(size: int, train_share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The training and the test positions of one seed."""
-    order = np.random.default_rng(seed).permutation(size)
+    """The training and the test positions of one seed. A pool is in hash order, which serves as seed 0's."""
+    order = np.random.default_rng(seed).permutation(size) if seed else np.arange(size)
     cut = round(size * train_share)
     return order[:cut], order[cut:]

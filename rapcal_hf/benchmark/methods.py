@@ -1,0 +1,111 @@
+"""The methods that a recipe can name: the baselines, the paper's ablations, and two that use target labels."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rapcal_hf import baselines
+from rapcal_hf.baselines.protocol import Method
+from rapcal_hf.baselines.rapcal import RAPCal
+from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.calibration import bin_accuracy_labels
+from rapcal_hf.calibration.rank_push import empirical_ranks, push_ranks
+from rapcal_hf.data import Table
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.training.rank_push import RankPushTrainer, source_confidence
+from rapcal_hf.workflows._recalibrate import correct
+
+
+class SourceHead(RAPCal):
+    """The source head as it is: the paper's "generalisation"."""
+
+    def _adapt(self, rows: Table, reader: Reader) -> None:
+        """Nothing is adapted."""
+
+
+class _TargetEMTrainer(RankPushTrainer):
+    def _first_targets(self) -> np.ndarray:
+        return (source_confidence(self.examples.table) >= 0.5).astype(float)
+
+    def _targets_for(self, epoch: int) -> np.ndarray:
+        confidence = self.training_confidence()
+        return bin_accuracy_labels(confidence, confidence >= 0.5, self.args.n_bins)
+
+
+class TargetEM(RAPCal):
+    """The E-step on the target, with the head's own thresholded scores as labels."""
+
+    trainer_class = _TargetEMTrainer
+
+
+class _RandomRankTrainer(RankPushTrainer):
+    def _first_targets(self) -> np.ndarray:
+        args, confidence = self.args, source_confidence(self.examples.table)
+        ranks = np.random.default_rng(args.seed).permutation(empirical_ranks(confidence))
+        pushed = push_ranks(ranks, args.alpha, float(confidence.mean()) if args.pivot is None else args.pivot)
+        return args.lam * confidence + (1 - args.lam) * pushed
+
+
+class RandomRank(RAPCal):
+    """The rank push with permuted ranks."""
+
+    trainer_class = _RandomRankTrainer
+
+
+class UsesTargetLabels(RAPCal):
+    """The only kind of method that the benchmark hands labelled target rows."""
+
+    @abstractmethod
+    def learn(self, rows: Table, reader: Reader) -> None:
+        """Learn from the target's labelled training rows, after `adapt`."""
+
+
+class TargetHead(UsesTargetLabels):
+    """`rapcal fit` on the target: what labels would give."""
+
+    def _fit(self, rows: Table, reader: Reader) -> None:
+        """The source plays no part."""
+
+    def _adapt(self, rows: Table, reader: Reader) -> None:
+        """Nor do unlabelled rows."""
+
+    def learn(self, rows: Table, reader: Reader) -> None:
+        self.model_, self.reader_ = self._source_model(rows, reader), reader
+
+
+class Recalibrated(UsesTargetLabels):
+    """The default adapted head after `rapcal recalibrate` on `labels` random target rows."""
+
+    def __init__(self, labels: int = 64, seed: int = 0) -> None:
+        super().__init__(seed=seed)
+        self.labels = labels
+
+    def learn(self, rows: Table, reader: Reader) -> None:
+        self.model_ = head = copy.deepcopy(self.model_)
+        assert isinstance(head, CalibrationHead)
+        # The rows are in a random order already.
+        correct(head, reader.examples(head, rows[: self.labels]))
+
+
+METHODS: dict[str, tuple[type[Method], Mapping[str, Any]]] = {
+    "likelihood": (baselines.Likelihood, {}),
+    "likelihood_normalised": (baselines.Likelihood, {"normalised": True}),
+    "platt": (baselines.Platt, {}),
+    "platt_ace": (baselines.Platt, {"ace": True}),
+    "p_true": (baselines.PTrue, {}),
+    "verbalised": (baselines.Verbalised, {}),
+    "self_consistency": (baselines.SelfConsistency, {}),
+    "apricot": (baselines.Apricot, {}),
+    "actcab": (baselines.ActCab, {}),
+    "rapcal_paper_source": (SourceHead, {"preset": "paper"}),
+    "rapcal_paper": (RAPCal, {"preset": "paper"}),
+    "rapcal_source": (SourceHead, {}),
+    "rapcal": (RAPCal, {}),
+    "recalibrated": (Recalibrated, {}),
+    "target_head": (TargetHead, {}),
+}
+DEFAULT_METHODS = tuple(METHODS)
+METHODS |= {"target_em": (TargetEM, {"preset": "paper"}), "random_rank": (RandomRank, {"preset": "paper"})}

@@ -1,0 +1,107 @@
+"""What a comparison of methods runs. docs/benchmarks.md describes the keys."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rapcal_hf.baselines import Method
+from rapcal_hf.benchmark.methods import DEFAULT_METHODS, METHODS
+from rapcal_hf.benchmark.studies._common import require_list
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.prompt_config import PromptConfig
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    """One row of the tables. `sweep` is the plot that it belongs to, the swept setting and its value."""
+
+    name: str
+    method: str
+    settings: Mapping[str, Any]
+    against: str | None = None
+    sweep: tuple[str, str, Any] | None = None
+
+    def build(self, seed: int) -> Method:
+        kind, preset = METHODS[self.method]
+        try:
+            made = kind(**{**preset, **self.settings})
+        except TypeError as error:
+            raise InputError(f"The method '{self.name}' has a setting that it does not know: {error}") from error
+        return made.set_params(seed=seed) if "seed" in made.get_params() else made
+
+
+@dataclass
+class Recipe:
+    models: Sequence[Any]
+    sources: Sequence[str]
+    targets: Sequence[str]
+    methods: Sequence[Any] = DEFAULT_METHODS
+    seeds: Sequence[int] = (0,)
+    sets: Mapping[str, Any] = field(default_factory=dict)
+    train_rows: int = 1200
+    test_rows: int = 800
+    limit: int | None = None
+    in_domain: bool = False
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    diagrams: Sequence[str] = ()
+    prompt: Mapping[str, Any] = field(default_factory=dict)
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+    grader: str = "default"
+    n_resamples: int = 200
+
+    def __post_init__(self) -> None:
+        for name in ("models", "sources", "targets", "methods", "seeds"):
+            require_list(getattr(self, name), name)
+        if min(self.train_rows, self.test_rows) < 1:
+            raise InputError("Expected train_rows and test_rows to be at least 1.")
+        self.specs = [spec for entry in self.methods for spec in _specs(entry)]
+        names = [spec.name for spec in self.specs]
+        if len(set(names)) < len(names):
+            raise InputError(f"Two methods have the same name, among: {', '.join(names)}. Give each a `name`.")
+        for spec in self.specs:
+            spec.build(0)
+        if unknown := {*self.diagrams, *(spec.against for spec in self.specs if spec.against)} - set(names):
+            raise InputError(f"`against` and `diagrams` name methods of the recipe, and {unknown} is not one.")
+        try:
+            self.prompt_config = PromptConfig(**self.prompt)
+        except TypeError as error:
+            raise InputError(f"The recipe's `prompt` takes the fields of PromptConfig: {error}") from error
+
+    def model_pairs(self) -> Iterator[tuple[str, str]]:
+        """The source's and the target's model."""
+        for entry in self.models:
+            if not isinstance(entry, str) and (not isinstance(entry, Mapping) or set(entry) != {"source", "target"}):
+                raise InputError(f"Expected a model's name, or a `source` and a `target`, found {entry!r}.")
+            yield (entry, entry) if isinstance(entry, str) else (entry["source"], entry["target"])
+
+    def shifts(self) -> list[tuple[str, str]]:
+        """Each source with each other target; with itself only if asked, or if there is nothing else."""
+        pairs = [(source, target) for source in self.sources for target in self.targets]
+        shifted = [(source, target) for source, target in pairs if target not in self.parts_of(source)]
+        return pairs if self.in_domain or not shifted else shifted
+
+    def parts_of(self, source: str) -> list[str]:
+        """A set that is a list of other sets is several source domains at once."""
+        entry = self.sets.get(source)
+        return list(entry) if isinstance(entry, list) else [source]
+
+
+def _specs(entry: Any) -> Iterator[MethodSpec]:
+    settings = {"method": entry} if isinstance(entry, str) else dict(entry)
+    method = settings.pop("method", None)
+    if method not in METHODS:
+        raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}.")
+    name, against, sweep = settings.pop("name", method), settings.pop("against", None), settings.pop("sweep", None)
+    if sweep is None:
+        yield MethodSpec(name, method, settings, against)
+        return
+    if not isinstance(sweep, Mapping) or len(sweep) != 1:
+        raise InputError(f"Expected the sweep of '{name}' to give one setting a list of values, found {sweep!r}.")
+    ((path, values),) = sweep.items()
+    require_list(values, path)
+    outer, _, setting = path.rpartition(".")
+    for value in values:
+        own = copy.deepcopy(settings)
+        (own.setdefault(outer, {}) if outer else own)[setting] = value
+        yield MethodSpec(f"{name}, {setting} {value}", method, own, against, (name, setting, value))

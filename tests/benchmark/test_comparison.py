@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rapcal_hf.baselines import Method
+from rapcal_hf.benchmark import run_benchmark, runner
+from rapcal_hf.benchmark.recipe import Recipe
+from rapcal_hf.benchmark.studies._common import read_settings
+from rapcal_hf.cli import main
+from rapcal_hf.data import write_table
+from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.engine import Engine
+from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, save_backbone
+
+RECIPES = sorted(Path(__file__).parents[2].glob("recipes/benchmarks/*.yaml"))
+COMPARISONS = [path for path in RECIPES if "study" not in yaml.safe_load(path.read_text())]
+
+
+@pytest.fixture
+def recipe(tmp_path, backbone_folder):
+    for seed, name in enumerate(("a", "b")):
+        write_table([{"question": q, "answers": WORDS[:30]} for q in questions(50, seed)], tmp_path / f"{name}.jsonl")
+    return {
+        "models": [backbone_folder],
+        "sources": [str(tmp_path / "a.jsonl")],
+        "targets": [str(tmp_path / "b.jsonl")],
+        "methods": ["likelihood", "rapcal", {"method": "recalibrated", "sweep": {"labels": [8, 16]}}],
+        "prompt": {**SHORT_PROMPT, "max_new_tokens": 1},
+        "n_resamples": 10,
+    }
+
+
+@pytest.fixture
+def without_plots(monkeypatch):
+    monkeypatch.setattr("rapcal_hf.benchmark.figures.plots", lambda _: {})
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def test_a_stopped_run_resumes_to_the_same_result(tmp_path, recipe, monkeypatch, without_plots):
+    run_benchmark(recipe, out=tmp_path / "whole")
+    score, scored = runner._score, []
+
+    def stopping(*arguments):
+        scored.append(1)
+        if len(scored) == 3:
+            raise KeyboardInterrupt
+        return score(*arguments)
+
+    monkeypatch.setattr(runner, "_score", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        run_benchmark(recipe, out=tmp_path / "stopped")
+    monkeypatch.delattr(Engine, "answer")
+    monkeypatch.delattr(Engine, "read")
+    run_benchmark(recipe, out=tmp_path / "stopped")
+    assert results(tmp_path / "stopped") == results(tmp_path / "whole")
+    assert len(scored) == 5
+
+
+def test_another_prompt_is_not_served_from_the_cache(tmp_path, recipe, without_plots):
+    found = []
+    for instruction in ("Be brief.", "Go on."):
+        prompt = {**recipe["prompt"], "instruction": instruction}
+        run_benchmark(recipe, out=tmp_path / "out", methods=["likelihood"], prompt=prompt)
+        found.append(results(tmp_path / "out")[0]["brier"])
+    assert found[0] != found[1]
+
+
+def test_label_free_methods_are_never_handed_target_labels(tmp_path, recipe, monkeypatch, without_plots):
+    columns = set()
+    for step in ("adapt", "score"):
+
+        def spying(self, rows, model, original=getattr(Method, step)):  # noqa: B008
+            columns.update(rows.columns)
+            return original(self, rows, model)
+
+        monkeypatch.setattr(Method, step, spying)
+    pair = {"source": save_backbone(tmp_path / "other", "gpt2"), "target": recipe["models"][0]}
+    methods = ["platt", "rapcal_source", "target_em", "random_rank"]
+    run_benchmark(recipe, out=tmp_path / "out", models=[pair], methods=methods)
+    assert "prediction" in columns
+    assert not columns & {"correct", "answers"}
+
+
+def test_a_method_that_cannot_be_fitted_is_reported_and_the_others_run(tmp_path, recipe):
+    write_table([{**row, "correct": False} for row in labelled_rows(20)], tmp_path / "wrong.csv")
+    tables = run_benchmark(
+        recipe, out=tmp_path / "out", sources=[str(tmp_path / "wrong.csv")], methods=["likelihood", "rapcal"]
+    )
+    likelihood, rapcal = results(tmp_path / "out")
+    assert (likelihood["n"], rapcal["ece"]) == (20, None)
+    assert "one class" in rapcal["refusal"]
+    assert "rapcal could not run on wrong.csv to b.jsonl" in tables
+
+
+def test_flags_run_a_comparison_on_a_users_labelled_answers(tmp_path, backbone_folder, capsys):
+    for seed, name in enumerate("ab"):
+        write_table(labelled_rows(60, seed), tmp_path / f"{name}.csv")
+    flags = f"--source {tmp_path}/a.csv --target {tmp_path}/b.csv --methods likelihood platt --limit 50"
+    assert main(["benchmark", "--models", backbone_folder, *flags.split(), "--out", str(tmp_path / "out")]) == 0
+    likelihood, platt = results(tmp_path / "out")
+    assert {"model", "source", "target", "method", "seed", "ece", "brier", "auroc"} <= platt.keys()
+    change, low, high = platt["differences"]["brier"]
+    assert (platt["n"], change) == (20, pytest.approx(platt["brier"] - likelihood["brier"]))
+    assert low < change < high
+    assert f"| platt | {100 * platt['ece']:.1f} | {100 * platt['brier']:.1f} |" in capsys.readouterr().out
+    assert (tmp_path / "out" / "reliability.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("path", COMPARISONS, ids=lambda path: path.stem)
+def test_every_recipe_is_valid(path):
+    assert read_settings(Recipe, yaml.safe_load(path.read_text())).shifts()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"methods": ["magic"]}, "Unknown method 'magic'"),
+        ({"methods": [{"method": "platt", "depth": 2}]}, "depth"),
+        ({"seed": 1}, "unknown key 'seed'"),
+        ({"targets": ["missing.csv"]}, "missing.csv"),
+    ],
+)
+def test_a_bad_recipe_is_refused_by_name(tmp_path, recipe, change, message):
+    with pytest.raises(InputError, match=message):
+        run_benchmark(recipe, out=tmp_path / "out", **change)
