@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input, write_table
+from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input
 from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.output import Journal
 from rapcal_hf.errors import InputError
@@ -76,8 +75,11 @@ def answer_by_api(
         finished = (_finish(chunk, score, job.grader, bar.update) for chunk in run.answered_chunks())
         if job.out is None:
             return like_input(Table.concat(finished), job.like)
-        write_table((row for chunk in finished for row in chunk), job.out)
-    run.forget()
+        # It shares a folder with the journal of the answers, and finishing removes both.
+        results = Journal(job.out, "results")
+        for index, chunk in enumerate(finished):
+            results.put(index, (), chunk)
+    results.finish(index + 1)
     return None
 
 
@@ -150,10 +152,6 @@ class _Run:
         for index, chunk in enumerate(self._job.chunks()):
             columns = ({"flags": ["failed"]} if _ERROR in one else one for one in self._outcomes(index, chunk))
             yield chunk.with_rows({**row, **new} for row, new in zip(chunk, columns, strict=True))
-
-    def forget(self) -> None:
-        if self._journal is not None:
-            shutil.rmtree(self._journal.folder, ignore_errors=True)
 
     def _ask_chunk(self, index: int, chunk: Table, advance: Callable[[int], Any]) -> list[Row]:
         outcomes = self._outcomes(index, chunk)
