@@ -1,0 +1,141 @@
+"""Measure heads without a backbone on shifts of domain, with and without labels from the target.
+
+    python scripts/token_probability_heads.py DATA [--selection]
+
+DATA/llm_outputs holds MODEL__DOMAIN.jsonl files with `token_probs`, `confidence` and `correct`. A head is fitted
+on each, and judged on the other domains of its model. Rows whose labels correct it are never judged.
+
+With --selection, the settings are chosen afresh for each target domain, on the shifts that do not involve it.
+That shows how much of the result comes from having chosen the defaults on these same files.
+"""
+
+import argparse
+import copy
+import itertools
+import logging
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from rapcal_hf import workflows
+from rapcal_hf.data import Table, read_table
+from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.fitting import Penalties, correct_head
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.without_backbone import STATISTICS
+from rapcal_hf.training.em import EMCalibrationConfig
+from rapcal_hf.training.examples import Examples
+from rapcal_hf.workflows._fit import train_source
+from rapcal_hf.workflows._runs import config_in, head_folder
+
+FIGURES = ("ece", "brier", "auroc")
+CANDIDATE_STATISTICS = {
+    "five, from the joint": ("joint_logit", "mean_logit", "lowest_logit", "first_logit", "log_length"),
+    "five, from the mean": ("mean_logit", "joint_logit", "lowest_logit", "first_logit", "log_length"),
+    "seven, from the mean": STATISTICS,
+}
+CANDIDATE_PENALTIES = [Penalties(weight, 1.0, intercept) for weight in (3, 10, 30) for intercept in (1, 3)]
+Pool = tuple[str, str]
+
+
+def figures(confidence: object, labels: object) -> list[float]:
+    found = calibration_metrics(confidence, labels)
+    return [100 * found[name] for name in FIGURES]
+
+
+def labels_of(table: Table) -> np.ndarray:
+    return np.array([row["correct"] for row in table], dtype=float)
+
+
+def draw(size: int, count: int, seed: int) -> list[np.ndarray]:
+    """The positions that are labelled, and those that are judged."""
+    return np.split(np.random.default_rng(seed).permutation(size), [count])
+
+
+def targets_of(source: Pool, pools: dict[Pool, Table]) -> list[Pool]:
+    return [target for target in pools if target[0] == source[0] and target != source]
+
+
+def line(name: str, values: object) -> str:
+    return f"{name:<44}" + "".join(f"{value:7.2f}" for value in np.mean(values, axis=0))
+
+
+def measure(pools: dict[Pool, Table], draws: int) -> None:
+    """The defaults, through `fit`, `adapt` and `recalibrate`."""
+    found, quiet = defaultdict(list), {"disable_tqdm": True}
+    for source, rows in pools.items():
+        head = workflows.fit(rows, **quiet)
+        found["the source's own held-out rows"].append([100 * head.config.training["held_out"][f] for f in FIGURES])
+        for target in map(pools.get, targets_of(source, pools)):
+            labels = labels_of(target)
+            found["the files' `confidence`"].append(figures([row["confidence"] for row in target], labels))
+            found["0 labels: fit"].append(figures(head.score(target), labels))
+            adapted = workflows.adapt(target, source=head, **quiet)
+            found["0 labels: fit, adapt"].append(figures(adapted.score(target), labels))
+            features = head.features_of_rows(target)
+            for count, seed in [(64, seed) for seed in range(draws)] + [(256, seed) for seed in range(draws // 4)]:
+                labelled, judged = draw(len(target), count, seed)
+                corrected = workflows.recalibrate(target.select(labelled), model=copy.deepcopy(head))
+                confidence = corrected.predict(features[judged])
+                found[f"{count} labels: fit, recalibrate"].append(figures(confidence, labels[judged]))
+    print(f"{'Mean over shifts, in per cent':<44}    ECE  Brier  AUROC")
+    print(*(line(name, values) for name, values in found.items()), sep="\n")
+    by_draw = np.reshape(found["64 labels: fit, recalibrate"], (-1, draws, 3)).mean(0)
+    print(line("Standard error over draws, at 64 labels", [by_draw.std(0, ddof=1) / np.sqrt(draws)]))
+
+
+def fitted(statistics: tuple[str, ...], rows: Table) -> CalibrationHead:
+    head = CalibrationHead(HeadConfig(reads="token_probs", statistics=statistics))
+    lengths = np.array([len(row["token_probs"]) for row in rows])
+    with head_folder(None, force=False) as folder:
+        args = config_in(folder, None, EMCalibrationConfig, {"disable_tqdm": True})
+        return train_source(head, Examples(rows, head.features_of_rows(rows).numpy(), lengths), args).head
+
+
+def select(pools: dict[Pool, Table], draws: int) -> None:
+    found: dict[tuple[str, Penalties], dict[tuple[Pool, Pool], np.ndarray]] = defaultdict(dict)
+    for name, source in itertools.product(CANDIDATE_STATISTICS, pools):
+        head = fitted(CANDIDATE_STATISTICS[name], pools[source])
+        for target in targets_of(source, pools):
+            features, labels = head.features_of_rows(pools[target]), labels_of(pools[target])
+            for penalties in CANDIDATE_PENALTIES:
+                trials = []
+                for labelled, judged in (draw(len(labels), 64, seed) for seed in range(draws)):
+                    head.correction.zero_()
+                    correct_head(head, features[labelled], labels[labelled], penalties, np.zeros(64))
+                    trials.append(figures(head.predict(features[judged]), labels[judged]))
+                found[name, penalties][source, target] = np.mean(trials, axis=0)
+    chosen, nested = Counter(), []
+    for domain in sorted({domain for _, domain in pools}):
+        brier = {
+            candidate: np.mean(
+                [f[1] for (source, target), f in shifts.items() if domain not in (source[1], target[1])]
+            )
+            for candidate, shifts in found.items()
+        }
+        best = min(brier, key=brier.get)
+        chosen[best] += 1
+        nested += [f for (_, target), f in found[best].items() if target[1] == domain]
+    print(f"{'Statistics, L2 on them and on the intercept':<44}    ECE  Brier  AUROC  times chosen")
+    for (name, penalties), shifts in found.items():
+        title = f"{name}, {penalties.statistics}, {penalties.intercept}"
+        print(line(title, list(shifts.values())), f"{chosen[name, penalties]:6}")
+    print(line("chosen without the target's domain", nested))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--draws", type=int, default=20, help="of the labelled rows, for each shift")
+    parser.add_argument("--selection", action="store_true")
+    args = parser.parse_args()
+    logging.getLogger("rapcal_hf").setLevel(logging.ERROR)
+    paths = sorted((args.data / "llm_outputs").glob("*__*.jsonl"))
+    pools = {tuple(path.stem.split("__")): read_table(path) for path in paths}
+    (select if args.selection else measure)(pools, args.draws)
+
+
+if __name__ == "__main__":
+    main()
