@@ -15,7 +15,7 @@ from rapcal_hf.data import Table
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.examples import Examples, Model
+from rapcal_hf.training.examples import Examples, Model, head_of
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.workflows._fit import train_source
@@ -65,6 +65,8 @@ class RAPCal(Method):
         scored = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
         with self._stage(RankPushConfig, self.adapt_settings, scored, reader) as (model, examples, args, lora):
             args.save_strategy = "no"
+            if args.atc_threshold is None:
+                args.atc_threshold = head_of(self.model_).config.atc_threshold
             trainer = self.trainer_class(model, args, train_dataset=examples, peft_config=lora)
             trainer.remove_callback(PrinterCallback)
             trainer.train()

@@ -45,7 +45,7 @@ class _RandomRankTrainer(RankPushTrainer):
     def _first_targets(self) -> np.ndarray:
         args, confidence = self.args, source_confidence(self.examples.table)
         ranks = np.random.default_rng(args.seed).permutation(empirical_ranks(confidence))
-        pushed = push_ranks(ranks, args.alpha, float(confidence.mean()) if args.pivot is None else args.pivot)
+        pushed = push_ranks(ranks, args.alpha, args.estimated_accuracy(confidence))
         return args.lam * confidence + (1 - args.lam) * pushed
 
 

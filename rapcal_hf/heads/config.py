@@ -9,10 +9,13 @@ from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.features import TEXT_STATISTICS, TOKEN_STATISTICS
 from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import POOLINGS
-from rapcal_hf.heads.without_backbone import PROBABILITY_STATISTICS, STATISTICS
+from rapcal_hf.heads.without_backbone import STATISTICS
 
 FORMAT_VERSION = 1
 HEAD_KINDS = ("linear", "mlp")
+# Few on purpose: further statistics fitted the source better and travelled worse. The first is the starting point.
+_BACKBONE_STATISTICS = ("joint_logit", "strongest_rival", "first_entropy", "mean_entropy", "stop_log_prob")
+_TEXT_STATISTICS = ("novel_likelihood", "log_characters", "has_digit")
 
 
 @dataclass
@@ -54,10 +57,10 @@ class HeadConfig:
         layer = depth if kind == "mlp" else max(1, round(depth * 2 / 3))
         return cls(
             kind=kind,
-            statistics=tuple(TOKEN_STATISTICS),
-            text_statistics=tuple(TEXT_STATISTICS),
+            statistics=_BACKBONE_STATISTICS,
+            text_statistics=_TEXT_STATISTICS,
             layer=layer,
-            poolings=("answer_mean",) if kind == "mlp" else ("prompt_last", "answer_mean"),
+            poolings=("answer_mean",),
             state_width=width_at(layer),
             **settings,
         )
@@ -67,6 +70,11 @@ class HeadConfig:
         """The features of a new head on the column `token_probs` or `raw_confidence`."""
         statistics = STATISTICS if reads == "token_probs" else ("joint_logit",)
         return cls(reads=reads, statistics=statistics, **settings)
+
+    @property
+    def atc_threshold(self) -> float | None:
+        """The confidence above which this head's training rows were as many as their right answers."""
+        return self.training.get("atc_threshold")
 
     @property
     def layers(self) -> list[int]:
@@ -103,7 +111,7 @@ class HeadConfig:
         values = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
         try:
             config = cls(**{**values, "prompt": values["prompt"] and PromptConfig(**values["prompt"])})
-            known = {*TOKEN_STATISTICS, *PROBABILITY_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}
+            known = {*TOKEN_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}
             unknown = {*config.statistics, *config.text_statistics, *config.poolings, config.kind} - known
         except (TypeError, ValueError) as error:
             raise HeadError(f"{source} is damaged: {error}") from error

@@ -19,11 +19,11 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.features import TOKEN_STATISTICS, text_statistics
+from rapcal_hf.heads.features import statistics, text_statistics
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import POOLINGS, Readings
 from rapcal_hf.heads.records import TrainingRecord
-from rapcal_hf.heads.without_backbone import PROBABILITY_STATISTICS, bounded_parts
+from rapcal_hf.heads.without_backbone import bounded_parts
 
 # A feature further out than this many standard deviations counts as this many.
 _CLIP = 6.0
@@ -51,8 +51,8 @@ class CalibratedOutput(ModelOutput):
 class CalibrationHead(PushToHubMixin, nn.Module):
     """Maps an answer's features to its probability of being correct, always in float32.
 
-    A `linear` head adds a linear term to the logit of the answer's likelihood, so that untrained, or
-    regularised hard, it gives the likelihood. An `mlp` head is RAPCal's: two layers on the answer's mean state.
+    A `linear` head adds a linear term to its first statistic, the logit of a likelihood, so that untrained or
+    regularised hard it gives that likelihood. An `mlp` head is RAPCal's: two layers on the answer's mean state.
     Either may carry a linear `correction` from `recalibrate`.
     """
 
@@ -104,8 +104,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     ) -> torch.Tensor:
         """`(rows, n_features)`. `layers` are those that `readings` holds, by default the head's own."""
         config = self.config
-        parts = [(TOKEN_STATISTICS | PROBABILITY_STATISTICS)[name](readings)[:, None] for name in config.statistics]
-        parts.append(from_text.to(readings.tokens.device))
+        parts = [statistics(readings, config.statistics, from_text, config.text_statistics)]
         if config.layer is not None:
             states = readings.states[:, list(layers or config.layers).index(config.layer)]
             parts += [states[:, POOLINGS.index(pooling)] for pooling in config.poolings]

@@ -39,6 +39,7 @@ class RemoteSource:
 
     Attributes:
         reads: What the served head reads: `backbone`, `token_probs` or `raw_confidence`.
+        atc_threshold: The served head's, if it has one.
     """
 
     def __init__(self, url: str, api_key_env: str | None = None) -> None:
@@ -48,6 +49,7 @@ class RemoteSource:
         if not (isinstance(health.get("reads"), str) and isinstance(health.get("max_rows"), int)):
             raise self._not_ours()
         self.reads, self._request_rows = health["reads"], max(1, min(health["max_rows"], _REQUEST_ROWS))
+        self.atc_threshold: float | None = health.get("atc_threshold")
         self._json(self._send("POST", "/score", {"rows": []}))
 
     def score(self, table: Table) -> list[tuple[float, bool]]:

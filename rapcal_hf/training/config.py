@@ -40,8 +40,8 @@ class CalibrationConfig(TrainingArguments):
         None,
         "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood.",
     )
-    l2_statistics: float = setting(3.0, "A linear head's L2 weight on the statistics, against the summed loss.")
-    l2_states: float = setting(1500.0, "The same on the hidden states.")
+    l2_statistics: float = setting(1.0, "A linear head's L2 weight on the statistics, against the summed loss.")
+    l2_states: float = setting(4000.0, "The same on the hidden states.")
     n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
     inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
     model_init_kwargs: dict[str, Any] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")

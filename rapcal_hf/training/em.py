@@ -20,8 +20,7 @@ class EMCalibrationConfig(CalibrationConfig):
     """The settings of `EMCalibrationTrainer`. docs/training.md lists them."""
 
     em_cycles: int | None = setting(
-        None,
-        "A cycle is an epoch; the first has hard labels, so 1 turns EM off. By default every epoch is one.",
+        None, "A cycle is an epoch, and the first has hard labels: 1 (the default) is no EM, 3 is the paper's."
     )
     em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
 
@@ -33,8 +32,8 @@ class EMCalibrationConfig(CalibrationConfig):
 class EMCalibrationTrainer(CalibrationTrainer):
     """Trains a head on labelled rows (RAPCal, Eq. 3.1 to 3.3).
 
-    The first epoch trains on the 0/1 labels. Before each later one an E-step bins the rows by confidence, and
-    each row's target becomes the accuracy of its bin.
+    The first epoch trains on the 0/1 labels. Before each later one, up to `em_cycles`, an E-step bins the rows by
+    confidence, and each row's target becomes the accuracy of its bin.
 
     A row needs `question` (or `messages`), and either `prediction` with `correct`, or gold `answers`; what is
     missing is generated and graded. The arguments are `CalibrationTrainer`'s.
@@ -62,7 +61,7 @@ class EMCalibrationTrainer(CalibrationTrainer):
     def _targets_for(self, epoch: int) -> np.ndarray | None:
         """The E-step (Eq. 3.2)."""
         args = self.args
-        if args.em_cycles is not None and epoch >= args.em_cycles:
+        if epoch >= args.em_cycles:
             return None
         if args.solve_head and args.em_folds > 1 and self._reader is None:
             # A head's scores of its own training rows are too good, and their bins would teach that.

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from rapcal_hf.calibration import rank_push_labels
+from rapcal_hf.calibration._checks import check_fraction
+from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.training.config import CalibrationConfig, setting
@@ -22,8 +24,13 @@ class RankPushConfig(CalibrationConfig):
     alpha: float = setting(3.5, "How hard ranks are pushed toward 0 and 1 (Eq. 3.5).")
     lam: float | None = setting(None, "Lambda: the weight of the source's confidence against its rank (Eq. 3.6).")
     pivot: float | None = setting(
-        None,
-        "The accuracy expected on these rows. The default preset takes the mean confidence, the paper 0.5.",
+        None, "The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5."
+    )
+    atc_threshold: float | None = setting(
+        None, "The source's ATC threshold, for a better estimate than its mean confidence. --source sets it."
+    )
+    recentre: bool | None = setting(
+        None, "Shift the source's logits first, so that its confidences average the pivot."
     )
     shift: float | None = setting(None, "Tau: added to the head's logit (Eq. 3.7).", aliases=["--tau"])
     temperature: float | None = setting(None, "T: divides the head's logit (Eq. 3.7).")
@@ -37,9 +44,20 @@ class RankPushConfig(CalibrationConfig):
     def head_settings(self) -> dict[str, Any]:
         return {"shift": self.shift, "temperature": self.temperature}
 
+    def estimated_accuracy(self, confidence: np.ndarray) -> float:
+        if self.pivot is not None:
+            return self.pivot
+        if self.atc_threshold is None:
+            return float(confidence.mean())
+        # Under a shift the mean confidence moves too little, and ATC can move too far.
+        return (float(confidence.mean()) + atc_accuracy(confidence, self.atc_threshold)) / 2
+
     def pseudo_labels(self, confidence: np.ndarray) -> np.ndarray:
         assert self.lam is not None
-        return rank_push_labels(confidence, self.alpha, self.lam, self.pivot)
+        check_fraction(pivot := self.estimated_accuracy(confidence), "pivot")
+        return rank_push_labels(
+            recentre(confidence, pivot) if self.recentre else confidence, self.alpha, self.lam, pivot
+        )
 
 
 def without_labels(table: Table) -> Table:

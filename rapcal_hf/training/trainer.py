@@ -12,6 +12,7 @@ from peft import PeftConfig
 from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import EvalPrediction
 
+from rapcal_hf.calibration.accuracy_estimate import atc_threshold
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
@@ -93,6 +94,13 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
     @property
     def head(self) -> CalibrationHead:
         return head_of(getattr(self.model, "module", self.model))
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """As Trainer's. The head then records its ATC threshold, which lets it serve as a source."""
+        output = super().train(*args, **kwargs)
+        accuracy = float(np.mean(self._first_targets()))
+        self.head.config.training["atc_threshold"] = atc_threshold(self.training_confidence(), accuracy)
+        return output
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None

@@ -66,6 +66,9 @@ def adapt(
         scorer = None if source is None else _open_source(source, source_options or {}, model_options or {})
         if scorer is not None:
             _require_readable(table, scorer, is_answered=model is not None)
+            if args.atc_threshold is None:
+                is_remote = isinstance(scorer, RemoteSource)
+                args.atc_threshold = (scorer if is_remote else head_of(scorer).config).atc_threshold
         if scorer is not None and scorer is model:
             scorer = copy.deepcopy(scorer)  # The model is about to get a new head.
         loaded = _runs.model_with_new_head(model, table, args, lora, model_options)

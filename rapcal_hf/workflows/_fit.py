@@ -82,8 +82,9 @@ def train_source(
     callbacks = []
     if len(validation) and args.eval_strategy == IntervalStrategy.NO and not args.load_best_model_at_end:
         args.eval_strategy = IntervalStrategy.EPOCH
-        # The paper keeps its last cycle.
-        if args.preset != "paper" and args.save_strategy != SaveStrategy.NO:
+        # The paper keeps its last cycle, and a head that is solved once has only one.
+        has_choice = args.em_cycles != 1 or lora is not None or not args.solve_head
+        if has_choice and args.preset != "paper" and args.save_strategy != SaveStrategy.NO:
             args.load_best_model_at_end, args.metric_for_best_model, args.greater_is_better = (
                 True,
                 "brier",

@@ -21,7 +21,7 @@ from rapcal_hf.workflows._models import processes
 from rapcal_hf.workflows._score import open_head
 
 logger = logging.getLogger(__name__)
-PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=3.0)
+PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=10.0)
 _FOLDS = 10
 
 
@@ -63,7 +63,8 @@ def correct(head: CalibrationHead, examples: Examples) -> None:
     confidence = correct_head(head, examples.features, known, penalties, fold_ids(table, _FOLDS))
     if seen := sum(map(head.record.has_seen, table)):
         logger.warning("The head has already learned from %d of these rows, so the figures flatter it.", seen)
-    earlier = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
+    stale = ("held_out", "atc_threshold")
+    earlier = {key: value for key, value in head.config.training.items() if not key.startswith(stale)}
     head.config.training = {
         **earlier,
         "recalibrated_on": earlier.get("recalibrated_on", 0) + len(table),

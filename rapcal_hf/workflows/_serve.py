@@ -99,7 +99,7 @@ class _HeadService:
 
     def __init__(self, model: Model, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
-        self.reads = head_of(model).config.reads
+        self.reads, self.atc_threshold = head_of(model).config.reads, head_of(model).config.atc_threshold
 
     def to_answer(self, table: Table, overwrite: bool) -> Table:
         if self.reads != "backbone":

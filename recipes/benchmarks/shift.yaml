@@ -17,6 +17,7 @@ methods:
   - rapcal_paper
   - rapcal_source
   - rapcal
+  - {name: rapcal against its source, method: rapcal, against: rapcal_source}
   - {name: recalibrated, method: recalibrated, sweep: {labels: [16, 64, 256]}, against: rapcal}
   - target_head
 diagrams: [rapcal, likelihood, rapcal_paper]

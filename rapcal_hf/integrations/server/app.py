@@ -38,6 +38,7 @@ class Service(Protocol):
     """The work behind the routes. Only `process` may use the model; any of them may raise `InputError`."""
 
     reads: str
+    atc_threshold: float | None
 
     def to_answer(self, table: Table, overwrite: bool) -> Table: ...
 
@@ -98,6 +99,7 @@ def build_app(service: Service, limits: Limits, batch_size: int, api_key: str | 
             status="ok",
             version=__version__,
             reads=service.reads,
+            atc_threshold=service.atc_threshold,
             max_rows=limits.max_rows,
             max_body_bytes=limits.max_body_bytes,
             queued_rows=batcher.queued_rows,

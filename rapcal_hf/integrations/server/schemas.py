@@ -54,6 +54,7 @@ class Health(BaseModel):
     status: str
     version: str
     reads: str = Field(description="`backbone`, or the column that a head without one reads.")
+    atc_threshold: float | None = Field(description="Lets `rapcal adapt` estimate an accuracy from confidences.")
     max_rows: int
     max_body_bytes: int
     queued_rows: int

@@ -1,0 +1,34 @@
+"""Estimating the accuracy of unlabelled rows, and moving confidences to an estimate."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rapcal_hf.calibration._checks import Floats, check_confidence, check_fraction
+
+_EDGE = 1e-6
+
+
+def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
+    """The confidence that a share `accuracy` of a source's own rows exceed (ATC; Garg et al., 2022).
+
+    >>> atc_threshold([0.1, 0.2, 0.4, 0.9], accuracy=0.25)
+    0.65
+    """
+    check_fraction(accuracy, "accuracy")
+    return float(np.quantile(check_confidence(confidence), 1 - accuracy, method="hazen"))
+
+
+def atc_accuracy(confidence: ArrayLike, threshold: float) -> float:
+    """The share of rows above a source's `atc_threshold`, which estimates their accuracy. Ties count half."""
+    check_fraction(threshold, "atc_threshold")
+    return float((1 + np.sign(check_confidence(confidence) - threshold)).mean() / 2)
+
+
+def recentre(confidence: ArrayLike, mean: float) -> Floats:
+    """Add one constant to all logits, so that the confidences average `mean`. Their order is kept."""
+    from scipy.optimize import brentq
+    from scipy.special import expit, logit
+
+    check_fraction(mean, "mean")
+    logits, goal = logit(np.clip(check_confidence(confidence), _EDGE, 1 - _EDGE)), np.clip(mean, _EDGE, 1 - _EDGE)
+    return expit(logits + brentq(lambda shift: expit(logits + shift).mean() - goal, -40, 40))
