@@ -70,7 +70,8 @@ class ReadingCache:
                 save_file({k: v.contiguous() for k, v in vars(found.readings).items()}, temporary, metadata)
         with safe_open(path, "pt") as file:
             readings = Readings(*(file.get_tensor(name) for name in ("tokens", "lengths", "states")))
-            return Generated(*(json.loads(file.metadata()[name]) for name in ("texts", "truncated")), readings)
+            texts, truncated = (json.loads(file.metadata()[name]) for name in ("texts", "truncated"))
+        return Generated(texts, truncated, readings)
 
     def _read(self, rows: Sequence[Mapping[str, Any]], predictions: list[str], advance: Advance) -> Generated:
         """Read another model's answers, except those that this one is known to have given too."""

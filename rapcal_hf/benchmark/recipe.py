@@ -88,7 +88,7 @@ class Recipe:
 
 
 def _specs(entry: Any) -> Iterator[MethodSpec]:
-    settings = {"method": entry} if isinstance(entry, str) else dict(entry)
+    settings: dict[str, Any] = {"method": entry} if isinstance(entry, str) else dict(entry)
     method = settings.pop("method", None)
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}.")

@@ -126,7 +126,7 @@ class _Fitted:
             if case not in self._adapted:
                 start = self._fit(case, RAPCal(seed=case.seed))
                 self._adapted = {case: start.adapt(without_labels(training), reader)}
-            vars(method).update(vars(self._adapted[case]))
+            method.__dict__.update(vars(self._adapted[case]))
         else:
             method = self._fit(case, method).adapt(without_labels(training), reader)
         if isinstance(method, UsesTargetLabels):

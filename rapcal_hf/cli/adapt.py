@@ -1,5 +1,6 @@
 """`rapcal adapt`."""
 
+import logging
 from collections.abc import Sequence
 
 from rapcal_hf.cli._training_flags import TrainingParser
@@ -32,6 +33,12 @@ def run(argv: Sequence[str]) -> None:
     arguments, flags = parser().parse_run(argv)
     given = {"backbone": flags.source_backbone, "api_key_env": flags.api_key_env}
     source_options = {name: value for name, value in given.items() if value is not None}
+    config = arguments["args"]
+    if flags.source is None and config.pivot is None and config.atc_threshold is None:
+        logging.getLogger(__name__).info(
+            "Tip: give the source's `atc_threshold` (in its calibration_config.json) as --atc_threshold, or use "
+            "--source. Without it the accuracy estimate is the mean confidence, which moves too little."
+        )
     model = adapt(**arguments, source=flags.source, source_options=source_options)
     if arguments["args"].process_index == 0:
         print(*adaptation_report(head_of(model).config.training["adaptation"]), sep="\n")

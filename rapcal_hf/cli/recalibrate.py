@@ -1,6 +1,7 @@
 """`rapcal recalibrate`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rapcal_hf import workflows
 from rapcal_hf.cli._flags import add_data_flags, command_parser, read_options
@@ -22,7 +23,7 @@ def run(argv: Sequence[str]) -> None:
     add_model_flags(parser, "the head to correct: a folder or a Hub id")
     add_data_flags(parser, repeat=True)
     args = parser.parse_args(argv)
-    model = workflows.recalibrate(
+    model: Any = workflows.recalibrate(
         args.data,
         model=args.model,
         out=args.out,

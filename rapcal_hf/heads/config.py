@@ -108,7 +108,7 @@ class HeadConfig:
         names = [entry.name for entry in fields(cls)]
         if missing := [name for name in names if name not in stored]:
             raise HeadError(f"{source} lacks {', '.join(missing)}. Copy or download the head again.")
-        values = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
         try:
             config = cls(**{**values, "prompt": values["prompt"] and PromptConfig(**values["prompt"])})
             known = {*TOKEN_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}

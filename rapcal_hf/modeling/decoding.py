@@ -63,7 +63,8 @@ def decode_packed(
     running: dict[int, int] = {}  # slot to row
     recorded = []
     while waiting or running:
-        starting, budget = {}, PASS_TOKENS
+        starting: dict[int, int] = {}
+        budget = PASS_TOKENS
         for slot in range(store.slots):
             if slot not in running and waiting and (not starting or len(own[waiting[0]]) <= budget):
                 starting[slot] = waiting.popleft()

@@ -100,7 +100,7 @@ class HeadSlots(PreTrainedModel):
         prompt, old = replace(self.prompt, **changes), self.prompt
         if prompt == old:
             return
-        limits = {"max_new_tokens": old.max_new_tokens, "max_thinking_tokens": old.max_thinking_tokens}
+        limits: dict[str, Any] = {"max_new_tokens": old.max_new_tokens, "max_thinking_tokens": old.max_thinking_tokens}
         if not self.head.is_trained:
             self.new_head(prompt=prompt)
         elif replace(prompt, **limits) == old:

@@ -200,9 +200,9 @@ def _packed_attention(
     if rapcal_packed is None or any(extra is not None for extra in extras):
         raise PackingError(f"{type(module).__name__} has attention terms of its own")
     # Under autocast the rotary step leaves queries and keys in another type than the values.
-    tensors = [tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value)]
+    query, key, value = [tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value)]
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    output = rapcal_packed.attend(*tensors, window=sliding_window, scale=scale, softcap=softcap, dropout=dropout)
+    output = rapcal_packed.attend(query, key, value, sliding_window, scale=scale, softcap=softcap, dropout=dropout)
     return output[None], None
 
 
@@ -220,7 +220,7 @@ def packed_inputs(backbone: Any, packed: Packed) -> Iterator[dict[str, Any]]:
         config._attn_implementation = usual
 
 
-def shared_prefix(prompts: Sequence[Sequence[int]]) -> list[int]:
+def shared_prefix(prompts: Sequence[list[int]]) -> list[int]:
     """The tokens that all prompts start with, leaving each prompt at least its last one."""
     first, last = min(prompts), max(prompts)
     limit = min(map(len, prompts)) - 1

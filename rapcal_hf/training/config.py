@@ -46,6 +46,8 @@ class CalibrationConfig(TrainingArguments):
     inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
     model_init_kwargs: dict[str, Any] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
 
+    metric_for_best_model: str | None = setting(None, "What the best model is best at; by default brier.")
+    greater_is_better: bool | None = setting(None, "Whether that figure is better when it is higher.")
     learning_rate: float = setting(1e-5, "LoRA's learning rate.")
     per_device_train_batch_size: int = setting(16, "Rows in a training batch, on each device.")
     per_device_eval_batch_size: int = setting(32, "Rows in an evaluation batch, on each device.")

@@ -93,7 +93,8 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
 
     @property
     def head(self) -> CalibrationHead:
-        return head_of(getattr(self.model, "module", self.model))
+        unwrapped: Any = getattr(self.model, "module", self.model)
+        return head_of(unwrapped)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         """As Trainer's. The head then records its ATC threshold, which lets it serve as a source."""

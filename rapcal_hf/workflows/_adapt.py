@@ -12,6 +12,7 @@ from peft import PeftConfig
 from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.candour import assess_adaptation, distance_from_training
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.integrations.endpoints import is_url
 from rapcal_hf.integrations.remote_source import RemoteSource
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
@@ -67,8 +68,7 @@ def adapt(
         if scorer is not None:
             _require_readable(table, scorer, is_answered=model is not None)
             if args.atc_threshold is None:
-                is_remote = isinstance(scorer, RemoteSource)
-                args.atc_threshold = (scorer if is_remote else head_of(scorer).config).atc_threshold
+                args.atc_threshold = _described(scorer).atc_threshold
         if scorer is not None and scorer is model:
             scorer = copy.deepcopy(scorer)  # The model is about to get a new head.
         loaded = _runs.model_with_new_head(model, table, args, lora, model_options)
@@ -107,9 +107,14 @@ def _open_source(source: Any, options: Mapping[str, Any], model_options: Mapping
     return open_head(source, {**shared, **options})
 
 
+def _described(source: Model | RemoteSource) -> HeadConfig | RemoteSource:
+    """All that a source tells besides confidences: what it `reads`, and its `atc_threshold`."""
+    return source if isinstance(source, RemoteSource) else head_of(source).config
+
+
 def _require_readable(table: Table, source: Model | RemoteSource, is_answered: bool) -> None:
     """Refuse, before the target model has answered anything, rows that the source could not score."""
-    reads = source.reads if isinstance(source, RemoteSource) else head_of(source).config.reads
+    reads = _described(source).reads
     if reads != "backbone":
         table.require(reads, hint=f"The source has no backbone and reads `{reads}`.")
     elif not is_answered:

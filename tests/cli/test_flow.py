@@ -89,7 +89,8 @@ def test_adapt_with_a_source_equals_answer_then_score_then_adapt(tmp_path, head_
         "--out",
         tmp_path / "scored.jsonl",
     )
-    run("adapt", "--model", other, "--data", tmp_path / "scored.jsonl", "--out", tmp_path / "b", *PROMPT)
+    known = ["--atc_threshold", CalibrationHead.from_pretrained(head_folder).config.atc_threshold]
+    run("adapt", "--model", other, "--data", tmp_path / "scored.jsonl", "--out", tmp_path / "b", *known, *PROMPT)
     first, second = (CalibratedCausalLM.from_pretrained(tmp_path / name).score(labelled_rows(8)) for name in "ab")
     assert first == pytest.approx(second, abs=2e-3)
 

@@ -9,6 +9,7 @@ from transformers import TrainerCallback
 
 from rapcal_hf import EMCalibrationConfig, EMCalibrationTrainer, RankPushConfig, RankPushTrainer
 from rapcal_hf.calibration import bin_accuracy_labels, rank_push_labels
+from rapcal_hf.calibration.accuracy_estimate import recentre
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.training.batches import collate
@@ -67,10 +68,31 @@ def test_target_loss_is_equations_3_7_and_3_8(tmp_path):
     assert trainer.compute_loss(trainer.model, whole_batch(trainer)).item() == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_default_pivot_is_the_mean_source_confidence(tmp_path):
-    confidence = [row["confidence"] for row in SCORED]
-    expected = rank_push_labels(confidence, lam=0.5, pivot=float(np.mean(confidence)))
-    assert push(tmp_path, lam=0.5).targets.tolist() == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize(
+    ("settings", "pivot"), [({}, 0.35), ({"atc_threshold": 0.1}, (0.35 + 1) / 2), ({"pivot": 0.65}, 0.65)]
+)
+def test_the_default_preset_moves_the_source_to_the_estimated_accuracy(tmp_path, settings, pivot):
+    rows = [{**row, "confidence": value} for row, value in zip(ROWS, (0.2, 0.5), strict=False)]
+    expected = rank_push_labels(recentre([0.2, 0.5], pivot), pivot=pivot)
+    assert push(tmp_path, rows=rows, **settings).targets.tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_trained_head_records_its_atc_threshold(tmp_path):
+    trainer = em(tmp_path)
+    trainer.train()
+    above = np.array(trainer.model.score(ROWS)) > trainer.head.config.atc_threshold
+    assert above.sum() == sum(row["correct"] for row in ROWS)
+
+
+def test_a_solved_heads_e_step_bins_out_of_fold_scores(tmp_path):
+    # So weakly held, the head separates its own rows, and their bins would give the hard labels back.
+    errors = []
+    for folds in (1, 5):
+        trainer = em(tmp_path, em_cycles=2, em_folds=folds, l2_states=0.01)
+        trainer.train()
+        errors.append(np.abs(trainer.targets.numpy() - [row["correct"] for row in ROWS]).mean())
+    assert errors[0] < 0.01
+    assert errors[1] > 0.1
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -1,0 +1,57 @@
+"""The few tests that need real weights: the demo, and the README's examples on the heads that it leaves."""
+
+import re
+from contextlib import chdir, redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import pytest
+
+from rapcal_hf import CalibratedCausalLM
+from rapcal_hf.cli import main
+from rapcal_hf.data import read_table
+from rapcal_hf.evaluation import calibration_metrics
+
+README = Path(__file__).parents[1] / "README.md"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with chdir(folder), redirect_stdout(StringIO()) as printed:
+        assert main(["demo", "--limit", "50"]) == 0
+    return folder, printed.getvalue()
+
+
+def test_the_demo_prints_the_figures_of_the_rows_that_it_saved(demo):
+    folder, printed = demo
+    rows = read_table(folder / "rapcal-demo" / "answers.jsonl")
+    for name, column in {
+        "likelihood": "likelihood",
+        "source head": "source_confidence",
+        "adapted head": "confidence",
+    }.items():
+        found = calibration_metrics([row[column] for row in rows], [row["correct"] for row in rows])
+        assert re.search(rf"{name} +{100 * found['ece']:.1f} +{100 * found['brier']:.1f}", printed)
+    assert "<svg" in (folder / "rapcal-demo" / "report.html").read_text()
+
+
+def test_the_saved_head_answers_and_scores_as_in_the_demo(demo):
+    rows = read_table(demo[0] / "rapcal-demo" / "answers.jsonl")[:6]
+    model = CalibratedCausalLM.from_pretrained(demo[0] / "rapcal-demo" / "adapted-head")
+    answers, expected = model.answer(rows, batch_size=4), pytest.approx([row["confidence"] for row in rows], abs=1e-4)
+    assert [answer.text for answer in answers] == [row["prediction"] for row in rows]
+    assert [answer.confidence for answer in answers] == expected
+    assert model.score(rows) == expected
+    assert model.engine.packs
+    assert model.answer("What is the capital of France?").text == "Paris"
+
+
+def test_the_readmes_python_examples_run(demo):
+    examples = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
+    names = {}
+    with chdir(demo[0]):
+        for example in examples:
+            exec(example, names)
+    assert names["answer"].text == "Paris"
+    assert names["trainer"].state.global_step > 0
