@@ -59,8 +59,8 @@ def prepare(folder: Path) -> dict[str, list[str]]:
     return {
         "answer": command("answer", head, "asked.jsonl"),
         "score": command("score", head, "answered.jsonl"),
-        "fit": command("fit", backbone, "labelled.jsonl", short),
-        "fit, LoRA": command("fit", backbone, "labelled.jsonl", lora),
+        "fit": command("fit", backbone, "labelled.jsonl", f"{short} --em_cycles 3"),
+        "fit, LoRA": command("fit", backbone, "labelled.jsonl", f"{lora} --em_cycles 3"),
         "fit, paper": command("fit", backbone, "labelled.jsonl", f"{lora} --preset paper --save_steps 3"),
         "adapt": [*command("adapt", backbone, "labelled.jsonl", f"{short} --save_steps 4"), "--source", head],
         "adapt, LoRA": command("adapt", backbone, "scored.jsonl", f"{lora} --save_steps 3"),

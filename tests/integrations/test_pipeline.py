@@ -52,7 +52,7 @@ def test_contexts_and_conversations(qa):
 
 
 def test_a_calls_parameters_win_over_the_pipelines(qa):
-    strict = pipeline("calibrated-qa", model=qa.model, min_confidence=0.999, max_new_tokens=1)
+    strict = pipeline("calibrated-qa", model=qa.model, min_confidence=1.0, max_new_tokens=1)
     assert pairs(strict(QUESTIONS)) == expected(qa.model, max_new_tokens=1)
     assert (strict("ba?")["abstain"], strict("ba?", min_confidence=1e-30)["abstain"]) == (True, False)
     with pytest.raises(InputError, match="no parameter do_sample"):

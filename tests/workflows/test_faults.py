@@ -94,8 +94,8 @@ def jobs(head_folder):
         "answer": lambda out: workflows.answer(asked, model=head, out=out),
         "score": lambda out: workflows.score(labelled, model=head, out=out),
         # At this rate the last epoch is not the best, so the result needs an earlier checkpoint.
-        "fit": training(workflows.fit, labelled, head_learning_rate=1.0),
-        "fit with LoRA": training(workflows.fit, labelled, n_bins=1, **LORA),
+        "fit": training(workflows.fit, labelled, em_cycles=3, head_learning_rate=1.0),
+        "fit with LoRA": training(workflows.fit, labelled, em_cycles=3, n_bins=1, **LORA),
         "fit as the paper": training(workflows.fit, labelled, preset="paper", save_steps=1, **LORA),
         "adapt": training(workflows.adapt, asked, source=head, save_steps=4),
         "adapt with LoRA": training(
