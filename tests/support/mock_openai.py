@@ -35,7 +35,10 @@ def mock_server(respond):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+            sent = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+            if len(sent) < length:
+                return  # A run that stops cancels its requests, some between their headers and their body.
+            body = json.loads(sent or "null")
             server.requests.append({"path": self.path, "key": self.headers.get("Authorization"), "body": body})
             outcome = respond(body)
             if outcome is HANG_UP:
