@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
+# These describe the row's answer, so they go when it gets another.
+ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
 
 

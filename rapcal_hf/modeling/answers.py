@@ -8,14 +8,13 @@ from typing import Any
 import torch
 
 from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.table import ABOUT_AN_ANSWER
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.reasoning import final_answer
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.readings import Readings
 
 logger = logging.getLogger(__name__)
-# In a row without a prediction, these describe some other answer than the one that it is about to get.
-_ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Assessment:
 def with_answer(row: Row, answer: Answer) -> Row:
     """The row with its answer's text and flags. A `likelihood` that it has stays: it may be another model's."""
     if row.get("prediction") is None:
-        row = {column: value for column, value in row.items() if column not in _ABOUT_AN_ANSWER}
+        row = {column: value for column, value in row.items() if column not in ABOUT_AN_ANSWER}
     flags = list(dict.fromkeys([*(row.get("flags") or ()), *answer.flags]))
     likelihood = answer.likelihood if row.get("likelihood") is None else row["likelihood"]
     return {**row, "prediction": answer.text, "likelihood": likelihood, "flags": flags}

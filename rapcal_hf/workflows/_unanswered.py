@@ -1,9 +1,10 @@
 """Which rows `answer` asks, and as what. The server and both ways of answering share it, so it needs no torch."""
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.table import ABOUT_AN_ANSWER
 from rapcal_hf.training.labels import require_no_stray_labels
 
-_DERIVED = ("prediction", "correct", "likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
+_DERIVED = ("prediction", "correct", *ABOUT_AN_ANSWER)
 
 
 def require_answerable(table: Table, overwrite: bool) -> None:
