@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from transformers import PrinterCallback
 
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Table
 from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.training.callbacks import silence_logs
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import Examples, Model, head_of
@@ -26,7 +27,7 @@ class RAPCal(Method):
 
     Args:
         preset: `default` or `paper`.
-        lora: Whether both stages train the paper's LoRA, each on a copy of its backbone.
+        lora: Whether both stages train the paper's LoRA, which leaves the given model as it is.
         fit_settings: Fields of `EMCalibrationConfig`.
         adapt_settings: Fields of `RankPushConfig`.
         seed: The trainers' seed.
@@ -54,9 +55,7 @@ class RAPCal(Method):
         key = digest_of([self.preset, self.lora, self.fit_settings, self.seed, content])
         if key not in reader.fitted:
             with self._stage(EMCalibrationConfig, self.fit_settings, rows, reader) as (model, examples, args, lora):
-                train_source(model, examples, args, lora)
-            if self.lora:
-                return model  # It holds a whole backbone, which is too large to keep for later.
+                train_source(model, examples, args, lora, quiet=True)
             reader.fitted[key] = model
         return reader.fitted[key]
 
@@ -68,7 +67,7 @@ class RAPCal(Method):
             if args.atc_threshold is None:
                 args.atc_threshold = head_of(self.model_).config.atc_threshold
             trainer = self.trainer_class(model, args, train_dataset=examples, peft_config=lora)
-            trainer.remove_callback(PrinterCallback)
+            silence_logs(trainer)
             trainer.train()
         self.model_, self.reader_ = model, reader
 
@@ -76,7 +75,7 @@ class RAPCal(Method):
         """A head reads its own backbone, whichever model gave the answers."""
         if isinstance(self.model_, CalibrationHead):
             return self.model_.predict(self.reader_.examples(self.model_, rows).features)
-        return np.array(self.model_.score(rows))
+        return np.array(self.reader_.per_row(rows, self.model_.score, self.model_.digest()))
 
     @contextmanager
     def _stage(
@@ -85,5 +84,10 @@ class RAPCal(Method):
         with tempfile.TemporaryDirectory() as folder:
             args = config(folder, preset=self.preset, seed=self.seed, disable_tqdm=not self.lora, **(settings or {}))
             head = reader.new_head(str(args.head_type))
-            model = copy.deepcopy(reader.model) if self.lora else head
+            model = _sharing_weights(reader.model) if self.lora else head
             yield model, reader.examples(head, rows), args, paper_lora_config() if self.lora else None
+
+
+def _sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
+    """A copy that can take a LoRA of its own. The backbone's weights are frozen, so they need no second copy."""
+    return copy.deepcopy(model, {id(weight): weight for weight in model.backbone.parameters()})

@@ -141,8 +141,5 @@ class _Fitted:
         if key not in self._on_source:
             names = bed.recipe.parts_of(case.source)
             parts = [bed.rows(name, case.source_model, bed.positions(name, case.seed)[0]) for name in names]
-            method.fit(Table.concat(parts), bed.reader(case.source_model))
-            if getattr(method, "lora", False):
-                return method
-            self._on_source[key] = method
+            self._on_source[key] = method.fit(Table.concat(parts), bed.reader(case.source_model))
         return copy.copy(self._on_source[key])

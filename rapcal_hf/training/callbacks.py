@@ -1,10 +1,10 @@
-"""The work that is done between epochs."""
+"""The trainers' callbacks."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
 
 
 class EpochTargetsCallback(TrainerCallback):
@@ -28,3 +28,15 @@ class SaveEachEpochCallback(TrainerCallback):
 
     def on_epoch_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_save = True
+
+
+class _BarAlone(ProgressCallback):
+    def on_log(self, *args: Any, **kwargs: Any) -> None:
+        """The bar stays, and the figures are not printed beside it."""
+
+
+def silence_logs(trainer: Trainer) -> None:
+    """Stop printing losses and evaluations, for a caller that trains many heads."""
+    trainer.remove_callback(PrinterCallback)
+    if trainer.pop_callback(ProgressCallback) is not None:
+        trainer.add_callback(_BarAlone)

@@ -11,7 +11,7 @@ from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.evaluation.grading import GraderSpec
 from rapcal_hf.training import labels
-from rapcal_hf.training.callbacks import SaveEachEpochCallback
+from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
 from rapcal_hf.workflows import _runs
@@ -74,6 +74,8 @@ def train_source(
     args: EMCalibrationConfig,
     lora: PeftConfig | None = None,
     held_out: float = HELD_OUT_SHARE,
+    *,
+    quiet: bool = False,
 ) -> EMCalibrationTrainer:
     """Hold some questions out, train on the rest, and measure."""
     labelled = labels.labelled_positions(examples.table)
@@ -99,6 +101,8 @@ def train_source(
         peft_config=lora,
         callbacks=callbacks,
     )
+    if quiet:
+        silence_logs(trainer)
     _runs.train_resumably(trainer)
     if len(validation):
         _runs.record_held_out(trainer.head, validation.table, trainer.predict(validation).predictions, args.n_bins)
