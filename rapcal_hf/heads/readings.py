@@ -13,6 +13,8 @@ LOG_PROB, ENTROPY, BEST, RUNNER_UP, STOP = range(5)
 POOLINGS = ("prompt_last", "answer_mean", "answer_last")
 # Stands in for the logarithm of zero, and for the likelihood of an empty answer.
 LOG_FLOOR = math.log(1e-12)
+# Logits that are described at once on a CPU, so that the temporaries stay in its cache.
+_CPU_BLOCK = 2**18
 
 
 @dataclass
@@ -94,11 +96,22 @@ def describe_distributions(
     logits: torch.Tensor, stop_ids: torch.Tensor, chosen: torch.Tensor | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the five columns for each row of `logits`, and the chosen tokens (by default the likeliest)."""
+    rows = max(1, _CPU_BLOCK // logits.shape[1]) if logits.is_cpu else len(logits)
+    blocks, stop_ids = logits.split(rows), stop_ids.to(logits.device)
+    given = [None] * len(blocks) if chosen is None else chosen.to(logits.device).split(rows)
+    described = [_describe(block, stop_ids, own) for block, own in zip(blocks, given, strict=True)]
+    columns, tokens = map(torch.cat, zip(*described, strict=True))
+    return columns, tokens
+
+
+def _describe(
+    logits: torch.Tensor, stop_ids: torch.Tensor, chosen: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
     log_probs = logits.float().log_softmax(-1)
     top = log_probs.topk(2, dim=-1)
-    chosen = top.indices[:, 0] if chosen is None else chosen.to(logits.device)
+    chosen = top.indices[:, 0] if chosen is None else chosen
     # Masked logits are minus infinity, and 0 * inf is NaN.
     entropy = -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
-    stop = log_probs[:, stop_ids.to(logits.device)].clamp(min=-1e4).logsumexp(-1)
+    stop = log_probs[:, stop_ids].clamp(min=-1e4).logsumexp(-1)
     own = log_probs.gather(1, chosen[:, None])[:, 0]
     return torch.stack([own, entropy, *top.values.unbind(1), stop], dim=1).clamp(min=LOG_FLOOR), chosen
