@@ -1,12 +1,13 @@
 """P(True) (Kadavath et al., 2022)."""
 
+from typing import Any
+
 import torch
 
 from rapcal_hf.baselines.asking import AskingMethod
 from rapcal_hf.data import Table
-from rapcal_hf.modeling.engine import Engine
-
-_BATCH_SIZE = 32
+from rapcal_hf.heads.readings import STOP
+from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE, Engine
 
 
 class PTrue(AskingMethod):
@@ -25,18 +26,16 @@ class PTrue(AskingMethod):
     def _replies(self, engine: Engine, rows: Table) -> list[float | None]:
         false, true = (_first_tokens(engine, word) for word in self.replies)
         # A tokenizer may split the space off both words, and that token says neither.
-        groups = [sorted(false - true), sorted(true - false)]
+        either, saying_true = (torch.tensor(sorted(ids), dtype=torch.long) for ids in (false ^ true, true - false))
+
+        def leave_both_words(_: object, __: object, output: Any) -> None:
+            others = torch.full_like(output.logits, -torch.inf)
+            output.logits = others.index_copy(-1, kept := either.to(others.device), output.logits[..., kept])
+
         prompts, answers = engine.encode(rows, [""] * len(rows))
-        found: list[float | None] = []
-
-        def note(_: object, __: object, output: dict[str, torch.Tensor]) -> None:
-            log_odds = [output["logits"][0][:, group].float().logsumexp(-1) for group in groups]
-            found.extend((log_odds[1] - log_odds[0]).sigmoid().tolist())
-
-        with engine.backbone.register_forward_hook(note):
-            for start in range(0, len(rows), _BATCH_SIZE):
-                engine.read_batch(prompts[start : start + _BATCH_SIZE], answers[start : start + _BATCH_SIZE])
-        return found
+        with engine.backbone.register_forward_hook(leave_both_words):
+            readings = engine.read_tokens(prompts, answers, DEFAULT_BATCH_SIZE, stop_ids=saying_true)
+        return readings.after_answer[:, STOP].exp().clamp(max=1).tolist()
 
 
 def _first_tokens(engine: Engine, word: str) -> set[int]:

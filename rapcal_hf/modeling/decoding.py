@@ -1,19 +1,21 @@
-"""Greedy decoding that records its readings on the way."""
+"""Decoding that records its readings on the way."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
+from transformers import LogitsProcessorList
 
 from rapcal_hf.heads.readings import Readings, describe_distributions
 from rapcal_hf.modeling.anatomy import input_device
 from rapcal_hf.modeling.packing import KeyValueStore, Packed, packed_inputs, shared_prefix
+from rapcal_hf.modeling.prefix import KeptPrefix
+from rapcal_hf.modeling.sampling import Sampler
 from rapcal_hf.modeling.taps import Taps
 
-# Tokens in one pass: enough to run matrix products at full rate, few enough to bound the activations.
-PASS_TOKENS = 2048
 # Positions kept for all running rows together, which bounds the memory that long contexts take.
 _STORED_TOKENS = 65536
 # Whatever is left unset here is filled in from the checkpoint, and some of it alters greedy output.
@@ -36,6 +38,11 @@ _NEUTRAL_GENERATION = {
 }
 
 
+def pass_tokens(backbone: Any) -> int:
+    """Tokens in one pass: enough for matrix products at full rate, and on a CPU few enough to stay in its cache."""
+    return 512 if input_device(backbone).type == "cpu" else 2048
+
+
 @dataclass
 class Decoded:
     """The tokens of one answer, and the stop token that ended it (None if it was cut off)."""
@@ -48,39 +55,41 @@ def decode_packed(
     taps: Taps,
     prompts: Sequence[list[int]],
     stop_ids: torch.Tensor,
+    kept: KeptPrefix,
     *,
     max_new_tokens: int,
     batch_size: int,
     advance: Callable[[int], Any],
+    sampler: Sampler | None = None,
 ) -> tuple[list[Decoded], Readings]:
     """Decode with a batch that is refilled as its rows finish. The shared prefix is run and stored once."""
     prefix = shared_prefix(prompts)
-    own = [prompt[len(prefix) :] for prompt in prompts]
+    own = [tuple(prompt[len(prefix) :]) for prompt in prompts]
     capacity = max(map(len, own)) + max_new_tokens
-    store = KeyValueStore(max(1, min(batch_size, len(own), _STORED_TOKENS // capacity)), capacity)
-    waiting = deque(sorted(range(len(own)), key=lambda row: -len(own[row])))
+    slots = max(1, min(batch_size, len(own), _STORED_TOKENS // capacity))
+    store = KeyValueStore(slots, capacity, kept.pairs_for(prefix))
+    waiting = deque(sorted(range(len(own)), key=lambda row: (-len(own[row]), own[row])))
     decoded, stops = [Decoded([]) for _ in own], set(stop_ids.tolist())
     running: dict[int, int] = {}  # slot to row
     recorded = []
     while waiting or running:
-        starting: dict[int, int] = {}
-        budget = PASS_TOKENS
-        for slot in range(store.slots):
-            if slot not in running and waiting and (not starting or len(own[waiting[0]]) <= budget):
-                starting[slot] = waiting.popleft()
-                budget -= len(own[starting[slot]])
         going_on = [
             (slot, len(own[row]) + len(decoded[row].tokens) - 1, decoded[row].tokens[-1])
             for slot, row in running.items()
         ]
-        packed = Packed(store, prefix, [own[row] for row in starting.values()], list(starting), going_on)
+        free = [slot for slot in range(slots) if slot not in running]
+        starting = _admit(waiting, own, free, pass_tokens(taps.backbone), can_wait=bool(running))
+        packed = Packed(store, prefix, list(starting), [list(copies) for copies in starting.values()], going_on)
+        ends = packed.row_ends.repeat_interleave(torch.tensor(list(map(len, starting.values())), dtype=torch.long))
         with packed_inputs(taps.backbone, packed) as inputs:
-            logits, states = taps(torch.cat([packed.running_positions, packed.row_ends - 1]), **inputs)
-        columns, chosen = describe_distributions(logits, stop_ids)
-        running |= starting
-        where = torch.tensor([(row, len(decoded[row].tokens)) for row in running.values()])
-        recorded.append((where[:, 0], where[:, 1], columns, states))
-        before = len(running)
+            logits, states = taps(torch.cat([packed.running_positions, ends - 1]), **inputs)
+        for copies in starting.values():
+            running |= copies
+        rows = list(running.values())
+        steps = [len(decoded[row].tokens) for row in rows]
+        drawn = None if sampler is None else sampler.of_rows(rows).choose(logits, steps)
+        columns, chosen = describe_distributions(logits, stop_ids, drawn)
+        recorded.append((torch.tensor(rows), torch.tensor(steps), columns, states))
         for (slot, row), token in zip(list(running.items()), chosen.tolist(), strict=True):
             if token in stops:
                 decoded[row].stop = token
@@ -88,13 +97,35 @@ def decode_packed(
                 decoded[row].tokens.append(token)
                 continue
             del running[slot]
-        advance(before - len(running))
+        advance(len(rows) - len(running))
     lengths = [len(answer.tokens) for answer in decoded]
     return decoded, Readings.from_positions(lengths, *(torch.cat(part) for part in zip(*recorded, strict=True)))
 
 
+def _admit(
+    waiting: deque[int], own: Sequence[tuple[int, ...]], free: list[int], budget: int, *, can_wait: bool
+) -> dict[tuple[int, ...], dict[int, int]]:
+    """Take the rows that start in the next pass: for each distinct prompt, the slot and number of its rows."""
+    starting: dict[tuple[int, ...], dict[int, int]] = {}
+    while waiting and free:
+        prompt = own[waiting[0]]
+        copies = [own[row] for row in islice(waiting, len(free) + 1)].count(prompt)
+        # Copies of a prompt cost one row if they start together, so they wait for enough slots.
+        is_split = copies > len(free) and (can_wait or starting)
+        if is_split or (starting and len(prompt) > budget):
+            break
+        starting[prompt] = {slot: waiting.popleft() for slot in free[:copies]}
+        free, budget = free[copies:], budget - len(prompt)
+    return starting
+
+
 def decode_padded(
-    backbone: Any, prompts: Sequence[list[int]], stop_ids: torch.Tensor, *, max_new_tokens: int
+    backbone: Any,
+    prompts: Sequence[list[int]],
+    stop_ids: torch.Tensor,
+    *,
+    max_new_tokens: int,
+    sampler: Sampler | None = None,
 ) -> list[Decoded]:
     """Decode one batch with the backbone's own `generate`, which knows every kind of cache."""
     stops, width = stop_ids.tolist(), max(map(len, prompts))
@@ -102,6 +133,12 @@ def decode_padded(
     input_ids = torch.tensor([[padding] * (width - len(prompt)) + prompt for prompt in prompts])
     mask = torch.arange(width) >= torch.tensor([width - len(prompt) for prompt in prompts])[:, None]
     device = input_device(backbone)
+
+    def leave_the_drawn(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        assert sampler is not None
+        drawn = sampler.choose(scores, [ids.shape[1] - width] * len(ids))
+        return torch.full_like(scores, -torch.inf).scatter(1, drawn[:, None], 0.0)
+
     output = backbone.generate(
         input_ids=input_ids.to(device),
         attention_mask=mask.long().to(device),
@@ -109,6 +146,7 @@ def decode_padded(
         max_new_tokens=max_new_tokens + 1,
         eos_token_id=stops or None,
         pad_token_id=padding,
+        logits_processor=LogitsProcessorList([leave_the_drawn] if sampler else []),
         **_NEUTRAL_GENERATION,
     )
     decoded = []

@@ -14,10 +14,12 @@ from rapcal_hf.evaluation.reasoning import final_answer, final_answer_span
 from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.modeling import anatomy
-from rapcal_hf.modeling.decoding import PASS_TOKENS, Decoded, decode_packed, decode_padded
+from rapcal_hf.modeling.decoding import Decoded, decode_packed, decode_padded, pass_tokens
 from rapcal_hf.modeling.packing import KeyValueStore, shared_prefix
+from rapcal_hf.modeling.prefix import KeptPrefix
 from rapcal_hf.modeling.prompts import Prompter
 from rapcal_hf.modeling.reading import Tokens, packing_is_exact, read_packed, read_padded
+from rapcal_hf.modeling.sampling import Sampler
 from rapcal_hf.modeling.taps import Taps
 
 logger = logging.getLogger(__name__)
@@ -25,6 +27,8 @@ Rows = Sequence[Mapping[str, Any]]
 Advance = Callable[[int], Any]
 Result = TypeVar("Result")
 DEFAULT_BATCH_SIZE = 64
+# Tokens in a batch that is not refilled. Its rows alone must make each later step worth a pass.
+_PADDED_TOKENS = 2048
 
 
 @dataclass
@@ -63,6 +67,11 @@ class Engine:
         with anatomy.evaluating(self.backbone):
             return packing_is_exact(self.taps)
 
+    @cached_property
+    def _kept_prefix(self) -> KeptPrefix:
+        unlike = [{"question": "a"}, {"question": "B"}, {"question": "a", "context": "c"}]
+        return KeptPrefix(self.taps, shared_prefix([ids for _, ids in self._encode_prompts(unlike)]))
+
     @torch.inference_mode()
     def answer(
         self,
@@ -79,13 +88,9 @@ class Engine:
         encoded = self._encode_prompts(rows)
         prompts = [ids for _, ids in encoded]
         self._check_lengths(rows, prompts, [limit] * len(prompts))
-        decode = partial(self._decode, prompts, self.stop_ids, limit)
+        decode = partial(self._decode, prompts, self.stop_ids, limit, None)
         decoded, readings = halving_on_memory_error(decode, batch_size, advance)
-        texts = [self._text(answer) for answer in decoded]
-        truncated = [answer.stop is None for answer in decoded]
-        for row, answer in enumerate(decoded):
-            if self._opens_thought(answer):
-                texts[row], truncated[row] = self._think(prompts[row], limit)
+        texts, truncated = self._texts(prompts, decoded, limit, None)
         answers = self.prompter.encode_answers(encoded, texts)
         self._check_lengths(rows, prompts, list(map(len, answers)))
         stale = [i for i, ids in enumerate(answers) if readings is None or ids != decoded[i].tokens]
@@ -96,6 +101,19 @@ class Engine:
             readings = fresh if readings is None else Readings.cat([readings, fresh])[order]
         assert readings is not None
         return Generated(texts, truncated, readings)
+
+    @torch.inference_mode()
+    def sample(self, rows: Rows, count: int, temperature: float) -> list[list[str]]:
+        """Draw `count` answers to each row. They are seeded by its prompt, so other rows do not change them."""
+        limit, distinct = self.prompt.max_new_tokens, [ids for _, ids in self._encode_prompts(rows)]
+        self._check_lengths(rows, distinct, [limit] * len(distinct))
+        prompts = [prompt for prompt in distinct for _ in range(count)]
+        sampler = Sampler(temperature, [f"{prompt} {draw}" for prompt in distinct for draw in range(count)])
+        decode = partial(self._decode, prompts, self.stop_ids, limit, sampler)
+        # Samples add no prompt tokens to a pass, so it takes more of them to fill one.
+        decoded, _ = halving_on_memory_error(decode, 2 * DEFAULT_BATCH_SIZE)
+        texts, _ = self._texts(prompts, decoded, limit, sampler)
+        return [texts[start : start + count] for start in range(0, len(texts), count)]
 
     def read(
         self,
@@ -117,17 +135,28 @@ class Engine:
         return prompts, answers
 
     @torch.inference_mode()
-    def read_tokens(self, prompts: Tokens, answers: Tokens, batch_size: int, advance: Advance = silent) -> Readings:
+    def read_tokens(
+        self,
+        prompts: Tokens,
+        answers: Tokens,
+        batch_size: int,
+        advance: Advance = silent,
+        stop_ids: torch.Tensor | None = None,
+    ) -> Readings:
+        """Read answers that are tokenised already. The readings' `STOP` column can be of other `stop_ids`."""
+        stop_ids = self.stop_ids if stop_ids is None else stop_ids
+
         def read_all(size: int, advance: Advance) -> Readings:
-            prefix, store = shared_prefix(prompts) if self.packs else [], KeyValueStore()
+            prefix = shared_prefix(prompts) if self.packs else []
+            store = KeyValueStore(prefix=self._kept_prefix.pairs_for(prefix) if prefix else [])
             lengths = [len(p) + len(a) for p, a in zip(prompts, answers, strict=True)]
             parts, order = [], []
-            for batch in self._batches(lengths, size, len(prefix)):
+            for batch in self._batches(lengths, size, pass_tokens(self.backbone), len(prefix)):
                 chosen = [prompts[i] for i in batch], [answers[i] for i in batch]
                 if self._can_pack(lengths[batch[0]]):
-                    parts.append(read_packed(self.taps, *chosen, self.stop_ids, prefix, store).cpu())
+                    parts.append(read_packed(self.taps, *chosen, stop_ids, prefix, store).cpu())
                 else:
-                    parts.append(read_padded(self.taps, *chosen, self.stop_ids).cpu())
+                    parts.append(read_padded(self.taps, *chosen, stop_ids).cpu())
                 order += batch
                 advance(len(batch))
             return Readings.cat(parts)[torch.tensor(order).argsort()]
@@ -148,30 +177,47 @@ class Engine:
     def _can_batch(self, length: int) -> bool:
         return length <= (anatomy.batchable_length(self.backbone) or length)
 
-    def _batches(self, lengths: Sequence[int], batch_size: int, shared: int = 0) -> Iterator[list[int]]:
+    def _batches(self, lengths: Sequence[int], batch_size: int, budget: int, shared: int = 0) -> Iterator[list[int]]:
         """Rows of like length, longest first, within the token budget."""
         order, start = sorted(range(len(lengths)), key=lambda row: -lengths[row]), 0
         while start < len(order):
             longest = lengths[order[start]]
-            size = max(1, min(batch_size, PASS_TOKENS // (longest - shared))) if self._can_batch(longest) else 1
+            size = max(1, min(batch_size, budget // (longest - shared))) if self._can_batch(longest) else 1
             yield order[start : start + size]
             start += size
 
     def _decode(
-        self, prompts: Tokens, stop_ids: torch.Tensor, limit: int, batch_size: int, advance: Advance
+        self,
+        prompts: Tokens,
+        stop_ids: torch.Tensor,
+        limit: int,
+        sampler: Sampler | None,
+        batch_size: int,
+        advance: Advance,
     ) -> tuple[list[Decoded], Readings | None]:
         lengths = [len(prompt) + limit for prompt in prompts]
         if self._can_pack(max(lengths)):
-            decoded, readings = decode_packed(
-                self.taps, prompts, stop_ids, max_new_tokens=limit, batch_size=batch_size, advance=advance
-            )
+            decode = partial(decode_packed, self.taps, prompts, stop_ids, self._kept_prefix, sampler=sampler)
+            decoded, readings = decode(max_new_tokens=limit, batch_size=batch_size, advance=advance)
             return decoded, readings.cpu()
         found: dict[int, Decoded] = {}
-        for batch in self._batches(lengths, batch_size):
-            answers = decode_padded(self.backbone, [prompts[i] for i in batch], stop_ids, max_new_tokens=limit)
+        for batch in self._batches(lengths, batch_size, _PADDED_TOKENS):
+            chosen, own = [prompts[i] for i in batch], sampler and sampler.of_rows(batch)
+            answers = decode_padded(self.backbone, chosen, stop_ids, max_new_tokens=limit, sampler=own)
             found.update(zip(batch, answers, strict=True))
             advance(len(batch))
         return [found[row] for row in range(len(prompts))], None
+
+    def _texts(
+        self, prompts: Tokens, decoded: Sequence[Decoded], limit: int, sampler: Sampler | None
+    ) -> tuple[list[str], list[bool]]:
+        """Each row's final answer, and whether it was cut off."""
+        texts = [self._text(answer) for answer in decoded]
+        truncated = [answer.stop is None for answer in decoded]
+        for row, answer in enumerate(decoded):
+            if self._opens_thought(answer):
+                texts[row], truncated[row] = self._think(prompts[row], limit, sampler and sampler.of_rows([row]))
+        return texts, truncated
 
     def _text(self, answer: Decoded) -> str:
         # A stop token such as ")\n" carries the answer's last character.
@@ -186,12 +232,12 @@ class Engine:
         tokens = answer.tokens if answer.stop is None else [*answer.tokens, answer.stop]
         return self.tokenizer.decode(tokens).lstrip().startswith("<think>")
 
-    def _think(self, prompt: list[int], limit: int) -> tuple[str, bool]:
+    def _think(self, prompt: list[int], limit: int, sampler: Sampler | None) -> tuple[str, bool]:
         """Let a model that opened a thought finish it. Return the final answer, and whether it was cut off."""
         budget = limit + self.prompt.max_thinking_tokens
         room = (anatomy.max_positions(self.backbone) or len(prompt) + budget) - len(prompt)
         ends = torch.tensor(sorted(self._end_ids), dtype=torch.long)
-        (thought,), _ = halving_on_memory_error(partial(self._decode, [prompt], ends, min(budget, room)), 1)
+        (thought,), _ = halving_on_memory_error(partial(self._decode, [prompt], ends, min(budget, room), sampler), 1)
         whole = self.tokenizer.decode(thought.tokens, clean_up_tokenization_spaces=False)
         rest = whole[final_answer_span(whole)[0] :]
         text, line_break, _ = rest.partition("\n") if self.prompt.stop_at_newline else (rest, "", "")

@@ -26,9 +26,8 @@ class PackingError(Exception):
 class KeyValueStore:
     """For each layer, the prefix's keys and values once, and `capacity` positions in each of `slots` slots."""
 
-    def __init__(self, slots: int = 0, capacity: int = 0) -> None:
-        self.slots, self.capacity = slots, capacity
-        self.prefix: list[Pair] = []
+    def __init__(self, slots: int = 0, capacity: int = 0, prefix: list[Pair] | None = None) -> None:
+        self.slots, self.capacity, self.prefix = slots, capacity, prefix or []
         self.rows: list[Pair] = []
 
 
@@ -37,9 +36,9 @@ class Packed:
 
     Args:
         store: What earlier passes left. It receives this pass's keys and values if it has slots.
-        prefix: The tokens that all rows start with. They are run only if the store lacks them.
+        prefix: The tokens that all rows start with. Only those that the store lacks are run.
         new_rows: The tokens after the prefix of each row that starts in this pass.
-        new_slots: Where those rows are stored.
+        new_slots: Where each of those rows is stored. Rows with the same prompt are one row with several slots.
         running: `(slot, tokens stored so far, next token)` of each row that goes on.
     """
 
@@ -48,31 +47,35 @@ class Packed:
         store: KeyValueStore,
         prefix: Sequence[int],
         new_rows: Sequence[Sequence[int]],
-        new_slots: Sequence[int] = (),
+        new_slots: Sequence[Sequence[int]] = (),
         running: Sequence[tuple[int, int, int]] = (),
     ) -> None:
         self.store, self.shared = store, len(prefix)
         self.windows_seen: list[int | None] = []
-        lead = [] if store.prefix else list(prefix)
+        self._known = store.prefix[0][0].shape[1] if store.prefix else 0
+        lead = list(prefix[self._known :])
         self._sizes = [len(lead), len(running), sum(map(len, new_rows))]
         self._slots, self._stored, next_tokens = torch.tensor(running, dtype=torch.long).view(-1, 3).unbind(1)
         self._span = [max((entry[i] + 1 for entry in running), default=0) for i in (0, 1)]
         lengths = torch.tensor([len(row) for row in new_rows], dtype=torch.long)
         offsets = torch.arange(max(map(len, new_rows), default=0))
         real = offsets < lengths[:, None]
-        row_of, offset_of = real.nonzero().unbind(1)
         # Rows are right-padded for attention alone. Causality hides the padding, so one mask serves all.
         self._pad = ((lengths.cumsum(0) - lengths)[:, None] + offsets) * real
-        self._unpad = real.flatten().nonzero()[:, 0]
+        self._indices = {"pad": self._pad.flatten(), "unpad": real.flatten().nonzero()[:, 0], "slots": self._slots}
         new_tokens = torch.tensor([token for row in new_rows for token in row], dtype=torch.long)
         self.input_ids = torch.cat([torch.tensor(lead, dtype=torch.long), next_tokens, new_tokens])[None]
-        own_positions = torch.cat([self._stored, offset_of])
-        self.position_ids = torch.cat([torch.arange(len(lead)), self.shared + own_positions])[None]
+        own_positions = torch.cat([self._stored, real.nonzero()[:, 1]])
+        self.position_ids = torch.cat([torch.arange(self._known, self.shared), self.shared + own_positions])[None]
         self.running_positions = len(lead) + torch.arange(len(running))
         self.row_ends = len(lead) + len(running) + lengths.cumsum(0)
         if store.slots:
-            slot_of = torch.tensor(new_slots, dtype=torch.long)[row_of]
-            self._destinations = torch.cat([self._slots, slot_of]), own_positions
+            copies = [(row, slot) for row, slots in enumerate(new_slots) for slot in slots]
+            row_of, slot_of = torch.tensor(copies, dtype=torch.long).view(-1, 2).unbind(1)
+            copy, offset = real[row_of].nonzero().unbind(1)
+            sources = torch.cat([torch.arange(len(running)), len(running) + self._pad[row_of[copy], offset]])
+            self._indices |= {"sources": sources, "to_slots": torch.cat([self._slots, slot_of[copy]])}
+            self._indices["to_positions"] = own_positions[sources]
         self._masks: dict[Any, torch.Tensor] = {}
 
     def attend(
@@ -83,12 +86,15 @@ class Packed:
         self.windows_seen.append(window)
         if layer == len(self.store.prefix):
             self.store.prefix.append((_heads_first(key[:lead]), _heads_first(value[:lead])))
+        elif lead:
+            known = self.store.prefix[layer]
+            self.store.prefix[layer] = _extended(known[0], key[:lead]), _extended(known[1], value[:lead])
         if self.store.slots:
             self._remember(layer, key[lead:], value[lead:])
         queries, keys, values = (tensor.split(self._sizes) for tensor in (query, key, value))
         prefix, parts = self.store.prefix[layer], []
         if lead:
-            mask = self._causal_mask(0, lead, window, query)
+            mask = self._causal_mask(self._known, lead, window, query)
             own = _attention(queries[0].transpose(0, 1)[None], prefix[0][None], prefix[1][None], mask, **options)
             parts.append(own[0].transpose(0, 1))
         if self._sizes[1]:
@@ -102,15 +108,15 @@ class Packed:
         if layer == len(store.rows):
             blank = [t.new_zeros(store.slots, t.shape[1], store.capacity, t.shape[2]) for t in (key, value)]
             store.rows.append((blank[0], blank[1]))
-        slots, positions = (index.to(key.device) for index in self._destinations)
+        sources, slots, positions = (self._index(name, key) for name in ("sources", "to_slots", "to_positions"))
         for table, tensor in zip(store.rows[layer], (key, value), strict=True):
-            table[slots, :, positions] = tensor
+            table[slots, :, positions] = tensor[sources]
 
     def _attend_new(
         self, query: torch.Tensor, own: Pair, prefix: Pair, window: int | None, options: dict[str, Any]
     ) -> torch.Tensor:
         rows, width = self._pad.shape
-        pad = self._pad.flatten().to(query.device)
+        pad = self._index("pad", query)
 
         def padded(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.index_select(0, pad).unflatten(0, (rows, width)).transpose(1, 2)
@@ -121,7 +127,7 @@ class Packed:
         )
         mask = self._causal_mask(self.shared, width, window, query)
         output = _attention(padded(query), key, value, mask, **options)
-        return output.transpose(1, 2).flatten(0, 1).index_select(0, self._unpad.to(query.device))
+        return output.transpose(1, 2).flatten(0, 1).index_select(0, self._index("unpad", query))
 
     def _attend_running(
         self, query: torch.Tensor, layer: int, window: int | None, scale: float, softcap: float | None
@@ -130,7 +136,7 @@ class Packed:
         count, length = self._span
         key, value = (table[:count, :, :length] for table in self.store.rows[layer])
         prefix_key, prefix_value = self.store.prefix[layer]
-        slots = self._slots.to(query.device)
+        slots = self._index("slots", query)
         grouped = query.new_zeros(count, *query.shape[1:]).index_copy_(0, slots, query * scale)
         grouped = grouped.unflatten(1, (key.shape[1], -1))
         scores = torch.cat([torch.einsum("shgd,hpd->shgp", grouped, prefix_key), grouped @ key.mT], dim=-1)
@@ -143,6 +149,11 @@ class Packed:
         output = torch.einsum("shgp,hpd->shgd", on_prefix, prefix_value) + on_own @ value
         return output.flatten(1, 2).index_select(0, slots)
 
+    def _index(self, name: str, like: torch.Tensor) -> torch.Tensor:
+        """An index on `like`'s device. It stays there, since a copy for each layer would wait for the device."""
+        self._indices[name] = self._indices[name].to(like.device)
+        return self._indices[name]
+
     def _causal_mask(self, start: int, length: int, window: int | None, like: torch.Tensor) -> torch.Tensor:
         name = (start, length, window, like.device)
         if name not in self._masks:
@@ -153,6 +164,10 @@ class Packed:
 def _heads_first(tensor: torch.Tensor) -> torch.Tensor:
     # A copy: a view would keep the whole pass's keys alive.
     return tensor.transpose(0, 1).clone(memory_format=torch.contiguous_format)
+
+
+def _extended(known: torch.Tensor, more: torch.Tensor) -> torch.Tensor:
+    return torch.cat([known, more.transpose(0, 1)], dim=1)
 
 
 def _mask(positions: torch.Tensor, keys: int, window: int | None, like: torch.Tensor) -> torch.Tensor:

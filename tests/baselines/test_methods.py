@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,7 @@ from transformers import BertConfig, BertModel
 
 from rapcal_hf.baselines import ActCab, Apricot, Likelihood, Platt, PTrue, RAPCal, SelfConsistency, Verbalised
 from rapcal_hf.baselines.apricot import cluster_targets
-from rapcal_hf.baselines.self_consistency import perturb_logits
+from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.baselines.verbalised import parse_percentage
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
@@ -88,11 +86,14 @@ def test_percentages(reply, value):
     assert parse_percentage(reply) == value
 
 
-def test_perturbed_logits_give_exact_samples():
-    output = SimpleNamespace(logits=torch.tensor([0.8, 0.2]).log().repeat(20_000, 1))
-    perturb_logits(torch.Generator().manual_seed(0), 2.0, None, None, output)
-    # At temperature 2 the odds of 4 to 1 become 2 to 1.
-    assert output.logits.argmax(1).float().mean().item() == pytest.approx(1 / 3, abs=0.01)
+def test_a_lora_source_is_trained_once_and_leaves_the_given_model_alone(model, monkeypatch):
+    before, reader = model.answer(TARGET), Reader(lambda: model)
+    methods = [RAPCal("paper", lora=True, fit_settings={"num_train_epochs": 1, "learning_rate": 0.1}) for _ in "ab"]
+    first = methods[0].fit(SOURCE, reader).score(TARGET, reader)
+    methods[0].adapt(TARGET, reader)
+    monkeypatch.delattr("rapcal_hf.baselines.rapcal.train_source")
+    assert methods[1].fit(SOURCE, reader).score(TARGET, reader).tolist() == first.tolist()
+    assert model.answer(TARGET) == before
 
 
 def test_cold_samples_agree_with_the_greedy_answer_and_hot_ones_do_not(model):

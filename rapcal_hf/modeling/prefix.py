@@ -1,0 +1,53 @@
+"""The instruction and examples that open every prompt, run once and kept from call to call."""
+
+from collections.abc import Sequence
+
+import torch
+
+from rapcal_hf.modeling.anatomy import input_device
+from rapcal_hf.modeling.packing import KeyValueStore, Packed, Pair, packed_inputs
+from rapcal_hf.modeling.taps import Taps
+
+# Checking what is kept takes a pass of its own, which costs a CPU about as much as this many tokens.
+_LEAST_TOKENS = 32
+
+
+class KeptPrefix:
+    """The keys and values of `tokens`, for as long as the backbone behaves as it did when they were made.
+
+    Weights, adapters and hooks can change in ways that leave no trace on the model. So each use runs the last token
+    again, and anything but the very same result renews them.
+    """
+
+    def __init__(self, taps: Taps, tokens: Sequence[int]) -> None:
+        self._taps, self._tokens = taps, list(tokens)
+        self._pairs: list[Pair] = []
+        self._embeddings = self._probed = torch.empty(0)
+
+    def pairs_for(self, prefix: list[int]) -> list[Pair]:
+        """For each layer, the keys and values of the start of `prefix`. Empty where keeping them would not pay."""
+        tokens, backbone = self._tokens, self._taps.backbone
+        # An accelerator runs the prefix beside the rows in less time than the check would take.
+        pays = len(tokens) >= _LEAST_TOKENS and input_device(backbone).type == "cpu"
+        if not pays or prefix[: len(tokens)] != tokens:
+            return []
+        embeddings = backbone.get_input_embeddings()(torch.tensor(tokens))
+        if not (_same(embeddings, self._embeddings) and _same(self._probe(self._pairs), self._probed)):
+            # A pass of its own, so that rounding does not depend on the rows of whichever call came first.
+            pairs = self._run(tokens, [])
+            self._pairs, self._embeddings, self._probed = pairs, embeddings, self._probe(pairs)
+        return list(self._pairs)
+
+    def _probe(self, pairs: list[Pair]) -> torch.Tensor:
+        extended = self._run([*self._tokens, self._tokens[-1]], pairs)
+        return torch.cat([tensor[:, -1].flatten().cpu() for pair in extended for tensor in pair])
+
+    def _run(self, tokens: list[int], known: list[Pair]) -> list[Pair]:
+        store = KeyValueStore(prefix=list(known))
+        with packed_inputs(self._taps.backbone, Packed(store, tokens, [])) as inputs:
+            self._taps(torch.zeros(0, dtype=torch.long), **inputs)
+        return store.prefix
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.dtype == second.dtype and torch.equal(first, second)
