@@ -84,10 +84,10 @@ class RAPCal(Method):
         with tempfile.TemporaryDirectory() as folder:
             args = config(folder, preset=self.preset, seed=self.seed, disable_tqdm=not self.lora, **(settings or {}))
             head = reader.new_head(str(args.head_type))
-            model = _sharing_weights(reader.model) if self.lora else head
+            model = sharing_weights(reader.model) if self.lora else head
             yield model, reader.examples(head, rows), args, paper_lora_config() if self.lora else None
 
 
-def _sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
+def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
     """A copy that can take a LoRA of its own. The backbone's weights are frozen, so they need no second copy."""
     return copy.deepcopy(model, {id(weight): weight for weight in model.backbone.parameters()})

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import (
     LoraConfig,
     PeftConfig,
@@ -14,6 +15,7 @@ from peft import (
     get_peft_model_state_dict,
     set_peft_model_state_dict,
 )
+from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
 from safetensors.torch import save_file
@@ -139,6 +141,25 @@ def activate(backbone: Any, name: str | None) -> None:
             backbone.base_model.enable_adapter_layers()
             backbone.set_adapter(name)
     backbone.requires_grad_(False)
+
+
+def merge_if_exact(backbone: Any) -> None:
+    """Add the active LoRA to the weights, in place, unless that would change more than float32's rounding."""
+    layers = [module for module in backbone.modules() if isinstance(module, BaseTunerLayer)]
+    # Outside the stack a weight may be tied to another, and fewer bits would round a small update away.
+    inside = set(decoder_layers(backbone).modules())
+    if layers and all(layer in inside and _is_plain_float32_lora(layer) for layer in layers):
+        backbone.merge_adapter()
+
+
+def _is_plain_float32_lora(layer: Any) -> bool:
+    if type(layer) is not lora.Linear or layer.lora_variant or any(layer.lora_bias.values()):
+        return False
+    return (
+        type(layer.base_layer) in (nn.Linear, Conv1D)
+        and layer.weight.dtype == torch.float32
+        and not layer.weight.is_meta
+    )
 
 
 def adapter_tensors(backbone: Any, name: str, state_dict: dict[str, Any] | None = None) -> dict[str, Any]:

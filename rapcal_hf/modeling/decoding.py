@@ -19,7 +19,7 @@ from rapcal_hf.modeling.taps import Taps
 # Positions kept for all running rows together, which bounds the memory that long contexts take.
 _STORED_TOKENS = 65536
 # Whatever is left unset here is filled in from the checkpoint, and some of it alters greedy output.
-_NEUTRAL_GENERATION = {
+NEUTRAL_GENERATION = {
     "do_sample": False,
     "num_beams": 1,
     "num_return_sequences": 1,
@@ -147,7 +147,7 @@ def decode_padded(
         eos_token_id=stops or None,
         pad_token_id=padding,
         logits_processor=LogitsProcessorList([leave_the_drawn] if sampler else []),
-        **_NEUTRAL_GENERATION,
+        **NEUTRAL_GENERATION,
     )
     decoded = []
     for tokens in output[:, width:].tolist():

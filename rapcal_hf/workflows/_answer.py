@@ -95,7 +95,7 @@ def _answer_locally(job: Job, model: Any, model_options: Mapping[str, Any] | Non
     from rapcal_hf.workflows._score import score_chunk
     from rapcal_hf.workflows._streaming import stream
 
-    loaded = open_model(model, model_options)
+    loaded = open_model(model, model_options, merge=True)
     if not isinstance(loaded, CalibratedCausalLM):
         raise InputError(
             "This head has no backbone to answer with. Add --base-url and --api-model, or use `rapcal score`."

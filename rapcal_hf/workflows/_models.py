@@ -9,6 +9,7 @@ from accelerate import PartialState
 
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training.examples import Model
 
@@ -18,8 +19,11 @@ def processes() -> PartialState:
     return PartialState(cpu=not torch.accelerator.is_available())
 
 
-def open_model(model: Any, options: Mapping[str, Any] | None = None) -> Model:
-    """Load a name with `from_pretrained`'s `options`, on a GPU if there is one. A loaded model stays as it is."""
+def open_model(model: Any, options: Mapping[str, Any] | None = None, *, merge: bool = False) -> Model:
+    """Load a name with `from_pretrained`'s `options`, on a GPU if there is one. A loaded model stays as it is.
+
+    `merge` is for a caller that only answers and scores, and does not hand the model on: its LoRA then costs nothing.
+    """
     if isinstance(model, CalibratedCausalLM | CalibrationHead):
         return model
     if not isinstance(model, str | os.PathLike):
@@ -31,4 +35,7 @@ def open_model(model: Any, options: Mapping[str, Any] | None = None) -> Model:
         return CalibrationHead.from_pretrained(folder)
     if options.get("device_map") is None and (device := processes().device).type != "cpu":
         options["device_map"] = {"": device}
-    return CalibratedCausalLM.from_pretrained(model, **options)
+    loaded = CalibratedCausalLM.from_pretrained(model, **options)
+    if merge:
+        merge_if_exact(loaded.backbone)
+    return loaded

@@ -44,7 +44,7 @@ def recalibrate(
     decide, table = resolve_grader(grader), _runs.read_all(data, options)
     labels.require_labels_or_gold(table)
     with _runs.head_folder(out, force=force, inputs=[model]) as folder:
-        loaded = open_head(model, model_options)
+        loaded = open_head(model, model_options, merge=False)
         usable = table.select(labels.labelled_positions(table, gold_counts=True))
         examples = featurise(loaded, usable, folder / WORK_FOLDER, batch_size)
         examples = examples.with_rows(grade_rows(examples.table, decide))

@@ -44,8 +44,8 @@ def score(
     return stream(rows, options, step, total=total, title="Scoring", out=out, key=key, like=data)
 
 
-def open_head(model: Any, model_options: Mapping[str, Any] | None = None) -> Model:
-    loaded = open_model(model, model_options)
+def open_head(model: Any, model_options: Mapping[str, Any] | None = None, *, merge: bool = True) -> Model:
+    loaded = open_model(model, model_options, merge=merge)
     if not head_of(loaded).is_trained:
         name = model if isinstance(model, str | os.PathLike) else "This model"
         raise InputError(

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from rapcal_hf.training.presets import paper_lora_config
-from tests.support.tiny import questions, tiny_model
+from rapcal_hf.workflows import fit
+from rapcal_hf.workflows._score import open_head
+from tests.support.tiny import labelled_rows, questions, tiny_model
 
 QUESTIONS = questions(6)
 
@@ -81,3 +83,16 @@ def test_samples_of_one_question_run_its_prompt_once():
     model.answer(rows)
     one, ten = (tokens_run(model, lambda count=count: model.engine.sample(rows, count, 1.0)) for count in (1, 10))
     assert ten <= one + 10 * len(rows)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "is_merged"),
+    [({}, {}, True), ({"use_dora": True}, {}, False), ({}, {"dtype": "bfloat16"}, False)],
+)
+def test_commands_merge_a_lora_only_where_that_is_exact(tmp_path, backbone_folder, changes, options, is_merged):
+    rows, lora = labelled_rows(20), paper_lora_config(init_lora_weights=False, **changes)
+    trained = fit(rows, model=backbone_folder, out=tmp_path / "head", peft_config=lora, max_steps=1)
+    opened = open_head(tmp_path / "head", options)
+    assert opened.backbone.get_decoder().layers[0].mlp.up_proj.merged == is_merged
+    assert options or opened.score(rows) == pytest.approx(trained.score(rows), abs=1e-4)
+    assert not open_head(trained).backbone.get_decoder().layers[0].mlp.up_proj.merged
