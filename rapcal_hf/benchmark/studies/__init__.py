@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from rapcal_hf.benchmark.studies import ace_classifier, ace_confidences, rank_flips
+from rapcal_hf.benchmark.studies import ace_classifier, ace_confidences, rank_flips, speed
 
 __all__ = ["STUDIES", "Study"]
 
@@ -19,4 +19,5 @@ STUDIES: dict[str, Study] = {
     "ace_classifier": ace_classifier.run,
     "ace_confidences": ace_confidences.run,
     "rank_flips": rank_flips.run,
+    "speed": speed.run,
 }
