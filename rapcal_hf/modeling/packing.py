@@ -110,7 +110,7 @@ class Packed:
             store.rows.append((blank[0], blank[1]))
         sources, slots, positions = (self._index(name, key) for name in ("sources", "to_slots", "to_positions"))
         for table, tensor in zip(store.rows[layer], (key, value), strict=True):
-            table[slots, :, positions] = tensor[sources]
+            table[slots, :, positions] = tensor.index_select(0, sources)
 
     def _attend_new(
         self, query: torch.Tensor, own: Pair, prefix: Pair, window: int | None, options: dict[str, Any]
@@ -132,22 +132,26 @@ class Packed:
     def _attend_running(
         self, query: torch.Tensor, layer: int, window: int | None, scale: float, softcap: float | None
     ) -> torch.Tensor:
-        """One softmax over the prefix and the row's own past, with no copy of either."""
-        count, length = self._span
+        """One softmax over the prefix and the row's own past, with no copy of the prefix."""
+        (count, length), slots, at = self._span, self._index("slots", query), self._stored
         key, value = (table[:count, :, :length] for table in self.store.rows[layer])
+        # Reading the store in place costs the free slots too. Where most are free, a copy of the others is cheaper.
+        in_place = 3 * len(slots) > count
+        if in_place:
+            query = query.new_zeros(count, *query.shape[1:]).index_copy_(0, slots, query)
+            at = at.new_zeros(count).index_copy_(0, self._slots, at)
+        else:
+            key, value = key.index_select(0, slots), value.index_select(0, slots)
         prefix_key, prefix_value = self.store.prefix[layer]
-        slots = self._index("slots", query)
-        grouped = query.new_zeros(count, *query.shape[1:]).index_copy_(0, slots, query * scale)
-        grouped = grouped.unflatten(1, (key.shape[1], -1))
+        grouped = (query * scale).unflatten(1, (key.shape[1], -1))
         scores = torch.cat([torch.einsum("shgd,hpd->shgp", grouped, prefix_key), grouped @ key.mT], dim=-1)
         name = ("running", window, query.device)
         if name not in self._masks:
-            at = self.shared + torch.zeros(count, dtype=torch.long).index_copy_(0, self._slots, self._stored)
-            self._masks[name] = _mask(at, self.shared + length, window, query)[:, None, None]
+            self._masks[name] = _mask(self.shared + at, self.shared + length, window, query)[:, None, None]
         weights = _softmax(scores, self._masks[name], softcap)
         on_prefix, on_own = weights.split([self.shared, length], dim=-1)
-        output = torch.einsum("shgp,hpd->shgd", on_prefix, prefix_value) + on_own @ value
-        return output.flatten(1, 2).index_select(0, slots)
+        output = (torch.einsum("shgp,hpd->shgd", on_prefix, prefix_value) + on_own @ value).flatten(1, 2)
+        return output.index_select(0, slots) if in_place else output
 
     def _index(self, name: str, like: torch.Tensor) -> torch.Tensor:
         """An index on `like`'s device. It stays there, since a copy for each layer would wait for the device."""

@@ -40,7 +40,7 @@ def frozen_training(workload: Workload) -> list[Record]:
     def answering_seconds(train: Callable[..., Any]) -> float:
         model = _Clocked(loaded.backbone, loaded.tokenizer, loaded.prompt)
         with tempfile.TemporaryDirectory() as folder:
-            train(model=model, out=Path(folder, "head"), disable_tqdm=True)
+            train(model=model, out=Path(folder, "head"))
         return model.answering
 
     stages = {

@@ -42,7 +42,9 @@ class Workload:
             {"question": row["question"], "prediction": row["answers"][0], "correct": index % 2 == 0}
             for index, row in enumerate(self.source[:20])
         ]
-        fit(rows, model=model, held_out=0, disable_tqdm=True, **options)
+        fit(rows, model=model, held_out=0, **options)
+        # Otherwise it would warn of every answer that is longer than these.
+        del model.head.config.training["longest_answer"]
         return warmed(model)
 
     def _pool(self, name: str, data_dir: Path) -> list[Row]:
