@@ -23,3 +23,10 @@ def head_folder(backbone_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("head")
     fit(labelled_rows(60), model=backbone_folder, out=folder, model_options=SHORT_PROMPT)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from tests.support.tiny import save_encoder
+
+    return save_encoder(tmp_path_factory.mktemp("encoder"))

@@ -31,7 +31,7 @@ class KeptPrefix:
         pays = len(tokens) >= _LEAST_TOKENS and input_device(backbone).type == "cpu"
         if not pays or prefix[: len(tokens)] != tokens:
             return []
-        embeddings = backbone.get_input_embeddings()(torch.tensor(tokens))
+        embeddings = backbone.get_input_embeddings()(torch.tensor(tokens)).cpu()
         if not (_same(embeddings, self._embeddings) and _same(self._probe(self._pairs), self._probed)):
             # A pass of its own, so that rounding does not depend on the rows of whichever call came first.
             pairs = self._run(tokens, [])

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from transformers import BertConfig, BertModel
 
 from rapcal_hf.baselines import ActCab, Apricot, Likelihood, Platt, PTrue, RAPCal, SelfConsistency, Verbalised
 from rapcal_hf.baselines.apricot import cluster_targets
@@ -10,7 +9,7 @@ from rapcal_hf.baselines.verbalised import parse_percentage
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import adapt, fit
-from tests.support.tiny import labelled_rows, tiny_model, tiny_tokenizer
+from tests.support.tiny import labelled_rows, tiny_model
 
 SOURCE, TARGET = labelled_rows(40), labelled_rows(8, seed=2)
 
@@ -18,16 +17,6 @@ SOURCE, TARGET = labelled_rows(40), labelled_rows(8, seed=2)
 @pytest.fixture(scope="module")
 def model():
     return tiny_model()
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    folder, tokenizer = tmp_path_factory.mktemp("encoder"), tiny_tokenizer(pad_token="<|end|>")
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    torch.manual_seed(0)
-    BertModel(BertConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.mark.parametrize(
@@ -42,10 +31,10 @@ def encoder(tmp_path_factory):
         lambda _: RAPCal("paper", lora=True, fit_settings={"num_train_epochs": 1}),
     ],
 )
-def test_target_labels_change_nothing(model, encoder, make):
+def test_target_labels_change_nothing(model, tiny_encoder, make):
     flipped = [{**row, "correct": not row["correct"], "answers": [row["prediction"]]} for row in TARGET]
     first, second = (
-        make(encoder).fit(SOURCE, model).adapt(rows, model).score(rows, model) for rows in (TARGET, flipped)
+        make(tiny_encoder).fit(SOURCE, model).adapt(rows, model).score(rows, model) for rows in (TARGET, flipped)
     )
     assert first.tolist() == second.tolist()
     assert len(first) == len(TARGET)

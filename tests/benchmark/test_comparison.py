@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import datasets
 import pytest
 import yaml
 
@@ -109,6 +110,27 @@ def test_flags_run_a_comparison_on_a_users_labelled_answers(tmp_path, backbone_f
     assert low < change < high
     assert f"| platt | {100 * platt['ece']:.1f} | {100 * platt['brier']:.1f} |" in capsys.readouterr().out
     assert (tmp_path / "out" / "reliability.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_papers_own_recipe_runs_with_tiny_models(tmp_path, recipe, tiny_encoder, monkeypatch, without_plots):
+    layouts = {
+        ("allenai/sciq", None): lambda gold: {"correct_answer": gold[0], "distractor1": gold[1]},
+        ("mandarjoshi/trivia_qa", "rc.nocontext"): lambda gold: {"answer": {"value": gold[0], "aliases": gold}},
+    }
+
+    def load_dataset(name, config, split):
+        rows = [{"question": q, **layouts[name, config](WORDS[:30])} for q in questions(36, len(name))]
+        return datasets.DatasetDict(dict.fromkeys(("train", "validation"), datasets.Dataset.from_list(rows)))
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    paper = yaml.safe_load(RECIPES[0].with_name("paper_original.yaml").read_text())
+    for method in paper["methods"]:
+        if "encoder" in method:
+            method.update(encoder=tiny_encoder, embedder=tiny_encoder)
+    pair = {"source": recipe["models"][0], "target": save_backbone(tmp_path / "phi", "phi3")}
+    small = {"models": [pair], "sources": ["triviaqa"], "targets": ["sciq"], "prompt": recipe["prompt"]}
+    run_benchmark(paper, out=tmp_path / "out", n_resamples=10, **small)
+    assert [0 <= cell["brier"] <= 1 for cell in results(tmp_path / "out")] == [True] * len(paper["methods"])
 
 
 @pytest.mark.parametrize("path", COMPARISONS, ids=lambda path: path.stem)
