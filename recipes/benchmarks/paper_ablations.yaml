@@ -16,8 +16,6 @@ methods:
   - {name: random rank, method: random_rank, lora: true, against: full}
   - {name: in-domain with EM, method: target_head, preset: paper, lora: true, against: in-domain without EM}
   - {name: in-domain without EM, method: target_head, preset: paper, lora: true, fit_settings: {em_cycles: 1}}
-  # The paper does not say which lambda its random rank has.
-  - {name: random rank alone, method: random_rank, lora: true, adapt_settings: {lam: 0}, against: without source confidence}
   - likelihood
   - rapcal
 diagrams: [generalisation, full, in-domain with EM]

@@ -14,6 +14,7 @@ methods:
   - {name: target EM, method: target_em, against: full}
   - {name: without source confidence, method: rapcal_paper, adapt_settings: {lam: 0}, against: full}
   - {name: random rank, method: random_rank, against: full}
+  # The paper does not say which lambda its random rank has.
   - {name: random rank alone, method: random_rank, adapt_settings: {lam: 0}, against: without source confidence}
   - {name: in-domain with EM, method: target_head, preset: paper, against: in-domain without EM}
   - {name: in-domain without EM, method: target_head, preset: paper, fit_settings: {em_cycles: 1}}
