@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from torch.nn import Parameter
 
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.baselines.reader import Reader
@@ -90,4 +91,6 @@ class RAPCal(Method):
 
 def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
     """A copy that can take a LoRA of its own. The backbone's weights are frozen, so they need no second copy."""
-    return copy.deepcopy(model, {id(weight): weight for weight in model.backbone.parameters()})
+    # New objects on the same memory, so that moving the copy leaves the model. Quantised weights never move.
+    shared = {id(w): copy.copy(w) if type(w) is Parameter else w for w in model.backbone.parameters()}
+    return copy.deepcopy(model, shared)

@@ -5,10 +5,14 @@ from tqdm.auto import tqdm
 
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.calibration._checks import check_count
 from rapcal_hf.data import Row, Table
+from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.grading import get_grader, question_text
 
 _CHUNK_ROWS = 100
+# Raise this when a seed gives other samples, so that a cache does not mix the two kinds.
+_DRAWS_VERSION = 2
 
 
 class SelfConsistency(Method):
@@ -22,6 +26,11 @@ class SelfConsistency(Method):
     def __init__(self, samples: int = 10, temperature: float = 1.0) -> None:
         self.samples, self.temperature = samples, temperature
 
+    def _fit(self, rows: Table, reader: Reader) -> None:
+        check_count(self.samples, "samples")
+        if not self.temperature > 0:
+            raise InputError(f"temperature must be above 0, but it is {self.temperature}.")
+
     def _score(self, rows: Table, reader: Reader) -> list[float]:
         def draw(missing: Table) -> list[list[str]]:
             engine = reader.prompted(reader.model.prompt)
@@ -29,7 +38,7 @@ class SelfConsistency(Method):
             chunks = (missing[start : start + _CHUNK_ROWS] for start in starts)
             return [texts for chunk in chunks for texts in engine.sample(chunk, self.samples, self.temperature)]
 
-        drawn = reader.per_row(rows, draw, type(self).__name__, self.samples, self.temperature)
+        drawn = reader.per_row(rows, draw, type(self).__name__, _DRAWS_VERSION, self.samples, self.temperature)
         return [_agreement(row, samples) for row, samples in zip(rows, drawn, strict=True)]
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -143,13 +144,15 @@ def activate(backbone: Any, name: str | None) -> None:
     backbone.requires_grad_(False)
 
 
-def merge_if_exact(backbone: Any) -> None:
+def merge_if_exact(backbone: Any) -> bool:
     """Add the active LoRA to the weights, in place, unless that would change more than float32's rounding."""
     layers = [module for module in backbone.modules() if isinstance(module, BaseTunerLayer)]
-    # Outside the stack a weight may be tied to another, and fewer bits would round a small update away.
-    inside = set(decoder_layers(backbone).modules())
-    if layers and all(layer in inside and _is_plain_float32_lora(layer) for layer in layers):
+    # A tied weight would carry the update elsewhere, and fewer bits would round a small one away.
+    uses = Counter(id(weight) for _, weight in backbone.named_parameters(remove_duplicate=False))
+    exact = bool(layers) and all(_is_plain_float32_lora(layer) and uses[id(layer.weight)] == 1 for layer in layers)
+    if exact:
         backbone.merge_adapter()
+    return exact
 
 
 def _is_plain_float32_lora(layer: Any) -> bool:

@@ -36,6 +36,11 @@ def input_device(backbone: Any) -> torch.device:
     return torch.device("cpu") if device.type == "meta" else device
 
 
+def lies_on_cpu(backbone: Any) -> bool:
+    """Whether all weights are in the CPU's memory: none on an accelerator, and none loaded anew for each pass."""
+    return all(weight.is_cpu for weight in backbone.parameters())
+
+
 def max_positions(backbone: Any) -> int | None:
     config = text_config(backbone)
     return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)

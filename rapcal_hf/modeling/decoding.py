@@ -10,7 +10,7 @@ import torch
 from transformers import LogitsProcessorList
 
 from rapcal_hf.heads.readings import Readings, describe_distributions
-from rapcal_hf.modeling.anatomy import input_device
+from rapcal_hf.modeling.anatomy import input_device, lies_on_cpu
 from rapcal_hf.modeling.packing import KeyValueStore, Packed, packed_inputs, shared_prefix
 from rapcal_hf.modeling.prefix import KeptPrefix
 from rapcal_hf.modeling.sampling import Sampler
@@ -40,7 +40,7 @@ NEUTRAL_GENERATION = {
 
 def pass_tokens(backbone: Any) -> int:
     """Tokens in one pass: enough for matrix products at full rate, and on a CPU few enough to stay in its cache."""
-    return 512 if input_device(backbone).type == "cpu" else 2048
+    return 512 if lies_on_cpu(backbone) else 2048
 
 
 @dataclass
@@ -71,14 +71,14 @@ def decode_packed(
     waiting = deque(sorted(range(len(own)), key=lambda row: (-len(own[row]), own[row])))
     decoded, stops = [Decoded([]) for _ in own], set(stop_ids.tolist())
     running: dict[int, int] = {}  # slot to row
-    recorded = []
+    recorded, budget = [], pass_tokens(taps.backbone)
     while waiting or running:
         going_on = [
             (slot, len(own[row]) + len(decoded[row].tokens) - 1, decoded[row].tokens[-1])
             for slot, row in running.items()
         ]
         free = [slot for slot in range(slots) if slot not in running]
-        starting = _admit(waiting, own, free, pass_tokens(taps.backbone), can_wait=bool(running))
+        starting = _admit(waiting, own, free, budget, can_wait=bool(running))
         packed = Packed(store, prefix, list(starting), [list(copies) for copies in starting.values()], going_on)
         ends = packed.row_ends.repeat_interleave(torch.tensor(list(map(len, starting.values())), dtype=torch.long))
         with packed_inputs(taps.backbone, packed) as inputs:

@@ -36,6 +36,7 @@ def open_model(model: Any, options: Mapping[str, Any] | None = None, *, merge: b
     if options.get("device_map") is None and (device := processes().device).type != "cpu":
         options["device_map"] = {"": device}
     loaded = CalibratedCausalLM.from_pretrained(model, **options)
-    if merge:
+    # A backbone that came loaded is the caller's.
+    if merge and not isinstance(options.get("backbone"), torch.nn.Module):
         merge_if_exact(loaded.backbone)
     return loaded

@@ -94,6 +94,12 @@ def test_cold_samples_agree_with_the_greedy_answer_and_hot_ones_do_not(model):
     assert (cold.min(), hot.max()) == (1, 0)
 
 
+@pytest.mark.parametrize(("setting", "value"), [("temperature", 0), ("samples", 0)])
+def test_sampling_refuses_settings_that_draw_nothing(model, setting, value):
+    with pytest.raises(InputError, match=setting):
+        SelfConsistency(**{setting: value}).fit(SOURCE, model)
+
+
 def test_a_cluster_shares_its_accuracy():
     points = np.array([[0.0], [0.1], [0.2], [0.3], [9.0], [9.1], [9.2], [9.3]])
     assert cluster_targets(points, np.array([1, 1, 1, 0, 0, 0, 0, 1])).tolist() == [0.75] * 4 + [0.25] * 4

@@ -47,7 +47,7 @@ def test_a_goal_is_judged_by_the_median():
     )
 
 
-def test_the_bound_counts_the_prefix_once_and_logits_only_for_the_answer():
+def test_the_bound_counts_no_prefix_and_logits_only_for_the_answer():
     model = tiny_model()
     one, two = (hardware.needed_operations(model, asked, ["fi"] * len(asked)) for asked in (["ba"], ["ba", "ba"]))
     # The second row adds its last prompt token and one answer token, and needs logits at both.

@@ -3,10 +3,12 @@
 import pytest
 import torch
 
+from rapcal_hf import CalibratedCausalLM
+from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.training.presets import paper_lora_config
-from rapcal_hf.workflows import fit
+from rapcal_hf.workflows import fit, score
 from rapcal_hf.workflows._score import open_head
-from tests.support.tiny import labelled_rows, questions, tiny_model
+from tests.support.tiny import labelled_rows, questions, tiny_backbone, tiny_model
 
 QUESTIONS = questions(6)
 
@@ -50,9 +52,27 @@ def steer(model):
     model.backbone.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output + 1)
 
 
-@pytest.mark.parametrize("change", [scale_a_weight, scale_an_embedding, steer])
-def test_the_kept_prefix_follows_changes_that_leave_no_trace(change):
+def scale_early_positions(model):
+    model.backbone.transformer.wpe.weight.data[:20] *= -3
+
+
+def drop_an_expert(model):
+    model.backbone.model.layers[0].mlp.experts.down_proj.data[0] = 0
+
+
+@pytest.mark.parametrize(
+    ("architecture", "change"),
+    [
+        *(("llama", change) for change in (scale_a_weight, scale_an_embedding, steer)),
+        ("gpt2", scale_early_positions),
+        ("mixtral", drop_an_expert),
+    ],
+)
+def test_the_kept_prefix_follows_changes_that_leave_no_trace(architecture, change):
     model = tiny_model()
+    if architecture != "llama":
+        experts = {"num_local_experts": 8} if architecture == "mixtral" else {}
+        model = CalibratedCausalLM(tiny_backbone(architecture, **experts), model.tokenizer, model.prompt)
     before = likelihoods(model)
     change(model)
     assert plain_likelihood(model) == likelihoods(model)
@@ -68,6 +88,15 @@ def test_the_kept_prefix_follows_an_adapter_and_a_cast():
         assert plain_likelihood(model) != before
     model.backbone.double()
     assert plain_likelihood(model) == likelihoods(model)
+
+
+def test_the_kept_prefix_follows_autocast():
+    model = tiny_model()
+    exact = model.score(QUESTIONS[0], "ba")
+    for dtype in torch.bfloat16, torch.float16:
+        with torch.autocast("cpu", dtype):
+            assert model.score(QUESTIONS[0], "ba") == pytest.approx(exact, rel=0.5)
+    assert model.score(QUESTIONS[0], "ba") == exact
 
 
 @pytest.mark.parametrize("batch_size", [2, 5, 64])
@@ -96,3 +125,23 @@ def test_commands_merge_a_lora_only_where_that_is_exact(tmp_path, backbone_folde
     assert opened.backbone.get_decoder().layers[0].mlp.up_proj.merged == is_merged
     assert options or opened.score(rows) == pytest.approx(trained.score(rows), abs=1e-4)
     assert not open_head(trained).backbone.get_decoder().layers[0].mlp.up_proj.merged
+
+
+def test_a_lora_is_not_merged_into_the_callers_backbone(tmp_path, backbone_folder):
+    rows, lora = labelled_rows(20), paper_lora_config(init_lora_weights=False)
+    fit(rows, model=backbone_folder, out=tmp_path / "head", peft_config=lora, max_steps=1)
+    backbone = CalibratedCausalLM.from_pretrained(backbone_folder).backbone
+    weight = backbone.model.layers[0].mlp.up_proj.weight
+    before = weight.clone()
+    score(rows, model=tmp_path / "head", model_options={"backbone": backbone})
+    assert torch.equal(weight, before)
+
+
+def test_a_lora_is_not_merged_into_tied_weights():
+    model = tiny_model()
+    first, second, _ = (layer.mlp.up_proj for layer in model.backbone.model.layers)
+    second.weight = first.weight
+    model.new_head(peft_config=paper_lora_config(init_lora_weights=False))
+    before = likelihoods(model)
+    merge_if_exact(model.backbone)
+    assert plain_likelihood(model) == before

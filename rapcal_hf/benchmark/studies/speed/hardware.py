@@ -33,10 +33,10 @@ def matrix_rate(backbone: Any) -> float:
 
 
 def needed_operations(model: CalibratedCausalLM, questions: Sequence[str], answers: Sequence[str]) -> int:
-    """Two for each weight and token: the prefix once, no padding, and logits only where a token is chosen."""
+    """Two for each weight and token: no shared prefix, no padding, and logits only where a token is chosen."""
     prompts, replies = model.engine.encode([{"question": question} for question in questions], answers)
     answer_tokens, shared = sum(map(len, replies)), len(shared_prefix(prompts))
-    tokens = shared + sum(len(prompt) - shared for prompt in prompts) + answer_tokens
+    tokens = sum(len(prompt) - shared for prompt in prompts) + answer_tokens
     in_layers = sum(weight.numel() for weight in decoder_layers(model.backbone).parameters() if weight.ndim > 1)
     in_output = model.backbone.get_output_embeddings().weight.numel()
     return 2 * (tokens * in_layers + (answer_tokens + len(prompts)) * in_output)

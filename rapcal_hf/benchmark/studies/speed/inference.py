@@ -19,7 +19,7 @@ from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, times
 from rapcal_hf.benchmark.studies.speed.workload import Workload, warmed
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.modeling.adapters import merge_if_exact
-from rapcal_hf.modeling.anatomy import input_device
+from rapcal_hf.modeling.anatomy import input_device, lies_on_cpu
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training.presets import paper_lora_config
 
@@ -29,13 +29,12 @@ def shared_prefix(workload: Workload) -> list[Record]:
     settings, questions, bare = workload.settings, workload.questions, workload.model()
     model = workload.with_head(workload.model())
     prompts, answers = [model.render_prompt(question) for question in questions], model.answer(questions)
-    texts = [answer.text for answer in answers]
+    texts, loras = [answer.text for answer in answers], _with_loras(bare)
     contenders: dict[str, Callable[[], Any]] = {
         "generate": partial(plain.generate, model, prompts),
         "answer": partial(model.answer, questions),
         "answer without a head": partial(bare.answer, questions),
-        "answer with a merged LoRA": partial(_with_lora(bare, merged=True).answer, questions),
-        "answer with a LoRA": partial(_with_lora(bare, merged=False).answer, questions),
+        **{f"answer with {name}": partial(own.answer, questions) for name, own in loras.items()},
         "rate": partial(hardware.matrix_rate, model.backbone),
         "score": partial(model.score, questions, texts),
         "forward": partial(plain.forward, model, [f"{p} {text}" for p, text in zip(prompts, texts, strict=True)]),
@@ -59,8 +58,7 @@ def shared_prefix(workload: Workload) -> list[Record]:
         figure("score against a forward pass", seconds["forward"] / seconds["score"], "times", ("at least", 4)),
         _same_answers("answers that are generate's", texts, results["generate"][0]),
         figure("largest change of a confidence", _largest_change(model, questions, answers), goal=("at most", 1e-4)),
-        figure("a merged LoRA's cost", cost("answer with a merged LoRA"), "%"),
-        figure("an unmerged LoRA's cost", cost("answer with a LoRA"), "%"),
+        *(figure(f"the cost of {name}", cost(f"answer with {name}"), "%") for name in loras),
         *times(seconds, f"{len(questions)} rows"),
         *_one_question(model, questions[0], prompts[0], settings.rounds),
         figure("matrix-multiply rate", rates / 1e9, "GFLOPS"),
@@ -96,13 +94,12 @@ def no_prefix(workload: Workload) -> list[Record]:
     return records
 
 
-def _with_lora(model: CalibratedCausalLM, *, merged: bool) -> CalibratedCausalLM:
+def _with_loras(model: CalibratedCausalLM) -> dict[str, CalibratedCausalLM]:
     """A new LoRA is zero, so the answers stay the same, and so do the shared weights when it is merged."""
-    copy = sharing_weights(model)
-    copy.new_head(peft_config=paper_lora_config())
-    if merged:
-        merge_if_exact(copy.backbone)
-    return warmed(copy)
+    apart, merged = sharing_weights(model), sharing_weights(model)
+    for copy in apart, merged:
+        copy.new_head(peft_config=paper_lora_config())
+    return {"a LoRA": warmed(apart)} | ({"a merged LoRA": warmed(merged)} if merge_if_exact(merged.backbone) else {})
 
 
 def _same_answers(what: str, ours: Sequence[str], theirs: Sequence[str]) -> Record:
@@ -124,7 +121,7 @@ def _one_question(model: CalibratedCausalLM, question: str, prompt: str, rounds:
 
 
 def _profile(name: str, call: Callable[[], Any], model: CalibratedCausalLM) -> list[Record]:
-    shares = hardware.time_shares(call) if input_device(model.backbone).type == "cpu" else {}
+    shares = hardware.time_shares(call) if lies_on_cpu(model.backbone) else {}
     return [figure(f"time of {name}: {kind}", 100 * share, "%") for kind, share in shares.items()]
 
 

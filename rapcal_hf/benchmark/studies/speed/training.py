@@ -81,8 +81,8 @@ def lora_step(workload: Workload) -> list[Record]:
     seconds, losses = alternate(dict(zip(names, steps, strict=True)), workload.settings.rounds)
     memory = [hardware.peak_bytes(call) / 1e6 for call in steps]
     return [
-        figure("a LoRA step against full logits", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)),
-        figure("its share of their memory", 100 * memory[0] / memory[1], "%", ("at most", 100)),
+        figure("a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)),
+        figure("its share of the plain one's memory", 100 * memory[0] / memory[1], "%", ("at most", 100)),
         figure(
             "the difference of their losses", abs(losses[names[0]][0] - losses[names[1]][0]), goal=("at most", 1e-4)
         ),
