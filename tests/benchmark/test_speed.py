@@ -24,7 +24,7 @@ def recipe(tmp_path, backbone_folder):
 
 
 def test_both_sides_give_the_same_results_and_a_finished_part_is_kept(tmp_path, recipe):
-    parts = ["shared_prefix", "no_prefix", "frozen_training", "lora_step", "evaluate"]
+    parts = ["shared_prefix", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate"]
     tables = run_benchmark(recipe, out=tmp_path / "out", parts=parts)
     found = {record["what"]: record for record in json.loads((tmp_path / "out" / "results.json").read_text())}
     assert {record["part"] for record in found.values()} == set(parts)

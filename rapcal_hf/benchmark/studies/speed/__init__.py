@@ -6,7 +6,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path
     settings = read_settings(Settings, config)
     parts: dict[str, Callable[[Workload], list[Record]]] = {
         "shared_prefix": inference.shared_prefix,
+        "head_cost": inference.head_cost,
+        "longer_call": inference.longer_call,
         "no_prefix": inference.no_prefix,
         "frozen_training": training.frozen_training,
         "lora_step": training.lora_step,
@@ -39,7 +41,7 @@ def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path
     }
     workload, records, usual_threads = Workload(settings, data_dir), [], torch.get_num_threads()
     machine = _machine(settings.threads)
-    key = json.dumps([__version__, machine, asdict(replace(settings, parts=Settings.parts))], default=str)
+    key = json.dumps([__version__, machine, asdict(settings) | {"parts": None}], default=str)
     torch.set_num_threads(settings.threads)
     try:
         for name in settings.parts:

@@ -54,7 +54,6 @@ def shared_prefix(workload: Workload) -> list[Record]:
     return [
         *(figure(f"answer against {name}", seconds[name] / ours, "times", ("at least", 5)) for name in rivals),
         figure("answer's share of the matrix-multiply bound", 100 * bound / ours, "%", ("at least", 60)),
-        figure("the head's cost", cost("answer"), "%", ("at most", 3)),
         figure("score against a forward pass", seconds["forward"] / seconds["score"], "times", ("at least", 4)),
         _same_answers("answers that are generate's", texts, results["generate"][0]),
         figure("largest change of a confidence", _largest_change(model, questions, answers), goal=("at most", 1e-4)),
@@ -64,6 +63,27 @@ def shared_prefix(workload: Workload) -> list[Record]:
         figure("matrix-multiply rate", rates / 1e9, "GFLOPS"),
         *_profile("answer", partial(model.answer, questions), model),
     ]
+
+
+def head_cost(workload: Workload) -> list[Record]:
+    """Many short turns on the same few rows, since a machine drifts by more than the goal within a long one."""
+    models, questions = {"with": workload.with_head(workload.model()), "without": workload.model()}, workload.questions
+    contenders = {name: partial(model.answer, questions[:8]) for name, model in models.items()}
+    seconds, _ = alternate(contenders, 10 * workload.settings.rounds)
+    by_round = (seconds["with"] / seconds["without"]).reshape(-1, 10)
+    return [figure("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3))]
+
+
+def longer_call(workload: Workload) -> list[Record]:
+    """The bound on four times the rows, where the last few passes of a call weigh less."""
+    model = workload.with_head(workload.model())
+    questions = [row["question"] for row in workload.rows[: 4 * workload.settings.rows]]
+    contenders = {"answer": partial(model.answer, questions), "rate": partial(hardware.matrix_rate, model.backbone)}
+    seconds, results = alternate(contenders, workload.settings.rounds)
+    texts = [answer.text for answer in results["answer"][0]]
+    bound = hardware.needed_operations(model, questions, texts) / max(results["rate"])
+    share = figure(f"answer's share of the bound, {len(questions)} rows", 100 * bound / seconds["answer"], "%")
+    return [share, *times({"answer": seconds["answer"]}, f"{len(questions)} rows")]
 
 
 def no_prefix(workload: Workload) -> list[Record]:

@@ -9,7 +9,7 @@ from rapcal_hf.benchmark.studies._common import require_list
 from rapcal_hf.calibration._checks import check_count
 from rapcal_hf.errors import InputError
 
-PARTS = ("shared_prefix", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale")
+PARTS = ("shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale")
 
 
 @dataclass(frozen=True)
