@@ -20,6 +20,7 @@ from rapcal_hf.benchmark.studies.speed.workload import Workload, warmed
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.anatomy import input_device, lies_on_cpu
+from rapcal_hf.modeling.answers import Assessment, as_rows
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training.presets import paper_lora_config
 
@@ -71,7 +72,15 @@ def head_cost(workload: Workload) -> list[Record]:
     contenders = {name: partial(model.answer, questions[:8]) for name, model in models.items()}
     seconds, _ = alternate(contenders, 10 * workload.settings.rounds)
     by_round = (seconds["with"] / seconds["without"]).reshape(-1, 10)
-    return [figure("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3))]
+    # The one step in which the two models differ, timed apart from the backbone's noise.
+    model, (rows, _) = models["with"], as_rows(questions[:8])
+    made = model.engine.answer(rows)
+    assess = partial(Assessment.of, model.head, rows, made.texts, made.readings, made.truncated)
+    alone, _ = alternate({"head": assess}, workload.settings.rounds)
+    return [
+        figure("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3)),
+        figure("the features and the head alone", 100 * alone["head"] / np.median(seconds["without"]), "%"),
+    ]
 
 
 def longer_call(workload: Workload) -> list[Record]:
