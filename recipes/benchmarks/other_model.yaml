@@ -1,4 +1,4 @@
-# A larger source model reads a smaller target's answers, in a new domain (RAPCal's Table 3).
+# A larger source model reads a smaller target's answers, in a new domain.
 #   rapcal benchmark --config recipes/benchmarks/other_model.yaml --data-dir DATA --cache-dir runs/cache --out runs/other_model
 sets:
   sciq: qa/sciq.jsonl
