@@ -13,11 +13,10 @@ from transformers import AutoConfig
 from rapcal_hf._atomic import atomic_file
 from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.benchmark.cache import CHUNK_ROWS, INPUT_COLUMNS, ReadingCache
-from rapcal_hf.benchmark.pools import draw_pool, split_pool
+from rapcal_hf.benchmark.pools import draw_pool, locate_set, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.data import ReadOptions, Row, Table, read_table
 from rapcal_hf.data.grading import grade_rows
-from rapcal_hf.data.sample import SAMPLE_NAMES, sample_path
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.heads.readings import Readings
@@ -94,11 +93,7 @@ class Bed:
     def _read(self, name: str) -> Table:
         entry = self.recipe.sets.get(name, name)
         options = dict(entry) if isinstance(entry, Mapping) else {"data": entry}
-        data = options.pop("data")
-        if (self.data_dir / data).is_file():
-            data = self.data_dir / data
-        elif data in SAMPLE_NAMES:
-            data = sample_path(data)
+        data = locate_set(options.pop("data"), self.data_dir)
         return read_table(data, ReadOptions(**{"limit": self.recipe.limit, **options}))
 
 

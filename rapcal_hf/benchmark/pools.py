@@ -3,9 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from rapcal_hf.data.sample import SAMPLE_NAMES, sample_path
+
+
+def locate_set(name: str, data_dir: Path) -> str | Path:
+    """A file under `data_dir`, or else a bundled sample, or else the name itself, such as a Hub id."""
+    if (data_dir / name).is_file():
+        return data_dir / name
+    return sample_path(name) if name in SAMPLE_NAMES else name
 
 
 def draw_pool(rows: Iterable[Mapping[str, Any]], size: int) -> list[int]:

@@ -5,10 +5,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rapcal_hf.benchmark.pools import draw_pool
+from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.studies.speed.settings import Settings
 from rapcal_hf.data import Row, read_table
-from rapcal_hf.data.sample import SAMPLE_NAMES, sample_path
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.modeling.model import CalibratedCausalLM
@@ -48,8 +47,7 @@ class Workload:
         return warmed(model)
 
     def _pool(self, name: str, data_dir: Path) -> list[Row]:
-        is_file = (data_dir / name).is_file()
-        table = read_table(data_dir / name if is_file else sample_path(name) if name in SAMPLE_NAMES else name)
+        table = read_table(locate_set(name, data_dir))
         table.require("question")
         table.require("answers", hint="`fit` is timed with its grading, so it needs gold `answers`.")
         size = max(self.settings.rows, self.settings.training_rows)
