@@ -6,10 +6,10 @@ from rapcal_hf._lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from rapcal_hf.heads.head import CalibrationHead
-    from rapcal_hf.heads.prompt_config import PromptConfig
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
     from rapcal_hf.modeling.answers import Answer
     from rapcal_hf.modeling.model import CalibratedCausalLM
+    from rapcal_hf.tasks.prompt_config import PromptConfig
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
     from rapcal_hf.training.presets import paper_lora_config
     from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
@@ -38,7 +38,7 @@ __getattr__ = lazy_attributes(
         "CalibrationHead": ".heads.head",
         "EMCalibrationConfig": ".training.em",
         "EMCalibrationTrainer": ".training.em",
-        "PromptConfig": ".heads.prompt_config",
+        "PromptConfig": ".tasks.prompt_config",
         "RankPushConfig": ".training.rank_push",
         "RankPushTrainer": ".training.rank_push",
         "paper_lora_config": ".training.presets",

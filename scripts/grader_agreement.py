@@ -13,7 +13,7 @@ import zlib
 from pathlib import Path
 
 from rapcal_hf.evaluation import get_grader
-from rapcal_hf.evaluation.grading import GRADER_NAMES
+from rapcal_hf.grading.graders import GRADER_NAMES
 
 
 def held_out(row):

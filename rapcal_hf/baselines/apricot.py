@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Table
-from rapcal_hf.evaluation.grading import question_text
+from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.storage import unknown_model
 from rapcal_hf.training.labels import labels_of
 

@@ -4,12 +4,12 @@ from abc import abstractmethod
 from dataclasses import asdict
 from typing import Any, ClassVar
 
+from rapcal_hf.backends.local import Engine
 from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Row, Table
-from rapcal_hf.evaluation.grading import question_text
-from rapcal_hf.heads.prompt_config import PromptConfig
-from rapcal_hf.modeling.engine import Engine
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
 class AskingMethod(Method):

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, Engine
 from rapcal_hf.baselines.asking import AskingMethod
 from rapcal_hf.data import Table
 from rapcal_hf.heads.readings import STOP
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE, Engine
 
 
 class PTrue(AskingMethod):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rapcal_hf.backends import architecture
+from rapcal_hf.backends.local import Engine
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import Readings
-from rapcal_hf.modeling import anatomy
-from rapcal_hf.modeling.engine import Engine
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.training.examples import Examples
 
 
@@ -60,7 +60,7 @@ class Reader:
         return compute(rows)
 
     def new_head(self, kind: str) -> CalibrationHead:
-        width_at = partial(anatomy.state_width, self.backbone_config)
+        width_at = partial(architecture.state_width, self.backbone_config)
         return CalibrationHead(HeadConfig.for_backbone(kind, self.layers[-1], width_at))
 
     def examples(self, head: CalibrationHead, rows: Table) -> Examples:

@@ -3,12 +3,12 @@
 import numpy as np
 from tqdm.auto import tqdm
 
+from rapcal_hf._checks import check_count
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.baselines.reader import Reader
-from rapcal_hf.calibration._checks import check_count
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.grading import get_grader, question_text
+from rapcal_hf.grading.graders import get_grader, question_text
 
 _CHUNK_ROWS = 100
 # Raise this when a seed gives other samples, so that a cache does not mix the two kinds.

@@ -2,9 +2,9 @@
 
 import re
 
+from rapcal_hf.backends.local import Engine
 from rapcal_hf.baselines.asking import AskingMethod
 from rapcal_hf.data import Table
-from rapcal_hf.modeling.engine import Engine
 
 
 class Verbalised(AskingMethod):

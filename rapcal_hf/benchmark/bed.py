@@ -16,8 +16,8 @@ from rapcal_hf.benchmark.cache import CHUNK_ROWS, INPUT_COLUMNS, ReadingCache
 from rapcal_hf.benchmark.pools import draw_pool, locate_set, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.data import ReadOptions, Row, Table, read_table
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.storage import unknown_model

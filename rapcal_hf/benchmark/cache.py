@@ -12,9 +12,9 @@ from safetensors.torch import save_file
 from tqdm.auto import tqdm
 
 from rapcal_hf._atomic import atomic_file
-from rapcal_hf.heads.prompt_config import PromptConfig
+from rapcal_hf.backends.local import Advance, Engine, Generated
 from rapcal_hf.heads.readings import Readings
-from rapcal_hf.modeling.engine import Advance, Engine, Generated
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 # Raise this when a change to prompts, decoding or readings alters what a key stands for.
 _VERSION = 1

@@ -9,7 +9,7 @@ from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark.methods import DEFAULT_METHODS, METHODS
 from rapcal_hf.benchmark.studies._common import require_list
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.prompt_config import PromptConfig
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from mapie.risk_control import FWERProcedure, control_fwer
 from numpy.typing import ArrayLike
 from scipy.special import betainc
 
-from rapcal_hf.calibration._checks import Floats, check_confidence, check_fraction, check_labels
+from rapcal_hf._checks import Floats, check_confidence, check_fraction, check_labels
 from rapcal_hf.errors import InputError
 
 __all__ = ["CertifiedThreshold", "certify_threshold"]

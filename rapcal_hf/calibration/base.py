@@ -10,7 +10,7 @@ from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rapcal_hf.calibration._checks import (
+from rapcal_hf._checks import (
     Floats,
     as_floats,
     as_vector,

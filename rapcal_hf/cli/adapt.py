@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from rapcal_hf.cli._training_flags import TrainingParser
-from rapcal_hf.heads.candour import adaptation_report
+from rapcal_hf.heads.adaptation import adaptation_report
 from rapcal_hf.training.examples import head_of
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.workflows._adapt import adapt

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rapcal_hf import workflows
 from rapcal_hf.cli._flags import command_parser, positive_int
 from rapcal_hf.cli._model_flags import add_model_flags, model_options
-from rapcal_hf.integrations.server.limits import Limits
+from rapcal_hf.serving.limits import Limits
 
 _LIMITS = {
     "max_body_bytes": "a larger body gets HTTP 413",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rapcal_hf.calibration._checks import check_confidence, check_labels
+from rapcal_hf._checks import check_confidence, check_labels
 from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.errors import InputError
 

@@ -13,8 +13,8 @@ from huggingface_hub import CardData, RepoCard
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.public import hub_dataset, public_config
 from rapcal_hf.heads.records import TrainingRecord
+from rapcal_hf.heads.redaction import hub_dataset, public_config
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
 
 # What the usage example loads until an upload gives the head an id.
@@ -38,7 +38,7 @@ def render_card(
     config: HeadConfig, *, has_diagram: bool, location: str = PLACEHOLDER, metadata: Mapping[str, Any] | None = None
 ) -> str:
     """The card of a `public_config`. `location` is the source text of `from_pretrained`'s first arguments."""
-    from rapcal_hf.heads.candour import adaptation_report  # It imports the head, which imports this module.
+    from rapcal_hf.heads.adaptation import adaptation_report  # It imports the head, which imports this module.
 
     training = config.training
     text = _template().render(

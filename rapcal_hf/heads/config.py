@@ -7,9 +7,9 @@ from typing import Any
 
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.features import TEXT_STATISTICS, TOKEN_STATISTICS
-from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.heads.readings import POOLINGS
 from rapcal_hf.heads.without_backbone import STATISTICS
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 FORMAT_VERSION = 1
 HEAD_KINDS = ("linear", "mlp")

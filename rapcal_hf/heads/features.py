@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from rapcal_hf.evaluation.grading import question_text
-from rapcal_hf.evaluation.reasoning import final_answer
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.heads.readings import ENTROPY, LOG_FLOOR, LOG_PROB, RUNNER_UP, STOP, Readings
 
 # Closer to 1 than this, float32 rounding would decide a probability's logit.

@@ -16,7 +16,7 @@ from rapcal_hf import __version__
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import card, storage
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.public import HUB_ID, public_config
+from rapcal_hf.heads.redaction import HUB_ID, public_config
 
 
 class PushToHubMixin:

@@ -9,11 +9,11 @@ from torch.utils.data import IterableDataset
 from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE
 from rapcal_hf.data import Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.modeling.answers import Answer, as_rows
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE
 from rapcal_hf.modeling.model import CalibratedCausalLM
 
 __all__ = ["CalibratedQAPipeline"]

@@ -23,9 +23,9 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from rapcal_hf.backends.architecture import decoder_layers
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
-from rapcal_hf.modeling.anatomy import decoder_layers
 
 _NOT_MLP = re.compile(r"attn|attention|router|lora_|base_layer|(^|\.)gate$|shared_expert_gate")
 # These initialisations subtract the new adapter from the backbone's weights.

@@ -10,7 +10,7 @@ import torch
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.table import ABOUT_AN_ANSWER
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.reasoning import final_answer
+from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.readings import Readings
 

@@ -12,10 +12,10 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import PushToHubMixin
-from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.modeling import adapters, identity
 from rapcal_hf.modeling.head_slots import HeadSlots
 from rapcal_hf.modeling.loading import load_backbone, tokenizer_for
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 Name = str | os.PathLike[str]
 _PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))

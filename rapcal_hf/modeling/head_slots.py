@@ -9,13 +9,14 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 
+from rapcal_hf.backends import architecture
+from rapcal_hf.backends.local import Engine
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead, digest_of
-from rapcal_hf.heads.prompt_config import PromptConfig
-from rapcal_hf.modeling import adapters, anatomy, identity
-from rapcal_hf.modeling.engine import Engine
+from rapcal_hf.modeling import adapters, identity
 from rapcal_hf.modeling.loading import cached_commit, tokenizer_for
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
 class CalibratedConfig(PreTrainedConfig):
@@ -126,9 +127,9 @@ class HeadSlots(PreTrainedModel):
             peft_config = adapters.with_mlp_targets(peft_config, self.backbone)
             self._detach(self._adapters.pop(name, None))
             self._adapters[name] = self._attach(peft_config)
-        depth = anatomy.text_config(self.backbone).num_hidden_layers
+        depth = architecture.text_config(self.backbone).num_hidden_layers
         config = HeadConfig.for_backbone(
-            kind, depth, partial(anatomy.state_width, self.backbone.config), prompt=prompt, **settings
+            kind, depth, partial(architecture.state_width, self.backbone.config), prompt=prompt, **settings
         )
         config.has_adapter, config.backbone = name in self._adapters, self._describe_backbone(prompt)
         self._place(name, CalibrationHead(config))
@@ -153,7 +154,7 @@ class HeadSlots(PreTrainedModel):
 
     def _place(self, name: str, head: CalibrationHead) -> None:
         assert head.config.prompt is not None
-        head.to(anatomy.input_device(self.backbone))
+        head.to(architecture.input_device(self.backbone))
         self._engines[name] = Engine(self.backbone, self.tokenizer, head.config.prompt, head.config.layers)
         if name in self.head_names:
             self.heads[self.head_names.index(name)] = head

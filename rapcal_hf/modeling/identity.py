@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from rapcal_hf.backends.architecture import decoder_layers, text_config
+from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.errors import HeadError
-from rapcal_hf.heads.prompt_config import PromptConfig
-from rapcal_hf.modeling.anatomy import decoder_layers, text_config
-from rapcal_hf.modeling.prompts import Prompter
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 logger = logging.getLogger(__name__)
 _SAMPLED_VALUES = 8

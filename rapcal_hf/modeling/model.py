@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from rapcal_hf.calibration._checks import check_fraction
+from rapcal_hf._checks import check_fraction
+from rapcal_hf.backends.architecture import evaluating
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, Advance, silent
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibratedOutput
 from rapcal_hf.heads.readings import STOP, Readings
-from rapcal_hf.modeling.anatomy import evaluating
 from rapcal_hf.modeling.answers import Answer, Assessment, as_rows
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE, Advance, silent
 from rapcal_hf.modeling.head_host import HeadHost
 
 # Rows that go through the backbone together. Their readings are all the memory that a long list takes.

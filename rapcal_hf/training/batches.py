@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from rapcal_hf.modeling.engine import Advance, halving_on_memory_error
+from rapcal_hf.backends.local import Advance, halving_on_memory_error
 from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
 from rapcal_hf.training.examples import Examples
 

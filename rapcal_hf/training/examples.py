@@ -18,10 +18,10 @@ from safetensors.torch import save_file
 from tqdm.auto import tqdm
 
 from rapcal_hf._atomic import atomic_file
+from rapcal_hf.backends.local import Advance
 from rapcal_hf.data import Row, Table
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.answers import Answer, with_answer
-from rapcal_hf.modeling.engine import Advance
 from rapcal_hf.modeling.model import CHUNK_ROWS, CalibratedCausalLM
 from rapcal_hf.training.labels import require_no_stray_labels
 

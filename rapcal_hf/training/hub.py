@@ -14,7 +14,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import with_metadata
 from rapcal_hf.heads.hub import Upload, hub_errors
-from rapcal_hf.heads.public import public_config
+from rapcal_hf.heads.redaction import public_config
 
 logger = logging.getLogger(__name__)
 # The keywords of transformers' and trl's `create_model_card`, and the metadata that each sets.

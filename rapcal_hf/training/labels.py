@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from rapcal_hf.data import Table
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.rows import grade_rows
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
-from rapcal_hf.calibration._checks import check_fraction
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError

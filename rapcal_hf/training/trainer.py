@@ -12,13 +12,13 @@ from peft import PeftConfig
 from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import EvalPrediction
 
+from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.modeling.anatomy import evaluating
 from rapcal_hf.training.batches import FILLER, BatchSplitter, CalibrationDataset, EpochSampler, collate
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.checkpoints import CheckpointingTrainer

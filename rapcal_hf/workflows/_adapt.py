@@ -9,12 +9,12 @@ import numpy as np
 from accelerate.utils import broadcast_object_list
 from peft import PeftConfig
 
+from rapcal_hf.backends.endpoints import is_url
 from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.candour import assess_adaptation, distance_from_training
+from rapcal_hf.heads.adaptation import assess_adaptation, distance_from_training
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.integrations.endpoints import is_url
-from rapcal_hf.integrations.remote_source import RemoteSource
+from rapcal_hf.scoring.served import RemoteSource
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.training.rank_push import (
     RankPushConfig,

@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rapcal_hf.calibration._checks import check_fraction
+from rapcal_hf._checks import check_fraction
 from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, read_table
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.grading import GraderSpec
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.workflows._api_run import Job, answer_by_api
 from rapcal_hf.workflows._grade import resolve_grader
 from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable

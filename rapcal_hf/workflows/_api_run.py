@@ -11,15 +11,15 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from rapcal_hf.backends.api import ApiModel
+from rapcal_hf.backends.api_replies import PROBABILITY_FLOOR
+from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.output import Journal
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.grading import NamedGrader
-from rapcal_hf.heads.prompt_config import PromptConfig
-from rapcal_hf.integrations.api import ApiModel
-from rapcal_hf.integrations.api_replies import PROBABILITY_FLOOR
-from rapcal_hf.integrations.endpoints import RequestError
+from rapcal_hf.grading.graders import NamedGrader
+from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.workflows._unanswered import ready_to_answer
 
 logger = logging.getLogger(__name__)

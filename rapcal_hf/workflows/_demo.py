@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from rapcal_hf.data import ReadOptions, Row, read_table, write_table
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.sample import sample_path
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.training.examples import WORK_FOLDER, featurise, head_of
 from rapcal_hf.workflows import _runs

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from rapcal_hf._atomic import atomic_file
-from rapcal_hf.calibration._checks import Floats
+from rapcal_hf._checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
-from rapcal_hf.data.grading import can_grade, grade_rows
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.grading import GraderSpec
 from rapcal_hf.evaluation.summary import summarize
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.rows import can_grade, grade_rows
 from rapcal_hf.workflows._grade import resolve_grader
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from peft import PeftConfig
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from rapcal_hf.data import Data, ReadOptions
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.splits import split_by_question
-from rapcal_hf.evaluation.grading import GraderSpec
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer

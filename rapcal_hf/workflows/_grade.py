@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from rapcal_hf.data import Data, ReadOptions, like_input, read_table, write_table
-from rapcal_hf.data.grading import can_grade, grade_rows
 from rapcal_hf.data.output import check_output
-from rapcal_hf.evaluation.grading import GraderSpec, NamedGrader, get_grader
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
+from rapcal_hf.grading.rows import can_grade, grade_rows
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ def resolve_grader(spec: GraderSpec = "default") -> NamedGrader:
     """Do as `get_grader` does, and load a model judge for "nli" or "nli:MODEL"."""
     if not isinstance(spec, str) or spec.partition(":")[0] != "nli":
         return get_grader(spec)
-    from rapcal_hf.integrations.judge import DEFAULT_MODEL, NLIJudge
+    from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
 
     return get_grader(NLIJudge(spec.partition(":")[2] or DEFAULT_MODEL))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rapcal_hf.calibration._checks import check_count
+from rapcal_hf._checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.splits import question_key

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE
 from rapcal_hf.data import Data, ReadOptions
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.evaluation.grading import GraderSpec
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.without_backbone import CORRECTION_PENALTIES
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.workflows import _runs

@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rapcal_hf.calibration._checks import check_fraction
+from rapcal_hf._checks import check_fraction
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, Advance
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.answers import with_answer
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE, Advance
 from rapcal_hf.training.examples import Model, head_of
 from rapcal_hf.workflows._models import open_model
 from rapcal_hf.workflows._streaming import checked_input, stream, with_confidence, without_seen_flag

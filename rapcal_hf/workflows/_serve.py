@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, key_from_environment
+from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, silent
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.integrations.endpoints import SERVER_KEY_VARIABLE, key_from_environment
-from rapcal_hf.integrations.server.limits import Limits
-from rapcal_hf.modeling.engine import DEFAULT_BATCH_SIZE, silent
+from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.serving.limits import Limits
 from rapcal_hf.training.examples import Model, head_of
 from rapcal_hf.workflows._score import open_head, require_scorable, score_chunk
 from rapcal_hf.workflows._streaming import with_confidence
@@ -49,7 +49,7 @@ def serve(
     """
     import_extra("fastapi", "serve")
     uvicorn = import_extra("uvicorn", "serve")
-    from rapcal_hf.integrations.server.app import build_app
+    from rapcal_hf.serving.app import build_app
 
     limits = Limits(max_body_bytes, max_rows, max_queue_rows)
     if batch_size < 1:

@@ -8,9 +8,9 @@ from typing import Any
 from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 
+from rapcal_hf.backends.local import Advance
 from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input, read_table
 from rapcal_hf.data.output import Journal
-from rapcal_hf.modeling.engine import Advance
 from rapcal_hf.modeling.model import CHUNK_ROWS
 from rapcal_hf.workflows._models import processes
 

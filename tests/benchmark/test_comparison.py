@@ -5,6 +5,7 @@ import datasets
 import pytest
 import yaml
 
+from rapcal_hf.backends.local import Engine
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark import run_benchmark, runner
 from rapcal_hf.benchmark.recipe import Recipe
@@ -12,7 +13,6 @@ from rapcal_hf.benchmark.studies._common import read_settings
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.modeling.engine import Engine
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, save_backbone
 
 RECIPES = sorted(Path(__file__).parents[2].glob("recipes/benchmarks/*.yaml"))

@@ -4,7 +4,7 @@ import pytest
 
 from rapcal_hf.data.sample import SAMPLE_NAMES, sample_path
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.text import plain_tokens
+from rapcal_hf.grading.text import plain_tokens
 
 SIZES = {"science": 690, "culture": 649, "places": 802, "works": 785}
 

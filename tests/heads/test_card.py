@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.public import public_config
+from rapcal_hf.heads.redaction import public_config
 from tests.support.heads import random_head
 from tests.support.tiny import SHORT_PROMPT, scored_rows
 

@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from rapcal_hf.calibration import logistic
-from rapcal_hf.heads.candour import adaptation_report, assess_adaptation, distance_from_training
+from rapcal_hf.heads.adaptation import adaptation_report, assess_adaptation, distance_from_training
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fitting import standardise_on
 from rapcal_hf.heads.head import CalibrationHead

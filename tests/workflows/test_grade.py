@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from rapcal_hf.data.grading import grade_rows
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.workflows import grade
 
 ROWS = [

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from tqdm.auto import tqdm
 
+from rapcal_hf._checks import Floats, check_count, check_fraction
 from rapcal_hf.benchmark.studies._common import Record, require_list
 from rapcal_hf.calibration import AdaptiveCalibratorEnsemble, Calibrator
-from rapcal_hf.calibration._checks import Floats, check_count, check_fraction
 from rapcal_hf.calibration.base import Scores
 from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.calibration.storage import CALIBRATORS

@@ -13,10 +13,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from rapcal_hf._atomic import atomic_file
+from rapcal_hf._checks import Floats, as_vector, check_fraction
 from rapcal_hf.benchmark.studies._ace_report import run_ace_study
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet
 from rapcal_hf.benchmark.studies._common import read_settings
-from rapcal_hf.calibration._checks import Floats, as_vector, check_fraction
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from rapcal_hf._checks import Floats, as_vector, check_count, require_each
 from rapcal_hf.benchmark.studies._common import (
     Record,
     markdown_table,
@@ -20,7 +21,6 @@ from rapcal_hf.benchmark.studies._common import (
     write_results,
 )
 from rapcal_hf.calibration import rank_push_labels
-from rapcal_hf.calibration._checks import Floats, as_vector, check_count, require_each
 
 # Small, so that the confidences stay inside [0, 1]; a power of two, so that exact ties stay exact.
 _SIGMA = 2.0**-10

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.profiler import profile
 
-from rapcal_hf.modeling.anatomy import decoder_layers, input_device
+from rapcal_hf.backends.architecture import decoder_layers, input_device
+from rapcal_hf.backends.engine.packing import shared_prefix
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.packing import shared_prefix
 
 _OPERATIONS = {
     "products with the weights": ("aten::mm", "aten::addmm"),

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rapcal_hf.backends.architecture import input_device, lies_on_cpu
 from rapcal_hf.baselines.rapcal import sharing_weights
 from rapcal_hf.benchmark.studies._common import Record
 from rapcal_hf.benchmark.studies.speed import hardware, plain
@@ -19,7 +20,6 @@ from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, times
 from rapcal_hf.benchmark.studies.speed.workload import Workload, warmed
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.modeling.adapters import merge_if_exact
-from rapcal_hf.modeling.anatomy import input_device, lies_on_cpu
 from rapcal_hf.modeling.answers import Assessment, as_rows
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training.presets import paper_lora_config

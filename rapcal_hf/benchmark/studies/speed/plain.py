@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from rapcal_hf.backends.architecture import input_device
+from rapcal_hf.backends.engine.decoding import NEUTRAL_GENERATION
 from rapcal_hf.heads.readings import STOP, Readings, describe_distributions
-from rapcal_hf.modeling.anatomy import input_device
-from rapcal_hf.modeling.decoding import NEUTRAL_GENERATION
 from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
 
 BATCH_SIZE = 16

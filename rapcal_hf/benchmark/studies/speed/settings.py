@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rapcal_hf._checks import check_count
 from rapcal_hf.benchmark.studies._common import require_list
-from rapcal_hf.calibration._checks import check_count
 from rapcal_hf.errors import InputError
 
 PARTS = ("shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale")

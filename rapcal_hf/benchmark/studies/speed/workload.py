@@ -9,8 +9,8 @@ from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.studies.speed.settings import Settings
 from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.prompt_config import PromptConfig
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.workflows import fit
 from rapcal_hf.workflows._models import open_model
 

@@ -1,0 +1,1 @@
+"""What writes or reads replies: a local model, an API, or columns that the rows already have."""

@@ -1,0 +1,71 @@
+"""What every backend does, and how a run through one is set."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from rapcal_hf.data import Table
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.trace import Trace
+from rapcal_hf.tasks.task import Task
+
+# Told how many more rows are finished. A negative number takes back rows that must be done again.
+Advance: TypeAlias = Callable[[int], object]
+DEFAULT_BATCH_SIZE = 64
+
+
+def silent(_: int) -> None:
+    """Report no progress."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How replies are written.
+
+    Attributes:
+        max_new_tokens: The longest reply, by default the prompt config's.
+        temperature: 0 takes the likeliest token. Above it, tokens are drawn.
+        top_p: Draw only among the likeliest tokens that together reach this probability.
+        seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
+        batch_size: The most rows at once. It does not change the result.
+    """
+
+    max_new_tokens: int | None = None
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+    batch_size: int = DEFAULT_BATCH_SIZE
+
+    def __post_init__(self) -> None:
+        for name in ("max_new_tokens", "batch_size"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise InputError(f"{name} must be at least 1, but it is {value}.")
+        if not 0 <= self.temperature < float("inf"):
+            raise InputError(f"temperature must be 0 or more, but it is {self.temperature}.")
+        if not 0 < self.top_p <= 1:
+            raise InputError(f"top_p must be above 0 and at most 1, but it is {self.top_p}.")
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """Writes replies to rows, or reads the replies that they have, and returns a `Trace` of each.
+
+    Attributes:
+        name: What a head trained on this backend records as `reads`.
+        provides: What its traces hold: any of `token_probs`, `distributions` and `states`.
+    """
+
+    name: str
+    provides: frozenset[str]
+
+    def digest(self) -> str:
+        """A key for stopped runs, of all that shapes the traces besides the rows, the task and the decoding."""
+
+    def check(self, rows: Table, *, writing: bool) -> None:
+        """Raise `InputError`, before any long work, if the rows cannot be written for, or cannot be read."""
+
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+        """Yield each row's position with the trace of a new reply, in any order. Closing it drops the rest."""
+
+    def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
+        """The trace of each row's `prediction`, in order."""

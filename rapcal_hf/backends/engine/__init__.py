@@ -1,0 +1,1 @@
+"""Tokens in, tokens and their statistics out, as fast as the backbone allows."""

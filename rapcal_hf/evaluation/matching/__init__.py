@@ -1,5 +1,0 @@
-"""The default grader: rules on words, numbers and dates that need no model."""
-
-from rapcal_hf.evaluation.matching.rules import matches
-
-__all__ = ["matches"]

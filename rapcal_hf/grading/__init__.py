@@ -1,0 +1,1 @@
+"""The graders, which decide whether a prediction is right."""

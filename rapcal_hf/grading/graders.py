@@ -1,0 +1,158 @@
+"""Graders: functions that say whether a prediction is right, given the gold answers and the question."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.grading import overlap
+from rapcal_hf.grading.matching import matches
+from rapcal_hf.grading.reasoning import final_answer
+from rapcal_hf.grading.text import without_markup
+
+Grader = Callable[[str, Sequence[str], str], bool]
+GraderSpec = str | Callable[..., Any]
+
+# Each measure, and the value from which it counts as right.
+_MEASURES = {
+    "exact": (overlap.exact_match, 1.0),
+    "contains": (overlap.containment, 1.0),
+    "f1": (overlap.token_f1, 0.5),
+    "rouge-l": (overlap.rouge_l, 0.3),
+}
+_ADJUSTABLE = ("f1", "rouge-l")
+GRADER_NAMES = ("default", *_MEASURES)
+
+
+@dataclass(frozen=True)
+class NamedGrader:
+    """What all graders share: only the final answer is graded, and an empty one is wrong."""
+
+    name: str
+    decide: Grader
+
+    def __call__(self, prediction: str, answers: Sequence[str], question: str = "") -> bool:
+        """Say whether `prediction` is right."""
+        prediction = final_answer(prediction)
+        gold = [answers] if isinstance(answers, str) else list(answers)
+        return bool(prediction) and self.decide(prediction, gold, question)
+
+
+def get_grader(grader: GraderSpec = "default") -> NamedGrader:
+    """Return a function `(prediction, answers, question="") -> bool`, with a `name` to record.
+
+    `grader` is one of:
+
+    - "default", "exact", "contains", "f1" or "rouge-l". The last two take a cut-off, as in "f1:0.8".
+    - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
+    - "module:function", naming such a function. This imports the module, so never pass on a name that came
+      from someone else's file.
+    """
+    if isinstance(grader, NamedGrader):
+        return grader
+    if callable(grader):
+        name = getattr(grader, "__name__", type(grader).__name__)
+        return _from_function(grader, name)
+    if not isinstance(grader, str):
+        raise InputError(f"Expected a grader's name or a function, found {grader!r}.")
+    name, colon, argument = grader.partition(":")
+    if grader == "default":
+        return _built_in(grader, matches)
+    if grader in _MEASURES:
+        return _from_measure(grader, *_MEASURES[grader])
+    if name in _ADJUSTABLE:
+        return _from_measure(grader, _MEASURES[name][0], _cut_off(name, argument))
+    if name == "nli":
+        raise InputError("The `nli` grader needs a model: use rapcal_hf.grading.nli.NLIJudge().")
+    if colon and argument.isidentifier() and all(part.isidentifier() for part in name.split(".")):
+        return _from_function(_import_function(name, argument), grader)
+    raise InputError(f"Unknown grader {grader!r}. Choose {', '.join(GRADER_NAMES)}, nli or module:function.")
+
+
+def _cut_off(name: str, text: str) -> float:
+    try:
+        if 0 < float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise InputError(f"Expected a cut-off above 0 and at most 1, as in {name}:0.5; found {text!r}.")
+
+
+def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
+    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+        return any(measure(prediction, answer) >= cut_off for answer in answers)
+
+    return _built_in(name, decide)
+
+
+def _built_in(name: str, compare: Grader) -> NamedGrader:
+    """Our graders compare words, so they pass over markup. A user's function gets the text as it is."""
+
+    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+        return compare(without_markup(prediction), [without_markup(answer) for answer in answers], question)
+
+    return NamedGrader(name, decide)
+
+
+def _import_function(module: str, name: str) -> Callable[..., Any]:
+    # Unlike `python`, an installed command does not look in the working folder.
+    sys.path.insert(0, folder := os.getcwd())
+    try:
+        function = getattr(importlib.import_module(module), name, None)
+    except Exception as error:
+        raise InputError(
+            f"Could not import the grader's module `{module}` ({type(error).__name__}: {error}). "
+            "It must be installed, or be a .py file in the working folder."
+        ) from error
+    finally:
+        sys.path.remove(folder)
+    if not callable(function):
+        raise InputError(f"The module `{module}` has no function `{name}` to grade with.")
+    return function
+
+
+def _argument_count(function: Callable[..., Any], name: str) -> int:
+    """Pass the question to a third parameter, unless that is an optional one meant for something else."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some compiled functions have no signature.
+        return 2
+    for count in (3, 2) if "question" in signature.parameters else (2, 3):
+        try:
+            signature.bind(*[""] * count)
+        except TypeError:
+            continue
+        return count
+    raise InputError(
+        f"The grader {name} must take (prediction, answers) or (prediction, answers, question), but takes {signature}."
+    )
+
+
+def _from_function(function: Callable[..., Any], name: str) -> NamedGrader:
+    count = _argument_count(function, name)
+
+    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+        try:
+            verdict = function(*(prediction, answers, question)[:count])
+        except RapcalError:
+            raise
+        except Exception as error:
+            raise InputError(f"The grader {name} raised {type(error).__name__}: {error}") from error
+        # bool() would turn a score of 0.1, the text "no" or a forgotten return into a label.
+        if not isinstance(verdict, int | float | np.bool_ | np.number) or verdict not in (0, 1):
+            raise InputError(f"The grader {name} must return True or False, but returned {verdict!r}.")
+        return bool(verdict)
+
+    return NamedGrader(name, decide)
+
+
+def question_text(row: Mapping[str, Any]) -> str:
+    """Return a row's question, which in a conversation is the user's last turn."""
+    turns = [turn.get("content") for turn in row.get("messages") or () if turn.get("role") == "user"]
+    return str(row.get("question") or (turns[-1] if turns else ""))

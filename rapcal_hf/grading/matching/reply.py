@@ -1,0 +1,75 @@
+"""A question and the reply to it, read into terms."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from rapcal_hf.grading.matching.terms import Term, terms
+
+# A prediction that adds more terms than this to the question is prose, in which other words explain the
+# answer. In a shorter one they compete with it.
+_LONGEST_BARE_ANSWER = 6
+
+_ASKS_FOR_SEVERAL = re.compile(
+    r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven)\b"
+    r"|\b(?:what|which) (?:\w+ )?(?!does)\w{2,}[^\Wsiu]s\b"
+)
+OR = re.compile(r"(?i)\bor\b")
+
+
+def all_forms(some: Sequence[Term]) -> frozenset[str]:
+    """Return every form of any of the terms."""
+    return frozenset().union(*(term.forms for term in some))
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question's terms, all their forms, and the terms on either side of an "or"."""
+
+    terms: tuple[Term, ...]
+    forms: frozenset[str]
+    options: tuple[Term, ...]
+    asks_for_several: bool
+    asks_where: bool
+
+    @classmethod
+    def read(cls, text: str) -> "Question":
+        sides = [terms(side) for side in OR.split(text)]
+        options = tuple(term for left, right in pairwise(sides) for term in (*left[-1:], *right[:1]))
+        asked = terms(text)
+        # "What are the air sacs called?" has a plural, but one answer.
+        several = bool(_ASKS_FOR_SEVERAL.search(text)) and "called" not in text
+        return cls(asked, all_forms(asked), options, several, "where" in text.lower())
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A prediction's terms: all that it `said`, and those that it `added` to the question's."""
+
+    said: tuple[Term, ...]
+    added: tuple[Term, ...]
+    offers_options: bool
+    question: Question
+
+    @classmethod
+    def read(cls, prediction: str, question: Question) -> "Reply":
+        said = terms(prediction)
+        added = tuple(term for term in said if not term.forms & question.forms)
+        return cls(said, added, bool(OR.search(prediction)), question)
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it explains its answer."""
+        return len(self.added) > _LONGEST_BARE_ANSWER
+
+    def places(self, term: Term) -> list[int]:
+        """Return where the reply says `term`."""
+        return [i for i, said in enumerate(self.said) if said.forms & term.forms]
+
+    def neighbour(self, place: int, step: int) -> Term | None:
+        """Return the term before (-1) or after (1) a place in its clause, if the question lacks it."""
+        other = place + step
+        if not 0 <= other < len(self.said) or self.said[max(place, other)].starts_clause:
+            return None
+        return None if self.said[other].forms & self.question.forms else self.said[other]

@@ -1,0 +1,152 @@
+"""Decide whether a prediction gives a gold answer. docs/grading.md states the rules with examples."""
+
+import re
+from collections.abc import Sequence
+
+from rapcal_hf.grading.matching.lexicon import KINDS, MONTHS, NEGATIONS, UNITS
+from rapcal_hf.grading.matching.numbers import find_dates
+from rapcal_hf.grading.matching.reply import OR, Question, Reply, all_forms
+from rapcal_hf.grading.matching.terms import Term, terms
+from rapcal_hf.grading.matching.words import gives_words
+from rapcal_hf.grading.overlap import containment, exact_match
+from rapcal_hf.grading.text import UNSPACED, plain_tokens
+
+_ASIDE = re.compile(r"\([^()]*\)")
+_LIST_SEPARATOR = re.compile(r",(?!\d{3}\b)|[;\n、，]|\bor\b|\band\b")
+_SENTENCE_WORD = re.compile(r"\b(?:is|are|was|were|who|which|also|with|by)\b")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+def matches(prediction: str, answers: Sequence[str], question: str) -> bool:
+    """Say whether the prediction gives one of the answers, and commits to it."""
+    reply = Reply.read(prediction, Question.read(question))
+    golds = [gold for answer in answers for gold in _variants(answer)]
+    # Checked on the plain words, since as terms "water" would answer "What is the formula of water?".
+    if containment(question, prediction) and not any(_overlaps(prediction, answer) for answer in answers):
+        return False
+    said = [term.text for term in reply.said]
+    if said and any(said == [term.text for term in gold] for gold in golds):
+        return True
+    # Some answers have no terms: "The Who", "+-*/", an emoji.
+    if any(not terms(answer) and exact_match(prediction, answer) for answer in answers):
+        return True
+    return any(_gives(reply, gold) for gold in golds) and not _is_guesswork(prediction, golds, reply.question)
+
+
+def _overlaps(prediction: str, answer: str) -> bool:
+    """Whether the two share a word, or its first letters: "cakes" and "cake"."""
+    starts = {word[:3] for word in plain_tokens(prediction)}
+    return any(word[:3] in starts or word.isdigit() for word in plain_tokens(answer))
+
+
+def _variants(answer: str) -> list[tuple[Term, ...]]:
+    """Return the gold answer, and the shorter ones that it allows."""
+    bare = _ASIDE.sub(" ", answer)
+    options = bare.split(" or ") if bare.islower() and len(bare.split()) <= 5 else []
+    variants = [terms(text) for text in dict.fromkeys([answer, bare, *options])]
+    if answer[:1].islower() and not any(term.is_number for term in variants[0]):
+        # "the basketball player Kenny Anderson"
+        variants.append(tuple(term for term in terms(bare) if term.capital))
+    return [variant for variant in variants if variant]
+
+
+def _is_guesswork(prediction: str, golds: list[tuple[Term, ...]], question: Question) -> bool:
+    """Whether it is "A or B", or a list where one thing was asked for, and half of it is not gold."""
+    pieces = _LIST_SEPARATOR.split(_ASIDE.sub(" ", prediction))
+    if any(len(piece.split()) > 4 or _SENTENCE_WORD.search(piece) for piece in pieces[1:]):
+        return False  # The clauses of a sentence are no list.
+    echoed = question.forms - all_forms(question.options)
+    items = [item for piece in pieces if (item := [term for term in terms(piece) if not term.forms & echoed])]
+    if len(items) < 2 or len(terms(pieces[0])) > 4:
+        return False
+    is_address = question.asks_where and len(items) <= 4
+    if not OR.search(prediction) and (len(items) < 3 or question.asks_for_several or is_address):
+        return False
+    gold_forms = all_forms([term for gold in golds for term in gold])
+    return 2 * sum(not all_forms(item) & gold_forms for item in items) >= len(items)
+
+
+def _gives(reply: Reply, gold: tuple[Term, ...]) -> bool:
+    # "x ray" is "xray", but "1 2" is not "12".
+    same_letters = "".join(term.text for term in reply.said) == "".join(term.text for term in gold)
+    if same_letters and sum(term.is_number for term in (*gold, *reply.said)) < 3:
+        return True
+    # Words of the question are no evidence: a model that repeats it has them all.
+    key = [term for term in gold if not term.forms & reply.question.forms]
+    if not key:
+        return _picks_from_question(reply, gold)
+    if _is_denied(reply, gold, key):
+        return False
+    if any(term.text in MONTHS for term in gold) and any(term.is_number for term in gold):
+        return _gives_date(reply, gold)
+    if any(_UNSPACED.match(term.text) for term in gold):
+        return " ".join(term.text for term in gold) in " ".join(term.text for term in reply.said)
+    if any(term.is_number for term in key):
+        return _gives_quantity(reply, gold, key)
+    return gives_words(reply, gold, key)
+
+
+def _picks_from_question(reply: Reply, gold: tuple[Term, ...]) -> bool:
+    """The gold is in the question, as in "Which is larger, A or B?": the reply must single it out."""
+    if not all(reply.places(term) for term in gold) or _is_denied(reply, gold, gold):
+        return False
+    question = reply.question
+    if len(reply.places(gold[-1])) > sum(bool(term.forms & gold[-1].forms) for term in question.terms):
+        return True
+    gold_forms = all_forms(gold)
+    if not question.options:
+        counted = reply.said[:-1] if gold[-1].is_number and len(reply.said) == 2 else reply.said  # "7 episodes"
+        return reply.is_prose or all(term.forms & gold_forms for term in counted)
+    rivals = [place for term in question.options if not term.forms & gold_forms for place in reply.places(term)]
+    # "A is larger than B" picks A; the question, said again, picks nothing.
+    return not rivals or (bool(reply.said[0].forms & gold_forms) and not reply.offers_options)
+
+
+def _is_denied(reply: Reply, gold: Sequence[Term], key: Sequence[Term]) -> bool:
+    """Whether each mention follows a "not" that the gold lacks, or the gold's own "not" is missing."""
+    if any(term.text in NEGATIONS for term in gold):
+        return not any(term.text in NEGATIONS for term in reply.said)
+    gold_forms, key_forms = all_forms(gold), all_forms(key)
+    mentions, denial = [], ""
+    for term in reply.said:
+        if term.starts_clause:
+            denial = ""
+        if term.forms & key_forms:
+            mentions.append(bool(denial) and not (denial == "no" and term.is_number))  # "No 10" is a number.
+        elif not term.forms & gold_forms:
+            denial = term.text if term.text in NEGATIONS else ""
+    return bool(mentions) and all(mentions)
+
+
+def _gives_date(reply: Reply, gold: tuple[Term, ...]) -> bool:
+    """A date may be less exact than the gold, but may not differ from it in any part."""
+    said = find_dates([term.text for term in reply.said])
+    for wanted in find_dates([term.text for term in gold]):
+        year_is_news = wanted.year is not None and wanted.year not in reply.question.forms
+        for date in said:
+            if any(ours and theirs and ours != theirs for ours, theirs in zip(wanted, date, strict=True)):
+                continue
+            if (year_is_news and date.year) or (date.month and (date.day or not (wanted.day or year_is_news))):
+                return True
+    return False
+
+
+def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
+    """Each number must be there. Its unit may be left out, but not changed."""
+    numbers = [term for term in key if term.is_number]
+    found = [term for term in numbers if reply.places(term)]
+    if len(found) < len(numbers) and not (reply.is_prose and 2 * len(found) >= len(numbers)):
+        return False
+    gold_forms = all_forms(gold)
+    words = [term for term in key if not term.is_number]
+    if gold_forms & UNITS:
+        following = [reply.neighbour(place, 1) for term in found for place in reply.places(term)]
+        if all(term and term.forms & UNITS and not term.forms & gold_forms for term in following):
+            return False
+    names = [term for term in words if term.capital and not term.forms & (UNITS | KINDS)]
+    if names and not any(reply.places(term) for term in names):
+        # "Louis XIV" is not "Henry XIV", but a bare "11" gives "Apollo 11".
+        return all(term.forms & gold_forms for term in reply.added) and gold[0] in names and len(names) == 1
+    if any(reply.places(term) for term in words) or reply.is_prose or not words:
+        return True
+    return bool(gold_forms & UNITS) or all(term.forms & (gold_forms | UNITS) for term in reply.added)

@@ -1,0 +1,86 @@
+"""A grader that asks a natural-language-inference model whether a prediction implies a gold answer."""
+
+import os
+from collections.abc import Sequence
+
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from rapcal_hf._checks import check_count, check_fraction
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.overlap import exact_match
+from rapcal_hf.grading.reasoning import final_answer
+
+__all__ = ["NLIJudge"]
+
+DEFAULT_MODEL = "facebook/bart-large-mnli"
+
+
+class NLIJudge:
+    """Marks a prediction right when "question, prediction" entails "question, gold answer" for some gold.
+
+    `model` is the id or folder of a sequence classifier with an `entailment` label. It runs on `device`, by
+    default the accelerator if there is one. `batch_size` counts the gold answers judged at once.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        threshold: float = 0.5,
+        batch_size: int = 8,
+        device: str | None = None,
+    ) -> None:
+        check_fraction(threshold, "threshold")
+        check_count(batch_size, "batch_size")
+        self.threshold, self.batch_size = threshold, batch_size
+        self.__name__ = f"nli:{model}"
+        try:
+            # A "</s>" in someone's answer is text, not the end of the premise.
+            self.tokenizer = AutoTokenizer.from_pretrained(model, split_special_tokens=True)
+            self.model = AutoModelForSequenceClassification.from_pretrained(model).eval()
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Could not load the judge `{model}`: {str(error).splitlines()[0]} "
+                f"Give the id or folder of an NLI model, such as {DEFAULT_MODEL}."
+            ) from error
+        labels = {name.lower(): index for index, name in self.model.config.id2label.items()}
+        if "entailment" not in labels:
+            raise InputError(
+                f"Expected the judge `{model}` to have an `entailment` label, found {', '.join(labels)}. "
+                f"Give an NLI model, such as {DEFAULT_MODEL}."
+            )
+        self._entailment = labels["entailment"]
+        positions = getattr(self.model.config, "max_position_embeddings", self.tokenizer.model_max_length)
+        self._max_tokens = min(positions, self.tokenizer.model_max_length)
+        self.model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+    def __call__(self, prediction: str, answers: Sequence[str], question: str = "") -> bool:
+        """Say whether `prediction` is right. An exact match is, without a call to the model."""
+        prediction = final_answer(prediction)
+        if not prediction:
+            return False
+        gold = [answer for answer in dict.fromkeys(answers) if answer.strip()]
+        if any(exact_match(prediction, answer) for answer in gold):
+            return True
+        batches = (gold[start : start + self.batch_size] for start in range(0, len(gold), self.batch_size))
+        return any(max(self.entailment(prediction, batch, question)) >= self.threshold for batch in batches)
+
+    @torch.inference_mode()
+    def entailment(self, prediction: str, answers: Sequence[str], question: str = "") -> list[float]:
+        """Return the probability that the prediction entails each gold answer."""
+        lead = f"Question: {question} Answer: " if question else "Answer: "
+        inputs = self.tokenizer(
+            [lead + prediction] * len(answers),
+            [lead + answer for answer in answers],
+            padding=True,
+            return_tensors="pt",
+            verbose=False,
+        )
+        if (length := inputs["input_ids"].shape[1]) > self._max_tokens:
+            raise InputError(
+                f"The question, prediction and gold answer make {length} tokens, and the judge reads at most "
+                f"{self._max_tokens}. Shorten the prediction, or give this row's `correct` yourself."
+            )
+        logits = self.model(**inputs.to(self.model.device)).logits
+        return logits.float().softmax(dim=-1)[:, self._entailment].tolist()

@@ -1,0 +1,91 @@
+"""One reply as a backend saw it. Nothing here needs torch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rapcal_hf.tasks.span import Span
+
+# The columns of `Trace.statistics`, in natural logarithms: the token's probability, the entropy of its
+# distribution, the second highest probability there, and the total probability of the tokens that end a reply.
+LOG_PROB, ENTROPY, RUNNER_UP, STOP = range(4)
+N_STATISTICS = 4
+# Stands in for a probability of zero, and for the likelihood of an empty reply.
+PROBABILITY_FLOOR = 1e-12
+LOG_FLOOR = math.log(PROBABILITY_FLOOR)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A reply, its judged parts, and what the model showed of itself while it wrote or read them.
+
+    Attributes:
+        text: The reply, as it goes in `prediction`.
+        spans: Its judged parts.
+        statistics: `(tokens + 1, 4)`. Row j describes the distribution that token j came from, and the last row
+            the one after the reply. A column that the backend does not provide is zero.
+        offsets: `(tokens, 2)`, where each token starts and ends in `text`. Without them a span has every token.
+        states: `(spans, layers, width)`, the mean hidden state of each span's tokens, if the backend has states.
+        flags: What the backend noticed, such as `truncated`.
+        error: Why there is no reply, for a row whose request failed.
+    """
+
+    text: str
+    spans: Sequence[Span]
+    statistics: NDArray[np.floating]
+    offsets: NDArray[np.integer] | None = None
+    states: NDArray[np.floating] | None = None
+    flags: tuple[str, ...] = ()
+    error: str | None = None
+
+    @classmethod
+    def from_probabilities(
+        cls,
+        text: str,
+        spans: Sequence[Span],
+        token_probs: Sequence[float],
+        offsets: NDArray[np.integer] | None = None,
+        flags: Sequence[str] = (),
+    ) -> "Trace":
+        """The trace of a reply of which only each token's probability is known.
+
+        >>> round(Trace.from_probabilities("Lima", [Span(0, 4)], [0.5, 0.8]).likelihood, 6)
+        0.4
+        """
+        statistics = np.zeros((len(token_probs) + 1, N_STATISTICS))
+        statistics[:-1, LOG_PROB] = np.log(np.maximum(token_probs, PROBABILITY_FLOOR))
+        return cls(text, spans, statistics, offsets, flags=tuple(flags))
+
+    @classmethod
+    def failed(cls, error: str) -> "Trace":
+        """What stands for a reply that did not come."""
+        return cls("", (), np.zeros((1, N_STATISTICS)), flags=("failed",), error=error)
+
+    @property
+    def token_probs(self) -> list[float]:
+        return np.exp(self.statistics[:-1, LOG_PROB], dtype=float).tolist()
+
+    @property
+    def likelihood(self) -> float:
+        """The joint probability of the tokens. An empty reply gets the floor, not the empty product."""
+        log_probs = self.statistics[:-1, LOG_PROB]
+        return math.exp(log_probs.sum(dtype=float)) if len(log_probs) else PROBABILITY_FLOOR
+
+    def tokens_of(self, span: Span) -> range:
+        """The tokens that spell a span."""
+        return range(len(self.statistics) - 1) if self.offsets is None else tokens_within(self.offsets, span)
+
+
+def tokens_within(offsets: NDArray[np.integer], span: Span) -> range:
+    """The tokens that share a character with `span`, and those without characters that lead up to one of its own.
+
+    >>> tokens_within(np.array([[0, 2], [2, 5], [5, 10]]), Span(3, 7))
+    range(1, 3)
+    """
+    starts, ends = offsets.T
+    inside = np.flatnonzero((starts < span.end) & ((ends > span.start) | (starts >= span.start)))
+    first = int(inside[0]) if len(inside) else int(np.searchsorted(starts, span.start))
+    return range(first, first + len(inside))

@@ -1,0 +1,29 @@
+"""A judged part of a reply."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Span:
+    """The characters of a reply from `start` up to, but not including, `end`. A short answer is one span.
+
+    >>> Span.of("It is Lima.", 6, 10).text
+    'Lima'
+
+    Attributes:
+        name: What the task calls this part, if anything.
+        confidence: The probability that it is right, once a head has scored it.
+        correct: Its label, if it has one.
+    """
+
+    start: int
+    end: int
+    text: str = ""
+    name: str | None = None
+    confidence: float | None = None
+    correct: bool | None = None
+
+    @classmethod
+    def of(cls, reply: str, start: int, end: int, name: str | None = None) -> "Span":
+        """The span of `reply` between these offsets."""
+        return cls(start, end, reply[start:end], name)

@@ -1,0 +1,55 @@
+import threading
+
+import pytest
+
+from rapcal_hf.data import Table
+from rapcal_hf.serving.batching import Batcher, QueueFull
+
+
+def table(*numbers):
+    return Table({"n": number} for number in numbers)
+
+
+class Inverter:
+    def __init__(self):
+        self.batches, self.threads = [], set()
+
+    def __call__(self, rows):
+        self.batches.append([row["n"] for row in rows])
+        self.threads.add(threading.current_thread().name)
+        return [{"inverse": 1 / row["n"]} for row in rows]
+
+
+def drain(batcher):
+    batcher.start()
+    batcher.close()
+
+
+def test_waiting_requests_share_batches_in_one_thread_and_closing_finishes_them():
+    batcher = Batcher(work := Inverter(), batch_rows=3, max_queue_rows=10)
+    requests = [(1, 2), (4,), (5, 8, 10, 16), (20,)]
+    futures = [batcher.submit(table(*numbers)) for numbers in requests]
+    drain(batcher)
+    assert (work.batches, work.threads) == ([[1, 2, 4], [5, 8, 10, 16], [20]], {"rapcal-model"})
+    assert [future.result(0) for future in futures] == [[{"inverse": 1 / n} for n in ns] for ns in requests]
+    with pytest.raises(QueueFull, match="shutting down"):
+        batcher.submit(table(1))
+
+
+def test_a_failing_or_cancelled_request_spares_its_batch_mates():
+    batcher = Batcher(Inverter(), batch_rows=8, max_queue_rows=8)
+    first, bad, cancelled, last = (batcher.submit(table(number)) for number in (2, 0, 5, 4))
+    cancelled.cancel()
+    drain(batcher)
+    assert (first.result(0), last.result(0)) == ([{"inverse": 0.5}], [{"inverse": 0.25}])
+    assert isinstance(bad.exception(0), ZeroDivisionError)
+
+
+def test_the_queue_is_bounded_in_rows():
+    batcher = Batcher(Inverter(), batch_rows=8, max_queue_rows=3)
+    batcher.submit(table(1, 2))
+    with pytest.raises(QueueFull, match="2 rows are waiting, and the limit is 3"):
+        batcher.submit(table(3, 4))
+    batcher.submit(table(3))
+    drain(batcher)
+    assert (batcher.queued_rows, batcher.finished_rows) == (0, 3)
