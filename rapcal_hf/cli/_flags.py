@@ -18,6 +18,7 @@ _RENAMABLE_COLUMNS = (
     "confidence",
     "raw_confidence",
     "token_probs",
+    "group",
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.plain import BadValue, plain, show
-from rapcal_hf.data.values import PARSERS, PROBABILITY_COLUMNS, parse_answers
+from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, parse_answers
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def listing(names: Iterable[Any], most: int = 30) -> str:
 def recognised_names(renames: Mapping[str, str]) -> dict[str, str]:
     """Map the canonical form of each name that marks a header to the column that it feeds."""
     names = {name: name for name in PARSERS} | dict.fromkeys(_HUB_GOLD, "answers")
-    return names | {canonical(theirs): ours for ours, theirs in renames.items()}
+    return names | {canonical(theirs): ours for ours, theirs in renames.items() if ours in PARSERS}
 
 
 class _Plan(NamedTuple):
@@ -108,6 +108,9 @@ class RowParser:
         for ours in renamed:
             self._unseen.pop(ours, None)
 
+        copied = {ours: renamed.pop(ours) for ours in KEY_COLUMNS if ours in renamed}
+        known |= {ours: ours for ours in copied if ours in keys}
+
         steps: list[tuple[str, Any, Callable[[Any], Any]]] = []
         displaced = []
         for key in keys:
@@ -127,6 +130,7 @@ class RowParser:
             steps += [(ours, key, PARSERS[ours]) for ours in feeds]
 
         names = {canonical(name) for name, _, _ in steps}
+        steps += [(ours, key, plain) for ours, key in copied.items()]
         gold_key = None
         if "answers" not in names and "answers" not in self._renames:
             candidates = (find(name) for name in _HUB_GOLD)
@@ -139,7 +143,7 @@ class RowParser:
     @staticmethod
     def _keep_displaced(row: dict[str, Any], name: str, value: Any, spare_name: str) -> None:
         try:
-            is_copy = PARSERS[name](value) == row.get(name)
+            is_copy = PARSERS.get(name, plain)(value) == row.get(name)
         except BadValue:
             is_copy = False
         if not is_copy:

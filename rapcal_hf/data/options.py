@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 
-from rapcal_hf.data.values import PARSERS
+from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import InputError
 
 
@@ -33,8 +33,8 @@ class ReadOptions:
         if self.limit is not None and (not isinstance(self.limit, Integral) or self.limit < 1):
             raise InputError(f"`limit` must be a whole number of 1 or more, found {self.limit!r}.")
         for ours in self.columns:
-            if ours not in PARSERS:
-                raise InputError(f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(PARSERS)}.")
+            if ours not in COLUMNS:
+                raise InputError(f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(COLUMNS)}.")
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 # These describe the row's answer, so they go when it gets another.
-ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "abstain", "flags")
+ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "scored_by", "abstain", "flags")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
 
 

@@ -231,5 +231,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "abstain": _parse_boolean,
     "flags": _parse_flags,
 }
+# Only ever compared for equality, so a value of any type serves, and is written back as it came.
+KEY_COLUMNS = ("group", "scored_by")
+COLUMNS = (*PARSERS, *KEY_COLUMNS)
 TEXT_COLUMNS = frozenset({"id", "question", "context", "answers", "prediction"})
 PROBABILITY_COLUMNS = frozenset({"likelihood", "raw_confidence", "confidence"})
