@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -12,9 +13,9 @@ import jinja2
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.reasoning import final_answer
-from rapcal_hf.tasks.prompt_config import PLACEHOLDER, PromptConfig
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.rendering import Message, chat_cue, chat_messages, plain_prompt, space_after
 
-Message = dict[str, str]
 # Noncharacters, which Unicode keeps for internal use, wrap the number of a hidden special-token string.
 _HIDDEN = re.compile("\ufdd0(\\d+)\ufdd1")
 _TAG = re.compile(r"<\S+>|\[\S+\]")
@@ -41,9 +42,8 @@ class Prompter:
         self._control = re.compile("(" + ("|".join(map(re.escape, self._hideable[1:])) or "(?!)") + ")")
         self._start = [] if self.chat else self._start_ids()
         self._has_system_role = self.chat and self._keeps_system_message()
-        head, _, last_line = config.template.rpartition("\n")
-        has_cue = self.chat and head and not PLACEHOLDER.search(last_line)
-        self._template, self._cue = (head, last_line) if has_cue else (config.template, "")
+        self._hidden_config = replace(config, examples=self._hide_within(config.examples))
+        self._cue = chat_cue(config) if self.chat else ""
         before, after = self._around_a_reply() if self.chat else ("", "")
         self._gap_after_header = before.endswith(" ")
         # Many checkpoints do not list the token that ends their turn among their EOS ids.
@@ -68,39 +68,14 @@ class Prompter:
 
     def render_hidden(self, row: Mapping[str, Any]) -> str:
         """The prompt with the row's special-token strings hidden, as `tokenise` takes it."""
-        context = row.get("context") or ""
-        context = self._hide(context if isinstance(context, str) else "\n\n".join(context))
-        if row.get("messages"):
-            return self._render_conversation(row["messages"], context)
-        turns = [(self._fill(self._hide(q), ""), self._hide(a)) for q, a in self.config.examples]
-        asked = self._fill(self._hide(row["question"]), context)
+        shown = {name: self._hide_within(row.get(name)) for name in ("question", "context")}
+        if logged := row.get("messages"):
+            history = logged[:-1] if logged[-1]["role"] == "assistant" else logged
+            shown["messages"] = [self._hide_within({**turn, "content": _said(turn)}) for turn in history]
         if not self.chat:
-            shots = [prompt + _space_after(prompt) + answer for prompt, answer in turns]
-            return "\n\n".join(filter(None, [self.config.instruction, *shots, asked]))
-        messages = [{"role": "system", "content": self.config.instruction}] if self.config.instruction else []
-        for prompt, answer in turns:
-            reply = self._cue + _space_after(self._cue) + answer
-            messages += [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
-        return self._apply_template([*messages, {"role": "user", "content": asked}]) + self._cue
-
-    def _render_conversation(self, logged: Sequence[Mapping[str, Any]], context: str) -> str:
-        """A logged conversation brings its own instruction and history, so ours are left out."""
-        history = logged[:-1] if logged[-1]["role"] == "assistant" else logged
-        messages = [self._hide_within({**turn, "content": _said(turn)}) for turn in history]
-        if context:
-            messages[-1]["content"] = f"Context: {context}\n{messages[-1]['content']}"
-        if self.chat:
-            return self._apply_template(messages)
-        return "".join(f"{turn['role'].capitalize()}: {turn['content']}\n" for turn in messages) + "Assistant:"
-
-    def _fill(self, question: str, context: str) -> str:
-        template = self._template
-        if context and "{context}" not in template:
-            template = "Context: {context}\n" + template
-        if not self.chat and template.endswith(("{question}", "{context}")):
-            template += "\n"
-        # One pass, so that braces in the values are never read as placeholders.
-        return PLACEHOLDER.sub(lambda match: question if match[1] == "question" else context, template)
+            return plain_prompt(shown, self._hidden_config)
+        text = self._apply_template(chat_messages(shown, self._hidden_config, cued=True))
+        return text if logged else text + self._cue
 
     def _apply_template(self, messages: list[Message]) -> str:
         if not self._has_system_role and len(messages) > 1 and messages[0]["role"] == "system":
@@ -137,7 +112,7 @@ class Prompter:
 
     def _gap(self, prompt: str) -> str:
         after_header = self.chat and not (self._cue and prompt.endswith(self._cue))
-        return "" if after_header and not self._gap_after_header else _space_after(prompt)
+        return "" if after_header and not self._gap_after_header else space_after(prompt)
 
     def _start_ids(self) -> list[int]:
         """What the tokenizer puts before plain text, such as BOS. A chat template writes its own."""
@@ -151,7 +126,7 @@ class Prompter:
         """A template may print any part of a turn, such as its role or a tool call's arguments."""
         if isinstance(value, Mapping):
             return {self._hide_within(key): self._hide_within(item) for key, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return [self._hide_within(item) for item in value]
         return self._hide(value) if isinstance(value, str) else value
 
@@ -222,7 +197,3 @@ def _said(turn: Mapping[str, Any]) -> str:
     """A turn's text. Earlier reasoning is dropped, as the templates of reasoning models do."""
     text = turn.get("content") or ""
     return final_answer(text) if turn["role"] == "assistant" and "</think>" in text else text
-
-
-def _space_after(text: str) -> str:
-    return " " if text and not text[-1].isspace() else ""

@@ -1,17 +1,19 @@
 """Flags that say which model to load, and how it is prompted."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from rapcal_hf.cli._flags import positive_int
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.tasks.prompt_config import Example
 
 _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")
 _PROMPT = ("instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
 
 
-def add_flag(group: Any, name: str, **settings: Any) -> None:
+def add_flag(group: argparse._ActionsContainer, name: str, **settings: Any) -> None:
     """Add a flag in both spellings, as trl's parser does."""
     group.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"]), **settings)
 
@@ -29,7 +31,7 @@ def add_model_flags(parser: argparse.ArgumentParser, help: str, *, required: boo
     )
 
 
-def add_location_flags(group: Any) -> None:
+def add_location_flags(group: argparse._ActionsContainer) -> None:
     add_flag(group, "backbone", metavar="NAME", help="another path to the backbone of the head in --model")
     add_flag(group, "subfolder", metavar="NAME", help="where --model lies inside its repo or folder")
     add_flag(group, "trust-remote-code", action="store_true", default=None, help="run the backbone repo's code")
@@ -47,7 +49,7 @@ def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
 def add_prompt_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("prompt", "A head keeps its own prompt; only the answer's length may change.")
     add_flag(group, "instruction", metavar="TEXT", help="opens the prompt; the system message in a chat")
-    add_flag(group, "examples", metavar="FILE", help="a table of `question` and `answers` to show; `none` for none")
+    add_flag(group, "examples", metavar="FILE", help="a table of `question`, `answers`, any `context`; or `none`")
     add_flag(group, "template", metavar="TEXT", help=r"with {question} and perhaps {context}; \n is a line break")
     add_flag(group, "max-new-tokens", type=positive_int, metavar="N", help="the longest answer (default: 16)")
     off = {"action": "store_const", "const": False}
@@ -65,15 +67,15 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
     return options
 
 
-def _read_examples(examples: Any) -> Any:
+def _read_examples(examples: str | Sequence[Example]) -> Sequence[Example]:
     if not isinstance(examples, str):
         return examples  # A recipe may list them in place.
     if examples.lower() in ("", "none"):
         return ()
     table = read_table(examples)
     table.require("question")
-    pairs = [(row["question"], (row.get("answers") or [row.get("answer")])[0]) for row in table]
-    for index, (_, answer) in enumerate(pairs):
-        if answer is None:
+    found = [{**row, "answer": (row.get("answers") or [row.get("answer")])[0]} for row in table]
+    for index, example in enumerate(found):
+        if example["answer"] is None:
             raise InputError(f"{table.where(index)}: an example needs its answer, in `answers` or `answer`.")
-    return pairs
+    return found

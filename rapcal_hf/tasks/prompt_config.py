@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from rapcal_hf.errors import InputError
 
+Example: TypeAlias = Sequence[str] | Mapping[str, str | Sequence[str] | None]
 PLACEHOLDER = re.compile(r"\{(question|context)\}")
 
 _EXAMPLES = (
@@ -20,21 +21,25 @@ _EXAMPLES = (
 
 @dataclass(frozen=True)
 class PromptConfig:
-    """The prompt and the limits of an answer.
+    r"""The prompt and the limits of an answer.
 
     Args:
         instruction: Opens the prompt; the system message in a chat. May be empty.
-        examples: Worked `(question, answer)` pairs, or mappings with those two keys.
+        examples: Worked examples, each `(question, answer)` or `(question, answer, context)`, or a mapping with
+            those keys. A context is a passage or a list of them. They are kept as tuples of text.
         template: Holds `{question}` and, optionally, `{context}`; other braces are plain text. In a chat,
             a last line without a placeholder opens the assistant's turn.
         use_chat_template: By default, whenever the tokenizer has one.
         max_new_tokens: The longest answer. A longer one is cut and flagged `truncated`.
         stop_at_newline: Whether a line break ends the answer.
-        max_thinking_tokens: The extra budget of a model that opens a `<think>` block.
+        max_thinking_tokens: The extra budget of a model that opens a block of reasoning, such as `<think>`.
+
+    >>> PromptConfig(examples=[{"question": "Who?", "answer": "Ann", "context": ["Ann did.", "Bo did not."]}]).examples
+    (('Who?', 'Ann', 'Ann did.\n\nBo did not.'),)
     """
 
     instruction: str = "Answer each question with a short phrase."
-    examples: Sequence[Any] = _EXAMPLES
+    examples: Sequence[Example] = _EXAMPLES
     template: str = "Question: {question}\nAnswer:"
     use_chat_template: bool | None = None
     max_new_tokens: int = 16
@@ -42,15 +47,32 @@ class PromptConfig:
     max_thinking_tokens: int = 1024
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "examples", tuple(_pair(example) for example in self.examples))
+        object.__setattr__(self, "examples", tuple(_as_tuple(example) for example in self.examples))
         if "{question}" not in self.template:
             raise InputError(f"The template must contain {{question}}, but it is {self.template!r}.")
         if self.max_new_tokens < 1:
             raise InputError(f"max_new_tokens must be at least 1, but it is {self.max_new_tokens}.")
 
 
-def _pair(example: Any) -> tuple[str, str]:
-    pair = (example.get("question"), example.get("answer")) if isinstance(example, Mapping) else example
-    if not isinstance(pair, list | tuple) or len(pair) != 2 or not all(isinstance(s, str) for s in pair):
-        raise InputError(f"An example must be a question and its answer, both text, but one is {example!r}.")
-    return pair[0], pair[1]
+def join_passages(context: str | Sequence[str] | None) -> str:
+    r"""A context as one text.
+
+    >>> join_passages(["One.", "Two."]), join_passages(None)
+    ('One.\n\nTwo.', '')
+    """
+    return context if isinstance(context, str) else "\n\n".join(context or ())
+
+
+def _as_tuple(example: object) -> tuple[str, ...]:
+    """Without a context it is a pair, as saved heads and the keys of caches have it."""
+    parts = (
+        [example.get(key) for key in ("question", "answer", "context")] if isinstance(example, Mapping) else example
+    )
+    match parts:
+        case [str(question), str(answer)] | [str(question), str(answer), None | "" | []]:
+            return question, answer
+        case [str(question), str(answer), str() | [*_] as context] if all(isinstance(part, str) for part in context):
+            return question, answer, join_passages(context)
+    raise InputError(
+        f"An example must be a question and its answer, and perhaps its context, all text, but one is {example!r}."
+    )

@@ -1,0 +1,97 @@
+"""A row as a conversation or as plain text. Local models and APIs are both prompted from here."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from rapcal_hf.tasks.prompt_config import PLACEHOLDER, PromptConfig, join_passages
+
+# A logged turn may carry more than `role` and `content`, such as tool calls.
+Message: TypeAlias = dict[str, Any]
+
+
+def chat_messages(row: Mapping[str, Any], prompt: PromptConfig, *, cued: bool = False) -> list[Message]:
+    """The conversation that the model is to continue.
+
+    Args:
+        row: Has `question` or `messages`, and perhaps `context`. A logged conversation brings its own instruction
+            and history, so those of `prompt` are left out.
+        prompt: The instruction, the worked examples and the template.
+        cued: Whether the examples' replies begin with the `chat_cue`. That suits only a model whose reply can be
+            begun for it, which few servers allow.
+
+    Returns:
+        The turns, ending with the one that is to be answered.
+
+    >>> chat_messages({"question": "Who?"}, PromptConfig("Be brief.", examples=()))
+    [{'role': 'system', 'content': 'Be brief.'}, {'role': 'user', 'content': 'Question: Who?'}]
+    """
+    if row.get("messages"):
+        return _logged_turns(row)
+    template = prompt.template.rpartition("\n")[0] if _has_cue(prompt) else prompt.template
+    messages = [{"role": "system", "content": prompt.instruction}] if prompt.instruction else []
+    for question, answer, *context in prompt.examples:
+        messages += [
+            {"role": "user", "content": _fill(template, question, context)},
+            {"role": "assistant", "content": _continue(chat_cue(prompt) if cued else "", answer)},
+        ]
+    return [*messages, {"role": "user", "content": _fill(template, row["question"], row.get("context"))}]
+
+
+def plain_prompt(row: Mapping[str, Any], prompt: PromptConfig) -> str:
+    r"""The text that a model without a chat template is to continue.
+
+    Args:
+        row: As for `chat_messages`.
+        prompt: The instruction, the worked examples and the template.
+
+    >>> plain_prompt({"question": "Who?", "context": "Ann did."}, PromptConfig("Be brief.", examples=()))
+    'Be brief.\n\nContext: Ann did.\nQuestion: Who?\nAnswer:'
+    """
+    if row.get("messages"):
+        turns = (f"{turn['role'].capitalize()}: {turn.get('content') or ''}\n" for turn in _logged_turns(row))
+        return "".join(turns) + "Assistant:"
+    template = prompt.template + "\n" * prompt.template.endswith(("{question}", "{context}"))
+    shots = [_continue(_fill(template, question, context), answer) for question, answer, *context in prompt.examples]
+    asked = _fill(template, row["question"], row.get("context"))
+    return "\n\n".join(filter(None, [prompt.instruction, *shots, asked]))
+
+
+def chat_cue(prompt: PromptConfig) -> str:
+    """The template's last line if it has no placeholder. In a chat it belongs to the assistant's turn.
+
+    >>> chat_cue(PromptConfig()), chat_cue(PromptConfig(template="{question}"))
+    ('Answer:', '')
+    """
+    return prompt.template.rpartition("\n")[2] if _has_cue(prompt) else ""
+
+
+def space_after(text: str) -> str:
+    """What separates `text` from a word that continues it.
+
+    >>> space_after("Answer:"), space_after("Answer: ")
+    (' ', '')
+    """
+    return " " if text and not text[-1].isspace() else ""
+
+
+def _has_cue(prompt: PromptConfig) -> bool:
+    return not PLACEHOLDER.search(prompt.template.rpartition("\n")[2])
+
+
+def _continue(text: str, answer: str) -> str:
+    return text + space_after(text) + answer
+
+
+def _logged_turns(row: Mapping[str, Any]) -> list[Message]:
+    *earlier, last = row["messages"]
+    if context := join_passages(row.get("context")):
+        last = {**last, "content": f"Context: {context}\n{last.get('content') or ''}"}
+    return [*earlier, last]
+
+
+def _fill(template: str, question: str, passages: str | Sequence[str] | None) -> str:
+    context = join_passages(passages)
+    if context and "{context}" not in template:
+        template = "Context: {context}\n" + template
+    # One pass, so that braces in the values are never read as placeholders.
+    return PLACEHOLDER.sub(lambda match: question if match[1] == "question" else context, template)
