@@ -56,9 +56,7 @@ def main():
     parser.add_argument("--sample", type=int, default=75, help="rows of each file for the judge (default: 75)")
     args = parser.parse_args()
     if args.nli:
-        from rapcal_hf.workflows._grade import resolve_grader
-
-        graders = [get_grader(), resolve_grader(f"nli:{args.nli}")]
+        graders = [get_grader(), get_grader(f"nli:{args.nli}")]
     else:
         graders = [*map(get_grader, GRADER_NAMES), get_grader(half_recall)]
     paths = sorted(args.folder.glob("*.jsonl"))

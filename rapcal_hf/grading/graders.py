@@ -50,6 +50,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     `grader` is one of:
 
     - "default", "exact", "contains", "f1" or "rouge-l". The last two take a cut-off, as in "f1:0.8".
+    - "nli" or "nli:MODEL", which loads a model to judge with.
     - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
     - "module:function", naming such a function. This imports the module, so never pass on a name that came
       from someone else's file.
@@ -69,7 +70,9 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     if name in _ADJUSTABLE:
         return _from_measure(grader, _MEASURES[name][0], _cut_off(name, argument))
     if name == "nli":
-        raise InputError("The `nli` grader needs a model: use rapcal_hf.grading.nli.NLIJudge().")
+        from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge  # Only this grader needs torch.
+
+        return get_grader(NLIJudge(argument or DEFAULT_MODEL))
     if colon and argument.isidentifier() and all(part.isidentifier() for part in name.split(".")):
         return _from_function(_import_function(name, argument), grader)
     raise InputError(f"Unknown grader {grader!r}. Choose {', '.join(GRADER_NAMES)}, nli or module:function.")

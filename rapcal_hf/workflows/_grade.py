@@ -6,19 +6,12 @@ from typing import Any
 
 from rapcal_hf.data import Data, ReadOptions, like_input, read_table, write_table
 from rapcal_hf.data.output import check_output
-from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
-from rapcal_hf.grading.rows import can_grade, grade_rows
+from rapcal_hf.grading.graders import GraderSpec, get_grader
+from rapcal_hf.grading.rows import can_grade, grade_rows, has_no_answer
 
 logger = logging.getLogger(__name__)
 
-
-def resolve_grader(spec: GraderSpec = "default") -> NamedGrader:
-    """Do as `get_grader` does, and load a model judge for "nli" or "nli:MODEL"."""
-    if not isinstance(spec, str) or spec.partition(":")[0] != "nli":
-        return get_grader(spec)
-    from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
-
-    return get_grader(NLIJudge(spec.partition(":")[2] or DEFAULT_MODEL))
+resolve_grader = get_grader
 
 
 def grade(
@@ -34,7 +27,7 @@ def grade(
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
-        grader: A grader's name or a function, as for `get_grader`; or "nli" or "nli:MODEL".
+        grader: A grader's name or a function, as for `get_grader`.
         regrade: Replace given labels too. Otherwise they win.
         options: How to read `data`.
         out: A file to write the rows to.
@@ -47,9 +40,10 @@ def grade(
         table.require("prediction", hint="Run `rapcal answer` first.")
         table.require("answers", hint="Grading needs gold answers.")
     graded = table.with_rows(
-        {**row, "correct": row.get("correct")} for row in grade_rows(table, resolve_grader(grader), regrade=regrade)
+        {**row, "correct": row.get("correct")} for row in grade_rows(table, grader, regrade=regrade)
     )
-    unlabelled = [index for index, row in enumerate(graded) if row["correct"] is None]
+    # `grade_rows` has counted those without an answer.
+    unlabelled = [index for index, row in enumerate(graded) if row["correct"] is None and not has_no_answer(row)]
     if given:
         advice = "" if regrade else " To grade those too, add --regrade."
         logger.info("Kept the given `correct` of %s of %s rows.%s", f"{given:,}", f"{len(table):,}", advice)

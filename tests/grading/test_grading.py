@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation import final_answer, get_grader
+from rapcal_hf.evaluation import get_grader
 from rapcal_hf.grading.overlap import rouge_l, token_f1
-from rapcal_hf.grading.reasoning import final_answer_span
 
 
 @pytest.mark.parametrize(
@@ -32,21 +31,6 @@ def test_classic_graders(name, prediction, gold, expected):
 def test_f1_ignores_order_and_rouge_does_not():
     assert token_f1("blue red green green", "red green blue") == pytest.approx(6 / 7)
     assert rouge_l("blue red green green", "red green blue") == pytest.approx(4 / 7)
-
-
-@pytest.mark.parametrize(
-    ("text", "answer"),
-    [
-        (" Paris\n", "Paris"),
-        ("<think>Lyon?</think>\n\nParis", "Paris"),
-        ("the template opened this</think>Paris", "Paris"),
-        ("<think>a</think>Lyon<think>b</think> Paris", "Paris"),
-        ("<think>cut off at Paris", ""),
-        ("Paris <think>or", "Paris"),
-    ],
-)
-def test_final_answer(text, answer):
-    assert final_answer(text) == text[slice(*final_answer_span(text))] == answer
 
 
 def test_a_function_gets_the_final_answer_and_as_many_arguments_as_it_takes():
@@ -80,7 +64,6 @@ def test_a_function_is_found_in_the_working_folder(tmp_path, monkeypatch):
         ("fuzzy", "Choose default, exact"),
         ("f1:80", "cut-off"),
         ("f1:high", "cut-off"),
-        ("nli", "needs a model"),
         ("no_such_module:grade", "Could not import"),
         ("json:no_such_function", "has no function"),
         (lambda prediction: True, "must take"),

@@ -4,8 +4,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import BartConfig, BartForSequenceClassification, PreTrainedTokenizerFast
 
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import get_grader
 from rapcal_hf.grading.nli import NLIJudge
-from rapcal_hf.workflows._grade import resolve_grader
 
 
 def save_judge(folder, labels, favourite):
@@ -42,7 +42,7 @@ def doubter(tmp_path):
 @pytest.mark.parametrize(("favourite", "verdict"), [("ENTAILMENT", True), ("CONTRADICTION", False)])
 def test_the_entailment_label_is_found_by_its_name(tmp_path, favourite, verdict):
     save_judge(tmp_path, ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"], favourite)
-    grader = resolve_grader(f"nli:{tmp_path}")
+    grader = get_grader(f"nli:{tmp_path}")
     assert (grader.name, grader("cat", ["dog"], "big")) == (f"nli:{tmp_path}", verdict)
 
 
