@@ -1,23 +1,28 @@
-"""Heads that earlier releases saved. These files never change; a new format version adds its own folder."""
+"""Heads in each format that was ever saved. These files never change; `tests/release/pin.py` adds a new format's.
+
+`fitted` is a plain linear head, and `linear` a recalibrated one.
+"""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from rapcal_hf import CalibratedCausalLM, CalibrationHead
 from rapcal_hf.heads.config import FORMAT_VERSION
+from tests.release.saved import HEAD_MAKERS, HEADS, head_results, open_head
 
-RELEASED = Path(__file__).with_name("released")
+
+@pytest.mark.parametrize("name", HEAD_MAKERS)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name, tmp_path):
+    folder = HEADS / f"v{version}"
+    expected = json.loads((folder / "results.json").read_text())[name]
+    open_head(folder / name).save_pretrained(tmp_path)
+    for found in (head_results(folder / name), head_results(tmp_path)):
+        assert found == {key: pytest.approx(values, abs=1e-4) for key, values in expected.items()}
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp_lora", "token_probs"])
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_head_gives_the_confidences_that_it_gave(version, name):
-    folder = RELEASED / f"v{version}"
-    expected = json.loads((folder / "expected.json").read_text())
-    if name == "token_probs":
-        model = CalibrationHead.from_pretrained(folder / name)
-    else:
-        model = CalibratedCausalLM.from_pretrained(folder / name, backbone=folder / "backbone")
-    assert model.score(expected["rows"]) == pytest.approx(expected["confidence"][name], abs=1e-4)
+def test_a_head_of_the_first_format_scores_odd_answers_as_it_did(name):
+    expected = json.loads((HEADS / "v1/expected.json").read_text())
+    found = open_head(HEADS / "v1" / name).score(expected["rows"])
+    assert found == pytest.approx(expected["confidence"][name], abs=1e-4)
