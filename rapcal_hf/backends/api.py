@@ -1,17 +1,30 @@
 """A language model behind an OpenAI-compatible server. Nothing here imports torch."""
 
 import json
-from collections.abc import Generator, Mapping, Sequence
+import logging
+import zlib
+from collections import Counter
+from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from rapcal_hf.backends.api_replies import Reply
+import numpy as np
+
+from rapcal_hf.backends.backend import Advance, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError, checked_url, key_from_environment, quotable
-from rapcal_hf.data import Row
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.completions import PROBABILITY_FLOOR, Completion
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.tasks.prompt_config import PLACEHOLDER, PromptConfig
+from rapcal_hf.heads.trace import Trace
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.rendering import chat_messages, plain_prompt
+from rapcal_hf.tasks.task import Task
 
-Message = dict[str, Any]
+if TYPE_CHECKING:
+    from openai import APIError
+
+logger = logging.getLogger(__name__)
 _DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _KEY_ADVICE = f"Put the key in {_DEFAULT_KEY_VARIABLE}, or name another variable with --api-key-env."
 _FATAL_ADVICE = {
@@ -19,10 +32,22 @@ _FATAL_ADVICE = {
     403: _KEY_ADVICE,
     404: "Check --api-model, and --base-url, which usually ends in /v1.",
 }
+# What servers call the limit on a reply's tokens.
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict")
+# After so many longer replies without a thought, the server is taken not to think.
+_MOST_VAIN_PROBES = 3
+_DRAFT_ADVICE = "llama.cpp reports that with speculative decoding: start it without a draft model."
+_FLAG_WARNINGS = {
+    "censored": f"have a token without a log-probability. It counts as {PROBABILITY_FLOOR:g}.",
+    "placeholder_probs": f"have tokens of probability 1 that were not measured. {_DRAFT_ADVICE}",
+    "filtered": "were stopped by the server, as by a content filter.",
+    "refused": "are refusals.",
+    "tool_call": "call a tool and give no answer.",
+}
 
 
-class ApiModel:
-    """Answers rows greedily through the `openai` client, with the probability of each token.
+class ApiBackend:
+    """Writes replies through the `openai` client, with the probability of each token.
 
     Args:
         base_url: The server's address, such as `http://127.0.0.1:8000/v1`. There is no default.
@@ -35,6 +60,9 @@ class ApiModel:
         extra_body: More fields for each request. One that is None is left out of it.
     """
 
+    name = "token_probs"
+    provides = frozenset({"token_probs"})
+
     def __init__(
         self,
         base_url: str,
@@ -45,12 +73,13 @@ class ApiModel:
         concurrency: int = 8,
         max_retries: int = 4,
         timeout: float = 120.0,
-        extra_body: Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, object] | None = None,
     ) -> None:
         if concurrency < 1 or max_retries < 0 or not timeout > 0:
             raise InputError("Expected a concurrency of 1 or more, max_retries of 0 or more and a timeout above 0.")
         self.base_url = checked_url(base_url, "--base-url", "http://127.0.0.1:8000/v1")
-        self.name, self.prompt, self.concurrency = name, prompt, concurrency
+        self.model, self.prompt, self.concurrency = name, prompt, concurrency
+        self._is_chat = prompt.use_chat_template is not False
         self._extra_body = dict(extra_body or {})
         self._key = key_from_environment(api_key_env, _DEFAULT_KEY_VARIABLE)
         self._openai = import_extra("openai", "api")
@@ -58,51 +87,135 @@ class ApiModel:
         self._client = self._openai.OpenAI(
             base_url=self.base_url, api_key=self._key or "none", max_retries=max_retries, timeout=timeout
         )
+        self._seen: Counter[str] = Counter()
+        self._prompt_opens_thought = False
+        self._vain_probes = 0
 
     def close(self) -> None:
+        """Log the `warnings`, and close the connections."""
+        for warning in self.warnings():
+            logger.warning(warning)
         self._client.close()
 
     def digest(self) -> str:
-        """A key for a stopped run, of all that shapes the answers."""
-        return repr((self.base_url, self.name, self.prompt, json.dumps(self._extra_body, sort_keys=True)))
+        """A key for a stopped run, of all that shapes the answers besides the decoding."""
+        return repr((self.base_url, self.model, self.prompt, json.dumps(self._extra_body, sort_keys=True)))
 
-    def answer(self, row: Row) -> Row:
-        """The columns `prediction`, `token_probs`, `likelihood` and `flags` for one row."""
-        limit = self.prompt.max_new_tokens
-        reply = self._request(row, limit)
-        if reply.thought and reply.cut_off:
-            reply = self._request(row, limit + self.prompt.max_thinking_tokens)
-        return reply.columns(self.prompt.stop_at_newline)
+    def check(self, rows: Table, *, writing: bool) -> None:
+        """Raise `InputError` unless each row has a question to ask, or `token_probs` to read."""
+        rows.require("question" if writing else "token_probs")
 
-    def answer_each(self, rows: Sequence[Row]) -> Generator[tuple[int, Row | RequestError], None, None]:
-        """Yield each row's position with its columns or its error, as they come. Closing it drops the rest."""
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
+        """Yield each row's position with its trace, as they come. Closing it drops the rest.
+
+        Raises:
+            RequestError: No request can succeed. A row that fails by itself gets `Trace.failed`.
+        """
         pool = ThreadPoolExecutor(self.concurrency, thread_name_prefix="rapcal-api")
         try:
-            positions = {pool.submit(self.answer, row): position for position, row in enumerate(rows)}
+            positions = {pool.submit(self._complete, row, decoding): position for position, row in enumerate(rows)}
             for future in as_completed(positions):
-                error = future.exception()
-                yield positions[future], error if isinstance(error, RequestError) else future.result()
+                position = positions.pop(future)
+                try:
+                    trace = self._trace(rows[position], task, future.result())
+                except (RequestError, InputError) as error:
+                    if isinstance(error, RequestError) and error.fatal:
+                        raise
+                    trace = Trace.failed(str(error))
+                yield position, trace
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _request(self, row: Row, max_tokens: int) -> Reply:
+    def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
+        """The traces of the rows' own `token_probs`, since few servers score a reply that they are given."""
+        self.check(rows, writing=False)
+        texts = [row.get("prediction") or "" for row in rows]
+        advance(len(rows))
+        return [
+            Trace.from_probabilities(text, task.spans(row, text), row["token_probs"])
+            for row, text in zip(rows, texts, strict=True)
+        ]
+
+    def warnings(self) -> list[str]:
+        """What the replies so far say about the server."""
+        seen = self._seen
+        found = [
+            f"{seen[flag]:,} answers {what} They are flagged `{flag}`."
+            for flag, what in _FLAG_WARNINGS.items()
+            if seen[flag]
+        ]
+        if 1 < seen["measured"] == seen["certain"]:
+            found.append(
+                "Every token has probability 1, so the answers cannot be ranked. The server probably reports "
+                "probabilities after greedy sampling: set it to report the raw ones."
+            )
+        elif 0 < seen["long"] == seen["certain after the first"] and not seen["placeholder_probs"]:
+            found.append(f"Every token after an answer's first has probability 1, which is unlikely. {_DRAFT_ADVICE}")
+        return found
+
+    def _trace(self, row: Row, task: Task, completion: Completion) -> Trace:
+        text, probabilities, offsets, flags = completion.final_answer(self.prompt.stop_at_newline)
+        if probabilities is None:
+            raise RequestError(
+                "The reply has no log-probabilities. Use a server and a model that return them; "
+                "reasoning may have to be turned off."
+            )
+        self._seen.update(flags)
+        if probabilities:
+            self._seen.update({"measured": 1, "certain": min(probabilities) == 1})
+        if len(probabilities) > 1:
+            unmeasured = not any(token.has_alternatives for token in completion.tokens[1:])
+            self._seen.update({"long": 1, "certain after the first": unmeasured and min(probabilities[1:]) == 1})
+        spans = task.spans(row, text)
+        return Trace.from_probabilities(text, spans, probabilities, np.array(offsets) if offsets else None, flags)
+
+    def _complete(self, row: Row, decoding: Decoding) -> Completion:
+        """Ask once, and once more with room to think if the reply was cut off in what may be a thought."""
+        body = self._body(row, decoding)
+        reply = self._request(body)
+        limits = {field: limit for field in _LIMITS if isinstance(limit := body.get(field), int)}
+        if not (reply.cut_off and limits and self.prompt.max_thinking_tokens):
+            return reply
+        # The prompt may open the thought. Only its closing tag then shows that a first line is no answer.
+        untagged = self._is_chat and (self._prompt_opens_thought or reply.seems_to_think)
+        hides_the_cut = self._is_chat and self.prompt.stop_at_newline and "\n" in reply.content.lstrip()
+        if not (reply.thought or untagged or (hides_the_cut and self._vain_probes < _MOST_VAIN_PROBES)):
+            return reply
+        longer = self._request(body | {field: n + self.prompt.max_thinking_tokens for field, n in limits.items()})
+        if longer.thought or reply.thought:
+            self._prompt_opens_thought |= bool(reply.content.strip()) and not reply.thought
+            return longer
+        if longer.cut_off and self._prompt_opens_thought:
+            return replace(longer, content="")
+        self._vain_probes += 1
+        return reply if reply.content.strip() else longer
+
+    def _body(self, row: Row, decoding: Decoding) -> dict[str, object]:
         # No `stop` is sent: a line break would end a thought too, and servers differ in the tokens they then list.
-        body: dict[str, Any] = {"model": self.name, "temperature": 0, "max_tokens": max_tokens}
-        if self.prompt.use_chat_template is False:
-            path, body = "/completions", {**body, "prompt": plain_prompt(row, self.prompt), "logprobs": 1}
+        limit = decoding.max_new_tokens or self.prompt.max_new_tokens
+        body: dict[str, object] = {"model": self.model, "temperature": 0, "max_tokens": limit}
+        if decoding.temperature:
+            # Not a sum, with which a run's second sample would be the first of the run with the next seed.
+            seed = zlib.crc32(f"{decoding.seed} {row['sample']}".encode()) >> 1 if row.get("sample") else decoding.seed
+            body |= {"temperature": decoding.temperature, "top_p": decoding.top_p, "seed": seed}
+        if self._is_chat:
+            body |= {"messages": chat_messages(row, self.prompt), "logprobs": True, "top_logprobs": 1}
         else:
-            asked = {"messages": chat_messages(row, self.prompt), "logprobs": True, "top_logprobs": 1}
-            path, body = "/chat/completions", {**body, **asked}
-        body = {field: value for field, value in {**body, **self._extra_body}.items() if value is not None}
+            body |= {"prompt": plain_prompt(row, self.prompt), "logprobs": 1}
+        return {field: value for field, value in (body | self._extra_body).items() if value is not None}
+
+    def _request(self, body: Mapping[str, object]) -> Completion:
+        path = "/chat/completions" if self._is_chat else "/completions"
         try:
             # Untyped, because the client's own types fit no server but OpenAI's.
-            return Reply.parse(self._client.post(path, body=body, cast_to=object))
-        except ValueError:
+            reply = self._client.post(path, body=body, cast_to=object)
+        except (ValueError, RecursionError):
             raise RequestError("The request or its reply is not valid JSON.") from None
         except self._openai.APIError as error:
             raise self._explained(error) from None  # The cause may quote the key.
+        return Completion.parse(reply)
 
-    def _explained(self, error: Any) -> RequestError:
+    def _explained(self, error: "APIError") -> RequestError:
         if isinstance(error, self._openai.APIStatusError):
             reason = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
             advice = _FATAL_ADVICE.get(error.status_code, "")
@@ -116,43 +229,13 @@ class ApiModel:
         return RequestError(f"The request to {self.base_url} failed: {reason}.")
 
 
-def chat_messages(row: Row, prompt: PromptConfig) -> list[Message]:
-    """The conversation that the server is to continue."""
-    if row.get("messages"):
-        return _logged_turns(row)
-    # A last line such as "Answer:" would open the assistant's turn, which few servers let a client do.
-    head, _, last_line = prompt.template.rpartition("\n")
-    template = head if head and not PLACEHOLDER.search(last_line) else prompt.template
-    messages = [{"role": "system", "content": prompt.instruction}] if prompt.instruction else []
-    for question, answer in prompt.examples:
-        messages += [{"role": "user", "content": _fill(template, question)}, {"role": "assistant", "content": answer}]
-    return [*messages, {"role": "user", "content": _fill(template, row["question"], _context_of(row))}]
+class ApiModel(ApiBackend):
+    """The same server, giving each row's new columns."""
 
-
-def plain_prompt(row: Row, prompt: PromptConfig) -> str:
-    """The text that a backbone without a chat template would read."""
-    if row.get("messages"):
-        turns = (f"{turn['role'].capitalize()}: {turn.get('content') or ''}\n" for turn in _logged_turns(row))
-        return "".join(turns) + "Assistant:"
-    template = prompt.template + "\n" * prompt.template.endswith(("{question}", "{context}"))
-    gap = "" if template[-1].isspace() else " "
-    shots = [_fill(template, question) + gap + answer for question, answer in prompt.examples]
-    return "\n\n".join(filter(None, [prompt.instruction, *shots, _fill(template, row["question"], _context_of(row))]))
-
-
-def _logged_turns(row: Row) -> list[Message]:
-    *earlier, last = row["messages"]
-    if context := _context_of(row):
-        last = {**last, "content": f"Context: {context}\n{last.get('content') or ''}"}
-    return [*earlier, last]
-
-
-def _context_of(row: Row) -> str:
-    context = row.get("context") or ""
-    return context if isinstance(context, str) else "\n\n".join(context)
-
-
-def _fill(template: str, question: str, context: str = "") -> str:
-    if context and "{context}" not in template:
-        template = "Context: {context}\n" + template
-    return PLACEHOLDER.sub(lambda match: question if match[1] == "question" else context, template)
+    def answer_each(self, rows: Table) -> Generator[tuple[int, Row | RequestError], None, None]:
+        try:
+            for position, trace in self.write(rows, Task(), Decoding()):
+                columns = {"prediction": trace.text, "token_probs": trace.token_probs, "likelihood": trace.likelihood}
+                yield position, RequestError(trace.error) if trace.error else {**columns, "flags": list(trace.flags)}
+        except RequestError as error:
+            yield 0, error

@@ -2,15 +2,19 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
-from rapcal_hf.backends.api import chat_messages, plain_prompt
+from rapcal_hf.backends.api import ApiBackend
+from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.span import Span
+from rapcal_hf.tasks.task import Task
 from rapcal_hf.workflows import answer
 from tests.support.mock_openai import HANG_UP, chat_reply, failure, mock_server, question_of, token
 from tests.support.serving import deaf_url
@@ -35,6 +39,16 @@ def echo(body):
 
 def ask(url, rows, **settings):
     return answer(rows, base_url=url, api_model="m", **settings)
+
+
+def written(server, rows=({"question": "0"},), decoding=None, task=None, **settings):
+    with closing(ApiBackend(server.url, "m", PromptConfig(), concurrency=1, **settings)) as backend:
+        traces = dict(backend.write(read_table(list(rows)), task or Task(), decoding or Decoding()))
+    return [traces[position] for position in range(len(rows))]
+
+
+def sent(server, field):
+    return [request["body"].get(field) for request in server.requests]
 
 
 def command(url, folder, rows, *flags):
@@ -142,10 +156,102 @@ def test_a_thought_that_was_cut_off_gets_a_larger_budget():
     assert (row["prediction"], row["token_probs"], row["flags"]) == ("a0", pytest.approx([0.9]), [])
 
 
-def test_probabilities_that_are_all_one_are_warned_of(caplog):
-    with mock_server(lambda _: chat_reply("a", [token("a", 1.0)])) as server:
-        ask(server.url, numbered(3))
-    assert "Every token has probability 1" in caplog.text
+def thinking_aloud(*thoughts):
+    """A server whose template opens the thought in the prompt. Row n thinks `thoughts[n]`, a word a token."""
+
+    def respond(body):
+        words = [*(f"{word} " for word in thoughts[int(question_of(body))].split(" ")), "</think>", "Lima"]
+        said = words[: body["max_tokens"]]
+        return chat_reply("".join(said), list(map(token, said)), "stop" if said == words else "length")
+
+    return mock_server(respond)
+
+
+@pytest.mark.parametrize("opening", ["Thinking Process:\n", "Okay, so", "Pérou, donc.\n"])
+def test_a_thought_that_the_prompt_opened_is_not_taken_for_the_answer(opening):
+    with thinking_aloud(opening + " hm" * 20, "Bon" + " hm" * 20, "Bon.\n" + " hm" * 2000) as server:
+        first, second, endless = written(server, numbered(3))
+    assert [(trace.text, trace.token_probs, trace.flags) for trace in (first, second)] == [("Lima", [0.5], ())] * 2
+    assert (endless.text, endless.flags) == ("", ("empty", "truncated"))
+
+
+def test_a_model_that_only_runs_on_is_soon_asked_once_a_row():
+    with mock_server(lambda _: chat_reply("Lima\nIt is", finish_reason="length")) as server:
+        traces = written(server, numbered(6))
+    assert [(trace.text, trace.flags) for trace in traces] == [("Lima", ())] * 6
+    assert sent(server, "max_tokens") == [16, 1040] * 3 + [16] * 3
+
+
+@pytest.mark.parametrize(
+    ("extra_body", "field", "limits"),
+    [
+        ({"max_tokens": None, "max_completion_tokens": 16}, "max_completion_tokens", [16, 1040]),
+        ({"max_tokens": 40}, "max_tokens", [40, 1064]),
+        ({"max_tokens": None}, "max_tokens", [None]),
+    ],
+)
+def test_hidden_reasoning_raises_the_limit_that_is_in_use(extra_body, field, limits):
+    usage = {"usage": {"completion_tokens_details": {"reasoning_tokens": 15}}}
+    with mock_server(lambda _: chat_reply("Li", finish_reason="length") | usage) as server:
+        written(server, extra_body=extra_body)
+    assert sent(server, field) == limits
+
+
+@pytest.mark.parametrize(
+    ("tokens", "warning"),
+    [
+        ([token("a", 1.0), token("b", 1.0)], "Every token has probability 1"),
+        ([token("a"), token("b", 1.0)], "after an answer's first has probability 1"),
+        ([token("a", top_logprobs=[token("a")]), token("b", 1.0)], "3 answers have tokens of probability 1"),
+        ([token("a"), token("b", logprob=None)], "3 answers have a token without"),
+    ],
+)
+def test_probabilities_that_were_not_measured_are_warned_of(tokens, warning, caplog):
+    with mock_server(lambda _: chat_reply("ab", tokens)) as server:
+        written(server, numbered(3))
+    (record,) = caplog.records
+    assert warning in record.message
+
+
+def test_measured_certainty_is_not_warned_of(caplog):
+    with mock_server(lambda _: chat_reply("ab", [token("a"), token("b", 1.0, top_logprobs=[token("b")])])) as server:
+        written(server, numbered(3))
+    assert not caplog.records
+
+
+def test_samples_of_a_row_get_seeds_of_their_own():
+    rows = [{"question": "0"}, *({"question": "0", "sample": n} for n in (1, 2, 1))]
+    with mock_server(echo) as server:
+        written(server, rows, Decoding(max_new_tokens=5, temperature=0.7, top_p=0.9, seed=3))
+        written(server, rows[:1], Decoding(seed=3))
+    given, one, two, one_again, greedy = sent(server, "seed")
+    assert (given, one, greedy) == (3, one_again, None)
+    assert len({given, one, two}) == 3
+    assert {"temperature": 0.7, "top_p": 0.9, "max_tokens": 5}.items() <= server.requests[0]["body"].items()
+
+
+def test_each_span_of_a_task_gets_its_own_tokens():
+    class Words(Task):
+        def spans(self, row, reply):
+            return [Span.of(reply, 0, 1), Span.of(reply, 2, 4)]
+
+    with mock_server(lambda _: chat_reply(" é bc", list(map(token, [" é", " b", "c"])))) as server:
+        (trace,) = written(server, task=Words())
+    assert [trace.tokens_of(span) for span in trace.spans] == [range(1), range(1, 3)]
+
+
+def test_reading_asks_nothing_and_the_digest_keeps_its_form():
+    prompt = PromptConfig("I", examples=[("q", "a")])
+    with deaf_url() as url, closing(ApiBackend(url, "m", prompt, extra_body={"n": 1})) as backend:
+        assert isinstance(backend, Backend)
+        (trace,) = backend.read(read_table([{"prediction": "a", "token_probs": [0.5, 0.5]}]), Task(), 1)
+    assert trace.likelihood == pytest.approx(0.25)
+    # A stopped run is found again by this text.
+    assert backend.digest() == (
+        f"('{url}', 'm', PromptConfig(instruction='I', examples=(('q', 'a'),), "
+        "template='Question: {question}\\nAnswer:', use_chat_template=None, max_new_tokens=16, "
+        "stop_at_newline=True, max_thinking_tokens=1024), '{\"n\": 1}')"
+    )
 
 
 def test_given_predictions_are_kept_unless_overwritten():
@@ -166,24 +272,6 @@ def test_flags_shape_the_request(tmp_path):
     text = "Be brief.\n\nContext: C\nQuestion: {context}?\nAnswer:"
     assert request["path"] == "/v1/completions"
     assert request["body"] == {"model": "m", "temperature": 0, "prompt": text, "logprobs": 1, "seed": 1}
-
-
-def test_a_chat_has_the_examples_as_turns_and_a_logged_one_stays_as_it_is():
-    prompt = PromptConfig(instruction="I", examples=[("q", "a")])
-    turns = [(turn["role"], turn["content"]) for turn in chat_messages({"question": "x"}, prompt)]
-    assert turns == [("system", "I"), ("user", "Question: q"), ("assistant", "a"), ("user", "Question: x")]
-    logged = [{"role": "system", "content": "S"}, {"role": "user", "content": "x"}]
-    assert chat_messages({"messages": logged}, prompt) == logged
-
-
-@pytest.mark.parametrize("template", ["Question: {question}\nAnswer:", "{context} / {question}"])
-def test_the_plain_prompt_is_the_one_that_a_backbone_reads(template):
-    from rapcal_hf.backends.prompts import Prompter
-    from tests.support.tiny import tiny_tokenizer
-
-    prompt = PromptConfig(template=template, use_chat_template=False)
-    for row in ({"question": "x", "context": ["a", "b"]}, {"messages": [{"role": "user", "content": "x"}]}):
-        assert plain_prompt(row, prompt) == Prompter(tiny_tokenizer(), prompt).render(row)
 
 
 @pytest.mark.parametrize(

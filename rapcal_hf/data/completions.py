@@ -1,0 +1,255 @@
+"""From a completion in OpenAI's format, live or stored, to an answer and the probabilities of its tokens."""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias
+
+from rapcal_hf._reasoning import final_answer_span, has_thought
+from rapcal_hf.errors import InputError
+
+_Json: TypeAlias = Mapping[str, Any]
+
+# What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
+PROBABILITY_FLOOR = 1e-12
+# OpenAI and vLLM send this for "too small to tell"; llama.cpp sends the lowest float32.
+_SENTINEL = -9999.0
+_ROUNDING = 1e-3
+
+# Any other `finish_reason`, such as `content_filter` or `abort`, says that something else ended the reply.
+_FINISHED = {"", "stop", "stop_sequence", "eos", "eos_token", "end", "end_turn", "complete", "completed", "normal"}
+_CUT_OFF = {"length", "max_tokens", "max_length", "model_length", "model_context_window_exceeded"}
+_CALLS_A_TOOL = {"tool_calls", "tool_call", "tool_use", "function_call"}
+_THOUGHT_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+
+_END_TOKEN = re.compile(rb"<[^<>\s]+>")
+# How servers list a token that holds only part of a character.
+_FRAGMENT = re.compile(b"(?: ?(?:\xef\xbf\xbd)+)?")
+# A first line that announces the answer, or begins to think about it.
+_PREAMBLE = re.compile(
+    r".*[:\uff1a][*_]*$|[#* ]*(?:(?:Thinking|Thought) Process|(?:Okay|Alright|Hmm+|First),"
+    r"|Let(?: me|'s) (?:think|see|analy[sz]e|break)|(?:We|I) need to|The user)"
+)
+
+
+class Token(NamedTuple):
+    """One entry of a completion's `logprobs`.
+
+    Attributes:
+        text: Its bytes, or else those of its name.
+        name: As the server spells it.
+        has_alternatives: Whether `top_logprobs` lists any.
+    """
+
+    text: bytes
+    name: bytes
+    log_prob: float | None
+    has_alternatives: bool
+
+
+class FinalAnswer(NamedTuple):
+    """What a completion says once its reasoning is left out.
+
+    Attributes:
+        token_probs: None if the completion has no log-probabilities. Empty if there is no answer to judge.
+        offsets: Where each token starts and ends in `text`, if the tokens spell it exactly.
+    """
+
+    text: str
+    token_probs: list[float] | None
+    offsets: list[tuple[int, int]] | None
+    flags: list[str]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The first choice of a chat or a plain completion.
+
+    Attributes:
+        thought: Whether the model reasoned: in `content`, in a field of its own, or in tokens that are only counted.
+        cut_off: Whether it ran into the limit on tokens.
+        instead: Which of `filtered`, `refused` and `tool_call` came in place of an answer.
+    """
+
+    content: str
+    tokens: list[Token]
+    thought: bool
+    cut_off: bool
+    instead: list[str]
+
+    @classmethod
+    def parse(cls, body: object) -> "Completion":
+        """Read the body of a reply, or one of its `choices`. Raises `InputError` if it is neither."""
+        try:
+            if not isinstance(body, Mapping):
+                raise TypeError
+            choice = body["choices"][0] if "choices" in body else body
+            details = (body.get("usage") or {}).get("completion_tokens_details") or {}
+            return cls._of_choice(choice, bool(details.get("reasoning_tokens")))
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+            raise InputError("The reply is not a completion in OpenAI's format.") from error
+
+    @classmethod
+    def _of_choice(cls, choice: _Json, thought_unseen: bool) -> "Completion":
+        message = choice["message"] if "message" in choice else {"content": choice["text"]}
+        parts = message.get("content") or ""
+        parts = [{"type": "text", "text": parts}] if isinstance(parts, str) else parts
+        content = "".join(part["text"] for part in parts if part.get("type") in ("text", "output_text"))
+        content.encode()
+        present = {part.get("type") for part in parts} | {field for field, value in message.items() if value}
+        reason = (choice.get("finish_reason") or "").lower()
+        refused = "refusal" in {reason, *present}
+        instead = {
+            "filtered": bool(content) if refused else reason not in _FINISHED | _CUT_OFF | _CALLS_A_TOOL,
+            "refused": refused,
+            "tool_call": not _CALLS_A_TOOL.isdisjoint({reason, *present}),
+        }
+        thought = thought_unseen or not present.isdisjoint(_THOUGHT_FIELDS) or has_thought(content)
+        return cls(content, _tokens(choice.get("logprobs") or {}), thought, reason in _CUT_OFF, _that_apply(instead))
+
+    @property
+    def seems_to_think(self) -> bool:
+        """Whether it has reasoned, has said nothing, or begins as reasoning does whose tag is in the prompt."""
+        first_line = self.content.lstrip().partition("\n")[0].rstrip()
+        return self.thought or not first_line or bool(_PREAMBLE.match(first_line))
+
+    @property
+    def has_placeholders(self) -> bool:
+        """Whether a token is given as certain though it was not measured, as llama.cpp does with a draft model."""
+        unmeasured = (token.log_prob == 0 and not token.has_alternatives for token in self.tokens if token.text)
+        return bool(self.tokens) and self.tokens[0].has_alternatives and any(unmeasured)
+
+    def final_answer(self, first_line_only: bool = False) -> FinalAnswer:
+        """The answer and its tokens. Raises `InputError` if the log-probabilities cannot be trusted."""
+        start, end = final_answer_span(self.content)
+        text, line_break = self.content[start:end], ""
+        if first_line_only:
+            text, line_break, _ = self.content[start:].partition("\n")
+            text = text[: end - start].rstrip()
+        if self.instead:
+            return FinalAnswer(text, [], None, self.instead)
+        lost_the_rest = start + len(text) < end and bool(_PREAMBLE.match(text))
+        flags = {"empty": not text, "truncated": lost_the_rest or (self.cut_off and not line_break)}
+        if not text or all(token.log_prob is None for token in self.tokens):
+            return FinalAnswer(text, None if text else [], None, _that_apply(flags))
+        tokens, offsets = _align(self.tokens, text, self.content[start:].rstrip())
+        flags |= {"censored": any(map(_is_censored, tokens)), "placeholder_probs": self.has_placeholders}
+        return FinalAnswer(text, list(map(_probability, tokens)), offsets, _that_apply(flags))
+
+
+def completion_columns(body: object) -> dict[str, object] | None:
+    """The `prediction`, `flags`, `token_probs` and `likelihood` of a stored completion; None for any other value.
+
+    The last two are left out if it has no log-probabilities.
+
+    >>> logprobs = {"content": [{"token": "Lima", "logprob": 0.0}]}
+    >>> completion_columns({"choices": [{"message": {"content": "Lima"}, "logprobs": logprobs}]})
+    {'prediction': 'Lima', 'token_probs': [1.0], 'likelihood': 1.0, 'flags': []}
+    >>> completion_columns({"choices": ["Lima", "Cusco"]}) is None
+    True
+
+    Args:
+        body: A chat or plain completion, whose first choice is read, or one of its `choices`.
+
+    Raises:
+        InputError: It is a completion, but damaged, or its tokens do not spell its answer.
+    """
+    if not _is_completion(body):
+        return None
+    text, probabilities, _, flags = Completion.parse(body).final_answer()
+    if probabilities is None:
+        return {"prediction": text, "flags": flags}
+    likelihood = math.prod(probabilities) if probabilities else PROBABILITY_FLOOR
+    return {"prediction": text, "token_probs": probabilities, "likelihood": likelihood, "flags": flags}
+
+
+def _is_completion(body: object) -> bool:
+    match body:
+        case {"choices": [{"message": {}}, *_]} | {"message": {}, "finish_reason": _}:
+            return True
+        case {"choices": [{"text": str()} as choice, *_]} | ({"text": str()} as choice):
+            return "finish_reason" in choice or "logprobs" in choice
+    return False
+
+
+def _that_apply(flags: Mapping[str, bool]) -> list[str]:
+    return [flag for flag, applies in flags.items() if applies]
+
+
+def _tokens(logprobs: _Json) -> list[Token]:
+    """The shape is told from the reply: llama.cpp gives the chat shape on the plain endpoint too."""
+    if (entries := logprobs.get("content")) is None:
+        pairs = zip(logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=True)
+        entries = [{"token": name, "logprob": value} for name, value in pairs]
+    return list(map(_token, entries))
+
+
+def _token(entry: _Json) -> Token:
+    name, value = entry["token"].encode(errors="replace"), entry.get("logprob")
+    # OpenAI's plain endpoint spells part of a character as `bytes:\xe2\x80`.
+    if name.startswith(b"bytes:"):
+        name = name.removeprefix(b"bytes:").decode("unicode_escape").encode("latin-1")
+    text = bytes(list(entry.get("bytes") or name))
+    return Token(text, name, None if value is None else float(value), bool(entry.get("top_logprobs")))
+
+
+def _align(listed: Sequence[Token], answer: str, rest: str) -> tuple[list[Token], list[tuple[int, int]] | None]:
+    """The tokens that spell `answer`, and their offsets in it. `rest` is the content from the answer on."""
+    tokens, wanted = list(listed), rest.encode()
+    # The end token is listed but is no part of the content, and "end" must not be found in "<|im_end|>".
+    while tokens and _END_TOKEN.fullmatch(tokens[-1].name) and not wanted.endswith(tokens[-1].name):
+        tokens.pop()
+    for pieces in ([token.text for token in tokens], [token.name for token in tokens]):
+        # From the right, because reasoning comes first and often contains the answer.
+        if (first := b"".join(pieces).rfind(wanted)) >= 0:
+            chosen = _covering(pieces, first, first + len(answer.encode()), answer)
+            edges = list(accumulate(map(len, pieces), initial=-first))
+            return tokens[chosen], _in_characters(zip(edges[chosen], edges[1:][chosen], strict=True), answer)
+    return tokens[_roughly_aligned([token.text for token in tokens], answer)], None
+
+
+def _covering(pieces: Sequence[bytes], first: int, last: int, answer: str) -> slice:
+    """The pieces that hold the bytes from `first` to `last`, and the fragments of the answer's first character."""
+    ends = list(accumulate(map(len, pieces)))
+    start = bisect_right(ends, first)
+    for _ in answer[0].encode()[1:]:
+        start -= start > 0 and bool(_FRAGMENT.fullmatch(pieces[start - 1]))
+    return slice(start, bisect_left(ends, last) + 1)
+
+
+def _in_characters(byte_spans: Iterable[tuple[int, int]], text: str) -> list[tuple[int, int]]:
+    ends = list(accumulate(len(character.encode()) for character in text))
+    return [(bisect_right(ends, a), min(bisect_left(ends, b) + (b > 0), len(text))) for a, b in byte_spans]
+
+
+def _roughly_aligned(pieces: Sequence[bytes], answer: str) -> slice:
+    """For servers that send no bytes, and so garble a character that spans tokens: match the ASCII alone."""
+    pieces = [piece or "\ufffd".encode() for piece in pieces]
+    spelled = b"".join(pieces).decode(errors="surrogateescape")
+    start, end = final_answer_span(spelled)
+    found = spelled[start:end] if "\n" in answer else spelled[start:end].partition("\n")[0].rstrip()
+    if not found or _ascii_of(found) != _ascii_of(answer):
+        raise InputError("The tokens of the reply do not spell its answer, so their probabilities are not its own.")
+    if answer[-1].isascii():
+        found = found.rstrip("\ufffd")  # A blank end token.
+    first, last = (len(spelled[:edge].encode(errors="surrogateescape")) for edge in (start, start + len(found)))
+    return _covering(pieces, first, last, answer)
+
+
+def _ascii_of(text: str) -> str:
+    return re.sub(r"[^!-~]", "", text)
+
+
+def _is_censored(token: Token) -> bool:
+    return token.log_prob is None or not math.isfinite(token.log_prob) or token.log_prob <= _SENTINEL
+
+
+def _probability(token: Token) -> float:
+    if token.log_prob is None or _is_censored(token):
+        return PROBABILITY_FLOOR
+    if token.log_prob > _ROUNDING:
+        raise InputError(f"The reply gives a token the log-probability {token.log_prob:g}, and none can be above 0.")
+    return max(math.exp(min(token.log_prob, 0.0)), PROBABILITY_FLOOR)
