@@ -1,20 +1,22 @@
 """The settings that both trainers share."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from transformers import TrainingArguments
 
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HEAD_KINDS
 from rapcal_hf.heads.fitting import Penalties
 from rapcal_hf.training.presets import PRESETS
 
+Value = TypeVar("Value")
 _CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
 
 
-def setting(default: Any, help: str, **metadata: Any) -> Any:
+def setting(default: Value, help: str, **metadata: object) -> Value:
     """A dataclass field that is also a flag."""
     return field(default=default, metadata={"help": help, **metadata})
 
@@ -45,6 +47,8 @@ class CalibrationConfig(TrainingArguments):
     n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
     inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
     model_init_kwargs: dict[str, Any] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
+    sampling_temperature: float = setting(0.0, "Above 0, the predictions that rows lack are sampled, from the seed.")
+    top_p: float = setting(1.0, "Sample only among the likeliest tokens that together reach this probability.")
 
     metric_for_best_model: str | None = setting(None, "What the best model is best at; by default brier.")
     greater_is_better: bool | None = setting(None, "Whether that figure is better when it is higher.")
@@ -66,7 +70,8 @@ class CalibrationConfig(TrainingArguments):
         self._check_choice("head_type")
         self._check_choice("loss_type")
         self._check_least(gamma=0, n_bins=1, inference_batch_size=1, per_device_train_batch_size=1)
-        self._check_least(l2_statistics=1e-9, l2_states=1e-9, num_train_epochs=1e-9)
+        self._check_least(l2_statistics=1e-9, l2_states=1e-9, num_train_epochs=1e-9, sampling_temperature=0)
+        _ = self.decoding  # Refuses a bad top_p before any work is done.
         self.solve_head = self.solve_head and (self.head_type, self.loss_type) == ("linear", "cross_entropy")
         if self.head_learning_rate is None:
             self.head_learning_rate = 2e-2 if self.head_type == "linear" and not self.solve_head else 1e-3
@@ -83,14 +88,25 @@ class CalibrationConfig(TrainingArguments):
         super().__post_init__()
 
     @property
+    def decoding(self) -> Decoding:
+        """How the predictions that rows lack are written."""
+        return Decoding(
+            temperature=self.sampling_temperature,
+            top_p=self.top_p,
+            seed=self.seed,
+            batch_size=self.inference_batch_size,
+        )
+
+    @property
     def penalties(self) -> Penalties:
+        """A linear head's L2 weights."""
         return Penalties(self.l2_statistics, self.l2_states)
 
-    def head_settings(self) -> dict[str, Any]:
+    def head_settings(self) -> dict[str, float | None]:
         """What this config adds to a new head's `HeadConfig`."""
         return {}
 
-    def method_settings(self) -> dict[str, Any]:
+    def method_settings(self) -> dict[str, object]:
         """The settings that a saved head records. None is a path or a secret."""
         stock = {entry.name for entry in fields(TrainingArguments)} | {"model_init_kwargs"}
         names = [entry.name for entry in fields(self) if entry.name not in stock]

@@ -41,7 +41,7 @@ class RankPushConfig(CalibrationConfig):
         self._check_least(temperature=1e-9)
         self.pseudo_labels(np.array([0.5]))  # Refuses a bad alpha, lambda or pivot before any work is done.
 
-    def head_settings(self) -> dict[str, Any]:
+    def head_settings(self) -> dict[str, float | None]:
         return {"shift": self.shift, "temperature": self.temperature}
 
     def estimated_accuracy(self, confidence: np.ndarray) -> float:

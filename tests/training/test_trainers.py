@@ -252,7 +252,17 @@ def test_unusable_training_rows_say_what_to_do(tmp_path, make, rows, message):
         make(tmp_path, rows=rows)
 
 
-@pytest.mark.parametrize("setting", [{"preset": "best"}, {"lam": 2}, {"gamma": -1}, {"bf16_full_eval": True}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"preset": "best"},
+        {"lam": 2},
+        {"gamma": -1},
+        {"bf16_full_eval": True},
+        {"sampling_temperature": -1},
+        {"top_p": 0},
+    ],
+)
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         RankPushConfig(**setting)
