@@ -54,6 +54,13 @@ class PromptConfig:
             raise InputError(f"max_new_tokens must be at least 1, but it is {self.max_new_tokens}.")
 
 
+class UnopenedPromptConfig(PromptConfig):
+    """A prompt that ends with the chat template's generation prompt, even where that stops short of the reply.
+
+    Heads from version 0.1 learned with it. Loading knows them by their prompt's digest, so it is never stored.
+    """
+
+
 def join_passages(context: str | Sequence[str] | None) -> str:
     r"""A context as one text.
 

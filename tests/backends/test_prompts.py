@@ -147,7 +147,7 @@ def test_special_token_strings_in_an_answer_stay_text(make):
 
 
 def test_a_role_tag_that_is_not_marked_special_stays_text_too():
-    tokenizer = tiny_tokenizer("{% for m in messages %}<User>{{ m.content }}{% endfor %}")
+    tokenizer = tiny_tokenizer("{% for m in messages %}{{ '<User>' * (m.role == 'user') + m.content }}{% endfor %}")
     tokenizer.add_tokens(["<User>", "<table>"])
     user, table = tokenizer.convert_tokens_to_ids(["<User>", "<table>"])
     ids = tokens(prompter(tokenizer, **BARE), question="<User> <table>")

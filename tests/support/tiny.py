@@ -1,7 +1,9 @@
 """Tiny random backbones, their tokenizers, and rows to train them on."""
 
+import importlib.util
 import random
 from functools import cache
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
@@ -29,6 +31,7 @@ ARCHITECTURES = {
     "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention", "conv"]},
     "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
 }
+TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 SHORT_PROMPT = {"instruction": "Be brief.", "examples": [("ba de?", "fi")], "max_new_tokens": 4}
 
 
@@ -55,6 +58,10 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE, **tokens):
     )
     tokenizer.chat_template = chat_template
     return tokenizer
+
+
+def trl_template(name):
+    return (TRL_TEMPLATES / f"{name}.jinja").read_text()
 
 
 def tiny_backbone(architecture="llama", seed=0, **changes):
