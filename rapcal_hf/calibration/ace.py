@@ -62,8 +62,14 @@ class AdaptiveCalibratorEnsemble(Calibrator):
         hard_: The one fitted on the hard set.
         source_confidence_: The mean uncalibrated confidence that `fit` saw.
         alpha_: The weight once it is settled, else None.
+
+    >>> from rapcal_hf.calibration import PlattScaling
+    >>> ace = AdaptiveCalibratorEnsemble(PlattScaling()).fit([0.9] * 60 + [0.7] * 40, [1] * 70 + [0] * 30)
+    >>> round(ace.adapt([0.41] * 100).alpha_, 2)  # The target is half as sure as the calibration rows.
+    0.5
     """
 
+    _kind = "ace"
     _fitted = ("original_", "hard_", "source_confidence_", "alpha_")
     alpha_: float | None
 

@@ -1,7 +1,9 @@
 """What every calibrator shares: its two kinds of input, and `fit`, `predict` and `predict_proba`."""
 
+import json
 import os
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,19 +12,14 @@ from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rapcal_hf._checks import (
-    Floats,
-    as_floats,
-    as_vector,
-    check_confidence,
-    check_labels,
-    require_each,
-)
+from rapcal_hf._atomic import atomic_file
+from rapcal_hf._checks import Floats, as_floats, as_vector, check_confidence, check_labels, require_each
 from rapcal_hf.errors import InputError
 
 __all__ = ["Calibrator"]
 
 Classes = NDArray[np.intp]
+FORMAT_VERSION = 1
 
 
 def clipped_logit(confidence: Floats) -> Floats:
@@ -97,6 +94,8 @@ class Calibrator(BaseEstimator, ABC):
     """
 
     n_logits_: int
+    # The name of a built-in calibrator. Saved files and recipes hold it, so it never changes.
+    _kind: ClassVar[str]
     # The attributes that `fit` sets, besides `n_logits_`: with the parameters, all that `save` must keep.
     _fitted: ClassVar[tuple[str, ...]]
 
@@ -127,9 +126,12 @@ class Calibrator(BaseEstimator, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted calibrator to a JSON file, which `load_calibrator` reads."""
-        from rapcal_hf.calibration.storage import save_calibrator  # It imports every subclass.
-
-        save_calibrator(self, path)
+        check_is_fitted(self, "n_logits_")
+        text = json.dumps(
+            {"format_version": FORMAT_VERSION, **_record(self)}, default=_encode, allow_nan=False, indent=1
+        )
+        with atomic_file(Path(path)) as temporary:
+            temporary.write_text(text + "\n", encoding="utf-8")
 
     def _checked(self, X: ArrayLike) -> Scores:
         check_is_fitted(self, "n_logits_")
@@ -148,3 +150,18 @@ class Calibrator(BaseEstimator, ABC):
     @abstractmethod
     def _probabilities(self, scores: Scores) -> Floats:
         """Return the calibrated probability of each class."""
+
+
+def _record(calibrator: object) -> dict[str, object]:
+    # A user's subclass inherits a kind, but would load as its parent.
+    if not isinstance(calibrator, Calibrator) or "_kind" not in vars(type(calibrator)):
+        raise InputError(f"Only the built-in calibrators can be saved, found {type(calibrator).__name__}.")
+    record = {"kind": calibrator._kind, "parameters": calibrator.get_params(deep=False)}
+    if hasattr(calibrator, "n_logits_"):
+        record["fitted"] = {name: getattr(calibrator, name) for name in ("n_logits_", *calibrator._fitted)}
+    return record
+
+
+def _encode(value: object) -> object:
+    """Turn what `json` does not know into what it does."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else _record(value)

@@ -22,8 +22,12 @@ class TemperatureScaling(Calibrator):
 
     Attributes:
         temperature_: The fitted T.
+
+    >>> TemperatureScaling().fit([0.99] * 4, [1, 1, 1, 0]).predict([0.99]).round(2).tolist()
+    [0.75]
     """
 
+    _kind = "temperature"
     _fitted = ("temperature_",)
 
     def __init__(self, bounds: tuple[float, float] = (0.05, 20.0)) -> None:
@@ -64,8 +68,12 @@ class VectorScaling(Calibrator):
     Attributes:
         weights_: w, of shape (k,).
         biases_: b, of shape (k,).
+
+    >>> VectorScaling().fit([[4.0, 0.0]] * 100, [0] * 60 + [1] * 40).predict_proba([[4.0, 0.0]]).round(2).tolist()
+    [[0.6, 0.4]]
     """
 
+    _kind = "vector"
     _fitted = ("weights_", "biases_")
 
     def __init__(self, l2: float = 0.1) -> None:

@@ -1,52 +1,43 @@
-"""Calibrators as versioned JSON. Loading one runs no code from the file."""
+"""Reading a saved calibrator: versioned JSON, so loading one runs no code from the file."""
 
 import json
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from rapcal_hf._atomic import atomic_file
 from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
-from rapcal_hf.calibration.base import Calibrator
+from rapcal_hf.calibration.base import FORMAT_VERSION, Calibrator
 from rapcal_hf.calibration.scaling import TemperatureScaling, VectorScaling
 from rapcal_hf.calibration.top_label import IsotonicCalibration, PlattScaling, SplineCalibration
 from rapcal_hf.errors import InputError
 
 __all__ = ["load_calibrator"]
 
-FORMAT_VERSION = 1
-# Saved files and recipes hold these names, so they never change.
-CALIBRATORS: dict[str, type[Calibrator]] = {
-    "temperature": TemperatureScaling,
-    "vector": VectorScaling,
-    "spline": SplineCalibration,
-    "platt": PlattScaling,
-    "isotonic": IsotonicCalibration,
-    "ace": AdaptiveCalibratorEnsemble,
-}
-_KINDS = {cls: kind for kind, cls in CALIBRATORS.items()}
+_BUILT_IN: tuple[type[Calibrator], ...] = (
+    TemperatureScaling,
+    VectorScaling,
+    SplineCalibration,
+    PlattScaling,
+    IsotonicCalibration,
+    AdaptiveCalibratorEnsemble,
+)
+CALIBRATORS = {cls._kind: cls for cls in _BUILT_IN}
 
 
-def _encode(value: Any) -> Any:
-    """Turn what `json` does not know into what it does."""
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if type(value) not in _KINDS:
-        raise InputError(f"Only the built-in calibrators can be saved, found {type(value).__name__}.")
-    record = {"kind": _KINDS[type(value)], "parameters": value.get_params(deep=False)}
-    if hasattr(value, "n_logits_"):
-        record["fitted"] = {name: getattr(value, name) for name in ("n_logits_", *value._fitted)}
-    return record
+class _Record(TypedDict):
+    kind: str
+    parameters: dict[str, object]
+    fitted: NotRequired[dict[str, object]]
 
 
-def _decode(record: dict[str, Any]) -> Calibrator:
-    def restore(value: Any, as_sequence: Any) -> Any:
+def _decode(record: _Record) -> Calibrator:
+    def restore(value: object, as_sequence: Callable[[list[object]], object]) -> object:
         if isinstance(value, dict):
-            return _decode(value)
+            return _decode(cast(_Record, value))
         return as_sequence(value) if isinstance(value, list) else value
 
     parameters = {name: restore(value, tuple) for name, value in record["parameters"].items()}
@@ -63,17 +54,15 @@ def _finite(text: str) -> float:
     return number
 
 
-def save_calibrator(calibrator: Calibrator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted calibrator. A file that was there stays whole if the writing fails."""
-    check_is_fitted(calibrator, "n_logits_")
-    record = {"format_version": FORMAT_VERSION, **_encode(calibrator)}
-    text = json.dumps(record, default=_encode, allow_nan=False, indent=1)
-    with atomic_file(Path(path)) as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
-
-
 def load_calibrator(path: str | os.PathLike[str]) -> Calibrator:
-    """Read a file that a calibrator's `save` wrote."""
+    """Read a file that a calibrator's `save` wrote.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     PlattScaling().fit([0.2, 0.4, 0.6, 0.8], [0, 1, 0, 1]).save(f"{folder}/platt.json")
+    ...     load_calibrator(f"{folder}/platt.json")
+    PlattScaling()
+    """
     content = Path(path).read_bytes()
     try:
         record = json.loads(content, parse_float=_finite, parse_constant=_finite)

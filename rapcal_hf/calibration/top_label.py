@@ -43,8 +43,13 @@ class PlattScaling(_TopLabelCalibrator):
     Attributes:
         slope_: a.
         intercept_: b.
+
+    >>> calibrator = PlattScaling().fit([0.6] * 4 + [0.99] * 4, [1, 0, 0, 0, 1, 1, 1, 0])
+    >>> calibrator.predict([0.6, 0.99]).round(2).tolist()
+    [0.33, 0.67]
     """
 
+    _kind = "platt"
     _fitted = ("slope_", "intercept_")
 
     def _fit_map(self, confidence: Floats, correct: Floats) -> None:
@@ -83,7 +88,12 @@ class IsotonicCalibration(_InterpolatedCalibrator):
     Attributes:
         confidences_: The points of the map, in rising order.
         calibrated_: Its value at each.
+
+    >>> IsotonicCalibration().fit([0.2, 0.4, 0.6, 0.8], [0, 1, 0, 1]).predict([0.2, 0.5, 0.8]).tolist()
+    [0.0, 0.5, 1.0]
     """
+
+    _kind = "isotonic"
 
     def _fit_map(self, confidence: Floats, correct: Floats) -> None:
         model = IsotonicRegression().fit(confidence, correct)
@@ -102,7 +112,12 @@ class SplineCalibration(_InterpolatedCalibrator):
     Attributes:
         confidences_: The distinct confidences that `fit` saw, in rising order.
         calibrated_: The map's value at each, before it is clipped to [0, 1].
+
+    >>> SplineCalibration().fit([0.9] * 100, [1] * 60 + [0] * 40).predict([0.9]).round(2).tolist()
+    [0.6]
     """
+
+    _kind = "spline"
 
     def __init__(self, n_knots: int = 6) -> None:
         self.n_knots = n_knots
