@@ -1,4 +1,4 @@
-"""Divide rows so that the repeats of a question always stay together."""
+"""Which rows are the same or belong together, and how to divide a table without parting them."""
 
 import hashlib
 import json
@@ -9,26 +9,74 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rapcal_hf.data.table import Row
 from rapcal_hf.errors import InputError
 
 __all__ = ["fold_ids", "question_key", "split_by_question"]
 
+# Cells are of many types, which the table's parsers have checked.
+AnyRow = Mapping[str, Any]
+# A held-out row's column for the size of the largest group on either side of the split.
+LARGEST_GROUP = "largest_group"
 
-def question_key(row: Mapping[str, Any]) -> str:
+
+def question_key(row: AnyRow) -> str:
     """Return a text that the repeats of a question share, whatever their case, spacing and closing mark.
 
-    A conversation's key is made of its user turns. A row that has no question is keyed by its answer.
+    A question is all that the model is shown: its context and choices, and every turn of a conversation up to the
+    last reply. A row that has none of these is keyed by its answer.
+
+    >>> question_key({"question": " What is  the total? "})
+    'what is the total'
+    >>> first, second = ({"question": "What is the total?", "context": bill} for bill in ("Tea: 3", "Tea: 4"))
+    >>> question_key(first) == question_key(second)
+    False
     """
-    columns = ("id", "prediction", "token_probs", "raw_confidence")
-    return _normalised_question(row) or json.dumps([row.get(column) for column in columns])
+    return what_is_asked(row) or _answer_key(row)
 
 
-def split_by_question(
-    rows: Sequence[Mapping[str, Any]], fraction: float, seed: int = 0
-) -> tuple[list[int], list[int]]:
+def what_is_asked(row: AnyRow) -> str:
+    """Return `question_key`, or an empty text for a row that asks nothing and so repeats no other."""
+    turns = list(row.get("messages") or [{"role": "user", "content": row.get("question")}])
+    if len(turns) > 1 and turns[-1]["role"] == "assistant":
+        turns.pop()
+    said = [(turn["role"], _normalised(turn.get("content")), turn.get("tool_calls") or None) for turn in turns]
+    context = row.get("context")
+    passages = _normalised(" ".join(context) if isinstance(context, list | tuple) else context)
+    if len(said) == 1 and said[0][0] == "user" and not passages and not row.get("choices"):
+        return said[0][1]
+    return json.dumps([said, passages, row.get("choices") or None], sort_keys=True, default=str)
+
+
+def user_turns_key(row: AnyRow) -> str:
+    """Return the key of a row's user turns alone, by which the first heads recorded their training rows."""
+    asked = [turn.get("content") or "" for turn in row.get("messages") or () if turn["role"] == "user"]
+    return _normalised(" ".join(asked) or row.get("question")) or _answer_key(row)
+
+
+def group_of(row: AnyRow) -> str | None:
+    """Return a row's `group` as text, so that it is the same in any file format; None if it is blank."""
+    group = row.get("group")
+    if isinstance(group, float):  # A column of whole numbers turns into floats where it has a blank.
+        group = None if np.isnan(group) else int(group) if group.is_integer() else group
+    return None if group is None else str(group).strip() or None
+
+
+def groups_of(rows: Sequence[AnyRow]) -> list[str | None] | None:
+    """Return each row's `group`, or None if no row has one."""
+    groups = [group_of(row) for row in rows]
+    return groups if any(groups) else None
+
+
+def split_by_question(rows: Sequence[AnyRow], fraction: float, seed: int = 0) -> tuple[list[int], list[int]]:
     """Return the positions of the training rows and of the held-out rows, each in rising order.
 
-    About `fraction` of the rows are held out: at least one question if it is above zero, and never all.
+    About `fraction` of the rows are held out: at least one question if it is above zero, and never all. The repeats
+    of a question stay together, and so do rows that share a `group`.
+
+    >>> rows = [{"question": f"Question {index}?", "group": f"passage {index // 2}"} for index in range(6)]
+    >>> split_by_question(rows, 0.3)
+    ([0, 1, 4, 5], [2, 3])
     """
     if not 0 <= fraction < 1:
         raise InputError(f"The held-out fraction must be at least 0 and below 1, found {fraction}.")
@@ -45,8 +93,14 @@ def split_by_question(
     return [index for index in range(len(rows)) if index not in held_out], sorted(held_out)
 
 
-def fold_ids(rows: Sequence[Mapping[str, Any]], n_folds: int, seed: int = 0) -> NDArray[np.int64]:
-    """Return each row's fold, from 0. Sizes are near equal; with too few questions the last are empty."""
+def fold_ids(rows: Sequence[AnyRow], n_folds: int, seed: int = 0) -> NDArray[np.int64]:
+    """Return each row's fold, from 0. Sizes are near equal; with too few questions the last are empty.
+
+    The repeats of a question share a fold, and so do rows that share a `group`.
+
+    >>> fold_ids([{"question": text} for text in ("Who?", "Why?", "who", "When?")], 2).tolist()
+    [0, 1, 0, 1]
+    """
     if n_folds < 1:
         raise InputError(f"The number of folds must be 1 or more, found {n_folds}.")
     folds = np.zeros(len(rows), dtype=np.int64)
@@ -58,16 +112,64 @@ def fold_ids(rows: Sequence[Mapping[str, Any]], n_folds: int, seed: int = 0) -> 
     return folds
 
 
-def _normalised_question(row: Mapping[str, Any]) -> str:
-    asked = [turn["content"] or "" for turn in row.get("messages") or () if turn["role"] == "user"]
-    text = " ".join(asked) or row.get("question") or ""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split()).rstrip("?.!。 ")
+def as_held_out(held_out: Sequence[AnyRow], among: Sequence[AnyRow]) -> list[Row]:
+    """Return copies of the rows that `split_by_question(among)` held out, marked with how they were drawn.
+
+    They were drawn a question at a time, not a row at a time, and a much-asked question may be missing from them
+    altogether. So the repeats of a question get one `group`, and every row gets the size of the largest group in
+    `among`: a guarantee from these rows allows for a wrong answer to a question that is asked as often.
+
+    >>> rows = [{"question": "Opening hours?"}] * 3 + [{"question": "Parking?"}]
+    >>> as_held_out(rows[3:], among=rows)
+    [{'question': 'Parking?', 'largest_group': 3}]
+    """
+    marked = [{column: value for column, value in row.items() if column != LARGEST_GROUP} for row in held_out]
+    largest = max(map(len, _belonging_together(among).values()), default=1)
+    for key, positions in _belonging_together(held_out).items():
+        for row in (marked[position] for position in positions):
+            if len(positions) > 1 and group_of(row) is None:
+                row["group"] = f"question {_lot(key, 0).hex()[:12]}"
+            if largest > 1:
+                row[LARGEST_GROUP] = largest
+    return marked
 
 
-def _shuffled_groups(rows: Sequence[Mapping[str, Any]], seed: int) -> list[list[int]]:
-    """Group positions by question. A hash orders the groups, so the order of the rows plays no part."""
-    groups: dict[str | int, list[int]] = {}
-    for index, row in enumerate(rows):
-        groups.setdefault(_normalised_question(row) or index, []).append(index)
-    order = sorted(groups, key=lambda key: hashlib.sha256(f"{seed}:{key!a}".encode()).digest())
-    return [groups[key] for key in order]
+def _normalised(text: str | None) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text or "").casefold().replace("’", "'").split()).rstrip("?.!。 ")
+
+
+def _answer_key(row: AnyRow) -> str:
+    return json.dumps([row.get(column) for column in ("id", "prediction", "token_probs", "raw_confidence")])
+
+
+def _belonging_together(rows: Sequence[AnyRow]) -> dict[str | int, list[int]]:
+    """Gather the positions of rows that share a question or a `group`, directly or through other rows."""
+    # A question's key is in lower case, so none is taken for a group's.
+    groups = [group and f"Group {group}" for group in map(group_of, rows)]
+    keys: list[str | int] = [what_is_asked(row) or groups[index] or index for index, row in enumerate(rows)]
+    joined: dict[str | int, str | int] = {}
+
+    def root(key: str | int) -> str | int:
+        while key in joined:
+            joined[key] = joined.get(joined[key], joined[key])
+            key = joined[key]
+        return key
+
+    for key, group in zip(keys, groups, strict=True):
+        # The smaller key names both, so that the order of the rows plays no part.
+        if group is not None and len(ends := sorted({root(key), root(group)})) == 2:
+            joined[ends[1]] = ends[0]
+    together: dict[str | int, list[int]] = {}
+    for index, key in enumerate(keys):
+        together.setdefault(root(key), []).append(index)
+    return together
+
+
+def _lot(key: str | int, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed}:{key!a}".encode()).digest()
+
+
+def _shuffled_groups(rows: Sequence[AnyRow], seed: int) -> list[list[int]]:
+    """A hash orders the groups, so the order of the rows plays no part."""
+    groups = _belonging_together(rows)
+    return [groups[key] for key in sorted(groups, key=lambda key: _lot(key, seed))]
