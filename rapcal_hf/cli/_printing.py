@@ -1,32 +1,57 @@
 """Results as text."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rapcal_hf.evaluation.intervals import Intervals
+from rapcal_hf.evaluation.metrics import FigureName, Metrics
+from rapcal_hf.evaluation.summary import FIGURE_TITLES, with_interval
 
-def figure_table(figures: Mapping[str, Mapping[str, Any]]) -> str:
+_SHOWN: tuple[FigureName, ...] = ("ece", "brier", "auroc")
+
+
+def aligned(grid: Sequence[Sequence[str]]) -> str:
+    """Set cells in columns, with the decimal points of their first figures under each other.
+
+    >>> print(aligned([["ECE", "4.1 (3.0 to 5.2)"], ["AUROC", "80.5"]]))
+    ECE       4.1 (3.0 to 5.2)
+    AUROC    80.5
+    """
+    rows = [
+        [name, *(re.sub(r"^\S+", lambda first: first[0].rjust(5), cell) for cell in cells)] for name, *cells in grid
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
+
+
+def figure_table(figures: Mapping[str, Metrics], intervals: Mapping[str, Intervals] | None = None) -> str:
     """One line of ECE, Brier score and AUROC, in per cent, for each score."""
-    width = max(map(len, figures))
-    lines = [f"{'':<{width}}  {'ECE':>6} {'Brier':>6} {'AUROC':>6}"]
+    grid = [["", *(FIGURE_TITLES[key] for key in _SHOWN)]]
     for name, found in figures.items():
-        cells = ("-" if found[key] is None else f"{100 * found[key]:.1f}" for key in ("ece", "brier", "auroc"))
-        lines.append(f"{name:<{width}}  " + " ".join(f"{cell:>6}" for cell in cells))
-    return "\n".join(lines)
+        bounds = intervals[name] if intervals else {}
+        grid.append([name, *(with_interval(found[key], bounds.get(key)) for key in _SHOWN)])
+    return aligned(grid)
 
 
 def print_held_out(training: Mapping[str, Any], out: str) -> None:
     """Say how a new head did on the rows that it was not fitted on, and where it is."""
+    from rapcal_hf.heads.records import held_out_scores, held_out_verdict  # It loads torch.
+
     if "held_out" in training:
-        names = {
-            "held_out_likelihood": "likelihood",
-            "held_out_before": "head before",
-            "held_out": "new head",
-        }
-        found = training["held_out"]
-        print(f"On {found['n']:,} held-out rows, {found['accuracy']:.1%} of them correct (figures in per cent):")
-        print(figure_table({name: training[key] for key, name in names.items() if key in training}))
-        print(f"Their scores are in {out}/held_out.jsonl, for `rapcal threshold`.")
+        names = {"held_out_likelihood": "likelihood", "held_out_before": "head before", "held_out": "new head"}
+        found, scores = training["held_out"], held_out_scores(training, names)
+        print(f"On {found['n']:,} held-out rows, {found['accuracy']:.1%} of them correct (per cent, 95% intervals):")
+        print(figure_table({n: s.metrics for n, s in scores.items()}, {n: s.intervals for n, s in scores.items()}))
+        print(held_out_verdict(training))
+        if training.get("recalibrated_on"):
+            print(
+                "Earlier confidences and thresholds do not hold for this head. For a threshold, `rapcal score` the "
+                f"rows again with it, then `rapcal pick --model {out}` from those, with --exclude for these labels."
+            )
+        else:
+            print(f"Their scores are in {out}/held_out.jsonl, for `rapcal threshold`.")
     print(f"Saved the head in {out}")
 
 

@@ -2,13 +2,20 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rapcal_hf.cli._flags import add_data_flags, command_parser, positive_int, read_options
+from rapcal_hf.cli._printing import aligned
 from rapcal_hf.cli.grade import add_grader_flag
-from rapcal_hf.evaluation.summary import FIGURE_TITLES, by_score, percent, verdict
-from rapcal_hf.workflows._evaluate import evaluate
+from rapcal_hf.evaluation.summary import (
+    FIGURE_TITLES,
+    by_score,
+    comparisons,
+    constant_sentence,
+    percent,
+    with_interval,
+)
+from rapcal_hf.workflows._evaluate import Evaluation, evaluate
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +24,8 @@ def run(argv: Sequence[str]) -> None:
     """Print the figures of a table's confidences."""
     parser = command_parser(
         "evaluate",
-        "Measure `confidence` against `correct`: ECE, Brier score and AUROC with 95% intervals, beside the "
-        "`likelihood` baseline if there is one. Without any `correct`, it grades from `answers` first.",
+        "Measure `confidence` against `correct`: ECE, Brier score and AUROC with 95% intervals, beside a constant and "
+        "the `likelihood` if there is one. Without any `correct`, it grades from `answers` first.",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, with figures as fractions")
     parser.add_argument("--report", metavar="FILE.html", help="write a self-contained page with plots")
@@ -56,27 +63,25 @@ def run(argv: Sequence[str]) -> None:
         logger.info("Wrote %s", args.report)
 
 
-def format_summary(summary: Mapping[str, Any]) -> str:
+def format_summary(summary: Evaluation) -> str:
     """Lay out the result of `workflows.evaluate` as a table with a column for each score."""
-    scores = by_score(summary)
-    grid = [["", *scores]]
+    names, scores = zip(*by_score(summary), strict=True)
+    grid = [["", *names]]
     for figure, title in FIGURE_TITLES.items():
-        grid.append([title, *(_cell(each[figure], each["intervals"][figure]) for each in scores.values())])
-    floors = [each["ece_noise_floor"] for each in scores.values()]
-    grid.append(["ECE if perfect", *(f"{percent(f['mean']):>5} (up to {percent(f['p95'])})" for f in floors)])
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    accuracy = _cell(summary["accuracy"], summary["intervals"]["accuracy"]).strip()
-    lines = [f"Labelled rows: {summary['n']:,}. Accuracy: {accuracy}. In per cent, with 95% intervals.", ""]
-    lines += ["   ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid]
-    for name, baseline in summary["baselines"].items():
-        lines += ["", f"{summary['score']} minus {name}, on the same resamples:"]
-        for figure, title in FIGURE_TITLES.items():
-            if paired := baseline["differences"][figure]:
-                cell = _cell(paired["difference"], paired["interval"], signed=True)
-                lines.append(f"{title:<{widths[0]}}   {cell:<22}  {verdict(figure, paired)}".rstrip())
-    return "\n".join(lines)
-
-
-def _cell(value: float | None, interval: Sequence[float] | None, signed: bool = False) -> str:
-    bounds = f" ({percent(interval[0], signed)} to {percent(interval[1], signed)})" if interval else ""
-    return f"{percent(value, signed):>5}{bounds}"
+        grid.append([title, *(with_interval(each[figure], each["intervals"][figure]) for each in scores)])
+    floors = [each["ece_noise_floor"] for each in scores]
+    grid.append(["ECE if perfect", *(f"{percent(f['mean'])} (up to {percent(f['p95'])})" for f in floors)])
+    groups = f", in {summary['n_groups']:,} groups" if summary["n_groups"] < summary["n"] else ""
+    accuracy = with_interval(summary["accuracy"], summary["intervals"]["accuracy"])
+    parts = [f"Labelled rows: {summary['n']:,}{groups}. Accuracy: {accuracy}. In per cent, with 95% intervals."]
+    parts.append(aligned(grid))
+    for name, differences in comparisons(summary):
+        lines = [
+            [FIGURE_TITLES[figure], with_interval(paired["difference"], paired["interval"], signed=True), word]
+            for figure, (paired, word) in differences.items()
+        ]
+        if lines:
+            parts.append(f"{summary['score']} minus {name}, on the same resamples:\n{aligned(lines)}")
+    subject = f"Head {summary['scored_by']}" if summary["scored_by"] else "This score"
+    parts.append(constant_sentence(subject, summary, summary["constant"]["differences"]))
+    return "\n\n".join(parts)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.binning import bin_index
-from rapcal_hf.evaluation.intervals import wilson_interval
-from rapcal_hf.evaluation.metrics import Floats, Tally, check_scored
+from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.evaluation.intervals import design_effect, wilson_interval
+from rapcal_hf.evaluation.metrics import Tally, check_scored
 
 
 class ReliabilityCurve(NamedTuple):
@@ -32,24 +34,40 @@ class RiskCoverageCurve(NamedTuple):
 
 
 def reliability_curve(
-    confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10, *, level: float = 0.95
+    confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10, *, groups: Groups | None = None, level: float = 0.95
 ) -> ReliabilityCurve:
-    """Return the mean confidence and the accuracy, with its Wilson interval, of each equal-width bin."""
-    tally = Tally(*check_scored(confidence, correct), n_bins)
+    """Return the mean confidence and the accuracy, with its Wilson interval, of each equal-width bin.
+
+    `groups` names each row's group, such as its passage; the intervals widen as far as a group's rows are alike.
+
+    >>> curve = reliability_curve([0.15, 0.95, 0.95], [False, True, False])
+    >>> curve.bin.tolist(), curve.accuracy.tolist()
+    ([1, 9], [0.0, 0.5])
+    """
+    scores, labels = check_scored(confidence, correct)
+    tally, effect = Tally(scores, labels, n_bins), design_effect(labels, number_groups(groups, len(labels)))
     rows, right = tally.counts()
     bins, starts = np.unique(bin_index(tally.levels, n_bins), return_index=True)
     rows, right, promised = (np.add.reduceat(part, starts) for part in (rows, right, rows * tally.levels))
-    low, high = wilson_interval(right, rows, level)
+    low, high = wilson_interval(right / effect, rows / effect, level)
     return ReliabilityCurve(bins, rows.astype(np.intp), promised / rows, right / rows, low, high)
 
 
-def risk_coverage_curve(confidence: ArrayLike, correct: ArrayLike, *, level: float = 0.95) -> RiskCoverageCurve:
+def risk_coverage_curve(
+    confidence: ArrayLike, correct: ArrayLike, *, groups: Groups | None = None, level: float = 0.95
+) -> RiskCoverageCurve:
     """Return the share of rows kept, and their error rate, under the rule `confidence >= threshold`.
 
     Tied rows are kept or dropped together, as a real threshold would. The Wilson intervals hold for one
     threshold chosen in advance, not for the best-looking one: `rapcal threshold` gives that guarantee.
+    `groups` is as for `reliability_curve`.
+
+    >>> curve = risk_coverage_curve([0.9, 0.9, 0.5, 0.2], [True, True, True, False])
+    >>> curve.coverage.tolist(), curve.risk.tolist()
+    ([0.5, 0.75, 1.0], [0.0, 0.0, 0.25])
     """
-    tally = Tally(*check_scored(confidence, correct))
+    scores, labels = check_scored(confidence, correct)
+    tally, effect = Tally(scores, labels), design_effect(labels, number_groups(groups, len(labels)))
     kept, right = (np.cumsum(part[::-1]) for part in tally.counts())
-    low, high = wilson_interval(kept - right, kept, level)
+    low, high = wilson_interval((kept - right) / effect, kept / effect, level)
     return RiskCoverageCurve(tally.levels[::-1], kept / kept[-1], (kept - right) / kept, low, high)

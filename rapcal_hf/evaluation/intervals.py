@@ -1,17 +1,30 @@
 """How far a figure, or the difference between two scores, could move on another sample of the same size."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from rapcal_hf._checks import Floats
+from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.metrics import FIGURES, Floats, Tally, check_scored
+from rapcal_hf.evaluation.metrics import FIGURES, FigureName, Metrics, Tally, as_metrics, check_scored
 
 Interval = tuple[float, float]
+Intervals = dict[FigureName, Interval | None]
+
+
+class Difference(TypedDict):
+    """One score's figure minus another's, on the same rows."""
+
+    difference: float
+    interval: Interval
+
+
+Differences = dict[FigureName, Difference | None]
 
 
 def _check_level(level: float) -> None:
@@ -29,77 +42,58 @@ def wilson_interval(hits: ArrayLike, trials: ArrayLike, level: float = 0.95) -> 
     return np.clip(centre - half, 0, k / n), np.clip(centre + half, k / n, 1)
 
 
+def design_effect(correct: Floats, group: NDArray[np.intp]) -> float:
+    """Return how many of these rows tell as much about the accuracy as one independent row (Kish, 1965)."""
+    sizes, accuracy = np.bincount(group), correct.mean()
+    if_all_alike = float(sizes @ sizes / len(correct))
+    if len(sizes) == 1 or accuracy in (0, 1):
+        return if_all_alike
+    variance = np.square(np.bincount(group, correct - accuracy)).sum() * len(sizes) / (len(sizes) - 1)
+    return float(np.clip(variance / (len(correct) * accuracy * (1 - accuracy)), 1, if_all_alike))
+
+
 def default_resamples(n_rows: int) -> int:
     """1,000 resamples up to 100,000 rows, falling to 100 at a million, where the intervals are hair-thin."""
     return min(1000, max(100, 100_000_000 // n_rows))
 
 
 @dataclass(frozen=True)
-class Bootstrap:
-    """The figures of several scores on the same rows, and on the same resamples of those rows."""
+class Resampled:
+    """One score's figures on the rows, and on each bootstrap resample of them."""
 
     n: int
     level: float
-    estimates: dict[str, dict[str, float]]
-    draws: dict[str, dict[str, Floats]]
+    design_effect: float
+    estimates: dict[FigureName, float]
+    draws: dict[FigureName, Floats]
 
-    @classmethod
-    def draw(
-        cls,
-        scores: Mapping[str, ArrayLike],
-        correct: ArrayLike,
-        n_bins: int = 10,
-        *,
-        level: float = 0.95,
-        n_resamples: int | None = None,
-        seed: int = 0,
-    ) -> "Bootstrap":
-        """Resample the rows with replacement."""
-        _check_level(level)
-        if n_resamples is not None and n_resamples < 2:
-            raise InputError(f"Expected at least 2 resamples, found {n_resamples}. Leave it out for a default.")
-        if seed < 0:
-            raise InputError(f"Expected a seed of 0 or more, found {seed}.")
-        columns = {}
-        for name, values in scores.items():
-            columns[name], labels = check_scored(values, correct, name)
-        # A canonical order makes the seeded resamples the same however the rows were shuffled. The first
-        # score and the label lead it, so that adding a score leaves the first one's intervals as they were.
-        first, *others = columns.values()
-        order = np.lexsort([*others, labels, first])
-        tallies = {name: Tally(values[order], labels[order], n_bins) for name, values in columns.items()}
-        n, rng = len(labels), np.random.default_rng(seed)
-        resamples = []
-        for _ in range(n_resamples or default_resamples(n)):
-            weights = np.bincount(rng.integers(n, size=n), minlength=n).astype(float)
-            resamples.append({name: tally.figures(weights) for name, tally in tallies.items()})
-        draws = {
-            name: {figure: np.array([resample[name][figure] for resample in resamples]) for figure in FIGURES}
-            for name in tallies
-        }
-        return cls(n, level, {name: tally.figures() for name, tally in tallies.items()}, draws)
+    def metrics(self) -> Metrics:
+        """Return the figures, as `calibration_metrics` does."""
+        return as_metrics(self.n, self.estimates)
 
-    def metrics(self, name: str) -> dict[str, Any]:
-        """Return one score's figures, as `calibration_metrics` does."""
-        figures = self.estimates[name]
-        return {"n": self.n, **{key: None if np.isnan(value) else value for key, value in figures.items()}}
+    def intervals(self) -> Intervals:
+        """Return (low, high) for each figure."""
+        intervals = {key: self._around(self.estimates[key], self.draws[key], floor=0) for key in FIGURES}
+        right = round(self.estimates["accuracy"] * self.n)
+        low, high = wilson_interval(right / self.design_effect, self.n / self.design_effect, self.level)
+        intervals["accuracy"] = float(low), float(high)
+        return intervals
 
-    def intervals(self, name: str) -> dict[str, Interval | None]:
-        """Return (low, high) for each figure of one score."""
-        estimates = self.estimates[name]
-        intervals = {key: self._around(estimates[key], self.draws[name][key], floor=0) for key in FIGURES}
-        low, high = wilson_interval(round(estimates["accuracy"] * self.n), self.n, self.level)
-        return {**intervals, "accuracy": (float(low), float(high))}
-
-    def differences(self, first: str, second: str) -> dict[str, dict[str, Any] | None]:
-        """Return the `difference` (first minus second) and its `interval` for each figure but accuracy."""
-        result: dict[str, dict[str, Any] | None] = {}
+    def minus(self, other: "Resampled") -> Differences:
+        """Compare each figure but accuracy with that of a score on the same resamples."""
+        result: Differences = {}
         for key in FIGURES:
             if key != "accuracy":
-                difference = self.estimates[first][key] - self.estimates[second][key]
-                interval = self._around(difference, self.draws[first][key] - self.draws[second][key], floor=-1)
-                result[key] = interval and {"difference": difference, "interval": interval}
+                difference = self.estimates[key] - other.estimates[key]
+                interval = self._around(difference, self.draws[key] - other.draws[key], floor=-1)
+                result[key] = None if interval is None else {"difference": difference, "interval": interval}
         return result
+
+    def constant(self) -> "Resampled":
+        """Return the best constant score: every row of a resample gets that resample's accuracy."""
+        estimates = constant_figures(np.array(self.estimates["accuracy"]))
+        draws = constant_figures(self.draws["accuracy"])
+        return replace(self, estimates={key: float(value) for key, value in estimates.items()}, draws=draws)
 
     def _around(self, estimate: float, draws: Floats, floor: float) -> Interval | None:
         draws = draws[~np.isnan(draws)]  # A resample with one class has no AUROC.
@@ -110,22 +104,99 @@ class Bootstrap:
         return float(max(estimate - (median - low), floor)), float(min(estimate + (high - median), 1))
 
 
+def constant_figures(accuracy: Floats) -> dict[FigureName, Floats]:
+    """Return the figures of a score that gives every row the rows' accuracy."""
+    return {
+        "accuracy": accuracy,
+        "mean_confidence": accuracy,
+        "ece": np.zeros_like(accuracy),
+        "brier": accuracy * (1 - accuracy),
+        "auroc": np.where((accuracy > 0) & (accuracy < 1), 0.5, np.nan),
+        "aurc": 1 - accuracy,
+    }
+
+
+def resample(
+    scores: Mapping[str, ArrayLike],
+    correct: ArrayLike,
+    n_bins: int = 10,
+    *,
+    groups: Groups | None = None,
+    level: float = 0.95,
+    n_resamples: int | None = None,
+    seed: int = 0,
+) -> dict[str, Resampled]:
+    """Measure several scores of the same rows on the same resamples, which draw whole groups with replacement."""
+    _check_level(level)
+    if n_resamples is not None and n_resamples < 2:
+        raise InputError(f"Expected at least 2 resamples, found {n_resamples}. Leave it out for a default.")
+    if seed < 0:
+        raise InputError(f"Expected a seed of 0 or more, found {seed}.")
+    columns = {}
+    for name, values in scores.items():
+        columns[name], labels = check_scored(values, correct, name)
+    n, rng = len(labels), np.random.default_rng(seed)
+    # A canonical order makes the seeded resamples the same however the rows were shuffled. The first
+    # score and the label lead it, so that adding a score leaves the first one's intervals as they were.
+    first, *others = columns.values()
+    order = np.lexsort([*others, labels, first])
+    tallies = {name: Tally(values[order], labels[order], n_bins) for name, values in columns.items()}
+    group = number_groups(groups, n)
+    if groups is not None:
+        names = list(groups)
+        group = number_groups([names[index] for index in order], n)
+    n_groups = group.max() + 1
+    resamples = []
+    # One group is the same in every resample, which would pass for certainty.
+    for _ in range(0 if n_groups == 1 < n else n_resamples or default_resamples(n)):
+        weights = np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups).astype(float)[group]
+        resamples.append({name: tally.figures(weights) for name, tally in tallies.items()})
+    effect = design_effect(labels[order], group)
+    return {
+        name: Resampled(
+            n,
+            level,
+            effect,
+            tally.figures(),
+            {key: np.array([one[name][key] for one in resamples]) for key in FIGURES},
+        )
+        for name, tally in tallies.items()
+    }
+
+
 def bootstrap_intervals(
     confidence: ArrayLike,
     correct: ArrayLike,
     n_bins: int = 10,
     *,
+    groups: Groups | None = None,
     level: float = 0.95,
     n_resamples: int | None = None,
     seed: int = 0,
-) -> dict[str, Interval | None]:
-    """Return (low, high) for each figure of `calibration_metrics`, or None where the figure is None.
+) -> Intervals:
+    """Return (low, high) for each figure of `calibration_metrics`, or None where the rows give none.
 
     Bootstrap percentiles are moved so that their median is the estimate. Accuracy has Wilson's interval.
+
+    Args:
+        confidence: A probability for each row.
+        correct: Whether each row's answer is right.
+        n_bins: The number of equal-width bins for ECE.
+        groups: A name for each row. Rows that share one, such as the questions on a passage, are resampled together.
+        level: The share of samples in which an interval should hold the true figure.
+        n_resamples: By default 1,000, and fewer past 100,000 rows.
+        seed: Seeds the resamples.
+
+    >>> confidence, correct = [0.9, 0.2] * 50, [True] * 80 + [False] * 20
+    >>> [round(end, 2) for end in bootstrap_intervals(confidence, correct)["accuracy"]]
+    [0.71, 0.87]
+    >>> passage = [row // 10 for row in range(100)]
+    >>> [round(end, 2) for end in bootstrap_intervals(confidence, correct, groups=passage)["accuracy"]]
+    [0.49, 0.94]
     """
     scores = {"confidence": confidence}
-    bootstrap = Bootstrap.draw(scores, correct, n_bins, level=level, n_resamples=n_resamples, seed=seed)
-    return bootstrap.intervals("confidence")
+    found = resample(scores, correct, n_bins, groups=groups, level=level, n_resamples=n_resamples, seed=seed)
+    return found["confidence"].intervals()
 
 
 def paired_bootstrap(
@@ -134,15 +205,21 @@ def paired_bootstrap(
     correct: ArrayLike,
     n_bins: int = 10,
     *,
+    groups: Groups | None = None,
     level: float = 0.95,
     n_resamples: int | None = None,
     seed: int = 0,
-) -> dict[str, dict[str, Any] | None]:
+) -> Differences:
     """Compare two scores of the same rows: `{"ece": {"difference": d, "interval": (low, high)}, ...}`.
 
     Differences are `first` minus `second`. Both scores see the same resamples, so the noise that they share
-    cancels, and an interval can exclude zero although the two scores' own intervals overlap.
+    cancels, and an interval can exclude zero although the two scores' own intervals overlap. The other
+    arguments are those of `bootstrap_intervals`.
+
+    >>> brier = paired_bootstrap([0.9, 0.2] * 50, [0.6, 0.5] * 50, [True, False] * 50)["brier"]
+    >>> round(brier["difference"], 2), brier["interval"][1] < 0
+    (-0.18, True)
     """
     scores = {"first": first, "second": second}
-    bootstrap = Bootstrap.draw(scores, correct, n_bins, level=level, n_resamples=n_resamples, seed=seed)
-    return bootstrap.differences("first", "second")
+    found = resample(scores, correct, n_bins, groups=groups, level=level, n_resamples=n_resamples, seed=seed)
+    return found["first"].minus(found["second"])

@@ -1,17 +1,33 @@
 """Figures that say how good a confidence is. All are fractions, and none depends on the order of the rows."""
 
-from typing import Any
+from typing import Literal, TypedDict, cast, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from rapcal_hf._checks import check_confidence, check_labels
+from rapcal_hf._checks import Floats, check_confidence, check_labels
 from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.errors import InputError
 
-Floats = NDArray[np.float64]
+FigureName = Literal["accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc"]
+FIGURES: tuple[FigureName, ...] = get_args(FigureName)
 
-FIGURES = ("accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc")
+
+class Metrics(TypedDict):
+    """The figures of one score; `calibration_metrics` says what each means."""
+
+    n: int
+    accuracy: float
+    mean_confidence: float
+    ece: float
+    brier: float
+    auroc: float | None
+    aurc: float
+
+
+def as_metrics(n: int, figures: dict[FigureName, float]) -> Metrics:
+    """Return a `Tally`'s figures in a form that JSON can hold, which has no NaN."""
+    return cast(Metrics, {"n": n, **{name: None if np.isnan(value) else value for name, value in figures.items()}})
 
 
 def check_scored(confidence: ArrayLike, correct: ArrayLike, name: str = "confidence") -> tuple[Floats, Floats]:
@@ -39,7 +55,7 @@ class Tally:
         cells = np.bincount(self._cell, weights, minlength=2 * len(self.levels)).astype(float, copy=False)
         return cells[::2] + cells[1::2], cells[1::2].copy()
 
-    def figures(self, weights: Floats | None = None) -> dict[str, float]:
+    def figures(self, weights: Floats | None = None) -> dict[FigureName, float]:
         """Return each of `FIGURES`, counting row i `weights[i]` times. AUROC is NaN with one class."""
         rows, right = self.counts(weights)
         promised = rows * self.levels
@@ -60,7 +76,7 @@ class Tally:
         }
 
 
-def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> dict[str, Any]:
+def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Metrics:
     """Measure confidences in [0, 1] against right-or-wrong labels.
 
     Returns `n`, and as fractions:
@@ -75,8 +91,7 @@ def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int =
     0.475
     """
     scores, labels = check_scored(confidence, correct)
-    figures = Tally(scores, labels, n_bins).figures()
-    return {"n": len(scores), **{name: None if np.isnan(value) else value for name, value in figures.items()}}
+    return as_metrics(len(scores), Tally(scores, labels, n_bins).figures())
 
 
 def ece_noise_floor(
@@ -86,6 +101,9 @@ def ece_noise_floor(
 
     A finite sample never shows an ECE of zero. This draws labels that come true with each row's confidence;
     an observed ECE below `p95` is no evidence of miscalibration.
+
+    >>> round(ece_noise_floor([0.5] * 100)["mean"], 2)
+    0.04
     """
     scores = np.sort(check_scored(confidence, np.zeros(np.size(confidence)))[0])
     rng = np.random.default_rng(seed)

@@ -1,7 +1,8 @@
 """Reliability diagrams and risk-coverage curves.
 
 Each function takes one array of confidences, or a mapping from names to arrays for the same rows. `draw_*`
-draws on axes of yours and `*_figure` returns a finished figure. None touches pyplot's global state.
+draws on axes of yours and `*_figure` returns a finished figure. None touches pyplot's global state. `groups`
+names each row's group, such as its passage, and widens the intervals as far as a group's rows are alike.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from rapcal_hf.calibration.binning import bin_index
+from rapcal_hf.calibration.groups import Groups
 from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
 
 __all__ = [
@@ -60,11 +62,16 @@ def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None
         text.set_parse_math(False)  # A "$" in a column's name is no formula.
 
 
-def draw_reliability(axes: Axes, scores: Scores, correct: ArrayLike, n_bins: int = 10) -> None:
-    """Draw each bin's accuracy against its mean confidence, with 95% intervals for the first score."""
+def draw_reliability(
+    axes: Axes, scores: Scores, correct: ArrayLike, n_bins: int = 10, *, groups: Groups | None = None
+) -> None:
+    """Draw each bin's accuracy against its mean confidence, with 95% intervals for the first score.
+
+    >>> draw_reliability(Figure().subplots(), [0.9, 0.8, 0.3], [True, True, False])
+    """
     named, handles = _named(scores), []
     for order, (values, colour, marker) in enumerate(zip(named.values(), cycle(COLOURS), cycle(_MARKERS))):
-        curve = reliability_curve(values, correct, n_bins)
+        curve = reliability_curve(values, correct, n_bins, groups=groups)
         depth, width, alpha = (2, 1.1, 0.8) if order else (3, 2.0, 1.0)
         handles += axes.plot(
             curve.confidence,
@@ -86,7 +93,10 @@ def draw_reliability(axes: Axes, scores: Scores, correct: ArrayLike, n_bins: int
 
 
 def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
-    """Draw the number of rows in each confidence bin."""
+    """Draw the number of rows in each confidence bin.
+
+    >>> draw_histogram(Figure().subplots(), {"head": [0.9, 0.8, 0.3], "likelihood": [0.5, 0.1, 0.2]})
+    """
     named = _named(scores)
     width = 0.84 / n_bins / len(named)
     for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
@@ -97,11 +107,14 @@ def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike) -> None:
-    """Draw the error rate among the most confident answers, with a 95% band for the first score."""
+def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike, *, groups: Groups | None = None) -> None:
+    """Draw the error rate among the most confident answers, with a 95% band for the first score.
+
+    >>> draw_risk_coverage(Figure().subplots(), [0.9, 0.8, 0.3], [True, True, False])
+    """
     named, handles = _named(scores), []
     for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
-        curve = risk_coverage_curve(values, correct)
+        curve = risk_coverage_curve(values, correct, groups=groups)
         # Index 0 comes twice, so that the first step starts at no coverage.
         shown = np.r_[0, np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, _MOST_POINTS)))]
         coverage = np.r_[0, curve.coverage[shown[1:]]]
@@ -118,26 +131,40 @@ def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike) -> None:
     _legend(axes, handles, [*named, "keeping at random"])
 
 
-def reliability_figure(scores: Scores, correct: ArrayLike, n_bins: int = 10) -> Figure:
-    """Return a reliability diagram above its histogram."""
+def reliability_figure(
+    scores: Scores, correct: ArrayLike, n_bins: int = 10, *, groups: Groups | None = None
+) -> Figure:
+    """Return a reliability diagram above its histogram.
+
+    >>> [axes.get_ylabel() for axes in reliability_figure([0.9, 0.8, 0.3], [True, True, False]).axes]
+    ['Accuracy', 'Rows']
+    """
     figure = Figure(figsize=_FIGURE_SIZE, layout="constrained")
     diagram, histogram = figure.subplots(2, sharex=True, height_ratios=(4, 1))
-    draw_reliability(diagram, scores, correct, n_bins)
+    draw_reliability(diagram, scores, correct, n_bins, groups=groups)
     draw_histogram(histogram, scores, n_bins)
     diagram.set_xlabel("")
     figure.align_ylabels()
     return figure
 
 
-def risk_coverage_figure(scores: Scores, correct: ArrayLike) -> Figure:
-    """Return a risk-coverage curve."""
+def risk_coverage_figure(scores: Scores, correct: ArrayLike, *, groups: Groups | None = None) -> Figure:
+    """Return a risk-coverage curve.
+
+    >>> risk_coverage_figure([0.9, 0.8, 0.3], [True, True, False]).axes[0].get_ylabel()
+    'Error rate among them'
+    """
     figure = Figure(figsize=_FIGURE_SIZE, layout="constrained")
-    draw_risk_coverage(figure.subplots(), scores, correct)
+    draw_risk_coverage(figure.subplots(), scores, correct, groups=groups)
     return figure
 
 
 def to_svg(figure: Figure) -> str:
-    """Return a figure as SVG, the same bytes on every run. Text stays text, so any script can be shown."""
+    """Return a figure as SVG, the same bytes on every run. Text stays text, so any script can be shown.
+
+    >>> "<svg" in to_svg(Figure())
+    True
+    """
     svg = StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rapcal"}):
         figure.savefig(svg, format="svg", metadata={"Date": None})

@@ -1,21 +1,51 @@
 """Everything that `rapcal evaluate` measures, as one mapping that JSON can hold."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf.evaluation.intervals import Bootstrap
-from rapcal_hf.evaluation.metrics import ece_noise_floor
+from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.evaluation.intervals import Difference, Differences, Interval, Intervals, Resampled, resample
+from rapcal_hf.evaluation.metrics import FigureName, Metrics, ece_noise_floor
 
 # The figures that compare scores, in the order in which tables show them.
-FIGURE_TITLES = {
+FIGURE_TITLES: dict[FigureName, str] = {
     "ece": "ECE",
     "brier": "Brier",
     "auroc": "AUROC",
     "aurc": "AURC",
     "mean_confidence": "Mean confidence",
 }
+Verdict = Literal["better", "worse", ""]
+# A score that is itself the constant differs from it by rounding alone.
+_ROUNDING = 1e-12
+
+
+class Measured(Metrics):
+    """A score's figures with their intervals."""
+
+    intervals: Intervals
+    ece_noise_floor: dict[str, float]
+
+
+class Baseline(Measured):
+    """A compared score. `differences` are the main score's figures minus its own."""
+
+    differences: Differences
+
+
+class Summary(Measured):
+    """The main score's figures, and those of the scores that it is compared with."""
+
+    score: str
+    n_bins: int
+    n_groups: int
+    interval_level: float
+    baselines: dict[str, Baseline]
+    constant: Baseline
+    beats_constant: bool
 
 
 def summarize(
@@ -23,48 +53,112 @@ def summarize(
     correct: ArrayLike,
     n_bins: int = 10,
     *,
+    groups: Groups | None = None,
     n_resamples: int | None = None,
     seed: int = 0,
-) -> dict[str, Any]:
-    """Measure the first of the named scores, and compare the others with it on the same rows.
+) -> Summary:
+    """Measure the first of the named scores, and compare it with the others and with a constant on the same rows.
 
-    The result has `calibration_metrics`' keys, `intervals` and `ece_noise_floor` for the first score. Under
-    `baselines` each other score has the same, and `differences`: the first score's figures minus its own.
+    The constant gives every row the rows' accuracy. A score `beats_constant` if its Brier score is lower by more
+    than chance explains.
+
+    >>> summary = summarize({"confidence": [0.99, 0.95] * 50}, [True, False] * 50)
+    >>> round(summary["brier"], 2), summary["constant"]["brier"], summary["beats_constant"]
+    (0.45, 0.25, False)
     """
-    bootstrap = Bootstrap.draw(scores, correct, n_bins, n_resamples=n_resamples, seed=seed)
+    resampled = resample(scores, correct, n_bins, groups=groups, n_resamples=n_resamples, seed=seed)
+    name, *others = scores
+    main = resampled[name]
 
-    def describe(name: str) -> dict[str, Any]:
-        return {
-            **bootstrap.metrics(name),
-            "intervals": bootstrap.intervals(name),
-            "ece_noise_floor": ece_noise_floor(scores[name], n_bins, seed=seed),
-        }
+    def measured(score: Resampled, values: ArrayLike) -> Measured:
+        floor = ece_noise_floor(values, n_bins, seed=seed)
+        return {**score.metrics(), "intervals": score.intervals(), "ece_noise_floor": floor}
 
-    main, *others = scores
+    def baseline(score: Resampled, values: ArrayLike) -> Baseline:
+        return {**measured(score, values), "differences": main.minus(score)}
+
+    constant = baseline(main.constant(), np.full(main.n, main.estimates["accuracy"]))
     return {
-        **describe(main),
-        "score": main,
+        **measured(main, scores[name]),
+        "score": name,
         "n_bins": n_bins,
-        "interval_level": bootstrap.level,
-        "baselines": {name: {**describe(name), "differences": bootstrap.differences(main, name)} for name in others},
+        "n_groups": int(number_groups(groups, main.n).max()) + 1,
+        "interval_level": main.level,
+        "baselines": {other: baseline(resampled[other], scores[other]) for other in others},
+        "constant": constant,
+        "beats_constant": verdict("brier", constant["differences"]["brier"]) == "better",
     }
 
 
-def by_score(summary: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """Return each score's figures under its name, the main score first."""
-    return {summary["score"]: summary, **summary["baselines"]}
+def by_score(summary: Summary) -> list[tuple[str, Measured]]:
+    """Return each score's name and figures: the main score first, and the constant last."""
+    return [(summary["score"], summary), *summary["baselines"].items(), ("a constant", summary["constant"])]
 
 
-def verdict(figure: str, difference: Mapping[str, Any] | None) -> str:
+def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Difference, Verdict]]]]:
+    """Return, for each baseline and then the constant, the differences to show and their verdicts.
+
+    To beat a poor baseline is no merit, so only a score that beats the constant is called better at anything.
+    """
+    # The constant is made from these rows' accuracy, so its ECE is zero and no score could match it.
+    against_constant = {key: found for key, found in summary["constant"]["differences"].items() if key != "ece"}
+    compared = [(name, baseline["differences"]) for name, baseline in summary["baselines"].items()]
+
+    def judged(figure: FigureName, difference: Difference) -> tuple[Difference, Verdict]:
+        word = verdict(figure, difference)
+        return difference, "" if word == "better" and not summary["beats_constant"] else word
+
+    return [
+        (name, {figure: judged(figure, found) for figure in FIGURE_TITLES if (found := differences.get(figure))})
+        for name, differences in [*compared, ("a constant", against_constant)]
+    ]
+
+
+def verdict(figure: FigureName, difference: Difference | None) -> Verdict:
     """Return "better" or "worse" where a paired interval excludes zero, else ""."""
     if difference is None or figure == "mean_confidence":
         return ""
     low, high = difference["interval"]
-    if low <= 0 <= high:
+    if low - _ROUNDING <= 0 <= high + _ROUNDING:
         return ""
     return "better" if (low > 0) == (figure == "auroc") else "worse"
+
+
+def constant_sentence(subject: str, metrics: Metrics, differences: Differences | None) -> str:
+    """Say how a score compares with a constant. `differences` are from the constant, if they were measured.
+
+    >>> from rapcal_hf.evaluation import calibration_metrics
+    >>> print(constant_sentence("This head", calibration_metrics([0.9, 0.9], [True, False]), None))
+    This head is no better than a constant: its Brier score is 41.0%, and giving every answer 50.0% would score 25.0%.
+    """
+    accuracy = metrics["accuracy"]
+    constant = accuracy * (1 - accuracy)
+    figures = (
+        f"its Brier score is {percent(metrics['brier'])}%, and giving every answer {percent(accuracy)}% would score "
+        f"{percent(constant)}%"
+    )
+    word = verdict("brier", differences["brier"] if differences else None)
+    if word == "better":
+        return f"{subject} beats a constant: {figures}."
+    if metrics["brier"] < constant - _ROUNDING:
+        doubt = "a gap that chance could explain" if differences and differences["brier"] else "a gap with no interval"
+        return f"{subject} may be no better than a constant: {figures}, {doubt}."
+    sentence = f"{subject} is no better than a constant{', and is in fact worse' * (word == 'worse')}: {figures}."
+    if differences and verdict("auroc", differences["auroc"]) == "better":
+        sentence += " It does rank right answers above wrong ones, so recalibrating it on labelled rows may help."
+    return sentence
 
 
 def percent(fraction: float | None, signed: bool = False) -> str:
     """Write a fraction in per cent, without the sign "%"."""
     return "n/a" if fraction is None else f"{100 * fraction:{'+' if signed else '-'}z.1f}"
+
+
+def with_interval(fraction: float | None, interval: Interval | None, signed: bool = False) -> str:
+    """Write a figure in per cent, and its interval in brackets.
+
+    >>> with_interval(0.25, (0.2, 0.31))
+    '25.0 (20.0 to 31.0)'
+    """
+    bounds = f" ({percent(interval[0], signed)} to {percent(interval[1], signed)})" if interval else ""
+    return percent(fraction, signed) + bounds

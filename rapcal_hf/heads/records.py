@@ -1,32 +1,50 @@
-"""What a head remembers of its training rows. These files stay beside the head and are never uploaded."""
+"""What a head remembers of its training rows, and what it measured on those that were held out."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from rapcal_hf.data import Row, read_table, write_table
-from rapcal_hf.data.splits import question_key
-from rapcal_hf.errors import HeadError
+from rapcal_hf.data.splits import AnyRow, groups_of, question_key, user_turns_key, what_is_asked
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.evaluation.intervals import Intervals, constant_figures, resample
+from rapcal_hf.evaluation.metrics import Metrics, as_metrics
+from rapcal_hf.evaluation.summary import constant_sentence
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
+
+# Marks the hash of a whole row. One without it is of the user turns alone, and a file may hold both kinds.
+_WHOLE_ROW = "row:"
 
 
 @dataclass
 class TrainingRecord:
-    """Hashes of the questions whose labels shaped the head, and the scored rows that were held out."""
+    """Hashes of the questions whose labels shaped the head, and the scored rows that were held out.
+
+    Its files stay beside the head and are never uploaded.
+
+    >>> record = TrainingRecord()
+    >>> record.add_seen([{"question": "What is the total?", "context": "Tea: 3"}])
+    >>> [record.has_seen({"question": "what is the total", "context": bill}) for bill in ("Tea: 3", "Tea: 4")]
+    [True, False]
+    """
 
     seen: set[str] = field(default_factory=set)
     held_out: list[Row] = field(default_factory=list)
 
-    def add_seen(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        self.seen.update(map(_digest, rows))
+    def add_seen(self, rows: Iterable[AnyRow]) -> None:
+        self.seen.update(_WHOLE_ROW + _digest(question_key(row)) for row in rows)
 
-    def has_seen(self, row: Mapping[str, Any]) -> bool:
+    def has_seen(self, row: AnyRow) -> bool:
         # Two rows with nothing but a `raw_confidence` are alike by chance, not because they are one.
-        is_distinctive = any(row.get(column) for column in ("question", "messages", "id", "token_probs"))
-        return bool(self.seen) and is_distinctive and _digest(row) in self.seen
+        if not self.seen or not (row.get("id") or row.get("token_probs") or what_is_asked(row)):
+            return False
+        return _WHOLE_ROW + _digest(question_key(row)) in self.seen or _digest(user_turns_key(row)) in self.seen
 
     def write(self, folder: Path) -> None:
         if self.seen:
@@ -35,17 +53,76 @@ class TrainingRecord:
             write_table(self.held_out, folder / HELD_OUT_FILE)
 
     @classmethod
-    def read(cls, folder: Path) -> "TrainingRecord":
+    def read(cls, folder: Path, n_held_out: int | None = None) -> "TrainingRecord":
+        """Read the files that `folder` has. `n_held_out`, from the config, shows a cut at the end of a line."""
         record = cls()
-        if (folder / SEEN_FILE).exists():
+        if (path := folder / SEEN_FILE).exists():
             try:
-                record.seen = set(json.loads((folder / SEEN_FILE).read_bytes()))
+                record.seen = set(json.loads(path.read_bytes()))
             except (ValueError, TypeError) as error:
-                raise HeadError(f"{folder / SEEN_FILE} is damaged ({error}). Restore or delete it.") from error
-        if (folder / HELD_OUT_FILE).exists():
-            record.held_out = read_table(folder / HELD_OUT_FILE).rows
+                raise HeadError(f"{path} is damaged ({error}). Restore or delete it.") from error
+        if (path := folder / HELD_OUT_FILE).exists():
+            remedy = "Copy the head again, or delete this file: the head scores the same without it."
+            try:
+                table = read_table(path)
+                table.require("confidence", "correct", hint="Every held-out row is scored and labelled.")
+            except InputError as error:
+                raise HeadError(f"{path} is damaged. {remedy} Cause: {error}") from error
+            if n_held_out is not None and len(table) < n_held_out:
+                raise HeadError(f"{path} is cut short: it has {len(table):,} of its {n_held_out:,} rows. {remedy}")
+            record.held_out = table.rows
         return record
 
 
-def _digest(row: Mapping[str, Any]) -> str:
-    return hashlib.sha256(question_key(row).encode(errors="surrogatepass")).hexdigest()[:16]
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike | None = None) -> dict[str, object]:
+    """Measure a head on rows that it was not fitted on, and return the entries for its `config.training`.
+
+    Args:
+        rows: Each has `confidence` and `correct`, and perhaps `likelihood` and `group`.
+        n_bins: The number of bins for ECE.
+        before: The rows' confidences before a correction of the head.
+
+    >>> figures = held_out_figures([{"confidence": 0.9, "correct": mark} for mark in (True, False)])
+    >>> list(figures)
+    ['held_out', 'held_out_intervals', 'held_out_minus_constant']
+    """
+    scores: dict[str, ArrayLike] = {"held_out": [row["confidence"] for row in rows]}
+    if before is not None:
+        scores["held_out_before"] = before
+    if all(row.get("likelihood") is not None for row in rows):
+        scores["held_out_likelihood"] = [row["likelihood"] for row in rows]
+    measured = resample(scores, [row["correct"] for row in rows], n_bins, groups=groups_of(rows))
+    head = measured["held_out"]
+    intervals = {key: score.intervals() for key, score in {**measured, "constant": head.constant()}.items()}
+    entries = {
+        **{key: score.metrics() for key, score in measured.items()},
+        "held_out_intervals": intervals,
+        "held_out_minus_constant": head.minus(head.constant()),
+    }
+    return json.loads(json.dumps(entries))  # As they will be once saved and loaded.
+
+
+class HeldOutScore(NamedTuple):
+    """One score's figures on the held-out rows. A head saved without intervals has none."""
+
+    metrics: Metrics
+    intervals: Intervals
+
+
+def held_out_scores(training: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, HeldOutScore]:
+    """Return the scores in a head's `config.training` under the `names` of their keys, and then the constant."""
+    head, intervals = training["held_out"], training.get("held_out_intervals", {})
+    constant = {key: float(value) for key, value in constant_figures(np.array(head["accuracy"])).items()}
+    scores = {
+        name: HeldOutScore(training[key], intervals.get(key, {})) for key, name in names.items() if key in training
+    }
+    return {**scores, "a constant": HeldOutScore(as_metrics(head["n"], constant), intervals.get("constant", {}))}
+
+
+def held_out_verdict(training: Mapping[str, Any]) -> str:
+    """Say in a sentence whether the head of this `config.training` did better than a constant."""
+    return constant_sentence("This head", training["held_out"], training.get("held_out_minus_constant"))

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -12,17 +11,28 @@ from rapcal_hf._atomic import atomic_file
 from rapcal_hf._checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
 from rapcal_hf.data.output import check_output
+from rapcal_hf.data.splits import groups_of
 from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.summary import summarize
-from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.evaluation.summary import Summary, summarize
+from rapcal_hf.grading.graders import GraderSpec, get_grader
 from rapcal_hf.grading.rows import can_grade, grade_rows
-from rapcal_hf.workflows._grade import resolve_grader
 
 logger = logging.getLogger(__name__)
 
 _FEW_ROWS = 100
+_FEW_GROUPS = 30
 _MOST_BINS = 1000
+
+
+class Evaluation(Summary):
+    """What `evaluate` returns: the figures, and what should be known of the rows behind them."""
+
+    scored_by: str | None
+    unlabelled: int
+    seen_in_training: int
+    graded_with: str | None
+    warnings: list[str]
 
 
 def evaluate(
@@ -36,7 +46,7 @@ def evaluate(
     n_resamples: int | None = None,
     seed: int = 0,
     options: ReadOptions | None = None,
-) -> dict[str, Any]:
+) -> Evaluation:
     """Return `calibration_metrics`' figures for the labelled rows, with 95% intervals and baselines.
 
     docs/evaluation.md lists the keys.
@@ -67,11 +77,13 @@ def evaluate(
         scores["likelihood"] = _probabilities(labelled, "likelihood")
     correct = np.array([row["correct"] for row in labelled], dtype=float)
 
-    summary = {
-        **summarize(scores, correct, n_bins, n_resamples=n_resamples, seed=seed),
+    summary: Evaluation = {
+        **summarize(scores, correct, n_bins, groups=groups_of(labelled), n_resamples=n_resamples, seed=seed),
+        "scored_by": None,
         "unlabelled": len(table) - len(labelled),
         "seen_in_training": sum("seen_in_training" in (row.get("flags") or ()) for row in labelled),
         "graded_with": graded_with,
+        "warnings": [],
     }
     summary["warnings"] = _warnings(summary, with_likelihood)
     for warning in summary["warnings"]:
@@ -96,8 +108,8 @@ def _labelled_rows(table: Table, grader: GraderSpec) -> tuple[Table, str | None]
     gradable = table.select(index for index, row in enumerate(table) if can_grade(row))
     if not gradable:
         table.require("correct", hint="Label some rows, or give `prediction` and `answers` to grade from.")
-    decide = resolve_grader(grader)
-    return gradable.with_rows(grade_rows(gradable, decide)), decide.name
+    decide = get_grader(grader)
+    return grade_rows(gradable, decide), decide.name
 
 
 def _probabilities(table: Table, column: str) -> Floats:
@@ -113,7 +125,7 @@ def _probabilities(table: Table, column: str) -> Floats:
     return np.array(values)
 
 
-def _warnings(summary: dict[str, Any], with_likelihood: int) -> list[str]:
+def _warnings(summary: Evaluation, with_likelihood: int) -> list[str]:
     n, seen, unlabelled = summary["n"], summary["seen_in_training"], summary["unlabelled"]
     conditions = [
         (
@@ -133,6 +145,11 @@ def _warnings(summary: dict[str, Any], with_likelihood: int) -> list[str]:
         (
             n < _FEW_ROWS,
             f"With fewer than {_FEW_ROWS} labelled rows, the figures and their intervals are rough.",
+        ),
+        (
+            summary["n_groups"] < min(n, _FEW_GROUPS),
+            f"The rows come from only {summary['n_groups']} of the {_FEW_GROUPS} or so groups that intervals need, "
+            "so theirs may be too narrow.",
         ),
     ]
     return [message for applies, message in conditions if applies]
