@@ -4,10 +4,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from rapcal_hf.backends.backend import Advance
 from rapcal_hf.data import Row, Table
 
 # The clients of a shared batch get their replies together, and come back within moments of each other.
@@ -18,23 +20,32 @@ class QueueFull(Exception):
     """The request was not accepted, and may be sent again."""
 
 
-class _Request(NamedTuple):
+class _Abandoned(Exception):
+    """Nobody waits for the running batch."""
+
+
+class _Part(NamedTuple):
+    """At most a batch of a request's rows. The parts of a request share its `future` and its `finished` rows."""
+
     table: Table
     future: Future[list[Row]]
+    finished: list[Row]
+    is_last: bool
 
 
 class Batcher:
     """Runs `process` on the rows of waiting requests together, first come, first served.
 
     Args:
-        process: Gives one row for each row of a table. It is only ever called from the worker thread.
-        batch_rows: Requests are joined up to this many rows. A larger one runs alone.
+        process: Gives one row for each row of a table. It is only ever called from the worker thread, and is
+            interrupted where it reports progress if nobody waits for those rows any more.
+        batch_rows: Requests are joined, or cut, to at most this many rows.
         max_queue_rows: The most rows that may wait.
     """
 
-    def __init__(self, process: Callable[[Table], list[Row]], batch_rows: int, max_queue_rows: int) -> None:
+    def __init__(self, process: Callable[[Table, Advance], list[Row]], batch_rows: int, max_queue_rows: int) -> None:
         self._process, self._batch_rows, self._max_queue_rows = process, batch_rows, max_queue_rows
-        self._queue: deque[_Request] = deque()
+        self._queue: deque[_Part] = deque()
         self._changed = threading.Condition()
         self._is_closing = False
         self._worker = threading.Thread(target=self._work, name="rapcal-model", daemon=True)
@@ -51,6 +62,9 @@ class Batcher:
         self._worker.join()
 
     def submit(self, table: Table) -> Future[list[Row]]:
+        """Queue one row or more. Cancelling the result, which is possible until the end, drops what is left."""
+        future: Future[list[Row]] = Future()
+        finished: list[Row] = []
         with self._changed:
             if self._is_closing:
                 raise QueueFull("The server is shutting down.")
@@ -59,47 +73,67 @@ class Batcher:
                     f"The queue is full: {self.queued_rows:,} rows are waiting, and the limit is "
                     f"{self._max_queue_rows:,}. Try again shortly."
                 )
-            self._queue.append(request := _Request(table, Future()))
+            for start in range(0, len(table), self._batch_rows):
+                end = start + self._batch_rows
+                self._queue.append(_Part(table[start:end], future, finished, end >= len(table)))
             self.queued_rows += len(table)
+            future.add_done_callback(self._drop)
             self._changed.notify()
-        return request.future
+        return future
+
+    def _drop(self, future: Future[list[Row]]) -> None:
+        with self._changed:
+            self.queued_rows -= sum(len(part.table) for part in self._queue if part.future is future)
+            self._queue = deque(part for part in self._queue if part.future is not future)
 
     def _work(self) -> None:
         was_shared = False
-        while batch := self._next_batch(gather=was_shared):
+        while (batch := self._next_batch(gather=was_shared)) is not None:
             was_shared = len(batch) > 1
-            if wanted := [request for request in batch if request.future.set_running_or_notify_cancel()]:
-                self._run(wanted)
+            self._run(batch)
 
-    def _next_batch(self, gather: bool) -> list[_Request]:
-        """The next requests, or none once the queue is closed and empty. A lone client is never kept waiting."""
+    def _next_batch(self, gather: bool) -> list[_Part] | None:
+        """The next parts, or None once the queue is closed and empty. A lone client is never kept waiting."""
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._is_closing)
+            if not self._queue:
+                return None
             deadline = time.monotonic() + _LONGEST_GATHERING
             while gather and self.queued_rows < self._batch_rows and time.monotonic() < deadline:
                 gather = self._changed.wait(_QUIET_SECONDS)
-            batch: list[_Request] = []
+            batch: list[_Part] = []
             rows = 0
-            while self._queue and (not batch or rows + len(self._queue[0].table) <= self._batch_rows):
+            while self._queue and rows + len(self._queue[0].table) <= self._batch_rows:
                 batch.append(self._queue.popleft())
                 rows += len(batch[-1].table)
             self.queued_rows -= rows
             return batch
 
-    def _run(self, batch: list[_Request]) -> None:
+    def _run(self, parts: list[_Part]) -> None:
         """After a failure each half runs again, until the request at fault stands alone."""
+        if not (batch := [part for part in parts if not part.future.done()]):
+            return
+
+        def stop_if_abandoned(_: int) -> None:
+            if all(part.future.done() for part in batch):
+                raise _Abandoned
+
         try:
-            joined = Table.concat(request.table for request in batch)
-            rows = iter(joined.with_rows(self._process(joined)))
+            joined = Table.concat(part.table for part in batch)
+            rows = iter(joined.with_rows(self._process(joined, stop_if_abandoned)))
         except Exception as error:
             if len(batch) == 1:
-                batch[0].future.set_exception(error)
+                with suppress(InvalidStateError):  # It was cancelled meanwhile.
+                    batch[0].future.set_exception(error)
                 return
         else:
             self.finished_rows += len(joined)
             self.finished_batches += 1
-            for request in batch:
-                request.future.set_result(list(islice(rows, len(request.table))))
+            for part in batch:
+                part.finished.extend(islice(rows, len(part.table)))
+                if part.is_last:
+                    with suppress(InvalidStateError):
+                        part.future.set_result(part.finished)
             return
         # Outside the handler, whose traceback would hold on to the failed batch's tensors.
         self._run(batch[: len(batch) // 2])

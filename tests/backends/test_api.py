@@ -230,6 +230,15 @@ def test_samples_of_a_row_get_seeds_of_their_own():
     assert {"temperature": 0.7, "top_p": 0.9, "max_tokens": 5}.items() <= server.requests[0]["body"].items()
 
 
+@pytest.mark.parametrize("arguments", [{"city": "x"}, '{"city": "x"}'])
+def test_the_arguments_of_a_logged_tool_call_are_sent_as_text(arguments):
+    call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": arguments}}]}
+    with mock_server(echo) as server:
+        written(server, [{"messages": [call, {"role": "user", "content": "0"}]}])
+    (messages,) = sent(server, "messages")
+    assert messages[0]["tool_calls"] == [{"id": "1", "function": {"name": "f", "arguments": '{"city": "x"}'}}]
+
+
 def test_each_span_of_a_task_gets_its_own_tokens():
     class Words(Task):
         def spans(self, row, reply):

@@ -14,7 +14,7 @@ class Inverter:
     def __init__(self):
         self.batches, self.threads = [], set()
 
-    def __call__(self, rows):
+    def __call__(self, rows, advance):
         self.batches.append([row["n"] for row in rows])
         self.threads.add(threading.current_thread().name)
         return [{"inverse": 1 / row["n"]} for row in rows]
@@ -30,7 +30,7 @@ def test_waiting_requests_share_batches_in_one_thread_and_closing_finishes_them(
     requests = [(1, 2), (4,), (5, 8, 10, 16), (20,)]
     futures = [batcher.submit(table(*numbers)) for numbers in requests]
     drain(batcher)
-    assert (work.batches, work.threads) == ([[1, 2, 4], [5, 8, 10, 16], [20]], {"rapcal-model"})
+    assert (work.batches, work.threads) == ([[1, 2, 4], [5, 8, 10], [16, 20]], {"rapcal-model"})
     assert [future.result(0) for future in futures] == [[{"inverse": 1 / n} for n in ns] for ns in requests]
     with pytest.raises(QueueFull, match="shutting down"):
         batcher.submit(table(1))
@@ -53,3 +53,36 @@ def test_the_queue_is_bounded_in_rows():
     batcher.submit(table(3))
     drain(batcher)
     assert (batcher.queued_rows, batcher.finished_rows) == (0, 3)
+
+
+def test_a_cancelled_request_leaves_the_queue_at_once():
+    batcher = Batcher(work := Inverter(), batch_rows=2, max_queue_rows=3)
+    batcher.submit(table(1, 2, 4)).cancel()
+    batcher.submit(table(5, 8, 10))
+    drain(batcher)
+    assert work.batches == [[5, 8], [10]]
+
+
+def test_the_rest_of_a_request_that_failed_is_not_run():
+    batcher = Batcher(work := Inverter(), batch_rows=2, max_queue_rows=9)
+    failing = batcher.submit(table(1, 2, 0, 4, 5))
+    drain(batcher)
+    assert isinstance(failing.exception(0), ZeroDivisionError)
+    assert (work.batches, batcher.queued_rows) == ([[1, 2], [0, 4]], 0)
+
+
+@pytest.mark.parametrize(("leaving", "expected"), [((1, 2, 3, 4), [1, 9]), ((1, 2), [1, 2, 9])])
+def test_a_running_batch_stops_only_if_nobody_waits_for_it(leaving, expected):
+    done = []
+
+    def process(rows, advance):
+        for row in rows:
+            done.append(row["n"])
+            first.cancel()
+            advance(1)
+        return list(rows)
+
+    batcher = Batcher(process, batch_rows=3, max_queue_rows=9)
+    first, staying = batcher.submit(table(*leaving)), batcher.submit(table(9))
+    drain(batcher)
+    assert (done, staying.result(0)) == (expected, [{"n": 9}])

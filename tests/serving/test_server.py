@@ -1,10 +1,12 @@
+import gzip
 import json
 import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import pytest
 import requests
@@ -109,16 +111,26 @@ def test_the_schema_describes_the_routes_and_columns(url):
         ('{"rows": [{"question": "\\ud800"}]}', 422, "broken Unicode"),
         ('{"rows": [{"question": "a", "own": NaN}]}', 422, "NaN"),
         (json.dumps({"rows": [{"question": "a"}] * 9}), 422, "9 rows, over the limit of 8"),
+        ('{"rows": [{"question": "é"}]}'.encode("latin-1"), 422, "not UTF-8: byte 24 is 0xe9"),
+        ("[" * 4000, 422, "nested deeper"),
+        ('{"rows": [{"question": "a", "own": ' + "[" * 500 + "]" * 500 + "}]}", 422, "nested deeper"),
+        ('{"rows": [{"own": ' + "1" * 4400 + "}]}", 422, "4300 digits"),
         (" " * 5001, 413, "limit of 5,000 bytes"),
         ([b" " * 3000] * 2, 413, "limit of 5,000 bytes"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_bad_request_is_refused_with_its_reason(url, body, status, reason):
-    data = body if isinstance(body, str) else iter(body)  # An iterator is sent without a length.
+    data = body if isinstance(body, str | bytes) else iter(body)  # An iterator is sent without a length.
     response = requests.post(f"{url}/answer", data, headers={"Content-Type": "application/json"}, timeout=60)
     assert response.status_code == status
     assert reason in response.json()["detail"]
+
+
+def test_a_compressed_body_is_refused_as_such(url):
+    headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+    response = requests.post(f"{url}/score", gzip.compress(b'{"rows": []}'), headers=headers, timeout=60)
+    assert (response.status_code, response.json()["detail"][:22]) == (422, "The body is compressed")
 
 
 def test_a_key_guards_every_route_but_health(model):
@@ -171,6 +183,19 @@ def test_a_full_queue_refuses_and_a_shutdown_finishes_accepted_work(model, monke
             wait_for_queue(server.url, -1)  # Polls until the port has closed.
         server.release()
         assert [reply.result().json()["rows"][0]["question"] for reply in accepted] == ["ba?", "de?", "fi?"]
+
+
+def test_the_work_of_a_client_that_has_gone_is_dropped(model, monkeypatch):
+    with busy_server(model, monkeypatch, max_queue_rows=4) as server:
+        with closing(HTTPConnection(server.url.removeprefix("http://"))) as leaving:
+            body = json.dumps({"rows": [{"question": "de?"}] * 4})
+            leaving.request("POST", "/answer", body, {"Content-Type": "application/json"})
+            wait_for_queue(server.url, 4)
+        wait_for_queue(server.url, 0)
+        staying = server.send("answer", {"question": "fi?"})
+        server.release()
+        assert (server.first.result().status_code, staying.result().status_code) == (200, 200)
+        assert requests.get(f"{server.url}/health", timeout=60).json()["finished_rows"] == 2
 
 
 def test_the_command_prints_its_address_and_ends_well_on_sigterm(head_folder, monkeypatch, capsys):

@@ -1,0 +1,43 @@
+"""The deadlines of a connection. uvicorn's own runs only between a reply and the next byte that a client sends."""
+
+import asyncio
+import sys
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+_SECONDS_OF_PATIENCE = 10
+
+
+class ImpatientProtocol(H11Protocol):
+    """Closes a connection whose client is late with the headers of its next request, or has stopped reading."""
+
+    _deadline: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._set_deadline(self.cycle)
+
+    def on_response_complete(self) -> None:
+        self._deadline.cancel()
+        self._set_deadline(self.cycle)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def send_400_response(self, msg: str) -> None:
+        """Add the parser's reason, such as a malformed chunk of the body."""
+        super().send_400_response(f"{msg} {str(sys.exception())!a:.200}")
+
+    def _set_deadline(self, answered: object) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        self._deadline = self.loop.call_later(_SECONDS_OF_PATIENCE, self._close_if_stalled, answered, unsent)
+
+    def _close_if_stalled(self, answered: object, unsent_before: int) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if 0 < unsent < unsent_before:
+            self._set_deadline(answered)
+        elif unsent or self.cycle is answered:
+            # `close` would wait for ever to send the rest.
+            self.transport.abort()

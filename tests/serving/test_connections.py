@@ -1,0 +1,73 @@
+import socket
+import threading
+from concurrent.futures import Future
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+from rapcal_hf.serving.connections import ImpatientProtocol
+from rapcal_hf.serving.server import bound_socket, run
+
+PATIENCE = 0.2
+GET = b"GET /%s HTTP/1.1\r\nHost: a\r\n\r\n"
+
+
+@pytest.fixture
+def client(monkeypatch):
+    """A socket to a server of little patience. Its `was_closed` is set once the server has let go of it."""
+    monkeypatch.setattr("rapcal_hf.serving.connections._SECONDS_OF_PATIENCE", PATIENCE)
+    was_closed, lose = threading.Event(), ImpatientProtocol.connection_lost
+    monkeypatch.setattr(ImpatientProtocol, "connection_lost", lambda *both: (lose(*both), was_closed.set()))
+
+    def slow(_):
+        was_closed.wait(3 * PATIENCE)
+        return Response("done")
+
+    routes = [Route("/slow", slow), Route("/large", lambda _: Response(bytes(20_000_000)))]
+    ready = Future()
+    with bound_socket("127.0.0.1", 0) as listener:
+        arguments = (Starlette(routes=routes), listener, lambda _, stop: ready.set_result(stop))
+        thread = threading.Thread(target=run, args=arguments, daemon=True)
+        thread.start()
+        stop = ready.result(60)
+        with socket.create_connection(listener.getsockname(), timeout=30) as connection:
+            yield connection, was_closed
+        stop()
+        thread.join(60)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"", b"GET / HTTP/1.1\r\nHo", GET % b"" + b"GET / HT", GET % b"large", GET % b"large" * 2],
+    ids=["nothing", "half the headers", "half of a second request", "an unread reply", "two unread replies"],
+)
+def test_a_stalled_connection_is_closed(client, sent):
+    connection, was_closed = client
+    connection.sendall(sent)
+    assert was_closed.wait(30)
+
+
+@pytest.mark.parametrize(
+    "opening", [b"GET / HTTP/1.1\r\nHost: ", b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9999\r\n\r\n"]
+)
+def test_a_trickle_of_headers_or_of_a_refused_body_gains_no_time(client, opening):
+    connection, was_closed = client
+    connection.sendall(opening)
+    with pytest.raises(ConnectionError):  # noqa: PT012
+        for _ in range(1000):
+            connection.sendall(b"a")
+            was_closed.wait(PATIENCE / 10)
+
+
+def test_a_request_that_is_being_served_has_no_deadline(client):
+    connection, _ = client
+    connection.sendall(GET % b"slow")
+    assert connection.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_a_malformed_chunk_gets_its_reason(client):
+    connection, _ = client
+    connection.sendall(b"GET /slow HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")
+    assert b"illegal chunk header" in connection.makefile("rb").read()
