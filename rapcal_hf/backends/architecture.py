@@ -1,20 +1,27 @@
-"""Finding the parts of an arbitrary `AutoModelForCausalLM`, with or without PEFT around it."""
+"""Finding the parts of any causal language model, with or without PEFT around it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import torch
 from torch import nn
 
 from rapcal_hf.errors import InputError
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-def text_config(backbone: Any) -> Any:
+Backbone: TypeAlias = "PreTrainedModel | PeftModel"
+
+
+def text_config(backbone: Backbone) -> "PreTrainedConfig":
+    """The config of the language model, which in a model for images too is only a part of the whole."""
     return backbone.config.get_text_config(decoder=True)
 
 
-def decoder_layers(backbone: Any) -> nn.ModuleList:
+def decoder_layers(backbone: Backbone) -> nn.ModuleList:
     """The stack of decoder layers, whatever the architecture calls it."""
     depth = text_config(backbone).num_hidden_layers
     for module in backbone.get_decoder().modules():
@@ -23,7 +30,7 @@ def decoder_layers(backbone: Any) -> nn.ModuleList:
     raise InputError(f"Found no stack of {depth} decoder layers in {type(backbone).__name__}.")
 
 
-def state_width(backbone_config: Any, layer: int) -> int:
+def state_width(backbone_config: "PreTrainedConfig", layer: int) -> int:
     """The width of the states after `layer` layers; the last can differ from the rest, as in OPT."""
     config = backbone_config.get_text_config(decoder=True)
     if layer == config.num_hidden_layers:
@@ -31,29 +38,31 @@ def state_width(backbone_config: Any, layer: int) -> int:
     return config.hidden_size
 
 
-def input_device(backbone: Any) -> torch.device:
+def input_device(backbone: Backbone) -> torch.device:
+    """Where token ids go. Offloaded weights fetch their inputs from the CPU."""
     device = backbone.get_input_embeddings().weight.device
     return torch.device("cpu") if device.type == "meta" else device
 
 
-def lies_on_cpu(backbone: Any) -> bool:
+def lies_on_cpu(backbone: Backbone) -> bool:
     """Whether all weights are in the CPU's memory: none on an accelerator, and none loaded anew for each pass."""
     return all(weight.is_cpu for weight in backbone.parameters())
 
 
-def max_positions(backbone: Any) -> int | None:
+def max_positions(backbone: Backbone) -> int | None:
+    """The most tokens that a prompt and its reply may have together, if there is a limit."""
     config = text_config(backbone)
     return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
 
 
-def batchable_length(backbone: Any) -> int | None:
+def batchable_length(backbone: Backbone) -> int | None:
     """The length beyond which rotary positions rescale, so that a row would change its batch-mates."""
     config = text_config(backbone)
     rope = getattr(config, "rope_parameters", None) or {}
     return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
 
 
-def end_ids(backbone: Any, tokenizer: Any) -> set[int]:
+def end_ids(backbone: Backbone, tokenizer: "PreTrainedTokenizerBase") -> set[int]:
     """Every token that the model or its tokenizer calls the end of a text or turn."""
     found: set[int] = set()
     for owner in (backbone.generation_config, text_config(backbone), tokenizer):
@@ -62,7 +71,8 @@ def end_ids(backbone: Any, tokenizer: Any) -> set[int]:
     return {i for i in found if i < text_config(backbone).vocab_size}
 
 
-def newline_ids(backbone: Any, tokenizer: Any) -> set[int]:
+def newline_ids(backbone: Backbone, tokenizer: "PreTrainedTokenizerBase") -> set[int]:
+    """Every token that holds a line break."""
     size = min(len(tokenizer), text_config(backbone).vocab_size)
     decoder = getattr(tokenizer, "backend_tokenizer", None)
     ids = [[i] for i in range(size)]

@@ -29,9 +29,9 @@ class Prompter:
 
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", config: PromptConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
-        if not hasattr(tokenizer, "chat_template"):
+        if type(tokenizer).__name__ == "MistralCommonBackend":
             raise InputError(
-                f"{type(tokenizer).__name__} cannot render a prompt as text. Leave the tokenizer out, or load it with "
+                "mistral-common's tokenizer cannot render a prompt as text. Leave it out, or load it with "
                 "AutoTokenizer.from_pretrained(..., mistral_format=False)."
             )
         if config.use_chat_template and tokenizer.chat_template is None:

@@ -1,64 +1,166 @@
 """Loading a backbone and its tokenizer with this package's defaults and messages."""
 
+import json
 import os
-from contextlib import suppress
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peft import PeftConfig, load_peft_weights
+from safetensors import SafetensorError, safe_open
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMultimodalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, find_adapter_config_file
 
-from rapcal_hf.errors import InputError
-from rapcal_hf.heads.storage import HUB_OPTIONS, unknown_model
-from rapcal_hf.modeling.adapters import remove_layers
+from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.errors import InputError, MissingExtraError, RapcalError
+from rapcal_hf.heads.storage import ADAPTER_FILES, HUB_OPTIONS, unknown_model
+from rapcal_hf.modeling import adapters
+
+_REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-download` with its id."
 
 
-def load_backbone(name: str | os.PathLike[str], **options: Any) -> tuple[Any, str | None]:
-    """Return the backbone and, if it came from the Hub, its commit. The type is float32 unless it is for a GPU."""
+def load_backbone(name: str | os.PathLike[str], **options: Any) -> tuple[PreTrainedModel, str | None]:
+    """Return the backbone and, if it came from the Hub, its commit. The type is float32 unless it is for a GPU.
+
+    A fine-tuned LoRA is merged into its base model, and gives it its name: a head belongs to the tuned model.
+    """
     name, options = os.path.expanduser(name), {key: value for key, value in options.items() if value is not None}
     if options.get("dtype", "auto") == "auto":
         on_accelerator = torch.accelerator.is_available() and options.get("device_map", "cpu") != "cpu"
         options["dtype"] = "auto" if on_accelerator else torch.float32
-    try:
-        backbone = AutoModelForCausalLM.from_pretrained(name, **options)
-    except (OSError, ValueError) as error:
-        raise unknown_model(name, error) from error
-    if backbone._hf_peft_config_loaded:
-        # `name` is a fine-tuned LoRA. A head belongs to that model, not to the base whose name it was given.
-        remove_layers(backbone, merge=True)
-        backbone.base_name = backbone.config.name_or_path
-        backbone.name_or_path = backbone.config.name_or_path = name
+    hub_options = _hub_options(options)
+    with _explained(name, options):
+        adapter_file = find_adapter_config_file(name, **hub_options)
+        if adapter_file is None or Path(name, CONFIG_NAME).exists():
+            backbone = _load_model(name, options)
+        else:
+            config = PeftConfig.from_peft_type(**json.loads(Path(adapter_file).read_bytes()))
+            backbone = _load_model(
+                config.base_model_name_or_path, {**options, "revision": config.revision, "subfolder": ""}
+            )
+            renamed = getattr(backbone, "_checkpoint_conversion_mapping", None)
+            adapters.load_fine_tuning(backbone, config, load_peft_weights(name, "cpu", renamed, **hub_options))
+        if adapter_file is not None:
+            adapters.remove_layers(backbone, merge=True)
+            backbone.base_name = backbone.config.name_or_path
+            backbone.name_or_path = backbone.config.name_or_path = name
     return backbone, cached_commit(name, **options)
 
 
-def tokenizer_for(backbone: Any, **options: Any) -> Any:
+def tokenizer_for(backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
     """The backbone's own tokenizer. A fine-tuned LoRA that was saved without one uses its base model's."""
+    name = backbone.config.name_or_path
     try:
-        return load_tokenizer(backbone.config.name_or_path, **options)
+        return load_tokenizer(name, **options)
     except InputError:
-        if not hasattr(backbone, "base_name"):
+        if not hasattr(backbone, "base_name") or any(_folder(name, options).glob("tokenizer*")):
             raise
         return load_tokenizer(backbone.base_name, **{**options, "revision": None, "subfolder": None})
 
 
-def load_tokenizer(name: str | os.PathLike[str], **options: Any) -> Any:
+def load_tokenizer(name: str | os.PathLike[str], **options: Any) -> PreTrainedTokenizerBase:
+    """Load a tokenizer, with those of a model's `options` that it takes."""
     if not name:
         raise InputError("This backbone has no name to load a tokenizer from. Pass one as `tokenizer=`.")
-    wanted = {key: options[key] for key in (*HUB_OPTIONS, "trust_remote_code") if options.get(key) is not None}
-    try:
-        return AutoTokenizer.from_pretrained(str(name), **wanted)
-    except (OSError, ValueError) as error:
-        raise unknown_model(name, error) from error
+    with _explained(str(name), options):
+        # Where mistral-common is installed, its own tokenizer would be chosen, which cannot render a prompt as text.
+        tokenizer = AutoTokenizer.from_pretrained(
+            str(name),
+            mistral_format=False,
+            trust_remote_code=options.get("trust_remote_code"),
+            **_hub_options(options),
+        )
+    # Without its files, a tokenizer is built empty.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise InputError(f"The model '{name}' has no tokenizer files. Save them there, or pass one as `tokenizer=`.")
+    return tokenizer
 
 
 def cached_commit(name: str, **options: Any) -> str | None:
     """The commit of a Hub model that has been loaded before. It makes no request."""
+    folder = _cached_folder(name, options)
+    return None if folder is None else folder.parts[-1 - len(Path(options.get("subfolder") or "").parts)]
+
+
+def _load_model(name: str, options: Mapping[str, Any]) -> PreTrainedModel:
+    with _explained(name, options):
+        try:
+            model, report = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
+        except ValueError as error:
+            if "Unrecognized configuration class" not in str(error):
+                raise
+            # Many of today's language models come only with a vision or audio encoder, which text does not touch.
+            model, report = AutoModelForMultimodalLM.from_pretrained(name, output_loading_info=True, **options)
+    # transformers goes on without these two: with other stop tokens, and with random weights.
+    _refuse_damaged(name, _folder(name, options).glob(GENERATION_CONFIG_NAME))
+    reads_text = {*model.get_decoder().parameters(), *(model.get_output_embeddings() or model).parameters()}
+    missing = [
+        key for key, weight in model.named_parameters() if key in report["missing_keys"] and weight in reads_text
+    ]
+    if missing:
+        raise InputError(
+            f"The model '{name}' lacks {len(missing)} weights of a {type(model).__name__}, such as {missing[0]}. "
+            f"It is not a causal language model, or it is incomplete. {_REMEDY}"
+        )
+    return model
+
+
+@contextmanager
+def _explained(name: str, options: Mapping[str, Any]) -> Iterator[None]:
+    """Give the cause of a failure to load. Each library fails in its own way on a file that was cut short."""
+    try:
+        yield
+    except RapcalError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(f"The model '{name}' needs another package. {str(error).strip()}") from error
+    except Exception as error:
+        _refuse_damaged(name, _folder(name, options).glob("*"))
+        if isinstance(error, OSError | ValueError):
+            raise unknown_model(name, error) from error
+        raise
+
+
+def _refuse_damaged(name: str, files: Iterator[Path]) -> None:
+    for path in sorted(files):
+        try:
+            if path.suffix == ".json":
+                json.loads(path.read_bytes())
+            elif path.suffix == ".safetensors":
+                safe_open(path, "pt")
+            elif path.suffix == ".bin":
+                zipfile.ZipFile(path).close()
+        except (ValueError, SafetensorError, zipfile.BadZipFile) as error:
+            raise InputError(f"The model '{name}' has a damaged file, {path} ({error}). {_REMEDY}") from error
+
+
+def _folder(name: str, options: Mapping[str, Any]) -> Path:
+    """Where a model's files are, or would be, on this machine."""
+    return _cached_folder(name, options) or Path(name, options.get("subfolder") or "")
+
+
+def _cached_folder(name: str, options: Mapping[str, Any]) -> Path | None:
     if not name or Path(name).is_dir():
         return None
-    file = Path(options.get("subfolder") or "", "config.json")
-    cached = None
-    with suppress(HFValidationError):  # A folder that has gone since.
-        cached = try_to_load_from_cache(name, file.as_posix(), options.get("cache_dir"), options.get("revision"))
-    return Path(cached).parents[len(file.parts) - 1].name if isinstance(cached, str) else None
+    for file in (CONFIG_NAME, ADAPTER_FILES[0]):
+        path = Path(options.get("subfolder") or "", file).as_posix()
+        with suppress(HFValidationError):  # A folder that has gone since.
+            cached = try_to_load_from_cache(name, path, options.get("cache_dir"), options.get("revision"))
+            if isinstance(cached, str):
+                return Path(cached).parent
+    return None
+
+
+def _hub_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None}

@@ -1,10 +1,11 @@
 """Heads with random weights, for tests of loading and saving that need no training."""
 
 import torch
-from peft import LoraConfig
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
 
 from rapcal_hf import CalibratedCausalLM
-from tests.support.tiny import SHORT_PROMPT, labelled_rows
+from tests.support.tiny import SHORT_PROMPT, labelled_rows, tiny_tokenizer
 
 ROWS = labelled_rows(4, seed=5)
 
@@ -21,3 +22,20 @@ def random_head(backbone, *, lora=False, seed=0, **options):
                 weight.normal_(std=0.05)
     model.head.config.training = {"stage": "fit", "rows": 1}
     return model
+
+
+def fine_tuned(backbone, new_token=None, seed=0, **lora):
+    """A user's own `PeftModel`, whose adapter moves the logits, and its tokenizer."""
+    base, tokenizer = AutoModelForCausalLM.from_pretrained(backbone), tiny_tokenizer()
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(seed)
+        if new_token:
+            tokenizer.add_tokens([new_token])
+            base.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        tuned = get_peft_model(
+            base, LoraConfig(**{"r": 2, "target_modules": ["up_proj"], **lora}, task_type="CAUSAL_LM")
+        )
+        for weight in tuned.parameters():
+            if weight.requires_grad:
+                weight.add_(0.05 * torch.randn_like(weight))
+    return tuned.eval(), tokenizer

@@ -7,7 +7,14 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForCausalLM, BertConfig, BertModel, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMultimodalLM,
+    BertConfig,
+    BertModel,
+    PreTrainedTokenizerFast,
+)
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -30,6 +37,39 @@ ARCHITECTURES = {
     "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
     "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention", "conv"]},
     "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 4, "mamba_chunk_size": 16}
+_TEXT = {**_GROUPED, "head_dim": 8, "vocab_size": 379}
+_VISION = {"hidden_size": 8, "intermediate_size": 8}
+# Kept apart from those above, each of which goes through every test of the engine.
+RECENT_ARCHITECTURES = {
+    "falcon_h1": {**_GROUPED, **_MAMBA, "head_dim": 8, "mamba_d_ssm": 64},
+    "granitemoehybrid": {
+        **_GROUPED,
+        **_MAMBA,
+        "layer_types": ["mamba", "attention", "mamba"],
+        "num_local_experts": 2,
+        "shared_intermediate_size": 16,
+    },
+    "nemotron_h": {
+        **_GROUPED,
+        "layers_block_type": ["mamba", "mlp", "attention"],
+        "head_dim": 8,
+        "mamba_num_heads": 4,
+        "mamba_head_dim": 8,
+        "ssm_state_size": 4,
+        "n_groups": 1,
+        "chunk_size": 16,
+    },
+    "gpt_oss": {**_WINDOWED, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "mistral3": {
+        "text_config": _TEXT,
+        "vision_config": {**_VISION, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 4},
+    },
+    "qwen3_vl": {
+        "text_config": {**_TEXT, "rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
+        "vision_config": {**_VISION, "depth": 1, "num_heads": 2, "out_hidden_size": 32},
+    },
 }
 TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 SHORT_PROMPT = {"instruction": "Be brief.", "examples": [("ba de?", "fi")], "max_new_tokens": 4}
@@ -75,12 +115,13 @@ def tiny_backbone(architecture="llama", seed=0, **changes):
         "bos_token_id": 2,
         "eos_token_id": 1,
         "pad_token_id": None,
-        **ARCHITECTURES[architecture],
+        **(ARCHITECTURES | RECENT_ARCHITECTURES)[architecture],
         **changes,
     }
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(seed)
-        backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings))
+        auto_class = AutoModelForMultimodalLM if "vision_config" in settings else AutoModelForCausalLM
+        backbone = auto_class.from_config(AutoConfig.for_model(architecture, **settings))
         scale = torch.full((len(tokenizer), 1), 0.5)
         scale[tokenizer.convert_tokens_to_ids([f"Ġ{word}" for word in WORDS])] = 2.0
         scale[tokenizer.convert_tokens_to_ids(["<|end|>", "Ċ"])] = 4.0
