@@ -1,16 +1,17 @@
 """Examples as Trainer's data loaders want them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
+from transformers import TrainingArguments
 
-from rapcal_hf.backends.local import Advance, halving_on_memory_error
 from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
 from rapcal_hf.training.examples import Examples
 
+Batch: TypeAlias = dict[str, torch.Tensor]
 # The index of a row that only fills a batch. It has weight 0.
 FILLER = -1
 
@@ -43,41 +44,23 @@ class CalibrationDataset(Dataset):
         return {**item, "prompt": prompt, "answer": answer, "text_statistics": self._text_statistics[index]}
 
 
-def collate(items: Sequence[dict[str, Any]]) -> dict[str, torch.Tensor]:
+def collate(items: Sequence[dict[str, Any]]) -> Batch:
     columns = {name: [item[name] for item in items] for name in items[0]}
     tokens = pad_rows(columns.pop("prompt"), columns.pop("answer")) if "prompt" in columns else {}
     return {**tokens, **{name: torch.from_numpy(np.array(values)) for name, values in columns.items()}}
 
 
-class BatchSplitter:
-    """Runs batches whole until memory runs out, and from then on in parts that fit."""
-
-    def __init__(self) -> None:
-        self._size: int | None = None
-
-    def __call__(self, run: Callable[[list[dict[str, Any]]], Any], batch: dict[str, Any]) -> Any:
-        """Return `run(parts)`, which may be called again after it has failed."""
-        rows = len(batch["index"])
-        first = min(rows, self._size or rows)
-
-        def attempt(size: int, _: Advance) -> Any:
-            if size < first:
-                self._size = size
-            starts = range(0, rows, size)
-            return run([{name: column[start : start + size] for name, column in batch.items()} for start in starts])
-
-        return halving_on_memory_error(attempt, first)
-
-
 class EpochSampler(Sampler):
-    """An order that depends only on the seed and on `epoch`, filled up to a multiple of `multiple`.
+    """An order that depends only on the seed and on `epoch`, filled up to whole batches on several processes.
 
     Left to itself, Accelerate evens out the processes' last batches with repeats, which would count twice.
     """
 
-    def __init__(self, size: int, seed: int, *, multiple: int = 1, shuffle: bool = True) -> None:
-        self.size, self.seed, self.shuffle, self.epoch = size, seed, shuffle, 0
-        self._fillers = -size % multiple
+    def __init__(self, size: int, args: TrainingArguments) -> None:
+        self.size, self.epoch = size, 0
+        self.seed = args.seed if args.data_seed is None else args.data_seed
+        self.shuffle = args.train_sampling_strategy != "sequential"
+        self._fillers = -size % (args.train_batch_size * args.world_size) if args.world_size > 1 else 0
 
     def __len__(self) -> int:
         return self.size + self._fillers

@@ -1,10 +1,17 @@
 """The trainers' callbacks."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerControl, TrainerState
+from transformers import (
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 
 
 class EpochTargetsCallback(TrainerCallback):
@@ -13,7 +20,9 @@ class EpochTargetsCallback(TrainerCallback):
     def __init__(self, begin_epoch: Callable[[int], None]) -> None:
         self._begin_epoch = begin_epoch
 
-    def on_epoch_begin(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_epoch_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object
+    ) -> None:
         # A data loader draws from the global generator, and a resumed run must see the same draws.
         with torch.random.fork_rng(devices=[]):
             self._begin_epoch(int(state.epoch or 0))
@@ -22,16 +31,16 @@ class EpochTargetsCallback(TrainerCallback):
 class SaveEachEpochCallback(TrainerCallback):
     """Saves at the end of each epoch, after its evaluation, so that a resumed run knows the best one so far."""
 
-    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if float(state.epoch).is_integer() or control.should_training_stop:
             control.should_save = False
 
-    def on_epoch_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         control.should_save = True
 
 
 class _BarAlone(ProgressCallback):
-    def on_log(self, *args: Any, **kwargs: Any) -> None:
+    def on_log(self, *_: object, **__: object) -> None:
         """The bar stays, and the figures are not printed beside it."""
 
 

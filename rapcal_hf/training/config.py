@@ -1,5 +1,6 @@
 """The settings that both trainers share."""
 
+import logging
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from rapcal_hf.heads.config import HEAD_KINDS
 from rapcal_hf.heads.fitting import Penalties
 from rapcal_hf.training.presets import PRESETS
 
+logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 _CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
 
@@ -82,10 +84,20 @@ class CalibrationConfig(TrainingArguments):
         # Trainer takes any metric that is not called "loss" to be better when it is higher.
         if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(("ece", "brier")):
             self.greater_is_better = False
+        # Batches hold no columns of the user's, and their order is `EpochSampler`'s.
+        self.remove_unused_columns = False
+        if self.train_sampling_strategy not in ("random", "sequential"):
+            logger.warning("train_sampling_strategy '%s' is taken as 'random'.", self.train_sampling_strategy)
+            self.train_sampling_strategy = "random"
         if not torch.accelerator.is_available():
             # Without `use_cpu`, the processes of `accelerate launch` would each train alone.
             self.use_cpu, self.dataloader_pin_memory = True, False
         super().__post_init__()
+
+    @property
+    def n_gpu(self) -> int:
+        """At most 1. DataParallel's threads would share the hooks that read the backbone: use `accelerate launch`."""
+        return min(super().n_gpu, 1)
 
     @property
     def decoding(self) -> Decoding:

@@ -1,35 +1,50 @@
-"""What the two trainers share: the data, the loss, the optimiser and the evaluation."""
+"""What the two trainers share: the data, the loss, the optimiser, the evaluation and the checkpoints."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
 from accelerate import DistributedType
-from peft import PeftConfig
+from huggingface_hub import CommitInfo
+from peft import PeftConfig, PeftModel
+from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from transformers import EvalPrediction
+from torch.utils.data import DataLoader
+from transformers import EvalPrediction, PreTrainedModel, PreTrainedTokenizerBase, Trainer
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
-from rapcal_hf.data import Table, read_table
+from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.training.batches import FILLER, BatchSplitter, CalibrationDataset, EpochSampler, collate
+from rapcal_hf.heads.hub import hub_errors
+from rapcal_hf.training import checkpoints
+from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate
 from rapcal_hf.training.callbacks import EpochTargetsCallback
-from rapcal_hf.training.checkpoints import CheckpointingTrainer
 from rapcal_hf.training.config import CalibrationConfig
-from rapcal_hf.training.examples import WORK_FOLDER, Examples, featurise, head_of
+from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.training.labels import graded
+from rapcal_hf.training.sharding import keep_head_whole
+from rapcal_hf.training.splitting import BatchSplitter, Prediction
 from rapcal_hf.training.start import start_head
+from rapcal_hf.training.uploads import Uploader
+
+Rows: TypeAlias = Data | Examples
 
 
-class CalibrationTrainer(CheckpointingTrainer, ABC):
+class CalibrationTrainer(Trainer, ABC):
     """Trains a new head, and perhaps a LoRA, toward one target for each row. Subclasses say what the targets are.
+
+    A checkpoint holds the head, its LoRA and the targets, never the backbone or a pickle of the arguments.
 
     Args:
         model: A `CalibratedCausalLM`, a backbone, the id of either, or a `CalibrationHead` that has no backbone.
@@ -40,40 +55,43 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
         processing_class: The tokenizer, if `model` is a backbone or an id.
         compute_metrics: Gets confidences as `predictions` and labels as `label_ids`; adds to the figures.
         peft_config: Trains this adapter too. Without one the backbone is frozen and runs once for each row.
-        kwargs: `callbacks`, `optimizers` and the rest of `Trainer`'s arguments.
+        **kwargs: `callbacks`, `optimizers` and the rest of `Trainer`'s arguments.
+
+    Attributes:
+        targets: What each training row's confidence is trained toward in this epoch.
     """
 
     config_class: ClassVar[type[CalibrationConfig]]
     stage: ClassVar[str]
-    # With `_get_num_items_in_batch` and `compute_loss`, this makes accumulation equal the larger batch.
+    # With `get_batch_samples` and `compute_loss`, this makes accumulation equal the larger batch.
     loss_is_scaled_for_ga = True
+    optimizer: torch.optim.Optimizer | None
 
     def __init__(
         self,
-        model: Any,
-        args: Any = None,
+        model: str | os.PathLike[str] | PreTrainedModel | PeftModel | CalibrationHead,
+        args: CalibrationConfig | None = None,
         *,
-        train_dataset: Any,
-        eval_dataset: Any = None,
-        processing_class: Any = None,
+        train_dataset: Rows,
+        eval_dataset: Rows | dict[str, Rows] | None = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
         compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None = None,
         peft_config: PeftConfig | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         self.args = args = self.config_class() if args is None else args
         if not isinstance(args, self.config_class):
             raise InputError(f"Expected args of type {self.config_class.__name__}, found {type(args).__name__}.")
-        # DataParallel's threads would share the hooks that read the backbone. Several GPUs take `accelerate launch`.
-        args._n_gpu = min(args.n_gpu, 1)
         rows = train_dataset if isinstance(train_dataset, Examples) else self._read_training_rows(train_dataset)
-        self.model = model = start_head(model, args, peft_config, processing_class)
-        self._reader: Any = None if peft_config is None else model
-        self._extra_metrics = compute_metrics
+        # Trainer replaces `model` by a wrapper under FSDP.
+        self._unwrapped: Model = start_head(model, args, peft_config, processing_class)
+        self._reader: Any = None if peft_config is None else self._unwrapped
+        self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
         self.examples = self._training_examples(self._examples(rows))
         self.targets, self.targets_epoch = torch.tensor(self._first_targets(), dtype=torch.float32), -1
         self._prepare_head()
         super().__init__(
-            model,
+            self._unwrapped,
             args,
             data_collator=collate,
             train_dataset=CalibrationDataset(self.examples, self._reader),
@@ -82,30 +100,73 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             **kwargs,
         )
         self.label_names = ["labels"]
-        # Several processes must make the same calls, so one of them cannot split a batch on its own.
-        self._splits = self.accelerator.distributed_type == DistributedType.NO
-        self._split_training, self._split_prediction = BatchSplitter(), BatchSplitter()
-        multiple = args.train_batch_size * args.world_size if args.world_size > 1 else 1
-        seed = args.seed if args.data_seed is None else args.data_seed
-        shuffle = args.train_sampling_strategy != "sequential"
-        self._sampler = EpochSampler(len(self.examples), seed, multiple=multiple, shuffle=shuffle)
+        self._splitter = BatchSplitter(enabled=self.accelerator.distributed_type == DistributedType.NO)
+        self._sampler = EpochSampler(len(self.examples), args)
         self.add_callback(EpochTargetsCallback(self._begin_epoch))
+        self.add_callback(self._uploader)
+        if self.is_fsdp_enabled:
+            keep_head_whole(self.model, self.head, self.accelerator)
 
     @property
     def head(self) -> CalibrationHead:
-        unwrapped: Any = getattr(self.model, "module", self.model)
-        return head_of(unwrapped)
+        """The head that is being trained."""
+        return head_of(self._unwrapped)
 
-    def train(self, *args: Any, **kwargs: Any) -> Any:
-        """As Trainer's. The head then records its ATC threshold, which lets it serve as a source."""
-        output = super().train(*args, **kwargs)
+    # ---- What a stage defines
+
+    @abstractmethod
+    def _first_targets(self) -> np.ndarray:
+        """The targets of the first epoch."""
+
+    def _targets_for(self, epoch: int) -> np.ndarray | None:
+        """New targets for an epoch after the first, or None to keep them."""
+        return None
+
+    def _read_training_rows(self, data: Data) -> Table:
+        return read_table(data)
+
+    def _training_examples(self, examples: Examples) -> Examples:
+        """The examples to train on, checked for what the stage needs."""
+        return examples
+
+    def _evaluation_labels(self, table: Table) -> Sequence[float]:
+        table = graded(table)
+        table.require("correct", hint="Evaluation needs `correct`, or gold `answers`, in every row.")
+        return [row["correct"] for row in table]
+
+    # ---- Training
+
+    def train(
+        self,
+        resume_from_checkpoint: str | os.PathLike[str] | bool | None = None,
+        trial: object = None,
+        ignore_keys_for_eval: list[str] | None = None,
+    ) -> TrainOutput:
+        """As Trainer's. The head then records its ATC threshold, which lets it serve as a source.
+
+        Args:
+            resume_from_checkpoint: A checkpoint, or True for the last one that was not cut short.
+            trial: As for Trainer.
+            ignore_keys_for_eval: As for Trainer.
+        """
+        checkpoint = resume_from_checkpoint
+        if checkpoint is True and (checkpoint := checkpoints.last_whole_checkpoint(self.args.output_dir)) is None:
+            raise InputError(f"There is no whole checkpoint to resume from in {self.args.output_dir}.")
+        self.targets_epoch = -1
+        if checkpoint:
+            self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
+        output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
         accuracy = float(np.mean(self._first_targets()))
         self.head.config.training["atc_threshold"] = atc_threshold(self.training_confidence(), accuracy)
         return output
 
     def compute_loss(
-        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self,
+        model: nn.Module,
+        inputs: Batch,
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
+    ) -> torch.Tensor | tuple[torch.Tensor, dict[str, torch.Tensor]]:
         """Eq. 3.3 and 3.8: the calibration loss plus gamma times the answer's negative log-likelihood.
 
         The second term is left out with a frozen backbone, where it is a constant.
@@ -127,24 +188,25 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
         loss = (losses * counted).sum() / count
         return (loss, {"confidence": output.confidence}) if return_outputs else loss
 
-    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], torch.Tensor]:
+        """The batches of one update, and the number of real rows in them on all processes."""
+        # Resumed from a last checkpoint that lies within an epoch, Trainer would take one step too many.
+        is_finished = self.state.global_step >= self.state.max_steps
+        batches, _ = super().get_batch_samples(epoch_iterator, 0 if is_finished else num_batches, device)
+        count = torch.tensor(sum(int((batch["index"] != FILLER).sum()) for batch in batches), device=device)
+        return batches, self.accelerator.reduce(count, "sum")
+
+    def training_step(
+        self, model: nn.Module, inputs: Batch, num_items_in_batch: torch.Tensor | int | None = None
+    ) -> torch.Tensor:
         """As Trainer's. A batch that runs out of memory is taken in parts whose gradients add up to its own."""
-        step = super().training_step
-        if not self._splits:
-            return step(model, inputs, num_items_in_batch)
         count = len(inputs["index"]) if num_items_in_batch is None else num_items_in_batch
-        trained = [p for group in self.optimizer.param_groups for p in group["params"]]
-        accumulated = [None if p.grad is None else p.grad.clone() for p in trained]
+        trained = [parameter for group in self.create_optimizer().param_groups for parameter in group["params"]]
+        return self._splitter.train(partial(super().training_step, model, num_items_in_batch=count), inputs, trained)
 
-        def run(parts: list[dict[str, Any]]) -> Any:
-            # A backward pass that failed has already added some of its gradients.
-            for parameter, gradient in zip(trained, accumulated, strict=True):
-                parameter.grad = None if gradient is None else gradient.clone()
-            return sum(step(model, part, count) for part in parts)
-
-        return self._split_training(run, inputs)
-
-    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         """As Trainer's, with a group for the head: at LoRA's rate it would learn nothing."""
         if self.optimizer is None:
             model = self.model if model is None else model
@@ -152,90 +214,11 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             adapter = [p for p in model.parameters() if p.requires_grad and all(p is not own for own in head)]
             groups = [{"params": adapter}] if adapter else []
             optimizer, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
-            self.optimizer: Any = optimizer(
+            self.optimizer = optimizer(
                 [*groups, {"params": head, "lr": self.args.head_learning_rate}],
                 **{"weight_decay": self.args.weight_decay, **options},
             )
         return self.optimizer
-
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        is_name = isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict)
-        if eval_dataset is None or is_name:
-            return super().get_eval_dataloader(eval_dataset)
-        # The stock method would hand back the loader of another data set if its workers persist.
-        return super().get_test_dataloader(self._evaluation_dataset(eval_dataset))
-
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
-        if not isinstance(test_dataset, CalibrationDataset):
-            examples = self._examples(test_dataset)
-            labels = [row.get("correct") for row in graded(examples.table)]
-            test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
-        return super().get_test_dataloader(test_dataset)
-
-    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
-        # A run that resumes from a checkpoint skips the evaluation that followed it, and with it a loader's draws.
-        with torch.random.fork_rng(devices=[]):
-            return super().evaluation_loop(*args, **kwargs)
-
-    def prediction_step(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        step, rows = super().prediction_step, len(inputs["index"])
-
-        def run(parts: list[dict[str, Any]]) -> Any:
-            losses, *columns = zip(*(step(model, part, *args, **kwargs) for part in parts), strict=True)
-            loss = sum(loss * len(part["index"]) for loss, part in zip(losses, parts, strict=True)) / rows
-            return loss, *(None if column[0] is None else torch.cat(column) for column in columns)
-
-        batch = {"labels": torch.zeros(rows), **inputs}
-        found = self._split_prediction(run, batch) if self._splits else run([batch])
-        return found if "labels" in inputs else (None, found[1], None)
-
-    def training_confidence(self) -> np.ndarray:
-        """The model's present confidence in each training row, gathered from all processes."""
-        if self._reader is None and not self.is_fsdp_enabled:
-            return self.head.predict(self.examples.features)
-        found = []
-        with evaluating(self.model_wrapped):
-            for batch in self.get_test_dataloader(self.train_dataset):
-                confidence = self.prediction_step(self.model_wrapped, batch, False)[1]
-                found.append(self.accelerator.gather_for_metrics(confidence).cpu())
-        return torch.cat(found).double().numpy()
-
-    def _read_training_rows(self, data: Any) -> Table:
-        return read_table(data)
-
-    def _training_examples(self, examples: Examples) -> Examples:
-        """The examples to train on, checked for what the stage needs."""
-        return examples
-
-    @abstractmethod
-    def _first_targets(self) -> np.ndarray:
-        """The targets of the first epoch."""
-
-    def _targets_for(self, epoch: int) -> np.ndarray | None:
-        """New targets for an epoch after the first, or None to keep them."""
-        return None
-
-    def _evaluation_labels(self, table: Table) -> list[Any]:
-        table = graded(table)
-        table.require("correct", hint="Evaluation needs `correct`, or gold `answers`, in every row.")
-        return [row["correct"] for row in table]
-
-    def _begin_epoch(self, epoch: int) -> None:
-        self._sampler.epoch = epoch
-        if epoch == self.targets_epoch:
-            return  # Resumed in the middle of this epoch: its targets came with the checkpoint.
-        targets = self._first_targets() if epoch == 0 else self._targets_for(epoch)
-        self.targets_epoch = epoch
-        if targets is not None:
-            self.targets = torch.tensor(targets, dtype=torch.float32)
-            # Once LoRA has moved, the stored features are no longer the model's.
-            if epoch > 0 and self.args.solve_head and self._reader is None and not self.is_fsdp_enabled:
-                solve_weights(self.head, self.examples.features, targets)
-
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        # Resumed from a last checkpoint that lies within an epoch, Trainer would take one step too many.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*args, **kwargs)
 
     def _prepare_head(self) -> None:
         head, args, examples = self.head, self.args, self.examples
@@ -252,13 +235,78 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             "settings": args.method_settings(),
         }
 
-    def _examples(self, data: Any) -> Examples:
+    def _begin_epoch(self, epoch: int) -> None:
+        self._sampler.epoch = epoch
+        if epoch == self.targets_epoch:
+            return  # Resumed in the middle of this epoch: its targets came with the checkpoint.
+        targets = self._first_targets() if epoch == 0 else self._targets_for(epoch)
+        self.targets_epoch = epoch
+        if targets is None:
+            return
+        self.targets = torch.tensor(targets, dtype=torch.float32)
+        # Once LoRA has moved, the stored features are no longer the model's.
+        if epoch > 0 and self.args.solve_head and self._reader is None:
+            if self.is_deepspeed_enabled:
+                raise InputError(
+                    "DeepSpeed's own copy of the weights would overwrite the head that each EM cycle solves. A "
+                    "frozen backbone gives it nothing to shard: launch without it, or give --solve_head false."
+                )
+            solve_weights(self.head, self.examples.features, targets)
+
+    # ---- Evaluation
+
+    def training_confidence(self) -> np.ndarray:
+        """The model's present confidence in each training row, gathered from all processes."""
+        if self._reader is None:
+            return self.head.predict(self.examples.features)
+        found = []
+        with evaluating(self.model_wrapped):
+            for batch in self.get_test_dataloader(self.train_dataset):
+                confidence = self.prediction_step(self.model_wrapped, batch, False)[1]
+                found.append(self.accelerator.gather_for_metrics(confidence).cpu())
+        return torch.cat(found).double().numpy()
+
+    def get_eval_dataloader(self, eval_dataset: Rows | CalibrationDataset | None = None) -> DataLoader:
+        """As Trainer's, for labelled rows in any form."""
+        is_name = isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict)
+        if eval_dataset is None or is_name:
+            return super().get_eval_dataloader(eval_dataset)
+        # The stock method would hand back the loader of another data set if its workers persist.
+        return super().get_test_dataloader(self._evaluation_dataset(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Rows | CalibrationDataset) -> DataLoader:
+        """As Trainer's, for rows in any form, with or without labels."""
+        if not isinstance(test_dataset, CalibrationDataset):
+            examples = self._examples(test_dataset)
+            labels = [row.get("correct") for row in graded(examples.table)]
+            test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
+        return super().get_test_dataloader(test_dataset)
+
+    def evaluation_loop(self, *args: object, **kwargs: object) -> EvalLoopOutput:
+        """As Trainer's, but it leaves the random generator as it was."""
+        # A run that resumes from a checkpoint skips the evaluation that followed it, and with it a loader's draws.
+        with torch.random.fork_rng(devices=[]):
+            return super().evaluation_loop(*args, **kwargs)
+
+    def prediction_step(
+        self, model: nn.Module, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> Prediction:
+        """As Trainer's: the loss, the confidences and the labels. A batch that runs out of memory is split."""
+        options = {"prediction_loss_only": prediction_loss_only, "ignore_keys": ignore_keys}
+        # Without labels Trainer would hand the model the whole batch, and not go through `compute_loss`.
+        batch = {"labels": torch.zeros(len(inputs["index"])), **inputs}
+        found = self._splitter.predict(partial(super().prediction_step, model, **options), batch)
+        return found if "labels" in inputs else (None, found[1], None)
+
+    def _examples(self, data: Rows) -> Examples:
         if isinstance(data, Examples):
             return data
         work_folder = Path(self.args.output_dir, WORK_FOLDER)
-        return featurise(self.model, read_table(data), work_folder, self.args.inference_batch_size)
+        return featurise(self._unwrapped, read_table(data), work_folder, self.args.inference_batch_size)
 
-    def _evaluation_dataset(self, data: Any) -> Any:
+    def _evaluation_dataset(
+        self, data: Rows | CalibrationDataset | dict[str, Rows] | None
+    ) -> CalibrationDataset | dict[str, object] | None:
         if data is None or isinstance(data, CalibrationDataset):
             return data
         if isinstance(data, dict):
@@ -273,15 +321,79 @@ class CalibrationTrainer(CheckpointingTrainer, ABC):
             figures = {name: found[name] for name in ("accuracy", "ece", "brier", "auroc") if found[name] is not None}
         return {**figures, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> EpochSampler:
+    # ---- Saving and sharing
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Save the head and its LoRA. Trainer's own would also pickle the arguments, Hub token included."""
+        folder = Path(output_dir or self.args.output_dir)
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        state_dict = self.accelerator.get_state_dict(self.model_wrapped) if is_sharded else None
+        if self.args.should_save:
+            # Trainer begins each checkpoint with this call.
+            if _internal_call and output_dir is not None:
+                checkpoints.begin_checkpoint(folder, self.targets, self.targets_epoch)
+            self._unwrapped.save_pretrained(folder, state_dict=state_dict)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
+
+    def create_model_card(self, **card: object) -> None:
+        """Save the head, whose card comes with it, and add `language`, `license`, `tags` or `dataset_name`."""
+        self.save_model(_internal_call=True)
+        if self.args.should_save:
+            self._uploader.describe(card)
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        """As Trainer's. A `hub_strategy` that would upload checkpoints is refused."""
+        self._uploader.check_strategy()
+        with hub_errors(self.args.hub_model_id or Path(self.args.output_dir).absolute().name):
+            super().init_hf_repo(token=token, private=private)
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **card: object,
+    ) -> CommitInfo | Future[CommitInfo] | None:
+        """Save in `output_dir`, and upload to `hub_model_id`. Every process calls it, and the main one uploads.
+
+        Returns the commit, or a future of it without `blocking`. `card` takes `language`, `license`, `tags` and
+        `dataset_name`.
+        """
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        self.save_model(_internal_call=True)
+        if not self.is_world_process_zero():
+            return None
+        if self.hub_model_id is None:
+            self.init_hf_repo(token=token, private=private)
+        folder, repo_id = self.args.output_dir, self.hub_model_id
+        return self._uploader.upload(
+            folder, repo_id, commit_message, blocking=blocking, token=token, revision=revision, card=card
+        )
+
+    # ---- Private methods of Trainer. tests/training/test_trainer_contract.py fails if one of them changes.
+
+    def _get_train_sampler(self, train_dataset: CalibrationDataset | None = None) -> EpochSampler:
         return self._sampler
 
-    def _get_eval_sampler(self, eval_dataset: Any) -> torch.utils.data.Sampler:
-        return torch.utils.data.SequentialSampler(eval_dataset)
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
+        if self.is_fsdp_enabled:
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+        else:
+            self._unwrapped.load_weights(Path(resume_from_checkpoint))
 
-    def _get_collator_with_removed_columns(self, data_collator: Any, description: str | None = None) -> Any:
-        return data_collator
+    def _load_best_model(self) -> None:
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            super()._load_best_model()
+        else:
+            self.accelerator.wait_for_everyone()
+            self._unwrapped.load_weights(Path(self.state.best_model_checkpoint))
+            self.accelerator.wait_for_everyone()
 
-    def _get_num_items_in_batch(self, batch_samples: list[dict[str, Any]], device: torch.device) -> torch.Tensor:
-        count = torch.tensor(sum(int((batch["index"] != FILLER).sum()) for batch in batch_samples), device=device)
-        return self.accelerator.reduce(count, "sum")
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.is_world_process_zero() and self._uploader.wants_checkpoint:
+            self.callback_handler.on_push_begin(self.args, self.state, self.control)
+            message = f"Training in progress, step {self.state.global_step}"
+            self._uploader.upload(checkpoint_folder, self.hub_model_id, message)

@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -266,3 +267,39 @@ def test_unusable_training_rows_say_what_to_do(tmp_path, make, rows, message):
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         RankPushConfig(**setting)
+
+
+def test_a_damaged_checkpoint_is_refused_by_name(tmp_path):
+    em(tmp_path, save_strategy="epoch", num_train_epochs=1).train()
+    (tmp_path / "checkpoint-3/targets.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match=r"checkpoint-3.targets.safetensors is damaged"):
+        em(tmp_path).train(resume_from_checkpoint=True)
+
+
+def test_a_finished_run_that_is_resumed_takes_no_further_step(tmp_path):
+    settings = {"save_strategy": "steps", "max_steps": 4, "lr_scheduler_type": "constant", "solve_head": False}
+    expected = trained_weights(em(tmp_path, **settings))
+    resumed = em(tmp_path, **settings)
+    assert torch.equal(trained_weights(resumed, resume_from_checkpoint=True), expected)
+    assert resumed.state.global_step == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused"),
+    [({}, True), ({"em_cycles": 1}, False), ({"solve_head": False}, False), ({"peft_config": lora()}, False)],
+)
+def test_deepspeed_is_refused_only_where_it_would_undo_a_solved_m_step(tmp_path, settings, refused):
+    trainer = em(tmp_path, **{"em_cycles": 2, "num_train_epochs": 2, **settings})
+
+    class UnderDeepSpeed(TrainerCallback):
+        """Only between the epochs, where the M-step is solved: a training step would look for the real engine."""
+
+        def on_epoch_begin(self, *_, **__):
+            trainer.is_deepspeed_enabled = False
+
+        def on_epoch_end(self, args, state, control, **_):
+            trainer.is_deepspeed_enabled = state.epoch == 1
+
+    trainer.add_callback(UnderDeepSpeed())
+    with pytest.raises(InputError, match=r"DeepSpeed.*--solve_head false") if refused else nullcontext():
+        assert trainer.train().global_step == 6
