@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.text import without_markup
 
 Grader = Callable[[str, Sequence[str], str], bool]
-GraderSpec = str | Callable[..., Any]
+GraderSpec = str | Callable[..., object]
+# From a prediction, the gold answers, the question and its choices.
+_Decide = Callable[[str, Sequence[str], str, Sequence[str]], bool]
 
 # Each measure, and the value from which it counts as right.
 _MEASURES = {
@@ -32,28 +34,50 @@ GRADER_NAMES = ("default", *_MEASURES)
 
 @dataclass(frozen=True)
 class NamedGrader:
-    """What all graders share: only the final answer is graded, and an empty one is wrong."""
+    """What all graders share: only the final answer is graded, and an empty one is wrong.
+
+    Attributes:
+        name: What a head records of its grader.
+        decide: Grades a final answer that is not empty.
+        warned: What `grade_rows` has warned of, so that a run in many chunks says each thing once.
+
+    >>> grader = get_grader("f1:0.6")
+    >>> grader.name, grader("<think>Bohr?</think> Einstein", ["Albert Einstein"])
+    ('f1:0.6', True)
+    """
 
     name: str
-    decide: Grader
+    decide: _Decide
+    warned: set[str] = field(default_factory=set, compare=False, repr=False)
 
-    def __call__(self, prediction: str, answers: Sequence[str], question: str = "") -> bool:
-        """Say whether `prediction` is right."""
+    def __call__(
+        self, prediction: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()
+    ) -> bool:
+        """Say whether `prediction` is right. Only the default grader reads `choices`, whose first is A."""
         prediction = final_answer(prediction)
         gold = [answers] if isinstance(answers, str) else list(answers)
-        return bool(prediction) and self.decide(prediction, gold, question)
+        return bool(prediction) and self.decide(prediction, gold, question, choices)
 
 
 def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     """Return a function `(prediction, answers, question="") -> bool`, with a `name` to record.
 
-    `grader` is one of:
+    Args:
+        grader: One of these.
 
-    - "default", "exact", "contains", "f1" or "rouge-l". The last two take a cut-off, as in "f1:0.8".
-    - "nli" or "nli:MODEL", which loads a model to judge with.
-    - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
-    - "module:function", naming such a function. This imports the module, so never pass on a name that came
-      from someone else's file.
+            - "default", "exact", "contains", "f1" or "rouge-l". The last two take a cut-off, as in "f1:0.8".
+            - "nli" or "nli:MODEL", which loads a model to judge with.
+            - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
+            - "module:function", naming such a function. This imports the module, so never pass on a name that
+              came from someone else's file.
+
+    Raises:
+        InputError: If there is no such grader, or it cannot be loaded.
+
+    >>> get_grader()("It was Einstein.", ["Albert Einstein"], "Who proposed relativity?")
+    True
+    >>> get_grader("exact")("1945", ["1945.0"]), get_grader("exact")("7", ["-7"])
+    (True, False)
     """
     if isinstance(grader, NamedGrader):
         return grader
@@ -88,22 +112,23 @@ def _cut_off(name: str, text: str) -> float:
 
 
 def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
-    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+    def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
         return any(measure(prediction, answer) >= cut_off for answer in answers)
 
     return _built_in(name, decide)
 
 
-def _built_in(name: str, compare: Grader) -> NamedGrader:
+def _built_in(name: str, compare: _Decide) -> NamedGrader:
     """Our graders compare words, so they pass over markup. A user's function gets the text as it is."""
 
-    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
-        return compare(without_markup(prediction), [without_markup(answer) for answer in answers], question)
+    def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
+        golds, options = ([without_markup(str(text)) for text in texts] for texts in (answers, choices))
+        return compare(without_markup(prediction), golds, without_markup(question), options)
 
     return NamedGrader(name, decide)
 
 
-def _import_function(module: str, name: str) -> Callable[..., Any]:
+def _import_function(module: str, name: str) -> Callable[..., object]:
     # Unlike `python`, an installed command does not look in the working folder.
     sys.path.insert(0, folder := os.getcwd())
     try:
@@ -120,7 +145,7 @@ def _import_function(module: str, name: str) -> Callable[..., Any]:
     return function
 
 
-def _argument_count(function: Callable[..., Any], name: str) -> int:
+def _argument_count(function: Callable[..., object], name: str) -> int:
     """Pass the question to a third parameter, unless that is an optional one meant for something else."""
     try:
         signature = inspect.signature(function)
@@ -137,10 +162,10 @@ def _argument_count(function: Callable[..., Any], name: str) -> int:
     )
 
 
-def _from_function(function: Callable[..., Any], name: str) -> NamedGrader:
+def _from_function(function: Callable[..., object], name: str) -> NamedGrader:
     count = _argument_count(function, name)
 
-    def decide(prediction: str, answers: Sequence[str], question: str) -> bool:
+    def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
         try:
             verdict = function(*(prediction, answers, question)[:count])
         except RapcalError:
@@ -156,6 +181,10 @@ def _from_function(function: Callable[..., Any], name: str) -> NamedGrader:
 
 
 def question_text(row: Mapping[str, Any]) -> str:
-    """Return a row's question, which in a conversation is the user's last turn."""
+    """Return a row's question, which in a conversation is the user's last turn.
+
+    >>> question_text({"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Me"}]})
+    'Who?'
+    """
     turns = [turn.get("content") for turn in row.get("messages") or () if turn.get("role") == "user"]
     return str(row.get("question") or (turns[-1] if turns else ""))

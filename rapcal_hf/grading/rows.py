@@ -6,9 +6,11 @@ from typing import overload
 
 from tqdm import tqdm
 
+from rapcal_hf.data.plain import list_in_text, plain
 from rapcal_hf.data.table import Row, Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GRADER_NAMES, GraderSpec, get_grader, question_text
+from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
+from rapcal_hf.grading.misfits import find_misfits
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,11 @@ def has_no_answer(row: Row) -> bool:
 
 
 def can_grade(row: Row) -> bool:
-    """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong."""
+    """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong.
+
+    >>> can_grade({"prediction": "", "answers": ["Paris"]}), can_grade({"prediction": "Paris"})
+    (True, False)
+    """
     return bool(row.get("answers")) and row.get("prediction") is not None and not has_no_answer(row)
 
 
@@ -38,34 +44,48 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = ..., *, regrade: bool =
 def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: bool = False) -> Sequence[Row]:
     """Return copies of the rows with `correct` added wherever it can be graded.
 
-    A given `correct` wins unless `regrade`. A row without gold or without a prediction stays as it is.
+    A row without gold answers, without a prediction or with no answer to judge stays as it is. A warning counts
+    the last kind, and another says if a built-in grader does not suit the answers.
+
+    Args:
+        rows: Rows with `prediction` and `answers`. A `Table` comes back as a `Table`, and anything else as a list.
+        grader: As for `get_grader`. To warn only once over several calls, pass what that returns.
+        regrade: Replace a given `correct` too. Otherwise it wins.
+
+    Raises:
+        InputError: If the grader fails on a row, which is named.
+
+    >>> grade_rows([{"prediction": "twelve", "answers": ["12"]}])
+    [{'prediction': 'twelve', 'answers': ['12'], 'correct': True}]
     """
     decide = get_grader(grader)
-    graded = [dict(row) for row in rows]
-    several_lines = []
-    for index, row in enumerate(tqdm(graded, desc="Grading", unit="row", delay=2, leave=False, disable=None)):
-        if can_grade(row) and (regrade or row.get("correct") is None):
-            try:
-                row["correct"] = decide(row["prediction"], row["answers"], question_text(row))
-            except InputError as error:
-                raise InputError(f"{_where(rows, index)}: {error}") from error
-            if not row["correct"] and any("\n" in answer.strip() for answer in row["answers"]):
-                several_lines.append(index)
-    if several_lines and decide.name.partition(":")[0] in GRADER_NAMES:
-        logger.warning(
-            "%s: a gold answer has several lines and is taken as one answer (%d of these %d rows were graded wrong "
-            'against such a one). If each line is right by itself, write them as a list: ["one", "two"].',
-            *(_where(rows, several_lines[0]), len(several_lines), len(rows)),
-        )
-    if unanswered := [
-        i for i, row in enumerate(graded) if has_no_answer(row) and row.get("answers") and row.get("correct") is None
-    ]:
+    copies = [dict(row) for row in rows]
+    due = [index for index, row in enumerate(rows) if can_grade(row) and (regrade or row.get("correct") is None)]
+    for index in tqdm(due, desc="Grading", unit="row", delay=2, leave=False, disable=None):
+        row = copies[index]
+        try:
+            row["correct"] = decide(row["prediction"], row["answers"], question_text(row), _choices(row))
+        except InputError as error:
+            raise InputError(f"{_where(rows, index)}: {error}") from error
+    for misfit, found in find_misfits(decide.name, {index: copies[index] for index in due}).items():
+        if misfit not in decide.warned:
+            decide.warned.add(misfit)
+            logger.warning("%s: %s (%s of these %s rows.)", _where(rows, found[0]), misfit, len(found), len(due))
+    unlabelled = (index for index, row in enumerate(copies) if row.get("answers") and row.get("correct") is None)
+    if unanswered := [index for index in unlabelled if has_no_answer(rows[index])]:
         logger.warning(
             "Left %s of %s rows unlabelled: they have no answer to judge (failed, filtered, refused or a tool call). "
             "The first is %s.",
             *(f"{len(unanswered):,}", f"{len(rows):,}", _where(rows, unanswered[0])),
         )
-    return rows.with_rows(graded) if isinstance(rows, Table) else graded
+    return rows.with_rows(copies) if isinstance(rows, Table) else copies
+
+
+def _choices(row: Row) -> Sequence[str]:
+    """A column of that name may hold anything, and only a list is options."""
+    choices = row.get("choices")
+    choices = list_in_text(choices) if isinstance(choices, str) else plain(choices)
+    return choices if isinstance(choices, list) else ()
 
 
 def _where(rows: Sequence[Row], index: int) -> str:

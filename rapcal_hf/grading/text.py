@@ -4,12 +4,14 @@ import html
 import re
 import unicodedata
 
+from rapcal_hf.grading.numerals import SIGN, plain_numerals
+
 _ARTICLES = frozenset({"a", "an", "the"})
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
 _UNSPACED_CHARACTER = re.compile(f"([{UNSPACED}])")
-# Only the accents of Latin, Greek and Cyrillic: the marks of other scripts are vowels and tell words apart.
-_ACCENTS = re.compile("[\u0300-\u036f\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
+# Only the accents of Latin, Greek and Cyrillic, and Arabic's optional ones: the marks of other scripts tell words apart.
+_ACCENTS = re.compile("[\u0300-\u036f\u064b-\u0652\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i", "’": "'", "‘": "'"}
 )
@@ -18,18 +20,49 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _TAG = re.compile(r"(?i)<(/?)(a|b|i|u|p|em|strong|mark|code|span|div|font|sub)(?:\s[^<>]*)?>")
 _LINE_BREAK_TAG = re.compile(r"(?i)<br ?/?>")
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});")
+_STRUCK_OUT = re.compile(r"(?i)~~[^~\n]+~~|<(s|del|strike)>[^<]*</\1>|\\(?:sout|[bx]?cancel)\{[^{}]*\}|(?:.\u0336)+")
+_MARKDOWN_AND_LATEX = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\[([^\[\]]+)\]\(https?:[^()\s]*\)", r"\1"),
+        (r"(?<![\w*])\*\*([^*\n]+)\*\*(?!\d)", r"\1"),
+        # As in Pandoc, so that "$5 or $6" stays money.
+        (r"(?<![\\\d])\$\$?([^\s$](?:[^$\n]*[^\s$\\])?)\$\$?(?!\d)", r"\1"),
+        (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
+        (r"(?<=\d)(?=\\[dt]?frac)", " "),
+        (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
+        (r"\\(?:times|cdot)\b", "×"),
+        (r"\^\{?\\circ\}?", "°"),
+        (r"\\([$%])|\{(,)\}", r"\1\2"),
+        (r"\\[()\[\],;! ]|\\(?:left|right)\b", " "),
+    )
+]
+_NUMBER_MARK = re.compile(rf"{SIGN}(?=\d)|(?<![\d./])\d+[./](?=\d+(?![./]?\d))")
 
 
 def without_markup(text: str) -> str:
-    """Remove what a terminal or a web page left around the words. A lone tag, such as "<b>", is an answer."""
+    r"""Remove what a terminal, HTML, Markdown or LaTeX left around the words, and the words that it strikes out.
+
+    A lone tag, such as "<b>", is an answer.
+
+    >>> without_markup(r"~~1~~ <b>$\frac{3}{4}$</b>")
+    '3/4'
+    """
+    text = _STRUCK_OUT.sub(" ", text)
     closed = {name.lower() for slash, name in _TAG.findall(text) if slash}
     bare = _TAG.sub(lambda tag: "" if tag[2].lower() in closed else tag[0], _COLOUR_CODE.sub("", text))
     bare = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", bare))
+    for pattern, replacement in _MARKDOWN_AND_LATEX:
+        bare = pattern.sub(replacement, bare)
     return text if bare == text else bare.strip() or text
 
 
 def fold(text: str) -> str:
-    """Remove differences of case, accent and character width."""
+    """Remove differences of case, accent and character width.
+
+    >>> fold("Łódź")
+    'lodz'
+    """
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -37,8 +70,13 @@ def fold(text: str) -> str:
 
 
 def split_words(text: str) -> list[str]:
-    """Split at everything but letters, digits and their marks."""
-    spaced = "".join(character if unicodedata.category(character)[0] in "LMN" else " " for character in text)
+    """Split at everything but letters, digits and their marks, and a number's sign, point or fraction bar.
+
+    >>> split_words("F-16s: -2.5, 北京")
+    ['F', '16s', '-2.5', '北', '京']
+    """
+    kept = {mark.end() - 1 for mark in _NUMBER_MARK.finditer(text)}
+    spaced = "".join(c if unicodedata.category(c)[0] in "LMN" or i in kept else " " for i, c in enumerate(text))
     return _UNSPACED_CHARACTER.sub(r" \1 ", spaced).split()
 
 
@@ -46,7 +84,10 @@ def plain_tokens(text: str) -> list[str]:
     """Return the folded words without articles.
 
     Text that would leave nothing ("The The", "+-*/", an emoji) keeps what it has, so it matches only itself.
+
+    >>> plain_tokens("The Café, 1945.0")
+    ['cafe', '1945']
     """
-    folded = fold(text)
+    folded = fold(plain_numerals(text))
     words = split_words(folded.replace("'", ""))
     return [word for word in words if word not in _ARTICLES] or words or folded.split()

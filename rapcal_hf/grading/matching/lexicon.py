@@ -1,4 +1,4 @@
-"""The English word lists that the default grader reads."""
+"""The word lists that the default grader reads."""
 
 
 def _words(text: str) -> frozenset[str]:
@@ -34,12 +34,6 @@ KINDS = TITLES | _words(
 # In front of a name these make another name: "West Virginia" is not "Virginia".
 NAME_CHANGERS = _words("north south east west northern new")
 
-# Units that rule one another out, each under its one spelling.
-UNITS = _words(
-    """second minute hour day week month year century millimeter centimeter meter kilometer inch foot yard
-    mile gram kilogram pound ounce ton liter gallon celsius fahrenheit kelvin percent bc ad"""
-)
-
 MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -49,7 +43,7 @@ MONTHS = (
 SAME_WORD = {
     **{month[:3]: month for month in MONTHS},
     **_pairs(
-        """sept=september st=saint mt=mount junior=jr bce=bc ce=ad km=kilometer cm=centimeter mm=millimeter
+        """sept=september bn=billion st=saint mt=mount junior=jr bce=bc ce=ad km=kilometer cm=centimeter mm=millimeter
         kg=kilogram ft=foot lb=pound lbs=pound oz=ounce centigrade=celsius grey=gray aluminium=aluminum
         defence=defense caesium=cesium feet=foot teeth=tooth geese=goose mice=mouse lice=louse men=man
         women=woman children=child oxen=ox genera=genus stomata=stoma phyla=phylum ova=ovum foetus=fetus
@@ -81,6 +75,8 @@ NICKNAMES = _pairs(
     kate=katherine liz=elizabeth betty=elizabeth maggie=margaret peggy=margaret jenny=jennifer"""
 )
 
+CURRENCY_SIGNS = {"$": "dollar", "€": "euro", "£": "sterling", "¥": "yen", "₹": "rupee", "¢": "cent"}
+
 NUMBER_WORDS = {
     word: value
     for values, words in (
@@ -96,6 +92,13 @@ ORDINAL_WORDS = {
     **{"first": 1, "second": 2, "third": 3, "fifth": 5, "eighth": 8, "ninth": 9, "twelfth": 12},
 }
 
+DENOMINATORS = {word: value for word, value in ORDINAL_WORDS.items() if value > 2} | {
+    "half": 2,
+    "quarter": 4,
+    "hundredth": 100,
+    "thousandth": 1000,
+}
+
 SCALES = {
     "dozen": 12,
     "hundred": 100,
@@ -103,6 +106,11 @@ SCALES = {
     "million": 10**6,
     "billion": 10**9,
     "trillion": 10**12,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "万": 10**4,
+    "亿": 10**8,
+    "億": 10**8,
 }
 
 ROMAN_NUMERALS = {

@@ -1,42 +1,113 @@
-"""Numbers and dates, however they are written."""
+"""The value of a number in figures or in words."""
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import NamedTuple
+from decimal import Context, Decimal
+from fractions import Fraction
 
-from rapcal_hf.grading.matching.lexicon import MONTHS, NUMBER_WORDS, ORDINAL_WORDS, SCALES
+from rapcal_hf.grading.matching.lexicon import DENOMINATORS, NUMBER_WORDS, ORDINAL_WORDS, SCALES
 
-# Longer runs of digits are codes, which are compared as text.
-_NUMERAL = re.compile(r"-?\d{1,20}(\.\d{1,6})?")
-_ISO_DATE = re.compile(r"\b(\d{4})[-/.](\d\d)[-/.](\d\d)\b")
-_SLASH_DATE = re.compile(r"\b(\d\d?)[/.](\d\d?)[/.](\d{4})\b")
+# "007" is a name and "20/20" no quotient. They and very long runs of digits are compared as text.
+_NUMERAL = re.compile(r"(?!0\d\d+$|(\d+)/\1$)-?\d{1,120}(?:\.\d{1,120}|/[1-9]\d{0,20})?")
+_PROPER_FRACTION = re.compile(r"[1-9]\d?/[1-9]\d?")
+_BEFORE_A_PRONOUN = frozenset("this that no any which good hard tough tricky difficult".split())
+_EXACT = Context(prec=300)
+_HAN_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+_HAN_SCALES = {"十": 10, "百": 100, "千": 1000}
 
 
-def read_number(words: Sequence[str], start: int) -> tuple[str, int] | None:
-    """Read the number that begins at `words[start]`. Return its digits and the index after it, or None."""
-    first, end = words[start], start + 1
-    following = words[end] if end < len(words) else ""
-    if first in ORDINAL_WORDS:
-        return str(ORDINAL_WORDS[first]), end
-    if _NUMERAL.fullmatch(first):
-        if first.startswith("0") and first.isdigit() and len(first) > 2:
-            return first, end  # "007" is a name.
-        value = Decimal(first)
-    elif first in NUMBER_WORDS and (first, following) != ("one", "of"):
-        value = Decimal(NUMBER_WORDS[first])
-    elif first in SCALES:
-        value = Decimal(SCALES[first])
-    else:
+def spell_number(value: Fraction) -> str:
+    """Return the one form under which a value is compared.
+
+    >>> spell_number(Fraction(3, 4)), spell_number(Fraction(4, 6))
+    ('0.75', '2/3')
+    """
+    decimal = _EXACT.divide(Decimal(value.numerator), Decimal(value.denominator))
+    return f"{decimal:f}" if decimal == value else str(value)
+
+
+def rounds_to(value: Fraction, rounded: Fraction) -> bool:
+    """Whether `value` has no end as a decimal, and `rounded` is its first two or more places.
+
+    >>> rounds_to(Fraction(2, 3), Fraction("0.67")), rounds_to(Fraction(2, 3), Fraction("0.7"))
+    (True, False)
+    """
+    places = len(spell_number(rounded).partition(".")[2])
+    return "/" in spell_number(value) and places >= 2 and abs(value - rounded) * 10**places < 1
+
+
+def read_number(words: Sequence[str], start: int) -> tuple[Fraction, int] | None:
+    """Read the number that begins at `words[start]`. Return its value and the index after it, or None.
+
+    >>> read_number("minus two and a half degrees".split(), 0)
+    (Fraction(-5, 2), 5)
+    """
+    if words[start] in ("minus", "negative") and start + 1 < len(words):
+        is_difference = start > 0 and _read_whole(words, start - 1)
+        number = None if is_difference else _read_unsigned(words, start + 1)
+        return number and (-number[0], number[1])
+    number = _read_unsigned(words, start)
+    if number and list(words[number[1] : number[1] + 2]) == ["below", "zero"]:
+        return -abs(number[0]), number[1] + 2
+    return number
+
+
+def _at(words: Sequence[str], index: int) -> str:
+    return words[index] if 0 <= index < len(words) else ""
+
+
+def _read_unsigned(words: Sequence[str], start: int) -> tuple[Fraction, int] | None:
+    number = _read_fraction(words, start) or _read_whole(words, start)
+    if not number:
         return None
-    total, spelled = Decimal(0), first.isalpha()
+    value, end = number
+    following = _at(words, end)
+    if following == "and" and (part := _read_fraction(words, end + 1, is_sure=True)):
+        value, end = value + part[0], part[1]
+    elif _PROPER_FRACTION.fullmatch(following) and Fraction(following) < 1 and value.denominator == 1:
+        value, end = value + Fraction(following) * (-1 if value < 0 else 1), end + 1
+    elif following == "point" and words[start].isalpha():
+        for place, word in enumerate(words[end + 1 : end + 12], 1):
+            if NUMBER_WORDS.get(word, 10) > 9:
+                break
+            value, end = value + Fraction(NUMBER_WORDS[word], 10**place), number[1] + 1 + place
+    if value.denominator > 1 and _at(words, scale := end + (_at(words, end) == "a")) in SCALES:
+        value, end = value * SCALES[words[scale]], scale + 1
+    return value, end
+
+
+def _read_fraction(words: Sequence[str], start: int, *, is_sure: bool = False) -> tuple[Fraction, int] | None:
+    """Read "three quarters", "a third" or "half", but not "a third term" or "half brother"."""
+    first, second = _at(words, start), _at(words, start + 1)
+    if first == "half" and second in ("", "a", "an", "of") and _at(words, start - 1) not in ORDINAL_WORDS:
+        return Fraction(1, 2), start + 1
+    numerator = int(is_sure or _at(words, start + 2) in ("", "of")) if first == "a" else NUMBER_WORDS.get(first, 0)
+    denominator = DENOMINATORS.get(second.removesuffix("s"), 0)
+    if 0 < numerator < denominator and (numerator == 1 or second.endswith("s")):
+        return Fraction(numerator, denominator), start + 2
+    return None
+
+
+def _read_whole(words: Sequence[str], start: int) -> tuple[Fraction, int] | None:
+    first, end = words[start], start + 1
+    if first in ORDINAL_WORDS:
+        return Fraction(ORDINAL_WORDS[first]), end
+    if first == "one" and (_at(words, end) == "of" or _at(words, start - 1) in _BEFORE_A_PRONOUN):
+        return None
+    if _NUMERAL.fullmatch(first):
+        value = Fraction(first)
+    elif first in NUMBER_WORDS or first in SCALES:
+        value = Fraction(NUMBER_WORDS.get(first, SCALES.get(first, 0)))
+    else:
+        return _read_han(words, start) if first in _HAN_DIGITS or first == "十" else None
+    total, spelled = Fraction(0), first.isalpha()
     while end < min(len(words), start + 24):
         word = words[end]
         small = NUMBER_WORDS.get(word, ORDINAL_WORDS.get(word)) if spelled else None
         if word in SCALES:
-            value = (value or Decimal(1)) * SCALES[word]
+            value = (value or Fraction(1)) * SCALES[word]
             if SCALES[word] >= 1000:
-                total, value = total + value, Decimal(0)
+                total, value = total + value, Fraction(0)
         elif small and (total or value >= 20) and value % (10 if small < 10 else 100) == 0:
             value += small
         elif small and small >= 10 and end == start + 1 and 11 <= value <= 20:
@@ -44,43 +115,17 @@ def read_number(words: Sequence[str], start: int) -> tuple[str, int] | None:
         elif not (word == "and" and spelled and words[end - 1] in SCALES):
             break
         end += 1
-    return f"{(total + value).normalize():f}", end
+    return total + value, end
 
 
-def spell_dates(text: str) -> str:
-    """Rewrite dates in figures with the month's name. One such as 7/4/1776 gets both of its readings."""
-
-    def spell(match: re.Match[str], *readings: tuple[int, int, int]) -> str:
-        dates = [[match[group] for group in reading] for reading in readings]
-        valid = (f"{d} {MONTHS[int(m) - 1]} {y}" for d, m, y in dates if 1 <= int(m) <= 12)
-        return " ".join(valid) or match[0]
-
-    text = _ISO_DATE.sub(lambda match: spell(match, (3, 2, 1)), text)
-    return _SLASH_DATE.sub(lambda match: spell(match, (1, 2, 3), (2, 1, 3)), text)
-
-
-class Date(NamedTuple):
-    """The parts of a date, with None for those that are not given."""
-
-    year: str | None
-    month: str | None
-    day: str | None
-
-
-def find_dates(words: Sequence[str]) -> list[Date]:
-    """Return the dates and bare years among normalised words that hold no filler."""
-
-    def number_at(index: int, *lengths: int) -> str | None:
-        word = words[index] if 0 <= index < len(words) else ""
-        return word if word.isdigit() and len(word) in lengths else None
-
-    dates, used = [], set()
-    for i, word in enumerate(words):
-        if word in MONTHS:
-            day_after = number_at(i + 1, 1, 2)
-            year_at = i + 2 if day_after else i + 1
-            dates.append(Date(number_at(year_at, 3, 4), word, day_after or number_at(i - 1, 1, 2)))
-            used.add(year_at)
-        elif i not in used and number_at(i, 4):
-            dates.append(Date(word, None, None))
-    return dates
+def _read_han(words: Sequence[str], start: int) -> tuple[Fraction, int]:
+    """Read a Chinese or Japanese numeral such as 三百六十五 or 一九四九, whose characters are words here."""
+    total, digits, end = 0, 0, start
+    while end < start + 24 and ((word := _at(words, end)) in _HAN_DIGITS or word in _HAN_SCALES):
+        if word in _HAN_DIGITS:
+            digits = 10 * digits + _HAN_DIGITS[word]
+        else:
+            total, digits = total + (digits or 1) * _HAN_SCALES[word], 0
+        end += 1
+    scale = SCALES.get(_at(words, end), 1)
+    return Fraction((total + digits) * scale), end + (scale > 1)

@@ -15,7 +15,7 @@ _ASKS_FOR_SEVERAL = re.compile(
     r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven)\b"
     r"|\b(?:what|which) (?:\w+ )?(?!does)\w{2,}[^\Wsiu]s\b"
 )
-OR = re.compile(r"(?i)\bor\b")
+OR = re.compile(r"(?i)\b(?:or|oder|ou|или|أو|또는)\b|或者?|还是|または")
 
 
 def all_forms(some: Sequence[Term]) -> frozenset[str]:
@@ -27,6 +27,7 @@ def all_forms(some: Sequence[Term]) -> frozenset[str]:
 class Question:
     """A question's terms, all their forms, and the terms on either side of an "or"."""
 
+    text: str
     terms: tuple[Term, ...]
     forms: frozenset[str]
     options: tuple[Term, ...]
@@ -40,13 +41,14 @@ class Question:
         asked = terms(text)
         # "What are the air sacs called?" has a plural, but one answer.
         several = bool(_ASKS_FOR_SEVERAL.search(text)) and "called" not in text
-        return cls(asked, all_forms(asked), options, several, "where" in text.lower())
+        return cls(text, asked, all_forms(asked), options, several, "where" in text.lower())
 
 
 @dataclass(frozen=True)
 class Reply:
     """A prediction's terms: all that it `said`, and those that it `added` to the question's."""
 
+    text: str
     said: tuple[Term, ...]
     added: tuple[Term, ...]
     offers_options: bool
@@ -56,7 +58,7 @@ class Reply:
     def read(cls, prediction: str, question: Question) -> "Reply":
         said = terms(prediction)
         added = tuple(term for term in said if not term.forms & question.forms)
-        return cls(said, added, bool(OR.search(prediction)), question)
+        return cls(prediction, said, added, bool(OR.search(prediction)), question)
 
     @property
     def is_prose(self) -> bool:

@@ -1,28 +1,40 @@
-"""Decide whether a prediction gives a gold answer. docs/grading.md states the rules with examples."""
+"""Decide whether a prediction gives a gold answer that is a name, a phrase, a date or a quantity."""
 
 import re
 from collections.abc import Sequence
 
-from rapcal_hf.grading.matching.lexicon import KINDS, MONTHS, NEGATIONS, UNITS
-from rapcal_hf.grading.matching.numbers import find_dates
+from rapcal_hf.grading.matching.dates import find_dates
+from rapcal_hf.grading.matching.lexicon import KINDS, MONTHS, NEGATIONS
+from rapcal_hf.grading.matching.lists import gives_list
+from rapcal_hf.grading.matching.numbers import rounds_to
 from rapcal_hf.grading.matching.reply import OR, Question, Reply, all_forms
 from rapcal_hf.grading.matching.terms import Term, terms
+from rapcal_hf.grading.matching.units import same_quantity
 from rapcal_hf.grading.matching.words import gives_words
-from rapcal_hf.grading.overlap import containment, exact_match
+from rapcal_hf.grading.overlap import containment, exact_match, find_run
 from rapcal_hf.grading.text import UNSPACED, plain_tokens
 
 _ASIDE = re.compile(r"\([^()]*\)")
-_LIST_SEPARATOR = re.compile(r",(?!\d{3}\b)|[;\n、，]|\bor\b|\band\b")
+_LIST_SEPARATOR = re.compile(rf"{OR.pattern}|,(?!\d{{3}}\b)|[;\n、，]|\band\b")
 _SENTENCE_WORD = re.compile(r"\b(?:is|are|was|were|who|which|also|with|by)\b")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_OPERATOR = re.compile(r"[-+*<>≤≥×÷]")
 
 
-def matches(prediction: str, answers: Sequence[str], question: str) -> bool:
-    """Say whether the prediction gives one of the answers, and commits to it."""
-    reply = Reply.read(prediction, Question.read(question))
+def gives_answer(prediction: str, answers: Sequence[str], question: Question) -> bool:
+    """Say whether the prediction gives one of the answers, and not as one guess among others.
+
+    >>> [gives_answer(text, ["Albert Einstein"], Question.read("Who?")) for text in ("Einstein", "Bohr or Einstein")]
+    [True, False]
+    """
+    reply = Reply.read(prediction, question)
+    as_lists = {answer: gives_list(reply, answer) for answer in answers if not _differs_in_sign(prediction, answer)}
+    if any(as_lists.values()):
+        return True
+    answers = [answer for answer, verdict in as_lists.items() if verdict is None]
     golds = [gold for answer in answers for gold in _variants(answer)]
     # Checked on the plain words, since as terms "water" would answer "What is the formula of water?".
-    if containment(question, prediction) and not any(_overlaps(prediction, answer) for answer in answers):
+    if containment(question.text, prediction) and not any(_overlaps(prediction, answer) for answer in answers):
         return False
     said = [term.text for term in reply.said]
     if said and any(said == [term.text for term in gold] for gold in golds):
@@ -30,7 +42,13 @@ def matches(prediction: str, answers: Sequence[str], question: str) -> bool:
     # Some answers have no terms: "The Who", "+-*/", an emoji.
     if any(not terms(answer) and exact_match(prediction, answer) for answer in answers):
         return True
-    return any(_gives(reply, gold) for gold in golds) and not _is_guesswork(prediction, golds, reply.question)
+    return any(_gives(reply, gold) for gold in golds) and not _is_guesswork(prediction, golds, question)
+
+
+def _differs_in_sign(prediction: str, answer: str) -> bool:
+    """Whether the two are one formula with another operator: "x < 3" and "x > 3", "Na+" and "Na-"."""
+    said, gold = ("".join(text.split()).rstrip(".") for text in (prediction, answer))
+    return said != gold and _OPERATOR.sub("+", said) == _OPERATOR.sub("+", gold)
 
 
 def _overlaps(prediction: str, answer: str) -> bool:
@@ -73,14 +91,14 @@ def _gives(reply: Reply, gold: tuple[Term, ...]) -> bool:
         return True
     # Words of the question are no evidence: a model that repeats it has them all.
     key = [term for term in gold if not term.forms & reply.question.forms]
-    if not key:
+    if all(term.is_unit for term in key):
         return _picks_from_question(reply, gold)
     if _is_denied(reply, gold, key):
         return False
     if any(term.text in MONTHS for term in gold) and any(term.is_number for term in gold):
         return _gives_date(reply, gold)
     if any(_UNSPACED.match(term.text) for term in gold):
-        return " ".join(term.text for term in gold) in " ".join(term.text for term in reply.said)
+        return bool(find_run([term.text for term in reply.said], [term.text for term in gold]))
     if any(term.is_number for term in key):
         return _gives_quantity(reply, gold, key)
     return gives_words(reply, gold, key)
@@ -132,21 +150,34 @@ def _gives_date(reply: Reply, gold: tuple[Term, ...]) -> bool:
 
 
 def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
-    """Each number must be there. Its unit may be left out, but not changed."""
+    """Each number must be there. Its unit may be left out or converted, but not changed."""
     numbers = [term for term in key if term.is_number]
-    found = [term for term in numbers if reply.places(term)]
+    found = [term for term in numbers if any(_same_amount(said, term) for said in reply.said)]
     if len(found) < len(numbers) and not (reply.is_prose and 2 * len(found) >= len(numbers)):
         return False
     gold_forms = all_forms(gold)
-    words = [term for term in key if not term.is_number]
-    if gold_forms & UNITS:
-        following = [reply.neighbour(place, 1) for term in found for place in reply.places(term)]
-        if all(term and term.forms & UNITS and not term.forms & gold_forms for term in following):
-            return False
-    names = [term for term in words if term.capital and not term.forms & (UNITS | KINDS)]
+    words = [term for term in key if not term.is_number and not term.is_unit]
+    strays = [term for term in reply.added if not term.forms & gold_forms and not term.is_unit]
+    names = [term for term in words if term.capital and not term.forms & KINDS]
     if names and not any(reply.places(term) for term in names):
         # "Louis XIV" is not "Henry XIV", but a bare "11" gives "Apollo 11".
-        return all(term.forms & gold_forms for term in reply.added) and gold[0] in names and len(names) == 1
+        return not strays and gold[0] in names and len(names) == 1
     if any(reply.places(term) for term in words) or reply.is_prose or not words:
         return True
-    return bool(gold_forms & UNITS) or all(term.forms & (gold_forms | UNITS) for term in reply.added)
+    return any(term.is_unit for term in gold) or not strays
+
+
+def _same_amount(said: Term, gold: Term) -> bool:
+    if said.value is None or gold.value is None:
+        return bool(said.forms & gold.forms) and (not said.units or not gold.units or said.units == gold.units)
+    if said.units and gold.units:
+        if any(same_quantity(said.value, unit, gold.value, other) for unit in said.units for other in gold.units):
+            return True
+        if said.units != gold.units:
+            return False
+    pairs = [(said.value, gold.value)]
+    # "50%" is 0.5, but "100% sure" does not give 1.
+    for share, bare in ((said, gold), (gold, said)):
+        if share.value and bare.value and share.units and share.units[0].name == "percent" and not bare.units:
+            pairs += [(share.value / 100, bare.value)] if bare.value != 1 else []
+    return any(one == other or rounds_to(one, other) or rounds_to(other, one) for one, other in pairs)

@@ -2,138 +2,156 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from rapcal_hf.grading.matching.lexicon import FILLER, ROMAN_NUMERALS, SAME_PHRASE, SAME_WORD
-from rapcal_hf.grading.matching.numbers import read_number, spell_dates
+from rapcal_hf.grading.matching.dates import spell_dates, spell_times
+from rapcal_hf.grading.matching.forms import word_forms
+from rapcal_hf.grading.matching.lexicon import CURRENCY_SIGNS, FILLER, SAME_PHRASE, SAME_WORD
+from rapcal_hf.grading.matching.numbers import read_number, spell_number
+from rapcal_hf.grading.matching.units import Unit, read_unit
+from rapcal_hf.grading.numerals import SIGN, plain_numerals
 from rapcal_hf.grading.text import fold, split_words
 
 _DOTTED_INITIALS = re.compile(r"\b(?:[A-Za-z]\.){2,6}(?:[A-Za-z]\b)?|\b[A-Z]\.[A-Z]\b")
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"[’‘`]", "'"),
-        (r"&", " and "),
-        (r"\[\d{1,3}\]", " "),  # a citation mark
-        (r"\bUS\b", "USA"),
-        (r"(?i)\b(United States) of America\b", r"\1"),
-        (r"(?i)\bper cent\b|%", " percent "),
-        (r"(?i)(?:°|\bdegrees?) ?(?:C|Celsius|Centigrade)\b", " celsius"),
-        (r"(?i)(?:°|\bdegrees?) ?(?:F|Fahrenheit)\b", " fahrenheit"),
-        (r"(?i)\bc(?:a)?\. ?(?=\d)", ""),
-        (r"(?i)'s\b(?<!\d's)", ""),
-        (r"'", ""),
-        (r"(?<=\d),(?=\d{3}(?!\d))", ""),
-        (r"(?<![\w.])\.(?=\d)", "0."),
-        (r"(?i)(?<=\d)(?:st|nd|rd|th)\b", ""),
-        (r"(?i)−|\b(?:minus|negative) (?=\d)", "-"),
-        (r"\b(\d\d)(\d\d)[-–](\d\d)\b", r"\1\2 \1\3"),  # 1939-45
-        (r"(?<=[a-z]{3})(?=[A-Z][a-z]|\d)|(?<=\b[a-z]{2})(?=\d{3})", " "),  # words that were run together
-    )
+_AMOUNT = r"-?\d+(?:\.\d+)?(?: (?:thousand|million|billion|trillion|lakh|crore)\b)?"
+_SCALE_LETTERS = {"k": "thousand", "m": "million", "b": "billion"}
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"[’‘`]", "'"),
+    (r"&", " and "),
+    (r"\[\d{1,3}\]", " "),  # a citation mark
+    (r"\bUS\b(?!\$| dollar)", "USA"),
+    (r"(?i)\b(United States) of America\b", r"\1"),
+    (r"\b(A|B|AB|O)(?:(\+)|-)(?![\w+-])", lambda group: f"{group[1]} {'positive' if group[2] else 'negative'}"),
+    (r"(?i)\ban? (hour|day|week|month|year|mile) and a half\b", r"1.5 \1"),
+    (r"(?i)^(?:at |12 )?(?:(noon)|midnight)\W*$", lambda time: "12 pm" if time[1] else "12 am"),
+    (r"(?i)\bper cent\b|%", " percent "),
+    (r"(?i)(?:°|\bdegrees?) ?(?:C|Celsius|Centigrade)\b", " celsius"),
+    (r"(?i)(?:°|\bdegrees?) ?(?:F|Fahrenheit)\b", " fahrenheit"),
+    (r"(?i)'s\b(?<!\d's)|(?<=\w{3})'(?:[dt][ıiuü]r|[dt][ae]n?|n[ıiuü]n)\b", ""),  # English and Turkish endings
+    (r"'", ""),
+    (r"(?<=[a-z]{3})(?=[A-Z][a-z]|\d)|(?<=\b[a-z]{2})(?=\d{3})", " "),  # words that were run together
 ]
-# A number with its sign, decimals, fraction or decade's "s"; C++ and C#; punctuation; any other word.
+_NUMBER_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"(?i)\bc(?:a)?\. ?(?=\d)", ""),
+    (r"(?i)(?<=\d)(?:st|nd|rd|th)\b", ""),
+    (r"\b(\d\d)(\d\d)[-–](\d\d)\b", r"\1\2 \1\3"),  # 1939-45
+    (r"\b(AD|CE) (\d+)\b", r"\2 \1"),
+    (r"(?<=\d)k\b", " thousand"),
+    (r"(?i)([$€£¥₹][\d.]+) ?([kmb])n?\b", lambda money: f"{money[1]} {_SCALE_LETTERS[money[2].lower()]}"),
+    (rf"(?:US)?([$€£¥₹]|\b(?:USD|EUR|GBP|JPY|CNY|INR|CHF)) ?({_AMOUNT})(?: (?:dollar|euro|pound)s?\b)?", r" \2 \1 "),
+    (rf"(?<![\d.])({_AMOUNT}) ?([$€£¥₹¢])", lambda money: f"{money[1]} {CURRENCY_SIGNS[money[2]]} "),
+    (r"\b([kcm]?m|ft|mi|s)\^?([23])\b", lambda unit: f"{unit[1]} {'squared' if unit[2] == '2' else 'cubed'}"),
+    (r"(?<=[A-Za-z])/(?=(?:h|hr|hour|s|sec|second|min|day|[dm]?[lL]|kg|mol|c?m)\b)", " per "),
+]
+_COMPILED, _COMPILED_FOR_NUMBERS = (
+    [(re.compile(pattern), replacement) for pattern, replacement in rewrites]
+    for rewrites in (_REWRITES, _NUMBER_REWRITES)
+)
+# A time; a number with its sign, decimals, fraction or decade's "s"; C++ and C#; punctuation; any other word.
 _PIECE = re.compile(
-    r"(?P<number>(?:(?<![^\s(])-)?\d+(?:[./⁄]\d+)*(?:s\b)?)"
-    r"|(?P<word>[A-Za-z](?:\+\+|#)|[A-Za-z][A-Za-z\d]*(?![^\W\d]))"
+    rf"(?P<number>(?<![\d:])\d\d?:[0-5]\d(?![:.]?\d)|(?:{SIGN})?\d+(?:[./]\d+)*(?:(?<=\d0)s\b)?)"
+    r"|(?P<word>[A-Za-z](?:\+\+|#)|[A-Za-z][A-Za-z\d]*(?![^\W\d_]))"
     r"|(?P<stop>[,;:.!?()\n])"
-    r"|(?:[^\W\d]|[^\s\w\x00-\x7f])+"
-)
-_SPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=...)our(?=s?$)", "or"),
-        (r"(?<=.[tb])re(?=s?$)", "er"),
-        (r"(?<=...[iy])s(?=(?:e|ed|ing|ation|ations)$)", "z"),
-        (r"^haem", "hem"),
-        (r"^sulph", "sulf"),
-    )
-]
-# (ending, its replacement): two words are the same if such changes bring them to one form.
-_ENDINGS = (
-    *(("s", ""), ("es", ""), ("ies", "y"), ("es", "is"), ("ae", "a"), ("i", "us"), ("a", "um"), ("a", "on")),
-    *(("ing", ""), ("ing", "e"), ("ed", ""), ("ed", "e"), ("ly", ""), ("al", ""), ("ic", ""), ("ic", "y")),
-    *(("ion", ""), ("ion", "e"), ("ation", ""), ("ity", ""), ("ity", "e"), ("ational", "y")),
-    *(("an", "a"), ("ian", ""), ("ian", "y"), ("ese", ""), ("any", "an"), ("ism", "ist"), ("ic", "e")),
-    *(("ing", "er"), ("ancy", "ant"), ("ous", "y"), ("ural", "ure"), ("ation", "e")),
-)
-_DIFFERENT_FROM_THEIR_STEM = frozenset(
-    {"solution", "organic", "radiation", "mineral", "news", "mars", "physics", "roman", "species"}
+    r"|(?:[^\W\d_]|[^\s\w\x00-\x7f])+"
 )
 
 
 class Term(NamedTuple):
-    """A word or number. `starts_clause` says that punctuation, or nothing, comes before it."""
+    """A word, a number or a number's unit.
+
+    Attributes:
+        starts_clause: Whether punctuation, or nothing, comes before it.
+        value: A number's value. A code such as "007" has none.
+        units: Each unit that the words after a number may name.
+    """
 
     text: str
     forms: frozenset[str]
-    capital: bool
-    starts_clause: bool
-    follows_and: bool
+    capital: bool = False
+    starts_clause: bool = False
+    follows_and: bool = False
+    value: Fraction | None = None
+    units: tuple[Unit, ...] = ()
+    is_unit: bool = False
 
     @property
     def is_number(self) -> bool:
-        """Whether it is a number, a decade or a fraction."""
+        """Whether it is a number, a code, a decade or a time."""
         return self.text.lstrip("-")[:1].isdigit()
 
 
-@lru_cache(maxsize=65536)
-def _forms(word: str) -> frozenset[str]:
-    if word in ROMAN_NUMERALS:
-        return frozenset({word, str(ROMAN_NUMERALS[word])})
-    if not word.isalpha() or word in _DIFFERENT_FROM_THEIR_STEM:
-        return frozenset({word})
-    for pattern, replacement in _SPELLINGS:
-        word = pattern.sub(replacement, word)
-    forms = {word}
-    for ending, replacement in _ENDINGS:
-        if word.endswith(ending) and len(word) - len(ending) >= (3 if ending.endswith("s") else 4):
-            forms.add(word.removesuffix(ending) + replacement)
-    return frozenset(forms)
+@lru_cache(maxsize=4096)
+def terms(text: str) -> tuple[Term, ...]:
+    """Return the terms of `text` in order, without filler.
+
+    >>> [term.text for term in terms("It is about twenty-one km to St Ives.")]
+    ['21', 'kilometer', 'saint', 'ives']
+    """
+    # "twenty, one" is two numbers, so a number is read within its clause.
+    return tuple(
+        term if place else term._replace(starts_clause=True)
+        for clause in _clauses(text)
+        for place, term in enumerate(_clause_terms(clause))
+    )
 
 
-def _raw_words(text: str) -> list[tuple[str, bool, bool]]:
-    """Return each folded word, whether it had a capital, and whether it starts a clause."""
-    text = spell_dates(unicodedata.normalize("NFKC", text))
+def _clauses(text: str) -> list[list[tuple[str, str]]]:
+    """Return the words of each clause, folded and as written."""
+    text = spell_dates(unicodedata.normalize("NFKC", plain_numerals(text)))
     text = _DOTTED_INITIALS.sub(lambda match: match[0].replace(".", "") + " ", text)
-    for pattern, replacement in _REWRITES:
+    for pattern, replacement in _COMPILED:
         text = pattern.sub(replacement, text)
-    words, starts_clause = [], True
+    if any(map(str.isdigit, text)):
+        for pattern, replacement in _COMPILED_FOR_NUMBERS:
+            text = pattern.sub(replacement, text)
+        text = spell_times(text)
+    clauses: list[list[tuple[str, str]]] = [[]]
     for piece in _PIECE.finditer(text):
         if piece["stop"]:
-            starts_clause = True
-            continue
-        folded = fold(piece[0]).replace("⁄", "/")
-        for word in [folded] if piece.lastgroup else split_words(folded):
-            for part in SAME_PHRASE.get(word, SAME_WORD.get(word, word)).split():
-                words.append((part, piece[0][0].isupper(), starts_clause))
-                starts_clause = False
-    return words
-
-
-def terms(text: str) -> tuple[Term, ...]:
-    """Return the terms of `text` in order, without filler."""
-    raw = _raw_words(text)
-    # "twenty, one" is two numbers, so a number is read within its clause.
-    clauses: list[list[tuple[str, bool, bool]]] = []
-    for item in raw:
-        if item[2]:
             clauses.append([])
-        clauses[-1].append(item)
-    found: list[Term] = []
-    for clause in clauses:
-        words, index, first = [item[0] for item in clause], 0, len(found)
-        while index < len(words):
-            word, capital, _ = clause[index]
-            unit_of_time = word == "second" and len(found) > first and found[-1].is_number
-            number = None if unit_of_time else read_number(words, index)
+            continue
+        for written in [piece[0]] if piece.lastgroup else split_words(piece[0]):
+            word = fold(written)
+            clauses[-1] += [(part, written) for part in SAME_PHRASE.get(word, SAME_WORD.get(word, word)).split()]
+    return clauses
+
+
+def _clause_terms(clause: list[tuple[str, str]]) -> Iterator[Term]:
+    words, written = [word for word, _ in clause], [as_written for _, as_written in clause]
+    end = 0
+    while (index := end) < len(words):
+        word, capital, end = words[index], written[index][0].isupper(), index + 1
+        follows_and = index > 0 and words[index - 1] == "and"
+        if number := read_number(words, index):
+            value, units, end = _with_unit(*number, words, written)
+            forms = frozenset({spell_number(value), *({word} & {"second", "half"})})
+            yield Term(spell_number(value), forms, follows_and=follows_and, value=value, units=units)
+        elif ":" in word:
+            units, end = read_unit(written, end)
+            yield Term(word, frozenset({word}), follows_and=follows_and, units=units)
+        else:
+            units = ()
             # The letter of "vitamin A" is no article.
-            letter = word == "a" and (index == len(words) - 1 or (capital and index > 0))
-            follows_and = "and" in words[max(index - 1, 0) : index]
-            if number:
-                forms = frozenset({number[0], word} if word == "second" else {number[0]})
-                found.append(Term(number[0], forms, False, len(found) == first, follows_and))
-            elif word not in FILLER or letter:
-                found.append(Term(word, _forms(word), capital, len(found) == first, follows_and))
-            index = number[1] if number else index + 1
-    return tuple(found)
+            is_letter = word == "a" and (words[end:] in ([], ["positive"], ["negative"]) or (capital and index > 0))
+            if word not in FILLER or is_letter:
+                yield Term(word, word_forms(word, written[index]), capital, follows_and=follows_and)
+        if units:
+            yield Term(units[0].name, word_forms(words[end - 1], "") | {units[0].name}, is_unit=True)
+
+
+def _with_unit(
+    value: Fraction, start: int, words: list[str], written: list[str]
+) -> tuple[Fraction, tuple[Unit, ...], int]:
+    """Read a number's unit, and add the smaller part of "1 hour 30 minutes" or "5 feet 10 inches"."""
+    units, end = read_unit(written, start + (value < 1 and words[start : start + 1] in (["a"], ["an"])))
+    if not units:
+        return value, units, start
+    following = end + (words[end : end + 1] == ["and"])
+    if following < len(words) and units[0].name not in ("year", "day") and (part := read_number(words, following)):
+        smaller, after = read_unit(written, part[1])
+        if smaller and smaller[0].dimension == units[0].dimension and 0 < part[0] * smaller[0].size < units[0].size:
+            return value + part[0] * smaller[0].size / units[0].size, units, after
+    return value, units, end

@@ -1,0 +1,106 @@
+"""Grade the answer to a multiple-choice question, whether it gives a letter or an option's text."""
+
+import re
+from collections.abc import Callable, Sequence
+from string import ascii_uppercase
+
+from rapcal_hf.grading.matching.reply import OR
+from rapcal_hf.grading.text import fold
+
+_LABEL = re.compile(r"(?<!\S)[(\[*]*([A-Za-z])(?:[.):\]]| -)\**\s")
+_LETTERS_ALONE = re.compile(
+    r"(?i)\W*(?:(?:option|choice) \W*)?[a-z](?:(?:[\s,;&/()]+|\band\b|\bor\b)+[a-z]\b)*[^\w+#]*"
+)
+# A capital by itself, but not the article or pronoun in "A plant" and "I think"; a small letter if it is marked.
+_LETTER = re.compile(
+    r"(?<![^\W_])(?<![°'’-])(?![AI] (?!(?:is|or|and|because|since|seems)\b)[a-z])([A-Z])(?![^\W_]|[+#'’-]\w?|\.\w)"
+    r"|(?:^\W*|\()([a-z])[.)](?!\w)|(?i:\b(?:option|choice) )([A-Za-z])\b"
+)
+_REASON = re.compile(r"(?i)\b(?:because|since|whereas|while|but|unlike)\b|[;\n]|(?<=[^\s(]{2})[.!?]\s")
+_DENIED = re.compile(r"(?i)(?:\bnot|n['’]t|\bneither)\b[^,;.]*")
+
+
+def read_options(question: str) -> tuple[str, list[str]]:
+    """Return a question without its lettered options, and those options.
+
+    >>> read_options("Which is a gas? (a) tin (b) neon")
+    ('Which is a gas? ', ['tin', 'neon'])
+    """
+    labels: list[re.Match[str]] = []
+    run: list[re.Match[str]] = []
+    for label in _LABEL.finditer(question):
+        if label[1] in "Aa":
+            run = [label]
+        elif run and ord(label[1]) == ord(run[-1][1]) + 1:
+            labels = run = [*run, label]
+    if not labels:
+        return question, []
+    ends = [*(label.start() for label in labels[1:]), len(question)]
+    texts = (question[label.end() : end].strip() for label, end in zip(labels, ends, strict=True))
+    return question[: labels[0].start()], [text.partition("\n")[0].rstrip(",; ") for text in texts]
+
+
+def named_options(text: str, options: Sequence[str]) -> set[int]:
+    """Return the options that `text` is, with nothing else: one's text, its letter, both, or several letters.
+
+    With no `options`, any of the first ten letters is one.
+
+    >>> [named_options(text, ["tin", "neon"]) for text in ("Neon.", "(b)", "B. neon", "A and B", "zinc")]
+    [{1}, {1}, {1}, {0, 1}, set()]
+    """
+    same = {index for index, option in enumerate(options) if _plain(option) == _plain(text)}
+    if same:
+        return {min(same)}
+    if (label := _LABEL.match(text)) and (index := _index(label[1])) < len(options):
+        return {index} if _plain(options[index]) == _plain(text[label.end() :]) else set()
+    letters = {_index(letter) for letter in re.findall(r"(?i)\b[a-z]\b", text) if _LETTERS_ALONE.fullmatch(text)}
+    return letters if all(index < (len(options) or 10) for index in letters) else set()
+
+
+def chosen_options(prediction: str, options: Sequence[str], gives: Callable[[str, str], bool]) -> set[int] | None:
+    """Return the options that a prediction chooses: none if it hedges, and None if it speaks of none.
+
+    The first clause that names an option decides, as the rest explains it. `gives(text, option)` is asked where
+    a clause has an option in other words.
+
+    >>> chosen_options("I would say B, because A is a metal.", ["tin", "neon"], lambda text, option: False)
+    {1}
+    """
+    if any(_plain(option) == _plain(prediction) for option in options):
+        return named_options(prediction, options)
+    if options and read_options(prediction)[1] == list(options):
+        return set()  # The question, said again.
+    for clause in _REASON.split(prediction):
+        letters, texts = _mentions(clause, options)
+        if not letters and not texts:
+            texts = {index for index, option in enumerate(options) if gives(clause, option)}
+        if letters:
+            label = _LABEL.match(clause)
+            contradicts = label and named_options(clause[label.end() :], options) - letters
+            return set() if contradicts or (len(letters | texts) > 1 and OR.search(clause)) else letters
+        if texts:
+            return texts
+    return None
+
+
+def _mentions(clause: str, options: Sequence[str]) -> tuple[set[int], set[int]]:
+    """Return the options that a clause names by letter, and those that it names by text."""
+    if _LETTERS_ALONE.fullmatch(clause):
+        return named_options(clause, [""] * len(options)), set()
+    texts = set()
+    # The longest first, and each is taken out, so that "vitamin C" is neither "vitamin" nor the letter C.
+    for index in sorted(range(len(options)), key=lambda index: -len(options[index])):
+        if len(option := options[index].rstrip(". ")) > 1 or option.isdigit():
+            clause = re.sub(rf"(?i)(?<![\w./-]){re.escape(option)}(?!\w|[./,]\d)", f"\0{index}\0", clause)
+    clause = _DENIED.sub(" ", clause)
+    texts = set(map(int, re.findall(r"\0(\d+)\0", clause)))
+    letters = {_index("".join(found)) for found in _LETTER.findall(clause)}
+    return {index for index in letters if index < (len(options) or 10)}, texts
+
+
+def _index(letter: str) -> int:
+    return ascii_uppercase.find(letter.upper()) % 27
+
+
+def _plain(text: str) -> str:
+    return " ".join(fold(text).split()).strip("*.\"' ")

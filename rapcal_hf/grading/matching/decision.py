@@ -1,0 +1,84 @@
+"""Choose the rules that suit a gold answer's kind, and apply them to what the prediction claims."""
+
+import re
+from collections.abc import Sequence
+
+from rapcal_hf.grading.matching.choices import chosen_options, named_options, read_options
+from rapcal_hf.grading.matching.claims import marked_answer, result_of, stated_answer, without_retractions
+from rapcal_hf.grading.matching.lists import without_numbering
+from rapcal_hf.grading.matching.reply import Question
+from rapcal_hf.grading.matching.rules import gives_answer
+from rapcal_hf.grading.matching.terms import terms
+from rapcal_hf.grading.matching.yes_no import gold_verdict, said_verdict
+from rapcal_hf.grading.structured import is_code, is_json, same_code, same_json
+
+_ASKS_FOR_A_NAME = re.compile(r"(?i)\W*(?:who|what|which|name)\b")
+
+
+def matches(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str] = ()) -> bool:
+    """Say whether the prediction gives one of the answers, and commits to it.
+
+    Args:
+        prediction: The final answer, without reasoning.
+        answers: The gold answers, of which any one will do.
+        question: What was asked, with any lettered options.
+        choices: The options, if they are not in the question. The first is A.
+
+    >>> matches("three quarters", ["0.75"], "How much is left?")
+    True
+    >>> matches("B", ["neon"], "Which is a gas?", choices=["tin", "neon"])
+    True
+    """
+    if prediction.strip() and prediction in answers:
+        return True
+    plain = []
+    for answer in answers:
+        same = same_json if is_json(answer) else same_code if is_code(answer) else None
+        if same is None:
+            plain.append(without_numbering(marked_answer(answer) or answer))
+        elif same(prediction, answer):
+            return True
+    stem, lettered = read_options(question)
+    options, asked = lettered or choices, Question.read(stem)
+    claim = without_numbering(marked_answer(prediction) or prediction)
+    claim = without_retractions(claim, asked, "\n".join([*plain, *options]))
+    for verdict in (_choice(claim, plain, asked, options), _yes_or_no(claim, plain, asked)):
+        if verdict is not None:
+            return verdict
+    if all(_is_quantity(answer) for answer in plain):
+        claim = result_of(stated_answer(claim), asked)
+    return gives_answer(claim, plain, asked)
+
+
+def _is_quantity(answer: str) -> bool:
+    gold = terms(answer)
+    return 0 < len(gold) <= 2 and gold[0].is_number and not any(term.is_number for term in gold[1:])
+
+
+def _choice(claim: str, answers: Sequence[str], question: Question, options: Sequence[str]) -> bool | None:
+    golds = [named for answer in answers if (named := named_options(answer, options))]
+    # Without options, only a lone letter is a choice, and not the symbol among the aliases of "carbon".
+    if not golds or (not options and (len(golds) < len(answers) or max(map(len, golds)) > 1)):
+        return None
+
+    def gives(text: str, option: str) -> bool:
+        return gives_answer(text, [option], question)
+
+    claim = stated_answer(claim)
+    if options and all(map(_is_quantity, options)):
+        claim = result_of(claim, question)
+    chosen = chosen_options(claim, options, gives)
+    if chosen is None and options:
+        return _yes_or_no(claim, [options[index] for gold in golds for index in gold], question) or False
+    return None if chosen is None else chosen in golds
+
+
+def _yes_or_no(claim: str, answers: Sequence[str], question: Question) -> bool | None:
+    golds = set(map(gold_verdict, answers))
+    if golds <= {None}:
+        return None
+    said = said_verdict(stated_answer(claim), question)
+    if said is not None:
+        return said in golds
+    # Yes is a band too, and another gold answer may be a whole sentence.
+    return None if None in golds or _ASKS_FOR_A_NAME.match(question.text) else False

@@ -1,0 +1,72 @@
+"""Grade against a gold answer that is a list, where order or an extra item may matter."""
+
+import re
+from collections import Counter
+
+from rapcal_hf.grading.matching.reply import Reply, all_forms
+from rapcal_hf.grading.matching.terms import Term, terms
+from rapcal_hf.grading.numerals import plain_numerals
+from rapcal_hf.grading.overlap import find_run
+
+_SEPARATOR = re.compile(r"[,;<>→、，]|\b(?:and|then)\b|(?<=\d):(?=\d\b)")
+_NUMBERING = re.compile(r"(?<!\S)(\d\d?)[.)] (?=\S)")
+_ASKS_FOR_ORDER = re.compile(
+    r"(?i)\b(?:in (?:\w+ )?order(?! to)|(?:the|correct|right) order|(?:order|sort|rank|arrange) (?:the|these|them)"
+    r"|sequence|ascending|descending|chronological\w*|alphabetical\w*|respectively|\w+est (?:first|to \w+est))\b"
+    r"|^(?:order|sort|rank|arrange)\b"
+)
+# A point, a ratio or a chain.
+_HAS_ORDER = re.compile(r"^[(\[].*[)\]]$|^\d+:\d$|[<>→]|\bthen\b")
+
+
+def without_numbering(text: str) -> str:
+    """Turn a numbered list into a plain one, so that its numbers are not taken for answers.
+
+    >>> without_numbering("1. Red 2. Green")
+    ', Red , Green'
+    """
+    numbers = list(map(int, _NUMBERING.findall(text)))
+    return _NUMBERING.sub(", ", text) if len(numbers) > 1 and numbers == list(range(1, len(numbers) + 1)) else text
+
+
+def gives_list(reply: Reply, answer: str) -> bool | None:
+    """Say whether the reply gives a gold list, or return None where the rules for words can tell.
+
+    >>> from rapcal_hf.grading.matching.reply import Question
+    >>> [gives_list(Reply.read("5, 2", Question.read(asked)), "2, 5") for asked in ("Sort 5 and 2.", "Which?")]
+    [False, True]
+    """
+    items = _items(answer)
+    if len(items) < 2:
+        return None
+    is_numbers = all(len(item) == 1 and item[0].is_number for item in items)
+    wanted = [item[0].text for item in items]
+    numbers = [term.text for term in reply.said if term.is_number]
+    if _ASKS_FOR_ORDER.search(reply.question.text) or _HAS_ORDER.search(answer):
+        return bool(find_run(numbers, wanted)) and _no_extra(reply, wanted) if is_numbers else _in_order(reply, items)
+    if is_numbers and not reply.is_prose:
+        return not Counter(wanted) - Counter(numbers) and _no_extra(reply, wanted)
+    said = _items(reply.text)
+    if len(items) > 2 and " and " in answer and len(said) > len(items) and all(len(item) <= 3 for item in said):
+        known = all_forms(terms(answer)) | reply.question.forms
+        return False if any(not all_forms(item) & known for item in said) else None
+    return None
+
+
+def _items(text: str) -> list[tuple[Term, ...]]:
+    return [item for piece in _SEPARATOR.split(plain_numerals(text)) if (item := terms(piece))]
+
+
+def _no_extra(reply: Reply, wanted: list[str]) -> bool:
+    return reply.is_prose or all(term.text in wanted for term in reply.added if term.is_number)
+
+
+def _in_order(reply: Reply, items: list[tuple[Term, ...]]) -> bool | None:
+    """Each item is known by the words that no other has: "World War I, World War II"."""
+    counts = Counter(form for item in items for form in all_forms(item))
+    marks = [{form for form in all_forms(item) if counts[form] == 1} for item in items]
+    if not all(marks):
+        return None
+    mentions = [str(index) for term in reply.said for index, mark in enumerate(marks) if term.forms & mark]
+    order = [index for place, index in enumerate(mentions) if not place or index != mentions[place - 1]]
+    return bool(find_run(order, [str(index) for index in range(len(items))]))

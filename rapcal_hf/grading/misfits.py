@@ -1,0 +1,62 @@
+"""Notice answers that a built-in grader is not made for."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from rapcal_hf.data.table import Row
+from rapcal_hf.grading.graders import GRADER_NAMES
+from rapcal_hf.grading.matching.claims import marked_answer
+from rapcal_hf.grading.reasoning import final_answer
+from rapcal_hf.grading.structured import is_code, is_json
+
+_LONGEST_GOLD, _LONGEST_PREDICTION = 30, 150  # words
+# Below this share, odd rows are strays among short answers and not what the data is.
+_COMMON = 0.1
+_SEVERAL_LINES = (
+    "a gold answer has several lines and is taken as one answer, which the prediction failed. "
+    'If each line is right by itself, write them as a list: ["one", "two"].'
+)
+_REMEDIES = {
+    "JSON": "that compares the fields that matter",
+    "code": "that runs it",
+    "long prose": "that asks a judge (or try --grader nli)",
+}
+
+
+def find_misfits(grader: str, graded: Mapping[int, Row]) -> dict[str, list[int]]:
+    """Return what to warn of, each with the rows that show it.
+
+    Args:
+        grader: The name of the grader. One that is not built in is trusted.
+        graded: The rows that it has just labelled, by position.
+
+    >>> list(find_misfits("f1", {4: {"prediction": "{}", "answers": ['{"a": 1}'], "correct": False}}).values())
+    [[4]]
+    """
+    if grader.partition(":")[0] not in GRADER_NAMES:
+        return {}
+    kinds = defaultdict(list)
+    for index, row in graded.items():
+        kinds[_kind(row, compares_overlap=grader.startswith(("f1", "rouge-l")))].append(index)
+    misfits = {_SEVERAL_LINES: kinds["lines"]} if "lines" in kinds else {}
+    for kind, remedy in _REMEDIES.items():
+        if kinds[kind] and len(kinds[kind]) >= _COMMON * len(graded):
+            problem = f"the `{grader}` grader does not suit answers that are {kind}: it is made for short facts."
+            misfits[f"{problem} Give `correct` yourself, or name a --grader module:function {remedy}."] = kinds[kind]
+    return misfits
+
+
+def _kind(row: Row, *, compares_overlap: bool) -> str | None:
+    """A worked solution counts by its result, and F1 and ROUGE are what people choose for prose."""
+    answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
+    prediction, *golds = (
+        marked_answer(text) or text for text in (final_answer(row["prediction"]), *map(str, answers))
+    )
+    if any(map(is_json, [prediction, *golds])):
+        return "JSON"
+    if any(map(is_code, [prediction, *golds])):
+        return "code"
+    is_long = min(len(gold.split()) for gold in golds) > _LONGEST_GOLD or len(prediction.split()) > _LONGEST_PREDICTION
+    if is_long and not compares_overlap:
+        return "long prose"
+    return "lines" if not row["correct"] and any("\n" in gold.strip() for gold in golds) else None
