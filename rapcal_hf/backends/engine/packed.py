@@ -1,0 +1,176 @@
+"""The fast path: passes without padding, in which no token that rows share is run twice."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice, takewhile
+
+import torch
+
+from rapcal_hf.backends.architecture import batchable_length, input_device, lies_on_cpu, max_positions
+from rapcal_hf.backends.engine.attention import Branch, KeyValueStore, TreeAttention
+from rapcal_hf.backends.engine.change import ChangeDetector
+from rapcal_hf.backends.engine.distributions import Distributions
+from rapcal_hf.backends.engine.jobs import Job, record
+from rapcal_hf.backends.engine.states import StateReader
+from rapcal_hf.backends.engine.tree import PrefixTree
+
+# Keys and values may take this many bytes, or half as many as the weights, and this many slots.
+_CACHE_BYTES, _CACHE_SLOTS = 2**31, 2**17
+# Rows join only while this share of the slots is free for the replies of those that run.
+_HEADROOM = 0.25
+# Tokens in one pass: enough for matrix products at full rate, and on a CPU few enough to stay in its cache.
+_CPU_PASS, _ACCELERATOR_PASS, _LEAST_PASS = 512, 2048, 32
+# Beyond this many full passes into a row, its passes shrink, so that their masks stop growing.
+_DEEP = 8
+
+
+class PackedPass:
+    """One pass in the making, over the slots of `tree`."""
+
+    def __init__(self, tree: PrefixTree) -> None:
+        self._tree = tree
+        self._branches: list[Branch] = []
+        self._slots: set[int] = set()
+        self._outputs: list[list[int]] = []
+        self.windows: list[int | None] = []
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def add(self, path: list[int], tokens: Sequence[int], first_output: int, most: int) -> None:
+        """Extend a row's `path` along its `tokens`, running at most `most` of them.
+
+        A token is run if it has no slot yet, or if its output is needed and no other row of this pass runs it.
+        """
+        positions: list[int] = []
+        for position in range(len(path), len(tokens)):
+            slot = self._tree.find(path, tokens[position])
+            must_run = slot is None or (position >= first_output and slot not in self._slots)
+            if must_run and len(positions) >= most:
+                break
+            self._tree.extend(path, tokens[position])
+            if must_run:
+                positions.append(position)
+                self._slots.add(path[-1])
+        if positions:
+            self._branches.append(Branch(path[: positions[-1] + 1], positions, [tokens[at] for at in positions]))
+        self._outputs.append(path[first_output:])
+
+    def run(self, reader: StateReader, store: KeyValueStore) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
+        """Return logits, states, and for each row that was added the indices of its outputs among them."""
+        attention = TreeAttention(store, self._branches, input_device(reader.backbone))
+        needed = {slot for slots in self._outputs for slot in slots}
+        keep = {slot: place for place, slot in enumerate(attention.slots) if slot in needed}
+        with attention.inputs(reader.backbone) as inputs:
+            logits, states = reader(torch.tensor(list(keep.values()), dtype=torch.long), **inputs)
+        self.windows, index = attention.windows, {slot: order for order, slot in enumerate(keep)}
+        return logits, states, [[index[slot] for slot in slots] for slots in self._outputs]
+
+    @classmethod
+    def of(cls, jobs: Sequence[Job]) -> "PackedPass":
+        """A pass that reads these jobs whole, apart from any cache."""
+        packed = cls(PrefixTree(0))
+        for job in jobs:
+            packed.add([], job.prompt + job.reply, len(job.prompt) - 1, len(job))
+        return packed
+
+
+class PackedBatch:
+    """Jobs that join and leave a running batch, over a cache that outlives them.
+
+    Attributes:
+        longest: The longest job that it takes, if there is a limit.
+        tree: The cache. Its capacity is the budget of tokens for the running jobs too.
+    """
+
+    def __init__(self, reader: StateReader, stop_ids: torch.Tensor, cache_bytes: int | None = None) -> None:
+        self._reader, self._stop_ids, backbone = reader, stop_ids, reader.backbone
+        self._cache_bytes = cache_bytes or max(_CACHE_BYTES, sum(w.nbytes for w in backbone.parameters()) // 2)
+        self._detector = ChangeDetector(backbone, self._probe)
+        self._waiting: deque[Job] = deque()
+        self._running: dict[Job, list[int]] = {}  # With their paths, oldest first.
+        self._is_unchecked, self._pass_tokens = True, _CPU_PASS
+        self.longest = batchable_length(backbone) or max_positions(backbone)
+        self.clear()
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._running)
+
+    def add(self, jobs: Sequence[Job], recheck: bool) -> None:
+        """Queue jobs: first those that the cache serves, before it is refilled, and alike ones together."""
+        self._waiting.extend(sorted(jobs, key=lambda job: (-self.tree.known(job.prompt), job.prompt, job.reply)))
+        self._is_unchecked |= recheck or len(self) == len(jobs)
+
+    def cancel(self, jobs: set[Job]) -> None:
+        self._waiting = deque(job for job in self._waiting if job not in jobs)
+        for job in jobs & self._running.keys():
+            self.tree.trim(self._running.pop(job))
+
+    def clear(self) -> None:
+        """Forget all keys and values. Running jobs go back to the queue, with all that they have written."""
+        self.tree, self._store = PrefixTree(_CACHE_SLOTS), KeyValueStore()
+        self._waiting.extendleft(reversed(self._running))
+        self._running.clear()
+
+    def step(self, batch_size: int, share: float) -> list[Job]:
+        """Run one pass, within this `share` of the usual budgets. Return the jobs that are done or too long."""
+        if self._is_unchecked:
+            self._pass_tokens = _CPU_PASS if lies_on_cpu(self._reader.backbone) else _ACCELERATOR_PASS
+        if self._detector.has_changed(thorough=self._is_unchecked):
+            self.clear()
+        self._is_unchecked = False
+        packed = self._plan(batch_size, max(_LEAST_PASS, int(share * self._pass_tokens)))
+        self._make_room()
+        logits, states, indices = packed.run(self._reader, self._store)
+        if len(logits):
+            record(zip(self._running, indices, strict=True), Distributions(logits, self._stop_ids), states)
+        self.tree.capacity = int(share * min(_CACHE_SLOTS, self._cache_bytes // self._store.slot_bytes))
+        leaving = [job for job in self._running if job.done or len(job) > (self.longest or len(job))]
+        for job, path in self._running.items():
+            self.tree.trim(path, 0 if job in leaving else job.next_position)
+        for job in leaving:
+            del self._running[job]
+        return leaving
+
+    def _plan(self, batch_size: int, budget: int) -> PackedPass:
+        while len(self._running) > 1 and self.tree.held > self.tree.capacity:
+            job, path = self._running.popitem()
+            self.tree.trim(path)
+            self._waiting.appendleft(job)
+        packed = PackedPass(self.tree)
+
+        def add(job: Job) -> None:
+            most = min(budget - len(packed), max(_LEAST_PASS, _DEEP * budget**2 // max(1, len(self._running[job]))))
+            packed.add(self._running[job], job.prompt + job.reply + job.draft, job.next_position, most)
+
+        for job in self._running:
+            add(job)
+        while len(packed) < budget and (joining := self._joining(batch_size)):
+            for job in joining:
+                self._running[job] = []
+                add(job)
+        return packed
+
+    def _joining(self, batch_size: int) -> list[Job]:
+        """The next job in the queue, if it may start, with any that have the same prompt."""
+        free = batch_size - len(self._running)
+        if free < 1 or not self._waiting or (self._running and self.tree.held > (1 - _HEADROOM) * self.tree.capacity):
+            return []
+        first = self._waiting[0]
+        alike = sum(1 for _ in takewhile(lambda job: job.prompt == first.prompt, islice(self._waiting, batch_size)))
+        # Samples share the tokens on which they agree only if they run in step, so they wait for enough seats.
+        if free < alike <= batch_size // 2:
+            return []
+        return [self._waiting.popleft() for _ in range(min(alike, free))]
+
+    def _make_room(self) -> None:
+        if len(self.tree) > self._store.size:
+            coming = max(len(job) - len(path) for job, path in self._running.items())
+            needed = len(self.tree) + coming
+            self._store.grow(max(needed + needed // 8, min(2 * self._store.size, self.tree.capacity)))
+
+    def _probe(self) -> list[torch.Tensor]:
+        packed, store = PackedPass(PrefixTree(0)), KeyValueStore(2)
+        packed.add([], [5, 6], first_output=2, most=2)
+        packed.run(self._reader, store)
+        return [table for layer in store.layers for table in layer]

@@ -1,0 +1,152 @@
+"""The path that any causal model can take: padded batches, with the backbone's own attention and cache."""
+
+import inspect
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Cache, DynamicCache
+
+from rapcal_hf.backends.architecture import Backbone, batchable_length, input_device
+from rapcal_hf.backends.engine.distributions import Distributions
+from rapcal_hf.backends.engine.jobs import Job, record
+from rapcal_hf.backends.engine.states import StateReader
+
+# Tokens with which a batch starts, its padding included.
+_BATCH_TOKENS = 2048
+
+
+def read_padded(reader: StateReader, jobs: Sequence[Job]) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
+    """Return logits, states, and each job's indices among them. Right padding is exact for any causal model."""
+    input_ids, mask = _padded(jobs, "right")
+    keep: list[int] = []
+    indices = []
+    for row, job in enumerate(jobs):
+        own = [row * input_ids.shape[1] + position for position in range(job.next_position, len(job))]
+        indices.append(list(range(len(keep), len(keep) + len(own))))
+        keep += own
+    return *reader(torch.tensor(keep), input_ids, attention_mask=mask), indices
+
+
+class PaddedBatch:
+    """Jobs that are written in cohorts, and then read. A new cohort starts as the others thin out."""
+
+    def __init__(self, reader: StateReader, stop_ids: torch.Tensor) -> None:
+        self._reader, self._stop_ids = reader, stop_ids
+        self._to_write: deque[Job] = deque()
+        self._to_read: deque[Job] = deque()
+        self._cohorts: list[_Cohort] = []
+
+    def __len__(self) -> int:
+        return len(self._to_write) + len(self._to_read) + sum(len(cohort.writing) for cohort in self._cohorts)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        """Queue jobs, longest first, so that a batch has rows of like length."""
+        for job in sorted(jobs, key=len, reverse=True):
+            job.statistics, job.states, job.draft = [], [], []
+            (self._to_write if job.writer else self._to_read).append(job)
+
+    def cancel(self, jobs: set[Job]) -> None:
+        self._to_write = deque(job for job in self._to_write if job not in jobs)
+        self._to_read = deque(job for job in self._to_read if job not in jobs)
+        for cohort in self._cohorts:
+            cohort.writing -= jobs
+        self._cohorts = [cohort for cohort in self._cohorts if cohort.writing]
+
+    def clear(self) -> None:
+        """Forget all caches. Running jobs go back to the queue, with all that they have written."""
+        running = [job for cohort in self._cohorts for job in cohort.jobs if job in cohort.writing]
+        self._cohorts = []
+        self._to_write.extendleft(job for job in reversed(running) if job.writer)
+        self._to_read.extend(job for job in running if not job.writer)
+
+    def step(self, batch_size: int, share: float) -> list[Job]:
+        """Read a batch or write a token of each reply, within this `share` of the usual budget. Return done jobs."""
+        budget = int(share * _BATCH_TOKENS)
+        reading = self._next_batch(self._to_read, batch_size, budget)
+        if reading and (len(reading) < len(self._to_read) or not self._cohorts or self._cohorts[0].is_due):
+            logits, states, indices = read_padded(self._reader, reading)
+            record(zip(reading, indices, strict=True), Distributions(logits, self._stop_ids), states)
+            return [self._to_read.popleft() for _ in reading]
+        writing = [job for cohort in self._cohorts for job in cohort.writing]
+        has_room = 2 * len(writing) <= batch_size and 2 * sum(map(len, writing)) <= budget
+        if has_room and (joining := self._next_batch(self._to_write, batch_size - len(writing), budget)):
+            self._cohorts.append(_Cohort(self._reader.backbone, joining))
+            for _ in joining:
+                self._to_write.popleft()
+        for cohort in self._cohorts:
+            self._to_read.extend(cohort.step())
+        self._cohorts = [cohort for cohort in self._cohorts if cohort.writing]
+        return []
+
+    def _next_batch(self, queue: deque[Job], batch_size: int, budget: int) -> list[Job]:
+        rescaled = batchable_length(self._reader.backbone)
+        batch, width = [], 0
+        for job in islice(queue, batch_size):
+            width = max(width, len(job))
+            # Where positions rescale with the length, a row that gets that far would change its batch-mates.
+            is_alone = bool(rescaled and (job.writer or width > rescaled))
+            if batch and (is_alone or width * (len(batch) + 1) > budget):
+                break
+            batch.append(job)
+        return batch
+
+
+class _Cohort:
+    """Jobs that started together, and share the backbone's cache."""
+
+    def __init__(self, backbone: Backbone, jobs: Sequence[Job]) -> None:
+        self._model = backbone.get_base_model() if hasattr(backbone, "get_base_model") else backbone
+        self._accepted = inspect.signature(self._model.forward).parameters
+        self.jobs, self.writing = list(jobs), set(jobs)
+        self._ids, self._mask = (tensor.to(input_device(backbone)) for tensor in _padded(jobs, "left"))
+        self._cache: Cache | None = None
+        self._steps = 0
+
+    @property
+    def is_due(self) -> bool:
+        """Whether finished replies have waited long enough for others to be read with."""
+        return self._steps % 16 == 0
+
+    def step(self) -> list[Job]:
+        """Write one token of each reply, and return the jobs whose reply has ended."""
+        rows = [row for row, job in enumerate(self.jobs) if job in self.writing]
+        # A cache of another class may hold more than it reorders. There, finished rows stay to the end.
+        if len(rows) < len(self.jobs) and type(self._cache) is DynamicCache:
+            self._cache.reorder_cache(torch.tensor(rows))
+            self.jobs, self._ids, self._mask = [self.jobs[row] for row in rows], self._ids[rows], self._mask[rows]
+        logits = self._next_logits()
+        for job, own, likeliest in zip(self.jobs, logits, logits.argmax(-1).tolist(), strict=True):
+            if job in self.writing:
+                job.write(own, likeliest)
+        tokens = self._ids.new_tensor([job.reply[-1:] if job.writer and job.reply else [0] for job in self.jobs])
+        self._ids, self._mask = torch.cat([self._ids, tokens], 1), torch.cat([self._mask, torch.ones_like(tokens)], 1)
+        ended = [job for job in self.jobs if job in self.writing and not job.writer]
+        self.writing -= set(ended)
+        self._steps += 1
+        return ended
+
+    def _next_logits(self) -> torch.Tensor:
+        optional = {"position_ids": (self._mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
+        inputs = self._model.prepare_inputs_for_generation(
+            self._ids,
+            # A model that returns no cache reads its rows whole at each step.
+            next_sequence_length=None if self._cache is None else 1,
+            is_first_iteration=self._cache is None,
+            cache=self._cache,
+            attention_mask=self._mask,
+            use_cache=True,
+            **{name: value for name, value in optional.items() if name in self._accepted},
+        )
+        output = self._model(**inputs, return_dict=True)
+        self._cache = output.get("cache")
+        return output.logits[:, -1]
+
+
+def _padded(jobs: Sequence[Job], side: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Tokens and their mask. No pad token is needed: masked positions are never read."""
+    rows = [torch.tensor(job.prompt + job.reply) for job in jobs]
+    masks = [torch.ones_like(row) for row in rows]
+    return pad_sequence(rows, True, padding_side=side), pad_sequence(masks, True, padding_side=side)

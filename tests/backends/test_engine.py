@@ -1,0 +1,190 @@
+"""The engine on bare tokens, against plain passes of the backbone."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rapcal_hf.backends.architecture import decoder_layers
+from rapcal_hf.backends.engine.distributions import Distributions
+from rapcal_hf.backends.engine.engine import Engine
+from rapcal_hf.backends.engine.jobs import Job
+from rapcal_hf.backends.engine.tree import PrefixTree
+from rapcal_hf.heads.trace import LOG_FLOOR
+from tests.support.tiny import ARCHITECTURES, RECENT_ARCHITECTURES, tiny_backbone
+
+STOPS = [1, 201]
+quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+
+
+@dataclass
+class UpTo:
+    limit: int
+    sampler: object = None
+
+    def finish(self, reply, token):
+        return reply if len(reply) == self.limit else None
+
+
+def plain_statistics(logits, tokens):
+    log_probs = logits.double().log_softmax(-1)
+    own = torch.cat([log_probs[range(len(tokens)), tokens], torch.zeros(1)])
+    entropy = torch.special.entr(log_probs.exp()).sum(-1)
+    columns = [own, entropy, log_probs.topk(2).values[:, 1], log_probs[:, STOPS].logsumexp(-1)]
+    return torch.stack(columns, 1).clamp(min=LOG_FLOOR).numpy()
+
+
+@torch.no_grad()
+def check(backbone, job):
+    """Assert that a job holds what one plain pass gives, and return that pass's likeliest tokens."""
+    seen, start = [], len(job.prompt) - 1
+    with decoder_layers(backbone)[0].register_forward_hook(lambda _, __, out: seen.append(out)):
+        output = backbone(torch.tensor([job.prompt + job.reply]), use_cache=False)
+    hidden = seen[0][0] if isinstance(seen[0], tuple) else seen[0]
+    np.testing.assert_allclose(job.statistics, plain_statistics(output.logits[0, start:], job.reply), atol=5e-4)
+    if job.states[0].size:
+        np.testing.assert_allclose(np.array(job.states)[:, 0], hidden[0, start:], atol=5e-4)
+    return output.logits[0, start:-1].argmax(-1).tolist()
+
+
+def finish(engine, jobs, batch_size=64):
+    assert sorted(id(job) for done in engine.run(jobs, batch_size) for job in done) == sorted(map(id, jobs))
+    assert not len(engine)
+    return jobs
+
+
+def branching_prompts(count, seed=0):
+    draw, prompts = random.Random(seed), [[7, 8, 9]]
+    while len(prompts) < count:
+        stem = draw.choice(prompts)
+        prompts.append(stem[: draw.randint(1, len(stem))] + draw.choices(range(10, 14), k=draw.randint(0, 20)))
+    return prompts
+
+
+def count_tokens(backbone):
+    counts = []
+    backbone.get_input_embeddings().register_forward_pre_hook(lambda _, ids: counts.append(ids[0].numel()))
+    return counts
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *RECENT_ARCHITECTURES])
+def test_writing_and_reading_together_agree_with_plain_passes(architecture):
+    backbone = tiny_backbone(architecture)
+    engine = Engine(backbone, STOPS, [1])
+    for batch_size in 5, 64:  # The second meets a warm cache.
+        prompts = branching_prompts(8)
+        written = [Job(prompt, writer=UpTo(index % 6)) for index, prompt in enumerate(prompts)]
+        read = [Job(prompt, [10, 11, 12][: index % 4]) for index, prompt in enumerate(prompts[:5])]
+        finish(engine, written + read, batch_size)
+        assert [len(job.reply) for job in written] == [index % 6 for index in range(8)]
+        assert [check(backbone, job) for job in written] == [job.reply for job in written]
+        for job in read:
+            check(backbone, job)
+
+
+@pytest.fixture(scope="module")
+def windowed():
+    return tiny_backbone("gemma3_text")
+
+
+tokens = st.lists(st.integers(10, 11), max_size=16)
+
+
+@quick
+@given(st.lists(st.tuples(tokens, tokens, st.booleans()), min_size=1, max_size=6), st.sampled_from([1, 8000, None]))
+def test_any_tree_of_rows_is_exact_in_a_cache_of_any_size(windowed, rows, cache_bytes):
+    engine = Engine(windowed, STOPS, [1], cache_bytes)
+    for order in rows, rows[::-1]:
+        jobs = [Job([9, *prompt], reply, UpTo(len(reply) + 3) if writes else None) for prompt, reply, writes in order]
+        finish(engine, [Job(job.prompt, list(job.reply)) for job in jobs], 4)
+    for job in finish(engine, jobs, 4):
+        check(windowed, job)
+
+
+@quick
+@given(st.lists(st.tuples(st.integers(0, 2), tokens), max_size=20), st.integers(1, 20))
+def test_the_tree_never_gives_a_slot_two_meanings_and_keeps_its_bound(steps, capacity):
+    tree, paths, meaning, most_held = PrefixTree(capacity), [[], [], []], {}, 0
+    for row, wanted in steps:
+        tree.trim(paths[row])
+        for position, token in enumerate(wanted):
+            known = tree.find(paths[row], token)
+            tree.extend(paths[row], token)
+            assert known is None or meaning[known] == wanted[: position + 1]
+            meaning[paths[row][-1]] = wanted[: position + 1]
+        assert tree.held == len({slot for path in paths for slot in path})
+        most_held = max(most_held, tree.held)
+    assert len(tree) <= max(capacity, most_held)
+
+
+@pytest.mark.parametrize("size", [256, 300])
+def test_statistics_with_ties_and_impossible_tokens(size):
+    logits = 20 + 5 * torch.randn(6, size, generator=torch.Generator().manual_seed(0))
+    logits[0, [3, 250]], logits[1, [130, 131]], logits[2, -1], logits[3, 5:] = 60, 60, 60, -torch.inf
+    distributions, chosen = Distributions(logits, torch.tensor(STOPS)), [3, 7, size - 1, 9, 0]
+    assert distributions.likeliest == logits.argmax(-1).tolist()
+    found = distributions.statistics(range(6), [*chosen, None])
+    np.testing.assert_allclose(found, plain_statistics(logits, chosen), atol=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_jobs_join_and_leave_a_running_batch(architecture):
+    backbone, done = tiny_backbone(architecture), []
+    engine = Engine(backbone, STOPS)
+    long, dropped, late = (Job([7, n], writer=UpTo(limit), on_done=done.append) for n, limit in enumerate([60, 60, 2]))
+    engine.add([long, dropped])
+    engine.step()
+    engine.add([late], recheck=False)
+    engine.cancel([dropped])
+    while len(engine):
+        engine.step()
+    assert done == [late, long]
+    assert len(dropped.reply) == 1
+    assert [check(backbone, job) for job in done] == [late.reply, long.reply]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_a_writer_that_fails_ends_only_its_own_job(architecture):
+    engine = Engine(tiny_backbone(architecture), STOPS)
+    sound = Job([7, 8], writer=UpTo(20))
+    running = engine.run([sound])
+    next(running)
+    with pytest.raises(ZeroDivisionError):
+        finish(engine, [Job([7, 9], writer=UpTo(5, lambda *_: 1 / 0))])
+    assert [job for done in running for job in done] == [sound]
+
+
+@pytest.mark.parametrize("whole", [[], [10, 10], [10, 10, 11, 12], [10] * 6])
+def test_a_reply_that_ends_as_other_tokens_is_described_as_those(whole):
+    class Revising(UpTo):
+        def finish(self, reply, token):
+            return list(whole) if len(reply) == self.limit else None
+
+    backbone = tiny_backbone()
+    (job,) = finish(Engine(backbone, STOPS, [1]), [Job([7, 8], writer=Revising(4, lambda *_: 10))])
+    assert job.reply == whole
+    check(backbone, job)
+
+
+def test_a_row_of_several_passes_is_exact():
+    backbone = tiny_backbone(max_position_embeddings=2048)
+    prompt, counts = random.Random(0).choices(range(10, 300), k=1200), count_tokens(backbone)
+    jobs = finish(Engine(backbone, STOPS, [1]), [Job(prompt, writer=UpTo(2)), Job(prompt[:500], prompt[500:700])])
+    assert max(counts) <= 512
+    for job in jobs:
+        check(backbone, job)
+
+
+def test_a_row_that_outgrows_the_short_rotary_positions_is_still_generates():
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "original_max_position_embeddings": 16}
+    rope = {"rope_type": "longrope", "rope_theta": 10000.0, **factors}
+    backbone = tiny_backbone("phi3", rope_parameters=rope, original_max_position_embeddings=16)
+    jobs = [Job(list(range(10, 10 + length)), writer=UpTo(6)) for length in (4, 13, 20)]
+    for job in finish(Engine(backbone, STOPS), jobs):
+        check(backbone, job)
+        plain = backbone.generate(torch.tensor([job.prompt]), max_new_tokens=6, do_sample=False, eos_token_id=[0])
+        assert job.prompt + job.reply == plain[0].tolist()
