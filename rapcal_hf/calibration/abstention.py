@@ -1,19 +1,22 @@
 """The lowest confidence at which an error rate can be guaranteed: Learn-then-Test on MAPIE's risk control.
 
-Each candidate threshold gets an exact binomial test of "more than `max_error` of the kept answers are
-wrong". The tests share one budget, `1 - confidence_level`, for the chance that any passes wrongly.
+Each candidate threshold gets a test of "more than `max_error` of the kept answers are wrong": the exact binomial
+one, or Gaffke's where rows come in groups. The tests share one budget, `1 - confidence_level`, for the chance that
+any passes wrongly.
 """
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from bisect import bisect
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from mapie.risk_control import FWERProcedure, control_fwer
-from numpy.typing import ArrayLike
-from scipy.special import betainc
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import brentq
+from scipy.special import betainc, ndtr
 
-from rapcal_hf._checks import Floats, check_confidence, check_fraction, check_labels
+from rapcal_hf._checks import Floats, check_confidence, check_count, check_fraction, check_labels
+from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.errors import InputError
 
 __all__ = ["CertifiedThreshold", "certify_threshold"]
@@ -25,7 +28,7 @@ _MOST_LABELS = 1_000_000
 
 @dataclass(frozen=True)
 class CertifiedThreshold:
-    """The outcome of `certify_threshold`. `str()` of it is one plain sentence.
+    """The outcome of `certify_threshold`. `str()` of it says the same in plain words.
 
     Attributes:
         threshold: Keep answers with `confidence >= threshold`. None if no threshold could be certified.
@@ -37,6 +40,13 @@ class CertifiedThreshold:
         observed_error: The error rate of those rows. None without a threshold.
         more_labels: Without a threshold, roughly how many more labels would certify one; None if these
             rows give no sign that more would.
+        n_groups: The number of independent draws among the rows: `n`, unless some share a group.
+        scored_by: The fingerprint of the head that gave the confidences, if the rows name one. The threshold
+            holds for no other.
+
+    >>> print(CertifiedThreshold(0.7, max_error=0.2, confidence_level=0.9, n=200, n_kept=90, share_kept=0.45))
+    ... # doctest: +ELLIPSIS
+    Keep answers with confidence >= 0.7: that keeps 45.0% of the 200 labelled answers, and with 90% confidence ...
     """
 
     threshold: float | None
@@ -47,25 +57,30 @@ class CertifiedThreshold:
     share_kept: float = 0.0
     observed_error: float | None = None
     more_labels: int | None = None
+    n_groups: int | None = None
+    scored_by: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, float | str | None]:
         """Return the attributes, ready for JSON."""
         return asdict(self)
 
     def __str__(self) -> str:
         error, level = f"{100 * self.max_error:g}%", f"{100 * self.confidence_level:g}%"
+        is_grouped = self.n_groups is not None and self.n_groups < self.n
+        sample = f"{self.n:,} labelled answer{'s' * (self.n != 1)}"
+        if is_grouped:
+            sample += f" in {self.n_groups:,} group{'s' * (self.n_groups != 1)}"
         if self.threshold is not None:
+            head = f" It holds for the head {self.scored_by} and no other." if self.scored_by else ""
             return (
                 f"Keep answers with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
-                f"the {self.n:,} labelled answers, and with {level} confidence at most {error} of the "
-                "answers kept on questions like these are wrong."
+                f"the {sample}, and with {level} confidence at most {error} of the "
+                f"answers kept on questions like these are wrong.{head}"
             )
-        failure = (
-            f"No threshold can be certified for at most {error} errors with {level} confidence "
-            f"from {self.n:,} labelled answer{'s' * (self.n != 1)}"
-        )
+        failure = f"No threshold can be certified for at most {error} errors with {level} confidence from {sample}"
         if self.more_labels is not None:
-            return f"{failure}; if these are typical, roughly {self.more_labels:,} more labels would do."
+            new = ", in other groups" if is_grouped else ""
+            return f"{failure}; if these are typical, roughly {self.more_labels:,} more labels would do{new}."
         return (
             f"{failure}, and no threshold brings their error clearly below {error}, so they give no sign "
             "that more labels would help: allow more errors, or improve the answers or their confidences."
@@ -123,55 +138,118 @@ def binomial_p_values(kept: Floats, wrong: Floats, max_error: float) -> Floats:
     return np.where(right > 0, betainc(np.where(right > 0, right, 1), wrong + 1, 1 - max_error), 1.0)
 
 
-def _lowest_certified(kept: Floats, wrong: Floats, max_error: float, confidence_level: float) -> int | None:
-    p_values = binomial_p_values(kept, wrong, max_error)
-    passed = control_fwer(p_values, 1 - confidence_level, FallbackTesting(budget_shares(max_error)))
-    return int(passed.max()) if len(passed) else None
+def gaffke_p_value(excess: Floats, counts: Floats, worst: float) -> float:
+    """Test that groups have, on average, more wrong answers than their kept ones allow (Gaffke, 2005).
+
+    `counts[i]` groups have `excess[i]` too many. One more is imagined that has `worst`, for what the sample may have
+    missed. The p-value is the chance that the excess, with an exponential weight on each group, sums to zero or more.
+    For groups of one row that is the exact binomial test. A saddlepoint formula (Barndorff-Nielsen's) computes it.
+    """
+    excess, counts = np.append(excess, worst) / worst, np.append(counts, 1)
+    if counts @ excess > -1e-3:
+        return 1.0
+    tilt = brentq(lambda tilt: counts @ (excess / (1 - tilt * excess)), 0, 1 - 1e-12)
+    root = math.sqrt(2 * counts @ np.log1p(-tilt * excess))
+    wald = tilt * math.sqrt(counts @ (excess / (1 - tilt * excess)) ** 2)
+    return float(ndtr(-root - math.log(wald / root) / root))
 
 
-def _more_labels(kept: Floats, wrong: Floats, max_error: float, confidence_level: float) -> int | None:
-    """Grow the sample, at the error rates seen so far, until a threshold passes."""
-    n = kept[-1]
-    # Two imagined rows at the limit keep a lucky handful of top rows from promising too much.
-    error = (wrong + 2 * max_error) / (kept + 2)
-    more = max(5.0, n / 10)
-    while more <= max(_MOST_LABELS, n):
-        grown = kept * (n + more) / n
-        if _lowest_certified(grown, grown * error, max_error, confidence_level) is not None:
-            step = max(5, 10 ** (math.floor(math.log10(more)) - 1))
-            return step * math.ceil(more / step)
-        more *= 1.1
-    return None
+class _Tests:
+    """Each candidate's test of "more than `max_error` of the kept answers are wrong" on one labelled sample."""
+
+    def __init__(self, scores: Floats, labels: Floats, group: NDArray[np.intp], largest: int, max_error: float):
+        self.kept, self.wrong = kept_and_wrong(scores, labels)
+        self.max_error, self.largest = max_error, largest
+        # For each candidate: the distinct numbers of kept and of wrong rows in a group, and how many groups have each.
+        self.kinds: list[tuple[Floats, ...]] = []
+        for candidate in CANDIDATES if largest > 1 else ():
+            reach = scores >= candidate
+            # One number holds both counts: a kept row adds largest + 1, and a wrong one 1 more.
+            codes, counts = np.unique(np.bincount(group, reach * (largest + 2 - labels)), return_counts=True)
+            self.kinds.append((*np.divmod(codes, largest + 1), counts.astype(float)))
+
+    def p_values(self, growth: float | None = None) -> Floats:
+        """The sample's p-values; with `growth`, those to expect of one so many times as large."""
+        # Two imagined rows at the limit keep a lucky handful of top rows from promising too much.
+        doubt = 0 if growth is None else 2
+        added = doubt * (self.max_error * self.kept - self.wrong) / (self.kept + 2)
+        times = growth or 1
+        if not self.kinds:
+            return binomial_p_values(times * self.kept, times * (self.wrong + added), self.max_error)
+        allowed, worst = self.max_error - added / np.maximum(self.kept, 1), (1 - self.max_error) * self.largest
+        return np.array(
+            [
+                gaffke_p_value(wrong - rate * kept, times * counts, worst)
+                for rate, (kept, wrong, counts) in zip(allowed, self.kinds, strict=True)
+            ]
+        )
+
+    def lowest_certified(self, confidence_level: float, growth: float | None = None) -> int | None:
+        procedure = FallbackTesting(budget_shares(self.max_error))
+        passed = control_fwer(self.p_values(growth), 1 - confidence_level, procedure)
+        return int(passed.max()) if len(passed) else None
+
+    def more_labels(self, confidence_level: float) -> int | None:
+        """Grow the sample, at the error rates seen so far, until a threshold passes."""
+        n = self.kept[-1]
+        sizes = [more for step in range(130) if (more := max(5.0, n / 10) * 1.1**step) <= max(_MOST_LABELS, n)]
+        enough = bisect(
+            sizes, False, key=lambda more: self.lowest_certified(confidence_level, 1 + more / n) is not None
+        )
+        if enough == len(sizes):
+            return None
+        step = max(5, 10 ** (math.floor(math.log10(sizes[enough])) - 1))
+        return step * math.ceil(sizes[enough] / step)
 
 
 def certify_threshold(
-    confidence: ArrayLike, correct: ArrayLike, max_error: float, confidence_level: float = 0.9
+    confidence: ArrayLike,
+    correct: ArrayLike,
+    max_error: float,
+    confidence_level: float = 0.9,
+    *,
+    groups: Groups | None = None,
+    largest_group: int = 1,
 ) -> CertifiedThreshold:
     """Find the lowest threshold at which at most `max_error` of the kept answers are wrong.
 
     The chance of returning a threshold whose true error rate is higher is at most `1 - confidence_level`.
-    That needs true labels, on independent rows drawn like those that will be answered, and a scorer that
-    was not fitted on them. It does not need calibrated confidences.
+    That needs true labels, on independent rows or groups drawn like those that will be answered, and a scorer
+    that was not fitted on them. It does not need calibrated confidences.
 
-    >>> certify_threshold([0.9] * 50 + [0.3] * 50, [1] * 50 + [0] * 50, max_error=0.2).threshold
+    Args:
+        confidence: A score from 0 to 1 for each row.
+        correct: Whether each row's answer is right.
+        max_error: The error rate that kept answers may have.
+        confidence_level: The chance, over the draw of the rows, that the promise holds.
+        groups: A name for each row. Rows that share one came together, as the questions on a passage do, and
+            count as one draw. The error rate is still a share of rows, so a large group weighs more.
+        largest_group: The most rows that a group can have, if it is more than these rows show.
+
+    >>> confidence, correct = [0.9] * 50 + [0.3] * 50, [1] * 50 + [0] * 50
+    >>> certify_threshold(confidence, correct, max_error=0.2).threshold
     0.31
+    >>> print(certify_threshold(confidence, correct, 0.2, groups=[row // 10 for row in range(100)]).threshold)
+    None
     """
     check_fraction(max_error, "max_error", ends=False)
     check_fraction(confidence_level, "confidence_level", ends=False)
+    check_count(largest_group, "largest_group")
     scores = check_confidence(confidence)
     labels = check_labels(correct, len(scores))
     if not len(scores):
         raise InputError("Expected labelled rows to certify a threshold on, found none.")
-    kept, wrong = kept_and_wrong(scores, labels)
-    goal = float(max_error), float(confidence_level)
-    best = _lowest_certified(kept, wrong, *goal)
+    group = number_groups(groups, len(scores))
+    sizes = np.bincount(group)
+    tests = _Tests(scores, labels, group, max(int(sizes.max()), largest_group), max_error)
+    result = CertifiedThreshold(None, float(max_error), float(confidence_level), len(scores), n_groups=len(sizes))
+    best = tests.lowest_certified(confidence_level)
     if best is None:
-        return CertifiedThreshold(None, *goal, len(scores), more_labels=_more_labels(kept, wrong, *goal))
-    return CertifiedThreshold(
-        float(CANDIDATES[best]),
-        *goal,
-        len(scores),
-        n_kept=int(kept[best]),
-        share_kept=float(kept[best] / len(scores)),
-        observed_error=float(wrong[best] / kept[best]),
+        return replace(result, more_labels=tests.more_labels(confidence_level))
+    return replace(
+        result,
+        threshold=float(CANDIDATES[best]),
+        n_kept=int(tests.kept[best]),
+        share_kept=float(tests.kept[best] / len(scores)),
+        observed_error=float(tests.wrong[best] / tests.kept[best]),
     )

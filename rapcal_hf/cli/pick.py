@@ -10,7 +10,7 @@ def run(argv: Sequence[str]) -> None:
     """Write rows for a person to mark, and say what to do with them."""
     parser = command_parser(
         "pick",
-        "Draw unlabelled rows at random, one a question, and add a blank `correct` beside each `prediction`. "
+        "Draw unlabelled rows at random, repeats included, and add a blank `correct` beside each `prediction`. "
         "Write to .xlsx or .csv to mark them in a spreadsheet. Only --force replaces a marked file.",
     )
     parser.add_argument("--n", type=positive_int, default=64, help="how many rows to draw (default: 64)")
@@ -21,8 +21,9 @@ def run(argv: Sequence[str]) -> None:
         nargs="+",
         default=[],
         metavar="FILE",
-        help="earlier picks, whose questions are not drawn again",
+        help="earlier picks, whose rows are not drawn again",
     )
+    parser.add_argument("--model", metavar="HEAD", help="refuse rows that this head did not score; it is not loaded")
     add_data_flags(parser)
     add_output_flags(parser)
     args = parser.parse_args(argv)
@@ -31,11 +32,14 @@ def run(argv: Sequence[str]) -> None:
         n=args.n,
         seed=args.seed,
         exclude=args.exclude,
+        model=args.model,
         options=read_options(args),
         out=args.out,
         force=args.force,
     )
     print(
-        f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false "
-        "(or yes or no), then pass the file to `rapcal recalibrate`, `rapcal threshold` or `rapcal evaluate`."
+        f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false (or yes or no) "
+        "in all of them, and delete none. An answer that is repeated for the same `question` needs one mark.\n"
+        "Then pass the file to `rapcal threshold` or `rapcal evaluate`, or else to `rapcal recalibrate`. That makes a "
+        "new head, whose threshold needs other rows: `rapcal score` with it, then pick with --exclude."
     )

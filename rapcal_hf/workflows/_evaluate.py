@@ -17,6 +17,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.summary import Summary, summarize
 from rapcal_hf.grading.graders import GraderSpec, get_grader
 from rapcal_hf.grading.rows import can_grade, grade_rows
+from rapcal_hf.workflows._samples import marked_rows, scoring_head, seen_in_training
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ def evaluate(
 ) -> Evaluation:
     """Return `calibration_metrics`' figures for the labelled rows, with 95% intervals and baselines.
 
-    docs/evaluation.md lists the keys.
+    Beside them are `intervals`, `ece_noise_floor`, `baselines` (one for each compared column), `constant` (the
+    score that gives every row the accuracy) and `beats_constant`. Intervals resample the rows of a `group`
+    together. Confidences from several heads (`scored_by`) are refused.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
@@ -61,6 +64,10 @@ def evaluate(
         n_resamples: The number of bootstrap resamples. By default 1,000, and fewer past 100,000 rows.
         seed: Seeds the resamples.
         options: How to read `data`.
+
+    >>> summary = evaluate([{"confidence": 0.9, "correct": True}, {"confidence": 0.2, "correct": False}] * 50)
+    >>> round(summary["brier"], 3), summary["constant"]["brier"], summary["beats_constant"]
+    (0.025, 0.25, True)
     """
     if n_bins > _MOST_BINS:
         raise InputError(f"Expected at most {_MOST_BINS:,} bins, found {n_bins:,}. The usual number is 10.")
@@ -72,6 +79,7 @@ def evaluate(
 
     names = [score, *([compare] if isinstance(compare, str) else compare)]
     scores = {name: _probabilities(labelled, name) for name in dict.fromkeys(names)}
+    scored_by = scoring_head(labelled, options) if "confidence" in scores else None
     with_likelihood = sum(row.get("likelihood") is not None for row in labelled)
     if with_likelihood == len(labelled) and "likelihood" not in scores:
         scores["likelihood"] = _probabilities(labelled, "likelihood")
@@ -79,9 +87,9 @@ def evaluate(
 
     summary: Evaluation = {
         **summarize(scores, correct, n_bins, groups=groups_of(labelled), n_resamples=n_resamples, seed=seed),
-        "scored_by": None,
+        "scored_by": scored_by if score == "confidence" else None,
         "unlabelled": len(table) - len(labelled),
-        "seen_in_training": sum("seen_in_training" in (row.get("flags") or ()) for row in labelled),
+        "seen_in_training": seen_in_training(labelled),
         "graded_with": graded_with,
         "warnings": [],
     }
@@ -102,9 +110,8 @@ def evaluate(
 
 def _labelled_rows(table: Table, grader: GraderSpec) -> tuple[Table, str | None]:
     """Return the rows that have a label, and the grader's name if the labels had to be made."""
-    labelled = [index for index, row in enumerate(table) if row.get("correct") is not None]
-    if labelled:
-        return table if len(labelled) == len(table) else table.select(labelled), None
+    if labelled := marked_rows(table):
+        return labelled, None
     gradable = table.select(index for index, row in enumerate(table) if can_grade(row))
     if not gradable:
         table.require("correct", hint="Label some rows, or give `prediction` and `answers` to grade from.")

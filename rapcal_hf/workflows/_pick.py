@@ -1,19 +1,27 @@
 """Choose rows for a person to label."""
 
 import hashlib
+import heapq
 import logging
+import math
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
 from rapcal_hf.data.output import check_output
-from rapcal_hf.data.splits import question_key
+from rapcal_hf.data.splits import question_key, what_is_asked
 from rapcal_hf.errors import InputError
+from rapcal_hf.workflows._samples import Head, named_head, scoring_head
 
 logger = logging.getLogger(__name__)
+
+# Marking a row, or scoring it again, changes these and leaves it the same row.
+_CHANGING = {"correct", "confidence", "scored_by", "abstain", "flags", "likelihood", "spans"}
 
 
 def pick(
@@ -22,24 +30,32 @@ def pick(
     n: int = 64,
     seed: int = 0,
     exclude: Sequence[Data] = (),
+    model: Head | None = None,
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
 ) -> Any:
-    """Draw `n` unlabelled rows at random, one a question, each with a blank `correct` after its `prediction`.
+    """Draw `n` unlabelled rows at random, each with a blank `correct` after its `prediction`.
 
-    The draw ignores the confidences, so the marked rows are a fair sample for `evaluate` and `threshold` as
-    well as for `recalibrate`. They keep all their columns and the input's order, and come back in the kind
-    of table that came in.
+    Every row is as likely as any other, so a question that is asked often is drawn often. The draw ignores the
+    confidences, so the marked rows are a fair sample for `evaluate` and `threshold` as well as for `recalibrate`.
+    They keep all their columns and the input's order, and come back in the kind of table that came in.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
-        n: How many rows to draw. If fewer questions are unlabelled, all are taken.
+        n: How many rows to draw. If fewer are unlabelled, all are taken.
         seed: Seeds the draw.
-        exclude: A list of tables, such as earlier picks, whose questions must not be drawn again.
+        exclude: A list of tables, such as earlier picks, whose rows must not be drawn again. Other askings of
+            their questions can be, or the second sample would lack the popular ones.
+        model: The folder or Hub id of a head. Rows that it did not score are refused, before anyone marks them.
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be an input, or a file that holds labels.
+
+    >>> rows = [{"question": "Opening hours?", "prediction": "9 to 5"}] * 3
+    >>> first = pick(rows, n=2)
+    >>> pick(rows, n=1, exclude=[first])
+    [{'question': 'Opening hours?', 'prediction': '9 to 5', 'correct': None}]
     """
     check_count(n, "n")
     if not isinstance(exclude, list | tuple) or (exclude and isinstance(exclude[0], dict)):
@@ -48,21 +64,37 @@ def pick(
     if out is not None and not force:
         _protect_marks(out)
     table = read_table(data, options)
-    unlabelled = table.select(index for index, row in enumerate(table) if row.get("correct") is None)
+    unlabelled = [index for index, row in enumerate(table) if row.get("correct") is None]
     if not unlabelled:
         raise InputError(
             f"Every row of {table.source} has a `correct` already, so there is nothing to label. "
             "Pass it to `rapcal recalibrate` or `rapcal threshold` as it is."
         )
-    unlabelled.require("prediction", hint="There must be an answer to mark: run `rapcal answer` first.")
-    excluded = {question_key(row) for earlier in exclude for row in read_table(earlier)}
-    picked = _draw(unlabelled, n, seed, excluded)
+    table.select(unlabelled).require("prediction", hint="There must be an answer to mark: run `rapcal answer` first.")
+    if model is not None:
+        scoring_head(table.select(unlabelled), options, model)
+    excluded: set[int] = set()
+    for earlier in map(read_table, exclude):
+        found = _find_rows(earlier, table, excluded)
+        excluded.update(found.values())
+        if model is None and any(_marked_and_scored_alike(earlier[own], table[index]) for own, index in found.items()):
+            logger.warning(
+                "%s is marked, and %s still holds the same confidences. If you have recalibrated on those marks, "
+                "these are stale, and a threshold from them will not hold for the new head: run `rapcal score` with "
+                "it, and pick from that. --model HEAD checks this.",
+                earlier.source,
+                table.source,
+            )
+    picked = _draw(table.select(index for index in unlabelled if index not in excluded), n, seed)
     if not picked:
-        raise InputError(f"Every unlabelled question of {table.source} is excluded. Answer more questions.")
+        raise InputError(f"Every unlabelled row of {table.source} is excluded. Answer more questions.")
     if len(unlabelled) < len(table):
-        logger.info("Passed over %s rows that are labelled already.", f"{len(table) - len(unlabelled):,}")
+        logger.warning(
+            "Passed over %s rows that are labelled already. The sample is fair only if those were chosen at random.",
+            f"{len(table) - len(unlabelled):,}",
+        )
     if len(picked) < n:
-        logger.warning("Asked for %s rows, but only %s distinct questions are left to label.", n, len(picked))
+        logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
     picked = picked.with_rows(map(_with_blank_label, picked))
     if out is not None:
         write_table(picked, out)
@@ -85,17 +117,62 @@ def _protect_marks(out: str | os.PathLike[str]) -> None:
         )
 
 
-def _draw(table: Table, n: int, seed: int, excluded: set[str]) -> Table:
-    """A hash does the shuffling, so the draw is the same on any machine, and a larger `n` extends it."""
+def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
+    """Map each row of `earlier` to its own row of `table`, so that one of fifty repeats takes one away, not fifty."""
+    shared = sorted(set(earlier.columns).intersection(table.columns) - _CHANGING)
 
-    def lot(item: str | int) -> bytes:
-        return hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest()
+    def by_every_cell(row: Row) -> Hashable:
+        return tuple(_as_text(row.get(column)) for column in shared)
 
-    rows_of: dict[str, list[int]] = {}
+    def by_question(row: Row) -> Hashable:
+        identifier = _as_text(row.get("id")) if "id" in shared else ""
+        return identifier, what_is_asked(row) or identifier or question_key(row)
+
+    found: dict[int, int] = {}
+    # A spreadsheet or a new head may have changed a cell. Of equal rows, one that holds the mark goes first.
+    keys: list[Callable[[Row], Hashable]] = [by_every_cell, by_question] if shared else []
+    for key in keys:
+        free, used = defaultdict(list), taken | set(found.values())
+        for index in sorted(set(range(len(table))) - used, key=lambda i: (table[i].get("correct") is not None, -i)):
+            free[key(table[index])].append(index)
+        for own, row in enumerate(earlier):
+            if own not in found and (twins := free.get(key(row))):
+                found[own] = twins.pop()
+    asked = {by_question(row) for row in earlier}
+    if 2 * len(asked.intersection(map(by_question, table))) >= len(asked):
+        return found
+    # These rows were not drawn from this table, so a question that it repeats was simply asked again.
+    positions = defaultdict(list)
     for index, row in enumerate(table):
-        rows_of.setdefault(question_key(row), []).append(index)
-    questions = sorted(rows_of.keys() - excluded, key=lot)[:n]
-    return table.select(sorted(min(rows_of[question], key=lot) for question in questions))
+        positions[question_key(row)].append(index)
+    return {own: same[0] for own, row in enumerate(earlier) if len(same := positions[question_key(row)]) == 1}
+
+
+def _as_text(cell: object) -> str:
+    """A cell as every file format would give it back."""
+    return "" if cell is None else str(cell).removesuffix(".0")
+
+
+def _marked_and_scored_alike(earlier: Row, row: Row) -> bool:
+    if earlier.get("correct") is None or None in (earlier.get("confidence"), row.get("confidence")):
+        return False
+    if named_head(earlier) or named_head(row):
+        return named_head(earlier) == named_head(row)
+    return math.isclose(earlier["confidence"], row["confidence"])
+
+
+def _draw(table: Table, n: int, seed: int) -> Table:
+    """A hash does the shuffling, so the draw is the same on any machine, and a larger `n` extends it."""
+    keys = [question_key(row) for row in table]
+    items: Sequence[object] = keys
+    if len(set(keys)) < len(keys):
+        # Each repeat has a lot of its own. The lots depend on the whole table, or a much-asked question would
+        # have the same luck in every table, and in the second draw from one.
+        salt = hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest()
+        numbers: dict[str, Iterator[int]] = defaultdict(count)
+        items = [(salt, key, next(numbers[key])) for key in keys]
+    lots = [hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest() for item in items]
+    return table.select(sorted(heapq.nsmallest(n, range(len(table)), key=lots.__getitem__)))
 
 
 def _with_blank_label(row: Row) -> Row:

@@ -8,6 +8,7 @@ from rapcal_hf.calibration.abstention import (
     FallbackTesting,
     binomial_p_values,
     budget_shares,
+    gaffke_p_value,
     kept_and_wrong,
 )
 from rapcal_hf.errors import InputError
@@ -115,3 +116,44 @@ def test_more_labels_are_not_promised_where_no_threshold_is_good_enough():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         certify_threshold(*arguments)
+
+
+@pytest.mark.parametrize(("kept", "wrong"), [(12, 0), (40, 0), (40, 3), (300, 40), (5000, 930)])
+def test_groups_of_one_row_get_the_binomial_p_value(kept, wrong):
+    found = gaffke_p_value(np.array([0.8, -0.2]), np.array([wrong, kept - wrong]), worst=0.8)
+    exact = binomial_p_values(np.array([kept]), np.array([wrong]), 0.2)[0]
+    assert 0.995 * exact <= found <= 1.1 * exact
+
+
+def test_the_p_value_of_unequal_groups_is_that_of_random_weights():
+    rng = np.random.default_rng(0)
+    kept = rng.integers(1, 9, 40)
+    excess = rng.binomial(kept, 0.08) - 0.2 * kept
+    drawn = np.mean(rng.exponential(size=(100_000, 41)) @ np.append(excess, 6.4) >= 0)
+    assert 0.01 < drawn < 0.3
+    assert gaffke_p_value(excess, np.ones(40), worst=6.4) == pytest.approx(drawn, rel=0.06)
+
+
+def test_copies_in_a_group_are_worth_one_row():
+    confidence, correct = calibrated(400, np.random.default_rng(0))
+    copies = certify_threshold(np.tile(confidence, 7), np.tile(correct, 7), 0.2, groups=np.tile(np.arange(400), 7))
+    assert copies.threshold == certify_threshold(confidence, correct, 0.2).threshold is not None
+    assert (copies.n, copies.n_groups) == (2800, 400)
+
+
+def test_the_promise_holds_where_whole_groups_fail_and_needs_the_groups_for_it():
+    rng, broken = np.random.default_rng(0), np.zeros(2)
+    for _ in range(40):
+        group = np.repeat(np.arange(30), rng.integers(10, 21, 30))
+        correct = (rng.random(30) > 0.21)[group]
+        for column, groups in enumerate((group, None)):
+            found = certify_threshold(np.full(len(group), 0.9), correct, 0.2, groups=groups)
+            broken[column] += found.threshold is not None
+    assert broken[0] <= 4 < broken[1]
+
+
+def test_the_labels_suggested_for_groups_are_enough():
+    confidence, correct, group = np.full(60, 0.9), np.arange(60) >= 3, np.arange(60) // 3
+    copies = -(-certify_threshold(confidence, correct, 0.2, groups=group).more_labels // 60) + 1
+    groups = np.arange(60 * copies) // 3
+    assert certify_threshold(np.tile(confidence, copies), np.tile(correct, copies), 0.2, groups=groups).threshold == 0

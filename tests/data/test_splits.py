@@ -1,7 +1,9 @@
+from itertools import cycle
+
 import numpy as np
 import pytest
 
-from rapcal_hf.data.splits import fold_ids, question_key, split_by_question
+from rapcal_hf.data.splits import as_held_out, fold_ids, groups_of, question_key, split_by_question
 
 ROWS = [{"question": f"Question {index % 40}?"} for index in range(100)]
 
@@ -47,3 +49,48 @@ def test_folds_are_even_and_keep_repeats_together():
     folds = fold_ids(ROWS, 5, 0)
     assert np.bincount(folds).tolist() == [20] * 5
     assert folds[:60].tolist() == folds[40:].tolist()
+
+
+def turns(*texts):
+    return {"messages": [{"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts)]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda i: {"question": "What is the total?", "context": f"Invoice {i}"},
+        lambda i: {"question": "What is the total?", "context": ["Terms", f"Invoice {i}"]},
+        lambda i: {"question": "Which is prime?", "choices": ["2", f"{4 + 2 * i}"]},
+        lambda i: turns("Pick a number.", f"{i}", "Is it even?"),
+        lambda i: {"messages": [{"role": "system", "content": f"Invoice {i}"}, *turns("Total?")["messages"]]},
+    ],
+)
+def test_one_question_in_many_settings_is_many_rows(row):
+    rows = [row(i) for i in range(100)]
+    assert len(set(map(question_key, rows + rows))) == 100
+    assert len(split_by_question(rows, 0.2)[1]) == 20
+
+
+@pytest.mark.parametrize("name", [int, float, str, lambda number: [number]])
+def test_a_group_stays_together_and_so_does_a_question_that_two_groups_share(name):
+    rows = [{"question": f"Q{i % 99}?", "group": name(i // 5)} for i in range(100)]
+    folds = fold_ids(rows, 19).reshape(20, 5)
+    assert (folds == folds[:, :1]).all()
+    assert folds[0, 0] == folds[-1, 0]
+    assert len(set(folds.ravel())) == 19
+    held_out = split_by_question(rows, 0.2)[1]
+    assert len(held_out) == 5 * len({index // 5 for index in held_out}) == 20
+    assert questions(rows, held_out) == questions(rows[::-1], split_by_question(rows[::-1], 0.2)[1])
+
+
+def test_blank_groups_join_nothing():
+    rows = [{"raw_confidence": 0.5, "group": blank} for blank in (None, "", " ", float("nan")) * 5]
+    assert groups_of(rows) is None
+    assert len(split_by_question(rows, 0.5)[1]) == 10
+
+
+def test_held_out_rows_are_marked_only_where_questions_repeat():
+    assert as_held_out(ROWS[:5], among=ROWS[:40]) == ROWS[:5]
+    first, repeat, single = as_held_out([ROWS[0], ROWS[40], ROWS[1]], among=ROWS)
+    assert first["group"] == repeat["group"]
+    assert single == ROWS[1] | {"largest_group": 3}

@@ -3,7 +3,13 @@ import pytest
 from scipy.stats import binomtest
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation import bootstrap_intervals, calibration_metrics, paired_bootstrap
+from rapcal_hf.evaluation import (
+    bootstrap_intervals,
+    calibration_metrics,
+    paired_bootstrap,
+    reliability_curve,
+    risk_coverage_curve,
+)
 from rapcal_hf.evaluation.intervals import wilson_interval
 from rapcal_hf.evaluation.metrics import Tally
 
@@ -67,7 +73,30 @@ def test_one_class_has_no_auroc_interval():
     assert paired_bootstrap([0.2, 0.9], [0.3, 0.4], [0, 0], n_resamples=10)["auroc"] is None
 
 
-@pytest.mark.parametrize("setting", [{"level": 95}, {"n_resamples": 1}, {"seed": -1}])
+@pytest.mark.parametrize("setting", [{"level": 95}, {"n_resamples": 1}, {"seed": -1}, {"groups": ["too few"]}])
 def test_bad_settings_are_refused(scored, setting):
     with pytest.raises(InputError, match="Expected"):
         bootstrap_intervals(*scored, **setting)
+
+
+def test_copies_in_a_group_narrow_no_interval(scored):
+    copies, groups = [np.tile(column, 9) for column in scored], np.tile(np.arange(400), 9)
+    once, grouped = bootstrap_intervals(*scored), bootstrap_intervals(*copies, groups=groups)
+    for figure, (low, high) in once.items():
+        assert np.ptp(grouped[figure]) == pytest.approx(high - low, rel=0.15)
+    for curve in (reliability_curve, risk_coverage_curve):
+        assert curve(*copies, groups=groups).high == pytest.approx(curve(*scored).high)
+
+
+def test_shuffling_grouped_rows_changes_no_interval(scored):
+    groups = np.array([None if index % 3 else f"passage {index % 50}" for index in range(400)])
+    order = np.random.default_rng(2).permutation(400)
+    shuffled = bootstrap_intervals(*(column[order] for column in scored), groups=groups[order], n_resamples=50)
+    for figure, interval in bootstrap_intervals(*scored, groups=groups, n_resamples=50).items():
+        assert shuffled[figure] == pytest.approx(interval)
+
+
+def test_one_group_gives_no_interval_that_passes_for_certainty(scored):
+    intervals = bootstrap_intervals(*scored, groups=["one"] * 400)
+    assert intervals["brier"] is None
+    assert np.ptp(intervals["accuracy"]) > 0.8

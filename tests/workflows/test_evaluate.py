@@ -2,6 +2,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from rapcal_hf.cli.evaluate import format_summary
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import evaluate
 
@@ -91,3 +92,53 @@ def test_report_lists_the_most_confident_errors_whatever_the_order(tmp_path):
 def test_report_of_one_right_answer(tmp_path):
     assert evaluate(ROWS[:1], report=tmp_path / "r.html", n_resamples=10)["auroc"] is None
     assert {"n/a", "No labelled answer is wrong."} <= set(Page(tmp_path / "r.html").texts)
+
+
+def overconfident(shift):
+    """Seven in ten are right. The score ranks them, and the likelihood is hopeless."""
+    return [
+        {"confidence": 0.98 - shift * (i % 10 >= 7), "likelihood": 0.003, "correct": i % 10 < 7} for i in range(200)
+    ]
+
+
+def test_the_constant_has_the_figures_of_a_column_that_holds_the_accuracy():
+    summary = evaluate([row | {"flat": 0.7} for row in overconfident(0.5)], compare=["flat"], n_resamples=50)
+    for figure in ("brier", "ece", "auroc", "aurc", "mean_confidence"):
+        assert summary["constant"][figure] == pytest.approx(summary["baselines"]["flat"][figure])
+    assert not evaluate([row | {"confidence": 0.7} for row in overconfident(0)])["beats_constant"]
+
+
+@pytest.mark.parametrize(
+    ("shift", "sentence"),
+    [
+        (0.01, "This score is no better than a constant, and is in fact worse: its Brier score is 28.3%"),
+        (0.16, "This score may be no better than a constant"),
+        (0.6, "This score beats a constant"),
+    ],
+)
+def test_only_a_score_that_beats_a_constant_is_called_better(tmp_path, shift, sentence):
+    summary = evaluate(overconfident(shift), report=tmp_path / "r.html", n_resamples=200)
+    page, text = Page(tmp_path / "r.html"), format_summary(summary)
+    assert summary["baselines"]["likelihood"]["differences"]["brier"]["interval"][1] < 0
+    assert any(line.startswith(sentence) for line in page.texts)
+    assert text.splitlines()[-1].startswith(sentence)
+    assert ("better" in page.texts) == ("  better" in text) == summary["beats_constant"] == (shift == 0.6)
+
+
+def test_intervals_keep_a_group_together_and_few_groups_are_warned_of(caplog, tmp_path):
+    rows = [{"confidence": 0.8, "correct": i < 150, "group": i // 25} for i in range(200)]
+    summary = evaluate(rows, n_resamples=200)
+    low, high = summary["intervals"]["brier"]
+    assert (summary["n_groups"], high - low > 0.25) == (8, True)
+    assert "only 8 of the 30" in caplog.text
+    one = evaluate([row | {"group": "one"} for row in rows], report=tmp_path / "r.html")
+    assert (one["intervals"]["brier"], one["beats_constant"]) == (None, False)
+    assert "no better than a constant" in format_summary(one)
+
+
+def test_figures_are_of_one_head():
+    assert evaluate([row | {"scored_by": "f1"} for row in ROWS], n_resamples=10)["scored_by"] == "f1"
+    mixed = [row | {"scored_by": name, "other": 0.5} for row, name in zip(ROWS, ("f1", "f2"), strict=True)]
+    assert evaluate(mixed, score="other", n_resamples=10)["scored_by"] is None
+    with pytest.raises(InputError, match=r"row 1 by f1, and .*row 2 by f2"):
+        evaluate(mixed)

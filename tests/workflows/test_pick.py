@@ -1,6 +1,8 @@
 import csv
 from collections import Counter
+from itertools import chain
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.workflows import pick
+from rapcal_hf.workflows import pick, threshold
 
 ROWS = [
     {"id": i, "question": f"Q{i}?", "prediction": f"A{i}", "confidence": i / 20, "note": "kept"} for i in range(20)
@@ -33,10 +35,75 @@ def test_every_row_is_equally_likely():
     assert all(70 < counts[i] < 130 for i in range(20))
 
 
-def test_labelled_rows_repeats_and_earlier_picks_are_passed_over(caplog):
+def test_labelled_rows_and_earlier_picks_are_passed_over(caplog):
     rows = [ROWS[0] | {"correct": False}, ROWS[1], ROWS[1] | {"question": " q1 "}, ROWS[2], ROWS[3]]
-    assert ids(pick(rows, n=4, exclude=[[ROWS[3]]])) == [1, 2]
-    assert "only 2 distinct questions" in caplog.text
+    assert ids(pick(rows, n=4, exclude=[[ROWS[3]]])) == [1, 1, 2]
+    assert "only 3 are left" in caplog.text
+    assert "Passed over 1 rows that are labelled" in caplog.text
+
+
+def traffic(column="question", popular=100, others=200, name="Question"):
+    """Rows of equal confidence, in which one much-asked question is answered wrongly."""
+    wrong = [{column: "Opening hours?", "prediction": "Yes", "confidence": 0.9, "truth": False}] * popular
+    return wrong + [
+        {column: f"{name} {i}?", "prediction": f"A{i}", "confidence": 0.9, "truth": True} for i in range(others)
+    ]
+
+
+def n_popular(rows):
+    return sum(not row["truth"] for row in rows)
+
+
+@pytest.mark.parametrize("column", ["question", "prompt"])
+def test_a_popular_wrong_answer_keeps_its_weight_and_forbids_a_threshold(column):
+    samples = [pick(traffic(column), seed=seed) for seed in range(30)]
+    assert n_popular(chain(*samples)) / (30 * 64) == pytest.approx(1 / 3, abs=0.03)
+    marked = [row | {"correct": row["truth"]} for row in samples[0]]
+    assert threshold(marked, max_error=0.1).threshold is None
+
+
+def test_a_question_has_not_the_same_luck_in_every_table():
+    counts = [n_popular(pick(traffic(name=f"Week {week}"))) for week in range(60)]
+    # Drawing 64 of 300 rows, a third of them alike, has a standard deviation of 3.35.
+    assert np.std(counts) == pytest.approx(3.35, rel=0.25)
+    assert np.mean(counts) == pytest.approx(64 / 3, abs=1.3)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".jsonl"])
+@pytest.mark.parametrize("numbered", [False, True])
+def test_excluding_a_pick_takes_away_its_rows_and_not_their_repeats(tmp_path, suffix, numbered):
+    rows = [row | ({"id": i} if numbered else {}) for i, row in enumerate(traffic())]
+    first = pick(rows, n=100, out=tmp_path / f"first{suffix}")
+    rescored = [row | {"confidence": 0.8} for row in rows]
+    rest = pick(rescored, n=300, exclude=[tmp_path / f"first{suffix}"])
+    assert Counter((row.get("id"), row["question"]) for row in first + rest) == Counter(
+        (row.get("id"), row["question"]) for row in rows
+    )
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_the_second_sample_is_fair_with_the_same_seed_or_another(step):
+    rows = traffic()
+    seconds = [pick(rows, seed=seed + step, exclude=[pick(rows, n=128, seed=seed)]) for seed in range(30)]
+    assert n_popular(chain(*seconds)) / (30 * 64) == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_rows_of_another_log_take_no_weight_from_a_popular_question():
+    last_week = [*traffic(name="Older question"), traffic()[-1]]
+    rest = pick(traffic(), n=300, exclude=[last_week])
+    assert (n_popular(rest), len(rest)) == (100, 299)
+
+
+@pytest.mark.parametrize("named", [{}, {"scored_by": "f1"}])
+def test_marks_on_the_same_scores_draw_a_warning_that_they_may_be_stale(caplog, named):
+    rows = [row | named for row in ROWS]
+    first = pick(rows, n=5)
+    marked = [row | {"correct": True} for row in first]
+    pick(rows, n=5, exclude=[first])
+    pick([row | {"confidence": 0.123, "scored_by": "f2"} for row in rows], n=5, exclude=[marked])
+    assert not caplog.text
+    pick(rows, n=5, exclude=[marked])
+    assert "these are stale" in caplog.text
 
 
 def test_a_data_frame_comes_back_with_its_index():

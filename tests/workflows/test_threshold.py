@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
+from rapcal_hf.data.splits import as_held_out, split_by_question
 from rapcal_hf.workflows import threshold
 
 ROWS = [{"confidence": 0.9, "correct": True}] * 60 + [{"confidence": 0.3, "correct": False}] * 40
@@ -60,9 +62,73 @@ def test_rows_that_void_the_guarantee_are_warned_of(caplog, extra, warning):
         ([{"confidence": 0.9}], "needs true labels"),
         ([{"question": "Why?", "correct": True}], "no `confidence` column"),
         ([*ROWS[:2], {"confidence": None, "correct": True}], "`confidence` is blank"),
+        ([ROWS[0] | {"largest_group": "many"}], "row 2: `largest_group` must be a number"),
     ],
 )
 def test_unusable_rows_are_refused(run, rows, message):
     status, out, err = run(rows)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_threshold_names_its_head_and_gives_the_flags_to_copy(run):
+    rows = [row | {"scored_by": "f00d"} for row in ROWS]
+    out = run(rows)[1]
+    assert "holds for the head f00d and no other" in out
+    assert out.endswith(": --min-confidence 0.31 --scored-by f00d\n")
+    assert json.loads(run(rows, "--json")[1])["scored_by"] == "f00d"
+
+
+@pytest.mark.parametrize("other", ["beef", None])
+def test_rows_of_two_heads_are_refused_by_row(run, other):
+    status, _, err = run([*(row | {"scored_by": "f00d"} for row in ROWS), ROWS[0] | {"scored_by": other}])
+    assert status == 2
+    assert re.search(rf"rows.csv, row 2 by f00d, and .*row 102 by {other or 'one that is not named'}", err)
+
+
+def test_another_columns_threshold_is_not_the_heads(run):
+    rows = [row | {"scored_by": f"f{i}", "mine": row["confidence"]} for i, row in enumerate(ROWS)]
+    result = json.loads(run(rows, "--json", "--confidence-column", "mine")[1])
+    assert (result["threshold"], result["scored_by"]) == (0.31, None)
+
+
+def test_rows_of_a_group_count_as_one_draw(run):
+    rows = [row | {"passage": index // 20} for index, row in enumerate(ROWS)]
+    result = json.loads(run(rows, "--json", "--group-column", "passage")[1])
+    assert (result["threshold"], result["n"], result["n_groups"]) == (None, 100, 5)
+    assert "100 labelled answers in 5 groups" in result["summary"]
+
+
+def test_shared_passages_without_a_group_are_warned_of(caplog):
+    rows = [row | {"question": f"Q{i}?", "context": f"Passage {i // 5}"} for i, row in enumerate(ROWS)]
+    threshold([row | {"group": row["context"]} for row in rows], max_error=0.2)
+    threshold([row | {"context": "The one manual"} for row in rows], max_error=0.2)
+    assert not caplog.text
+    threshold(rows, max_error=0.2)
+    assert "--group-column context" in caplog.text
+
+
+def asked(question, correct, prediction="A"):
+    return {"question": question, "prediction": prediction, "confidence": 0.9, "correct": correct}
+
+
+def test_repeats_share_one_mark_and_keep_their_weight():
+    rows = [asked(f"Q{i}?", True) for i in range(60)] + [asked("Hours?", False)] + [asked("hours", None)] * 29
+    result = threshold([*rows, asked("Hours?", None, prediction="Another answer")], max_error=0.2)
+    assert (result.threshold, result.n) == (None, 90)
+
+
+def test_a_few_marks_in_a_large_table_are_not_spread_over_repeats(caplog):
+    marked = [asked("Hours?", True)] * 5 + [asked(f"Q{i}?", i % 2 == 0) for i in range(15)]
+    unmarked = [asked("Hours?", None)] * 100 + [asked(f"Other {i}?", None) for i in range(300)]
+    result = threshold(marked + unmarked, max_error=0.2)
+    assert (result.threshold, result.n) == (None, 20)
+    assert "100 blank rows repeat a marked answer" in caplog.text
+
+
+def test_held_out_rows_allow_for_a_popular_question_that_went_to_training(caplog):
+    rows = [asked("Hours?", False)] * 150 + [asked(f"Q{i}?", True) for i in range(300)]
+    held_out = [rows[index] for index in split_by_question(rows, 0.15)[1]]
+    assert threshold(held_out, max_error=0.1).threshold == 0
+    assert threshold(as_held_out(held_out, among=rows), max_error=0.1).threshold is None
+    assert "has one of 150 rows" in caplog.text
