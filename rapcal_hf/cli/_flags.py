@@ -2,10 +2,11 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
 
 from rapcal_hf.data import ReadOptions
+from rapcal_hf.data.options import AnswersAs
 
 _RENAMABLE_COLUMNS = (
     "id",
@@ -43,7 +44,10 @@ def command_parser(name: str, description: str) -> argparse.ArgumentParser:
 
 def add_data_flags(parser: argparse.ArgumentParser, repeat: bool = False, *, required: bool = True) -> None:
     """Add `--data` and the flags that `read_options` reads. With `repeat`, `args.data` is a list."""
-    group = parser.add_argument_group("input")
+    group = parser.add_argument_group(
+        "input",
+        "A path reaches inside a column, as in --question-column doc.question or replies.0.",
+    )
 
     def add(flag: str, **settings: Any) -> None:
         group.add_argument(f"--{flag}", **settings)
@@ -69,7 +73,13 @@ def add_data_flags(parser: argparse.ArgumentParser, repeat: bool = False, *, req
     add("sheet", metavar="NAME", help="the sheet of an XLSX file (default: the one that holds the table)")
     add("encoding", metavar="NAME", help="a text file's encoding (default: UTF-8, UTF-16 or Windows-1252)")
     for column in _RENAMABLE_COLUMNS:
-        add(f"{column.replace('_', '-')}-column", metavar="NAME", help=f"read `{column}` from this column")
+        add(f"{column.replace('_', '-')}-column", metavar="NAME", help=f"read `{column}` from this column or path")
+    add("answers-separator", metavar="TEXT", help="what stands between several gold answers in one cell, such as '|'")
+    add(
+        "answers-as",
+        choices=get_args(AnswersAs),
+        help="whether gold is literal text, or a position in `choices` from 0 or from 1 (default: as the rows show)",
+    )
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
@@ -82,6 +92,8 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         columns={ours: theirs for ours, theirs in named.items() if theirs is not None},
         sheet=args.sheet,
         encoding=args.encoding,
+        answers_separator=args.answers_separator and args.answers_separator.replace("\\n", "\n").replace("\\t", "\t"),
+        answers_as=args.answers_as,
     )
 
 
@@ -111,7 +123,7 @@ class _Once(argparse.Action):
         self,
         parser: argparse.ArgumentParser,
         namespace: argparse.Namespace,
-        values: Any,
+        values: str | Sequence[object] | None,
         option_string: str | None = None,
     ) -> None:
         if getattr(namespace, self.dest) is not self.default:

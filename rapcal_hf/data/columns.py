@@ -1,165 +1,202 @@
 """Find our columns among a source's own, and turn its records into rows."""
 
 import logging
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rapcal_hf.data.gold import CHOICE_COLUMNS, GoldReader, final_result
 from rapcal_hf.data.limits import MAX_COLUMNS
-from rapcal_hf.data.plain import BadValue, plain, show
-from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, parse_answers
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.paths import canonical, completion_at, dotted, find_key, follow, keys_named, path_advice
+from rapcal_hf.data.plain import BadValue, Record, Row, WrongShape, listing, plain
+from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, holds_documents, parse_answers
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Where SciQ, and TriviaQA and NQ-open, keep their gold answers. WebQuestions uses our name.
-_HUB_GOLD = ("correct_answer", "answer")
-_BARE_QUESTION_SET = {"id", "question", "context", "messages", "answer", "split"}
-
-
-def canonical(name: Any) -> str:
-    """Return a column's name without its case, its spacing and invisible marks."""
-    return re.sub(r"[\s_-]+", "_", re.sub("[\ufeff\u200b]", "", str(name)).strip()).casefold()
-
-
-def column_flag(column: str) -> str:
-    return f"--{column.replace('_', '-')}-column"
-
-
-def listing(names: Iterable[Any], most: int = 30) -> str:
-    """Join names for a message."""
-    shown = [show(name) for name in names]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"
+# Where SciQ, most other data sets, and ARC keep their gold answers. WebQuestions uses our name.
+_HUB_GOLD = ("correct_answer", "answer", "answerkey")
+# What data sets of questions have beside their gold, and a table of a model's answers would have more than.
+_BARE_QUESTION_SET = {
+    *("id", "question", "context", "messages", "answer", "split", "group", *CHOICE_COLUMNS),
+    *("idx", "title", "passage", "subject", "type", "level", "supporting_facts"),
+}
 
 
 def recognised_names(renames: Mapping[str, str]) -> dict[str, str]:
-    """Map the canonical form of each name that marks a header to the column that it feeds."""
-    names = {name: name for name in PARSERS} | dict.fromkeys(_HUB_GOLD, "answers")
-    return names | {canonical(theirs): ours for ours, theirs in renames.items() if ours in PARSERS}
+    """Map the canonical form of each name that marks a header to the column that it feeds, if any."""
+    wanted = {ours: theirs for ours, theirs in renames.items() if ours in PARSERS}
+    names = {canonical(dotted(str(theirs)).partition(".")[0]): "" for theirs in wanted.values()}
+    names |= {name: name for name in PARSERS} | dict.fromkeys(_HUB_GOLD, "answers")
+    return names | {canonical(theirs): ours for ours, theirs in wanted.items()}
+
+
+class _Part(NamedTuple):
+    """The key of a value that was fetched for one of our columns, and is no column of the source."""
+
+    column: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.path
 
 
 class _Plan(NamedTuple):
     """What to do with every record that has one sequence of keys."""
 
-    steps: list[tuple[str, Any, Callable[[Any], Any]]]  # (our name, their key, parser)
-    displaced: list[tuple[str, Any, str]]  # (our name, the key that a rename pushes aside, its new name)
-    gold_key: Any
+    steps: list[tuple[str, object, Callable[[object], object]]]  # (our name, their key, parser)
+    displaced: list[tuple[str, object]]  # (our name, the key that a rename pushes aside)
+    keys: dict[str, object]  # the key that feeds each column
+    hub_gold: object
     gold_may_be_text: bool
 
 
 class RowParser:
     """Parses the records of one source. Known columns get our names and types; the rest pass through."""
 
-    def __init__(self, source: str, renames: Mapping[str, str]) -> None:
+    def __init__(self, source: str, options: ReadOptions) -> None:
         self._source = source
-        self._renames = renames
-        self._unseen = dict(renames)
-        self._first_keys: tuple[Any, ...] = ()
+        self._renames = {ours: str(theirs) for ours, theirs in options.columns.items()}
+        self._unseen = dict(self._renames)
+        self._first: Record = {}
+        self._gold = GoldReader(source, options)
         self._gold_announced = False
         self._plan = lru_cache(maxsize=256)(self._make_plan)
 
-    def parse(self, record: Mapping[Any, Any], number: int) -> dict[str, Any]:
-        row: dict[str, Any] = {}
-        key = None
+    def parse(self, record: Record, number: int) -> Row:
+        row: Row = {}
+        self._first = self._first or record
+        name, key = "", None
         try:
+            if self._renames or isinstance(record.get("prediction"), dict):
+                record = self._with_parts(record)
             plan = self._plan(tuple(record))
             for name, key, parser in plan.steps:
                 row[name] = parser(record[key])
-            for name, key, spare_name in plan.displaced:
-                self._keep_displaced(row, name, record[key], spare_name)
-            if plan.gold_key is not None:
-                key = plan.gold_key
-                self._add_gold(row, record[key], plan)
+            for name, key in plan.displaced:
+                _keep_displaced(row, name, record[key])
+            if row.get("prediction") is None:
+                _fill_prediction(row)
+            if plan.keys.get("context") == "context" and holds_documents(record["context"]):
+                _keep_original(row, "context", record["context"])
+            name, key = "answers", plan.keys.get("answers", plan.hub_gold)
+            if key is not None:
+                self._read_gold(row, record[key], plan, number)
         except BadValue as error:
             column = "" if key is None else f"`{key}` "
-            raise InputError(f"{self._source}, row {number}: {column}{error}.") from None
-        if row.get("prediction") is None:
-            if "prediction" in row and "empty" in (row.get("flags") or ()):
-                row["prediction"] = ""
-            elif row.get("messages") and row["messages"][-1]["role"] == "assistant":
-                row["prediction"] = row["messages"][-1]["content"]
+            advice = path_advice(name, {key: record[key]}) if name in PARSERS and isinstance(error, WrongShape) else ""
+            raise InputError(f"{self._source}, row {number}: {column}{error}. {advice}".rstrip()) from None
         return row
 
     def check_renames(self) -> None:
         """Refuse a column that was asked for by name and that no record so far has had."""
         for ours, theirs in self._unseen.items():
+            advice = path_advice(ours, self._first) if ours in PARSERS else ""
             raise InputError(
                 f"{self._source} has no column {theirs!r} to read `{ours}` from. "
-                f"Its columns are: {listing(self._first_keys)}."
+                f"Its columns are: {listing(self._first)}. {advice}".rstrip()
             )
 
-    def _make_plan(self, keys: tuple[Any, ...]) -> _Plan:
+    def _with_parts(self, record: Record) -> Record:
+        """Add what lies at the end of a path, and what a stored completion gives."""
+        keys = tuple(record)
+        parts: dict[str, tuple[str, object]] = {}
+        for ours, path in ({"prediction": "prediction"} | self._renames).items():
+            is_column = find_key(keys, path) is not None
+            parts.pop(ours, None)  # A column that the user names wins over the completion's.
+            try:
+                if ours in ("prediction", "token_probs") and (stored := completion_at(record, path)):
+                    given = stored if ours == "prediction" else {ours: stored.get(ours)}
+                    parts |= {name: (path, value) for name, value in given.items()}
+                elif path in parts and not is_column:  # as in --confidence-column likelihood
+                    parts[ours] = parts[path]
+                elif ours in KEY_COLUMNS or not is_column:
+                    with suppress(LookupError):
+                        parts[ours] = path, follow(record, path)
+            except BadValue as error:
+                raise BadValue(f"`{path}` {error}") from None
+        return {**record, **{_Part(ours, path): value for ours, (path, value) in parts.items()}}
+
+    def _make_plan(self, all_keys: tuple[object, ...]) -> _Plan:
+        keys = tuple(key for key in all_keys if not isinstance(key, _Part))
         if len(keys) > MAX_COLUMNS:
             raise BadValue(f"it has {len(keys):,} columns, over the limit of {MAX_COLUMNS:,}")
-        self._first_keys = self._first_keys or keys
-        spellings: dict[str, list[Any]] = {}
-        for key in keys:
-            spellings.setdefault(canonical(key), []).append(key)
-
-        def find(name: str) -> Any:
-            found = [name] if name in keys else spellings.get(canonical(name), [None])
-            if len(found) > 1:
-                raise BadValue(f"the columns {listing(found)} could each be `{name}`. Rename all but one")
-            return found[0]
-
-        known = {key: name for name in PARSERS if (key := find(name)) is not None}
-        renamed = {ours: key for ours, theirs in self._renames.items() if (key := find(theirs)) is not None}
+        known = {key: name for name in PARSERS if (key := find_key(keys, name)) is not None}
+        renamed = {ours: key for ours, theirs in self._renames.items() if (key := find_key(keys, theirs)) is not None}
+        renamed |= {key.column: key for key in all_keys if isinstance(key, _Part)}
+        replaced = {*self._renames, *renamed}
+        known |= {name: name for name in KEY_COLUMNS if name in replaced}
         for ours in renamed:
             self._unseen.pop(ours, None)
 
-        copied = {ours: renamed.pop(ours) for ours in KEY_COLUMNS if ours in renamed}
-        known |= {ours: ours for ours in copied if ours in keys}
-
-        steps: list[tuple[str, Any, Callable[[Any], Any]]] = []
-        displaced = []
-        for key in keys:
+        steps: list[tuple[str, object, Callable[[object], object]]] = []
+        displaced: list[tuple[str, object]] = []
+        for key in all_keys:
             name = known.get(key)
             feeds = [ours for ours, theirs in renamed.items() if theirs == key]
             if name is None:
-                steps.append((str(key), key, plain))
-            elif feeds and not (name not in self._renames and {name, *feeds} <= PROBABILITY_COLUMNS):
+                steps += [] if isinstance(key, _Part) else [(str(key), key, plain)]
+            elif feeds and not (name not in replaced and {name, *feeds} <= PROBABILITY_COLUMNS):
                 pass  # It bears one of our names but means something else, so that name must go.
-            elif name in self._renames:
-                spare_name = f"{name}_original"
-                while spare_name in keys:
-                    spare_name += "_"
-                displaced.append((name, key, spare_name))
+            elif name in replaced:
+                displaced.append((name, key))
             else:
                 steps.append((name, key, PARSERS[name]))
-            steps += [(ours, key, PARSERS[ours]) for ours in feeds]
+            steps += [(ours, key, PARSERS.get(ours, plain)) for ours in feeds]
+        for name in KEY_COLUMNS:  # `Group` passes through, and gives `group` too.
+            if name not in (*replaced, *keys) and len(spellings := keys_named(keys, name)) == 1:
+                steps.append((name, spellings[0], plain))
 
         names = {canonical(name) for name, _, _ in steps}
-        steps += [(ours, key, plain) for ours, key in copied.items()]
-        gold_key = None
-        if "answers" not in names and "answers" not in self._renames:
-            candidates = (find(name) for name in _HUB_GOLD)
-            gold_key = next((key for key in candidates if key is not None and key not in renamed.values()), None)
+        hub_gold = None
+        if "answers" not in names | replaced:
+            candidates = (find_key(keys, name) for name in _HUB_GOLD)
+            hub_gold = next((key for key in candidates if key is not None and key not in renamed.values()), None)
         # Plain text under `answer` is as often the model's answer as the gold one.
         nothing_else = names - {canonical(key) for key in renamed.values()} <= _BARE_QUESTION_SET
-        gold_may_be_text = "correct_answer" in names or "prediction" in names or nothing_else
-        return _Plan(steps, displaced, gold_key, gold_may_be_text)
+        gold_may_be_text = canonical(hub_gold) != "answer" or "prediction" in names or nothing_else
+        return _Plan(steps, displaced, {name: key for name, key, _ in steps}, hub_gold, gold_may_be_text)
 
-    @staticmethod
-    def _keep_displaced(row: dict[str, Any], name: str, value: Any, spare_name: str) -> None:
-        try:
-            is_copy = PARSERS.get(name, plain)(value) == row.get(name)
-        except BadValue:
-            is_copy = False
-        if not is_copy:
-            row[spare_name] = plain(value)
+    def _read_gold(self, row: Row, given: object, plan: _Plan, number: int) -> None:
+        if plan.hub_gold is not None:
+            given = plain(given)
+            is_structured = isinstance(given, list | dict) or str(given).startswith(('["', "['", '{"', "{'"))
+            if not (is_structured or plan.gold_may_be_text):
+                return
+            try:
+                row["answers"] = parse_answers(given)
+            except BadValue:
+                if isinstance(given, dict):
+                    return  # Some other data set's `answer`: it passes through like any unknown column.
+                raise
+            if not self._gold_announced:
+                self._gold_announced = True
+                logger.info("%s: taking the gold `answers` from the column `%s`.", self._source, plan.hub_gold)
+        if literal := row["answers"]:
+            row["answers"] = self._gold.read(given if type(given) is list else plain(given), literal, row, number)
+            is_own = plan.keys.get("answers") == "answers"
+            if is_own and row["answers"] != literal and list(map(final_result, literal)) != literal:
+                _keep_original(row, "answers", given)
 
-    def _add_gold(self, row: dict[str, Any], value: Any, plan: _Plan) -> None:
-        value = plain(value)
-        is_structured = isinstance(value, list | dict) or str(value).startswith(('["', "['", '{"', "{'"))
-        if not (is_structured or plan.gold_may_be_text):
+
+def _fill_prediction(row: Row) -> None:
+    if "prediction" in row and "empty" in (row.get("flags") or ()):
+        row["prediction"] = ""
+    elif row.get("messages") and row["messages"][-1]["role"] == "assistant":
+        row["prediction"] = row["messages"][-1]["content"]
+
+
+def _keep_displaced(row: Row, name: str, value: object) -> None:
+    with suppress(BadValue):
+        if PARSERS.get(name, plain)(value) == row.get(name):
             return
-        try:
-            row["answers"] = parse_answers(value)
-        except BadValue:
-            if isinstance(value, dict):
-                return  # Some other data set's `answer`: it passes through like any unknown column.
-            raise
-        if not self._gold_announced:
-            self._gold_announced = True
-            logger.info("%s: taking the gold `answers` from the column `%s`.", self._source, plan.gold_key)
+    _keep_original(row, name, value)
+
+
+def _keep_original(row: Row, name: str, value: object) -> None:
+    spare_name = f"{name}_original"
+    while spare_name in row:
+        spare_name += "_"
+    row[spare_name] = plain(value)

@@ -4,9 +4,12 @@ import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import Literal, TypeAlias, get_args
 
 from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import InputError
+
+AnswersAs: TypeAlias = Literal["text", "index", "index1"]
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,17 @@ class ReadOptions:
         limit: Take only the first so many rows.
         dataset_config: The configuration of a Hub data set, such as `rc.nocontext`.
         split: The split of a Hub data set. In a file with a `split` column, the value to select.
-        columns: Our column names, each with its name in the data, as in `{"question": "prompt"}`.
+        columns: Our column names, each with its name in the data, as in `{"question": "prompt"}`. A name
+            that is no column is a path, as in `doc.question` or `replies.0`. A `prediction` that leads to a stored
+            chat completion brings its `token_probs`, `likelihood` and `flags`.
         sheet: The sheet of an XLSX file, where several hold a table.
         encoding: The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252.
+        answers_separator: What stands between several gold answers in one text, such as `|`.
+        answers_as: Whether a gold answer is literal `text`, or the position of one of the row's `choices`, from 0
+            (`index`) or from 1 (`index1`). By default the rows tell, and a worked solution gives its result.
+
+    >>> ReadOptions(limit=500, columns={"question": "doc.question"}).limit
+    500
     """
 
     limit: int | None = None
@@ -28,6 +39,8 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     sheet: str | None = None
     encoding: str | None = None
+    answers_separator: str | None = None
+    answers_as: AnswersAs | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None and (not isinstance(self.limit, Integral) or self.limit < 1):
@@ -35,6 +48,10 @@ class ReadOptions:
         for ours in self.columns:
             if ours not in COLUMNS:
                 raise InputError(f"`columns` maps our names to yours, and {ours!r} is not among {', '.join(COLUMNS)}.")
+            if not str(self.columns[ours]):
+                raise InputError(f"The name of the column to read `{ours}` from is empty.")
+        if self.answers_as not in (None, *get_args(AnswersAs)):
+            raise InputError(f"`answers_as` must be text, index or index1, found {self.answers_as!r}.")
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 from rapcal_hf.data.columns import RowParser
 from rapcal_hf.data.options import ReadOptions
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     import pandas
 
 Data: TypeAlias = Union[
-    str, os.PathLike[str], Table, Iterable[Mapping[str, Any]], "pandas.DataFrame", "datasets.Dataset"
+    str, os.PathLike[str], Table, Iterable[Mapping[str, object]], "pandas.DataFrame", "datasets.Dataset"
 ]
+Rows: TypeAlias = Union[list[Row], "pandas.DataFrame", "datasets.Dataset"]
 
 
 def read_table(data: Data, options: ReadOptions | None = None) -> Table:
@@ -27,6 +28,13 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
 
     Known columns are parsed to their types and other columns pass through. A `Table` has been read
     already, so only `options.limit` applies to it.
+
+    >>> read_table([{"Prompt": "Why?", "confidence": "95%"}], ReadOptions(columns={"question": "prompt"})).rows
+    [{'Prompt': 'Why?', 'question': 'Why?', 'confidence': 0.95}]
+
+    Args:
+        data: The rows, or where they are.
+        options: Which rows to read, and where the columns are.
 
     Raises:
         InputError: The data has no rows or cannot be read. The message names the file, row and cause.
@@ -45,7 +53,11 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
 
 
 def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2048) -> Iterator[Table]:
-    """Read `data` as `read_table` does, `rows` rows at a time, in memory that does not grow with a file."""
+    """Read `data` as `read_table` does, `rows` rows at a time, in memory that does not grow with a file.
+
+    >>> [len(table) for table in iter_tables([{"id": 1}, {"id": 2}, {"id": 3}], rows=2)]
+    [2, 1]
+    """
     options = options or ReadOptions()
     if rows < 1:
         raise InputError(f"`rows` must be 1 or more, found {rows}.")
@@ -54,7 +66,7 @@ def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2
         yield from (whole[start : start + rows] for start in range(0, len(whole), rows))
         return
     source, records = open_records(data, options)
-    parser = RowParser(source, options.columns)
+    parser = RowParser(source, options)
     chunk: list[Row] = []
     numbers: list[int] = []
     count = 0
@@ -75,8 +87,12 @@ def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2
         yield Table(chunk, source, numbers)
 
 
-def like_input(table: Table, data: Data) -> Any:
-    """Return the table as a DataFrame or a Dataset if `data` was one, and else as a list of dictionaries."""
+def like_input(table: Table, data: Data) -> Rows:
+    """Return the table as a DataFrame or a Dataset if `data` was one, and else as a list of dictionaries.
+
+    >>> like_input(Table([{"id": 1}]), "rows.csv")
+    [{'id': 1}]
+    """
     if is_instance_of(data, "pandas", "DataFrame"):
         frame = table.to_pandas()
         index = cast("pandas.DataFrame", data).index

@@ -8,28 +8,36 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from rapcal_hf.data.columns import listing
-from rapcal_hf.data.formats import SUFFIXES, Records, format_of
+from rapcal_hf.data.class_labels import with_label_names
+from rapcal_hf.data.formats import SUFFIXES, Records, reader_of
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import show
+from rapcal_hf.data.plain import listing, show
 from rapcal_hf.errors import InputError
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas
+
+_Dataset: TypeAlias = "datasets.Dataset | datasets.IterableDataset"
+_Splits: TypeAlias = "_Dataset | Mapping[str, _Dataset]"
 
 logger = logging.getLogger(__name__)
 
 FRAME_SOURCE = "the DataFrame"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
+_SLICE = re.compile(r"[\[+]")
 _FILE_SUFFIXES = (*SUFFIXES, ".txt", ".xls", ".ods", ".gz", ".zip", ".arrow", ".pkl")
 
 
-def is_instance_of(value: Any, module: str, *classes: str) -> bool:
+def is_instance_of(value: object, module: str, *classes: str) -> bool:
     """`isinstance` without the import: no object can be of a library that is not loaded."""
     library = sys.modules.get(module)
     return library is not None and isinstance(value, tuple(getattr(library, name) for name in classes))
 
 
-def open_records(data: Any, options: ReadOptions) -> tuple[str, Records]:
+def open_records(data: object, options: ReadOptions) -> tuple[str, Records]:
     """Return the name of `data` for messages, and its records."""
     if isinstance(data, str | os.PathLike):
         source, path = os.fspath(data), Path(os.path.expanduser(data))
@@ -37,12 +45,13 @@ def open_records(data: Any, options: ReadOptions) -> tuple[str, Records]:
             raise InputError("The name of the data is empty. Give a file or a Hub data set id.")
         if path.is_dir() or (isinstance(data, str) and not path.exists() and _is_hub_id(data)):
             dataset, split = _choose_split(_load_dataset(source, path, options), source, options.split)
-            return f"{source} ({split})" if split else source, _dataset_records(dataset)
+            source = f"{source} ({split})" if split else source
+            return source, _loaded_records(dataset, source)
         if not path.exists():
             raise InputError(_no_such_file(source, path))
         if not path.is_file():
             raise InputError(f"{source} is a pipe or a device. Save its content to a file, and give that.")
-        records = format_of(path).read(path, source, options)
+        records = reader_of(path).read(path, source, options)
     elif is_instance_of(data, "datasets", "DatasetDict", "IterableDatasetDict"):
         dataset, split = _choose_split(data, "the Dataset", options.split)
         return f"the Dataset ({split})", _dataset_records(dataset)
@@ -78,15 +87,18 @@ def _no_such_file(source: str, path: Path) -> str:
     return f"{source}: no such file."
 
 
-def _load_dataset(source: str, path: Path, options: ReadOptions) -> Any:
+def _load_dataset(source: str, path: Path, options: ReadOptions) -> _Splits:
     import datasets
 
     try:
         if (path / "dataset_dict.json").is_file() or (path / "state.json").is_file():
             return datasets.load_from_disk(str(path))
         # A slice such as train[:100] is resolved by `datasets`. A plain name is looked up among all splits.
-        split = options.split if re.search(r"[\[+]", options.split or "") else None
-        return datasets.load_dataset(str(path) if path.is_dir() else source, options.dataset_config, split=split)
+        split = options.split if _SLICE.search(options.split or "") else None
+        # Unless it streams, `datasets` downloads every split, whichever is asked for.
+        streaming = bool(options.split or options.limit) and split is None
+        name = str(path) if path.is_dir() else source
+        return datasets.load_dataset(name, options.dataset_config, split=split, streaming=streaming)
     except Exception as error:  # `datasets` lets the errors of its HTTP, Arrow and file layers through.
         cause = " ".join(str(error).split()) or type(error).__name__
         if isinstance(error, ValueError) and re.search("Config name|BuilderConfig", cause):
@@ -98,9 +110,9 @@ def _load_dataset(source: str, path: Path, options: ReadOptions) -> Any:
         raise InputError(f"{problem}. ({cause})") from error
 
 
-def _choose_split(loaded: Any, source: str, split: str | None) -> tuple[Any, str | None]:
+def _choose_split(loaded: _Splits, source: str, split: str | None) -> tuple[_Dataset, str | None]:
     if not isinstance(loaded, Mapping):
-        if split and not re.search(r"[\[+]", split):
+        if split and not _SLICE.search(split):
             logger.warning("%s is a single split, so --split does not apply to it.", source)
             return loaded, None
         return loaded, split
@@ -109,19 +121,29 @@ def _choose_split(loaded: Any, source: str, split: str | None) -> tuple[Any, str
     elif split is None and "train" in loaded:
         split = "train"
         logger.info("%s: reading the split 'train'. Choose among %s with --split.", source, listing(loaded))
-    if split not in loaded:
+    if split is None or split not in loaded:
         problem = f"has no split {split!r}" if split else "has several splits"
         raise InputError(f"{source} {problem}. Choose among {listing(map(str, loaded))} with --split.")
     return loaded[split], str(split)
 
 
-def _dataset_records(dataset: Any) -> Records:
+def _loaded_records(dataset: _Dataset, source: str) -> Records:
+    number = 0
+    try:
+        for number, record in _dataset_records(dataset):
+            yield number, record
+    except Exception as error:  # A stream meets the errors of the network and of the files as it goes.
+        raise InputError(f"{source} could not be read after row {number} ({error}).") from error
+
+
+def _dataset_records(dataset: _Dataset) -> Records:
     # A torch or NumPy format would round the numbers and could hide columns. A transform is the user's view.
     has_transform = getattr(dataset, "format", {}).get("type") == "custom"
-    yield from enumerate(dataset if has_transform else dataset.with_format(None), 1)
+    features = dataset.features.to_dict() if dataset.features else {}
+    yield from enumerate(with_label_names(dataset if has_transform else dataset.with_format(None), features), 1)
 
 
-def _frame_records(frame: Any) -> Records:
+def _frame_records(frame: "pandas.DataFrame") -> Records:
     if frame.columns.has_duplicates:
         repeated = listing(frame.columns[frame.columns.duplicated()])
         raise InputError(f"{FRAME_SOURCE} has more than one column named {repeated}. Rename all but one.")
@@ -132,7 +154,7 @@ def _frame_records(frame: Any) -> Records:
         yield number, dict(zip(names, blanked, strict=True))
 
 
-def _listed_records(items: Iterable[Any]) -> Records:
+def _listed_records(items: Iterable[object]) -> Records:
     for number, item in enumerate(items, 1):
         if not isinstance(item, Mapping):
             raise InputError(f"the data, row {number}: expected a dictionary of columns, found {show(item)}.")

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
-from rapcal_hf.data.columns import column_flag, listing
-from rapcal_hf.data.plain import is_blank
+from rapcal_hf.data.paths import column_flag, path_advice
+from rapcal_hf.data.plain import Row, is_blank, listing
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 
 if TYPE_CHECKING:
     import datasets
     import pandas
-
-Row = dict[str, Any]
 
 # These describe the row's answer, so they go when it gets another.
 ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "scored_by", "abstain", "flags")
@@ -29,6 +27,10 @@ class Table(Sequence[Row]):
         rows: The rows, in the input's order. A blank value is None or absent.
         source: The name of the data, for messages.
         numbers: Each row's number in its source, from 1.
+
+    >>> table = Table([{"question": "Why?"}, {"question": "How?"}], "run.csv", numbers=[2, 3])
+    >>> table.select([1]).where(0)
+    'run.csv, row 3'
     """
 
     def __init__(self, rows: Iterable[Row], source: str = "the data", numbers: Sequence[int] | None = None):
@@ -86,8 +88,10 @@ class Table(Sequence[Row]):
                 f"{self.source} has no `{column}` column. Its columns are: {listing(self.columns)}.",
                 hint,
             ]
-            if column in PARSERS and column not in _WITHOUT_FLAG and column_flag(column) not in hint:
-                advice.append(f"If it has another name there, give that with {column_flag(column)}.")
+            if column in PARSERS and column not in _WITHOUT_FLAG:
+                if column_flag(column) not in hint:
+                    advice.append(f"If it has another name there, give that with {column_flag(column)}.")
+                advice.append(next(filter(None, (path_advice(column, row) for row in self.rows[:20])), ""))
             raise InputError(" ".join(filter(None, advice)))
 
     def select(self, indices: Iterable[int]) -> Table:
@@ -118,6 +122,7 @@ class Table(Sequence[Row]):
         return joined
 
     def to_pandas(self) -> pandas.DataFrame:
+        """Return a `pandas.DataFrame` with every column of any row."""
         import pandas
 
         return pandas.DataFrame(self.rows, columns=self.columns)

@@ -4,13 +4,13 @@ import datetime
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any
 from uuid import UUID
 
 from rapcal_hf.data.limits import MAX_FIELD_CHARACTERS
-from rapcal_hf.data.plain import BadValue, is_blank, list_in_text, plain, show, structure_in_text
+from rapcal_hf.data.plain import BadValue, WrongShape, is_blank, list_in_text, plain, show, structure_in_text
 
 _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "correct", "right"], True),
@@ -20,14 +20,18 @@ _BOOLEANS = {
     **dict.fromkeys(["falsch", "faux", "falso", "onwaar"], False),
 }
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,4})?")
+_WRAPPED_NUMBER = re.compile(r"(?:np\.\w+|tensor)\(([^,]*)(?:, \w+=.*)?\)")
 _GOLD_DICTIONARY = re.compile(r"""\s*\{\s*(?:["'].*)?["'](?:aliases|text)["']\s*:""", re.DOTALL)
 _LIST_LIKE = re.compile(r"""\s*\[(?:\s*["'“‘]|[^\[\],]*+,[^\[\]]*+\]\s*\Z)""")
+_TITLES_AND_SENTENCES = re.compile(r"""\{["'](?:title|sentences)["']: *(?:array\()?\[|\[\[["'][^\[\]]*+\[["']""")
+_PASSAGE_KEYS = ("text", "sentences", "content", "contexts", "page_content", "paragraph_text", "passage_text")
+_TEXT_PARTS = ("text", "input_text", "output_text")
 _NO_GOLD = "<unk>"
 # Single-precision arithmetic can leave a token's probability a hair above one.
 _ROUNDING = 1e-6
 
 
-def parse_text(value: Any) -> str | None:
+def parse_text(value: object) -> str | None:
     """Text stays exactly as it is, even when empty. A number or a date becomes the text that was typed."""
     # Here and below, the usual case goes first: files have millions of values.
     if type(value) is str and value.isascii() and len(value) <= MAX_FIELD_CHARACTERS:
@@ -46,25 +50,27 @@ def parse_text(value: Any) -> str | None:
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
+    if isinstance(value, float) and 1e-16 < abs(value) < 1:
+        return f"{Decimal(str(value)):f}"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     if isinstance(value, int | float | Decimal | UUID | datetime.date | datetime.time | datetime.timedelta):
         return str(value)
-    raise BadValue(f"must be text, found {show(value)}")
+    raise WrongShape(f"must be text, found {show(value)}")
 
 
-def _parse_question(value: Any) -> str | None:
+def _parse_question(value: object) -> str | None:
     return parse_text(value) or None
 
 
-def _parse_id(value: Any) -> Any:
+def _parse_id(value: object) -> int | str | None:
     # An id is never rewritten, so a whole number stays one and joins on it still work.
     if type(value) is not str:
         value = plain(value)
     return value if type(value) is int else parse_text(value) or None
 
 
-def _parse_boolean(value: Any) -> bool | None:
+def _parse_boolean(value: object) -> bool | None:
     if value is True or value is False:
         return value
     if isinstance(value, str) and (word := _BOOLEANS.get(value.strip().lower())) is not None:
@@ -75,12 +81,13 @@ def _parse_boolean(value: Any) -> bool | None:
     number = _number(value) if isinstance(value, str) and "%" not in value else value
     if isinstance(number, int | float | Decimal) and number in (0, 1):
         return bool(number)
-    raise BadValue(f"must be true or false (1 or 0, yes or no), or blank if unknown, found {show(value)}")
+    raise WrongShape(f"must be true or false (1 or 0, yes or no), or blank if unknown, found {show(value)}")
 
 
 def _number(text: str) -> float | None:
     """Read `0.95`, `0,95` or `95 %`. No number up to one has a thousands separator to mistake."""
     text = unicodedata.normalize("NFKC", text).strip()
+    text = wrapped[1] if (wrapped := _WRAPPED_NUMBER.fullmatch(text)) else text
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER.fullmatch(digits):
         return None
@@ -88,7 +95,7 @@ def _number(text: str) -> float | None:
     return float(number if digits == text else number.scaleb(-2))
 
 
-def _parse_probability(value: Any, slack: float = 0.0) -> float | None:
+def _parse_probability(value: object, slack: float = 0.0) -> float | None:
     if type(value) is float and 0.0 <= value <= 1.0:
         return value
     number = value = plain(value)
@@ -112,21 +119,21 @@ def _parse_probability(value: Any, slack: float = 0.0) -> float | None:
             advice = ". If it is a log-probability, take its exponential"
         elif 1 < number <= 100 and "%" not in str(value):
             advice = ". If it is a percentage, add a % sign or divide by 100"
-    raise BadValue(f"must be a number from 0 to 1, found {show(value)}{advice}")
+    raise WrongShape(f"must be a number from 0 to 1, found {show(value)}{advice}")
 
 
-def _parse_likelihood(value: Any) -> float | None:
+def _parse_likelihood(value: object) -> float | None:
     return _parse_probability(value, _ROUNDING)
 
 
-def _texts(items: list[Any]) -> list[str]:
+def _texts(items: Iterable[object]) -> list[str]:
     return [text for text in map(parse_text, items) if text is not None]
 
 
-def parse_answers(value: Any) -> list[str] | None:
+def parse_answers(value: object) -> list[str] | None:
     """Gold answers from a list, a list printed in a cell, one answer, or TriviaQA's or SQuAD's dictionary."""
     if type(value) is not list:
-        value = plain(value)
+        value = plain(sorted(value, key=str) if isinstance(value, set | frozenset) else value)
     if isinstance(value, str):
         value = _answers_in_text(value)
     if isinstance(value, dict):
@@ -142,7 +149,7 @@ def parse_answers(value: Any) -> list[str] | None:
     return None
 
 
-def _answers_in_text(text: str) -> Any:
+def _answers_in_text(text: str) -> object:
     items = list_in_text(text)
     if items is not None:
         return items
@@ -153,22 +160,46 @@ def _answers_in_text(text: str) -> Any:
     return text
 
 
-def _parse_context(value: Any) -> str | list[str] | None:
+def _parse_context(value: object) -> str | list[str] | None:
     value = plain(value)
-    # A passage may well be "[1]", so only a list of quoted texts counts as a list.
-    if isinstance(value, str) and re.match(r"""\s*\[\s*["'\]]""", value):
+    # A passage may well be "[1]" or JSON, so only a list of quoted texts, or HotpotQA's layout, is taken apart.
+    if isinstance(value, str) and re.match(r"""\s*(?:\[\s*(?:["'\]]|np\.str_)|\(["']|array\()""", value):
         passages = list_in_text(value)
         value = value if passages is None else passages
-    return (_texts(value) if isinstance(value, list) else parse_text(value)) or None
+    elif isinstance(value, str) and _TITLES_AND_SENTENCES.match(value):
+        with suppress(BadValue):
+            return _passages(structure_in_text(value)) or None
+    return (_passages(value) if isinstance(value, list | dict) else parse_text(value)) or None
 
 
-def _parse_token_probs(value: Any) -> list[float] | None:
+def _passages(value: object) -> list[str]:
+    """One text for each document, after its title if it has one."""
+    match value:
+        case {"title": list(titles), "sentences": list(bodies)} if len(titles) == len(bodies):
+            return _passages([list(pair) for pair in zip(titles, bodies, strict=True)])
+        case [str(title), [*sentences]]:
+            return [f"{title}: {' '.join(sentence.strip() for sentence in _texts(sentences))}"]
+        case list():
+            return [passage for item in value for passage in _passages(item)]
+        case dict() if bodies := [value[key] for key in _PASSAGE_KEYS if value.get(key) is not None]:
+            heading = parse_text(value.get("title"))
+            return _passages([heading, _passages(bodies[0])] if heading else bodies[0])
+    return _texts([value])
+
+
+def holds_documents(context: object) -> bool:
+    """Whether a `context` has more than the text of its passages, such as their ids or scores."""
+    items = [] if isinstance(context, str) else plain(context)
+    return isinstance(items, dict) or (isinstance(items, list) and any(isinstance(item, dict) for item in items))
+
+
+def _parse_token_probs(value: object) -> list[float] | None:
     value = plain(value)
     if is_blank(value):
         return None
-    items = list_in_text(value) if isinstance(value, str) else value
+    items = list_in_text(re.sub(r"^\((.*)\)$", r"[\1]", value)) if isinstance(value, str) else value
     if not isinstance(items, list):
-        raise BadValue(f"must be a list of probabilities such as [0.9, 0.4], found {show(value)}")
+        raise WrongShape(f"must be a list of probabilities such as [0.9, 0.4], found {show(value)}")
     probabilities = []
     for position, item in enumerate(items, 1):
         try:
@@ -181,7 +212,7 @@ def _parse_token_probs(value: Any) -> list[float] | None:
     return probabilities
 
 
-def _parse_flags(value: Any) -> list[str] | None:
+def _parse_flags(value: object) -> list[str] | None:
     value = plain(value)
     if is_blank(value):
         return None
@@ -193,20 +224,22 @@ def _parse_flags(value: Any) -> list[str] | None:
     return value
 
 
-def _parse_messages(value: Any) -> list[dict[str, Any]] | None:
+def _parse_messages(value: object) -> list[dict[str, object]] | None:
     value = plain(value)
     if is_blank(value):
         return None
     if isinstance(value, str) and value.lstrip().startswith("["):
         value = structure_in_text(value)
     if not isinstance(value, list):
-        raise BadValue(f'must be a list such as [{{"role": "user", "content": "..."}}], found {show(value)}')
+        raise WrongShape(f'must be a list such as [{{"role": "user", "content": "..."}}], found {show(value)}')
     if not value:
         return None
     for position, turn in enumerate(value, 1):
         if not isinstance(turn, dict) or not isinstance(turn.get("role"), str):
             raise BadValue(f"turn {position} must have a `role` and a `content`, found {show(turn)}")
         content = turn.get("content")
+        if isinstance(content, list):
+            content = turn["content"] = "".join(_text_of_part(part, position) for part in content)
         calls_a_tool = content is None and turn.get("tool_calls") and position < len(value)
         if not isinstance(content, str) and not calls_a_tool:
             raise BadValue(f"turn {position} must have text as its `content`, found {show(content)}")
@@ -216,7 +249,17 @@ def _parse_messages(value: Any) -> list[dict[str, Any]] | None:
     return value
 
 
-PARSERS: dict[str, Callable[[Any], Any]] = {
+def _text_of_part(part: object, position: int) -> str:
+    match part:
+        case str(text):
+            return text
+        case {"type": kind, "text": str(text)} if kind in _TEXT_PARTS:
+            return text
+    kind = part.get("type", part) if isinstance(part, dict) else part
+    raise BadValue(f"turn {position} must have text as its `content`, and one of its parts is {show(kind)}")
+
+
+PARSERS: dict[str, Callable[[object], object]] = {
     "id": _parse_id,
     "question": _parse_question,
     "context": _parse_context,

@@ -14,6 +14,12 @@ def write_table(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
 
     The rows are streamed, and the file appears whole or not at all.
 
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_table([{"question": "Why?", "correct": True}], f"{folder}/rows.csv")
+    ...     Path(folder, "rows.csv").read_text().split()
+    ['question,correct', 'Why?,true']
+
     Raises:
         InputError: The suffix is unknown, or the format cannot hold a row, which the message names.
     """

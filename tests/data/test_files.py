@@ -1,13 +1,18 @@
 """Files as people save them: the clean file's rows, or a message that names the cause."""
 
+import bz2
 import datetime
+import gzip
 import json
+import lzma
 import re
 import zipfile
 
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rapcal_hf.data import ReadOptions, iter_tables, read_table
 from rapcal_hf.errors import InputError
@@ -65,6 +70,10 @@ SAME_ROWS = {
     "trailing.csv": CSV.replace("\n", ",\n"),
     "totals.csv": CSV + "Total,,,1,1.35\n",
     "fenced.csv": f"```csv\n{CSV}```\n",
+    "packed.csv.gz": gzip.compress(SEMICOLONS.encode("utf-16")),
+    "packed.jsonl.GZ": gzip.compress(JSONL.encode()),
+    "packed.json.bz2": bz2.compress(json.dumps(ROWS).encode()),
+    "packed.tsv.xz": lzma.compress(SEMICOLONS.replace(";", "\t").encode()),
     "clean.jsonl": JSONL,
     "loose.jsonl": "// export\r" + JSONL.replace("\n", ",\r \r"),
     "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
@@ -112,6 +121,9 @@ REFUSED = {
     "syntax.json": (json.dumps(ROWS, indent=1).replace("false", "False"), r", row 2 \(line 17\): .*'False"),
     "twice.jsonl": ('{"correct": 1, "correct": 0}', ", row 1: the key 'correct' occurs twice"),
     "texts.json": ('["Which year?"]', ", row 1: expected an object"),
+    "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-20], " cannot be unpacked"),
+    "plain.csv.xz": (CSV, " cannot be unpacked"),
+    "plain.csv.zip": (CSV, " cannot be unpacked"),
     "old.xls": ("x", " has the suffix .xls"),
 }
 
@@ -126,6 +138,50 @@ def test_a_fault_is_named_with_its_file_and_row(saved, name):
 def test_another_encoding_can_be_named(saved):
     path = saved("a.csv", "question\nСтолица Перу?\n".encode("cp1251"))
     assert read_table(path, ReadOptions(encoding="cp1251")).rows == [{"question": "Столица Перу?"}]
+
+
+def test_a_byte_order_mark_wins_over_the_named_encoding(saved):
+    assert read_table(saved("a.csv", CSV.encode("utf-16")), ReadOptions(encoding="cp1251")).rows == ROWS
+
+
+def test_a_zip_archive_of_one_table_is_read(tmp_path):
+    pd.DataFrame(ROWS).to_csv(tmp_path / "a.csv.zip", index=False)
+    assert read_table(tmp_path / "a.csv.zip").rows == ROWS
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_accent_may_come_late(saved, codec):
+    path = saved("a.csv", ("question\n" + f"{'Why? ' * 200}\n" * 1200 + "Un café très chaud\n").encode(codec))
+    assert read_table(path)[-1] == {"question": "Un café très chaud"}
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(
+    words=st.lists(
+        st.sampled_from(["Größe", "São João", "Perú", "Лима", "利马", "±×÷", "😀", "AÇÃO", "Ã©"]), min_size=1
+    ),
+    codec=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    separator=st.sampled_from(",;\t|"),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_any_way_of_saving_gives_the_same_rows(tmp_path_factory, words, codec, separator, line_end):
+    rows = [{"question": word, "confidence": 0.5} for word in words]
+    path = tmp_path_factory.getbasetemp() / "saved.csv"
+    pd.DataFrame(rows).to_csv(path, index=False, sep=separator, lineterminator=line_end, encoding=codec)
+    assert read_table(path).rows == rows
+
+
+@pytest.mark.parametrize(("suffix", "text"), [("csv", CSV), ("jsonl", JSONL), ("json", json.dumps(ROWS))])
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(start=st.integers(0, 220), length=st.integers(0, 5), junk=st.binary(max_size=3))
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, suffix, text, start, length, junk):
+    path = tmp_path_factory.getbasetemp() / f"damaged.{suffix}"
+    path.write_bytes(text.encode()[:start] + junk + text.encode()[start + length :])
+    try:
+        outcome = read_table(path).source
+    except InputError as error:
+        outcome = str(error)
+    assert outcome.startswith(str(path))
 
 
 def test_unknown_columns_pass_through_in_order(saved):

@@ -16,6 +16,10 @@ def test_a_group_of_any_type_is_kept_as_it_came(value):
     assert repr(row) == repr({"question": "Who?", "group": value})
 
 
+def test_another_spelling_gives_the_group_and_stays():
+    assert read_table([{"Group": 1}]).rows == [{"Group": 1, "group": 1}]
+
+
 def test_a_column_that_names_the_group_keeps_its_own_meaning():
     rows = [{"question": "Who?", "context": "A passage.", "group": "control"}]
     (row,) = read_table(rows, ReadOptions(columns={"group": "context"}))

@@ -21,7 +21,7 @@ def hub(monkeypatch):
     """Stands in for the download, and records what was asked for."""
     calls = []
 
-    def load_dataset(name, config, split):
+    def load_dataset(name, config, split, streaming):
         calls.append((name, config))
         if name != "owner/quiz":
             raise FileNotFoundError(f"Dataset '{name}' doesn't exist on the Hub")
@@ -97,6 +97,19 @@ def test_a_data_set_repository_needs_its_configuration_named(tmp_path, monkeypat
         read_table(tmp_path / "quiz")
     table = read_table(tmp_path / "quiz", ReadOptions(dataset_config="b", split="test[1:]"))
     assert table.rows == [{"question": "b1"}, {"question": "b2"}]
+
+
+def test_only_the_split_that_is_asked_for_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for split in ("train", "validation", "test"):
+        write_table([{"question": f"{split} {n}"} for n in range(3)], tmp_path / "quiz" / f"{split}.jsonl")
+    (tmp_path / "quiz" / "test.jsonl").write_text('{"question": "cut')
+    assert read_table(tmp_path / "quiz", ReadOptions(split="validation", limit=1)).rows == [
+        {"question": "validation 0"}
+    ]
+    with pytest.raises(InputError, match=r"quiz \(test\) could not be read"):
+        read_table(tmp_path / "quiz", ReadOptions(split="test"))
 
 
 def test_a_split_column_selects_rows_before_the_limit():

@@ -12,6 +12,11 @@ from rapcal_hf.errors import InputError
 
 USER = {"role": "user", "content": "Capital of Peru?"}
 REPLY = {"role": "assistant", "content": "Lima"}
+HOTPOT = {"title": ["T"], "sentences": [["A.", " B."]]}
+
+
+def text_part(text):
+    return {"type": "text", "text": text}
 
 
 def parsed(column, value):
@@ -42,6 +47,21 @@ def parsed(column, value):
         ),
         ("answers", ["""["it's", 'a "b"']"""], ["it's", 'a "b"']),
         ("answers", ["1984", 1984, 1984.0, [1984], "[1984]", {"text": ["1984"]}], ["1984"]),
+        ("answers", ["('a', 'b')", "{'a', 'b'}", {"a", "b"}, "array(['a', 'b'], dtype='<U1')"], ["a", "b"]),
+        ("answers", ["{'text': array(['a'], dtype=object), 'start': array([4])}", "['a', nan]"], ["a"]),
+        ("answers", ["(1945,)", "[np.int64(1945)]"], ["1945"]),
+        ("answers", ["(1, 2)"], ["(1, 2)"]),
+        ("answers", ['("Weird Al") Yankovic (singer)'], ['("Weird Al") Yankovic (singer)']),
+        ("answers", [0.00005], ["0.00005"]),
+        ("confidence", ["np.float32(0.5)", "tensor(0.5000, device='cuda:0')"], 0.5),
+        ("token_probs", ["[np.float32(0.5), np.float64(1.0)]", "(0.5, 1)", "tensor([0.5000, 1.0000])"], [0.5, 1.0]),
+        (
+            "context",
+            [HOTPOT, json.dumps(HOTPOT), [["T", ["A.", " B."]]], [{"title": "T", "text": "A. B."}]],
+            ["T: A. B."],
+        ),
+        ("context", ['{"text": "a", "price": 3}'], '{"text": "a", "price": 3}'),
+        ("messages", [[USER | {"content": [text_part("Capital of"), text_part(" Peru?")]}]], [USER]),
         ("answers", ["[3.10, 007]"], ["3.10", "007"]),
         ("answers", ["Paris, France"], ["Paris, France"]),
         ("answers", ["[citation needed]"], ["[citation needed]"]),
@@ -94,6 +114,7 @@ def test_spellings_of_one_value(column, spellings, expected):
         ("messages", ["Hello", USER], "must be a list"),
         ("messages", [[{"from": "human", "value": "Hi"}]], "turn 1 must have a `role`"),
         ("messages", [[USER, {"role": "assistant", "content": None}]], "turn 2 must have text"),
+        ("messages", [[USER | {"content": [{"type": "image_url"}]}]], "turn 1 .* parts is 'image_url'"),
         ("messages", [[REPLY]], "no turn with the role `user`"),
     ],
 )
@@ -115,6 +136,17 @@ def test_a_last_assistant_turn_is_the_prediction():
     assert table[0] == {"messages": [system, USER, REPLY], "prediction": "Lima"}
     assert [row.get("prediction") for row in table] == ["Lima", None, "Cusco"]
     table.require("question")
+
+
+@pytest.mark.parametrize("arguments", ['{"city": "Lima"}', {"city": "Lima"}])
+def test_a_tool_call_is_kept_as_it_came(arguments):
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"arguments": arguments}}]}
+    assert parsed("messages", [USER, call, REPLY]) == [USER, call, REPLY]
+
+
+def test_what_documents_hold_besides_their_text_is_kept():
+    documents = [{"page_content": "A.", "score": 0.5}]
+    assert read_table([{"context": documents}]).rows == [{"context": ["A."], "context_original": documents}]
 
 
 def test_the_callers_rows_are_left_alone():

@@ -1,15 +1,17 @@
 """One module for each file format, each with `read` and `write`. A module is imported when it is needed."""
 
 import importlib
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
+from rapcal_hf.data.formats.encoding import UNPACKERS
 from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.plain import Record, Row
 from rapcal_hf.errors import InputError
 
 # Each record comes with the row number under which its user would look for it.
-Records = Generator[tuple[int, Mapping[Any, Any]], None, None]
+Records = Generator[tuple[int, Record], None, None]
 
 _MODULES = {
     ".jsonl": "json_rows",
@@ -28,7 +30,18 @@ class Format(Protocol):
 
     def read(self, path: Path, name: str, options: ReadOptions) -> Records: ...
 
-    def write(self, rows: Iterable[dict[str, Any]], path: Path, name: str) -> None: ...
+    def write(self, rows: Iterable[Row], path: Path, name: str) -> None: ...
+
+
+def table_suffix(path: Path) -> str:
+    """The suffix of the table itself, as `.csv` in `rows.CSV.gz`."""
+    return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
+
+
+def reader_of(path: Path) -> Format:
+    """As `format_of`, but a text format may be packed."""
+    is_text = _MODULES.get(table_suffix(path)) in ("json_rows", "delimited")
+    return format_of(Path(f"rows{table_suffix(path)}") if is_text else path)
 
 
 def format_of(path: Path) -> Format:

@@ -7,10 +7,9 @@ such text behind apostrophes of its own, which lets the reader take off exactly 
 import datetime
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
-from rapcal_hf.data.plain import is_blank
+from rapcal_hf.data.plain import Row, is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.
 _RISKY = re.compile(r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))")
@@ -24,7 +23,7 @@ def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and _RISKY.match(text) else text
 
 
-def cell_rows(spool: Spool, name: str) -> Iterator[tuple[int, list[Any]]]:
+def cell_rows(spool: Spool, name: str) -> Iterator[tuple[int, list[object]]]:
     """Yield the header as row 0, then each row, as cells: None, escaped text, numbers, booleans and dates."""
     if spool.columns:
         yield 0, [escape(str(column)) for column in spool.columns]
@@ -38,7 +37,7 @@ def cell_rows(spool: Spool, name: str) -> Iterator[tuple[int, list[Any]]]:
         yield number, cells
 
 
-def _cell(row: dict[str, Any], column: str) -> Any:
+def _cell(row: Row, column: str) -> object:
     value = row.get(column)
     if hasattr(value, "tolist"):
         value = to_json(value)
@@ -49,4 +48,4 @@ def _cell(row: dict[str, Any], column: str) -> Any:
         return escape(value)
     if value is None or isinstance(value, int | float | datetime.date | datetime.time):
         return value
-    return json_text(value) if isinstance(value, list | tuple | dict) else escape(to_json(value))
+    return json_text(value) if isinstance(value, list | tuple | dict) else escape(str(to_json(value)))

@@ -10,15 +10,16 @@ from contextlib import contextmanager
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from uuid import UUID
 
+from rapcal_hf.data.plain import Row
 from rapcal_hf.errors import InputError
 
 _CHUNK_ROWS = 2048
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: object) -> object:
     """The `default` of `json.dumps`: dates in ISO form, bytes in Base64, arrays as lists."""
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -43,7 +44,7 @@ def unwritable(name: str, row: int | str, cause: Exception | str) -> InputError:
 class Spool:
     """Rows parked on disk. A header or a schema comes first in a file, yet depends on the last row."""
 
-    def __init__(self, rows: Iterable[dict[str, Any]], file: IO[bytes]) -> None:
+    def __init__(self, rows: Iterable[Row], file: IO[bytes]) -> None:
         self._file = file
         self._n_chunks = 0
         columns: dict[str, None] = {}
@@ -54,17 +55,17 @@ class Spool:
             self._n_chunks += 1
         self.columns = list(columns)
 
-    def chunks(self) -> Iterator[list[dict[str, Any]]]:
+    def chunks(self) -> Iterator[list[Row]]:
         self._file.seek(0)
         for _ in range(self._n_chunks):
             yield pickle.load(self._file)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Row]:
         return chain.from_iterable(self.chunks())
 
 
 @contextmanager
-def spooled(rows: Iterable[dict[str, Any]], beside: Path) -> Iterator[Spool]:
+def spooled(rows: Iterable[Row], beside: Path) -> Iterator[Spool]:
     # Beside the result, because the system's temporary folder is often held in memory.
     with tempfile.TemporaryFile(dir=beside.parent) as file:
         yield Spool(rows, file)

@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, TypedDict
 
 from rapcal_hf.data.columns import recognised_names
-from rapcal_hf.data.formats import Records, grid
+from rapcal_hf.data.formats import Records, grid, table_suffix
 from rapcal_hf.data.formats.cells import cell_rows
 from rapcal_hf.data.formats.common import spooled, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.plain import Row
 from rapcal_hf.errors import InputError
 
 _SAMPLE_CHARACTERS = 1 << 16
@@ -24,18 +25,22 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[ `\ufeff]')
 
 
+class _Dialect(TypedDict):
+    delimiter: str
+    skipinitialspace: bool
+
+
 def read(path: Path, name: str, options: ReadOptions) -> Records:
     known = recognised_names(options.columns)
     # The csv module has only this global setting. The real limits are checked by row.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path, name, options.encoding, newline="") as file:
         dialect = _dialect(file.read(_SAMPLE_CHARACTERS), _default_separator(path), known)
-        if dialect["delimiter"] == "\t" and _has_literal_quotes(file, name, dialect):
-            dialect["quoting"] = csv.QUOTE_NONE
-        yield from grid.records(_lines(file, name, dialect), name, known, ragged=False)
+        quoted = dialect["delimiter"] != "\t" or not _has_literal_quotes(file, name, dialect)
+        yield from grid.records(_lines(file, name, dialect, quoted), name, known, ragged=False)
 
 
-def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+def write(rows: Iterable[Row], path: Path, name: str) -> None:
     separator = _default_separator(path)
     with spooled(rows, path) as spool, path.open("w", encoding="utf-8", newline="") as file:
         for number, cells in cell_rows(spool, name):
@@ -48,7 +53,7 @@ def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
                 raise unwritable(name, number, error) from None
 
 
-def _field(cell: Any) -> str:
+def _field(cell: object) -> str:
     if isinstance(cell, str):
         return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
     if isinstance(cell, bool):
@@ -59,16 +64,16 @@ def _field(cell: Any) -> str:
 
 
 def _default_separator(path: Path) -> str:
-    return "\t" if path.suffix.lower() == ".tsv" else ","
+    return "\t" if table_suffix(path) == ".tsv" else ","
 
 
-def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, Any]:
+def _dialect(sample: str, default: str, known: Mapping[str, str]) -> _Dialect:
     """Choose the separator that yields a header of known names, or else the widest first row."""
     declared = _SEPARATOR_LINE.match(sample)
     best: tuple[int, ...] = ()
-    dialect = {"delimiter": default, "skipinitialspace": False}
+    dialect: _Dialect = {"delimiter": default, "skipinitialspace": False}
     for separator in declared[1] if declared else dict.fromkeys(f"{default},;\t|"):
-        head: list[grid.Line] = []
+        head: list[tuple[int, list[str]]] = []
         with suppress(csv.Error, ValueError):
             head = grid.first_lines(enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator)))
         # A space after each separator hides the quotes that follow it, so names are compared without them.
@@ -87,18 +92,18 @@ def _dialect(sample: str, default: str, known: Mapping[str, str]) -> dict[str, A
     return dialect
 
 
-def _has_literal_quotes(file: TextIO, name: str, dialect: dict[str, Any]) -> bool:
+def _has_literal_quotes(file: TextIO, name: str, dialect: _Dialect) -> bool:
     """Whether this TSV file was written by joining with tabs, so that a quote is just a character."""
     try:
         for _ in _lines(file, name, dialect):
             pass
     except InputError:
-        plain = _lines(file, name, dialect | {"quoting": csv.QUOTE_NONE})
+        plain = _lines(file, name, dialect, quoted=False)
         return len({len(cells) for _, cells in plain if cells}) == 1
     return False
 
 
-def _lines(file: TextIO, name: str, dialect: dict[str, Any]) -> Iterator[grid.Line]:
+def _lines(file: TextIO, name: str, dialect: _Dialect, quoted: bool = True) -> Iterator[grid.Line]:
     """Yield each row with the number that a spreadsheet shows for it."""
     number = row_length = 0
 
@@ -115,7 +120,8 @@ def _lines(file: TextIO, name: str, dialect: dict[str, Any]) -> Iterator[grid.Li
 
     file.seek(0)
     try:
-        for number, cells in enumerate(csv.reader(physical_lines(), strict=True, **dialect), 1):
+        reader = csv.reader(physical_lines(), strict=True, quotechar='"' if quoted else None, **dialect)
+        for number, cells in enumerate(reader, 1):
             row_length = 0
             yield number, cells
     except csv.Error as error:

@@ -3,20 +3,21 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
-from rapcal_hf.data.columns import canonical
 from rapcal_hf.data.formats import Records
 from rapcal_hf.data.formats.cells import unescape
 from rapcal_hf.data.limits import MAX_COLUMNS
+from rapcal_hf.data.paths import canonical
 from rapcal_hf.data.plain import is_blank, show
 from rapcal_hf.data.values import TEXT_COLUMNS
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Line = tuple[int, Sequence[Any]]
+Line = tuple[int, Sequence[object]]
+_Line = TypeVar("_Line", bound=Line)
 
 _HEADER_WITHIN = 30
 _NUMERIC = re.compile(r"[+-]?[\d.,]*\d\s?%?")
@@ -26,19 +27,13 @@ _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?|average:?|mean:?|summe:?|gesamt
 class Formatted(NamedTuple):
     """A spreadsheet's number or boolean, with the text that it is shown as."""
 
-    value: Any
+    value: object
     text: str
 
 
-def first_lines(lines: Iterator[Line]) -> list[Line]:
+def first_lines(lines: Iterator[_Line]) -> list[_Line]:
     """Take the non-blank lines among which the header must be."""
-    head: list[Line] = []
-    for line in lines:
-        if not all(map(is_blank, line[1])):
-            head.append(line)
-            if len(head) == _HEADER_WITHIN:
-                break
-    return head
+    return list(islice((line for line in lines if not all(map(is_blank, line[1]))), _HEADER_WITHIN))
 
 
 def find_header(head: Sequence[Line], known: Mapping[str, str]) -> tuple[int, int]:
@@ -96,11 +91,11 @@ def records(lines: Iterator[Line], name: str, known: Mapping[str, str], *, ragge
         yield number, record
 
 
-def is_name(cell: Any) -> bool:
+def is_name(cell: object) -> bool:
     return isinstance(cell, str) and len(cell) < 200 and not _NUMERIC.fullmatch(cell.strip())
 
 
-def _column_names(header: Sequence[Any], place: str, known: Mapping[str, str]) -> list[str]:
+def _column_names(header: Sequence[object], place: str, known: Mapping[str, str]) -> list[str]:
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{place}: it has {len(header):,} columns, over the limit of {MAX_COLUMNS:,}.")
     names: dict[str, None] = {}
@@ -115,7 +110,7 @@ def _column_names(header: Sequence[Any], place: str, known: Mapping[str, str]) -
     return list(names)
 
 
-def _body(lines: Iterable[Line], header: Sequence[Any], name: str) -> Iterator[Line]:
+def _body(lines: Iterable[Line], header: Sequence[object], name: str) -> Iterator[Line]:
     """Leave out blank lines, and a closing line of totals."""
     held: Line | None = None
     for line in lines:
@@ -129,7 +124,7 @@ def _body(lines: Iterable[Line], header: Sequence[Any], name: str) -> Iterator[L
         yield held
 
 
-def _is_totals(cells: Sequence[Any], header: Sequence[Any]) -> bool:
+def _is_totals(cells: Sequence[object], header: Sequence[object]) -> bool:
     label, *rest = (cell.text if isinstance(cell, Formatted) else str(cell) for cell in cells if not is_blank(cell))
     has_gaps = len(rest) + 1 < sum(not is_blank(cell) for cell in header)
     has_sums = bool(rest) and all(_NUMERIC.fullmatch(cell.strip()) for cell in rest)

@@ -9,13 +9,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from rapcal_hf.data.columns import canonical, recognised_names
-from rapcal_hf.data.formats import Records
+from rapcal_hf.data.columns import recognised_names
+from rapcal_hf.data.formats import Records, table_suffix
 from rapcal_hf.data.formats.common import json_text, to_json, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG, TOO_DEEP
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import show
+from rapcal_hf.data.paths import canonical
+from rapcal_hf.data.plain import Row, show
 from rapcal_hf.errors import InputError
 
 _BLOCK = 1 << 18
@@ -23,7 +24,7 @@ _BLOCK = 1 << 18
 _FILLER = re.compile(r"(?:[\s,\ufeff\x1a]++|(?://|#|```)[^\n]*+)*+")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     item = dict(pairs)
     if len(item) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
@@ -36,7 +37,7 @@ _decode = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False).raw
 
 def read(path: Path, name: str, options: ReadOptions) -> Records:
     with open_text(path, name, options.encoding) as file:
-        by_line = path.suffix.lower() != ".json" and _starts_with_whole_object(file)
+        by_line = table_suffix(path) != ".json" and _starts_with_whole_object(file)
         file.seek(0)
         items = _lines(file, name) if by_line else _document(file, name, options)
         for number, item in items:
@@ -45,7 +46,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
             yield number, item
 
 
-def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+def write(rows: Iterable[Row], path: Path, name: str) -> None:
     as_array = path.suffix.lower() == ".json"
     with path.open("wb") as file:
         file.write(b"[" if as_array else b"")
@@ -58,7 +59,7 @@ def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
         file.write(b"\n]\n" if as_array else b"")
 
 
-def _encode(row: dict[str, Any]) -> bytes:
+def _encode(row: Row) -> bytes:
     text = json_text(row)
     if len(text) >= MAX_ROW_CHARACTERS:
         raise ValueError(ROW_TOO_LONG)
@@ -88,7 +89,7 @@ def _starts_with_whole_object(file: TextIO) -> bool:
     return True
 
 
-def _lines(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
+def _lines(file: TextIO, name: str) -> Iterator[tuple[int, object]]:
     for number, line in enumerate(_bounded_lines(file), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise InputError(f"{name}, row {number}: {ROW_TOO_LONG}.")
@@ -112,16 +113,16 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-def _document(file: TextIO, name: str, options: ReadOptions) -> Iterator[tuple[int, Any]]:
+def _document(file: TextIO, name: str, options: ReadOptions) -> Iterator[tuple[int, object]]:
     stream = _Stream(file, name)
-    items: Iterator[Any] = stream.items()
+    items: Iterator[object] = stream.items()
     head = list(islice(items, 2))
     if len(head) == 1 and not stream.had_array and isinstance(head[0], dict):
         head = _unwrap(head[0], recognised_names(options.columns))
     return enumerate(chain(head, items), 1)
 
 
-def _unwrap(document: dict[str, Any], known: dict[str, str]) -> list[Any]:
+def _unwrap(document: dict[str, Any], known: dict[str, str]) -> list[object]:
     """Find the rows of a file that is one object: a wrapped list, one of pandas' layouts, or a single row."""
     values = list(document.values())
     columns = [value for key, value in document.items() if canonical(key) in known]
@@ -154,7 +155,7 @@ class _Stream:
         self._lines_passed = self._rows = 0
         self.had_array = False
 
-    def items(self) -> Iterator[Any]:
+    def items(self) -> Iterator[object]:
         in_array = False
         while mark := self._next_mark():
             if mark == ("]" if in_array else "["):
@@ -175,7 +176,7 @@ class _Stream:
         self._position = end
         return self._text[end : end + 1]
 
-    def _value(self) -> Any:
+    def _value(self) -> object:
         while True:
             try:
                 value, self._position = _decode(self._text, self._position)

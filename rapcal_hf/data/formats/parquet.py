@@ -3,18 +3,19 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rapcal_hf.data.class_labels import with_label_names
 from rapcal_hf.data.formats import Records
 from rapcal_hf.data.formats.common import json_text, spooled, unwritable
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.plain import Row
 from rapcal_hf.errors import InputError
 
-_Rows = Sequence[dict[str, Any]]
+_Rows = Sequence[Row]
 
 # Marks a column whose values share no Arrow type and are therefore stored as JSON text.
 _AS_JSON = {b"rapcal_hf.encoding": b"json"}
@@ -30,12 +31,14 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
             if len(set(schema.names)) < len(schema.names):
                 raise InputError(f"{name} has two columns of the same name. Rename one.")
             as_json = [field.name for field in schema if field.metadata == _AS_JSON]
+            features = _features(schema)
             for batch in _batches(file, name):
-                for record in batch.to_pylist():
-                    number += 1
+                records = batch.to_pylist()
+                for record in records:
                     for column in as_json:
                         record[column] = record[column] and json.loads(record[column])
-                    yield number, record
+                yield from enumerate(with_label_names(records, features), number + 1)
+                number += len(records)
     except (InputError, PermissionError):
         raise
     except (*_MISFITS, OSError, RecursionError) as error:
@@ -43,7 +46,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
         raise InputError(f"{place} is damaged or not a Parquet file ({error}).") from error
 
 
-def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+def write(rows: Iterable[Row], path: Path, name: str) -> None:
     with spooled(rows, path) as spool:
         schema = _schema(spool.chunks, spool.columns)
         written = 0
@@ -55,6 +58,14 @@ def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
 
 def to_arrow(rows: _Rows, columns: list[str]) -> pa.Table:
     return _table(rows, columns, _schema(lambda: [rows], columns), "the Dataset", 0)
+
+
+def _features(schema: pa.Schema) -> dict[str, object]:
+    """The column types that `datasets` notes in the files that it writes."""
+    match json.loads((schema.metadata or {}).get(b"huggingface", "{}")):
+        case {"info": {"features": dict(features)}}:
+            return features
+    return {}
 
 
 def _batches(file: pq.ParquetFile, name: str) -> Iterator[pa.RecordBatch]:
@@ -88,7 +99,7 @@ def _schema(chunks: Callable[[], Iterable[_Rows]], columns: list[str]) -> pa.Sch
     )
 
 
-def _widened(so_far: pa.DataType, values: list[Any]) -> pa.DataType | None:
+def _widened(so_far: pa.DataType, values: list[object]) -> pa.DataType | None:
     try:
         schemas = [pa.schema([("value", kind)]) for kind in (so_far, pa.infer_type(values))]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -96,7 +107,7 @@ def _widened(so_far: pa.DataType, values: list[Any]) -> pa.DataType | None:
         return None
 
 
-def _holds(kind: pa.DataType, values: list[Any]) -> bool:
+def _holds(kind: pa.DataType, values: list[object]) -> bool:
     try:
         array = pa.array(values, kind)
     except _MISFITS:
@@ -121,7 +132,7 @@ def _table(rows: _Rows, columns: list[str], schema: pa.Schema, name: str, rows_b
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _as_json(value: Any, name: str, number: int) -> bytes | None:
+def _as_json(value: object, name: str, number: int) -> bytes | None:
     try:
         return None if value is None else json_text(value).encode()
     except (TypeError, ValueError) as error:

@@ -6,16 +6,16 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import openpyxl
-from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell import ReadOnlyCell, WriteOnlyCell
+from openpyxl.worksheet.worksheet import Worksheet
 
-from rapcal_hf.data.columns import listing, recognised_names
+from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid
 from rapcal_hf.data.formats.cells import cell_rows
 from rapcal_hf.data.formats.common import spooled, unwritable
@@ -26,6 +26,8 @@ from rapcal_hf.data.limits import (
     MAX_XLSX_UNPACKED_BYTES,
 )
 from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.plain import Row, listing
+from rapcal_hf.data.values import parse_text
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -53,7 +55,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
         ) from error
 
 
-def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
+def write(rows: Iterable[Row], path: Path, name: str) -> None:
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet("rows")
     sheet.freeze_panes = "A2"
@@ -76,7 +78,7 @@ def write(rows: Iterable[dict[str, Any]], path: Path, name: str) -> None:
     workbook.save(path)
 
 
-def _cell(sheet: Any, column: str, value: Any) -> Any:
+def _cell(sheet: Worksheet, column: str, value: object) -> object:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, datetime.date | datetime.time):
@@ -104,12 +106,14 @@ def _check_size(path: Path, name: str) -> None:
         )
 
 
-def _open(path: Path, *, cached: bool) -> Any:
+def _open(path: Path, *, cached: bool) -> openpyxl.Workbook:
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which play no part here
         return openpyxl.load_workbook(path, read_only=True, data_only=cached, keep_links=False)
 
 
-def _choose_sheet(workbook: Any, path: Path, name: str, wanted: str | None, known: Mapping[str, str]) -> Any:
+def _choose_sheet(
+    workbook: openpyxl.Workbook, path: Path, name: str, wanted: str | None, known: Mapping[str, str]
+) -> Worksheet:
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
     if wanted is not None:
         if wanted not in sheets:
@@ -130,14 +134,14 @@ def _choose_sheet(workbook: Any, path: Path, name: str, wanted: str | None, know
     return sheets[tables[0]]
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, Any]]:
+def _rows(sheet: Worksheet) -> Iterator[tuple[int, Sequence[ReadOnlyCell]]]:
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
     return enumerate(sheet.iter_rows(), 1)
 
 
-def _lines(sheet: Any, path: Path, name: str) -> Iterator[grid.Line]:
+def _lines(sheet: Worksheet, path: Path, name: str) -> Iterator[grid.Line]:
     # openpyxl gives either formulas or their results. The second view is opened at the first formula.
-    results: Iterator[tuple[int, Any]] | None = None
+    results: Iterator[tuple[int, Sequence[ReadOnlyCell]]] | None = None
     with ExitStack() as stack:
         for number, cells in _rows(sheet):
             if number > _MAX_ROWS:
@@ -153,7 +157,7 @@ def _lines(sheet: Any, path: Path, name: str) -> Iterator[grid.Line]:
             yield number, [_value(cell) for cell in cells]
 
 
-def _value(cell: Any) -> Any:
+def _value(cell: ReadOnlyCell) -> object:
     value = cell.value
     if isinstance(value, str):
         return _CODE.sub(lambda match: chr(int(match[1], 16)), value) if "_x" in value else value
@@ -168,6 +172,5 @@ def _shown(number: float, number_format: str) -> str:
     """The text that was typed, as far as the format tells it: `007`, `50%` or `1984`."""
     if number_format.endswith("%"):
         return f"{Decimal(str(number)).scaleb(2).normalize():f}%"
-    if isinstance(number, float) and not (number.is_integer() and abs(number) < 1e16):
-        return str(number)
-    return str(int(number)).zfill(len(number_format) if set(number_format) == {"0"} else 0)
+    text = parse_text(number) or ""
+    return text.zfill(len(number_format)) if set(number_format) == {"0"} and number % 1 == 0 else text

@@ -10,7 +10,11 @@ SAMPLE_NAMES = ("science", "culture", "places", "works")
 
 
 def sample_path(name: str) -> Path:
-    """Return the JSONL file of a bundled question set, one of `SAMPLE_NAMES`."""
+    """Return the JSONL file of a bundled question set, one of `SAMPLE_NAMES`.
+
+    >>> sample_path("science").name
+    'science.jsonl'
+    """
     if name not in SAMPLE_NAMES:
         raise InputError(f"There is no bundled sample named {name!r}. Use one of: {', '.join(SAMPLE_NAMES)}.")
     return Path(__file__).with_name(f"{name}.jsonl")

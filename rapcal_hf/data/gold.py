@@ -1,0 +1,137 @@
+"""Gold answers that are not given as themselves: an option's number, a worked solution, several in one text."""
+
+import logging
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from rapcal_hf.data.options import ReadOptions
+from rapcal_hf.data.plain import BadValue, list_in_text, show, structure_in_text
+from rapcal_hf.data.values import parse_text
+
+logger = logging.getLogger(__name__)
+
+CHOICE_COLUMNS = ("choices", "options", "endings")
+
+_RESULTS = (
+    re.compile(r"(?:^|\s)#### *+([^#\n]++)\s*+\Z"),
+    re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})++)\}"),
+)
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+_SEPARATOR = re.compile(r"(?<=[^\s|;])[ \r]*+(\|++|;|\t|\n)(?= *+\S)")
+# These are common inside one answer, so they are suspect only where the prediction is one of the pieces.
+_WEAK_SEPARATOR = re.compile(r"(?<!\d),|, | / |(?<!\d)/")
+
+
+def choices_of(row: Mapping[str, object]) -> dict[str, str]:
+    """A row's options by their labels, which are their positions from 0 unless the row names them.
+
+    >>> choices_of({"choices": "['Lima', 'Cusco']"})
+    {'0': 'Lima', '1': 'Cusco'}
+    >>> choices_of({"choices": {"label": ["A", "B"], "text": ["Lima", "Cusco"]}})
+    {'A': 'Lima', 'B': 'Cusco'}
+    """
+    choices = next((row[column] for column in CHOICE_COLUMNS if row.get(column)), None)
+    with suppress(BadValue):  # It is then some other kind of column, which passes through.
+        if isinstance(choices, str):
+            choices = list_in_text(choices) or structure_in_text(choices)
+        match choices:
+            case {"label": list(labels), "text": list(texts)}:
+                pairs = list(zip(labels, texts, strict=False))
+            case [{"label": _, "text": _}, *_]:
+                pairs = [(item.get("label"), item.get("text")) for item in choices if isinstance(item, dict)]
+            case _:
+                pairs = list(enumerate(choices)) if isinstance(choices, list) else []
+        return {str(label): parse_text(text) or "" for label, text in pairs}
+    return {}
+
+
+def final_result(gold: str) -> str:
+    r"""The result of a worked solution, as GSM8K and MATH mark it. Any other text is returned as it is.
+
+    >>> final_result("3 * 6 = 18 eggs.\n#### 18"), final_result(r"It is $\boxed{\frac{1}{2}}$.")
+    ('18', '\\frac{1}{2}')
+    """
+    if "####" in gold or "\\boxed" in gold:
+        for pattern in _RESULTS:
+            if results := pattern.findall(gold):
+                return results[-1].strip() or gold
+    return gold
+
+
+class GoldReader:
+    """Reads the gold answers of one source, whose earlier rows may show what a later one means."""
+
+    def __init__(self, source: str, options: ReadOptions) -> None:
+        self._source = source
+        self._form = options.answers_as
+        self._separator = options.answers_separator
+        self._numbers_are_positions: bool | None = None
+        self._warned = False
+
+    def read(self, given: object, answers: list[str], row: Mapping[str, object], number: int) -> list[str] | None:
+        """Return the answers that `given` stands for. `answers` are its texts, taken literally."""
+        if self._separator:
+            answers = [piece.strip() for gold in answers for piece in gold.split(self._separator) if piece.strip()]
+        if self._form == "text":
+            return answers or None
+        if self._form:
+            return [self._option(gold, choices_of(row), first=int(self._form == "index1")) for gold in answers]
+        if isinstance(given, list) or len(answers) != 1 or (isinstance(given, str) and answers != [given]):
+            return list(map(final_result, answers)) or None
+        gold = answers[0]
+        if (choices := choices_of(row)) and self._names_an_option(gold, given, choices, row):
+            return None if gold in ("-1", "-1.0") else [self._option(gold, choices, first=0)]
+        if (result := final_result(gold)) != gold:
+            return [result]
+        if not self._warned and not choices:
+            self._warn_of_separator(gold, row.get("prediction"), number)
+        # pandas writes 1945.0 for 1945 in a column with gaps, yet a version may really be called 3.0.
+        return [gold, gold[:-2]] if _WHOLE_FLOAT.fullmatch(gold) else answers
+
+    def _names_an_option(self, gold: str, given: object, choices: dict[str, str], row: Mapping[str, object]) -> bool:
+        label = gold.strip().removesuffix(".0")
+        if "0" not in choices:
+            return label in choices
+        is_text = gold in choices.values()
+        # One past the end is how counting from 1 shows itself, and -1 is the Hub's mark of a hidden label.
+        is_position = label in choices or (not is_text and label in ("-1", str(len(choices))))
+        if is_text != is_position:
+            self._numbers_are_positions = is_position
+        elif not is_text:
+            return bool(self._numbers_are_positions) and label.isdecimal()
+        elif self._numbers_are_positions is None:
+            # Where cells have types, the type tells. In a CSV file all is text.
+            if choices[label] != gold and any(isinstance(row.get(column), str) for column in CHOICE_COLUMNS):
+                raise BadValue(
+                    f"is {show(gold)}, which is both an option and the position of the option {show(choices[label])}. "
+                    "Say which with --answers-as text, index (from 0) or index1 (from 1)"
+                )
+            return not isinstance(given, str)
+        return bool(self._numbers_are_positions)
+
+    @staticmethod
+    def _option(gold: str, choices: dict[str, str], first: int) -> str:
+        label = gold.strip().removesuffix(".0")
+        options = {str(position): text for position, text in enumerate(choices.values(), 1)} if first else choices
+        if label not in options:
+            raise BadValue(
+                f"is {show(gold)}, and the row has {len(choices)} `choices`, counted from {first}. "
+                "Say what it is with --answers-as text, index (from 0) or index1 (from 1)"
+            )
+        return options[label]
+
+    def _warn_of_separator(self, gold: str, prediction: object, number: int) -> None:
+        if strong := _SEPARATOR.search(gold):
+            separator = strong[1]
+        elif (weak := _WEAK_SEPARATOR.search(gold)) and isinstance(prediction, str):
+            separator = weak[0].strip()
+            if prediction.strip().casefold() not in map(str.strip, gold.casefold().split(separator)):
+                return
+        else:
+            return
+        self._warned = True
+        logger.warning(
+            "%s, row %d: the gold %s is read as one answer. If %r separates several, give --answers-separator %r.",
+            *(self._source, number, show(gold), separator, separator),
+        )
