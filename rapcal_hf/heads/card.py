@@ -2,23 +2,27 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import yaml
 from huggingface_hub import CardData, RepoCard
 
+from rapcal_hf.data.splits import groups_of
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.intervals import Interval
+from rapcal_hf.evaluation.summary import with_interval
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.records import TrainingRecord
+from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
 from rapcal_hf.heads.redaction import hub_dataset, public_config
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
 
 # What the usage example loads until an upload gives the head an id.
 PLACEHOLDER = json.dumps("path/to/head")
+# The newest first. The template can write each, so that an untouched card of an older head is known for one.
+_EDITIONS = (2, 1)
 _SCORES = {
     "held_out": "this head",
     "held_out_before": "the head before its last correction",
@@ -26,34 +30,50 @@ _SCORES = {
 }
 
 
-def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None:
+def write_card(folder: Path, config: HeadConfig, record: TrainingRecord, fingerprint: str | None = None) -> None:
     """Write the card into a head's folder, with a reliability diagram if there are held-out rows."""
     if record.held_out:
         _draw_diagram(record, folder / DIAGRAM_FILE)
-    text = render_card(public_config(config), has_diagram=bool(record.held_out))
+    text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=fingerprint)
     (folder / CARD_FILE).write_bytes(text.encode())
 
 
 def render_card(
-    config: HeadConfig, *, has_diagram: bool, location: str = PLACEHOLDER, metadata: Mapping[str, Any] | None = None
+    config: HeadConfig,
+    *,
+    has_diagram: bool,
+    fingerprint: str | None = None,
+    location: str = PLACEHOLDER,
+    metadata: Mapping[str, object] | None = None,
+    edition: int = _EDITIONS[0],
 ) -> str:
     """The card of a `public_config`. `location` is the source text of `from_pretrained`'s first arguments."""
     from rapcal_hf.heads.adaptation import adaptation_report  # It imports the head, which imports this module.
 
-    training = config.training
+    training, examples = config.training, config.prompt.examples if config.prompt else ()
     text = _template().render(
         config=config,
         training=training,
         front_matter=yaml.safe_dump(_metadata(config, metadata or {}), sort_keys=False),
         location=location,
-        scores={label: training[key] for key, label in _SCORES.items() if key in training},
+        edition=edition,
+        fingerprint=fingerprint,
+        scores=held_out_scores(training, _SCORES) if "held_out" in training else {},
+        verdict=held_out_verdict(training) if "held_out" in training else None,
         adaptation=adaptation_report(training["adaptation"]) if "adaptation" in training else [],
+        examples=["\n".join([*context, question, answer]) for question, answer, *context in examples],
         diagram=DIAGRAM_FILE if has_diagram else None,
     )
     return text.encode(errors="backslashreplace").decode()
 
 
-def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, Any]) -> str:
+def is_generated(text: str, config: HeadConfig, *, has_diagram: bool, fingerprint: str | None = None) -> bool:
+    """Whether `text` is the card that was written for this `public_config`, and nobody has edited it."""
+    cards = (render_card(config, has_diagram=has_diagram, fingerprint=fingerprint, edition=one) for one in _EDITIONS)
+    return any(text.splitlines() == card.splitlines() for card in cards)  # Git may have changed the ends of lines.
+
+
+def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, object]) -> str:
     """A card that its owner wrote or edited, with the generated metadata and `metadata` added to its own."""
     try:
         card = RepoCard(text)
@@ -65,14 +85,14 @@ def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, Any]) ->
     return card.content
 
 
-def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str) else list(value or ())
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] if value else []
 
 
-def _metadata(config: HeadConfig, given: Mapping[str, Any]) -> dict[str, Any]:
+def _metadata(config: HeadConfig, given: Mapping[str, object]) -> dict[str, object]:
     tags = ["rapcal", "calibration", "confidence-estimation", *(["peft"] if config.has_adapter else [])]
     datasets = filter(None, map(hub_dataset, config.training.get("domains", ())))
-    metadata: dict[str, Any] = {"library_name": "rapcal_hf"}
+    metadata: dict[str, object] = {"library_name": "rapcal_hf"}
     if config.backbone is not None and config.backbone["name"]:
         metadata |= {"base_model": config.backbone["name"], "base_model_relation": "adapter"}
     metadata |= given
@@ -95,7 +115,7 @@ def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(value: Any) -> str:
+def _code(value: object) -> str:
     text = " ".join(str(value).split())
     fence, gap = _fence(text, 1), " " if "`" in text or not text else ""
     return f"{fence}{gap}{text}{gap}{fence}"
@@ -105,15 +125,15 @@ def _block(text: str) -> str:
     return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
 
 
-def _percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{100 * fraction:.1f}"
+def _percent(fraction: float | None, interval: Interval | None = None) -> str:
+    return "-" if fraction is None else with_interval(fraction, interval)
 
 
 def _draw_diagram(record: TrainingRecord, path: Path) -> None:
     from rapcal_hf.evaluation.plots import reliability_figure  # Checkpoints draw none, and matplotlib is slow.
 
-    columns = {"this head": "confidence", "likelihood": "likelihood"}
-    scores: dict[str, Any] = {label: [row.get(name) for row in record.held_out] for label, name in columns.items()}
-    complete = {label: values for label, values in scores.items() if None not in values}
-    figure = reliability_figure(complete, [row["correct"] for row in record.held_out])
+    rows, columns = record.held_out, {"this head": "confidence", "likelihood": "likelihood"}
+    complete = {label: name for label, name in columns.items() if all(row.get(name) is not None for row in rows)}
+    scores = {label: [row[name] for row in rows] for label, name in complete.items()}
+    figure = reliability_figure(scores, [row["correct"] for row in rows], groups=groups_of(rows))
     figure.savefig(path, dpi=100, metadata={"Software": None})

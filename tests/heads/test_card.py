@@ -6,8 +6,12 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
+from rapcal_hf.cli._printing import print_held_out
+from rapcal_hf.heads.card import is_generated, render_card
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.records import held_out_figures
 from rapcal_hf.heads.redaction import public_config
+from rapcal_hf.heads.storage import read_config
 from tests.support.heads import random_head
 from tests.support.tiny import SHORT_PROMPT, scored_rows
 
@@ -16,8 +20,10 @@ def test_the_card_has_the_held_out_figures_and_an_example_that_runs(head_folder,
     text = Path(head_folder, "README.md").read_text()
     training = CalibrationHead.from_pretrained(head_folder).config.training
     for label, key in (("this head", "held_out"), ("(no training)", "held_out_likelihood")):
-        cells = " | ".join(f"{100 * training[key][name]:.1f}" for name in ("ece", "brier", "auroc"))
-        assert f"{label} | {cells} |" in text
+        low, high = training["held_out_intervals"][key]["ece"]
+        assert f"{label} | {100 * training[key]['ece']:.1f} ({100 * low:.1f} to {100 * high:.1f}) |" in text
+    accuracy = training["held_out"]["accuracy"]
+    assert f"| a constant | 0.0 (0.0 to 0.0) | {100 * accuracy * (1 - accuracy):.1f} (" in text
     assert "](reliability.png)" in text
     assert Path(head_folder, "reliability.png").read_bytes().startswith(b"\x89PNG")
     assert backbone_folder not in text
@@ -25,6 +31,33 @@ def test_the_card_has_the_held_out_figures_and_an_example_that_runs(head_folder,
     exec(example.replace("path/to/head", head_folder).replace("path/to/backbone", backbone_folder))
     answer = CalibratedCausalLM.from_pretrained(head_folder).answer("What gas do plants give off?")
     assert capsys.readouterr().out == f"{answer.text} {answer.confidence}\n"
+
+
+@pytest.mark.parametrize(
+    ("wrong_at", "sentence"), [(0.99, "This head is no better than a constant"), (0.2, "This head beats a constant")]
+)
+def test_the_card_and_the_terminal_say_plainly_whether_a_constant_would_do(wrong_at, sentence, capsys):
+    rows = [{"confidence": 0.99 if i % 3 else wrong_at, "likelihood": 0.003, "correct": i % 3 > 0} for i in range(90)]
+    training = held_out_figures(rows)
+    assert f"**{sentence}" in render_card(
+        HeadConfig.without_backbone("token_probs", training=training), has_diagram=False
+    )
+    print_held_out(training, "head")
+    printed = capsys.readouterr().out
+    assert sentence in printed
+    assert re.search(r"\na constant +0\.0 .* 22\.2 \(", printed)
+
+
+@pytest.mark.parametrize("name", ["linear", "mlp_lora", "token_probs"])
+def test_an_untouched_card_of_the_release_is_known_and_its_head_gets_a_new_one(name):
+    config = public_config(read_config(Path(__file__).parent / "released" / "v1" / name))
+    text = (Path(__file__).parent / "released_cards" / f"{name}.md").read_text()
+    about = {"has_diagram": "held_out" in config.training, "fingerprint": "f00d"}
+    new = render_card(config, **about)
+    assert all(is_generated(card, config, **about) for card in (text, text.replace("\n", "\r\n"), new))
+    assert not is_generated(text.replace("## Limits", "Ask Ann first.\n\n## Limits"), config, **about)
+    assert "- Task: `short`\n- Fingerprint: `f00d`" in new
+    assert ("| a constant |" in new) == ("held_out" in config.training)
 
 
 def test_an_adapted_head_claims_no_measurement(backbone_folder, tmp_path):
