@@ -1,18 +1,25 @@
 """The flags of `fit` and `adapt`: ours, trl's for the model and LoRA, and every one of `TrainingArguments`."""
 
 import argparse
+import logging
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import yaml
+from peft import PeftConfig
+from transformers import TrainingArguments
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
 from rapcal_hf.cli._flags import add_data_flags, read_options
 from rapcal_hf.cli._model_flags import add_flag, add_location_flags, add_prompt_flags, model_options
-from rapcal_hf.errors import InputError, import_extra
+from rapcal_hf.errors import InputError, RapcalError, import_extra
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.presets import PAPER_LORA
+from rapcal_hf.training.rehearsal import rehearse
 
+logger = logging.getLogger(__name__)
+_LORA_DEFAULTS = {"lora_r": PAPER_LORA["r"], "lora_alpha": PAPER_LORA["lora_alpha"], "lora_dropout": 0.0}
 # The long tail of flags works, but is listed only by --help-all.
 _COMMON_FLAGS = {
     *("use_peft", "lora_r", "lora_alpha", "dtype", "load_in_4bit", "model_revision", "learning_rate"),
@@ -22,6 +29,8 @@ _COMMON_FLAGS = {
 
 
 class TrainingParser(TrlParser):
+    """Reads the flags and the recipe of a command that trains with `config`."""
+
     def __init__(self, command: str, description: str, config: type[CalibrationConfig]) -> None:
         super().__init__(
             (config, ModelConfig),
@@ -32,10 +41,7 @@ class TrainingParser(TrlParser):
             allow_abbrev=False,
             formatter_class=argparse.HelpFormatter,
         )
-        stock = {
-            *vars(CalibrationConfig.__mro__[1])["__dataclass_fields__"],
-            *ModelConfig.__dataclass_fields__,
-        }
+        stock = {field.name for field in (*fields(TrainingArguments), *fields(ModelConfig))}
         self._rare = [action for action in self._actions if action.dest in stock - _COMMON_FLAGS]
         self.main = self.add_argument_group("main flags")
         self._action_groups.insert(0, self._action_groups.pop())
@@ -46,8 +52,8 @@ class TrainingParser(TrlParser):
         add_location_flags(self.main)
         add_data_flags(self, repeat=True, required=False)
         add_prompt_flags(self)
-        lora = {"lora_r": PAPER_LORA["r"], "lora_alpha": PAPER_LORA["lora_alpha"], "lora_dropout": 0.0}
-        self.set_defaults(use_peft=None, dtype=None, model_revision=None, **lora)
+        self.set_defaults(use_peft=None, dtype=None, model_revision=None, **_LORA_DEFAULTS)
+        self._recipe_data: object = None
 
     def add_main_flag(self, name: str, **settings: Any) -> None:
         add_flag(self.main, name, **settings)
@@ -65,44 +71,74 @@ class TrainingParser(TrlParser):
             self.error("--config needs a file")
         try:
             args, model, flags = self.parse_args_and_config(words)
-        except InputError:
+            loading, lora = _loading_options(model), _lora(model, args.preset)
+        except RapcalError:
             raise
-        except (ValueError, TypeError, yaml.YAMLError) as error:
+        except (ImportError, ValueError, TypeError, yaml.YAMLError) as error:
             raise InputError(str(error)) from error
-        if model.use_peft is None:
-            model.use_peft = args.preset == "paper"
-        if model.load_in_4bit or model.load_in_8bit:
-            import_extra("bitsandbytes", "quantization")
-        loading = {
-            "revision": model.model_revision,
-            "dtype": model.dtype,
-            "attn_implementation": model.attn_implementation,
-            "quantization_config": get_quantization_config(model),
-        }
+        rehearse(args)
         return {
             "data": flags.data,
             "model": model.model_name_or_path,
             "out": args.output_dir,
             "args": args,
-            "peft_config": get_peft_config(model) or False,
-            "model_options": {**{k: v for k, v in loading.items() if v is not None}, **model_options(flags)},
+            "peft_config": lora or False,
+            "model_options": {**loading, **model_options(flags)},
             "options": read_options(flags),
             "force": flags.force,
         }, flags
 
-    def set_defaults_with_config(self, **recipe: Any) -> list[str]:
+    def set_defaults_with_config(self, **recipe: object) -> list[str]:
         aliases = {"model": "model_name_or_path", "out": "output_dir", "tau": "shift"}
         recipe = {aliases.get(key, key.replace("-", "_")): value for key, value in recipe.items()}
         # As a default, a recipe's data would be added to that of the command line, not replaced by it.
         self._recipe_data = recipe.pop("data", None)
+        for action in self._actions:
+            if action.dest in recipe:
+                _check_recipe_value(action, recipe)
         return super().set_defaults_with_config(**recipe)
 
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(
+        self, args: Sequence[str] | None = None, namespace: argparse.Namespace | None = None
+    ) -> tuple[argparse.Namespace, list[str]]:
         flags, unknown = super().parse_known_args(args, namespace)
         if unknown:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
-        recipe_data = getattr(self, "_recipe_data", None)
-        flags.data = flags.data or ([recipe_data] if isinstance(recipe_data, str) else recipe_data)
+        flags.data = flags.data or ([self._recipe_data] if isinstance(self._recipe_data, str) else self._recipe_data)
         if not flags.data or not flags.output_dir:
             self.error("--data and --out are required")
         return flags, unknown
+
+
+def _check_recipe_value(action: argparse.Action, recipe: dict[str, object]) -> None:
+    """A recipe's values become defaults, and argparse does not check those as it checks flags."""
+    name, value = action.dest, recipe[action.dest]
+    if action.nargs is not None or (value is None and action.default is None):
+        return
+    if action.choices and value not in action.choices:
+        hint = ' YAML reads a bare no as false: write "no".' if value is False else ""
+        choices = ", ".join(map(str, action.choices))
+        raise InputError(f"Expected the recipe's {name} to be one of {choices}, found {value!r}.{hint}")
+    if action.type in (int, float) or (type(value) is float and action.type not in (None, str)):
+        recipe[name] = str(value).removesuffix(".0")  # It does convert a default that is text.
+
+
+def _loading_options(model: ModelConfig) -> dict[str, object]:
+    if model.load_in_4bit or model.load_in_8bit:
+        import_extra("bitsandbytes", "quantization")
+    options = {
+        "revision": model.model_revision,
+        "dtype": model.dtype,
+        "attn_implementation": model.attn_implementation,
+        # trl hands the type on to bitsandbytes, which knows no "auto".
+        "quantization_config": get_quantization_config(replace(model, dtype=None) if model.dtype == "auto" else model),
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _lora(model: ModelConfig, preset: str) -> PeftConfig | None:
+    wanted = preset == "paper" if model.use_peft is None else model.use_peft
+    lora = get_peft_config(replace(model, use_peft=True))
+    if model.use_peft is None and not wanted and lora != get_peft_config(ModelConfig(use_peft=True, **_LORA_DEFAULTS)):
+        logger.warning("The LoRA flags have no effect without --use_peft.")
+    return lora if wanted else None

@@ -1,6 +1,7 @@
 """Examples as Trainer's data loaders want them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,6 +49,16 @@ def collate(items: Sequence[dict[str, Any]]) -> Batch:
     columns = {name: [item[name] for item in items] for name in items[0]}
     tokens = pad_rows(columns.pop("prompt"), columns.pop("answer")) if "prompt" in columns else {}
     return {**tokens, **{name: torch.from_numpy(np.array(values)) for name, values in columns.items()}}
+
+
+@contextmanager
+def keeping_every_row(args: TrainingArguments) -> Iterator[None]:
+    """For making an evaluation's loader, to which Trainer would apply `dataloader_drop_last` too."""
+    drops, args.dataloader_drop_last = args.dataloader_drop_last, False
+    try:
+        yield
+    finally:
+        args.dataloader_drop_last = drops
 
 
 class EpochSampler(Sampler):

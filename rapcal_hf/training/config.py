@@ -1,8 +1,9 @@
 """The settings that both trainers share."""
 
 import logging
+import math
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from transformers import TrainingArguments
@@ -16,6 +17,16 @@ from rapcal_hf.training.presets import PRESETS
 logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 _CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
+# Stock settings that can only take these values: the figures need all confidences at once, in the rows' order.
+_OVERRULED: dict[str, tuple[object, ...]] = {
+    "prediction_loss_only": (False,),
+    "batch_eval_metrics": (False,),
+    "eval_do_concat_batches": (True,),
+    "train_sampling_strategy": ("random", "sequential"),
+}
+ABOVE_ZERO = 1e-9
+# What an evaluation on labelled rows logs beside its loss.
+FIGURES = ("accuracy", "ece", "brier", "auroc")
 
 
 def setting(default: Value, help: str, **metadata: object) -> Value:
@@ -28,6 +39,14 @@ class CalibrationConfig(TrainingArguments):
     """`TrainingArguments` with the paper's schedule as defaults, and the settings of the head and its loss."""
 
     _VALID_DICT_FIELDS = (*TrainingArguments._VALID_DICT_FIELDS, "model_init_kwargs")
+    # The least value of each number. All must be finite.
+    _least: ClassVar[dict[str, float]] = {
+        **dict.fromkeys(("gamma", "learning_rate", "head_learning_rate", "sampling_temperature"), 0),
+        **dict.fromkeys(("seed", "data_seed", "dataloader_num_workers"), 0),
+        **dict.fromkeys(("l2_statistics", "l2_states", "num_train_epochs"), ABOVE_ZERO),
+        **dict.fromkeys(("n_bins", "inference_batch_size", "gradient_accumulation_steps"), 1),
+        **dict.fromkeys(("per_device_train_batch_size", "per_device_eval_batch_size"), 1),
+    }
 
     preset: str = setting(
         "default",
@@ -69,30 +88,28 @@ class CalibrationConfig(TrainingArguments):
         for name, value in PRESETS[self.preset].items():
             if name in own and getattr(self, name) is None:
                 setattr(self, name, value)
-        self._check_choice("head_type")
-        self._check_choice("loss_type")
-        self._check_least(gamma=0, n_bins=1, inference_batch_size=1, per_device_train_batch_size=1)
-        self._check_least(l2_statistics=1e-9, l2_states=1e-9, num_train_epochs=1e-9, sampling_temperature=0)
-        _ = self.decoding  # Refuses a bad top_p before any work is done.
+        self._check_values()
         self.solve_head = self.solve_head and (self.head_type, self.loss_type) == ("linear", "cross_entropy")
         if self.head_learning_rate is None:
             self.head_learning_rate = 2e-2 if self.head_type == "linear" and not self.solve_head else 1e-3
-        if self.bf16_full_eval or self.fp16_full_eval:
-            raise InputError("bf16_full_eval and fp16_full_eval cast the model for good. Use bf16 or fp16 instead.")
         if self.metric_for_best_model is None and self.load_best_model_at_end:
             self.metric_for_best_model = "brier"
         # Trainer takes any metric that is not called "loss" to be better when it is higher.
         if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(("ece", "brier")):
             self.greater_is_better = False
-        # Batches hold no columns of the user's, and their order is `EpochSampler`'s.
-        self.remove_unused_columns = False
-        if self.train_sampling_strategy not in ("random", "sequential"):
-            logger.warning("train_sampling_strategy '%s' is taken as 'random'.", self.train_sampling_strategy)
-            self.train_sampling_strategy = "random"
+        for name, allowed in _OVERRULED.items():
+            if getattr(self, name) not in allowed:
+                logger.warning(
+                    "%s=%r does not apply to a head, and is taken as %r.", name, getattr(self, name), allowed[0]
+                )
+                setattr(self, name, allowed[0])
+        self.remove_unused_columns = False  # It would take each row's index out of its batch.
         if not torch.accelerator.is_available():
             # Without `use_cpu`, the processes of `accelerate launch` would each train alone.
             self.use_cpu, self.dataloader_pin_memory = True, False
         super().__post_init__()
+        if not isinstance(self.model_init_kwargs, dict | None):
+            raise InputError(f"Expected model_init_kwargs to be a JSON object, found {self.model_init_kwargs!r}.")
 
     @property
     def n_gpu(self) -> int:
@@ -125,12 +142,19 @@ class CalibrationConfig(TrainingArguments):
         schedule = ["learning_rate", "num_train_epochs", "per_device_train_batch_size", "seed"]
         return {name: getattr(self, name) for name in names + schedule}
 
+    def _check_values(self) -> None:
+        for name in _CHOICES:
+            self._check_choice(name)
+        for name, least in self._least.items():
+            if (value := getattr(self, name)) is not None and not least <= value < math.inf:
+                wanted = "above 0" if least == ABOVE_ZERO else f"at least {least}" if least >= 0 else "finite"
+                raise InputError(f"Expected {name} to be {wanted}, found {value!r}.")
+        if self.seed >= 2**32:
+            raise InputError(f"Expected seed to be below 2**32, found {self.seed}.")
+        if self.bf16_full_eval or self.fp16_full_eval:
+            raise InputError("bf16_full_eval and fp16_full_eval cast the model for good. Use bf16 or fp16 instead.")
+        _ = self.decoding  # Refuses a bad top_p.
+
     def _check_choice(self, name: str) -> None:
         if (value := getattr(self, name)) not in _CHOICES[name]:
             raise InputError(f"Expected {name} to be {' or '.join(_CHOICES[name])}, found {value!r}.")
-
-    def _check_least(self, **least: float) -> None:
-        for name, bound in least.items():
-            if (value := getattr(self, name)) is not None and not value >= bound:
-                wanted = "above 0" if 0 < bound < 1 else f"at least {bound}"
-                raise InputError(f"Expected {name} to be {wanted}, found {value!r}.")

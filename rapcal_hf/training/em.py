@@ -1,12 +1,12 @@
 """The source stage: a head trained on labelled rows, with RAPCal's EM soft labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from rapcal_hf.calibration import bin_accuracy_labels
-from rapcal_hf.data import Table, read_table
+from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.heads.fitting import out_of_fold_confidence
 from rapcal_hf.training import labels
@@ -24,9 +24,7 @@ class EMCalibrationConfig(CalibrationConfig):
     )
     em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
 
-    def __post_init__(self) -> None:
-        self._check_least(em_cycles=1, em_folds=1)
-        super().__post_init__()
+    _least: ClassVar = {**CalibrationConfig._least, "em_cycles": 1, "em_folds": 1}
 
 
 class EMCalibrationTrainer(CalibrationTrainer):
@@ -42,7 +40,7 @@ class EMCalibrationTrainer(CalibrationTrainer):
     config_class = EMCalibrationConfig
     stage = "fit"
 
-    def _read_training_rows(self, data: Any) -> Table:
+    def _read_training_rows(self, data: Data) -> Table:
         table = read_table(data)
         labels.require_labels_or_gold(table)
         return table

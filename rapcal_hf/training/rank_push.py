@@ -1,16 +1,18 @@
 """The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
-from rapcal_hf.data import Table, read_table
+from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.training.config import CalibrationConfig, setting
+from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.trainer import CalibrationTrainer
 
@@ -36,9 +38,10 @@ class RankPushConfig(CalibrationConfig):
     temperature: float | None = setting(None, "T: divides the head's logit (Eq. 3.7).")
     l2_states: float = setting(200.0, "A linear head's L2 weight on the hidden states; smooth targets need less.")
 
+    _least: ClassVar = {**CalibrationConfig._least, "temperature": ABOVE_ZERO, "shift": -sys.float_info.max}
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_least(temperature=1e-9)
         self.pseudo_labels(np.array([0.5]))  # Refuses a bad alpha, lambda or pivot before any work is done.
 
     def head_settings(self) -> dict[str, float | None]:
@@ -93,7 +96,7 @@ class RankPushTrainer(CalibrationTrainer):
     config_class = RankPushConfig
     stage = "adapt"
 
-    def _read_training_rows(self, data: Any) -> Table:
+    def _read_training_rows(self, data: Data) -> Table:
         table = without_labels(read_table(data))
         require_scored_predictions(table)
         return table
@@ -106,7 +109,7 @@ class RankPushTrainer(CalibrationTrainer):
     def _first_targets(self) -> np.ndarray:
         return self.args.pseudo_labels(source_confidence(self.examples.table))
 
-    def _evaluation_labels(self, table: Table) -> list[Any]:
+    def _evaluation_labels(self, table: Table) -> Sequence[float]:
         """Without labels, evaluation gives only the loss against the rows' own pseudo-labels."""
         if any(row.get(column) is not None for row in table for column in _LABEL_COLUMNS):
             return super()._evaluation_labels(table)

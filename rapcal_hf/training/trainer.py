@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader
 from transformers import EvalPrediction, PreTrainedModel, PreTrainedTokenizerBase, Trainer
-from transformers.trainer_utils import EvalLoopOutput, TrainOutput
+from transformers.trainer_utils import EvalLoopOutput, IntervalStrategy, TrainOutput
 
 from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
@@ -28,9 +28,9 @@ from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import hub_errors
 from rapcal_hf.training import checkpoints
-from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate
+from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
-from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.config import FIGURES, CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.training.labels import graded
 from rapcal_hf.training.sharding import keep_head_whole
@@ -82,6 +82,15 @@ class CalibrationTrainer(Trainer, ABC):
         self.args = args = self.config_class() if args is None else args
         if not isinstance(args, self.config_class):
             raise InputError(f"Expected args of type {self.config_class.__name__}, found {type(args).__name__}.")
+        if eval_dataset is None and (args.eval_strategy != IntervalStrategy.NO or args.eval_on_start):
+            raise InputError(
+                "eval_strategy and eval_on_start need rows to evaluate on: an `eval_dataset`, or those that "
+                "`rapcal fit` holds out. Leave the setting out."
+            )
+        if isinstance(model, CalibrationHead) and (args.activation_checkpointing or args.neftune_noise_alpha):
+            raise InputError(
+                "activation_checkpointing and neftune_noise_alpha need a backbone, and this head has none."
+            )
         rows = train_dataset if isinstance(train_dataset, Examples) else self._read_training_rows(train_dataset)
         # Trainer replaces `model` by a wrapper under FSDP.
         self._unwrapped: Model = start_head(model, args, peft_config, processing_class)
@@ -269,10 +278,11 @@ class CalibrationTrainer(Trainer, ABC):
     def get_eval_dataloader(self, eval_dataset: Rows | CalibrationDataset | None = None) -> DataLoader:
         """As Trainer's, for labelled rows in any form."""
         is_name = isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict)
-        if eval_dataset is None or is_name:
-            return super().get_eval_dataloader(eval_dataset)
-        # The stock method would hand back the loader of another data set if its workers persist.
-        return super().get_test_dataloader(self._evaluation_dataset(eval_dataset))
+        with keeping_every_row(self.args):
+            if eval_dataset is None or is_name:
+                return super().get_eval_dataloader(eval_dataset)
+            # The stock method would hand back the loader of another data set if its workers persist.
+            return super().get_test_dataloader(self._evaluation_dataset(eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Rows | CalibrationDataset) -> DataLoader:
         """As Trainer's, for rows in any form, with or without labels."""
@@ -280,7 +290,8 @@ class CalibrationTrainer(Trainer, ABC):
             examples = self._examples(test_dataset)
             labels = [row.get("correct") for row in graded(examples.table)]
             test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
-        return super().get_test_dataloader(test_dataset)
+        with keeping_every_row(self.args):
+            return super().get_test_dataloader(test_dataset)
 
     def evaluation_loop(self, *args: object, **kwargs: object) -> EvalLoopOutput:
         """As Trainer's, but it leaves the random generator as it was."""
@@ -318,7 +329,7 @@ class CalibrationTrainer(Trainer, ABC):
         figures: dict[str, float] = {}
         if np.isin(prediction.label_ids, (0, 1)).all():
             found = calibration_metrics(prediction.predictions, prediction.label_ids, self.args.n_bins)
-            figures = {name: found[name] for name in ("accuracy", "ece", "brier", "auroc") if found[name] is not None}
+            figures = {name: found[name] for name in FIGURES if found[name] is not None}
         return {**figures, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
 
     # ---- Saving and sharing

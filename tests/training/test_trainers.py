@@ -292,14 +292,32 @@ def test_deepspeed_is_refused_only_where_it_would_undo_a_solved_m_step(tmp_path,
     trainer = em(tmp_path, **{"em_cycles": 2, "num_train_epochs": 2, **settings})
 
     class UnderDeepSpeed(TrainerCallback):
-        """Only between the epochs, where the M-step is solved: a training step would look for the real engine."""
-
-        def on_epoch_begin(self, *_, **__):
-            trainer.is_deepspeed_enabled = False
-
-        def on_epoch_end(self, args, state, control, **_):
-            trainer.is_deepspeed_enabled = state.epoch == 1
+        def on_train_begin(self, *_, **__):
+            # Preparing the inputs would ask the real engine for its type.
+            trainer.is_deepspeed_enabled, trainer._prepare_inputs = True, dict
 
     trainer.add_callback(UnderDeepSpeed())
     with pytest.raises(InputError, match=r"DeepSpeed.*--solve_head false") if refused else nullcontext():
         assert trainer.train().global_step == 6
+
+
+def test_dropping_the_last_batch_drops_no_row_from_an_evaluation_or_an_e_step(tmp_path):
+    trainer = em(tmp_path, lora(), eval_dataset=ROWS[:5], em_cycles=2, num_train_epochs=2, dataloader_drop_last=True)
+    assert trainer.train().global_step == 4
+    assert len(trainer.targets) == len(trainer.predict(ROWS).predictions) == 22
+    assert trainer.evaluate()["eval_accuracy"] == pytest.approx(np.mean([row["correct"] for row in ROWS[:5]]))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"prediction_loss_only": True},
+        {"batch_eval_metrics": True},
+        {"eval_do_concat_batches": False},
+        {"train_sampling_strategy": "group_by_length"},
+    ],
+)
+def test_a_stock_setting_that_would_spoil_the_figures_is_overruled_aloud(tmp_path, caplog, setting):
+    trainer = em(tmp_path, **setting)
+    assert f"{next(iter(setting))}=" in caplog.text
+    assert trainer.predict(ROWS).predictions == pytest.approx(trainer.training_confidence(), abs=1e-6)
