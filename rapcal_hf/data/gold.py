@@ -40,6 +40,8 @@ def choices_of(row: Mapping[str, object]) -> dict[str, str]:
                 pairs = list(zip(labels, texts, strict=False))
             case [{"label": _, "text": _}, *_]:
                 pairs = [(item.get("label"), item.get("text")) for item in choices if isinstance(item, dict)]
+            case {"A": _, "B": _}:
+                pairs = [(label, text) for label, text in choices.items() if text is not None]
             case _:
                 pairs = list(enumerate(choices)) if isinstance(choices, list) else []
         return {str(label): parse_text(text) or "" for label, text in pairs}

@@ -94,15 +94,17 @@ def path_advice(column: str, record: Record) -> str:
     """
     flag = column_flag(column)
     named, possible = [], []
+    in_completion: tuple[str, ...] = ()
     for path, value in _parts(record):
         with suppress(BadValue, InputError):
             if (stored := completion_columns(value)) is not None:
+                in_completion += (f"{path}." if path else "choices.",)
                 use = f"--prediction-column {path or 'choices.0'}"
                 if column in stored:
                     return f"A stored completion has it: give {use}."
                 if column in ("confidence", "raw_confidence") and "likelihood" in stored:
                     return f"For the likelihood of the stored completions, give {use} {flag} likelihood."
-            elif "." in path and PARSERS[column](value) is not None:
+            elif "." in path and not path.startswith(in_completion) and PARSERS[column](value) is not None:
                 possible.append(f"{path} ({show(value)})")
                 if canonical(path.rpartition(".")[2]) in (column, column.removesuffix("s")):
                     named.append(path)

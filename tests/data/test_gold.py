@@ -36,6 +36,7 @@ def saved(rows, path):
         ({"choices": CITIES, "answer": 1945}, ["1945"]),
         ({"choices": NUMBERS, "answers": ["2"]}, ["2"]),
         ({"choices": {"text": CITIES, "label": ["1", "2", "3"]}, "answerKey": "2"}, ["Lima"]),
+        ({"options": {"A": "Cusco", "B": "Lima"}, "answer": "B"}, ["Lima"]),
         ({"type": "bridge", "level": "easy", "context": HOTPOT, "answer": "Lima"}, ["Lima"]),
     ],
 )

@@ -113,6 +113,13 @@ def test_a_damaged_completion_is_refused_by_row():
         read(map(batch_line, [completion(), damaged]), prediction="response.body")
 
 
+def test_the_index_of_a_completion_is_not_offered_as_a_label():
+    body = completion()
+    body["choices"][0]["index"] = 0
+    with pytest.raises(InputError, match=r"with --correct-column\.$"):
+        read([batch_line(body)]).require("correct")
+
+
 @pytest.mark.parametrize(
     ("record", "columns", "column", "expected"),
     [

@@ -21,7 +21,8 @@ from rapcal_hf.errors import InputError
 logger = logging.getLogger(__name__)
 
 # Left to choose among all code pages, the library takes short Western text for Urdu or Icelandic.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_UNMARKED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", *_UNMARKED]
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
     b"PAR1\x15": "a Parquet file",
@@ -59,8 +60,8 @@ def open_text(path: Path, name: str, encoding: str | None, newline: str | None =
     codec = guess.encoding if guess and (guess.bom or not (encoding or _begins_as_utf8(sample))) else encoding
     codec = "utf-8-sig" if codecs.lookup(codec or "utf-8").name == "utf-8" else str(codec)
     _check_decodes(path, name, codec)
-    if codec == "cp1252" and not encoding:
-        logger.warning("%s is not UTF-8: reading it as Windows-1252. --encoding names another.", name)
+    if not encoding and codec in _UNMARKED:
+        logger.warning("%s is not UTF-8: reading it as %s. --encoding names another.", name, _UNMARKED[codec])
     return io.TextIOWrapper(_open(path), codec, newline=newline)  # type: ignore[type-var]
 
 
