@@ -14,6 +14,7 @@ from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.matching import matches
 from rapcal_hf.grading.reasoning import final_answer
+from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
 
 Grader = Callable[[str, Sequence[str], str], bool]
@@ -113,7 +114,9 @@ def _cut_off(name: str, text: str) -> float:
 
 def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
-        return any(measure(prediction, answer) >= cut_off for answer in answers)
+        # JSON shares its keys with any answer, right or wrong.
+        possible = (answer for answer in answers if not is_json(answer) or same_json(prediction, answer))
+        return any(measure(prediction, answer) >= cut_off for answer in possible)
 
     return _built_in(name, decide)
 

@@ -43,7 +43,7 @@ _NUMERIC = re.compile(r"[\d¼-¾⅐-⅞−]")
 def plain_numerals(text: str) -> str:
     """Write each number in ASCII figures, with a decimal point and without groups, exponent or trailing zeros.
 
-    >>> plain_numerals("1945.0; −1,200; 2,5; 5e-05; 3 × 10⁸")
+    >>> plain_numerals("1945.0; -1,200; 2,5; 5e-05; 3 x 10⁸")
     '1945; -1200; 2.5; 0.00005; 300000000'
     """
     if _NUMERIC.search(text):

@@ -69,4 +69,6 @@ def _comparable(value: object) -> object:
         return {key: _comparable(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_comparable, value))
-    return None if value is None else fold(plain_numerals(str(value))).strip()
+    if isinstance(value, str):
+        return fold(value).strip()
+    return None if value is None else plain_numerals(json.dumps(value))

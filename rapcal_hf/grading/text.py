@@ -10,7 +10,7 @@ _ARTICLES = frozenset({"a", "an", "the"})
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
 _UNSPACED_CHARACTER = re.compile(f"([{UNSPACED}])")
-# Only the accents of Latin, Greek and Cyrillic, and Arabic's optional ones: the marks of other scripts tell words apart.
+# Only the accents of Latin, Greek, Cyrillic and Arabic: the marks of other scripts tell words apart.
 _ACCENTS = re.compile("[\u0300-\u036f\u064b-\u0652\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i", "’": "'", "‘": "'"}
@@ -20,7 +20,9 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _TAG = re.compile(r"(?i)<(/?)(a|b|i|u|p|em|strong|mark|code|span|div|font|sub)(?:\s[^<>]*)?>")
 _LINE_BREAK_TAG = re.compile(r"(?i)<br ?/?>")
 _ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});")
-_STRUCK_OUT = re.compile(r"(?i)~~[^~\n]+~~|<(s|del|strike)>[^<]*</\1>|\\(?:sout|[bx]?cancel)\{[^{}]*\}|(?:.\u0336)+")
+_STRUCK_OUT = re.compile(
+    r"(?i)~~[^~\n]+~~|<(s|del|strike)(?:\s[^<>]*)?>.{0,500}?</\1>|\\(?:sout|[bx]?cancel)\{[^{}]*\}|(?:.\u0336)+"
+)
 _MARKDOWN_AND_LATEX = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (

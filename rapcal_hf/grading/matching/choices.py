@@ -8,12 +8,14 @@ from rapcal_hf.grading.matching.reply import OR
 from rapcal_hf.grading.text import fold
 
 _LABEL = re.compile(r"(?<!\S)[(\[*]*([A-Za-z])(?:[.):\]]| -)\**\s")
+_NUMBER_LABEL = re.compile(r"(?m)^\(?(\d)[.)] (.+)")
 _LETTERS_ALONE = re.compile(
-    r"(?i)\W*(?:(?:option|choice) \W*)?[a-z](?:(?:[\s,;&/()]+|\band\b|\bor\b)+[a-z]\b)*[^\w+#]*"
+    r"(?i)[\s(\[*_'\"]*(?:(?:option|choice) \W*)?[a-z](?:(?:[\s,;&/()]|\band\b|\bor\b)+[a-z]\b)*[\s)\]*_'\".,:!]*"
 )
+_LETTERS_JOINED = re.compile("A?B?C?D?E?F?")
 # A capital by itself, but not the article or pronoun in "A plant" and "I think"; a small letter if it is marked.
 _LETTER = re.compile(
-    r"(?<![^\W_])(?<![°'’-])(?![AI] (?!(?:is|or|and|because|since|seems)\b)[a-z])([A-Z])(?![^\W_]|[+#'’-]\w?|\.\w)"
+    r"(?<![^\W_])(?<![°'’-])(?![AI] (?!(?:is|or|and|because|since|seems)\b)[a-z])([A-Z])(?![^\W_]|[+#♯♭−'’-]|\.\w)"
     r"|(?:^\W*|\()([a-z])[.)](?!\w)|(?i:\b(?:option|choice) )([A-Za-z])\b"
 )
 _REASON = re.compile(r"(?i)\b(?:because|since|whereas|while|but|unlike)\b|[;\n]|(?<=[^\s(]{2})[.!?]\s")
@@ -40,6 +42,24 @@ def read_options(question: str) -> tuple[str, list[str]]:
     return question[: labels[0].start()], [text.partition("\n")[0].rstrip(",; ") for text in texts]
 
 
+def numbered_options(question: str, answers: Sequence[str], prediction: str) -> tuple[str, list[str], str]:
+    r"""Do as `read_options` for numbered lines, and return the prediction too, with a letter for its number.
+
+    They are options only if one is a gold answer, as they may be facts or steps.
+
+    >>> numbered_options("Which is a gas?\n1. tin\n2. neon", ["neon"], "2.")
+    ('Which is a gas?\n', ['tin', 'neon'], 'B.')
+    """
+    lines = list(_NUMBER_LABEL.finditer(question))
+    options = [line[2] for line in lines]
+    in_order = all(int(line[1]) == place for place, line in enumerate(lines, 1))
+    if not in_order or not set(map(_plain, options)) & set(map(_plain, answers)):
+        return question, [], prediction
+    if not any(option[0].isdigit() for option in options):
+        prediction = re.sub(r"(?<![\w.])[1-9](?![\w-]|\.\d)", lambda n: ascii_uppercase[int(n[0]) - 1], prediction)
+    return question[: lines[0].start()], options, prediction
+
+
 def named_options(text: str, options: Sequence[str]) -> set[int]:
     """Return the options that `text` is, with nothing else: one's text, its letter, both, or several letters.
 
@@ -53,7 +73,8 @@ def named_options(text: str, options: Sequence[str]) -> set[int]:
         return {min(same)}
     if (label := _LABEL.match(text)) and (index := _index(label[1])) < len(options):
         return {index} if _plain(options[index]) == _plain(text[label.end() :]) else set()
-    letters = {_index(letter) for letter in re.findall(r"(?i)\b[a-z]\b", text) if _LETTERS_ALONE.fullmatch(text)}
+    text = " ".join(text) if options and _LETTERS_JOINED.fullmatch(text) else text
+    letters = set(map(_index, re.findall(r"(?i)\b[a-z]\b", text))) if _LETTERS_ALONE.fullmatch(text) else set()
     return letters if all(index < (len(options) or 10) for index in letters) else set()
 
 
@@ -85,7 +106,7 @@ def chosen_options(prediction: str, options: Sequence[str], gives: Callable[[str
 
 def _mentions(clause: str, options: Sequence[str]) -> tuple[set[int], set[int]]:
     """Return the options that a clause names by letter, and those that it names by text."""
-    if _LETTERS_ALONE.fullmatch(clause):
+    if _LETTERS_ALONE.fullmatch(clause) or (clause and _LETTERS_JOINED.fullmatch(clause)):
         return named_options(clause, [""] * len(options)), set()
     texts = set()
     # The longest first, and each is taken out, so that "vitamin C" is neither "vitamin" nor the letter C.

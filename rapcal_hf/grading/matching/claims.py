@@ -1,46 +1,55 @@
 """Find what a prediction claims: the answer that it states, less what it doubts, rejects or takes back."""
 
 import re
+from collections.abc import Callable
 
 from rapcal_hf.grading.matching.lexicon import NEGATIONS
 from rapcal_hf.grading.matching.reply import Question
 from rapcal_hf.grading.matching.terms import terms
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
-_CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?=\bbut\b)")
+_CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?<![Aa]nything )(?=\bbut\b)")
 
 _MARKED = re.compile(
     r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|(?:^|\s)#### *([^\n]+)\s*\Z|<answer>([^<]*)</answer>"
     r"|(?i:\bfinal answer(?: is\b|\**:))[\s:*]*([^\n]+)"
 )
 _NAMED = re.compile(
-    r"(?i)\b(?:answer|(?:correct|right|best) (?:option|choice))(?: is\b| would be\b|\**:)[\s:*]*([^\n]+)"
+    r"(?i)\b(?:(?:answer|(?:correct|right|best) (?:option|choice|one))(?: is\b| would be\b|\**:)"
+    r"|I(?:['’]ll|['’]d| will| would)? (?:choose|pick|select|go with)\b)[\s:*]*(?=\S)"
 )
 _NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Q):")
 _CALCULATION = re.compile(r"\d\)? ?[-+*/x×÷] ?[($]?\d[^=\n]{0,60}=")
 _CONCLUSION = re.compile(r"(?i)=|\b(?:so|therefore|thus|hence|total of|leaving|which (?:is|makes|gives|leaves))\b")
 
-# Each of these takes away the rest of its clause.
+_CHECK = re.compile(r"(?i)\W*(?:check|to (?:check|verify)|verif|let['’]?s (?:check|verify)|note\b)")
+
+# Each of these two takes away the rest of its clause.
 _DOUBT = re.compile(
     r"(?i)\b(?:I (?:really )?(?:do not|don['’]?t|cannot|can['’]?t|could not|couldn['’]?t) "
-    r"(?:know|think|believe|recall|remember|say|tell|answer|be sure|be certain|confirm|determine|help)"
-    r"|(?:not (?:sure|certain)|unsure|unclear)(?= if| whether| it|\W*$)|I(?:['’]m| am) (?:unable|not able) to"
+    r"(?:know|think(?! so)|believe(?! so)|recall|remember|say|tell|answer|be sure|be certain|confirm|determine|help)"
+    r"|(?:I(?:['’]m| am) )?(?:not (?:sure|certain)|unsure|unclear)(?= if| wh| it| about|\W*$)"
+    r"|I(?:['’]m| am) (?:unable|not able) to|I (?:have no|do(?: not|n['’]t) have(?: any)?) information|never heard of"
     r"|no (?:idea|clue|way (?:to|of) (?:tell|know|say))|(?:no one|nobody) knows)"
 )
 _CONTRAST = re.compile(
-    r"(?i)\b(?:rather than|instead of|as opposed to|nicht|n['’]est pas|no es|não é|non è|не|ليس\w*)\b|不是"
+    r"(?i)\b(?:rather than|instead of|as opposed to|anything but|(?:some|any)\w+ other than|not \w+(?:ed|en) by"
+    r"|nicht|n['’]est pas|no es|não é|non è|не|ليس\w*|לא)\b|不是|[而并]非"
 )
 # This takes away its clause up to there.
 _REJECTION = re.compile(
-    r"(?i)\b(?:is|are|was|would be)(?: (?:wrong|incorrect|a mistake)|(?: not|n['’]t) (?:right|correct|the answer))\b"
+    r"(?i)\b(?:is|are|was|would be)"
+    r"(?: (?:an? |the )?(?:wrong|incorrect|mistake)|(?: not|n['’]t) (?:right|correct|the answer))\b"
     r"|(?:では|じゃ)(?:なく|ない|ありません)|아니라|아닙니다|아니다|아니에요|नहीं"
 )
-_DENIAL = re.compile(r"\b(?:is|are|was|were)(?: not|n['’]t)\b")
+_DENIAL = re.compile(r"\b(?:is|are|was|were)(?: not|n['’]t)\b|\b(?:did|does)(?: not|n['’]t) \w+")
 _HEARSAY = re.compile(
-    r"(?i)\b(?:many|some|most|you might)(?: people)? (?:think|believe|say|assume)\b[^.;]{0,80}?\bbut\b"
+    r"(?i)\b(?:(?:many|some|most|you might)(?: people)? (?:think|believe|say|assume)|I (?:first |initially )?thought)"
+    r"\b[^.;]{0,80}?\bbut\b"
 )
 _CORRECTION = re.compile(
-    r"(?i)(?:\? *no[,.!]|[.,;!?…—] *(?:no,? )?(?:wait[,.!:]|I meant?\b|correction:|scratch that|(?:actually|no),? it(?:['’]s| is)\b))"
+    r"(?i)\? *no[,.!]"
+    r"|[.,;!?…—] *(?:no,? )?(?:wait[,.!:]|I meant?\b|correction:|scratch that|(?:actually|no),? it(?:['’]s| is)\b)"
 )
 _MAYBE = re.compile(r"(?i)\b(?:maybe|perhaps|possibly|(?:it )?(?:might|could|may) (?:also )?be)\b")
 
@@ -62,8 +71,8 @@ def stated_answer(text: str) -> str:
     'B.'
     """
     text = _NEXT_QUESTION.split(text)[0]
-    named = [found for sentence in _SENTENCE_END.split(text) for found in _NAMED.findall(sentence)]
-    return named[-1] if named else text
+    *before, last = _NAMED.split(text)
+    return _SENTENCE_END.split(last)[0] if before else text
 
 
 def result_of(text: str, question: Question) -> str:
@@ -72,38 +81,58 @@ def result_of(text: str, question: Question) -> str:
     >>> result_of("Half of 48 is 24. 48 + 24 = 72 clips. Easy!", Question.read("How many clips?"))
     ' 72 clips.'
     """
-    is_sum = sum(term.is_number for term in question.terms) > 1 and "how m" in question.text.lower()
-    if not is_sum and not _CALCULATION.search(text):
+    if not question.is_sum and not _CALCULATION.search(text):
         return text
-    sentences = [one for one in _SENTENCE_END.split(text) if any(term.is_number for term in terms(one))]
+    sentences = [one for one in _SENTENCE_END.split(text) if _has_number(one) and not _CHECK.match(one)]
     if not sentences:
         return text
     if len(terms(sentences[0])) <= 2 and not re.search(r"[=:]|^1\.$", sentences[0]):
         return sentences[0]  # The result, and then the working.
     parts = _CONCLUSION.split(sentences[-1].partition(" because ")[0])
-    return next((part for part in reversed(parts) if any(term.is_number for term in terms(part))), sentences[-1])
+    return next(filter(_has_number, reversed(parts)), sentences[-1])
 
 
-def without_retractions(text: str, question: Question, gold: str) -> str:
-    """Remove what `text` doubts, rejects or corrects. Words that the `gold` has too, as a title may, are kept.
+def without_doubts(text: str, context: str) -> str:
+    """Remove what `text` doubts or corrects, and join its guesses with "or".
 
-    >>> without_retractions("Lyon? No, Paris rather than Nice", Question.read(""), "Paris")
-    ' Paris ; '
+    A phrase that the `context` of question and gold answers has too, as a song's title may, is no doubt.
+
+    >>> without_doubts("Lyon? No, Paris, but I don't know why", "")
+    ' Paris, but ; '
+    """
+    text = " ".join(_split(_HEARSAY, _split(_CORRECTION, text, context)[-1], context))
+    if len(guesses := _split(_MAYBE, text, context)) > 2:
+        text = guesses[0] + " or ".join(guesses[1:])
+    return _with_clauses(text, lambda clause: _split(_DOUBT, clause, context)[0])
+
+
+def without_rejections(text: str, question: Question, context: str) -> str:
+    """Remove what `text` says is not the answer. The `context` is as for `without_doubts`.
+
+    >>> without_rejections("Lyon is not the capital; Paris rather than Nice", Question.read("The capital?"), "")
+    ';  Paris ; '
     """
 
-    def split(pattern: re.Pattern[str], part: str) -> list[str]:
-        parts = pattern.split(part)
-        return [part] if len(parts) > 1 and (pattern.search(gold) or pattern.search(question.text)) else parts
-
-    text = " ".join(split(_HEARSAY, split(_CORRECTION, text)[-1]))
-    if len(guesses := split(_MAYBE, text)) > 2:
-        text = guesses[0] + " or ".join(guesses[1:])
-    clauses = []
-    for clause in _CLAUSE_END.split(text):
-        kept = split(_CONTRAST, split(_DOUBT, split(_REJECTION, clause)[-1])[0])[0]
+    def kept(clause: str) -> str:
+        clause = _split(_CONTRAST, _split(_REJECTION, clause, context)[-1], context)[0]
         # "Lyon is not the capital" rejects Lyon if that is what was asked, and "Paris is not small" does not.
-        *subject, denied = split(_DENIAL, kept)
+        *subject, denied = _split(_DENIAL, clause, context)
         if subject and not question.forms & NEGATIONS and all(term.forms & question.forms for term in terms(denied)):
-            kept = ""
-        clauses.append(kept if kept == clause else f"{kept}; ")
-    return "".join(clauses)
+            return ""
+        return clause
+
+    return _with_clauses(text, kept)
+
+
+def _has_number(text: str) -> bool:
+    return any(term.is_number for term in terms(text))
+
+
+def _split(pattern: re.Pattern[str], text: str, context: str) -> list[str]:
+    parts = pattern.split(text)
+    return [text] if len(parts) > 1 and pattern.search(context) else parts
+
+
+def _with_clauses(text: str, kept: Callable[[str], str]) -> str:
+    """A clause that is cut short still ends."""
+    return "".join(one if (part := kept(one)) == one else f"{part}; " for one in _CLAUSE_END.split(text))

@@ -3,8 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from rapcal_hf.grading.matching.choices import chosen_options, named_options, read_options
-from rapcal_hf.grading.matching.claims import marked_answer, result_of, stated_answer, without_retractions
+from rapcal_hf.grading.matching.choices import chosen_options, named_options, numbered_options, read_options
+from rapcal_hf.grading.matching.claims import (
+    marked_answer,
+    result_of,
+    stated_answer,
+    without_doubts,
+    without_rejections,
+)
 from rapcal_hf.grading.matching.lists import without_numbering
 from rapcal_hf.grading.matching.reply import Question
 from rapcal_hf.grading.matching.rules import gives_answer
@@ -13,6 +19,8 @@ from rapcal_hf.grading.matching.yes_no import gold_verdict, said_verdict
 from rapcal_hf.grading.structured import is_code, is_json, same_code, same_json
 
 _ASKS_FOR_A_NAME = re.compile(r"(?i)\W*(?:who|what|which|name)\b")
+_ASKS_HOW = re.compile(r"(?i)\bhow\b")
+_VAGUE = re.compile(r"(?i)\b(?:(?:more|less|fewer) than|between \w+ and) \w|\d(?:[-–]| to )\d")
 
 
 def matches(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str] = ()) -> bool:
@@ -38,16 +46,33 @@ def matches(prediction: str, answers: Sequence[str], question: str, choices: Seq
             plain.append(without_numbering(marked_answer(answer) or answer))
         elif same(prediction, answer):
             return True
-    stem, lettered = read_options(question)
-    options, asked = lettered or choices, Question.read(stem)
-    claim = without_numbering(marked_answer(prediction) or prediction)
-    claim = without_retractions(claim, asked, "\n".join([*plain, *options]))
-    for verdict in (_choice(claim, plain, asked, options), _yes_or_no(claim, plain, asked)):
-        if verdict is not None:
-            return verdict
-    if all(_is_quantity(answer) for answer in plain):
-        claim = result_of(stated_answer(claim), asked)
-    return gives_answer(claim, plain, asked)
+    claim = marked_answer(prediction) or prediction
+    stem, options = read_options(question)
+    if not options:
+        stem, options, claim = numbered_options(question, plain, claim)
+    options, asked = options or list(choices), Question.read(stem)
+    context = "\n".join([question, *plain, *choices])
+    undoubted = without_doubts(without_numbering(claim), context)
+    claim = without_rejections(undoubted, asked, context)
+    # "That is not true" rejects nothing: it is how one says no.
+    is_yes_or_no = any(gold_verdict(option) is not None for option in options)
+    verdict = _choice(undoubted if is_yes_or_no else claim, plain, asked, options)
+    if verdict is not None or (verdict := _yes_or_no(undoubted, plain, asked)) is not None:
+        return verdict
+    return _quantity(claim, plain, asked) if all(map(_is_quantity, plain)) else gives_answer(claim, plain, asked)
+
+
+def _quantity(claim: str, answers: Sequence[str], question: Question) -> bool:
+    result = result_of(stated_answer(claim), question)
+    said = terms(result)
+    numbers = [term for term in said if term.is_number]
+    # A range or a bound is not the number that it names. It may well be the answer to "When?".
+    is_bare = len(said) <= len(numbers) + 3 and not any(map(_VAGUE.search, answers))
+    if is_bare and _ASKS_HOW.search(question.text) and _VAGUE.search(result):
+        return False
+    if question.is_sum and len(numbers) == 1:
+        question = Question.read("")  # The result of a sum may be one of the numbers that went into it.
+    return gives_answer(result, answers, question)
 
 
 def _is_quantity(answer: str) -> bool:

@@ -30,8 +30,9 @@ _DIFFERENT_FROM_THEIR_STEM = frozenset(
 _AFFIXED = [
     re.compile(pattern)
     for pattern in (
-        r"([가-힣]+?)(?:입니다|이에요|예요|이었다|였다|이었습니다|였습니다|이다|이야|이고|이며|이죠|이?요|에서|에게|으?로|이?라고)",
-        r"([가-힣]+)[은는이가을를의에와과도다야]",
+        r"([가-힣]+?)(?:입니다|이에요|예요|이었다|였다|이었습니다|였습니다|이다|이야|이고|이며|이?죠|이?요|이?라고)",
+        r"([가-힣]+?)(?:광역시|특별시|에서?|에게|께서|으?로|부터|까지)[은는도]?",
+        r"([가-힣]+)[은는이가을를의와과도다야]",
         r"[وف]?[بك]?(ال\w{2,})",  # Arabic and Hebrew prepositions
         r"[وفبل](\w{3,})(?<=[ء-ي])",
         r"ו?[בלמהש]([א-ת]{3,})",
@@ -50,6 +51,8 @@ def word_forms(word: str, written: str) -> frozenset[str]:
     """
     if word in ROMAN_NUMERALS:
         return frozenset({word, str(ROMAN_NUMERALS[word])})
+    if word == "none":
+        return frozenset({word, "0"})
     if not word.isalpha() or word in _DIFFERENT_FROM_THEIR_STEM:
         return frozenset({word})
     if not word.isascii():

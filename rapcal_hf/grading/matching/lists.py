@@ -11,9 +11,9 @@ from rapcal_hf.grading.overlap import find_run
 _SEPARATOR = re.compile(r"[,;<>→、，]|\b(?:and|then)\b|(?<=\d):(?=\d\b)")
 _NUMBERING = re.compile(r"(?<!\S)(\d\d?)[.)] (?=\S)")
 _ASKS_FOR_ORDER = re.compile(
-    r"(?i)\b(?:in (?:\w+ )?order(?! to)|(?:the|correct|right) order|(?:order|sort|rank|arrange) (?:the|these|them)"
-    r"|sequence|ascending|descending|chronological\w*|alphabetical\w*|respectively|\w+est (?:first|to \w+est))\b"
-    r"|^(?:order|sort|rank|arrange)\b"
+    r"(?i)\b(?:in (?:\w+ )?order(?! to)|(?:the|correct|right) order|\w+est (?:first|to \w+est)"
+    r"|sequence|ascending|descending|chronological\w*|alphabetical\w*|respectively)\b"
+    r"|(?:^|(?<=[.:] ))(?:order|sort|rank|arrange|reverse)\b|\b(?:order|sort|rank|arrange|reverse) the(?:se|m)?\b"
 )
 # A point, a ratio or a chain.
 _HAS_ORDER = re.compile(r"^[(\[].*[)\]]$|^\d+:\d$|[<>→]|\bthen\b")
@@ -39,26 +39,21 @@ def gives_list(reply: Reply, answer: str) -> bool | None:
     items = _items(answer)
     if len(items) < 2:
         return None
-    is_numbers = all(len(item) == 1 and item[0].is_number for item in items)
-    wanted = [item[0].text for item in items]
-    numbers = [term.text for term in reply.said if term.is_number]
-    if _ASKS_FOR_ORDER.search(reply.question.text) or _HAS_ORDER.search(answer):
-        return bool(find_run(numbers, wanted)) and _no_extra(reply, wanted) if is_numbers else _in_order(reply, items)
-    if is_numbers and not reply.is_prose:
-        return not Counter(wanted) - Counter(numbers) and _no_extra(reply, wanted)
-    said = _items(reply.text)
-    if len(items) > 2 and " and " in answer and len(said) > len(items) and all(len(item) <= 3 for item in said):
+    is_ordered = bool(_ASKS_FOR_ORDER.search(reply.question.text) or _HAS_ORDER.search(answer))
+    if all(len(item) == 1 and item[0].is_number for item in items) and (is_ordered or not reply.is_prose):
+        wanted, numbers = [item[0].text for item in items], [term.text for term in reply.said if term.is_number]
+        has_all = bool(find_run(numbers, wanted)) if is_ordered else Counter(wanted) <= Counter(numbers)
+        return has_all and (reply.is_prose or all(term.text in wanted for term in reply.added if term.is_number))
+    # Without an "and", "Austin, Texas, USA" may be one thing.
+    if (is_ordered or (len(items) > 2 and " and " in answer)) and len(said := _items(reply.text)) > len(items):
         known = all_forms(terms(answer)) | reply.question.forms
-        return False if any(not all_forms(item) & known for item in said) else None
-    return None
+        if all(len(item) <= 3 for item in said) and any(not all_forms(item) & known for item in said[1:]):
+            return False
+    return _in_order(reply, items) if is_ordered else None
 
 
 def _items(text: str) -> list[tuple[Term, ...]]:
     return [item for piece in _SEPARATOR.split(plain_numerals(text)) if (item := terms(piece))]
-
-
-def _no_extra(reply: Reply, wanted: list[str]) -> bool:
-    return reply.is_prose or all(term.text in wanted for term in reply.added if term.is_number)
 
 
 def _in_order(reply: Reply, items: list[tuple[Term, ...]]) -> bool | None:

@@ -10,7 +10,7 @@ from rapcal_hf.grading.matching.lexicon import DENOMINATORS, NUMBER_WORDS, ORDIN
 # "007" is a name and "20/20" no quotient. They and very long runs of digits are compared as text.
 _NUMERAL = re.compile(r"(?!0\d\d+$|(\d+)/\1$)-?\d{1,120}(?:\.\d{1,120}|/[1-9]\d{0,20})?")
 _PROPER_FRACTION = re.compile(r"[1-9]\d?/[1-9]\d?")
-_BEFORE_A_PRONOUN = frozenset("this that no any which good hard tough tricky difficult".split())
+_BEFORE_A_PRONOUN = ("this", "that", "no", "any", "which", "good", "hard", "tough", "tricky", "difficult")
 _EXACT = Context(prec=300)
 _HAN_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
 _HAN_SCALES = {"十": 10, "百": 100, "千": 1000}
@@ -81,7 +81,8 @@ def _read_fraction(words: Sequence[str], start: int, *, is_sure: bool = False) -
     first, second = _at(words, start), _at(words, start + 1)
     if first == "half" and second in ("", "a", "an", "of") and _at(words, start - 1) not in ORDINAL_WORDS:
         return Fraction(1, 2), start + 1
-    numerator = int(is_sure or _at(words, start + 2) in ("", "of")) if first == "a" else NUMBER_WORDS.get(first, 0)
+    is_one = first in ("a", "an") and (is_sure or _at(words, start + 2) in ("", "of"))
+    numerator = NUMBER_WORDS.get(first, int(is_one))
     denominator = DENOMINATORS.get(second.removesuffix("s"), 0)
     if 0 < numerator < denominator and (numerator == 1 or second.endswith("s")):
         return Fraction(numerator, denominator), start + 2

@@ -15,6 +15,7 @@ _ASKS_FOR_SEVERAL = re.compile(
     r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven)\b"
     r"|\b(?:what|which) (?:\w+ )?(?!does)\w{2,}[^\Wsiu]s\b"
 )
+_ASKS_TO_CALCULATE = re.compile(r"(?i)\b(?:how (?:many|much|long|far|old)|calculate|solve|the (?:number|total))\b")
 OR = re.compile(r"(?i)\b(?:or|oder|ou|или|أو|또는)\b|或者?|还是|または")
 
 
@@ -42,6 +43,11 @@ class Question:
         # "What are the air sacs called?" has a plural, but one answer.
         several = bool(_ASKS_FOR_SEVERAL.search(text)) and "called" not in text
         return cls(text, asked, all_forms(asked), options, several, "where" in text.lower())
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it gives numbers, and asks for one that follows from them."""
+        return sum(term.is_number for term in self.terms) > 1 and bool(_ASKS_TO_CALCULATE.search(self.text))
 
 
 @dataclass(frozen=True)

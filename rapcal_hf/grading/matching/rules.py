@@ -18,6 +18,7 @@ _ASIDE = re.compile(r"\([^()]*\)")
 _LIST_SEPARATOR = re.compile(rf"{OR.pattern}|,(?!\d{{3}}\b)|[;\n、，]|\band\b")
 _SENTENCE_WORD = re.compile(r"\b(?:is|are|was|were|who|which|also|with|by)\b")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_ODDS = re.compile(r" (?:in|out of) ")
 _OPERATOR = re.compile(r"[-+*<>≤≥×÷]")
 
 
@@ -152,12 +153,17 @@ def _gives_date(reply: Reply, gold: tuple[Term, ...]) -> bool:
 def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bool:
     """Each number must be there. Its unit may be left out or converted, but not changed."""
     numbers = [term for term in key if term.is_number]
-    found = [term for term in numbers if any(_same_amount(said, term) for said in reply.said)]
+    found = [term for term in numbers if any(_same_amount(said, term) for said in (*reply.said, *_odds(reply)))]
     if len(found) < len(numbers) and not (reply.is_prose and 2 * len(found) >= len(numbers)):
         return False
     gold_forms = all_forms(gold)
     words = [term for term in key if not term.is_number and not term.is_unit]
     strays = [term for term in reply.added if not term.forms & gold_forms and not term.is_unit]
+    if len(gold) == len(reply.said) == 2 and gold[0].is_number and reply.said[0].is_number:
+        # One of two units is not in the table: "500 IU" is not "500 mg".
+        known, other = sorted((gold[1], reply.said[1]), key=lambda term: not term.is_unit)
+        if known.is_unit and not other.is_unit and not other.forms & (known.forms | reply.question.forms | KINDS):
+            return False
     names = [term for term in words if term.capital and not term.forms & KINDS]
     if names and not any(reply.places(term) for term in names):
         # "Louis XIV" is not "Henry XIV", but a bare "11" gives "Apollo 11".
@@ -165,6 +171,14 @@ def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bo
     if any(reply.places(term) for term in words) or reply.is_prose or not words:
         return True
     return any(term.is_unit for term in gold) or not strays
+
+
+def _odds(reply: Reply) -> list[Term]:
+    """Return the fraction that a bare "one in six" or "3 out of 4" is."""
+    values = [term.value for term in reply.said if term.value]
+    if reply.is_prose or len(values) != 2 or not 0 < values[0] < values[1] or not _ODDS.search(reply.text):
+        return []
+    return [Term("", frozenset(), value=values[0] / values[1])]
 
 
 def _same_amount(said: Term, gold: Term) -> bool:

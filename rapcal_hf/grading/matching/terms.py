@@ -25,6 +25,8 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\bUS\b(?!\$| dollar)", "USA"),
     (r"(?i)\b(United States) of America\b", r"\1"),
     (r"\b(A|B|AB|O)(?:(\+)|-)(?![\w+-])", lambda group: f"{group[1]} {'positive' if group[2] else 'negative'}"),
+    (r"\b([A-G])(?:(♭|(?<!A)[- ]flat\b)|♯|(?<!A)[- ]sharp\b)", lambda note: note[1] + ("b" if note[2] else "#")),
+    (r"(?i)\bl'(?=[aeiouhé])", "l "),
     (r"(?i)\ban? (hour|day|week|month|year|mile) and a half\b", r"1.5 \1"),
     (r"(?i)^(?:at |12 )?(?:(noon)|midnight)\W*$", lambda time: "12 pm" if time[1] else "12 am"),
     (r"(?i)\bper cent\b|%", " percent "),
@@ -40,6 +42,8 @@ _NUMBER_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\b(\d\d)(\d\d)[-–](\d\d)\b", r"\1\2 \1\3"),  # 1939-45
     (r"\b(AD|CE) (\d+)\b", r"\2 \1"),
     (r"(?<=\d)k\b", " thousand"),
+    (r"(?<=\d) ?°", " degree "),
+    (r"\b([1-9]\d*\.\d+)M\b", r"\1 million"),
     (r"(?i)([$€£¥₹][\d.]+) ?([kmb])n?\b", lambda money: f"{money[1]} {_SCALE_LETTERS[money[2].lower()]}"),
     (rf"(?:US)?([$€£¥₹]|\b(?:USD|EUR|GBP|JPY|CNY|INR|CHF)) ?({_AMOUNT})(?: (?:dollar|euro|pound)s?\b)?", r" \2 \1 "),
     (rf"(?<![\d.])({_AMOUNT}) ?([$€£¥₹¢])", lambda money: f"{money[1]} {CURRENCY_SIGNS[money[2]]} "),

@@ -26,14 +26,14 @@ _TABLE = {
     "length^2": "10000 hectare ha; 4046.8564224 acre",
     "length^3": "0.001 liter litre l L *; 1e-6 cc; 0.003785411784 gallon gal; 0.000473176473 pint",
     "mass": "1 gram gramme g *; 1000 kilo; 1e-6 mcg; 1e6 ton tonne t; 453.59237 pound lb lbs; 28.349523125 ounce oz",
-    "time": "1 second sec secs s *; 60 minute min mins; 3600 hour hr hrs h; 86400 day; 604800 week; 2628000 month; "
-    "31536000 year yr yrs; 315360000 decade",
+    "time": "1 second sec secs s *; 60 minute min mins; 3600 hour hr hrs h; 86400 day; 604800 week; "
+    "1209600 fortnight; 2628000 month; 31536000 year yr yrs; 315360000 decade",
     "length/time": "0.44704 mph; 5/18 kph kmh; 463/900 knot",
-    "data": "8 byte B *; 1 bit b *",
+    "data": "8 byte B *; 1 bit b *; 8192 KiB; 8388608 MiB; 8589934592 GiB",
     "data/time": "1 bps *",
     "energy": "1 joule J *; 4.184 calorie cal *; 3600 watthour Wh *; 1.602176634e-19 electronvolt eV *",
     "power": "1 watt W *; 745.7 horsepower hp",
-    "pressure": "1 pascal Pa *; 101325 atm; 6894.757 psi; 133.322 mmHg",
+    "pressure": "1 pascal Pa *; 100000 bar; 100 millibar mbar hPa; 101325 atm; 6894.757 psi; 133.322 mmHg",
     "force": "1 newton N *",
     "frequency": "1 hertz Hz *",
     "voltage": "1 volt V *",
@@ -41,6 +41,7 @@ _TABLE = {
     "resistance": "1 ohm Ω *",
     "amount": "1 mole mol *",
     "temperature": "1 kelvin K; 1 celsius centigrade C; 5/9 fahrenheit F",
+    "angle": "1 degree deg; 57.2958 radian rad",
     "share": "0.01 percent",
     "dollar": "1 dollar USD buck; 0.01 cent",
     "euro": "1 euro EUR; 0.01 cent",
@@ -49,6 +50,8 @@ _TABLE = {
     "yuan": "1 yuan CNY RMB",
     "rupee": "1 rupee INR",
     "franc": "1 franc CHF",
+    "peso": "1 peso MXN",
+    "ruble": "1 ruble rouble RUB",
     # These convert to nothing, but rule one another out.
     "century": "1 century centuries",
     "bc": "1 bc bce",
@@ -58,7 +61,7 @@ _TABLE = {
 }
 _ZEROS = {"celsius": Fraction("273.15"), "fahrenheit": Fraction("459.67") * 5 / 9}
 _PREFIXES = (
-    *(("kilo", "kK", 3), ("mega", "M", 6), ("giga", "G", 9), ("tera", "T", 12)),
+    *(("kilo", "kK", 3), ("mega", "M", 6), ("giga", "G", 9), ("tera", "T", 12), ("peta", "P", 15)),
     *(("centi", "c", -2), ("milli", "m", -3), ("micro", "μu", -6), ("nano", "n", -9)),
 )
 _POWERS = {"square": 2, "sq": 2, "cubic": 3, "squared": 2, "cubed": 3}
@@ -118,8 +121,9 @@ def read_unit(words: Sequence[str], start: int) -> tuple[tuple[Unit, ...], int]:
     units, end = _read_power(words, start)
     if end + 1 < len(words) and words[end] in ("per", "an") and units:
         below, after = _read_power(words, end + 1)
-        # "$15 per hour" gives "$15", so money keeps its own unit too.
-        kept = [unit for unit in units if not unit.dimension.startswith(("length", "data"))]
+        # "$15 per hour" and "5 mg per day" give "$15" and "5 mg". A speed or a concentration is another thing.
+        is_period = any(unit.dimension == "time" for unit in below)
+        kept = [unit for unit in units if is_period and not unit.dimension.startswith(("length", "data"))]
         rates = [
             Unit(f"{a.name}/{b.name}", f"{a.dimension}/{b.dimension}", a.size / b.size) for a in units for b in below
         ]
@@ -135,7 +139,8 @@ def same_quantity(value: Fraction, unit: Unit, other_value: Fraction, other: Uni
     (True, False)
     """
     if unit.dimension != other.dimension:
-        return False
+        # Degrees alone may be those of any scale.
+        return value == other_value and {unit.dimension, other.dimension} == {"angle", "temperature"}
     error = abs(value * unit.size + unit.zero - other_value * other.size - other.zero)
     if unit.zero != other.zero:
         return error <= Fraction(1, 3)

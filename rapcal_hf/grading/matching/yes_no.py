@@ -8,12 +8,15 @@ from rapcal_hf.grading.text import fold
 
 _YES = "yes|true|ja|oui|si|sim|да|是的?|对|はい|네|예"
 _NO = "no|false|nein|non|nao|нет|不是|不对|否|いいえ|아니요"
-_ALSO_YES = "yeah|yep|yup|correct|indeed|absolutely|certainly|definitely|of course|sure"
-_ALSO_NO = "nope|nah|incorrect|untrue|never|not (?:at all|really)"
+_ALSO_YES = (
+    "^y|yeah|yep|yup|correct|^right|(?<=s )right|indeed|absolutely|certainly|definitely|of course|sure|affirmative"
+    "|think so"
+)
+_ALSO_NO = "nope|nah|incorrect|untrue|never|not (?:at all|really)|wrong|^n"
 _GOLD = re.compile(rf"\W*(?:({_YES})|{_NO})\W*")
 # A verdict ends its clause, as the "no" of "no doubt" does not, or it opens the reply.
 _VERDICT = re.compile(
-    rf"\b(?P<before>not |isn't )?(?:(?P<yes>{_YES}|{_ALSO_YES})|{_NO}|{_ALSO_NO})(?P<after> not)?"
+    rf"\b(?P<before>not |isn't |don't )?(?:(?P<yes>{_YES}|{_ALSO_YES})|{_NO}|{_ALSO_NO})(?P<after> not)?"
     r"(?= *(?:[^\w\s'-]|-\s|\n|$|because\b|since\b|as\b))"
     r"|^\W*(?:(?P<opening_yes>yes|true)|no|false) (?!one|doubt|comment|answer|information|evidence)"
 )
