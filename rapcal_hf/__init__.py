@@ -7,8 +7,8 @@ from rapcal_hf._lazy import lazy_attributes
 if TYPE_CHECKING:
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
-    from rapcal_hf.modeling.answers import Answer
     from rapcal_hf.modeling.model import CalibratedCausalLM
+    from rapcal_hf.scoring.answer import Answer
     from rapcal_hf.tasks.prompt_config import PromptConfig
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
     from rapcal_hf.training.presets import paper_lora_config
@@ -32,7 +32,7 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "Answer": ".modeling.answers",
+        "Answer": ".scoring.answer",
         "CalibratedCausalLM": ".modeling.model",
         "CalibratedQAPipeline": ".integrations.pipeline",
         "CalibrationHead": ".heads.head",

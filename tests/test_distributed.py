@@ -35,8 +35,7 @@ def run_commands(backbone, data, out, processes):
     ]
     # Small chunks, so that both processes get some.
     with (
-        mock.patch("rapcal_hf.training.examples.CHUNK_ROWS", 4),
-        mock.patch("rapcal_hf.workflows._streaming.CHUNK_ROWS", 4),
+        mock.patch("rapcal_hf.data.journal.CHUNK_ROWS", 4),
     ):
         for command in commands:
             assert main(command.split()) == 0

@@ -1,16 +1,15 @@
 """What every backend does, and how a run through one is set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from rapcal_hf.data import Table
+from rapcal_hf.data.journal import Advance
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks.task import Task
 
-# Told how many more rows are finished. A negative number takes back rows that must be done again.
-Advance: TypeAlias = Callable[[int], object]
 DEFAULT_BATCH_SIZE = 64
 
 
@@ -45,6 +44,11 @@ class Decoding:
         if not 0 < self.top_p <= 1:
             raise InputError(f"top_p must be above 0 and at most 1, but it is {self.top_p}.")
 
+    def digest(self) -> str:
+        """A key for stopped runs, of what changes the replies. It is empty for the defaults."""
+        drawing = (self.temperature, self.top_p, self.seed) if self.temperature else None
+        return "" if not (drawing or self.max_new_tokens) else repr((self.max_new_tokens, drawing))
+
 
 @runtime_checkable
 class Backend(Protocol):
@@ -52,7 +56,8 @@ class Backend(Protocol):
 
     Attributes:
         name: What a head trained on this backend records as `reads`.
-        provides: What its traces hold: any of `token_probs`, `distributions` and `states`.
+        provides: What its traces hold: `token_probs`, and perhaps `distributions` (the other three statistics) and
+            `states`.
     """
 
     name: str

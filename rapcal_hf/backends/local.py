@@ -1,55 +1,47 @@
 """Rows in, answers and readings out: chooses the path that is exact for the backbone, and batches for it."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
 from rapcal_hf.backends import architecture
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
 from rapcal_hf.backends.engine.decoding import Decoded, decode_packed, decode_padded, pass_tokens
 from rapcal_hf.backends.engine.packing import KeyValueStore, shared_prefix
 from rapcal_hf.backends.engine.prefix import KeptPrefix
 from rapcal_hf.backends.engine.reading import Tokens, packing_is_exact, read_packed, read_padded
 from rapcal_hf.backends.engine.sampling import Sampler
 from rapcal_hf.backends.engine.taps import Taps
+from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.prompts import Prompter
+from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading.reasoning import final_answer, final_answer_span
 from rapcal_hf.heads.readings import Readings
+from rapcal_hf.heads.trace import Trace, tokens_within
+from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.prompt_config import PromptConfig
 
 logger = logging.getLogger(__name__)
 Rows = Sequence[Mapping[str, Any]]
-Advance = Callable[[int], Any]
 Result = TypeVar("Result")
-DEFAULT_BATCH_SIZE = 64
 # Tokens in a batch that is not refilled. Its rows alone must make each later step worth a pass.
 _PADDED_TOKENS = 2048
 
 
-@dataclass
-class Generated:
-    """Answers in the order of their rows, with the readings that `Engine.read` would give for them."""
-
-    texts: list[str]
-    truncated: list[bool]
-    readings: Readings
-
-
-def silent(_: int) -> None:
-    """Report no progress."""
-
-
-class Engine:
+class LocalBackend:
     """Answers and reads rows with one backbone and prompt, pooling the states after each of `layers`.
 
     A row has `question` (and perhaps `context`) or `messages`. If `rows` is a `Table`, errors name its file.
-    The caller puts the backbone in evaluation mode.
     """
+
+    name = "backbone"
+    provides = frozenset({"token_probs", "distributions", "states"})
 
     def __init__(self, backbone: Any, tokenizer: Any, prompt: PromptConfig, layers: Sequence[int] = ()) -> None:
         self.backbone, self.tokenizer, self.prompt = backbone, tokenizer, prompt
@@ -72,25 +64,83 @@ class Engine:
         unlike = [{"question": "a"}, {"question": "B"}, {"question": "a", "context": "c"}]
         return KeptPrefix(self.taps, shared_prefix([ids for _, ids in self._encode_prompts(unlike)]))
 
-    @torch.inference_mode()
-    def answer(
+    def digest(self) -> str:
+        return repr((self.prompt, self.taps.layers))
+
+    def check(self, rows: Table, *, writing: bool) -> None:
+        rows.require("question")
+        if not writing:
+            rows.require("prediction", hint="Run `rapcal answer` first.")
+
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+        with architecture.evaluating(self.backbone):
+            traces = self._write(rows, task, decoding)
+        yield from enumerate(traces)
+
+    def stream(self, row: Row, task: Task, decoding: Decoding) -> Generator[str, None, Trace]:
+        ((_, trace),) = self.write(Table([row]), task, decoding)
+        yield trace.text
+        return trace
+
+    def read(
+        self, rows: Table, task: Task, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
+    ) -> list[Trace]:
+        """Read given answers as if the backbone had written them."""
+        texts = [row["prediction"] for row in rows]
+        prompts, answers = self.encode(rows, texts)
+        with architecture.evaluating(self.backbone):
+            readings = self.read_tokens(prompts, answers, batch_size, advance)
+            return self._traces(rows, task, texts, prompts, answers, readings, [False] * len(rows), batch_size)
+
+    def _traces(
         self,
-        rows: Rows,
-        *,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-        max_new_tokens: int | None = None,
-        advance: Advance = silent,
-    ) -> Generated:
-        """Answer greedily. Only rows whose text does not tokenise as it was generated are read again."""
-        limit = self.prompt.max_new_tokens if max_new_tokens is None else max_new_tokens
-        if limit < 1:
-            raise InputError(f"max_new_tokens must be at least 1, but it is {limit}.")
+        rows: Table,
+        task: Task,
+        texts: Sequence[str],
+        prompts: Tokens,
+        answers: Tokens,
+        readings: Readings,
+        truncated: Sequence[bool],
+        batch_size: int,
+    ) -> list[Trace]:
+        spans = [task.spans(row, text) for row, text in zip(rows, texts, strict=True)]
+        offsets: list[Any] = [None] * len(rows)
+        states = readings.states.numpy()
+        if task.lists_spans:
+            # A span reads as the answer to all that precedes it.
+            before, within = [], []
+            for row, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+                offsets[row] = token_offsets(self.tokenizer, answer, *final_answer_span(texts[row]))
+                for own in (tokens_within(offsets[row], span) for span in spans[row]):
+                    before.append(prompt + answer[: own.start])
+                    within.append(answer[own.start : own.stop])
+            states = self.read_tokens(before, within, batch_size).states.numpy()
+        by_row, statistics = np.split(states, np.cumsum(list(map(len, spans)))[:-1]), readings.tokens.numpy()
+        return [
+            Trace(
+                texts[i],
+                spans[i],
+                statistics[i, : len(answers[i]) + 1],
+                offsets[i],
+                by_row[i],
+                ("truncated",) * truncated[i],
+            )
+            for i in range(len(rows))
+        ]
+
+    @torch.inference_mode()
+    def _write(self, rows: Table, task: Task, decoding: Decoding) -> list[Trace]:
+        """Only rows whose text does not tokenise as it was generated are read again."""
+        limit, batch_size = decoding.max_new_tokens or self.prompt.max_new_tokens, decoding.batch_size
         encoded = self._encode_prompts(rows)
         prompts = [ids for _, ids in encoded]
         self._check_lengths(rows, prompts, [limit] * len(prompts))
-        decode = partial(self._decode, prompts, self.stop_ids, limit, None)
-        decoded, readings = halving_on_memory_error(decode, batch_size, advance)
-        texts, truncated = self._texts(prompts, decoded, limit, None)
+        seeds = [f"{decoding.seed} {ids} {row.get('sample') or 0}" for ids, row in zip(prompts, rows, strict=True)]
+        sampler = Sampler(decoding.temperature, seeds) if decoding.temperature else None
+        decoded, readings = halving_on_memory_error(
+            partial(self._decode, prompts, self.stop_ids, limit, sampler), batch_size
+        )
+        texts, truncated = self._texts(prompts, decoded, limit, sampler)
         answers = self.prompter.encode_answers(encoded, texts)
         self._check_lengths(rows, prompts, list(map(len, answers)))
         stale = [i for i, ids in enumerate(answers) if readings is None or ids != decoded[i].tokens]
@@ -100,31 +150,7 @@ class Engine:
             order[stale] = len(rows) + torch.arange(len(stale))
             readings = fresh if readings is None else Readings.cat([readings, fresh])[order]
         assert readings is not None
-        return Generated(texts, truncated, readings)
-
-    @torch.inference_mode()
-    def sample(self, rows: Rows, count: int, temperature: float) -> list[list[str]]:
-        """Draw `count` answers to each row. They are seeded by its prompt, so other rows do not change them."""
-        limit, distinct = self.prompt.max_new_tokens, [ids for _, ids in self._encode_prompts(rows)]
-        self._check_lengths(rows, distinct, [limit] * len(distinct))
-        prompts = [prompt for prompt in distinct for _ in range(count)]
-        sampler = Sampler(temperature, [f"{prompt} {draw}" for prompt in distinct for draw in range(count)])
-        decode = partial(self._decode, prompts, self.stop_ids, limit, sampler)
-        # Samples add no prompt tokens to a pass, so it takes more of them to fill one.
-        decoded, _ = halving_on_memory_error(decode, 2 * DEFAULT_BATCH_SIZE)
-        texts, _ = self._texts(prompts, decoded, limit, sampler)
-        return [texts[start : start + count] for start in range(0, len(texts), count)]
-
-    def read(
-        self,
-        rows: Rows,
-        predictions: Sequence[str],
-        *,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-        advance: Advance = silent,
-    ) -> Readings:
-        """Read given answers as if the backbone had written them."""
-        return self.read_tokens(*self.encode(rows, predictions), batch_size, advance)
+        return self._traces(rows, task, texts, prompts, answers, readings, truncated, batch_size)
 
     def encode(self, rows: Rows, predictions: Sequence[str]) -> tuple[Tokens, Tokens]:
         """The tokens of the prompts and of the final answers, checked against the model's length."""

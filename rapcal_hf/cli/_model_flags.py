@@ -44,6 +44,7 @@ def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="add `abstain`, true below T; `rapcal threshold` finds T",
     )
+    parser.add_argument("--scored-by", metavar="FINGERPRINT", help="the head that T is for; any other is refused")
 
 
 def add_prompt_flags(parser: argparse.ArgumentParser) -> None:

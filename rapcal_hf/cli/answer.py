@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from rapcal_hf import workflows
 from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, positive_int, read_options
@@ -23,9 +22,9 @@ def run(argv: Sequence[str]) -> None:
     """Answer a table's questions."""
     parser = command_parser(
         "answer",
-        "Answer each question greedily. Adds `prediction`, `likelihood` and `flags`, `correct` where there are "
-        "gold `answers`, and `confidence` if the model is a head. With --base-url a server answers, and adds "
-        "`token_probs`. A stopped run goes on when it is repeated.",
+        "Answer each question, greedily unless --temperature is set. Adds `prediction`, `likelihood` and `flags`, "
+        "`correct` where there are gold `answers`, and `confidence` if the model is a head. With --base-url a "
+        "server answers, and adds `token_probs`. A stopped run goes on when it is repeated.",
     )
     parser.add_argument(
         "--overwrite",
@@ -34,6 +33,7 @@ def run(argv: Sequence[str]) -> None:
     )
     add_min_confidence_flag(parser)
     add_grader_flag(parser)
+    _add_sampling_flags(parser)
     add_model_flags(parser, "a head, or a plain backbone: a folder or a Hub id", required=False)
     _add_api_flags(parser)
     add_data_flags(parser)
@@ -46,6 +46,11 @@ def run(argv: Sequence[str]) -> None:
         out=args.out,
         overwrite=args.overwrite,
         min_confidence=args.min_confidence,
+        scored_by=args.scored_by,
+        temperature=args.temperature,
+        top_p=args.top_p,
+        seed=args.seed,
+        samples=args.samples,
         grader=args.grader,
         batch_size=args.batch_size,
         model_options=model_options(args),
@@ -57,6 +62,14 @@ def run(argv: Sequence[str]) -> None:
         force=args.force,
     )
     print_written(args.out)
+
+
+def _add_sampling_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("sampling", "A row's draw depends only on the seed and the row.").add_argument
+    add("--temperature", type=float, default=0.0, metavar="T", help="above 0, draw tokens (default: 0, greedy)")
+    add("--top-p", type=float, default=1.0, metavar="P", help="draw among the likeliest that reach P (default: 1)")
+    add("--seed", type=int, default=0, metavar="N", help="seed of the draws (default: 0)")
+    add("--samples", type=positive_int, default=1, metavar="N", help="write N rows for each question (default: 1)")
 
 
 def _add_api_flags(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +86,7 @@ def _add_api_flags(parser: argparse.ArgumentParser) -> None:
     add("--skip-failed", action="store_true", help="write rows whose request failed, flagged `failed`")
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _json_object(text: str) -> dict[str, object]:
     try:
         value = json.loads(text)
     except ValueError:

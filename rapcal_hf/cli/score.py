@@ -25,6 +25,7 @@ def run(argv: Sequence[str]) -> None:
         model=args.model,
         out=args.out,
         min_confidence=args.min_confidence,
+        scored_by=args.scored_by,
         batch_size=args.batch_size,
         model_options=model_options(args),
         options=read_options(args),

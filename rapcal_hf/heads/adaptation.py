@@ -1,25 +1,25 @@
 """What can be said of an adapted head without a single label, and what cannot."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-
-from rapcal_hf.heads.head import CalibrationHead, blocks
 
 _MIDDLE = (0.35, 0.65)
 _COLLAPSED_SHARE = 0.8
 
 
-def distance_from_training(head: CalibrationHead, features: Any) -> dict[str, float]:
-    """How far the rows' mean lies from the head's training rows: a root mean square, in standard deviations."""
-    mean = sum(head.standardise(block).sum(0) for block in blocks(features)) / len(features)
-    count = head.config.n_statistics
-    groups = {"statistics": mean[:count], "states": mean[count:-1]}  # type: ignore[index]
-    return {name: float(part.square().mean().sqrt()) for name, part in groups.items() if len(part)}
+class Adaptation(TypedDict):
+    """What a head records as `training["adaptation"]`."""
+
+    distance: dict[str, float] | None
+    estimated_accuracy: float
+    source_mean_confidence: float
+    share_in_middle: float
+    collapsed: bool
 
 
-def assess_adaptation(source: np.ndarray, adapted: np.ndarray, distance: Mapping[str, float] | None) -> dict[str, Any]:
+def assess_adaptation(source: np.ndarray, adapted: np.ndarray, distance: Mapping[str, float] | None) -> Adaptation:
     """The figures of the report, from the source's and the new head's confidences in the target rows."""
     in_middle = float(((adapted >= _MIDDLE[0]) & (adapted <= _MIDDLE[1])).mean())
     return {
@@ -31,7 +31,7 @@ def assess_adaptation(source: np.ndarray, adapted: np.ndarray, distance: Mapping
     }
 
 
-def adaptation_report(report: Mapping[str, Any]) -> list[str]:
+def adaptation_report(report: Adaptation) -> list[str]:
     """The report as sentences, for the terminal and the model card."""
     if report["distance"] is None:
         distance = "Distance from the source: unknown, because the source gave only confidences."

@@ -1,21 +1,29 @@
 """Everything about a head except its weights: the content of `calibration_config.json`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from rapcal_hf.errors import HeadError
-from rapcal_hf.heads.features import TEXT_STATISTICS, TOKEN_STATISTICS
-from rapcal_hf.heads.readings import POOLINGS
-from rapcal_hf.heads.without_backbone import STATISTICS
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEAD_KINDS = ("linear", "mlp")
-# Few on purpose: further statistics fitted the source better and travelled worse. The first is the starting point.
-_BACKBONE_STATISTICS = ("joint_logit", "strongest_rival", "first_entropy", "mean_entropy", "stop_log_prob")
-_TEXT_STATISTICS = ("novel_likelihood", "log_characters", "has_digit")
+_POOLINGS = ("answer_mean",)
+# All that token probabilities alone can give. The first is the head's starting point: an API's answers can be long,
+# and then the joint probability is far too low.
+PROBABILITY_STATISTICS = (
+    "mean_logit",
+    "joint_logit",
+    "lowest_logit",
+    "first_logit",
+    "log_length",
+    "joint_probability",
+    "lowest_probability",
+)
 
 
 @dataclass
@@ -27,12 +35,13 @@ class HeadConfig:
 
     Attributes:
         kind: `linear` adds a regularised linear term to the first statistic; `mlp` is the paper's head.
-        reads: `backbone`, or the column that a head without one reads: `token_probs` or `raw_confidence`.
+        reads: The name of its backend: `backbone`, or a column, `token_probs` or `raw_confidence`.
         layer: The states are those after this many decoder layers; None if the head reads no state.
         shift, temperature: The confidence is sigmoid((logit + shift) / temperature), as in Eq. 3.7.
         backbone: The backbone's name, revision, sizes and a sample of its weights.
         has_adapter: Whether PEFT's adapter files belong to this head.
         training: How it was trained and what was measured; empty for an untrained head.
+        task: The name of its `Task`.
     """
 
     kind: str = "linear"
@@ -50,26 +59,47 @@ class HeadConfig:
     grader: str | None = None
     has_adapter: bool = False
     training: dict[str, Any] = field(default_factory=dict)
+    task: str = DEFAULT_TASK
 
     @classmethod
-    def for_backbone(cls, kind: str, depth: int, width_at: Any, **settings: Any) -> "HeadConfig":
+    def for_backbone(
+        cls, kind: str, depth: int, width_at: Callable[[int], int], task: str = DEFAULT_TASK, **settings: Any
+    ) -> "HeadConfig":
         """The features of a new head on a backbone of `depth` layers, whose states are `width_at(layer)` wide."""
-        layer = depth if kind == "mlp" else max(1, round(depth * 2 / 3))
+        layer, named = depth if kind == "mlp" else max(1, round(depth * 2 / 3)), Task.named(task)
         return cls(
             kind=kind,
-            statistics=_BACKBONE_STATISTICS,
-            text_statistics=_TEXT_STATISTICS,
+            statistics=tuple(named.statistics),
+            text_statistics=tuple(named.text_statistics),
             layer=layer,
-            poolings=("answer_mean",),
+            poolings=_POOLINGS,
             state_width=width_at(layer),
+            task=task,
             **settings,
         )
 
     @classmethod
     def without_backbone(cls, reads: str, **settings: Any) -> "HeadConfig":
         """The features of a new head on the column `token_probs` or `raw_confidence`."""
-        statistics = STATISTICS if reads == "token_probs" else ("joint_logit",)
+        statistics = PROBABILITY_STATISTICS if reads == "token_probs" else ("joint_logit",)
         return cls(reads=reads, statistics=statistics, **settings)
+
+    @classmethod
+    def for_backend(cls, name: str, provides: Container[str], task: str, **settings: Any) -> "HeadConfig":
+        """The features of a new head on a backend that is no backbone: those statistics that it can give."""
+        if name in PROBABILITY_COLUMNS:
+            return cls.without_backbone(name, task=task, **settings)
+        named = Task.named(task)
+        statistics = tuple(named.statistics) if "distributions" in provides else PROBABILITY_STATISTICS
+        return cls(
+            reads=name, statistics=statistics, text_statistics=tuple(named.text_statistics), task=task, **settings
+        )
+
+    @property
+    def requires(self) -> frozenset[str]:
+        """What the traces of its backend must provide."""
+        needs = {"token_probs": True, "distributions": set(self.statistics) - set(PROBABILITY_STATISTICS)}
+        return frozenset(name for name, needed in {**needs, "states": self.poolings}.items() if needed)
 
     @property
     def atc_threshold(self) -> float | None:
@@ -88,11 +118,17 @@ class HeadConfig:
     def n_features(self) -> int:
         return self.n_statistics + len(self.poolings) * self.state_width
 
+    def require_task(self, task: str | None) -> None:
+        """Refuse any task but the head's own."""
+        if task not in (None, self.task):
+            raise HeadError(f"This head was trained for the task `{self.task}`, not `{task}`. Leave out --task.")
+
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
-    def to_json_string(self) -> str:
-        return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
+    def to_json_string(self, checksums: Mapping[str, str] | None = None) -> str:
+        """The content of the file, with the SHA-256 of each file of weights that lies beside it."""
+        return json.dumps({**self.to_dict(), "checksums": checksums or {}}, indent=2, allow_nan=False) + "\n"
 
     @classmethod
     def from_dict(cls, stored: Any, source: str) -> "HeadConfig":
@@ -105,14 +141,18 @@ class HeadConfig:
                 f"{source} has format_version {version}, but this rapcal_hf reads up to {FORMAT_VERSION}. "
                 "Upgrade rapcal_hf."
             )
+        if version == 1:
+            stored = {**stored, "task": DEFAULT_TASK}
         names = [entry.name for entry in fields(cls)]
         if missing := [name for name in names if name not in stored]:
             raise HeadError(f"{source} lacks {', '.join(missing)}. Copy or download the head again.")
         values: dict[str, Any] = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
         try:
             config = cls(**{**values, "prompt": values["prompt"] and PromptConfig(**values["prompt"])})
-            known = {*TOKEN_STATISTICS, *TEXT_STATISTICS, *POOLINGS, *HEAD_KINDS}
-            unknown = {*config.statistics, *config.text_statistics, *config.poolings, config.kind} - known
+            known = {*Task.named(config.task).text_statistics, *_POOLINGS, *HEAD_KINDS}
+            unknown = {*config.text_statistics, *config.poolings, config.kind} - known
+        except InputError as error:
+            raise HeadError(f"{source} cannot be used: {error}") from error
         except (TypeError, ValueError) as error:
             raise HeadError(f"{source} is damaged: {error}") from error
         if unknown:

@@ -1,15 +1,12 @@
 """The statistics that heads read. Saved heads name them, so a released definition never changes."""
 
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.reasoning import final_answer
-from rapcal_hf.heads.readings import ENTROPY, LOG_FLOOR, LOG_PROB, RUNNER_UP, STOP, Readings
+from rapcal_hf.heads.readings import Readings
+from rapcal_hf.heads.trace import ENTROPY, LOG_FLOOR, LOG_PROB, RUNNER_UP, STOP, Trace
 
 # Closer to 1 than this, float32 rounding would decide a probability's logit.
 _LOG_CEILING = math.log1p(-1e-3)
@@ -47,39 +44,12 @@ TOKEN_STATISTICS: dict[str, Callable[[Readings], torch.Tensor]] = {
 }
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
-
-
-def _novelty(question: str, answer: str) -> float:
-    """The share of the answer's letters that are in words which the question lacks."""
-    asked, said = set(_words(question)), _words(answer)
-    return sum(len(word) for word in said if word not in asked) / max(1, sum(map(len, said)))
-
-
-TEXT_STATISTICS: dict[str, Callable[[str, str], float]] = {
-    "novel_likelihood": _novelty,
-    "log_characters": lambda _, answer: math.log1p(len(answer)),
-    "has_digit": lambda _, answer: any(map(str.isdecimal, answer)),
-}
-# These are multiplied by the answer's likelihood: a likely answer that only echoes the question shows nothing.
-_WEIGHTED_BY_LIKELIHOOD = ("novel_likelihood",)
-
-
-def statistics(
-    readings: Readings, names: Sequence[str], from_text: torch.Tensor, text_names: Sequence[str]
-) -> torch.Tensor:
-    """`(rows, names + text_names)`, where `from_text` is what `text_statistics` gave for `text_names`."""
-    columns = [TOKEN_STATISTICS[name](readings) for name in names]
-    for name, column in zip(text_names, from_text.to(readings.tokens.device).unbind(1), strict=True):
-        columns.append(column * readings.log_likelihood.exp() if name in _WEIGHTED_BY_LIKELIHOOD else column)
-    return torch.stack(columns, dim=1)
-
-
-def text_statistics(
-    names: Sequence[str], rows: Sequence[Mapping[str, Any]], predictions: Sequence[str]
-) -> torch.Tensor:
-    """`(rows, names)`: the statistics that need the words, not the backbone."""
-    pairs = [(question_text(row), final_answer(text)) for row, text in zip(rows, predictions, strict=True)]
-    values = [[TEXT_STATISTICS[name](*pair) for name in names] for pair in pairs]
-    return torch.tensor(values, dtype=torch.float32).view(len(pairs), len(names))
+def bounded_parts(traces: Sequence[Trace], most_tokens: int = 1_000_000) -> Iterator[slice]:
+    """Runs of traces that stay small when padded to their longest, so that one long reply costs little memory."""
+    start = longest = 0
+    for index, trace in enumerate(traces):
+        longest = max(longest, len(trace.statistics))
+        if index > start and longest * (index + 1 - start) > most_tokens:
+            yield slice(start, index)
+            start, longest = index, len(trace.statistics)
+    yield slice(start, len(traces))

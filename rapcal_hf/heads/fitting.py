@@ -1,14 +1,13 @@
 """Exact fits of a head's linear parts on fixed features."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import expit
 
 from rapcal_hf.calibration.logistic import fit_logistic
-from rapcal_hf.heads.head import CalibrationHead, blocks
+from rapcal_hf.heads.head import CalibrationHead, Features, blocks
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Penalties:
         return weights.rsqrt().repeat_interleave(counts).to(head.mean)
 
 
-def standardise_on(head: CalibrationHead, features: Any) -> None:
+def standardise_on(head: CalibrationHead, features: Features) -> None:
     """Fix the head's constants from its training rows. They never move again, so a harder domain shows."""
     mean = sum(block.double().sum(0) for block in blocks(features)) / len(features)
     variance = sum((block.double() - mean).square().sum(0) for block in blocks(features)) / len(features)
@@ -36,19 +35,21 @@ def standardise_on(head: CalibrationHead, features: Any) -> None:
     head.spread.copy_(spread.masked_fill(spread < 1e-5 * head.mean.cpu().abs().clamp(min=1e-2), 1.0))
 
 
-def solve_weights(head: CalibrationHead, features: Any, targets: np.ndarray) -> None:
+def solve_weights(head: CalibrationHead, features: Features, targets: np.ndarray) -> None:
     """Put a linear head at the minimum of its training loss."""
     with torch.no_grad():
         head.weight.copy_(torch.from_numpy(_LinearProblem.of_weights(head, features).solve(targets)))
 
 
-def out_of_fold_confidence(head: CalibrationHead, features: Any, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def out_of_fold_confidence(
+    head: CalibrationHead, features: Features, targets: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """Each row's confidence from a linear head that was solved without its fold."""
     return _LinearProblem.of_weights(head, features).out_of_fold(targets, folds)
 
 
 def correct_head(
-    head: CalibrationHead, features: Any, labels: np.ndarray, penalties: Penalties, folds: np.ndarray
+    head: CalibrationHead, features: Features, labels: np.ndarray, penalties: Penalties, folds: np.ndarray
 ) -> np.ndarray:
     """Add to the head a correction fitted on `labels`, and return the rows' out-of-fold confidences."""
     scale = penalties.prior_scale(head)
@@ -61,12 +62,12 @@ def correct_head(
 @dataclass
 class _LinearProblem:
     head: CalibrationHead
-    features: Any
+    features: Features
     scale: torch.Tensor
     offset: np.ndarray
 
     @classmethod
-    def of_weights(cls, head: CalibrationHead, features: Any) -> "_LinearProblem":
+    def of_weights(cls, head: CalibrationHead, features: Features) -> "_LinearProblem":
         shift, temperature = head.config.shift, head.config.temperature
         offset = (np.asarray(features[:, 0], dtype=np.float64) + shift) / temperature
         return cls(head, features, head.prior_scale / temperature, offset)

@@ -5,8 +5,9 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, Unpack
 
 import numpy as np
 import torch
@@ -14,17 +15,25 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.utils import ModelOutput
 
-from rapcal_hf.data import Data, read_table
+from rapcal_hf.data import Data, Row, read_table
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.reasoning import final_answer
+from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.features import statistics, text_statistics
+from rapcal_hf.heads.features import TOKEN_STATISTICS, bounded_parts
+from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
-from rapcal_hf.heads.readings import POOLINGS, Readings
+from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.records import TrainingRecord
-from rapcal_hf.heads.without_backbone import bounded_parts
+from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace, traces_in_column
+from rapcal_hf.tasks import Task
 
+# `(spans, n_features)`. An array may lie on disk.
+Features: TypeAlias = torch.Tensor | np.ndarray
+Tensors: TypeAlias = Mapping[str, torch.Tensor]
 # A feature further out than this many standard deviations counts as this many.
 _CLIP = 6.0
 
@@ -54,6 +63,10 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     A `linear` head adds a linear term to its first statistic, the logit of a likelihood, so that untrained or
     regularised hard it gives that likelihood. An `mlp` head is RAPCal's: two layers on the answer's mean state.
     Either may carry a linear `correction` from `recalibrate`.
+
+    >>> head = CalibrationHead(HeadConfig.without_backbone("raw_confidence"))
+    >>> [round(value, 3) for value in head.score([{"raw_confidence": 0.75}])]
+    [0.75]
     """
 
     mean: torch.Tensor
@@ -63,7 +76,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
-        self.config, self.record = config, TrainingRecord()
+        self.config, self.record, self.task = config, TrainingRecord(), Task.named(config.task)
         size = config.n_features
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
@@ -80,6 +93,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     @property
     def is_trained(self) -> bool:
         return bool(self.config.training)
+
+    @property
+    def fingerprint(self) -> str:
+        """What rows scored by this head carry as `scored_by`. It lasts through saving and the Hub."""
+        return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
 
     def forward(self, features: torch.Tensor) -> CalibratedOutput:
         # In bfloat16 a sigmoid has a few dozen values above 0.9, which would tie the ranking.
@@ -102,66 +120,96 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def features(
         self, readings: Readings, from_text: torch.Tensor, layers: Sequence[int] | None = None
     ) -> torch.Tensor:
-        """`(rows, n_features)`. `layers` are those that `readings` holds, by default the head's own."""
-        config = self.config
-        parts = [statistics(readings, config.statistics, from_text, config.text_statistics)]
-        if config.layer is not None:
-            states = readings.states[:, list(layers or config.layers).index(config.layer)]
-            parts += [states[:, POOLINGS.index(pooling)] for pooling in config.poolings]
-        return torch.cat(parts, dim=1)
+        """`(spans, n_features)`, with gradients. `layers` are those that `readings` holds, by default the head's."""
+        columns = [TOKEN_STATISTICS[name](readings) for name in self.config.statistics]
+        weighted = self.task.weighted_by_likelihood
+        for name, column in zip(self.config.text_statistics, from_text.to(readings.tokens).unbind(1), strict=True):
+            columns.append(column * readings.log_likelihood.exp() if name in weighted else column)
+        states = [readings.states[:, list(layers or [own]).index(own)] for own in self.config.layers]
+        return torch.cat([torch.stack(columns, dim=1), *states], dim=1)
 
-    def text_statistics(self, rows: Sequence[Mapping[str, Any]], predictions: Sequence[str]) -> torch.Tensor:
-        return text_statistics(self.config.text_statistics, rows, predictions)
+    def text_statistics(self, rows: Sequence[Row], predictions: Sequence[str]) -> torch.Tensor:
+        """The features that need words and no model, for one text of each row."""
+        functions = [self.task.text_statistics[name] for name in self.config.text_statistics]
+        pairs = zip(rows, predictions, strict=True)
+        values = [[function(question_text(row), final_answer(text)) for function in functions] for row, text in pairs]
+        return torch.tensor(values, dtype=torch.float32).view(len(values), len(functions))
+
+    def features_of_traces(
+        self, rows: Sequence[Row], traces: Sequence[Trace], layers: Sequence[int] | None = None
+    ) -> torch.Tensor:
+        """`(spans, n_features)`, for each span of each row's trace."""
+        parts = []
+        for part in bounded_parts(traces):
+            owners = [row for row, trace in zip(rows[part], traces[part], strict=True) for _ in trace.spans]
+            from_text = self.text_statistics(owners, [span.text for trace in traces[part] for span in trace.spans])
+            parts.append(self.features(Readings.of(traces[part]), from_text, layers))
+        return torch.cat(parts)
 
     def features_of_rows(self, data: Data) -> torch.Tensor:
         """The features of rows that carry `token_probs` or `raw_confidence`, for a head without a backbone."""
-        column, table = self.config.reads, read_table(data)
-        if column == "backbone":
-            raise InputError("This head reads a backbone's states. Load it with CalibratedCausalLM instead.")
-        table.require(column, hint=f"This head has no backbone and reads `{column}`.")
-        probabilities = [row[column] if column == "token_probs" else [row[column]] for row in table]
-        from_text = self.text_statistics(table, [row.get("prediction") or "" for row in table])
-        parts = bounded_parts(probabilities)
-        return torch.cat([self.features(Readings.from_probabilities(probabilities[p]), from_text[p]) for p in parts])
+        if self.config.reads not in PROBABILITY_COLUMNS:
+            raise InputError(
+                f"This head reads `{self.config.reads}`, and no column. Load it with CalibratedCausalLM, or use "
+                "rapcal_hf.workflows.score."
+            )
+        table = read_table(data)
+        return self.features_of_traces(table, traces_in_column(table, self.config.reads, self.task))
 
     def score(self, data: Data) -> list[float]:
         """The confidence of each row, for a head without a backbone."""
-        return self.predict(self.features_of_rows(data)).tolist()
+        table = read_table(data)
+        found = iter(self.predict(self.features_of_rows(table)).tolist())
+        counts = (len(self.task.spans(row, row.get("prediction") or "")) for row in table)
+        confidences = [self.task.reply_confidence(list(islice(found, count))) for count in counts]
+        return [0.0 if has_no_answer(row) else value for row, value in zip(table, confidences, strict=True)]
 
     @torch.no_grad()
-    def predict(self, features: Any, *, logits: bool = False) -> np.ndarray:
+    def predict(self, features: Features, *, logits: bool = False) -> np.ndarray:
         """Confidences, or their logits, for an array of features that may lie on disk."""
         name = "confidence_logits" if logits else "confidence"
         found = [self(block)[name].cpu().numpy() for block in blocks(features)]
         return np.concatenate([np.empty(0), *found])
 
+    def distance_from_training(self, features: Features) -> dict[str, float]:
+        """How far the rows' mean lies from the training rows': a root mean square, in standard deviations."""
+        mean = torch.stack([self.standardise(block).sum(0) for block in blocks(features)]).sum(0) / len(features)
+        groups = {"statistics": mean[: self.config.n_statistics], "states": mean[self.config.n_statistics : -1]}
+        return {name: float(part.square().mean().sqrt()) for name, part in groups.items() if len(part)}
+
     @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **hub_options: Any) -> "CalibrationHead":
+    def from_pretrained(
+        cls, name: str | os.PathLike[str], **hub_options: Unpack[storage.HubOptions]
+    ) -> "CalibrationHead":
         """Load a head alone, from a folder or the Hub (`revision`, `subfolder`, `token` and the like)."""
         folder = storage.require_head(name, **hub_options)
+        config = storage.read_config(folder)
+        if unknown := sorted(set(config.statistics) - TOKEN_STATISTICS.keys()):
+            raise HeadError(
+                f"{folder / storage.CONFIG_FILE} uses {unknown}, which this release lacks. Upgrade rapcal_hf."
+            )
         # The random start is overwritten at once, and must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
-            head = cls(storage.read_config(folder))
+            head = cls(config)
         head.load_weights(folder)
-        head.record = TrainingRecord.read(folder)
+        head.record = TrainingRecord.read(folder, config.training.get("held_out", {}).get("n"))
         return head.eval()
 
     def load_weights(self, folder: Path) -> None:
         self.load_state_dict(storage.read_tensors(folder / storage.WEIGHTS_FILE, self.state_dict()))
 
-    def save_pretrained(
-        self, folder: str | os.PathLike[str], state_dict: Mapping[str, Any] | None = None, **_: Any
-    ) -> None:
+    def save_pretrained(self, folder: str | os.PathLike[str], state_dict: Tensors | None = None, **_: object) -> None:
         """Save into `folder`, replacing an earlier head there in one step."""
         if self.config.has_adapter:
             raise HeadError("This head belongs with a LoRA. Save both, with CalibratedCausalLM.save_pretrained.")
         with storage.replacing_head(Path(folder)) as staged:
             self.write_files(staged, state_dict)
 
-    def write_files(self, folder: Path, state_dict: Mapping[str, Any] | None = None) -> None:
+    def write_files(self, folder: Path, state_dict: Tensors | None = None) -> None:
+        """Write the head's files. Those of its LoRA must be in `folder` already, for their checksum."""
         tensors = {key: value.float().contiguous().cpu() for key, value in (state_dict or self.state_dict()).items()}
         save_file(tensors, folder / storage.WEIGHTS_FILE)
-        (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string())
+        (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string(storage.checksums(folder)))
         if not self.config.has_adapter:
             (folder / storage.MARKER_FILE).write_text(json.dumps({"model_type": "rapcal"}) + "\n")
         self.record.write(folder)
@@ -186,14 +234,15 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         return super()._apply(keep_type, recurse)
 
 
-def digest_of(about: Any, tensors: Mapping[str, torch.Tensor] | None = None) -> str:
+def digest_of(about: object, tensors: Tensors | None = None) -> str:
+    """A key for caches, of JSON values and tensors."""
     digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     for tensor in (tensors or {}).values():
         digest.update(tensor.detach().float().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
-def blocks(features: Any, size: int = 4096) -> Iterable[torch.Tensor]:
+def blocks(features: Features, size: int = 4096) -> Iterable[torch.Tensor]:
     """The rows of a tensor or of an array on disk, a bounded number at a time."""
     for start in range(0, len(features), size):
         block = features[start : start + size]

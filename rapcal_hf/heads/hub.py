@@ -2,11 +2,10 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HFValidationError
@@ -22,7 +21,7 @@ from rapcal_hf.heads.redaction import HUB_ID, public_config
 class PushToHubMixin:
     """Uploads what the class's `save_pretrained` writes."""
 
-    save_pretrained: Any
+    save_pretrained: Callable[..., None]
 
     def push_to_hub(
         self,
@@ -77,11 +76,13 @@ class Upload:
 
     config: HeadConfig
     files: Mapping[str, bytes]
-    metadata: Mapping[str, Any]
+    metadata: Mapping[str, object]
     edited_card: str | None
 
     @classmethod
-    def of(cls, folder: Path, *, backbone: str | None = None, metadata: Mapping[str, Any] | None = None) -> "Upload":
+    def of(
+        cls, folder: Path, *, backbone: str | None = None, metadata: Mapping[str, object] | None = None
+    ) -> "Upload":
         local = storage.read_config(folder)
         if not local.training:
             raise InputError("This model has no trained head to upload. Train one with `rapcal fit` first.")
@@ -91,7 +92,10 @@ class Upload:
                 + (", and this head has none." if local.backbone is None else ".")
             )
         config = public_config(local, backbone)
-        files = {storage.CONFIG_FILE: config.to_json_string().encode()}
+        checksums = storage.checksums(folder)
+        for name in checksums:  # The upload must not vouch for a file that was damaged here.
+            storage.require_intact(folder / name)
+        files = {storage.CONFIG_FILE: config.to_json_string(checksums).encode()}
         copied = [storage.WEIGHTS_FILE]
         if config.has_adapter:
             files[storage.ADAPTER_FILES[0]] = _public_adapter_config(folder / storage.ADAPTER_FILES[0], config)
@@ -133,7 +137,9 @@ class Upload:
                     "subfolder."
                 )
             files = {**self.files, storage.CARD_FILE: self._card(repo_id, revision, subfolder).encode()}
-            operations: list[Any] = [CommitOperationAdd(str(place / name), data) for name, data in files.items()]
+            operations: list[CommitOperationAdd | CommitOperationDelete] = [
+                CommitOperationAdd(str(place / name), data) for name, data in files.items()
+            ]
             operations += [CommitOperationDelete(str(place / name)) for name in sorted(present - files.keys())]
             return api.create_commit(
                 repo_id,

@@ -1,31 +1,25 @@
-"""What a backbone shows of itself while it writes or reads answers: the raw material of all features."""
+"""The spans of many traces as tensors: what features are computed from, with or without gradients."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import torch
 
-# The columns of `Readings.tokens`, all in natural logarithms.
-LOG_PROB, ENTROPY, BEST, RUNNER_UP, STOP = range(5)
-# The entries of `Readings.states` for each layer.
-POOLINGS = ("prompt_last", "answer_mean", "answer_last")
-# Stands in for the logarithm of zero, and for the likelihood of an empty answer.
-LOG_FLOOR = math.log(1e-12)
+from rapcal_hf.heads.trace import LOG_FLOOR, LOG_PROB, N_STATISTICS, Trace
+
 # Logits that are described at once on a CPU, so that the temporaries stay in its cache.
 _CPU_BLOCK = 2**18
 
 
 @dataclass
 class Readings:
-    """A batch of answers as the backbone saw them, in float32.
+    """A batch of answers, or of their spans, as the backbone saw them, in float32.
 
     Attributes:
-        tokens: `(rows, positions, 5)`. Position j describes the distribution that answer token j came
-            from; position `lengths[i]` is the one after the answer. Later ones are zero.
+        tokens: `(rows, positions, 4)`, as `Trace.statistics`. Positions after `lengths[i]` are zero.
         lengths: `(rows,)`, the number of answer tokens.
-        states: `(rows, layers, 3, width)`, pooled hidden states in the order of `POOLINGS`.
+        states: `(rows, layers, width)`, the mean hidden state of the answer's tokens.
     """
 
     tokens: torch.Tensor
@@ -35,7 +29,7 @@ class Readings:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: Any) -> "Readings":
+    def __getitem__(self, index: torch.Tensor | slice | list[int]) -> "Readings":
         return Readings(self.tokens[index], self.lengths[index], self.states[index])
 
     def cpu(self) -> "Readings":
@@ -75,27 +69,28 @@ class Readings:
         count = torch.tensor(lengths, device=tokens.device)
         rows, positions = rows.to(tokens.device), positions.to(tokens.device)
         table = tokens.new_zeros(len(lengths), max(lengths) + 1, tokens.shape[1])
-        length = count[rows]
-        weights = (positions == 0, (positions > 0) / length.clamp(min=1), positions == length)
-        zeros = states.new_zeros(len(lengths), *states.shape[1:])
-        pooled = [zeros.index_add(0, rows, states * weight[:, None, None]) for weight in weights]
-        return cls(table.index_put((rows, positions), tokens), count, torch.stack(pooled, dim=2))
+        # Position 0 is the prompt's last token, which is no part of the answer.
+        weighted = states * ((positions > 0) / count[rows].clamp(min=1))[:, None, None]
+        means = states.new_zeros(len(lengths), *states.shape[1:]).index_add(0, rows, weighted)
+        return cls(table.index_put((rows, positions), tokens), count, means)
 
     @classmethod
-    def from_probabilities(cls, token_probs: Sequence[Sequence[float]]) -> "Readings":
-        """The part that an API reveals: `LOG_PROB` alone, and no states."""
-        lengths = [len(probs) for probs in token_probs]
-        tokens = torch.zeros(len(lengths), max(lengths, default=0) + 1, STOP + 1)
-        for row, probs in enumerate(token_probs):
-            logs = torch.tensor(probs, dtype=torch.float64).log().clamp(min=LOG_FLOOR)
-            tokens[row, : len(probs), LOG_PROB] = logs
-        return cls(tokens, torch.tensor(lengths), torch.zeros(len(lengths), 0, len(POOLINGS), 0))
+    def of(cls, traces: Sequence[Trace]) -> "Readings":
+        """One row for each span of each trace."""
+        ranges = [(trace, trace.tokens_of(span)) for trace in traces for span in trace.spans]
+        lengths = [len(within) for _, within in ranges]
+        tokens = np.zeros((len(ranges), max(lengths, default=0) + 1, N_STATISTICS), dtype=np.float32)
+        for row, (trace, within) in enumerate(ranges):
+            tokens[row, : len(within) + 1] = trace.statistics[within.start : within.stop + 1]
+        known = [trace.states for trace in traces if trace.states is not None]
+        states = np.concatenate(known) if known else np.zeros((len(ranges), 0, 0))
+        return cls(torch.from_numpy(tokens), torch.tensor(lengths), torch.from_numpy(states).float())
 
 
 def describe_distributions(
     logits: torch.Tensor, stop_ids: torch.Tensor, chosen: torch.Tensor | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the five columns for each row of `logits`, and the chosen tokens (by default the likeliest)."""
+    """Return the four statistics for each row of `logits`, and the chosen tokens (by default the likeliest)."""
     rows = max(1, _CPU_BLOCK // logits.shape[1]) if logits.is_cpu else len(logits)
     blocks, stop_ids = logits.split(rows), stop_ids.to(logits.device)
     given = [None] * len(blocks) if chosen is None else chosen.to(logits.device).split(rows)
@@ -114,4 +109,4 @@ def _describe(
     entropy = -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
     stop = log_probs[:, stop_ids].clamp(min=-1e4).logsumexp(-1)
     own = log_probs.gather(1, chosen[:, None])[:, 0]
-    return torch.stack([own, entropy, *top.values.unbind(1), stop], dim=1).clamp(min=LOG_FLOOR), chosen
+    return torch.stack([own, entropy, top.values[:, 1], stop], dim=1).clamp(min=LOG_FLOOR), chosen

@@ -1,21 +1,36 @@
 """A head's folder: finding it, reading it strictly, and replacing it in one step."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict, Unpack, cast
 
-import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 
+from rapcal_hf.data.journal import claim
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.config import HeadConfig
+
+if TYPE_CHECKING:
+    import torch
+
+
+class HubOptions(TypedDict, total=False):
+    """Where on the Hub a head is, and how to get it, as `hf_hub_download` takes them."""
+
+    revision: str | None
+    subfolder: str | None
+    token: str | bool | None
+    cache_dir: str | Path | None
+    local_files_only: bool
+    force_download: bool
+
 
 CONFIG_FILE = "calibration_config.json"
 WEIGHTS_FILE = "calibration_head.safetensors"
@@ -28,11 +43,17 @@ DIAGRAM_FILE = "reliability.png"
 SEEN_FILE = "seen_questions.json"
 HELD_OUT_FILE = "held_out.jsonl"
 PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)
-HUB_OPTIONS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "force_download")
+HUB_OPTIONS = tuple(HubOptions.__annotations__)
+_TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
 
 
-def find_head(name: str | os.PathLike[str], **hub_options: Any) -> Path | None:
+def hub_options_in(options: Mapping[str, object]) -> HubOptions:
+    """Those of `from_pretrained`'s options that are for the Hub, and are set."""
+    return cast(HubOptions, {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None})
+
+
+def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -> Path | None:
     """The local folder of the head called `name`, downloaded if need be; None if `name` is not a head."""
     if os.path.isdir(local := os.path.expanduser(name)):
         folder = Path(local, hub_options.get("subfolder") or "")
@@ -57,15 +78,16 @@ def find_head(name: str | os.PathLike[str], **hub_options: Any) -> Path | None:
         return None
     # The snapshot's name is its commit, which keeps the files together if the branch moves meanwhile.
     commit = config_path.parents[len(Path(hub_options.get("subfolder") or "").parts)].name
+    hub_options["revision"] = commit
     for file in (WEIGHTS_FILE, *(ADAPTER_FILES if read_config(config_path.parent).has_adapter else ())):
         try:
-            hf_hub_download(str(name), file, **{**hub_options, "revision": commit})
+            hf_hub_download(str(name), file, **hub_options)
         except EntryNotFoundError as error:
             raise HeadError(f"The head {name} lacks {file}, or it is not in the cache: {error}") from error
     return config_path.parent
 
 
-def require_head(name: str | os.PathLike[str], **hub_options: Any) -> Path:
+def require_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -> Path:
     folder = find_head(name, **hub_options)
     if folder is None:
         raise InputError(
@@ -93,11 +115,12 @@ def read_config(folder: Path) -> HeadConfig:
     return HeadConfig.from_dict(stored, str(path))
 
 
-def read_tensors(path: Path, expected: Mapping[str, torch.Tensor] | None = None) -> dict[str, torch.Tensor]:
-    """Read a file of finite tensors. If `expected` is given, they must have exactly its names and shapes."""
+def read_tensors(path: Path, expected: Mapping[str, "torch.Tensor"] | None = None) -> dict[str, "torch.Tensor"]:
+    """Read a head's tensors. They must be finite, as they were saved, and of the names and shapes of `expected`."""
     advice = "Copy or download the head again."
     try:
-        found = load_file(path)
+        with safe_open(path, "pt") as file:
+            found = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (OSError, SafetensorError) as error:
         raise HeadError(f"Could not read {path}: {error}. {advice}") from error
     expected = found if expected is None else expected
@@ -111,7 +134,28 @@ def read_tensors(path: Path, expected: Mapping[str, torch.Tensor] | None = None)
             raise HeadError(f"In {path} the tensor '{name}' has {shapes}. {advice}")
         if not found[name].isfinite().all():
             raise HeadError(f"In {path} the tensor '{name}' is not finite. Train the head again.")
+    require_intact(path)
     return found
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file of weights in `folder`."""
+    return {name: _checksum(folder / name) for name in _TENSOR_FILES if (folder / name).exists()}
+
+
+def require_intact(path: Path) -> None:
+    """Refuse a file that is not the one that the config beside it was saved with. Format 1 has no checksums."""
+    recorded = json.loads(path.with_name(CONFIG_FILE).read_bytes()).get("checksums")
+    if isinstance(recorded, dict) and recorded.get(path.name, (found := _checksum(path))) != found:
+        raise HeadError(
+            f"{path} does not match its checksum in {CONFIG_FILE}: it is damaged, or belongs to another head. Copy "
+            "or download the head again."
+        )
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def holds_other_model(folder: Path) -> bool:
@@ -134,6 +178,11 @@ def replacing_head(folder: Path) -> Iterator[Path]:
     """
     folder = folder.expanduser()
     folder.mkdir(parents=True, exist_ok=True)
+    with claim(folder):
+        yield from _replace_head(folder)
+
+
+def _replace_head(folder: Path) -> Iterator[Path]:
     if holds_other_model(folder):
         raise InputError(f"{folder} holds another model, whose files a head would replace. Choose another folder.")
     staged = folder / _STAGED

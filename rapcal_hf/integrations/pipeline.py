@@ -13,8 +13,9 @@ from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE
 from rapcal_hf.data import Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
-from rapcal_hf.modeling.answers import Answer, as_rows
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.questions import as_rows
+from rapcal_hf.scoring.answer import Answer
 
 __all__ = ["CalibratedQAPipeline"]
 

@@ -1,28 +1,63 @@
 """`CalibratedCausalLM`: a backbone, its calibration heads, and the LoRA of each."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeAlias, Unpack
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
+from peft import PeftConfig, PeftModel
+from torch import nn
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from rapcal_hf._checks import check_fraction
-from rapcal_hf.backends.architecture import evaluating
-from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, Advance, silent
+from rapcal_hf._checks import check_count
+from rapcal_hf.backends import architecture
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Table
-from rapcal_hf.errors import InputError
-from rapcal_hf.heads.head import CalibratedOutput
-from rapcal_hf.heads.readings import STOP, Readings
-from rapcal_hf.modeling.answers import Answer, Assessment, as_rows
-from rapcal_hf.modeling.head_host import HeadHost
+from rapcal_hf.data.journal import chunks_of
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads import storage
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
+from rapcal_hf.heads.hub import PushToHubMixin
+from rapcal_hf.heads.trace import STOP
+from rapcal_hf.modeling import adapters, identity
+from rapcal_hf.modeling.head_adapters import HeadAdapters
+from rapcal_hf.modeling.loading import cached_commit, load_backbone, tokenizer_for
+from rapcal_hf.modeling.padding import pad_rows, unpad_rows
+from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, with_predictions
+from rapcal_hf.modeling.saved_head import read_head, recorded_backbone
+from rapcal_hf.modeling.stream import AnswerStream
+from rapcal_hf.scoring.answer import Answer, check_threshold
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
-# Rows that go through the backbone together. Their readings are all the memory that a long list takes.
-CHUNK_ROWS = 512
+Name: TypeAlias = str | os.PathLike[str]
+Backbone: TypeAlias = PreTrainedModel | PeftModel
+_PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
+# Options that say where the head is, and so mean nothing for its backbone's repo.
+_HEAD_ONLY_OPTIONS = ("revision", "subfolder")
 
 
-class CalibratedCausalLM(HeadHost):
+class CalibratedConfig(PreTrainedConfig):
+    """The wrapper's own config. It is empty: each head has a `HeadConfig`, and the backbone keeps its own."""
+
+    model_type = "rapcal"
+
+
+AutoConfig.register(CalibratedConfig.model_type, CalibratedConfig, exist_ok=True)
+
+
+class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     """A causal language model whose every answer carries a probability of being correct.
+
+    One backbone holds named heads, each with its own task and prompt and perhaps its own LoRA. Until a head is
+    trained or loaded, the confidence is the answer's likelihood. One thread at a time may use an instance.
 
     >>> model = CalibratedCausalLM.from_pretrained("path/to/head")  # doctest: +SKIP
     >>> model.answer("What gas do plants give off?").confidence  # doctest: +SKIP
@@ -30,11 +65,194 @@ class CalibratedCausalLM(HeadHost):
     Args:
         backbone: Any `AutoModelForCausalLM`, or a `PeftModel` around one. It is frozen, in place.
         tokenizer: By default the backbone's own.
-        prompt: A `PromptConfig`.
-
-    Until a head is trained or loaded, the confidence is the answer's likelihood. One thread at a time may use
-    an instance.
+        prompt: By default the task's.
+        task: What is asked and judged.
     """
+
+    config_class = CalibratedConfig
+    supports_gradient_checkpointing = True
+    backbone_subfolder: str | None = None
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        prompt: PromptConfig | None = None,
+        *,
+        task: str = DEFAULT_TASK,
+    ) -> None:
+        # No `post_init`: it would initialise LoRA and the heads anew.
+        super().__init__(CalibratedConfig())
+        self._adapters, self.backbone = HeadAdapters(backbone), backbone
+        self.tokenizer = tokenizer_for(backbone) if tokenizer is None else tokenizer
+        self.backbone_revision = cached_commit(backbone.config.name_or_path)
+        self.heads = nn.ModuleList()
+        self.head_names: list[str] = []
+        self._backends: dict[str, LocalBackend] = {}
+        self.active_head = "default"
+        self.new_head(prompt=prompt or Task.named(task).prompt, task=task)
+        # What Trainer, pipelines and FSDP look for on the outer model.
+        self._no_split_modules = backbone._no_split_modules
+        if (device_map := getattr(backbone, "hf_device_map", None)) is not None:
+            self.hf_device_map = device_map
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: Name,
+        *,
+        backbone: Name | Backbone | None = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        prompt: PromptConfig | None = None,
+        task: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Load a head with its backbone, or a plain backbone, from a folder or the Hub.
+
+        Args:
+            name: The head or the backbone.
+            backbone: Another path to the head's backbone, or one that is already loaded.
+            tokenizer: By default the backbone's own.
+            prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
+                by one. A trained head allows only the token limits to change.
+            task: For a plain backbone, by default `short`. A head keeps its own.
+            **options: `dtype`, `device_map`, `quantization_config`, `revision`, `token`, `subfolder` and
+                whatever else `AutoModelForCausalLM.from_pretrained` takes.
+        """
+        changes = {**(vars(prompt) if prompt else {}), **{k: options.pop(k) for k in _PROMPT_FIELDS if k in options}}
+        find = storage.find_head if backbone is None else storage.require_head
+        folder = find(name, **storage.hub_options_in(options))
+        if folder is None:
+            named = Task.named(task or DEFAULT_TASK)
+            return cls._on_backbone(name, tokenizer, replace(named.prompt, **changes), named.name, options)
+        head, recorded = read_head(folder, name)
+        head.config.require_task(task)
+        options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
+        if backbone is None:
+            backbone = recorded_backbone(recorded, name)
+            options.update(revision=recorded["revision"], subfolder=recorded["subfolder"])
+        model = cls._on_backbone(backbone, tokenizer, head.config.prompt, head.config.task, options)
+        model._install(head, folder, "default", str(name))
+        model.set_prompt(**changes)
+        return model
+
+    def answer(
+        self,
+        questions: Questions,
+        *,
+        contexts: Contexts = None,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        max_new_tokens: int | None = None,
+        min_confidence: float | None = None,
+        scored_by: str | None = None,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int = 0,
+    ) -> Any:
+        """Give an `Answer` for one question, and a list in the same order for many.
+
+        Args:
+            questions: Strings, rows with `question` (and `context`) or `messages`, conversations, a
+                `datasets.Dataset` or a DataFrame.
+            contexts: For each question, the passage or passages that its answer should rest on.
+            batch_size: How many rows are decoded at once. It does not change the result.
+            max_new_tokens: The longest answer, by default the prompt config's.
+            min_confidence: Answers below it get `abstain=True`. `rapcal threshold` finds one.
+            scored_by: The fingerprint of the head that this threshold was found for. Another head refuses.
+            temperature: 0 takes the likeliest token. Above it, tokens are drawn.
+            top_p: Draw only among the likeliest tokens that together reach this probability.
+            seed: With the question, this alone decides what is drawn.
+        """
+        rows, single = as_rows(questions, contexts)
+        check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)
+        decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
+        answers = self._answers(rows.with_rows({**row, "prediction": None} for row in rows), decoding)
+        if min_confidence is not None:
+            answers = [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
+        return answers[0] if single else answers
+
+    def sample(
+        self,
+        questions: Questions,
+        n: int,
+        *,
+        contexts: Contexts = None,
+        batch_size: int = 2 * DEFAULT_BATCH_SIZE,
+        max_new_tokens: int | None = None,
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+        seed: int = 0,
+    ) -> Any:
+        """Draw `n` answers to a question, reading it once: a list of `Answer`, or one list for each of many questions.
+
+        The first is what `answer` draws with the same settings, which are described there.
+        """
+        check_count(n, "n")
+        rows, single = as_rows(questions, contexts)
+        repeated = rows.select(index for index in range(len(rows)) for _ in range(n))
+        drawn = repeated.with_rows({**row, "prediction": None, "sample": i % n} for i, row in enumerate(repeated))
+        answers = self._answers(drawn, Decoding(max_new_tokens, temperature, top_p, seed, batch_size))
+        return answers if single else [answers[start : start + n] for start in range(0, len(answers), n)]
+
+    def stream(
+        self,
+        question: Questions,
+        *,
+        context: str | Sequence[str] | None = None,
+        max_new_tokens: int | None = None,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int = 0,
+    ) -> AnswerStream:
+        """Give the text of one answer piece by piece, as it is written. The settings are `answer`'s.
+
+        >>> with model.stream("Why is the sky blue?") as pieces:  # doctest: +SKIP
+        ...     print(*pieces, pieces.answer.confidence)
+        """
+        rows, _ = as_rows([question], None if context is None else [context])
+        rows, scorer = rows.with_rows([{**rows[0], "prediction": None}]), self.scorer
+        decoding = Decoding(max_new_tokens, temperature, top_p, seed)
+
+        def pieces(backend: LocalBackend) -> Generator[str, None, Answer]:
+            trace = yield from backend.stream(rows[0], scorer.task, decoding)
+            return scorer.answers(rows, scorer.replies_of(rows, [trace]))[0]
+
+        return AnswerStream(pieces(self.backend))
+
+    def score(
+        self,
+        questions: Questions,
+        predictions: str | Sequence[str] | None = None,
+        *,
+        contexts: Contexts = None,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+    ) -> Any:
+        """The confidence of answers from anywhere: a float for one question, a list for many.
+
+        For the model's own answers it is the confidence that `answer` gives. `predictions` may be left out if
+        the rows have that column, or are conversations that end with the assistant's turn.
+        """
+        rows, single = as_rows(questions, contexts)
+        answers = self._answers(with_predictions(rows, predictions), Decoding(batch_size=batch_size))
+        return answers[0].confidence if single else [answer.confidence for answer in answers]
+
+    def render_prompt(self, question: Questions, context: str | Sequence[str] | None = None) -> str:
+        """The exact text that the backbone reads before it answers."""
+        (row,), _ = as_rows([question], None if context is None else [context])
+        return self.backend.prompter.render(row)
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        """The backbone's own `generate`, with the active head's LoRA."""
+        return self.backbone.generate(*args, **kwargs)
+
+    def encode(
+        self, questions: Questions, predictions: Sequence[str], *, contexts: Contexts = None
+    ) -> dict[str, torch.Tensor]:
+        """The arguments of `forward` for these answers, padded on the tokenizer's side."""
+        rows = with_predictions(as_rows(questions, contexts)[0], predictions)
+        texts = [row["prediction"] for row in rows]
+        batch = pad_rows(*self.backend.encode(rows, texts), self.tokenizer.padding_side)
+        return {**batch, "text_statistics": self.head.text_statistics(rows, texts)}
 
     def forward(
         self,
@@ -57,144 +275,227 @@ class CalibratedCausalLM(HeadHost):
             return CalibratedOutput(logits=self.backbone(input_ids, attention_mask=attention_mask).logits)
         if text_statistics is None:
             raise InputError("forward needs `text_statistics` with `answer_mask`. `model.encode` gives both.")
-        ids, in_answer = input_ids.cpu(), answer_mask.cpu().bool()
-        in_prompt = ~in_answer if attention_mask is None else attention_mask.cpu().bool() & ~in_answer
-        prompts, answers = (
-            [row[keep].tolist() for row, keep in zip(ids, mask, strict=True)] for mask in (in_prompt, in_answer)
-        )
-        readings = self.engine.read_batch(prompts, answers)
+        readings = self.backend.read_batch(*unpad_rows(input_ids, attention_mask, answer_mask))
         # An answer that was cut off never chose to stop there, so the loss must not teach that it did.
         ended = readings.lengths < self.prompt.max_new_tokens
         nll = -readings.log_likelihood * (readings.lengths > 0) - readings.after_answer[:, STOP] * ended
         output = self.head(self.head.features(readings, text_statistics))
         return CalibratedOutput(**output, answer_nll=nll.to(output.confidence.device))
 
-    def encode(self, questions: Any, predictions: Sequence[str], *, contexts: Any = None) -> dict[str, Any]:
-        """The arguments of `forward` for these answers, padded on the tokenizer's side."""
-        rows, _ = as_rows(questions, contexts)
-        predictions = _checked_predictions(predictions, rows)
-        prompts, answers = self.engine.encode(rows, predictions)
-        batch = pad_rows(prompts, answers, self.tokenizer.padding_side)
-        return {**batch, "text_statistics": self.head.text_statistics(rows, predictions)}
+    @property
+    def head(self) -> CalibrationHead:
+        """The active head."""
+        return self.heads[self.head_names.index(self.active_head)]
 
-    def answer(
+    @property
+    def fingerprint(self) -> str:
+        """What the active head's confidences carry as `scored_by`."""
+        return self.head.fingerprint
+
+    @property
+    def prompt(self) -> PromptConfig:
+        """The active head's prompt."""
+        assert self.head.config.prompt is not None
+        return self.head.config.prompt
+
+    @property
+    def backend(self) -> LocalBackend:
+        """The backbone under the active head's prompt."""
+        if self.active_head not in self._backends:
+            made = LocalBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers)
+            self._backends[self.active_head] = made
+        return self._backends[self.active_head]
+
+    @property
+    def engine(self) -> LocalBackend:
+        """Its `packs` says whether the backbone takes the fast path."""
+        return self.backend
+
+    @property
+    def scorer(self) -> HeadScorer:
+        """The active head with its backend, as the workflows use it."""
+        return HeadScorer(self.head, self.backend, self)
+
+    @property
+    def adapter_name(self) -> str | None:
+        """PEFT's name for the active head's adapter, if it has one."""
+        return self._adapters.names.get(self.active_head)
+
+    def new_head(
         self,
-        questions: Any,
+        kind: str = "linear",
         *,
-        contexts: Any = None,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-        max_new_tokens: int | None = None,
-        min_confidence: float | None = None,
-    ) -> Any:
-        """Answer greedily: an `Answer` for one question, a list in the same order for many.
+        prompt: PromptConfig | None = None,
+        peft_config: PeftConfig | None = None,
+        task: str | None = None,
+        **settings: Any,
+    ) -> CalibrationHead:
+        """Replace the active head by an untrained one. Its adapter stays, unless `peft_config` gives a new one."""
+        prompt, task = prompt or self.prompt, task or self.head.config.task
+        if peft_config is not None:
+            with self._changing_adapters():
+                self._adapters.create(self.active_head, peft_config)
+        depth = architecture.text_config(self.backbone).num_hidden_layers
+        width_at = partial(architecture.state_width, self.backbone.config)
+        config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
+        config.has_adapter, config.backbone = self.adapter_name is not None, self._describe_backbone(prompt)
+        self._place(self.active_head, CalibrationHead(config))
+        return self.head
 
-        Args:
-            questions: Strings, rows with `question` (and `context`) or `messages`, conversations, a
-                `datasets.Dataset` or a DataFrame.
-            contexts: For each question, the passage or passages that its answer should rest on.
-            batch_size: How many rows are decoded at once. It does not change the result.
-            max_new_tokens: The longest answer, by default the prompt config's.
-            min_confidence: Answers below it get `abstain=True`. `rapcal threshold` finds one.
+    def load_head(self, path: Name, name: str = "default", **hub_options: Unpack[storage.HubOptions]) -> None:
+        """Add a saved head, with its LoRA and prompt, under `name`. `set_head` then switches to it.
+
+        `hub_options` are `revision`, `subfolder`, `token` and the like. If the head is refused, nothing changes.
         """
-        rows, single = as_rows(questions, contexts)
-        if min_confidence is not None:
-            check_fraction(min_confidence, "min_confidence")
-        answers = self._answers(rows, [None] * len(rows), batch_size, max_new_tokens)
-        if min_confidence is not None:
-            answers = [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
-        return answers[0] if single else answers
+        if name in self.head_names and self.heads[self.head_names.index(name)].is_trained:
+            raise InputError(f"A head called '{name}' is already loaded. Choose another name, or delete it first.")
+        folder = storage.require_head(path, **hub_options)
+        self._install(read_head(folder, path)[0], folder, name, str(path))
 
-    def score(
+    def set_head(self, name: str) -> None:
+        """Answer and score with the head called `name` from now on."""
+        self._require_loaded(name)
+        self.active_head = name
+        self._adapters.activate(name)
+
+    def delete_head(self, name: str) -> None:
+        """Drop a head and its LoRA."""
+        self._require_loaded(name)
+        if name == self.active_head:
+            raise InputError(f"The head '{name}' is in use. Switch to another with set_head before deleting it.")
+        with self._changing_adapters():
+            self._adapters.remove(name)
+        del self.heads[self.head_names.index(name)]
+        self.head_names.remove(name)
+
+    def set_prompt(self, **changes: Any) -> None:
+        """Change fields of the `PromptConfig`. A trained head allows only the token limits to change."""
+        prompt, old = replace(self.prompt, **changes), self.prompt
+        if prompt == old:
+            return
+        if not self.head.is_trained:
+            self.new_head(prompt=prompt)
+        elif replace(prompt, max_new_tokens=old.max_new_tokens, max_thinking_tokens=old.max_thinking_tokens) == old:
+            self.head.config.prompt = prompt
+            self._place(self.active_head, self.head)
+        else:
+            raise HeadError(
+                "A head is valid only with the prompt that it was trained on. Leave out the prompt settings, or "
+                "train a head for the new prompt on the plain backbone."
+            )
+
+    def save_pretrained(
         self,
-        questions: Any,
-        predictions: Any = None,
-        *,
-        contexts: Any = None,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-    ) -> Any:
-        """The confidence of answers from anywhere: a float for one question, a list for many.
+        folder: Name,
+        state_dict: Tensors | None = None,
+        is_main_process: bool = True,
+        push_to_hub: bool = False,
+        **options: Any,
+    ) -> None:
+        """Save the active head and its LoRA, never the backbone. An earlier head there is replaced in one step.
 
-        For the model's own answers it is the confidence that `answer` gives. `predictions` may be left out if
-        the rows have that column, or are conversations that end with the assistant's turn.
+        With `push_to_hub` it is also uploaded to `repo_id`, by default the folder's name.
         """
-        rows, single = as_rows(questions, contexts)
-        if predictions is None:
-            rows.require("prediction", hint="Pass the answers to score as `predictions`.")
-            predictions = [row["prediction"] for row in rows]
-        answers = self._answers(rows, _checked_predictions(predictions, rows), batch_size)
-        return answers[0].confidence if single else [answer.confidence for answer in answers]
+        if not is_main_process:
+            return
 
-    def render_prompt(self, question: Any, context: str | Sequence[str] | None = None) -> str:
-        """The exact text that the backbone reads before it answers."""
-        (row,), _ = as_rows([question], None if context is None else [context])
-        return self.engine.prompter.render(row)
+        def part(prefix: str) -> dict[str, torch.Tensor] | None:
+            items = (state_dict or {}).items()
+            return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
 
-    def generate(self, *args: Any, **kwargs: Any) -> Any:
-        """The backbone's own `generate`, with the active head's LoRA."""
-        return self.backbone.generate(*args, **kwargs)
+        with storage.replacing_head(Path(folder)) as staged:
+            if self.adapter_name is not None:
+                recorded = self.head.config.backbone or {}
+                about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
+                adapters.save_adapter(self.backbone, self.adapter_name, staged, part("backbone."), **about)
+            self.head.write_files(staged, part(f"heads.{self.head_names.index(self.active_head)}."))
+        if push_to_hub:
+            self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, **options)
 
-    def assess(
-        self,
-        rows: Table,
-        *,
-        batch_size: int = DEFAULT_BATCH_SIZE,
-        max_new_tokens: int | None = None,
-        advance: Advance = silent,
-    ) -> Assessment:
-        """Read the `prediction` of each row in one chunk, and answer those without. For the package's own use."""
-        texts: list[Any] = [row.get("prediction") for row in rows]
-        given = [index for index, text in enumerate(texts) if text is not None]
-        unanswered = [index for index, text in enumerate(texts) if text is None]
-        parts, truncated = [], [False] * len(rows)
-        with evaluating(self.backbone):
-            if given:
-                predictions = [texts[index] for index in given]
-                parts.append(self.engine.read(rows.select(given), predictions, batch_size=batch_size, advance=advance))
-            if unanswered:
-                made = self.engine.answer(
-                    rows.select(unanswered),
-                    batch_size=batch_size,
-                    max_new_tokens=max_new_tokens,
-                    advance=advance,
-                )
-                parts.append(made.readings)
-                for index, text, cut in zip(unanswered, made.texts, made.truncated, strict=True):
-                    texts[index], truncated[index] = text, cut
-        readings = Readings.cat(parts)[torch.tensor(given + unanswered).argsort()]
-        return Assessment.of(self.head, rows, texts, readings, truncated)
+    def load_weights(self, folder: Path) -> None:
+        """Load a checkpoint of the active head and its LoRA in place, so that an optimiser stays valid."""
+        self.head.load_weights(folder)
+        if self.adapter_name is not None:
+            adapters.load_adapter_weights(self.backbone, self.adapter_name, folder)
 
-    def _answers(
-        self,
-        rows: Table,
-        predictions: Sequence[str | None],
-        batch_size: int,
-        max_new_tokens: int | None = None,
-    ) -> list[Answer]:
-        rows = rows.with_rows({**row, "prediction": text} for row, text in zip(rows, predictions, strict=True))
-        chunks = (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
-        found = (self.assess(chunk, batch_size=batch_size, max_new_tokens=max_new_tokens) for chunk in chunks)
-        return [answer for assessment in found for answer in assessment.answers]
+    def reader_digest(self) -> str:
+        """A key for caches, of all that shapes the answers and their features."""
+        adapter = {} if self.adapter_name is None else adapters.adapter_tensors(self.backbone, self.adapter_name)
+        return digest_of([self.head.reader_digest(), str(self.backbone.dtype)], adapter)
 
+    def digest(self) -> str:
+        """A key for caches, of all that shapes the answers and their confidences."""
+        return digest_of([self.reader_digest(), self.head.digest()])
 
-def pad_rows(prompts: Sequence[list[int]], answers: Sequence[list[int]], side: str = "right") -> dict[str, Any]:
-    """`input_ids` and the two masks. No pad token is needed: masked positions are never read."""
-    pairs = list(zip(prompts, answers, strict=True))
-    columns = {
-        "input_ids": [prompt + answer for prompt, answer in pairs],
-        "attention_mask": [[1] * (len(prompt) + len(answer)) for prompt, answer in pairs],
-        "answer_mask": [[0] * len(prompt) + [1] * len(answer) for prompt, answer in pairs],
-    }
-    return {
-        name: pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_side=side)
-        for name, rows in columns.items()
-    }
+    def get_input_embeddings(self) -> nn.Module:
+        return self.backbone.get_input_embeddings()
 
+    def get_output_embeddings(self) -> nn.Module:
+        return self.backbone.get_output_embeddings()
 
-def _checked_predictions(predictions: Any, rows: Table) -> list[str]:
-    texts = [predictions] if isinstance(predictions, str) else list(predictions)
-    if len(texts) != len(rows):
-        raise InputError(f"Expected one prediction for each of {len(rows)} questions, found {len(texts)}.")
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise InputError(f"{rows.where(index)}: expected the prediction to be text, found {text!r}.")
-    return texts
+    def activation_checkpointing_enable(self, activation_checkpointing_kwargs: Any = None, **options: Any) -> None:
+        # The reentrant kind hides a layer's output from autograd, and the head reads those outputs.
+        kwargs = {**(activation_checkpointing_kwargs or {}), "use_reentrant": False}
+        self.backbone.activation_checkpointing_enable(activation_checkpointing_kwargs=kwargs, **options)
+
+    @classmethod
+    def _on_backbone(
+        cls,
+        backbone: Name | Backbone,
+        tokenizer: PreTrainedTokenizerBase | None,
+        prompt: PromptConfig | None,
+        task: str,
+        options: dict[str, Any],
+    ) -> Self:
+        if not isinstance(backbone, str | os.PathLike):
+            return cls(backbone, tokenizer, prompt, task=task)
+        loaded, revision = load_backbone(backbone, **options)
+        model = cls(loaded, tokenizer_for(loaded, **options) if tokenizer is None else tokenizer, prompt, task=task)
+        model.backbone_revision, model.backbone_subfolder = revision, options.get("subfolder") or None
+        model.new_head()
+        return model
+
+    def _answers(self, rows: Table, decoding: Decoding) -> list[Answer]:
+        scorer = self.scorer
+        return [found for chunk in chunks_of(rows) for found in scorer.answers(chunk, scorer.replies(chunk, decoding))]
+
+    def _install(self, head: CalibrationHead, folder: Path, name: str, source: str) -> None:
+        recorded, found = head.config.backbone or {}, self._describe_backbone(head.config.prompt or self.prompt)
+        identity.check_backbone(recorded, found, source)
+        if recorded["is_local"] and found["name"]:
+            # Saved again, the head finds the backbone where it is now.
+            recorded.update({key: found[key] for key in identity.LOCATION})
+        with self._changing_adapters():
+            if head.config.has_adapter:
+                self._adapters.load(name, folder)
+            else:
+                self._adapters.remove(name)
+        self._place(name, head)
+
+    def _place(self, name: str, head: CalibrationHead) -> None:
+        head.to(architecture.input_device(self.backbone))
+        self._backends.pop(name, None)
+        if name in self.head_names:
+            self.heads[self.head_names.index(name)] = head
+        else:
+            self.heads.append(head)
+            self.head_names.append(name)
+        self.set_head(self.active_head)
+        self.eval()
+
+    @contextmanager
+    def _changing_adapters(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.backbone, self._backends = self._adapters.backbone, {}
+            self._adapters.activate(self.active_head)
+
+    def _describe_backbone(self, prompt: PromptConfig) -> dict[str, Any]:
+        description = identity.describe_backbone(self.backbone, self.backbone_revision)
+        digest = identity.prompt_digest(self.tokenizer, prompt)
+        return {**description, "subfolder": self.backbone_subfolder, "prompt_digest": digest}
+
+    def _require_loaded(self, name: str) -> None:
+        if name not in self.head_names:
+            raise InputError(f"No head is called '{name}'. The loaded ones are: {', '.join(self.head_names)}.")

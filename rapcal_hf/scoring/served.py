@@ -1,11 +1,12 @@
 """A source head that is reachable only through `rapcal serve`."""
 
+import secrets
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
-from tqdm.auto import tqdm
 
+from rapcal_hf.backends.backend import Advance, silent
 from rapcal_hf.backends.endpoints import (
     SERVER_KEY_VARIABLE,
     RequestError,
@@ -13,7 +14,9 @@ from rapcal_hf.backends.endpoints import (
     key_from_environment,
     quotable,
 )
-from rapcal_hf.data import Table
+from rapcal_hf.data import Row, Table
+from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
+from rapcal_hf.scoring.answer import SEEN, with_confidence
 
 # Labels and the user's other columns never leave the machine.
 _SENT_COLUMNS = ("id", "question", "context", "messages", "prediction", "token_probs", "raw_confidence")
@@ -34,8 +37,8 @@ _RETRY = Retry(
 )
 
 
-class RemoteSource:
-    """Gets confidences from a server. Making one checks the address and the key, before any work is done.
+class ServedScorer:
+    """The `Scorer` of a served head. Making one checks the address and the key, before any work is done.
 
     Attributes:
         reads: What the served head reads: `backbone`, `token_probs` or `raw_confidence`.
@@ -50,18 +53,28 @@ class RemoteSource:
             raise self._not_ours()
         self.reads, self._request_rows = health["reads"], max(1, min(health["max_rows"], _REQUEST_ROWS))
         self.atc_threshold: float | None = health.get("atc_threshold")
+        # Unless the server names its head, nothing shows that a stopped run asked the same one.
+        self._head = str(health.get("scored_by") or health.get("fingerprint") or secrets.token_hex(8))
         self._json(self._send("POST", "/score", {"rows": []}))
 
-    def score(self, table: Table) -> list[tuple[float, bool]]:
-        """For each row, its confidence, and whether the source learned from its question."""
-        scores: list[tuple[float, bool]] = []
-        with tqdm(total=len(table), desc="Scoring", unit="row") as bar:
-            for start in range(0, len(table), self._request_rows):
-                scores += self._score_part(table[start : start + self._request_rows])
-                bar.update(len(scores) - start)
-        return scores
+    def digest(self) -> str:
+        return f"{self.url} {self._head}"
 
-    def _score_part(self, part: Table) -> list[tuple[float, bool]]:
+    def check(self, rows: Table, *, answered: bool = True) -> None:
+        if self.reads in PROBABILITY_COLUMNS:
+            rows.require(self.reads, hint=f"The source has no backbone and reads `{self.reads}`.")
+        elif answered:
+            rows.require("question")
+            rows.require("prediction", hint="The source scores the target model's answers. Give --model, or add them.")
+
+    def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
+        scored: list[Row] = []
+        for start in range(0, len(rows), self._request_rows):
+            scored += self._score_part(rows[start : start + self._request_rows])
+            advance(len(scored) - start)
+        return scored
+
+    def _score_part(self, part: Table) -> list[Row]:
         sent = [
             {"position": position, **{column: row[column] for column in _SENT_COLUMNS if row.get(column) is not None}}
             for position, row in enumerate(part)
@@ -78,9 +91,9 @@ class RemoteSource:
             is_usable = False
         if not is_usable:
             raise RequestError(f"{part.where(0)}: {self.url} did not reply with one confidence a row, in order.")
-        return [(float(row["confidence"]), "seen_in_training" in (row.get("flags") or ())) for row in rows]
+        return [_with_reply(own, theirs) for own, theirs in zip(part, rows, strict=True)]
 
-    def _send(self, method: str, path: str, body: Any = None) -> requests.Response:
+    def _send(self, method: str, path: str, body: Row | None = None) -> requests.Response:
         try:
             with requests.Session() as session:
                 session.mount(self.url, HTTPAdapter(max_retries=_RETRY))
@@ -92,7 +105,7 @@ class RemoteSource:
             reason = quotable(getattr(error.args[0] if error.args else None, "reason", error), self._key)
             raise RequestError(f"No reply from {self.url}: {reason}. Is `rapcal serve` running there?") from None
 
-    def _sign(self, request: Any) -> Any:
+    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._key is not None:
             request.headers["Authorization"] = f"Bearer {self._key}"
         return request
@@ -116,3 +129,8 @@ class RemoteSource:
 
     def _not_ours(self) -> RequestError:
         return RequestError(f"{self.url} does not reply as `rapcal serve` does. Give the address that it printed.")
+
+
+def _with_reply(row: Row, reply: Row) -> Row:
+    seen, spans = SEEN in (reply.get("flags") or ()), {"spans": reply["spans"]} if "spans" in reply else {}
+    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"), seen=seen)

@@ -1,6 +1,8 @@
 """A judged part of a reply."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,9 @@ class Span:
     def of(cls, reply: str, start: int, end: int, name: str | None = None) -> "Span":
         """The span of `reply` between these offsets."""
         return cls(start, end, reply[start:end], name)
+
+    @classmethod
+    def of_column(cls, entry: Mapping[str, Any], reply: str) -> "Span":
+        """The span of `reply` that an entry of the column `spans` describes."""
+        start, end = entry["start"], entry["end"]
+        return cls(start, end, reply[start:end], entry.get("name"), entry.get("confidence"), entry.get("correct"))

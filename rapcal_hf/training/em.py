@@ -46,9 +46,8 @@ class EMCalibrationTrainer(CalibrationTrainer):
         return table
 
     def _training_examples(self, examples: Examples) -> Examples:
-        examples = examples.with_rows(labels.graded(examples.table))
-        positions = labels.labelled_positions(examples.table)
-        examples = examples if len(positions) == len(examples) else examples.select(positions)
+        examples = examples.with_rows(labels.graded(examples.table, self.head.task))
+        examples = examples.select(labels.labelled_positions(examples.table))
         labels.require_both_classes(examples.table)
         self.head.record.add_seen(examples.table)
         return examples

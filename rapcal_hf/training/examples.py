@@ -1,106 +1,107 @@
 """Rows with their features, computed once and kept on disk."""
 
 import errno
-import hashlib
-import json
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
-import torch
 from accelerate import PartialState
-from safetensors import safe_open
-from safetensors.torch import save_file
-from tqdm.auto import tqdm
 
-from rapcal_hf._atomic import atomic_file
-from rapcal_hf.backends.local import Advance
+from rapcal_hf.backends.backend import Advance, Decoding
+from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.journal import ALONE, CHUNK_ROWS, Journal, all_at_once, chunks_of
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.modeling.answers import Answer, with_answer
-from rapcal_hf.modeling.model import CHUNK_ROWS, CalibratedCausalLM
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.head import HeadScorer, Reply
 from rapcal_hf.training.labels import require_no_stray_labels
+from rapcal_hf.training.span_rows import by_span
 
-Model = CalibratedCausalLM | CalibrationHead
+Model: TypeAlias = CalibratedCausalLM | CalibrationHead
 # In a trainer's output folder: finished chunks of features, so that a rerun does not compute them again.
 WORK_FOLDER = ".rapcal-work"
-_INPUT_COLUMNS = ("question", "context", "messages", "prediction")
+# A backend is not shown these, so rows that are labelled or scored anew keep their features.
+_UNSEEN_COLUMNS = frozenset({"correct", "answers", "error_spans", "confidence", "scored_by", "abstain", "flags"})
 
 
 @dataclass
 class Examples:
-    """Rows that all have a prediction, the features of each, and the length of each answer in tokens."""
+    """One row for each span of some replies, the features of each, and its length in tokens.
+
+    Attributes:
+        made_for: The scorer with the new head that is to learn from them, if it exists already.
+    """
 
     table: Table
     features: np.ndarray
     lengths: np.ndarray
+    made_for: HeadScorer | None = None
 
     def __len__(self) -> int:
         return len(self.table)
 
     def select(self, indices: Sequence[int]) -> "Examples":
+        if list(indices) == list(range(len(self))):
+            return self
         features = _array_on_disk(len(indices), self.features.shape[1])
         for start in range(0, len(indices), CHUNK_ROWS):
             features[start : start + CHUNK_ROWS] = self.features[indices[start : start + CHUNK_ROWS]]
-        return Examples(self.table.select(indices), features, self.lengths[list(indices)])
+        return Examples(self.table.select(indices), features, self.lengths[list(indices)], self.made_for)
 
-    def with_rows(self, rows: Sequence[Row]) -> "Examples":
-        return Examples(self.table.with_rows(rows), self.features, self.lengths)
+    def with_rows(self, rows: Iterable[Row]) -> "Examples":
+        return replace(self, table=self.table.with_rows(rows))
 
 
 def head_of(model: Model) -> CalibrationHead:
     return model if isinstance(model, CalibrationHead) else model.head
 
 
-def featurise(model: Model, table: Table, work_folder: Path, batch_size: int, title: str = "Reading") -> Examples:
+def scorer_of(model: Model | HeadScorer) -> HeadScorer:
+    """The model's head with its backend. A head on its own gets the one that it names."""
+    if isinstance(model, CalibrationHead):
+        return HeadScorer(model, backend_named(model.config.reads))
+    return model if isinstance(model, HeadScorer) else model.scorer
+
+
+def featurise(
+    model: Model | HeadScorer, table: Table, work_folder: Path, decoding: Decoding, title: str = "Reading"
+) -> Examples:
     """Read each row's prediction, answering first where it has none.
 
     Processes share out the chunks, and each gets all rows back, so they need one file system.
     """
-    if isinstance(model, CalibrationHead):
-        lengths = np.array([len(row.get("token_probs") or ()) for row in table])
-        return Examples(table, model.features_of_rows(table).numpy(), lengths)
-    table.require("question")
-    require_no_stray_labels(table)
-    state, reader = PartialState(), model.reader_digest()
-    chunks = [table[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS)]
-    paths = [work_folder / f"{_chunk_key(reader, chunk)}.safetensors" for chunk in chunks]
-    mine = list(zip(chunks, paths, strict=True))[state.process_index :: state.num_processes]
-    todo = [(chunk, path) for chunk, path in mine if not path.exists()]
-    hidden = not todo or not state.is_main_process
-    with tqdm(total=sum(len(chunk) for chunk, _ in todo), desc=title, unit="row", disable=hidden) as bar:
-        for chunk, path in todo:
-            _compute_chunk(model, chunk, path, batch_size, bar.update)
-    state.wait_for_everyone()
-    features = _array_on_disk(len(table), model.head.config.n_features)
-    rows: list[Row] = []
-    lengths_by_chunk = []
-    for chunk, path in zip(chunks, paths, strict=True):
-        with safe_open(path, "np") as file:
-            features[len(rows) : len(rows) + len(chunk)] = file.get_tensor("features")
-            lengths_by_chunk.append(file.get_tensor("lengths"))
-            answers = json.loads(file.metadata()["answers"])
-        rows += [with_answer(row, Answer(*answer)) for row, answer in zip(chunk, answers, strict=True)]
-    return Examples(table.with_rows(rows), features, np.concatenate(lengths_by_chunk))
+    scorer = scorer_of(model)
+    scorer.check(table, answered=False)
+    shown = table.with_rows({key: row[key] for key in row if key not in _UNSEEN_COLUMNS} for row in table)
 
+    def step(rows: Table, advance: Advance) -> list[Row]:
+        return [dict(reply) for reply in scorer.replies(rows, decoding, advance)]
 
-def _compute_chunk(model: CalibratedCausalLM, chunk: Table, path: Path, batch_size: int, advance: Advance) -> None:
-    found = model.assess(chunk, batch_size=batch_size, advance=advance)
-    # Heads that read alike share these files, and what one of them has seen is nothing to the next.
-    flags = [[flag for flag in a.flags if flag != "seen_in_training"] for a in found.answers]
-    answers = json.dumps([[a.text, a.confidence, a.likelihood, f] for a, f in zip(found.answers, flags, strict=True)])
-    with atomic_file(path) as draft:
-        tensors: dict[str, torch.Tensor] = {"features": found.features, "lengths": found.lengths}
-        save_file(tensors, draft, {"answers": answers})
+    if scorer.reads_a_column:  # Quicker done again than stored.
+        journal, processes, title = Journal(None, ""), ALONE, ""
+    else:
+        require_no_stray_labels(table)
+        journal, processes = (
+            Journal(None, scorer.reader_digest() + decoding.digest(), folder=work_folder),
+            PartialState(),
+        )
+    journal.run(chunks_of(shown), all_at_once(step), title=title, total=len(table), processes=processes)
 
+    def stored() -> Iterable[Reply]:
+        return (cast(Reply, reply) for _, replies in journal.outcomes(chunks_of(shown)) for reply in replies)
 
-def _chunk_key(reader: str, chunk: Table) -> str:
-    inputs: Any = [[row.get(column) for column in _INPUT_COLUMNS] for row in chunk]
-    return hashlib.sha256(json.dumps([reader, inputs], default=str).encode()).hexdigest()[:32]
+    count = sum(len(reply["lengths"]) for reply in stored()) if scorer.task.lists_spans else len(table)
+    features, rows = _array_on_disk(count, scorer.head.config.n_features), []
+    lengths: list[int] = []
+    for row, reply in zip(table, stored(), strict=True):
+        features[len(lengths) : len(lengths) + len(reply["lengths"])] = reply["features"]
+        lengths += reply["lengths"]
+        rows.append(scorer.with_reply(row, reply))
+    return Examples(by_span(table.with_rows(rows), scorer.task), features, np.array(lengths))
 
 
 def _array_on_disk(rows: int, width: int) -> np.ndarray:

@@ -1,48 +1,113 @@
 """From whatever was given as the model to one with a new, untrained head."""
 
+import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias, cast
 
 from peft import PeftConfig
-from transformers import set_seed
+from transformers import PreTrainedTokenizerBase, set_seed
 
+from rapcal_hf.backends.backend import Backend
+from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import TrainingRecord
-from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.config import CalibrationConfig
-from rapcal_hf.training.examples import Model
+from rapcal_hf.training.examples import Model, scorer_of
+
+logger = logging.getLogger(__name__)
+# All that the trainers and the workflows take as `model`.
+ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
 
 
-def start_head(model: Any, args: CalibrationConfig, peft_config: PeftConfig | None, tokenizer: Any = None) -> Model:
-    """Give `model` a new head, and a new LoRA if there is a `peft_config`. A loaded model changes in place."""
+def as_scorer(model: Model | Backend | HeadScorer, task: str | None = None) -> HeadScorer:
+    """A loaded model's head with its backend. A bare backend gets an untrained head for `task`."""
+    if isinstance(model, Backend):
+        config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
+        return HeadScorer(CalibrationHead(config), model)
+    if (
+        isinstance(model, CalibratedCausalLM)
+        and not model.head.is_trained
+        and task not in (None, model.head.task.name)
+    ):
+        model.new_head(task=task, prompt=Task.named(str(task)).prompt)
+    scorer = scorer_of(model)
+    scorer.head.config.require_task(task)
+    return scorer
+
+
+def with_new_head(
+    model: ModelLike,
+    args: CalibrationConfig,
+    peft_config: PeftConfig | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    rows: Sequence[Row] = (),
+) -> HeadScorer:
+    """Give `model` a new head for `rows`, and a new LoRA if there is a `peft_config`. It changes in place."""
+    options = cast(dict, args.model_init_kwargs or {})
     if isinstance(model, str | os.PathLike):
-        options: Any = args.model_init_kwargs or {}
         model = CalibratedCausalLM.from_pretrained(model, tokenizer=tokenizer, **options)
-    elif not isinstance(model, CalibratedCausalLM | CalibrationHead):
+    elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model, tokenizer)
+    scorer = as_scorer(model, options.get("task"))
     set_seed(args.seed)
-    if isinstance(model, CalibrationHead):
-        return _restart(model, args, peft_config)
-    assert args.head_type is not None
-    model.new_head(args.head_type, peft_config=peft_config, **args.head_settings())
+    if peft_config is not None and scorer.task.lists_spans:
+        raise InputError(f"LoRA learns from whole replies, and `{scorer.task.name}` judges spans. Train without it.")
+    if not isinstance(scorer.model, CalibratedCausalLM):
+        _restart(scorer.head, args, peft_config)
+        return scorer
+    model = scorer.model
+    prompt = _prompt_for(rows, model)
+    model.new_head(str(args.head_type), prompt=prompt, peft_config=peft_config, task=None, **args.head_settings())
     if peft_config is not None:
         model.backbone.set_requires_grad(model.adapter_name, True)
     if getattr(model, "hf_device_map", None) is None:
         model.to(args.device)
     # The trial runs now, because a sharded backbone cannot be called on its own later.
     _ = model.engine.packs
-    return model
+    return model.scorer
 
 
-def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftConfig | None) -> CalibrationHead:
+def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftConfig | None) -> None:
     if peft_config is not None or args.head_type != head.config.kind:
         raise InputError(
             f"A {head.config.kind} head on its own has no backbone for LoRA or for an {args.head_type} head. Use "
             "the default preset without LoRA, or give a model."
         )
-    settings = {"shift": 0.0, "temperature": 1.0, "training": {}, **args.head_settings()}
+    settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, **args.head_settings()}
     head.config, head.record = replace(head.config, **settings), TrainingRecord()
     head.load_state_dict(CalibrationHead(head.config).state_dict())
-    return head
+
+
+def _prompt_for(rows: Sequence[Row], model: CalibratedCausalLM) -> PromptConfig:
+    """Conversations go without our prompt, so a head that learns from them stores how they were asked instead.
+
+    A bare question is then asked as a conversation too. What the user has set stays.
+    """
+    prompt, usual = model.prompt, model.head.task.prompt
+    conversations = [row for row in rows if row.get("messages")]
+    if not conversations:
+        return prompt
+    replies = [row["prediction"] for row in conversations if row.get("prediction")]
+    lengths = map(
+        len, model.tokenizer(replies, add_special_tokens=False, verbose=False)["input_ids"] if replies else ()
+    )
+    # One token more for a space before the reply, and one so that the longest is seen to end by itself.
+    learned: dict = {"max_new_tokens": max(usual.max_new_tokens, max(lengths, default=0) + 2)}
+    if any("\n" in reply.strip() for reply in replies):
+        learned["stop_at_newline"] = False
+    learned = {name: value for name, value in learned.items() if getattr(prompt, name) == getattr(usual, name)}
+    wording = ("instruction", "examples", "template")
+    if len(conversations) == len(rows) and all(getattr(prompt, name) == getattr(usual, name) for name in wording):
+        template = "{question}" if model.backend.prompter.chat else "User: {question}\nAssistant:"
+        learned |= {"instruction": "", "examples": (), "template": template}
+    prompt = replace(prompt, **learned)
+    logger.info("The rows are conversations. The head will answer in up to %d tokens.", prompt.max_new_tokens)
+    return prompt

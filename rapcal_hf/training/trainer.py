@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 import torch
 from accelerate import DistributedType
 from huggingface_hub import CommitInfo
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader
-from transformers import EvalPrediction, PreTrainedModel, PreTrainedTokenizerBase, Trainer
+from transformers import EvalPrediction, PreTrainedTokenizerBase, Trainer
 from transformers.trainer_utils import EvalLoopOutput, IntervalStrategy, TrainOutput
 
 from rapcal_hf.backends.architecture import evaluating
@@ -27,15 +27,16 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import hub_errors
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.config import FIGURES, CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
-from rapcal_hf.training.labels import graded
+from rapcal_hf.training.labels import graded, with_answers
 from rapcal_hf.training.sharding import keep_head_whole
 from rapcal_hf.training.splitting import BatchSplitter, Prediction
-from rapcal_hf.training.start import start_head
+from rapcal_hf.training.start import ModelLike, with_new_head
 from rapcal_hf.training.uploads import Uploader
 
 Rows: TypeAlias = Data | Examples
@@ -69,7 +70,7 @@ class CalibrationTrainer(Trainer, ABC):
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | PreTrainedModel | PeftModel | CalibrationHead,
+        model: ModelLike,
         args: CalibrationConfig | None = None,
         *,
         train_dataset: Rows,
@@ -91,9 +92,14 @@ class CalibrationTrainer(Trainer, ABC):
             raise InputError(
                 "activation_checkpointing and neftune_noise_alpha need a backbone, and this head has none."
             )
-        rows = train_dataset if isinstance(train_dataset, Examples) else self._read_training_rows(train_dataset)
+        rows = (
+            train_dataset
+            if isinstance(train_dataset, Examples)
+            else self._read_training_rows(with_answers(read_table(train_dataset)))
+        )
+        self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
         # Trainer replaces `model` by a wrapper under FSDP.
-        self._unwrapped: Model = start_head(model, args, peft_config, processing_class)
+        self._unwrapped = cast(Model, self._scorer.model)
         self._reader: Any = None if peft_config is None else self._unwrapped
         self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
         self.examples = self._training_examples(self._examples(rows))
@@ -139,7 +145,7 @@ class CalibrationTrainer(Trainer, ABC):
         return examples
 
     def _evaluation_labels(self, table: Table) -> Sequence[float]:
-        table = graded(table)
+        table = graded(table, self.head.task)
         table.require("correct", hint="Evaluation needs `correct`, or gold `answers`, in every row.")
         return [row["correct"] for row in table]
 
@@ -240,6 +246,7 @@ class CalibrationTrainer(Trainer, ABC):
             "stage": self.stage,
             "rows": len(examples),
             "domains": [Path(source).name if Path(source).exists() else source for source in examples.table.sources],
+            "conversations": sum(bool(row.get("messages")) for row in examples.table),
             "longest_answer": int(examples.lengths.max()),
             "settings": args.method_settings(),
         }
@@ -288,7 +295,7 @@ class CalibrationTrainer(Trainer, ABC):
         """As Trainer's, for rows in any form, with or without labels."""
         if not isinstance(test_dataset, CalibrationDataset):
             examples = self._examples(test_dataset)
-            labels = [row.get("correct") for row in graded(examples.table)]
+            labels = [row.get("correct") for row in graded(examples.table, self.head.task)]
             test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
         with keeping_every_row(self.args):
             return super().get_test_dataloader(test_dataset)
@@ -313,7 +320,7 @@ class CalibrationTrainer(Trainer, ABC):
         if isinstance(data, Examples):
             return data
         work_folder = Path(self.args.output_dir, WORK_FOLDER)
-        return featurise(self._unwrapped, read_table(data), work_folder, self.args.inference_batch_size)
+        return featurise(self._scorer, read_table(data), work_folder, self.args.decoding)
 
     def _evaluation_dataset(
         self, data: Rows | CalibrationDataset | dict[str, Rows] | None
@@ -408,3 +415,18 @@ class CalibrationTrainer(Trainer, ABC):
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             message = f"Training in progress, step {self.state.global_step}"
             self._uploader.upload(checkpoint_folder, self.hub_model_id, message)
+
+
+def _scorer_for(
+    rows: Table | Examples,
+    model: ModelLike,
+    args: CalibrationConfig,
+    peft_config: PeftConfig | None,
+    tokenizer: PreTrainedTokenizerBase | None,
+) -> HeadScorer:
+    """The model with a new head: the one that the examples were made for, if it is still waiting for them."""
+    if not isinstance(rows, Examples):
+        return with_new_head(model, args, peft_config, tokenizer, rows)
+    if rows.made_for is not None and rows.made_for.model is model and not rows.made_for.head.is_trained:
+        return rows.made_for
+    return with_new_head(model, args, peft_config, tokenizer, rows.table)

@@ -2,18 +2,31 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
-from rapcal_hf._checks import check_fraction
-from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, read_table
+from rapcal_hf._checks import check_count
+from rapcal_hf.backends.api import ApiBackend
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
+from rapcal_hf.data import Data, ReadOptions, Row, Table
+from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
 from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.workflows._api_run import Job, answer_by_api
-from rapcal_hf.workflows._grade import resolve_grader
-from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable
+from rapcal_hf.scoring.answer import check_threshold, with_abstention
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.workflows._api_run import ApiRun
+from rapcal_hf.workflows._table_runs import TableRun
+from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable, with_samples
+
+# What needs torch is imported where it is used, so that answering through a server starts without it.
+if TYPE_CHECKING:
+    from rapcal_hf.scoring.head import HeadScorer
+    from rapcal_hf.training.start import ModelLike
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +34,18 @@ logger = logging.getLogger(__name__)
 def answer(
     data: Data,
     *,
-    model: Any = None,
+    model: "ModelLike | None" = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     min_confidence: float | None = None,
+    scored_by: str | None = None,
+    task: str | None = None,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    seed: int = 0,
+    samples: int = 1,
     grader: GraderSpec = "default",
-    batch_size: int = 64,
+    batch_size: int = DEFAULT_BATCH_SIZE,
     model_options: Mapping[str, Any] | None = None,
     base_url: str | None = None,
     api_model: str | None = None,
@@ -41,10 +60,17 @@ def answer(
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
-        model: A head or a plain backbone, by name or loaded. With `base_url` it is optional, and only scores.
+        model: A head or a plain backbone, by name or loaded, or a `Backend`.
+            With `base_url` it is optional, and only scores.
         out: The file to write. A run that was stopped goes on from its last finished chunk.
         overwrite: Replace given predictions, and drop every column derived from them. Otherwise they are kept.
         min_confidence: Adds `abstain`, true below this confidence.
+        scored_by: The fingerprint of the head that this threshold was found for. Another head is refused.
+        task: What is asked and judged, for a plain backbone or a server: by default `short`. A head has its own.
+        temperature: 0 takes the likeliest token. Above it, tokens are drawn.
+        top_p: Draw only among the likeliest tokens that together reach this probability.
+        seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
+        samples: Draw so many answers to each question, each in a row of its own, numbered by `sample`.
         grader: Decides `correct`, as in `grade`.
         batch_size: How many rows are decoded at once.
         model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype`, `backbone` or `template`.
@@ -62,55 +88,108 @@ def answer(
         raise InputError("Give --model, or --base-url and --api-model.")
     if base_url is None and (api_options or skip_failed):
         raise InputError(f"{', '.join(api_options or ['skip_failed'])}: only for a server. Give --base-url too.")
+    if base_url is not None and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError("Each process would ask every question. Run one, and raise --concurrency.")
+    check_count(samples, "samples")
+    if samples > 1 and not temperature:
+        raise InputError("Greedy answers are all the same. Give --samples a --temperature above 0.")
     check_output(out, inputs=data, force=force)
-    if min_confidence is not None:
-        check_fraction(min_confidence, "min_confidence")
-    decide = resolve_grader(grader)
-    is_file = isinstance(data, str | os.PathLike) and os.path.isfile(data)
-    rows, options = (data, options) if is_file else (read_table(data, options), None)
-    total = _checked_count(rows, options, overwrite)
-    job = Job(rows, options, total, data, out, overwrite, min_confidence, decide, batch_size)
-    if base_url is None or api_model is None:
-        return _answer_locally(job, model, model_options)
-    return answer_by_api(job, base_url, api_model, api_options or {}, model, model_options or {}, skip_failed)
+    check_threshold(min_confidence, scored_by)
+    decoding = Decoding(None, temperature, top_p, seed, batch_size)
+    finishing = _Finishing(
+        min_confidence, scored_by, "default" if grader == "default" else get_grader(grader), decoding
+    )
+    settings = {**(model_options or {}), **({"task": task} if task else {})}
 
-
-def _checked_count(rows: Data, options: ReadOptions | None, overwrite: bool) -> int:
-    """Go through the rows once, so that a bad one stops the run before a model is loaded or a request is paid."""
-    total = given = 0
-    for chunk in iter_tables(rows, options):
+    def prepare(chunk: Table) -> Table:
         require_answerable(chunk, overwrite)
-        total += len(chunk)
-        given += sum(row.get("prediction") is not None for row in chunk)
-    if given and not overwrite:
-        logger.warning("Keeping the given predictions of %d rows. To replace them, add --overwrite.", given)
-    return total
+        return with_samples(ready_to_answer(chunk, overwrite), samples)
+
+    with claim(out):
+        run = TableRun(data, options, out, prepare)
+        run.check()
+        if run.answered:
+            logger.warning("Keeping the given predictions of %d rows. To replace them, add --overwrite.", run.answered)
+        if base_url is not None and api_model is not None:
+            return _answer_by_api(
+                run, finishing, model, settings, (base_url, api_model), api_options or {}, skip_failed
+            )
+        from rapcal_hf.workflows._models import open_model, processes
+
+        scorer = open_model(model, settings, merge=True)
+        scorer.backend.check(next(run.chunks()), writing=True)
+        finishing.use(scorer, scorer.task)
+        return run.complete(finishing, finishing.digest(), "Answering", processes())
 
 
-def _answer_locally(job: Job, model: Any, model_options: Mapping[str, Any] | None) -> Any:
-    # Imported here, so that answering through a server starts without torch.
-    from rapcal_hf.modeling.answers import with_answer
-    from rapcal_hf.modeling.model import CalibratedCausalLM
-    from rapcal_hf.workflows._models import open_model
-    from rapcal_hf.workflows._score import score_chunk
-    from rapcal_hf.workflows._streaming import stream
+@dataclass
+class _Finishing:
+    """What becomes of each chunk: a model's answers and confidences, if there is one, and then the grades."""
 
-    loaded = open_model(model, model_options, merge=True)
-    if not isinstance(loaded, CalibratedCausalLM):
-        raise InputError(
-            "This head has no backbone to answer with. Add --base-url and --api-model, or use `rapcal score`."
-        )
-    if job.min_confidence is not None and not loaded.head.is_trained:
-        raise InputError("--min-confidence needs a head, and this is a plain backbone. Train one with `rapcal fit`.")
+    min_confidence: float | None
+    scored_by: str | None
+    grader: str | NamedGrader
+    decoding: Decoding
+    scorer: "HeadScorer | None" = None
 
-    def step(chunk: Table, advance: Callable[[int], Any]) -> list[Row]:
-        chunk = ready_to_answer(chunk, job.overwrite)
-        if loaded.head.is_trained:
-            answered = score_chunk(loaded, chunk, job.batch_size, advance, job.min_confidence)
+    def use(self, scorer: "HeadScorer | None", task: Task) -> None:
+        has_head = scorer is not None and scorer.head.is_trained
+        if not has_head and (self.min_confidence is not None or self.scored_by):
+            raise InputError("--min-confidence needs a head. Give one with --model; `rapcal fit` trains one.")
+        check_threshold(self.min_confidence, self.scored_by, scorer.head.fingerprint if scorer else None)
+        self.scorer, self.grader = scorer, get_grader(task.grader_for(self.grader))
+
+    def digest(self) -> str:
+        grader = get_grader(self.grader).name
+        return repr((self.scorer and self.scorer.digest(), self.decoding.digest(), self.min_confidence, grader))
+
+    def __call__(self, chunk: Table, advance: Advance) -> Table:
+        # A row whose request failed has nothing to score, and is not for another model to answer.
+        usable = chunk.select(index for index, row in enumerate(chunk) if not _has_failed(row))
+        if self.scorer is None or not usable:
+            return grade_rows(chunk, self.grader)
+        if self.scorer.head.is_trained:
+            scored = self.scorer.score_rows(usable, advance, self.decoding)
+            found = (with_abstention(row, self.min_confidence) for row in scored)
         else:
-            found = loaded.assess(chunk, batch_size=job.batch_size, advance=advance).answers
-            answered = [with_answer(row, one) for row, one in zip(chunk, found, strict=True)]
-        return grade_rows(chunk.with_rows(answered), job.grader)
+            found = (
+                self.scorer.with_reply(*pair)
+                for pair in zip(usable, self.scorer.replies(usable, self.decoding, advance), strict=True)
+            )
+        return grade_rows(chunk.with_rows(row if _has_failed(row) else next(found) for row in chunk), self.grader)
 
-    key = repr((loaded.digest(), job.overwrite, job.min_confidence, job.grader.name))
-    return stream(job.rows, job.options, step, total=job.total, title="Answering", out=job.out, key=key, like=job.like)
+
+def _has_failed(row: Row) -> bool:
+    return row.get("prediction") is None and "failed" in (row.get("flags") or ())
+
+
+def _answer_by_api(
+    run: TableRun,
+    finishing: _Finishing,
+    model: "ModelLike | None",
+    settings: Mapping[str, Any],
+    server: tuple[str, str],
+    api_options: Mapping[str, Any],
+    skip_failed: bool,
+) -> Data | None:
+    """Gather all answers first. Scoring and grading follow, so that a fault in those loses none of them."""
+    prompt_fields = {entry.name for entry in fields(PromptConfig)}
+    changes = {key: value for key, value in settings.items() if key in prompt_fields}
+    scorer, task = None, Task.named(settings.get("task") or DEFAULT_TASK)
+    if model is not None:
+        from rapcal_hf.workflows._models import open_head
+
+        scorer = head = open_head(model, {key: value for key, value in settings.items() if key not in prompt_fields})
+        if head.backend.name == "raw_confidence":
+            raise InputError("This head reads `raw_confidence`, and a server gives `token_probs`. Fit one on those.")
+        run.check(
+            lambda rows: head.check(rows.select(i for i, row in enumerate(rows) if row.get("prediction") is not None))
+        )
+        task = head.task
+    finishing.use(scorer, task)
+    prompt = replace((scorer and scorer.head.config.prompt) or task.prompt, **changes)
+    with closing(ApiBackend(*server, prompt, **api_options)) as api:
+        asked = ApiRun(run, api, task, finishing.decoding)
+        asked.ask(skip_failed)
+    # Its journal shares a folder with that of the answers, and finishing removes both.
+    return run.complete(finishing, finishing.digest(), "Scoring" if scorer else None, chunks=asked.answered_chunks)

@@ -1,17 +1,32 @@
-"""Opening whatever a workflow is given as its model."""
+"""Opening whatever a workflow is given as its model or its source. Each is normalised here, once."""
 
+import copy
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from accelerate import PartialState
 
+from rapcal_hf.backends.backend import Backend
+from rapcal_hf.backends.endpoints import is_url
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.scoring.scorer import ScoreFunction, Scorer
+from rapcal_hf.scoring.served import ServedScorer
 from rapcal_hf.training.examples import Model
+from rapcal_hf.training.start import ModelLike, as_scorer
+
+# The keywords of `CalibratedCausalLM.from_pretrained`.
+ModelOptions: TypeAlias = Mapping[str, Any]
+SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
+# Options that name the target's repo or set its prompt mean nothing for the source.
+_SOURCE_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
 
 
 def processes() -> PartialState:
@@ -19,23 +34,54 @@ def processes() -> PartialState:
     return PartialState(cpu=not torch.accelerator.is_available())
 
 
-def open_model(model: Any, options: Mapping[str, Any] | None = None, *, merge: bool = False) -> Model:
+def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = False) -> HeadScorer:
     """Load a name with `from_pretrained`'s `options`, on a GPU if there is one. A loaded model stays as it is.
 
     `merge` is for a caller that only answers and scores, and does not hand the model on: its LoRA then costs nothing.
     """
-    if isinstance(model, CalibratedCausalLM | CalibrationHead):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        return CalibratedCausalLM(model)
     options = dict(options or {})
-    hub_options = {key: options[key] for key in storage.HUB_OPTIONS if options.get(key) is not None}
-    folder = storage.find_head(model, **hub_options)
+    if isinstance(model, str | os.PathLike):
+        model = _load(model, options, merge)
+    elif not isinstance(model, Model | Backend | HeadScorer):
+        model = CalibratedCausalLM(model)
+    return as_scorer(model, options.get("task"))
+
+
+def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = True) -> HeadScorer:
+    """As `open_model`, for a head that has been trained."""
+    scorer = open_model(model, options, merge=merge)
+    if not scorer.head.is_trained:
+        name = model if isinstance(model, str | os.PathLike) else "This model"
+        raise InputError(
+            f"{name} is a plain backbone, with no calibration head. Give the folder that `rapcal fit` or "
+            "`rapcal adapt` wrote."
+        )
+    return scorer
+
+
+def open_source(source: Any, options: ModelOptions, target: ModelLike | None, target_options: ModelOptions) -> Scorer:
+    """The scorer that a `SourceLike` stands for. It is safe from the new head that `target` is about to get."""
+    if is_url(source):
+        if unusable := sorted(options.keys() - {"api_key_env"}):
+            raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
+        return ServedScorer(source, **options)
+    if "api_key_env" in options:
+        raise InputError("--api-key-env is for a --source that starts with http:// or https://.")
+    if isinstance(source, Scorer) and not isinstance(source, HeadScorer):
+        return source
+    if callable(source) and not isinstance(source, torch.nn.Module):
+        return FunctionScorer(source)
+    shared = {key: value for key, value in target_options.items() if key in _SOURCE_OPTIONS}
+    return open_head(copy.deepcopy(source) if source is target else source, {**shared, **options})
+
+
+def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) -> Model:
+    folder = storage.find_head(name, **storage.hub_options_in(options))
     if folder is not None and storage.read_config(folder).backbone is None:
         return CalibrationHead.from_pretrained(folder)
     if options.get("device_map") is None and (device := processes().device).type != "cpu":
         options["device_map"] = {"": device}
-    loaded = CalibratedCausalLM.from_pretrained(model, **options)
+    loaded = CalibratedCausalLM.from_pretrained(name, **options)
     # A backbone that came loaded is the caller's.
     if merge and not isinstance(options.get("backbone"), torch.nn.Module):
         merge_if_exact(loaded.backbone)

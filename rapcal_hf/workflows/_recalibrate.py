@@ -1,38 +1,38 @@
 """Correct a head from a few labelled rows."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
-from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import fold_ids
-from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.grading.graders import GraderSpec, get_grader
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.without_backbone import CORRECTION_PENALTIES
 from rapcal_hf.training import labels
-from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
-from rapcal_hf.workflows import _runs
-from rapcal_hf.workflows._grade import resolve_grader
-from rapcal_hf.workflows._models import processes
-from rapcal_hf.workflows._score import open_head
+from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
+from rapcal_hf.training.span_rows import by_reply
+from rapcal_hf.training.start import ModelLike
+from rapcal_hf.workflows._head_folder import Folder, head_folder
+from rapcal_hf.workflows._head_runs import read_all, record_held_out
+from rapcal_hf.workflows._models import ModelOptions, open_head, processes
 
 logger = logging.getLogger(__name__)
 PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=10.0)
+# A head without a backbone cannot see that a domain is harder, so its correction is held back less.
+_PENALTIES_WITHOUT_BACKBONE = Penalties(statistics=10.0, states=1.0, intercept=1.0)
 _FOLDS = 10
 
 
 def recalibrate(
     data: Data | Sequence[Data],
     *,
-    model: Any,
-    out: _runs.Folder | None = None,
+    model: ModelLike,
+    out: Folder | None = None,
     grader: GraderSpec = "default",
     batch_size: int = DEFAULT_BATCH_SIZE,
-    model_options: Mapping[str, Any] | None = None,
+    model_options: ModelOptions | None = None,
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Model:
@@ -40,35 +40,42 @@ def recalibrate(
 
     Returns the model with the corrected head; a loaded one changes in place. Its `config.training` has
     out-of-fold figures. The arguments are `fit`'s, with `model` a trained head.
+
+    >>> from rapcal_hf.workflows import fit
+    >>> marked = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]
+    >>> recalibrate(marked[::4], model=fit(marked, disable_tqdm=True)).config.training["recalibrated_on"]
+    25
     """
-    decide, table = resolve_grader(grader), _runs.read_all(data, options)
-    labels.require_labels_or_gold(table)
-    with _runs.head_folder(out, force=force, inputs=[model]) as folder:
-        loaded = open_head(model, model_options, merge=False)
-        usable = table.select(labels.labelled_positions(table, gold_counts=True))
-        examples = featurise(loaded, usable, folder / WORK_FOLDER, batch_size)
-        examples = examples.with_rows(grade_rows(examples.table, decide))
+    grader, table = grader if grader == "default" else get_grader(grader), read_all(data, options)
+    usable = table.select(labels.labelled_positions(table, counts=labels.has_label_or_gold))
+    with head_folder(out, force=force, inputs=[model]) as folder:
+        scorer = open_head(model, model_options, merge=False)
+        examples = featurise(scorer, usable, folder / WORK_FOLDER, Decoding(batch_size=batch_size))
+        examples = examples.with_rows(labels.graded(examples.table, scorer.task, grader))
+        if scorer.task.lists_spans:
+            examples = examples.select(labels.labelled_positions(examples.table))
         examples.table.require("correct", hint="Label the row, or give its `prediction` to grade.")
-        correct(head_of(loaded), examples)
+        correct(scorer.head, examples)
         if processes().is_main_process:
-            loaded.save_pretrained(folder)
-    return loaded
+            scorer.model.save_pretrained(folder)
+    return cast(Model, scorer.model)
 
 
 def correct(head: CalibrationHead, examples: Examples) -> None:
     """Correct `head` in place, and record how it does on each row when that row's fold is left out."""
-    table, known = examples.table, labels.labels_of(examples.table)
-    before = calibration_metrics(head.predict(examples.features), known)
-    penalties = PENALTIES if head.config.reads == "backbone" else Penalties(**CORRECTION_PENALTIES)
-    confidence = correct_head(head, examples.features, known, penalties, fold_ids(table, _FOLDS))
-    if seen := sum(map(head.record.has_seen, table)):
+    table, features = examples.table, examples.features
+    before = by_reply(table, head.task, head.predict(features))
+    penalties = PENALTIES if head.config.reads == "backbone" else _PENALTIES_WITHOUT_BACKBONE
+    out_of_fold = correct_head(head, features, labels.labels_of(table), penalties, fold_ids(table, _FOLDS))
+    if seen := sum(map(head.record.has_seen, before)):
         logger.warning("The head has already learned from %d of these rows, so the figures flatter it.", seen)
     stale = ("held_out", "atc_threshold")
     earlier = {key: value for key, value in head.config.training.items() if not key.startswith(stale)}
-    head.config.training = {
-        **earlier,
-        "recalibrated_on": earlier.get("recalibrated_on", 0) + len(table),
-        "held_out_before": dict(before),
-    }
-    _runs.record_held_out(head, table, confidence)
+    head.config.training = {**earlier, "recalibrated_on": earlier.get("recalibrated_on", 0) + len(table)}
+    rows = [
+        {**row, "flags": [*(row.get("flags") or ()), "out_of_fold"]} for row in by_reply(table, head.task, out_of_fold)
+    ]
+    head.record.held_out = []
+    if rows:
+        record_held_out(head, rows, before=[row["confidence"] for row in before])
     head.record.add_seen(table)

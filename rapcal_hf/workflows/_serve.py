@@ -8,15 +8,16 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, key_from_environment
 from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, silent
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError, import_extra
 from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.scoring.answer import with_abstention
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.limits import Limits
-from rapcal_hf.training.examples import Model, head_of
-from rapcal_hf.workflows._score import open_head, require_scorable, score_chunk
-from rapcal_hf.workflows._streaming import with_confidence
+from rapcal_hf.workflows._models import open_head
 from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable
 
 logger = logging.getLogger(__name__)
@@ -97,23 +98,22 @@ def _bound_socket(host: str, port: int) -> socket.socket:
 class _HeadService:
     """Does for a request what `answer` and `score` do for a file. Rows of both kinds can share a batch."""
 
-    def __init__(self, model: Model, batch_size: int) -> None:
+    def __init__(self, model: HeadScorer, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
-        self.reads, self.atc_threshold = head_of(model).config.reads, head_of(model).config.atc_threshold
+        self.reads, self.atc_threshold = model.backend.name, model.atc_threshold
 
     def to_answer(self, table: Table, overwrite: bool) -> Table:
-        if self.reads != "backbone":
-            raise InputError(f"This head has no backbone to answer with. Send rows with `{self.reads}` to /score.")
+        self._model.backend.check(table, writing=True)
         require_answerable(table, overwrite)
         return ready_to_answer(table, overwrite)
 
     def to_score(self, table: Table) -> Table:
-        require_scorable(table, self._model)
+        self._model.check(table)
         return table
 
     def process(self, table: Table) -> list[Row]:
-        return score_chunk(self._model, table, self._batch_size, silent)
+        return self._model.score_rows(table, silent, Decoding(batch_size=self._batch_size))
 
     def finish(self, table: Table, min_confidence: float | None, grade: bool) -> list[Row]:
         rows = grade_rows(table) if grade else table
-        return [with_confidence(row, row["confidence"], min_confidence) for row in rows]
+        return [with_abstention(row, min_confidence) for row in rows]

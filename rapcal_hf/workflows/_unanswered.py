@@ -1,6 +1,7 @@
 """Which rows `answer` asks, and as what. The server and both ways of answering share it, so it needs no torch."""
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.splits import group_of
 from rapcal_hf.data.table import ABOUT_AN_ANSWER
 from rapcal_hf.training.labels import require_no_stray_labels
 
@@ -17,6 +18,20 @@ def ready_to_answer(table: Table, overwrite: bool) -> Table:
     """The table in which each row that is to be answered has lost its old answer, and all derived from it."""
     keeps = (not overwrite and row.get("prediction") is not None for row in table)
     return table.with_rows(row if kept else _unanswered(row) for row, kept in zip(table, keeps, strict=True))
+
+
+def with_samples(table: Table, count: int) -> Table:
+    """Each unanswered row `count` times, numbered by `sample`. The samples of one asking share a `group`."""
+    if count == 1:
+        return table
+    places = [(i, n) for i, row in enumerate(table) for n in range(count if row.get("prediction") is None else 1)]
+    groups = [
+        f"row {number}" if group_of(row) is None else row["group"]
+        for row, number in zip(table, table.numbers, strict=True)
+    ]
+    return table.select(i for i, _ in places).with_rows(
+        {**table[i], "sample": n, "group": groups[i]} for i, n in places
+    )
 
 
 def _unanswered(row: Row) -> Row:

@@ -88,7 +88,7 @@ def test_passing_faults_are_retried():
 
 
 def test_a_rerun_asks_only_for_the_rows_that_failed(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("rapcal_hf.workflows._api_run._CHUNK_ROWS", 3)
+    monkeypatch.setattr("rapcal_hf.data.journal.CHUNK_ROWS", 3)
     faults = {"1": failure(400, f"too long for {KEY}"), "6": (200, b"{cut")}
     with mock_server(lambda body: faults.get(question_of(body)) or echo(body)) as server:
         argv = command(server.url, tmp_path, numbered(8))

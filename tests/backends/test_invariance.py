@@ -1,10 +1,11 @@
 """A confidence belongs to its question and answer, whatever path computed it."""
 
+import numpy as np
 import pytest
 import torch
 
 from rapcal_hf.heads.fitting import standardise_on
-from rapcal_hf.modeling.answers import as_rows
+from rapcal_hf.modeling.questions import as_rows
 from tests.support.tiny import ARCHITECTURES, questions, tiny_model
 
 QUESTIONS = questions(9)
@@ -13,7 +14,9 @@ UNPACKABLE = {"bloom", "lfm2", "mamba"}
 
 def with_random_head(model):
     """Every feature moves the confidence, and none is so strong that the sigmoid hides the others."""
-    standardise_on(model.head, model.assess(as_rows(questions(12, seed=5))[0]).features)
+    standardise_on(
+        model.head, np.concatenate([r["features"] for r in model.scorer.replies(as_rows(questions(12, seed=5))[0])])
+    )
     with torch.no_grad():
         model.head.weight.copy_(0.1 * torch.randn(len(model.head.weight), generator=torch.manual_seed(0)))
         model.head.weight[0], model.head.weight[-1] = -model.head.spread[0], -model.head.mean[0]

@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from rapcal_hf.calibration import logistic
-from rapcal_hf.heads.adaptation import adaptation_report, assess_adaptation, distance_from_training
+from rapcal_hf.heads.adaptation import adaptation_report, assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fitting import standardise_on
 from rapcal_hf.heads.head import CalibrationHead
@@ -53,7 +53,7 @@ def test_the_solver_agrees_with_scikit_learn(monkeypatch, block_rows):
 def test_the_report_gives_the_distance_and_notices_a_collapse():
     head = CalibrationHead(HeadConfig.without_backbone("raw_confidence"))
     standardise_on(head, torch.tensor([[0.0], [4.0]]))
-    distance = distance_from_training(head, torch.tensor([[4.0], [6.0]]))
+    distance = head.distance_from_training(torch.tensor([[4.0], [6.0]]))
     middling, spread = np.array([0.45, 0.55]), np.array([0.1, 0.5])
     collapsed = " ".join(adaptation_report(assess_adaptation(spread, middling, distance)))
     assert "1.50 in the statistics" in collapsed

@@ -5,7 +5,7 @@ from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.scoring.served import RemoteSource
+from rapcal_hf.scoring.served import ServedScorer
 from tests.support.mock_openai import mock_server
 from tests.support.serving import deaf_url, served
 from tests.support.tiny import SHORT_PROMPT, labelled_rows, questions, save_backbone
@@ -54,7 +54,8 @@ def test_labels_and_own_columns_stay_here_and_a_full_queue_is_waited_for():
         return busy.pop() if busy else {"rows": [{**row, "confidence": int(row["id"][1:]) / 10} for row in sent]}
 
     with scripted(score) as server:
-        assert RemoteSource(server.url).score(read_table(rows)) == [(n / 10, False) for n in range(6)]
+        scored = ServedScorer(server.url).score_rows(read_table(rows))
+        assert [(row["confidence"], row["flags"]) for row in scored] == [(n / 10, []) for n in range(6)]
     columns = {column for request in server.requests[1:] for row in request["body"]["rows"] for column in row}
     assert columns == {"position", "id", "question", "prediction"}
 
@@ -76,7 +77,7 @@ def test_a_wrong_reply_is_an_error(spoil, reason):
         scripted(lambda rows: spoil([{**row, "confidence": 0.5} for row in rows])) as server,
         pytest.raises(RequestError, match=reason),
     ):
-        RemoteSource(server.url).score(read_table(labelled_rows(3)))
+        ServedScorer(server.url).score_rows(read_table(labelled_rows(3)))
 
 
 def test_a_source_that_cannot_serve_is_refused_before_the_model_is_loaded():

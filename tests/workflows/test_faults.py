@@ -13,12 +13,11 @@ from peft import LoraConfig
 from transformers import TrainerState
 
 from rapcal_hf import CalibratedCausalLM, workflows
-from rapcal_hf.data import read_table
+from rapcal_hf.data import journal, read_table
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.heads import storage
-from rapcal_hf.training import examples
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.trainer import CalibrationTrainer
-from rapcal_hf.workflows import _streaming
 from tests.support.tiny import labelled_rows, questions, scored_rows, tiny_model
 
 LORA = {"peft_config": LoraConfig(r=2, lora_dropout=0.2), "learning_rate": 0.01}
@@ -41,7 +40,7 @@ class Watch:
         for name in ("replace", "rename", "unlink", "rmdir", "fsync"):
             self._watch(os, name)
         self._watch(shutil, "rmtree")
-        self._watch(CalibratedCausalLM, "assess")
+        self._watch(HeadScorer, "replies")
         self._watch(CalibrationTrainer, "training_step")
         self._watch(CalibrationTrainer, "evaluate")
         self._watch(CalibrationTrainer, "_finalize_training", self._note_soft_labels)
@@ -75,8 +74,7 @@ class Watch:
 
 @pytest.fixture(autouse=True)
 def _small_and_quick(monkeypatch):
-    monkeypatch.setattr(_streaming, "CHUNK_ROWS", 10)
-    monkeypatch.setattr(examples, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(journal, "CHUNK_ROWS", 10)
     gc.freeze()  # Trainer collects garbage, and walking all that transformers has loaded takes a while.
     yield
     gc.unfreeze()
@@ -134,7 +132,7 @@ def chosen_moments(moments, job):
     in_training = [at["training_step"][-1], at["save"][len(at["save"]) // 2], at["save_to_json"][-1]]
     # Before and after the rename that commits the head, and before and during the last checkpoint's removal.
     in_saving = [at["rename"][-1], at["replace"][-2], at["rmtree"][-2], at["rmtree"][-2] + 5]
-    return [at["assess"][1], *in_training, *in_saving] if job in ("fit", "adapt with LoRA") else in_training
+    return [at["replies"][1], *in_training, *in_saving] if job in ("fit", "adapt with LoRA") else in_training
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -161,11 +159,11 @@ def test_a_killed_run_ends_as_the_unbroken_one(tmp_path, head_folder, jobs, job)
 @pytest.mark.parametrize(
     ("job", "kill_before", "left"),
     [
-        ("answer", ("assess", 1), {"assess": 1, "training_step": 0}),
-        ("fit", ("assess", 1), {"assess": 1, "training_step": 6}),
-        ("fit", ("training_step", 5), {"assess": 0, "training_step": 2}),
-        ("fit as the paper", ("training_step", 2), {"assess": 0, "training_step": 4}),
-        ("adapt with LoRA", ("_finalize_training", 0), {"assess": 0, "training_step": 0}),
+        ("answer", ("replies", 1), {"replies": 1, "training_step": 0}),
+        ("fit", ("replies", 1), {"replies": 1, "training_step": 6}),
+        ("fit", ("training_step", 5), {"replies": 0, "training_step": 2}),
+        ("fit as the paper", ("training_step", 2), {"replies": 0, "training_step": 4}),
+        ("adapt with LoRA", ("_finalize_training", 0), {"replies": 0, "training_step": 0}),
     ],
 )
 def test_a_rerun_does_only_what_is_left(tmp_path, jobs, job, kill_before, left):
@@ -198,7 +196,7 @@ def test_a_rerun_with_another_setting_keeps_no_stale_rows(tmp_path, head_folder)
     rows, out = labelled_rows(20), tmp_path / "out.jsonl"
     with Watch() as first:
         workflows.score(rows, model=head_folder, out=out, min_confidence=0.0)
-    with pytest.raises(Killed), Watch(first.moments.index("assess", first.moments.index("replace"))):
+    with pytest.raises(Killed), Watch(first.moments.index("replies", first.moments.index("replace"))):
         workflows.score(rows, model=head_folder, out=out, min_confidence=0.0)
     workflows.score(rows, model=head_folder, out=out, min_confidence=1.0)
     assert [row["abstain"] for row in read_table(out)] == [True] * 20

@@ -8,7 +8,8 @@ from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.without_backbone import bounded_parts
+from rapcal_hf.heads.features import bounded_parts
+from rapcal_hf.heads.trace import Trace
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 from tests.support.serving import api_rows, served
 
@@ -48,7 +49,7 @@ def test_the_statistics_are_as_documented(folder):
 
 
 def test_one_long_answer_is_padded_apart_from_the_rest():
-    parts = bounded_parts([[1] * length for length in (1, 2, 50, 2, 2, 2, 2)], most_tokens=6)
+    parts = bounded_parts([Trace.from_probabilities("", [], [1] * n) for n in (0, 1, 50, 1, 1, 1, 1)], most_tokens=6)
     assert [(part.start, part.stop) for part in parts] == [(0, 2), (2, 3), (3, 6), (6, 7)]
 
 

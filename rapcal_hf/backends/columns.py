@@ -1,0 +1,40 @@
+"""The backend of rows that bring their own probabilities, in `token_probs` or `raw_confidence`."""
+
+from collections.abc import Iterator
+
+from rapcal_hf.backends.backend import Advance, Decoding, silent
+from rapcal_hf.data import Table
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.trace import Trace, traces_in_column
+from rapcal_hf.tasks import Task
+
+
+class ColumnBackend:
+    """Reads the column `name`. It has no model, so it writes nothing."""
+
+    provides = frozenset({"token_probs"})
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def digest(self) -> str:
+        return self.name
+
+    def check(self, rows: Table, *, writing: bool) -> None:
+        if writing:
+            raise self._cannot_write()
+        rows.require(self.name, hint=f"This head has no backbone and reads `{self.name}`.")
+
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+        raise self._cannot_write()
+
+    def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
+        traces = traces_in_column(rows, self.name, task)
+        advance(len(rows))
+        return traces
+
+    def _cannot_write(self) -> InputError:
+        return InputError(
+            f"This head has no backbone to answer with. Score rows that have `{self.name}` (`rapcal score`, or "
+            "/score), or let a server answer with --base-url and --api-model."
+        )

@@ -1,0 +1,256 @@
+"""The one way through a long table: in chunks, by one writer, and on from wherever a kill stopped it."""
+
+import base64
+import datetime
+import hashlib
+import json
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+from filelock import FileLock, Timeout
+from tqdm.auto import tqdm
+
+from rapcal_hf._atomic import atomic_file
+from rapcal_hf.data.formats.common import to_json, unwritable
+from rapcal_hf.data.table import Row, Table
+from rapcal_hf.data.writing import write_table
+from rapcal_hf.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# Rows that are worked on and stored together.
+CHUNK_ROWS = 512
+LOCK_FILE = ".rapcal-lock"
+_SECONDS_BETWEEN_SAVES = 2.0
+# A journal's chunks, and the drafts of chunks that a kill cut short.
+_JOURNAL_FILE = re.compile(r"[0-9a-f]{16}-\d{6,}\.json|\.rapcal-.*\.tmp\.json")
+
+# Told how many more rows are finished. A negative number takes back rows that must be done again.
+Advance: TypeAlias = Callable[[int], object]
+# Given a chunk's unfinished rows and what earlier runs left of them, yields positions among those with outcomes.
+Step: TypeAlias = Callable[[Table, list[Row], Advance], Iterable[tuple[int, Row]]]
+
+
+class Processes(Protocol):
+    """The processes that share out a run's chunks, as Accelerate's `PartialState` describes them."""
+
+    process_index: int
+    num_processes: int
+
+    def wait_for_everyone(self) -> None: ...
+
+
+class _Alone:
+    process_index, num_processes = 0, 1
+
+    def wait_for_everyone(self) -> None:
+        """There is nobody to wait for."""
+
+
+ALONE: Processes = _Alone()
+
+
+def chunks_of(table: Table) -> Iterator[Table]:
+    return (table[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS))
+
+
+def all_at_once(process: Callable[[Table, Advance], Iterable[Row]]) -> Step:
+    """The step of a function that gives an outcome for every row, in order."""
+    return lambda rows, _, advance: enumerate(process(rows, advance))
+
+
+@contextmanager
+def claim(out: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Be the only writer of a file or an existing folder, or be refused at once.
+
+    The system frees the lock when its holder ends, however that happens. A thread may claim what it holds, and of
+    the processes of one launch the first claims for all.
+    """
+    if out is None or os.environ.get("RANK", "0") != "0":
+        yield
+        return
+    target = Path(out).expanduser().resolve()
+    # Hashed, because the file's own name may be as long as a name can be.
+    path = target / LOCK_FILE if target.is_dir() else target.with_name(f"{LOCK_FILE}-{_digest([target.name])[:16]}")
+    lock = FileLock(path, blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is writing {out}. Wait for it to end, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        try:
+            if lock.lock_counter == 1:
+                with suppress(OSError):  # Windows cannot remove an open file, and there `release` does it.
+                    path.unlink()
+        finally:
+            lock.release()
+
+
+class Journal:
+    """Keeps the finished chunks of a long run in the folder `OUT.partial`, so that a rerun skips them.
+
+    Args:
+        out: The result file. With None, the chunks stay in memory.
+        key: Covers all that shapes the outcomes besides the rows: the model, the prompt and the settings.
+        folder: Keep the chunks here instead, each under a name made from its rows, so that tables can share it.
+
+    Each chunk has its own file, so several processes may put different chunks. One of them finishes.
+
+    >>> table, journal = Table([{"n": 1}, {"n": 2}]), Journal(None, "double")
+    >>> journal.run(chunks_of(table), all_at_once(lambda rows, _: [{"n": 2 * row["n"]} for row in rows]))
+    1
+    >>> journal.get(0, table)
+    [{'n': 2}, {'n': 4}]
+    """
+
+    def __init__(self, out: str | os.PathLike[str] | None, key: str, *, folder: Path | None = None) -> None:
+        self._out, self._key, self._by_content = out, _digest([key])[:16], folder is not None
+        self.folder = folder or (None if out is None else Path(f"{Path(out).expanduser()}.partial"))
+        self.in_memory: dict[int, list[Row]] = {}
+
+    def run(
+        self,
+        chunks: Iterable[Table],
+        step: Step,
+        *,
+        title: str | None = None,
+        total: int | None = None,
+        processes: Processes = ALONE,
+        is_final: Callable[[Row], bool] = bool,
+    ) -> int:
+        """Give `step` every row that has no final outcome yet, keep what it yields, and count the chunks.
+
+        Outcomes are stored as they come, and also when `step` fails. A row without one has an empty dictionary.
+        With a `title` there is a progress bar over `total` rows.
+        """
+        processes.wait_for_everyone()
+        index = -1
+        with tqdm(total=total, desc=title, unit="row", disable=not title or processes.process_index > 0) as bar:
+            for index, chunk in enumerate(chunks):
+                if index % processes.num_processes != processes.process_index:
+                    bar.update(len(chunk))
+                    continue
+                stored = self.get(index, chunk)
+                if stored and index == 0:
+                    logger.info("Going on from the rows in %s.", self.folder)
+                outcomes = stored or [{} for _ in chunk]
+                todo = [position for position, outcome in enumerate(outcomes) if not is_final(outcome)]
+                bar.update(len(chunk) - len(todo))
+                if todo:
+                    found = step(chunk.select(todo), [outcomes[position] for position in todo], bar.update)
+                    self._keep(index, chunk, outcomes, ((todo[position], outcome) for position, outcome in found))
+        processes.wait_for_everyone()
+        return index + 1
+
+    def outcomes(self, chunks: Iterable[Table]) -> Iterator[tuple[Table, list[Row]]]:
+        """Each chunk of a finished run, with its outcomes."""
+        for index, chunk in enumerate(chunks):
+            yield chunk, self.get(index, chunk) or self._missing(index)
+
+    def get(self, chunk_index: int, chunk_rows: Iterable[Row]) -> list[Row] | None:
+        """Return the output of this chunk if it was stored with the same key and the same input rows."""
+        if self.folder is None:
+            return self.in_memory.get(chunk_index)
+        digest = _digest(chunk_rows)
+        stored = self._load(chunk_index, digest)
+        return stored["rows"] if stored and stored["input"] == digest else None
+
+    def put(self, chunk_index: int, chunk_rows: Iterable[Row], output_rows: Iterable[Row]) -> None:
+        """Store the output of one chunk, whole or not at all."""
+        if self.folder is None:
+            self.in_memory[chunk_index] = list(output_rows)
+            return
+        lines, digest = [], _digest(chunk_rows)
+        for position, row in enumerate(output_rows):
+            try:
+                lines.append(json.dumps(row, default=_tagged))
+            except (TypeError, ValueError) as error:
+                place = f"{position + 1} of chunk {chunk_index + 1}"
+                raise unwritable(str(self._out or self.folder), place, error) from None
+        with atomic_file(self._file(chunk_index, digest)) as draft:
+            draft.write_text(f'{{"input": "{digest}", "rows": [{", ".join(lines)}]}}', "ascii")
+
+    def finish(self, n_chunks: int) -> None:
+        """Write the first `n_chunks` chunks to the result file, one at a time, and remove the journal."""
+        assert self._out is not None
+        assert self.folder is not None
+        stored = (self._load(index) or self._missing(index) for index in range(n_chunks))
+        write_table((row for chunk in stored for row in chunk["rows"]), self._out)
+        with suppress(OSError):  # The user may have had a folder of this name, and their files stay.
+            for entry in list(self.folder.iterdir()):
+                if _JOURNAL_FILE.fullmatch(entry.name):
+                    entry.unlink()
+            self.folder.rmdir()
+
+    def _keep(self, index: int, chunk: Table, outcomes: list[Row], found: Iterable[tuple[int, Row]]) -> None:
+        unsaved_since = None
+        try:
+            for position, outcome in found:
+                outcomes[position], unsaved_since = outcome, unsaved_since or time.monotonic()
+                if time.monotonic() - unsaved_since > _SECONDS_BETWEEN_SAVES:
+                    self.put(index, chunk, outcomes)
+                    unsaved_since = None
+        finally:
+            if unsaved_since is not None:
+                self.put(index, chunk, outcomes)
+
+    def _file(self, chunk_index: int, digest: str = "") -> Path:
+        assert self.folder is not None
+        return self.folder / f"{self._key}-{digest[:32] if self._by_content else f'{chunk_index:06d}'}.json"
+
+    def _load(self, chunk_index: int, digest: str = "") -> dict[str, Any] | None:
+        try:
+            stored = json.loads(self._file(chunk_index, digest).read_bytes(), object_hook=_untagged)
+        except (FileNotFoundError, ValueError):
+            return None
+        return stored if isinstance(stored, dict) and stored.keys() == {"input", "rows"} else None
+
+    def _missing(self, chunk_index: int) -> NoReturn:
+        raise InputError(
+            f"Chunk {chunk_index + 1} in {self.folder} is missing or damaged. Run the command again to redo it. "
+            "Several machines need a file system that they share."
+        )
+
+
+# Types that tables and features hold and JSON does not. Tagged, they come back as they went in.
+_TAG = "__rapcal_type__"
+_RESTORERS: dict[type, Callable[[Any], object]] = {
+    datetime.datetime: datetime.datetime.fromisoformat,
+    datetime.date: datetime.date.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
+    Decimal: Decimal,
+    bytes: base64.b64decode,
+    np.ndarray: lambda value: np.frombuffer(bytearray(value[0]), value[1]).reshape(value[2]),
+}
+
+
+def _tagged(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return {_TAG: "ndarray", "value": [value.tobytes(), value.dtype.str, value.shape]}
+    kind = next((kind for kind in _RESTORERS if isinstance(value, kind)), None)
+    return to_json(value) if kind is None else {_TAG: kind.__name__, "value": to_json(value)}
+
+
+def _untagged(item: dict[str, object]) -> object:
+    if _TAG in item:
+        for kind, restore in _RESTORERS.items():
+            if kind.__name__ == item[_TAG]:
+                return restore(item["value"])
+    return item
+
+
+def _digest(items: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(json.dumps(item, default=repr).encode())
+    return digest.hexdigest()

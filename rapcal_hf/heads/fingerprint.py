@@ -1,0 +1,35 @@
+"""The name by which a confidence, or a threshold, points to its head. Nothing here needs torch."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Unpack
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from rapcal_hf.errors import HeadError
+from rapcal_hf.heads import storage
+from rapcal_hf.heads.config import HeadConfig
+
+
+def fingerprint_of(config: HeadConfig, weights: Mapping[str, np.ndarray]) -> str:
+    """Sixteen characters that change whenever the head's confidences do. Stored rows hold them: never redefine it."""
+    digest = hashlib.sha256(f"{config.reads} {float(config.shift)} {float(config.temperature)}".encode())
+    for name in sorted(weights):
+        digest.update(weights[name].astype("<f4").tobytes())
+    # It starts with a letter, so that no spreadsheet takes it for a number.
+    return "f" + digest.hexdigest()[:15]
+
+
+def read_fingerprint(name: str | os.PathLike[str], **hub_options: Unpack[storage.HubOptions]) -> str:
+    """The fingerprint of a saved head, in a folder or on the Hub."""
+    folder = storage.require_head(name, **hub_options)
+    config, path = storage.read_config(folder), folder / storage.WEIGHTS_FILE
+    try:
+        weights = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
+    storage.require_intact(path)
+    return fingerprint_of(config, weights)

@@ -1,0 +1,62 @@
+"""The questions that `CalibratedCausalLM` takes, as checked rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.errors import InputError
+
+# One question or many. A DataFrame and a Dataset count as many.
+Questions: TypeAlias = str | Mapping[str, Any] | Iterable[Any]
+Contexts: TypeAlias = str | Sequence[str | Sequence[str] | None] | None
+
+
+def as_rows(questions: Any, contexts: Any = None) -> tuple[Table, bool]:
+    """Checked rows for one question or many, and whether it was one.
+
+    A question is a string, a row with `question` or `messages`, or a conversation (a list of messages).
+    """
+    single = isinstance(questions, str | Mapping) or _is_conversation(questions)
+    if single:
+        questions, contexts = [questions], None if contexts is None else [contexts]
+    elif isinstance(questions, Table) and contexts is None:
+        return _checked(questions), False
+    elif hasattr(questions, "columns") or hasattr(questions, "column_names"):
+        questions = read_table(questions)
+    rows = [_as_row(question) for question in questions]
+    if contexts is not None:
+        if isinstance(contexts, str) or len(contexts) != len(rows):
+            raise InputError(f"Expected a list of {len(rows)} contexts, one for each question.")
+        rows = [{**row, "context": context} for row, context in zip(rows, contexts, strict=True)]
+    return _checked(read_table(rows)) if rows else Table([]), single
+
+
+def with_predictions(rows: Table, predictions: str | Sequence[str] | None) -> Table:
+    """The rows with these predictions. Without any, they must have their own."""
+    if predictions is None:
+        rows.require("prediction", hint="Pass the answers to score as `predictions`.")
+        return rows
+    texts = [predictions] if isinstance(predictions, str) else list(predictions)
+    if len(texts) != len(rows):
+        raise InputError(f"Expected one prediction for each of {len(rows)} questions, found {len(texts)}.")
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise InputError(f"{rows.where(index)}: expected the prediction to be text, found {text!r}.")
+    # The flags that a row has speak of the answer that it came with.
+    return rows.with_rows({**row, "prediction": text, "flags": []} for row, text in zip(rows, texts, strict=True))
+
+
+def _checked(table: Table) -> Table:
+    table.require("question")
+    return table
+
+
+def _as_row(question: object) -> Row:
+    if isinstance(question, Mapping):
+        return dict(question)
+    return {"messages" if _is_conversation(question) else "question": question}
+
+
+def _is_conversation(value: object) -> bool:
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    return isinstance(first, Mapping) and {"role", "content"} <= first.keys()

@@ -1,0 +1,38 @@
+"""An answer that is read while it is written."""
+
+from collections.abc import Generator
+from typing import Self
+
+from rapcal_hf.scoring.answer import Answer
+
+
+class AnswerStream:
+    """Iterates over the pieces of an answer's text. `close`, or the end of a `with` block, cancels the rest.
+
+    Attributes:
+        answer: The whole `Answer`, with its confidence, once the last piece has been read. None until then.
+    """
+
+    def __init__(self, pieces: Generator[str, None, Answer]) -> None:
+        self._pieces = pieces
+        self.answer: Answer | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.answer = self.answer or end.value
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop writing."""
+        self._pieces.close()

@@ -1,0 +1,65 @@
+"""An answer as users get it, and its columns in a row."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from rapcal_hf._checks import check_fraction
+from rapcal_hf.data import Row
+from rapcal_hf.errors import InputError
+from rapcal_hf.tasks import Span
+
+SEEN = "seen_in_training"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One answer.
+
+    >>> Answer("Lima", confidence=0.9, likelihood=0.7)
+    Answer(text='Lima', confidence=0.9, likelihood=0.7, flags=(), abstain=False)
+
+    Attributes:
+        text: The final answer, without any reasoning.
+        confidence: The probability that it is correct. Without a trained head, this is the likelihood.
+        likelihood: The joint probability of its tokens.
+        flags: Any of `empty`, `truncated` and `seen_in_training`.
+        abstain: Whether the confidence is below the `min_confidence` that was asked for.
+        spans: Its judged parts, each with its own confidence. A short answer is one span.
+    """
+
+    text: str
+    confidence: float
+    likelihood: float
+    flags: tuple[str, ...] = ()
+    abstain: bool = False
+    spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)
+
+
+def with_confidence(row: Row, confidence: float, scored_by: str | None = None, *, seen: bool = False) -> Row:
+    """The row with a new confidence. What spoke of the old one, or of the head that gave it, goes."""
+    kept = {column: value for column, value in row.items() if column not in ("abstain", "scored_by")}
+    flags = [flag for flag in row.get("flags") or () if flag != SEEN] + [SEEN] * seen
+    return {**kept, "flags": flags, "confidence": confidence, **({"scored_by": scored_by} if scored_by else {})}
+
+
+def with_abstention(row: Row, min_confidence: float | None) -> Row:
+    """The row with `abstain`, if there is a threshold and a confidence to hold against it."""
+    if min_confidence is None or row.get("confidence") is None:
+        return row
+    return {**row, "abstain": row["confidence"] < min_confidence}
+
+
+def span_column(spans: Iterable[Span]) -> list[Row]:
+    """Spans as the column `spans` holds them."""
+    return [{key: v for key, v in asdict(span).items() if key != "text" and v is not None} for span in spans]
+
+
+def check_threshold(min_confidence: float | None, scored_by: str | None, fingerprint: str | None = None) -> None:
+    """Refuse a threshold that is no probability or, once the head is known, that was found for another one."""
+    if min_confidence is not None:
+        check_fraction(min_confidence, "min_confidence")
+    if scored_by is not None and fingerprint is not None and scored_by != fingerprint:
+        raise InputError(
+            f"The threshold is for the head {scored_by}, and this is {fingerprint}. Its promise holds for no other "
+            "head. Use that one, or score labelled rows with this one and run `rapcal threshold` again."
+        )

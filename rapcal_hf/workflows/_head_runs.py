@@ -1,0 +1,79 @@
+"""What the workflows that make a head share: their rows, their settings, the new head and its held-out figures."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from peft import PeftConfig
+
+from rapcal_hf.backends.columns import ColumnBackend
+from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.records import held_out_figures
+from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
+from rapcal_hf.scoring.answer import with_confidence
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.training import labels
+from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.examples import WORK_FOLDER, Examples, featurise
+from rapcal_hf.training.presets import paper_lora_config
+from rapcal_hf.training.start import ModelLike, with_new_head
+from rapcal_hf.workflows._models import ModelOptions, open_model
+
+Config = TypeVar("Config", bound=CalibrationConfig)
+
+
+def read_all(data: Data | Sequence[Data], options: ReadOptions | None) -> Table:
+    """The rows to learn from, of one table or a list of them. `options`, its limit too, holds for each."""
+    is_list_of_tables = isinstance(data, list | tuple) and len(data) > 0 and not isinstance(data[0], Mapping)
+    parts = cast(Sequence[Data], data if is_list_of_tables else [data])
+    return labels.with_answers(Table.concat(read_table(part, options) for part in parts))
+
+
+def config_in(folder: Path, args: Config | None, kind: type[Config], settings: Mapping[str, Any]) -> Config:
+    """The trainer's config, from `args` or from keyword `settings`, with `folder` as its output."""
+    if args is not None and settings:
+        raise InputError(f"Give `args` or keyword settings ({', '.join(settings)}), not both.")
+    args = kind(**settings) if args is None else copy.copy(args)
+    args.output_dir = str(folder)
+    return args
+
+
+def resolve_lora(peft_config: PeftConfig | bool | None, args: CalibrationConfig) -> PeftConfig | None:
+    """None leaves it to the preset; True is the paper's LoRA, and False is none."""
+    wanted = args.preset == "paper" if peft_config is None else peft_config
+    return paper_lora_config() if wanted is True else wanted or None
+
+
+def examples_for_new_head(
+    model: ModelLike | None,
+    table: Table,
+    args: CalibrationConfig,
+    lora: PeftConfig | None,
+    options: ModelOptions | None,
+    task: str | None,
+) -> tuple[HeadScorer, Examples]:
+    """Give `model` a new head, and the rows their features. Without a model, the head reads a column of theirs."""
+    if model is None:
+        reads = [name for name in PROBABILITY_COLUMNS if any(row.get(name) is not None for row in table)]
+        if not reads:
+            raise InputError(
+                f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
+            )
+        model = ColumnBackend(reads[0])
+    settings = {**cast(dict, args.model_init_kwargs or {}), **(options or {}), **({"task": task} if task else {})}
+    scorer = with_new_head(open_model(model, settings), args, lora, rows=table)
+    examples = featurise(scorer, table, Path(args.output_dir, WORK_FOLDER), args.decoding, "Answering")
+    return scorer, replace(examples, made_for=scorer)
+
+
+def record_held_out(
+    head: CalibrationHead, rows: Sequence[Row], n_bins: int = 10, before: Sequence[float] | None = None
+) -> None:
+    """Keep scored rows that the head was not fitted on, and their figures."""
+    name, record = head.fingerprint, head.record
+    record.held_out = [with_confidence(row, row["confidence"], name, seen=record.has_seen(row)) for row in rows]
+    head.config.training |= held_out_figures(record.held_out, n_bins, before)
