@@ -14,7 +14,9 @@ from rapcal_hf.data.splits import groups_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.intervals import Interval
 from rapcal_hf.evaluation.summary import with_interval
+from rapcal_hf.heads.adaptation import adaptation_report
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
 from rapcal_hf.heads.redaction import hub_dataset, public_config
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
@@ -30,11 +32,11 @@ _SCORES = {
 }
 
 
-def write_card(folder: Path, config: HeadConfig, record: TrainingRecord, fingerprint: str | None = None) -> None:
-    """Write the card into a head's folder, with a reliability diagram if there are held-out rows."""
+def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None:
+    """Write the card beside a head's config and weights, with a reliability diagram if there are held-out rows."""
     if record.held_out:
         _draw_diagram(record, folder / DIAGRAM_FILE)
-    text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=fingerprint)
+    text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=read_fingerprint(folder))
     (folder / CARD_FILE).write_bytes(text.encode())
 
 
@@ -42,14 +44,12 @@ def render_card(
     config: HeadConfig,
     *,
     has_diagram: bool,
-    fingerprint: str | None = None,
+    fingerprint: str,
     location: str = PLACEHOLDER,
     metadata: Mapping[str, object] | None = None,
     edition: int = _EDITIONS[0],
 ) -> str:
     """The card of a `public_config`. `location` is the source text of `from_pretrained`'s first arguments."""
-    from rapcal_hf.heads.adaptation import adaptation_report  # It imports the head, which imports this module.
-
     training, examples = config.training, config.prompt.examples if config.prompt else ()
     text = _template().render(
         config=config,
@@ -67,7 +67,7 @@ def render_card(
     return text.encode(errors="backslashreplace").decode()
 
 
-def is_generated(text: str, config: HeadConfig, *, has_diagram: bool, fingerprint: str | None = None) -> bool:
+def is_generated(text: str, config: HeadConfig, *, has_diagram: bool, fingerprint: str) -> bool:
     """Whether `text` is the card that was written for this `public_config`, and nobody has edited it."""
     cards = (render_card(config, has_diagram=has_diagram, fingerprint=fingerprint, edition=one) for one in _EDITIONS)
     return any(text.splitlines() == card.splitlines() for card in cards)  # Git may have changed the ends of lines.

@@ -15,6 +15,7 @@ from rapcal_hf import __version__
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import card, storage
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.redaction import HUB_ID, public_config
 
 
@@ -75,6 +76,7 @@ class Upload:
     """
 
     config: HeadConfig
+    fingerprint: str
     files: Mapping[str, bytes]
     metadata: Mapping[str, object]
     edited_card: str | None
@@ -106,7 +108,8 @@ class Upload:
             copied.append(storage.DIAGRAM_FILE)
         files |= {name: (folder / name).read_bytes() for name in copied}
         given = {key: value for key, value in (metadata or {}).items() if value}
-        return cls(config, files, given, _edited_card(folder, local))
+        fingerprint = read_fingerprint(folder)
+        return cls(config, fingerprint, files, given, _edited_card(folder, local, fingerprint))
 
     def send(
         self,
@@ -126,6 +129,7 @@ class Upload:
             raise InputError(f"Expected `subfolder` to be a path inside the repo, found '{subfolder}'.")
         api = HfApi(token=token, library_name="rapcal_hf", library_version=__version__)
         with hub_errors(repo_id):
+            _require_valid_metadata(api, self._card(repo_id, revision, subfolder))
             repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
             if revision not in (None, "main") and not create_pr and not str(revision).startswith("refs/pr/"):
                 api.create_branch(repo_id, branch=str(revision), exist_ok=True)
@@ -156,7 +160,13 @@ class Upload:
         if self.edited_card is not None:
             return card.with_metadata(self.edited_card, self.config, self.metadata).replace(card.PLACEHOLDER, location)
         has_diagram = storage.DIAGRAM_FILE in self.files
-        return card.render_card(self.config, has_diagram=has_diagram, location=location, metadata=self.metadata)
+        return card.render_card(
+            self.config,
+            has_diagram=has_diagram,
+            fingerprint=self.fingerprint,
+            location=location,
+            metadata=self.metadata,
+        )
 
 
 @contextmanager
@@ -173,14 +183,27 @@ def hub_errors(repo_id: str) -> Iterator[None]:
         ) from error
 
 
-def _edited_card(folder: Path, config: HeadConfig) -> str | None:
+def _require_valid_metadata(api: HfApi, text: str) -> None:
+    """Ask the Hub now what a commit would ask once the repo is made, such as whether it knows the licence."""
+    try:
+        api._validate_yaml(text)  # The public `RepoCard.validate` sends no token, which a private Hub needs.
+    except ValueError as error:
+        raise InputError(
+            f"The Hub did not accept the card's metadata, so nothing was uploaded. Check --license and --tag, and the "
+            f"top of the head's {storage.CARD_FILE} if you edited it. Cause: {' '.join(str(error).split())}"
+        ) from error
+
+
+def _edited_card(folder: Path, config: HeadConfig, fingerprint: str) -> str | None:
     if not (folder / storage.CARD_FILE).exists():
         return None
     text = (folder / storage.CARD_FILE).read_bytes().decode(errors="replace")
-    generated = card.render_card(public_config(config), has_diagram=(folder / storage.DIAGRAM_FILE).exists())
+    has_diagram = (folder / storage.DIAGRAM_FILE).exists()
+    if card.is_generated(text, public_config(config), has_diagram=has_diagram, fingerprint=fingerprint):
+        return None
     if config.backbone is not None and config.backbone["is_local"] and config.backbone["name"]:
         text = text.replace(config.backbone["name"], "path/to/backbone")
-    return None if text == generated else text
+    return text
 
 
 def _public_adapter_config(path: Path, config: HeadConfig) -> bytes:

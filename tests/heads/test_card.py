@@ -26,6 +26,7 @@ def test_the_card_has_the_held_out_figures_and_an_example_that_runs(head_folder,
     assert f"| a constant | 0.0 (0.0 to 0.0) | {100 * accuracy * (1 - accuracy):.1f} (" in text
     assert "](reliability.png)" in text
     assert Path(head_folder, "reliability.png").read_bytes().startswith(b"\x89PNG")
+    assert f"Fingerprint: `{CalibrationHead.from_pretrained(head_folder).fingerprint}`" in text
     assert backbone_folder not in text
     example = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
     exec(example.replace("path/to/head", head_folder).replace("path/to/backbone", backbone_folder))
@@ -40,7 +41,7 @@ def test_the_card_and_the_terminal_say_plainly_whether_a_constant_would_do(wrong
     rows = [{"confidence": 0.99 if i % 3 else wrong_at, "likelihood": 0.003, "correct": i % 3 > 0} for i in range(90)]
     training = held_out_figures(rows)
     assert f"**{sentence}" in render_card(
-        HeadConfig.without_backbone("token_probs", training=training), has_diagram=False
+        HeadConfig.without_backbone("token_probs", training=training), has_diagram=False, fingerprint="f00d"
     )
     print_held_out(training, "head")
     printed = capsys.readouterr().out

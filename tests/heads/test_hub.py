@@ -237,3 +237,28 @@ def test_a_mistake_uploads_nothing(hub, backbone_folder, head_folder, capsys, fl
 def test_a_plain_backbone_has_nothing_to_upload(hub):
     with pytest.raises(InputError, match="no trained head"):
         load("org/tiny").push_to_hub("you/head")
+
+
+@pytest.mark.parametrize(
+    ("flags", "top", "cause"),
+    [
+        (["--license", "nonsense"], "", '"license" must be one of'),
+        ([], "license: nonsense\n", '"license" must be one of'),
+        ([], "tags: [unclosed\n", "is not valid"),
+    ],
+)
+def test_invalid_card_metadata_is_refused_before_the_repo_is_made(
+    hub, head_folder, tmp_path, capsys, flags, top, cause
+):
+    card = shutil.copytree(head_folder, tmp_path / "head") / "README.md"
+    card.write_text(card.read_text().replace("---\n", f"---\n{top}", 1))
+    assert main(["push", "--model", str(card.parent), "--repo", "you/head", *flags]) == 2
+    assert cause in capsys.readouterr().err
+    assert "you/head" not in hub.repos
+
+
+def test_a_released_head_with_its_untouched_card_uploads_a_new_card(hub, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "released" / "v1" / "token_probs", tmp_path / "head")
+    shutil.copy(Path(__file__).parent / "released_cards" / "token_probs.md", folder / "README.md")
+    workflows.push(folder, repo_id="you/head")
+    assert CalibrationHead.from_pretrained(folder).fingerprint in hub.repos["you/head"].files()["README.md"].decode()

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import huggingface_hub.hf_api
 import pytest
 import transformers.utils.hub
-from huggingface_hub import constants
+from huggingface_hub import RepoCard, constants
 
 TOKEN, USER = "hf_mockTokenThatMustNeverBeUploaded", "you"
 
@@ -72,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, (content, headers) = 200, self.reply(path, body)
         except Refusal as refusal:
             status, code, *more = refusal.args
-            content, headers = {"error": code}, {"X-Error-Code": code, **dict(*more)}
+            content, headers = {"error": code, "errors": [{"message": code}]}, {"X-Error-Code": code, **dict(*more)}
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         for name, value in {"Content-Length": len(content), **headers}.items():
@@ -88,6 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "POST" and not is_owner:
             raise Refusal(401, "Unauthorized")
         if path == "/api/validate-yaml":
+            if RepoCard(json.loads(body)["content"]).data.get("license") not in (None, "mit", "apache-2.0"):
+                raise Refusal(400, '"license" must be one of [apache-2.0, mit]')
             return {}, {}
         if path == "/api/repos/create":
             asked = json.loads(body)
