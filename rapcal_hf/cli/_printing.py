@@ -20,7 +20,8 @@ def aligned(grid: Sequence[Sequence[str]]) -> str:
     AUROC    80.5
     """
     rows = [
-        [name, *(re.sub(r"^\S+", lambda first: first[0].rjust(5), cell) for cell in cells)] for name, *cells in grid
+        [name, *(re.sub(r"^[-+\d]\S*", lambda first: first[0].rjust(5), cell) for cell in cells)]
+        for name, *cells in grid
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)

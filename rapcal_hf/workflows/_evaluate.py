@@ -10,6 +10,7 @@ import numpy as np
 from rapcal_hf._atomic import atomic_file
 from rapcal_hf._checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
+from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.splits import groups_of
 from rapcal_hf.data.values import PARSERS, BadValue
@@ -72,40 +73,47 @@ def evaluate(
     if n_bins > _MOST_BINS:
         raise InputError(f"Expected at most {_MOST_BINS:,} bins, found {n_bins:,}. The usual number is 10.")
     check_output(report, inputs=data, suffixes=(".html", ".htm"))
-    table = read_table(data, options)
-    labelled, graded_with = _labelled_rows(table, grader)
-    if graded_with:
-        logger.info("No row has a `correct`, so the predictions were graded with the %s grader.", graded_with)
+    with claim(report):
+        table = read_table(data, options)
+        labelled, graded_with = _labelled_rows(table, grader)
+        if graded_with:
+            logger.info("No row has a `correct`, so the predictions were graded with the %s grader.", graded_with)
 
-    names = [score, *([compare] if isinstance(compare, str) else compare)]
-    scores = {name: _probabilities(labelled, name) for name in dict.fromkeys(names)}
-    scored_by = scoring_head(labelled, options) if "confidence" in scores else None
-    with_likelihood = sum(row.get("likelihood") is not None for row in labelled)
-    if with_likelihood == len(labelled) and "likelihood" not in scores:
-        scores["likelihood"] = _probabilities(labelled, "likelihood")
-    correct = np.array([row["correct"] for row in labelled], dtype=float)
+        names = [score, *([compare] if isinstance(compare, str) else compare)]
+        scores = {name: _probabilities(labelled, name) for name in dict.fromkeys(names)}
+        scored_by = scoring_head(labelled, options) if "confidence" in scores else None
+        with_likelihood = sum(row.get("likelihood") is not None for row in labelled)
+        if with_likelihood == len(labelled) and "likelihood" not in scores:
+            scores["likelihood"] = _probabilities(labelled, "likelihood")
+        correct = np.array([row["correct"] for row in labelled], dtype=float)
 
-    summary: Evaluation = {
-        **summarize(scores, correct, n_bins, groups=groups_of(labelled), n_resamples=n_resamples, seed=seed),
-        "scored_by": scored_by if score == "confidence" else None,
-        "unlabelled": len(table) - len(labelled),
-        "seen_in_training": seen_in_training(labelled),
-        "graded_with": graded_with,
-        "warnings": [],
-    }
-    summary["warnings"] = _warnings(summary, with_likelihood)
-    for warning in summary["warnings"]:
-        logger.warning("%s", warning)
+        summary: Evaluation = {
+            **summarize(scores, correct, n_bins, groups=groups_of(labelled), n_resamples=n_resamples, seed=seed),
+            "scored_by": scored_by if score == "confidence" else None,
+            "unlabelled": len(table) - len(labelled),
+            "seen_in_training": seen_in_training(labelled),
+            "graded_with": graded_with,
+            "warnings": [],
+        }
+        summary["warnings"] = _warnings(summary, with_likelihood)
+        for warning in summary["warnings"]:
+            logger.warning("%s", warning)
 
-    if report is not None:
-        from rapcal_hf.evaluation.report import render_report
-
-        # A report gets passed around, and the folders above the file are nobody's business.
-        source = PurePath(table.source).name if os.path.isfile(table.source) else table.source
-        page = render_report(summary, scores, correct, labelled.rows, source=source, notes=summary["warnings"])
-        with atomic_file(report) as draft:
-            draft.write_text(page, encoding="utf-8", errors="replace")
+        if report is not None:
+            _write_report(report, summary, scores, correct, labelled)
     return summary
+
+
+def _write_report(
+    report: str | os.PathLike[str], summary: Evaluation, scores: dict[str, Floats], correct: Floats, table: Table
+) -> None:
+    from rapcal_hf.evaluation.report import render_report  # matplotlib is slow to import.
+
+    # A report gets passed around, and the folders above the file are nobody's business.
+    source = PurePath(table.source).name if os.path.isfile(table.source) else table.source
+    page = render_report(summary, scores, correct, table.rows, source=source, notes=summary["warnings"])
+    with atomic_file(report) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _labelled_rows(table: Table, grader: GraderSpec) -> tuple[Table, str | None]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
+from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.splits import question_key, what_is_asked
 from rapcal_hf.errors import InputError
@@ -61,9 +62,21 @@ def pick(
     if not isinstance(exclude, list | tuple) or (exclude and isinstance(exclude[0], dict)):
         raise InputError("Expected `exclude` to be a list of tables. Put a single one in brackets.")
     check_output(out, inputs=[data, *exclude], force=force)
-    if out is not None and not force:
-        _protect_marks(out)
-    table = read_table(data, options)
+    with claim(out):
+        if out is not None and not force:
+            _protect_marks(out)
+        table = read_table(data, options)
+        picked = _draw(_candidates(table, exclude, options, model), n, seed)
+        if len(picked) < n:
+            logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
+        picked = picked.with_rows(map(_with_blank_label, picked))
+        if out is not None:
+            write_table(picked, out)
+    return like_input(picked, data)
+
+
+def _candidates(table: Table, exclude: Sequence[Data], options: ReadOptions | None, model: Head | None) -> Table:
+    """The rows that are neither labelled nor excluded."""
     unlabelled = [index for index, row in enumerate(table) if row.get("correct") is None]
     if not unlabelled:
         raise InputError(
@@ -85,20 +98,14 @@ def pick(
                 earlier.source,
                 table.source,
             )
-    picked = _draw(table.select(index for index in unlabelled if index not in excluded), n, seed)
-    if not picked:
+    if excluded.issuperset(unlabelled):
         raise InputError(f"Every unlabelled row of {table.source} is excluded. Answer more questions.")
     if len(unlabelled) < len(table):
         logger.warning(
             "Passed over %s rows that are labelled already. The sample is fair only if those were chosen at random.",
             f"{len(table) - len(unlabelled):,}",
         )
-    if len(picked) < n:
-        logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
-    picked = picked.with_rows(map(_with_blank_label, picked))
-    if out is not None:
-        write_table(picked, out)
-    return like_input(picked, data)
+    return table.select(index for index in unlabelled if index not in excluded)
 
 
 def _protect_marks(out: str | os.PathLike[str]) -> None:
