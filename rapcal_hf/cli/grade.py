@@ -39,4 +39,5 @@ def run(argv: Sequence[str]) -> None:
         force=args.force,
     )
     labels = [row["correct"] for row in rows if row["correct"] is not None]
-    print(f"{sum(labels):,} of {len(labels):,} correct ({sum(labels) / len(labels):.1%}). Wrote {args.out}")
+    share = f" ({sum(labels) / len(labels):.1%})" if labels else ""
+    print(f"{sum(labels):,} of {len(labels):,} correct{share}. Wrote {args.out}")

@@ -19,8 +19,16 @@ DEFAULT_MODEL = "facebook/bart-large-mnli"
 class NLIJudge:
     """Marks a prediction right when "question, prediction" entails "question, gold answer" for some gold.
 
-    `model` is the id or folder of a sequence classifier with an `entailment` label. It runs on `device`, by
-    default the accelerator if there is one. `batch_size` counts the gold answers judged at once.
+    Args:
+        model: The id or folder of a sequence classifier with an `entailment` label.
+        threshold: The probability of entailment from which a prediction is right.
+        batch_size: How many gold answers are judged at once.
+        device: Where the model runs; by default the accelerator, if there is one.
+
+    Raises:
+        InputError: If the model cannot be loaded, or has no such label.
+
+    >>> NLIJudge(threshold=0.7)("A feline.", ["a cat"], "What is Garfield?")  # doctest: +SKIP
     """
 
     def __init__(

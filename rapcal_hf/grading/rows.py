@@ -6,7 +6,7 @@ from typing import overload
 
 from tqdm import tqdm
 
-from rapcal_hf.data.plain import list_in_text, plain
+from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.table import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
@@ -63,8 +63,9 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
     due = [index for index, row in enumerate(rows) if can_grade(row) and (regrade or row.get("correct") is None)]
     for index in tqdm(due, desc="Grading", unit="row", delay=2, leave=False, disable=None):
         row = copies[index]
+        choices = list(choices_of(row).values())
         try:
-            row["correct"] = decide(row["prediction"], row["answers"], question_text(row), _choices(row))
+            row["correct"] = decide(row["prediction"], row["answers"], question_text(row), choices)
         except InputError as error:
             raise InputError(f"{_where(rows, index)}: {error}") from error
     for misfit, found in find_misfits(decide.name, {index: copies[index] for index in due}).items():
@@ -79,13 +80,6 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
             *(f"{len(unanswered):,}", f"{len(rows):,}", _where(rows, unanswered[0])),
         )
     return rows.with_rows(copies) if isinstance(rows, Table) else copies
-
-
-def _choices(row: Row) -> Sequence[str]:
-    """A column of that name may hold anything, and only a list is options."""
-    choices = row.get("choices")
-    choices = list_in_text(choices) if isinstance(choices, str) else plain(choices)
-    return choices if isinstance(choices, list) else ()
 
 
 def _where(rows: Sequence[Row], index: int) -> str:

@@ -78,7 +78,11 @@ def split_words(text: str) -> list[str]:
     ['F', '16s', '-2.5', '北', '京']
     """
     kept = {mark.end() - 1 for mark in _NUMBER_MARK.finditer(text)}
-    spaced = "".join(c if unicodedata.category(c)[0] in "LMN" or i in kept else " " for i, c in enumerate(text))
+
+    def space(other: re.Match[str]) -> str:
+        return other[0] if other.start() in kept or unicodedata.category(other[0])[0] == "M" else " "
+
+    spaced = re.sub(r"[^\w ]|_", space, text)
     return _UNSPACED_CHARACTER.sub(r" \1 ", spaced).split()
 
 

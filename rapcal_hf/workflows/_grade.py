@@ -2,10 +2,12 @@
 
 import logging
 import os
-from typing import Any
 
 from rapcal_hf.data import Data, ReadOptions, like_input, read_table, write_table
+from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
+from rapcal_hf.data.reading import Rows
+from rapcal_hf.data.table import Table
 from rapcal_hf.grading.graders import GraderSpec, get_grader
 from rapcal_hf.grading.rows import can_grade, grade_rows, has_no_answer
 
@@ -22,7 +24,7 @@ def grade(
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
-) -> Any:
+) -> Rows:
     """Add `correct` from `prediction` and `answers`, and return all rows in the kind of table that came in.
 
     Args:
@@ -32,9 +34,22 @@ def grade(
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be the input.
+
+    Raises:
+        InputError: If no row has both gold answers and a prediction, or another run is writing `out`.
+
+    >>> [row["correct"] for row in grade([{"prediction": "1/2", "answers": ["0.5"]}])]
+    [True]
     """
     check_output(out, inputs=data, force=force)
-    table = read_table(data, options)
+    with claim(out):
+        graded = _graded(read_table(data, options), grader, regrade)
+        if out is not None:
+            write_table(graded, out)
+    return like_input(graded, data)
+
+
+def _graded(table: Table, grader: GraderSpec, regrade: bool) -> Table:
     given = sum(row.get("correct") is not None and not (regrade and can_grade(row)) for row in table)
     if not given and not any(map(can_grade, table)):
         table.require("prediction", hint="Run `rapcal answer` first.")
@@ -54,6 +69,4 @@ def grade(
             f"{len(table):,}",
             table.where(unlabelled[0]),
         )
-    if out is not None:
-        write_table(graded, out)
-    return like_input(graded, data)
+    return graded

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from rapcal_hf.cli.grade import run
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.workflows import grade
@@ -47,3 +48,9 @@ def test_a_failing_function_is_named_with_its_row():
 def test_nothing_to_grade_is_refused(row, message):
     with pytest.raises(InputError, match=message):
         grade([row])
+
+
+def test_the_command_reports_a_file_in_which_no_answer_came(tmp_path, capsys):
+    (tmp_path / "in.jsonl").write_text('{"prediction": "", "answers": ["Lima"], "flags": ["filtered"]}\n')
+    run(["--data", str(tmp_path / "in.jsonl"), "--out", str(tmp_path / "out.jsonl")])
+    assert capsys.readouterr().out.startswith("0 of 0 correct. Wrote")

@@ -18,6 +18,11 @@ _LETTER = re.compile(
     r"(?<![^\W_])(?<![°'’-])(?![AI] (?!(?:is|or|and|because|since|seems)\b)[a-z])([A-Z])(?![^\W_]|[+#♯♭−'’-]|\.\w)"
     r"|(?:^\W*|\()([a-z])[.)](?!\w)|(?i:\b(?:option|choice) )([A-Za-z])\b"
 )
+# After any other word, a capital is part of a name: "vitamin C", "Plan B".
+_IN_A_NAME = re.compile(
+    r"(?i)(?<![\w'’])(?!(?:is|be|was|are|it|options?|choices?|answer|letter|so|thus|hence|therefore|then|and|or|either"
+    r"|both|with|for|say|think|believe|guess|pick|choose|select|\w+ly)\b)[a-z]+ (?-i:[A-Z])\b(?![.):] \w)"
+)
 _REASON = re.compile(r"(?i)\b(?:because|since|whereas|while|but|unlike)\b|[;\n]|(?<=[^\s(]{2})[.!?]\s")
 _DENIED = re.compile(r"(?i)(?:\bnot|n['’]t|\bneither)\b[^,;.]*")
 
@@ -115,7 +120,7 @@ def _mentions(clause: str, options: Sequence[str]) -> tuple[set[int], set[int]]:
             clause = re.sub(rf"(?i)(?<![\w./-]){re.escape(option)}(?!\w|[./,]\d)", f"\0{index}\0", clause)
     clause = _DENIED.sub(" ", clause)
     texts = set(map(int, re.findall(r"\0(\d+)\0", clause)))
-    letters = {_index("".join(found)) for found in _LETTER.findall(clause)}
+    letters = {_index("".join(found)) for found in _LETTER.findall(_IN_A_NAME.sub(" ", clause))}
     return {index for index in letters if index < (len(options) or 10)}, texts
 
 

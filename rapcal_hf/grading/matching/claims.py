@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from rapcal_hf.data.gold import final_result
 from rapcal_hf.grading.matching.lexicon import NEGATIONS
 from rapcal_hf.grading.matching.reply import Question
 from rapcal_hf.grading.matching.terms import terms
@@ -10,15 +11,12 @@ from rapcal_hf.grading.matching.terms import terms
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?<![Aa]nything )(?=\bbut\b)")
 
-_MARKED = re.compile(
-    r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|(?:^|\s)#### *([^\n]+)\s*\Z|<answer>([^<]*)</answer>"
-    r"|(?i:\bfinal answer(?: is\b|\**:))[\s:*]*([^\n]+)"
-)
+_MARKED = re.compile(r"<answer>([^<]*)</answer>|(?i:\bfinal answer(?: is\b|\**:))[\s:*]*([^\n]+)")
 _NAMED = re.compile(
     r"(?i)\b(?:(?:answer|(?:correct|right|best) (?:option|choice|one))(?: is\b| would be\b|\**:)"
     r"|I(?:['’]ll|['’]d| will| would)? (?:choose|pick|select|go with)\b)[\s:*]*(?=\S)"
 )
-_NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Q):")
+_NEXT_QUESTION = re.compile(r"\n *(?:Question|Q):")
 _CALCULATION = re.compile(r"\d\)? ?[-+*/x×÷] ?[($]?\d[^=\n]{0,60}=")
 _CONCLUSION = re.compile(r"(?i)=|\b(?:so|therefore|thus|hence|total of|leaving|which (?:is|makes|gives|leaves))\b")
 
@@ -60,6 +58,8 @@ def marked_answer(text: str) -> str | None:
     >>> marked_answer(r"6 * 9 = \boxed{54}"), marked_answer("6 * 9 = 54\n#### 54"), marked_answer("54")
     ('54', '54', None)
     """
+    if (result := final_result(text)) != text:
+        return result
     marks = _MARKED.findall(text)
     return "".join(marks[-1]).strip() or None if marks else None
 

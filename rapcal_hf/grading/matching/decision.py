@@ -93,7 +93,7 @@ def _choice(claim: str, answers: Sequence[str], question: Question, options: Seq
     if options and all(map(_is_quantity, options)):
         claim = result_of(claim, question)
     chosen = chosen_options(claim, options, gives)
-    if chosen is None and options:
+    if chosen is None and options and len(golds) == len(answers):
         return _yes_or_no(claim, [options[index] for gold in golds for index in gold], question) or False
     return None if chosen is None else chosen in golds
 
