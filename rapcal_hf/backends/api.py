@@ -16,7 +16,7 @@ from rapcal_hf.backends.endpoints import RequestError, checked_url, key_from_env
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import PROBABILITY_FLOOR, Completion
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.heads.trace import Trace
+from rapcal_hf.heads.trace import Trace, traces_in_column
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.rendering import Message, chat_messages, plain_prompt
 from rapcal_hf.tasks.task import Task
@@ -48,6 +48,12 @@ _FLAG_WARNINGS = {
 
 class ApiBackend:
     """Writes replies through the `openai` client, with the probability of each token.
+
+    >>> from contextlib import closing
+    >>> with closing(ApiBackend("http://127.0.0.1:8000/v1", "smollm2", PromptConfig())) as backend:
+    ...     (trace,) = backend.read(Table([{"prediction": "Lima", "token_probs": [0.5, 0.8]}]), Task(), 1)
+    >>> round(trace.likelihood, 2)
+    0.4
 
     Args:
         base_url: The server's address, such as `http://127.0.0.1:8000/v1`. There is no default.
@@ -128,13 +134,9 @@ class ApiBackend:
 
     def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
         """The traces of the rows' own `token_probs`, since few servers score a reply that they are given."""
-        self.check(rows, writing=False)
-        texts = [row.get("prediction") or "" for row in rows]
+        traces = traces_in_column(rows, self.name, task)
         advance(len(rows))
-        return [
-            Trace.from_probabilities(text, task.spans(row, text), row["token_probs"])
-            for row, text in zip(rows, texts, strict=True)
-        ]
+        return traces
 
     def warnings(self) -> list[str]:
         """What the replies so far say about the server."""
@@ -174,21 +176,27 @@ class ApiBackend:
         body = self._body(row, decoding)
         reply = self._request(body)
         limits = {field: limit for field in _LIMITS if isinstance(limit := body.get(field), int)}
-        if not (reply.cut_off and limits and self.prompt.max_thinking_tokens):
-            return reply
-        # The prompt may open the thought. Only its closing tag then shows that a first line is no answer.
-        untagged = self._is_chat and (self._prompt_opens_thought or reply.seems_to_think)
-        hides_the_cut = self._is_chat and self.prompt.stop_at_newline and "\n" in reply.content.lstrip()
-        if not (reply.thought or untagged or (hides_the_cut and self._vain_probes < _MOST_VAIN_PROBES)):
+        if not (reply.cut_off and limits and self.prompt.max_thinking_tokens and self._may_be_thinking(reply)):
             return reply
         longer = self._request(body | {field: n + self.prompt.max_thinking_tokens for field, n in limits.items()})
-        if longer.thought or reply.thought:
-            self._prompt_opens_thought |= bool(reply.content.strip()) and not reply.thought
+        if reply.thought or not reply.content.strip():
+            return longer
+        if longer.thought:
+            self._prompt_opens_thought = True
             return longer
         if longer.cut_off and self._prompt_opens_thought:
             return replace(longer, content="")
         self._vain_probes += 1
-        return reply if reply.content.strip() else longer
+        return reply
+
+    def _may_be_thinking(self, reply: Completion) -> bool:
+        """A chat template may open the thought in the prompt. Then only a longer reply shows its closing tag."""
+        if reply.thought or not self._is_chat:
+            return reply.thought
+        text = reply.content.lstrip()
+        passes_for_whole = self.prompt.stop_at_newline and "\n" in text
+        is_suspect = (passes_for_whole or reply.has_preamble) and self._vain_probes < _MOST_VAIN_PROBES
+        return not text or self._prompt_opens_thought or is_suspect
 
     def _body(self, row: Row, decoding: Decoding) -> dict[str, object]:
         # No `stop` is sent: a line break would end a thought too, and servers differ in the tokens they then list.
@@ -241,15 +249,3 @@ def _with_arguments_as_text(turn: Message) -> Message:
 
     calls = turn.get("tool_calls")
     return {**turn, "tool_calls": list(map(as_sent, calls))} if isinstance(calls, list) else turn
-
-
-class ApiModel(ApiBackend):
-    """The same server, giving each row's new columns."""
-
-    def answer_each(self, rows: Table) -> Generator[tuple[int, Row | RequestError], None, None]:
-        try:
-            for position, trace in self.write(rows, Task(), Decoding()):
-                columns = {"prediction": trace.text, "token_probs": trace.token_probs, "likelihood": trace.likelihood}
-                yield position, RequestError(trace.error) if trace.error else {**columns, "flags": list(trace.flags)}
-        except RequestError as error:
-            yield 0, error

@@ -111,10 +111,9 @@ class Completion:
         return cls(content, _tokens(choice.get("logprobs") or {}), thought, reason in _CUT_OFF, _that_apply(instead))
 
     @property
-    def seems_to_think(self) -> bool:
-        """Whether it has reasoned, has said nothing, or begins as reasoning does whose tag is in the prompt."""
-        first_line = self.content.lstrip().partition("\n")[0].rstrip()
-        return self.thought or not first_line or bool(_PREAMBLE.match(first_line))
+    def has_preamble(self) -> bool:
+        """Whether its first line announces an answer, or begins as a thought does whose tag is in the prompt."""
+        return bool(_PREAMBLE.match(self.content.lstrip().partition("\n")[0].rstrip()))
 
     @property
     def has_placeholders(self) -> bool:

@@ -3,12 +3,11 @@
 `evaluate` copies this file and reads its imports as text, so each must be absolute and on a line of its own.
 """
 
-from typing import Any
-
 import datasets
 import evaluate
 
 from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.evaluation.metrics import Metrics
 
 __all__ = ["METRIC_PATH", "Calibration"]
 
@@ -26,7 +25,11 @@ Returns:
 
 
 class Calibration(evaluate.Metric):
-    """How well confidences match, and rank, the correctness of answers."""
+    """How well confidences match, and rank, the correctness of answers.
+
+    >>> Calibration(keep_in_memory=True).compute(predictions=[1.0, 0.5], references=[True, False])["brier"]
+    0.125
+    """
 
     def _info(self) -> evaluate.MetricInfo:
         # Inputs are cast without a word, so a narrower type would round a confidence or turn 0.9 into "wrong".
@@ -38,5 +41,5 @@ class Calibration(evaluate.Metric):
             features=datasets.Features({"predictions": column, "references": column}),
         )
 
-    def _compute(self, predictions: list[float], references: list[float], n_bins: int = 10) -> dict[str, Any]:
+    def _compute(self, predictions: list[float], references: list[float], n_bins: int = 10) -> Metrics:
         return calibration_metrics(predictions, references, n_bins)

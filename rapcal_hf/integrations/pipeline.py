@@ -1,26 +1,40 @@
 """The `calibrated-qa` task of `transformers.pipeline`. Importing this module registers it."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias, TypedDict
 
 from torch.utils.data import IterableDataset
 from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.data import Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.questions import as_rows
+from rapcal_hf.modeling.questions import Contexts, Questions, as_rows
 from rapcal_hf.scoring.answer import Answer
 
 __all__ = ["CalibratedQAPipeline"]
 
 logger = logging.getLogger(__name__)
 TASK = "calibrated-qa"
+# They go to `CalibratedCausalLM.answer`.
+_PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "top_p", "seed")
+_Settings: TypeAlias = dict[str, object]
+
+
+class Result(TypedDict):
+    """An `Answer`, in the form that pipelines give."""
+
+    answer: str
+    confidence: float
+    likelihood: float
+    flags: list[str]
+    abstain: bool
 
 
 class CalibratedQAPipeline(Pipeline):
@@ -29,16 +43,16 @@ class CalibratedQAPipeline(Pipeline):
     >>> qa = pipeline("calibrated-qa", model="you/my-head")  # doctest: +SKIP
     >>> qa("What gas do plants give off?")["confidence"]  # doctest: +SKIP
 
-    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. `batch_size`, `max_new_tokens` and
-    `min_confidence` can be given here or in each call. The stages work on many rows at once, because the model
-    makes its own batches.
+    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. `batch_size`, `max_new_tokens`,
+    `min_confidence`, `scored_by`, `temperature`, `top_p` and `seed` are those of `CalibratedCausalLM.answer`, and can
+    be given here or in each call. The stages work on many rows at once, because the model makes its own batches.
     """
 
     # The head brings its tokenizer.
     _load_tokenizer = _load_processor = _load_feature_extractor = False
     _load_image_processor = _load_video_processor = False
 
-    def __init__(self, model: Any, **options: Any) -> None:
+    def __init__(self, model: CalibratedCausalLM, **options: object) -> None:
         if not isinstance(model, CalibratedCausalLM):
             raise InputError(
                 f"Expected a head's folder or id, or a CalibratedCausalLM, found a {type(model).__name__}. Load "
@@ -53,13 +67,13 @@ class CalibratedQAPipeline(Pipeline):
 
     def __call__(
         self,
-        inputs: Any = None,
+        inputs: Questions | None = None,
         *,
-        question: Any = None,
-        context: Any = None,
+        question: Questions | None = None,
+        context: Contexts = None,
         batch_size: int | None = None,
-        **parameters: Any,
-    ) -> Any:
+        **parameters: object,
+    ) -> Result | list[Result] | Iterator[Result]:
         """Return a dictionary for one question, a list for many, and an iterator for a stream of them.
 
         Args:
@@ -67,36 +81,38 @@ class CalibratedQAPipeline(Pipeline):
             question: Another name for `inputs`.
             context: The passages of the question, or of each question.
             batch_size: How many rows are decoded at once.
+            **parameters: They win over those that the pipeline was made with.
         """
-        if (inputs is None) == (question is None):
+        given = [questions for questions in (inputs, question) if questions is not None]
+        if len(given) != 1:
             raise InputError("Give the questions once: as the first argument, or as `question`.")
-        inputs = question if inputs is None else inputs
+        (inputs,) = given
         size = batch_size or self._batch_size or DEFAULT_BATCH_SIZE
         settings = {**self._forward_params, **self._sanitize_parameters(**parameters)[1], "batch_size": size}
         is_stream = isinstance(inputs, Iterator | IterableDataset) or is_instance_of(
             inputs, "datasets", "IterableDataset"
         )
         if is_stream and context is None:
-            return self._stream(inputs, settings)
+            return self._stream(inputs, size, settings)
         return self.run_single(inputs, {"contexts": context}, settings, {})
 
-    def _stream(self, inputs: Iterable[Any], settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _stream(self, inputs: Iterable[object], size: int, settings: _Settings) -> Iterator[Result]:
         remaining = iter(inputs)
-        while batch := list(islice(remaining, settings["batch_size"])):
+        while batch := list(islice(remaining, size)):
             yield from self.run_single(batch, {}, settings, {})
 
-    def _sanitize_parameters(self, **parameters: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        if unknown := sorted(parameters.keys() - {"max_new_tokens", "min_confidence"}):
+    def _sanitize_parameters(self, **parameters: object) -> tuple[_Settings, _Settings, _Settings]:
+        if unknown := sorted(parameters.keys() - set(_PARAMETERS)):
             raise InputError(
-                f"The {TASK} pipeline has no parameter {', '.join(unknown)}. It answers greedily, and takes "
-                "batch_size, max_new_tokens and min_confidence."
+                f"The {TASK} pipeline has no parameter {', '.join(unknown)}. "
+                f"It takes batch_size, {', '.join(_PARAMETERS)}."
             )
         return {}, parameters, {}
 
-    def preprocess(self, inputs: Any, contexts: Any = None) -> tuple[Table, bool]:
+    def preprocess(self, inputs: Questions, contexts: Contexts = None) -> tuple[Table, bool]:
         return as_rows(inputs, contexts)
 
-    def forward(self, model_inputs: tuple[Table, bool], **settings: Any) -> tuple[list[Answer], bool]:
+    def forward(self, model_inputs: tuple[Table, bool], **settings: object) -> tuple[list[Answer], bool]:
         # The stock method also moves tensors between devices, and there are none here.
         with self.device_placement():
             return self._forward(model_inputs, **settings)
@@ -105,9 +121,9 @@ class CalibratedQAPipeline(Pipeline):
         rows, single = model_inputs
         return self.model.answer(rows, **settings), single
 
-    def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Any:
+    def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Result | list[Result]:
         answers, single = model_outputs
-        results = [
+        results: list[Result] = [
             {
                 "answer": answer.text,
                 "confidence": answer.confidence,
@@ -119,7 +135,7 @@ class CalibratedQAPipeline(Pipeline):
         ]
         return results[0] if single else results
 
-    def save_pretrained(self, save_directory: Any, **options: Any) -> None:
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:
         """Save the head. The stock method would add this module's source and the tokenizer."""
         self.model.save_pretrained(save_directory, **options)
 
@@ -132,7 +148,7 @@ class _Loader:
     """Stands between `transformers.pipeline` and `CalibratedCausalLM.from_pretrained`."""
 
     @staticmethod
-    def from_pretrained(name: str, *, revision: Any = None, **options: Any) -> PreTrainedModel:
+    def from_pretrained(name: str, *, revision: str | None = None, **options: Any) -> PreTrainedModel:
         options.pop("_from_pipeline", None)
         # For a head with LoRA, the revision comes resolved to a commit of the backbone's repo.
         revision = getattr(revision, "initial", revision)

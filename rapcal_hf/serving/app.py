@@ -6,8 +6,8 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.resources import files
-from typing import Any, Protocol
 
 from fastapi import FastAPI, HTTPException, Request, Security
 from fastapi.exceptions import RequestValidationError
@@ -16,19 +16,24 @@ from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from rapcal_hf import __version__
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import get_grader
+from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.scoring.answer import check_threshold, with_abstention
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher, QueueFull
 from rapcal_hf.serving.guards import Guard
 from rapcal_hf.serving.limits import Limits
 from rapcal_hf.serving.schemas import AnswerRequest, Health, Refusal, Rows, ScoreRequest
 
 logger = logging.getLogger(__name__)
-_REFUSALS: dict[int | str, dict[str, Any]] = {
+_REFUSALS: dict[int | str, dict[str, object]] = {
     401: {"model": Refusal, "description": "The server has an API key, and the request does not."},
     413: {"model": Refusal, "description": "The body is too large."},
-    422: {"model": Refusal, "description": "There are too many rows, or one cannot be used."},
+    422: {"model": Refusal, "description": "The body or a row cannot be used, or `scored_by` is another head."},
     429: {"model": Refusal, "description": "The queue is full. Try again after `Retry-After` seconds."},
 }
 _PAGE_POLICY = (
@@ -37,23 +42,21 @@ _PAGE_POLICY = (
 )
 
 
-class Service(Protocol):
-    """The work behind the routes. Only `process` may use the model; any of them may raise `InputError`."""
+def build_app(
+    scorer: HeadScorer, to_answer: Callable[[Table, bool], Table], limits: Limits, batch_size: int, api_key: str | None
+) -> FastAPI:
+    """Does for a request what `answer` and `score` do for a file. Rows of both kinds can share a batch.
 
-    reads: str
-    atc_threshold: float | None
-
-    def to_answer(self, table: Table, overwrite: bool) -> Table: ...
-
-    def to_score(self, table: Table) -> Table: ...
-
-    def process(self, table: Table) -> list[Row]: ...
-
-    def finish(self, table: Table, min_confidence: float | None, grade: bool) -> list[Row]: ...
-
-
-def build_app(service: Service, limits: Limits, batch_size: int, api_key: str | None) -> FastAPI:
-    batcher = Batcher(lambda table, _: service.process(table), batch_size, limits.max_queue_rows)
+    Args:
+        scorer: Only the batcher's thread runs it.
+        to_answer: Checks the rows of `/answer` and, given `overwrite`, clears those that get a new prediction.
+        limits: How much is accepted.
+        batch_size: How many rows go through the model together.
+        api_key: If given, every route but `/health` needs it.
+    """
+    process = partial(scorer.score_rows, decoding=Decoding(batch_size=batch_size))
+    batcher = Batcher(process, batch_size, limits.max_queue_rows)
+    fingerprint, grader = scorer.head.fingerprint, get_grader(scorer.task.grader_for("default"))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -68,18 +71,23 @@ def build_app(service: Service, limits: Limits, batch_size: int, api_key: str | 
     app.add_exception_handler(400, _explain_bad_body)
     # `Guard` checks the key; this only tells the schema of it.
     security = [Security(HTTPBearer(auto_error=False))] if api_key else []
-    route: dict[str, Any] = {"response_model": Rows, "responses": _REFUSALS, "dependencies": security}
+    post = partial(app.post, response_model=Rows, responses=_REFUSALS, dependencies=security)
     page_text = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
 
-    async def reply(
-        request: Request, body: ScoreRequest, prepare: Callable[[Table], Table], grade: bool
-    ) -> JSONResponse:
-        if not body.rows:
-            return JSONResponse({"rows": []})
+    async def reply(request: Request, body: ScoreRequest) -> JSONResponse:
         try:
-            table = prepare(_table_of(body.rows, limits.max_rows))
+            check_threshold(body.min_confidence, body.scored_by, fingerprint)
+            if not body.rows:
+                return JSONResponse({"rows": []})
+            table = _table_of(body.rows, limits.max_rows)
+            if isinstance(body, AnswerRequest):
+                scorer.backend.check(table, writing=True)
+                table = to_answer(table, body.overwrite)
+            else:
+                scorer.check(table)
             table = table.with_rows(await _while_connected(request, batcher.submit(table)))
-            return JSONResponse({"rows": await asyncio.to_thread(service.finish, table, body.min_confidence, grade)})
+            rows = await asyncio.to_thread(grade_rows, table, grader) if isinstance(body, AnswerRequest) else table
+            return JSONResponse({"rows": [with_abstention(row, body.min_confidence) for row in rows]})
         except InputError as error:
             raise HTTPException(422, str(error)) from None
         except QueueFull as error:
@@ -90,15 +98,15 @@ def build_app(service: Service, limits: Limits, batch_size: int, api_key: str | 
             logger.exception("A request of %d rows failed.", len(body.rows))
             raise HTTPException(500, "The model failed on this request. The server's log has the cause.") from None
 
-    @app.post("/answer", **route)
+    @post("/answer")
     async def answer(request: Request, body: AnswerRequest) -> JSONResponse:
-        """Add `prediction`, `confidence`, `likelihood` and `flags`, and `correct` where there are gold `answers`."""
-        return await reply(request, body, lambda table: service.to_answer(table, body.overwrite), grade=True)
+        """Add `prediction`, `confidence`, `scored_by`, `likelihood`, `flags`, and `correct` where there is gold."""
+        return await reply(request, body)
 
-    @app.post("/score", **route)
+    @post("/score")
     async def score(request: Request, body: ScoreRequest) -> JSONResponse:
-        """Set `confidence` for each row's `prediction`, wherever that came from."""
-        return await reply(request, body, service.to_score, grade=False)
+        """Set `confidence` and `scored_by` for each row's `prediction`, wherever that came from."""
+        return await reply(request, body)
 
     @app.get("/health")
     async def health() -> Health:
@@ -106,8 +114,10 @@ def build_app(service: Service, limits: Limits, batch_size: int, api_key: str | 
         return Health(
             status="ok",
             version=__version__,
-            reads=service.reads,
-            atc_threshold=service.atc_threshold,
+            fingerprint=fingerprint,
+            task=scorer.task.name,
+            reads=scorer.backend.name,
+            atc_threshold=scorer.atc_threshold,
             max_rows=limits.max_rows,
             max_body_bytes=limits.max_body_bytes,
             queued_rows=batcher.queued_rows,

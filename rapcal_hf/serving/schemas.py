@@ -1,8 +1,10 @@
 """The bodies of requests and replies, which also make up the OpenAPI schema."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from rapcal_hf.data import Row
 
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -19,12 +21,14 @@ _COLUMNS = {
     "token_probs": ({"type": "array", "items": _PROBABILITY}, "For a head that has no backbone."),
     "raw_confidence": (_PROBABILITY, "An outside score, for a head that has no backbone."),
     "confidence": (_PROBABILITY, "The probability that `prediction` is correct."),
+    "scored_by": (_TEXT, "The fingerprint of the head that gave `confidence`."),
+    "spans": ({"type": "array", "items": {"type": "object"}}, "The judged parts, if the head's task cuts replies."),
     "abstain": ({"type": "boolean"}, "Whether `confidence` is below `min_confidence`."),
-    "flags": (_TEXTS, "Any of `empty`, `truncated`, `censored` and `seen_in_training`."),
+    "flags": (_TEXTS, "Such as `empty`, `truncated`, `censored` and `seen_in_training`."),
 }
 # Only described here: rows are checked by the parser that checks files, so that both accept the same.
 TableRow = Annotated[
-    dict[str, Any],
+    Row,
     WithJsonSchema(
         {
             "type": "object",
@@ -44,6 +48,7 @@ class ScoreRequest(Rows):
     model_config = ConfigDict(extra="forbid")
 
     min_confidence: float | None = Field(None, ge=0, le=1, description="Adds `abstain`, true below this confidence.")
+    scored_by: str | None = Field(None, description="The head that `min_confidence` is for. Any other refuses.")
 
 
 class AnswerRequest(ScoreRequest):
@@ -53,7 +58,9 @@ class AnswerRequest(ScoreRequest):
 class Health(BaseModel):
     status: str
     version: str
-    reads: str = Field(description="`backbone`, or the column that a head without one reads.")
+    fingerprint: str = Field(description="The head's, which rows carry as `scored_by`.")
+    task: str = Field(description="What the head judges, such as `short`.")
+    reads: str = Field(description="The head's backend: `backbone`, or the column that a head without one reads.")
     atc_threshold: float | None = Field(description="Lets `rapcal adapt` estimate an accuracy from confidences.")
     max_rows: int
     max_body_bytes: int

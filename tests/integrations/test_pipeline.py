@@ -59,6 +59,15 @@ def test_a_calls_parameters_win_over_the_pipelines(qa):
         qa("ba?", do_sample=True)
 
 
+def test_a_pipeline_samples_as_its_model_does(qa):
+    sampling = {"temperature": 2.0, "top_p": 0.9}
+    drawing = pipeline("calibrated-qa", model=qa.model, seed=1, **sampling)
+    assert pairs(drawing(QUESTIONS)) == expected(qa.model, seed=1, **sampling) != expected(qa.model)
+    assert pairs(drawing(QUESTIONS, seed=2)) == expected(qa.model, seed=2, **sampling)
+    with pytest.raises(InputError, match="for the head other"):
+        qa("ba?", min_confidence=0.5, scored_by="other")
+
+
 def test_saving_a_pipeline_saves_its_head(qa, head_folder, tmp_path):
     qa.save_pretrained(tmp_path)
     assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(head_folder))

@@ -14,6 +14,7 @@ import requests
 from rapcal_hf import CalibratedCausalLM, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.head import HeadScorer
 from tests.support.serving import served
 from tests.support.tiny import labelled_rows, questions
 
@@ -58,16 +59,16 @@ def wait_for_queue(url, rows):
 @contextmanager
 def busy_server(model, monkeypatch, **settings):
     """A server whose model is held on a first request until `release` is set, so that later ones queue."""
-    entered, release, assess = threading.Event(), threading.Event(), model.assess
+    entered, release, score_rows = threading.Event(), threading.Event(), HeadScorer.score_rows
 
-    def held(rows, **options):
+    def held(scorer, rows, *arguments, **options):
         entered.set()
         release.wait(60)
         if any(row["question"] == "crash" for row in rows):
             raise RuntimeError("private detail")
-        return assess(rows, **options)
+        return score_rows(scorer, rows, *arguments, **options)
 
-    monkeypatch.setattr(model, "assess", held)
+    monkeypatch.setattr(HeadScorer, "score_rows", held)
     with served(model, **settings) as server, ThreadPoolExecutor(16) as pool:
         server.send = lambda route, row: pool.submit(post, f"{server.url}/{route}", [row])
         server.first, server.release = server.send("answer", {"question": "ba?"}), release.set
@@ -90,6 +91,17 @@ def test_answer_and_score_give_what_the_workflows_give(url, model):
     )
     given = labelled_rows(8)
     assert post(f"{url}/score", given).json() == {"rows": about(workflows.score(given, model=model))}
+
+
+@pytest.mark.parametrize("route", ["answer", "score"])
+def test_a_threshold_of_another_head_is_refused(url, model, route):
+    health, rows = requests.get(f"{url}/health", timeout=60).json(), labelled_rows(1)
+    assert (health["fingerprint"], health["task"]) == (model.fingerprint, "short")
+    (row,) = post(f"{url}/{route}", rows, min_confidence=1, scored_by=model.fingerprint).json()["rows"]
+    assert (row["scored_by"], row["abstain"]) == (model.fingerprint, True)
+    refused = post(f"{url}/{route}", rows, min_confidence=1, scored_by="other")
+    assert refused.status_code == 422
+    assert f"for the head other, and this is {model.fingerprint}" in refused.json()["detail"]
 
 
 def test_the_schema_describes_the_routes_and_columns(url):
