@@ -92,6 +92,38 @@ def knife_edges(rng: np.random.Generator, draws: int = 4000) -> None:
         print(f"{name}: broken in {rate:.1%} of {draws} draws")
 
 
+def knife_edges_in_groups(rng: np.random.Generator, draws: int = 200) -> None:
+    """Traffic in groups, with 20.1% errors at every threshold: any threshold is a broken promise.
+
+    The last shows the test's limit: a sample that holds no large group looks like one of single rows.
+    """
+
+    def sized(sizes: Floats, chance_wrong: Floats) -> tuple[Floats, Floats]:
+        group = np.repeat(np.arange(len(sizes)), sizes)
+        return group, (rng.random(len(sizes)) >= chance_wrong)[group]
+
+    def large_ones_fail(n: int) -> tuple[Floats, Floats]:
+        is_large = rng.random(n) < 0.201 / (0.201 + 20 * 0.799)
+        return sized(np.where(is_large, 20, 1), is_large)
+
+    for name, draw in {
+        "40 groups of 1 to 20 rows, each all right or all wrong": lambda: sized(rng.integers(1, 21, 40), 0.201),
+        "200 groups with no largest size": lambda: sized(rng.geometric(0.25, 200), 0.201),
+        "300 groups, mostly right single rows and rarely 20 wrong ones": lambda: large_ones_fail(300),
+        "100 such groups": lambda: large_ones_fail(100),
+    }.items():
+        broken = np.zeros(2)
+        for _ in range(draws):
+            group, correct = draw()
+            confidence = rng.choice([0.8, 0.9, 0.95], group[-1] + 1)[group]
+            broken += [
+                certify_threshold(confidence, correct, 0.2, groups=g).threshold is not None for g in (group, None)
+            ]
+        print(
+            f"{name}: broken in {broken[0] / draws:.1%} of {draws} draws, and {broken[1] / draws:.1%} without groups"
+        )
+
+
 def follow_the_advice(cases: list[tuple[str, Population]], rng: np.random.Generator) -> None:
     """Add as many labels as a failed run asked for, and see whether a threshold is then certified."""
     outcomes = []
@@ -112,6 +144,7 @@ def main() -> None:
     compare(cases, rng)
     knife_edges(rng)
     follow_the_advice(cases, rng)
+    knife_edges_in_groups(np.random.default_rng(0))
 
 
 if __name__ == "__main__":

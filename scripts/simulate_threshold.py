@@ -4,6 +4,8 @@
     python scripts/simulate_threshold.py --real DATA  # the answers in DATA/llm_outputs and DATA/api_models
 
 Each draw takes a new log from a population whose labels are all known, so the true error rate of any threshold is too.
+The columns are four ways to a threshold: the guide's steps; the same labels used without care; the held_out.jsonl that
+`recalibrate` writes; and the one that `fit` writes. A draw takes about a second.
 """
 
 import argparse
@@ -25,7 +27,7 @@ from rapcal_hf.calibration import certify_threshold
 from rapcal_hf.cli import main as rapcal
 from rapcal_hf.data import Row, read_table, write_table
 
-MAX_ERROR, LOG_ROWS, POPULATION = 0.2, 2000, 200_000
+MAX_ERROR, LOG_ROWS, POPULATION = 0.2, 1000, 200_000
 WAYS = ("guide", "careless", "out of fold", "held out")
 
 
@@ -136,9 +138,9 @@ def threshold_of(path: str, head: str) -> float | None:
     return json.loads(run(f"threshold --data {path} --model {head} --max-error {MAX_ERROR} --json"))["threshold"]
 
 
-def follow_the_guide(traffic: Traffic, head: str, log_rows: int, rng: np.random.Generator) -> dict[str, Counter[str]]:
+def follow_the_guide(traffic: Traffic, head: str, rng: np.random.Generator) -> dict[str, Counter[str]]:
     """One draw, in the current folder. Returns the outcome of the guide's steps, and of two other ways."""
-    write_table(traffic.log(log_rows, rng), "log.jsonl")
+    write_table(traffic.log(LOG_ROWS, rng), "log.jsonl")
     run(f"score --model {head} --data log.jsonl --out scored.jsonl")
     run("pick --data scored.jsonl --n 128 --out first.csv")
     mark("first.csv", traffic)
@@ -161,9 +163,9 @@ def follow_the_guide(traffic: Traffic, head: str, log_rows: int, rng: np.random.
     return {way: traffic.outcome("new-head", threshold) for way, threshold in thresholds.items()}
 
 
-def use_the_held_out_rows(traffic: Traffic, log_rows: int, rng: np.random.Generator) -> dict[str, Counter[str]]:
+def use_the_held_out_rows(traffic: Traffic, rng: np.random.Generator) -> dict[str, Counter[str]]:
     """One draw, in the current folder: fit on a labelled log, and certify on what `fit` held out of it."""
-    write_table(traffic.log(log_rows, rng, labelled=True), "labelled.jsonl")
+    write_table(traffic.log(LOG_ROWS, rng, labelled=True), "labelled.jsonl")
     run("fit --data labelled.jsonl --out fitted")
     return {"held out": traffic.outcome("fitted", threshold_of("fitted/held_out.jsonl", "fitted"))}
 
@@ -176,14 +178,14 @@ def fit_source_head(folder: Path, rng: np.random.Generator) -> str:
     return str(folder)
 
 
-def simulate(traffic: Traffic, head: str, draws: int, fits: int, log_rows: int = LOG_ROWS) -> dict[str, Counter[str]]:
+def simulate(traffic: Traffic, head: str, draws: int, fits: int) -> dict[str, Counter[str]]:
     """Add up each way's outcomes over `draws` logs; the first `fits` of them also try a head's held-out rows."""
     totals: dict[str, Counter[str]] = {way: Counter() for way in WAYS}
     for draw in range(draws):
         rng = np.random.default_rng(draw)
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            outcomes = follow_the_guide(traffic, head, log_rows, rng)
-            outcomes |= use_the_held_out_rows(traffic, log_rows, rng) if draw < fits else {}
+            outcomes = follow_the_guide(traffic, head, rng)
+            outcomes |= use_the_held_out_rows(traffic, rng) if draw < fits else {}
         for way, outcome in outcomes.items():
             totals[way].update(outcome)
     return totals
@@ -192,8 +194,8 @@ def simulate(traffic: Traffic, head: str, draws: int, fits: int, log_rows: int =
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--real", type=Path, metavar="DATA", help="the folder with llm_outputs/ and api_models/")
-    parser.add_argument("--draws", type=int, default=50, help="logs of each kind of traffic (default: 50)")
-    parser.add_argument("--fits", type=int, default=20, help="how many of them also try held_out.jsonl (default: 20)")
+    parser.add_argument("--draws", type=int, default=40, help="logs of each kind of traffic (default: 40)")
+    parser.add_argument("--fits", type=int, default=10, help="how many of them also try held_out.jsonl (default: 10)")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     rng = np.random.default_rng(0)

@@ -157,3 +157,9 @@ def test_the_labels_suggested_for_groups_are_enough():
     copies = -(-certify_threshold(confidence, correct, 0.2, groups=group).more_labels // 60) + 1
     groups = np.arange(60 * copies) // 3
     assert certify_threshold(np.tile(confidence, copies), np.tile(correct, copies), 0.2, groups=groups).threshold == 0
+
+
+def test_a_known_largest_group_is_allowed_for_although_the_sample_has_none():
+    assert certify_threshold([0.9] * 100, [1] * 100, 0.2).threshold == 0
+    assert certify_threshold([0.9] * 100, [1] * 100, 0.2, largest_group=20).threshold is None
+    assert certify_threshold([0.9] * 400, [1] * 400, 0.2, largest_group=20).threshold == 0
