@@ -28,6 +28,7 @@ _THOUGHT_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "think
 _END_TOKEN = re.compile(rb"<[^<>\s]+>")
 # How servers list a token that holds only part of a character.
 _FRAGMENT = re.compile(b"(?: ?(?:\xef\xbf\xbd)+)?")
+_FURTHER_BYTE = re.compile(b"[\x80-\xbf]")
 # A first line that announces the answer, or begins to think about it.
 _PREAMBLE = re.compile(
     r".*[:\uff1a][*_]*$|[#* ]*(?:(?:Thinking|Thought) Process|(?:Okay|Alright|Hmm+|First),"
@@ -169,8 +170,8 @@ def _is_completion(body: object) -> bool:
     match body:
         case {"choices": [{"message": {}}, *_]} | {"message": {}, "finish_reason": _}:
             return True
-        case {"choices": [{"text": str()} as choice, *_]} | ({"text": str()} as choice):
-            return "finish_reason" in choice or "logprobs" in choice
+        case {"choices": [{"text": str(), **rest}, *_]} | {"text": str(), **rest}:
+            return "finish_reason" in rest or "logprobs" in rest
     return False
 
 
@@ -204,17 +205,18 @@ def _align(listed: Sequence[Token], answer: str, rest: str) -> tuple[list[Token]
     for pieces in ([token.text for token in tokens], [token.name for token in tokens]):
         # From the right, because reasoning comes first and often contains the answer.
         if (first := b"".join(pieces).rfind(wanted)) >= 0:
-            chosen = _covering(pieces, first, first + len(answer.encode()), answer)
+            chosen = _covering(pieces, first, first + len(answer.encode()))
             edges = list(accumulate(map(len, pieces), initial=-first))
             return tokens[chosen], _in_characters(zip(edges[chosen], edges[1:][chosen], strict=True), answer)
     return tokens[_roughly_aligned([token.text for token in tokens], answer)], None
 
 
-def _covering(pieces: Sequence[bytes], first: int, last: int, answer: str) -> slice:
-    """The pieces that hold the bytes from `first` to `last`, and the fragments of the answer's first character."""
+def _covering(pieces: Sequence[bytes], first: int, last: int) -> slice:
+    """The pieces that hold the bytes from `first` to `last`, and the fragments that the first of them completes."""
     ends = list(accumulate(map(len, pieces)))
     start = bisect_right(ends, first)
-    for _ in answer[0].encode()[1:]:
+    # A server holds text back until its last character is whole, which may take a token for each further byte.
+    for _ in _FURTHER_BYTE.findall(pieces[start], first - ends[start] + len(pieces[start])):
         start -= start > 0 and bool(_FRAGMENT.fullmatch(pieces[start - 1]))
     return slice(start, bisect_left(ends, last) + 1)
 
@@ -235,7 +237,7 @@ def _roughly_aligned(pieces: Sequence[bytes], answer: str) -> slice:
     if answer[-1].isascii():
         found = found.rstrip("\ufffd")  # A blank end token.
     first, last = (len(spelled[:edge].encode(errors="surrogateescape")) for edge in (start, start + len(found)))
-    return _covering(pieces, first, last, answer)
+    return _covering(pieces, first, last)
 
 
 def _ascii_of(text: str) -> str:

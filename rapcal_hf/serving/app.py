@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Security
 from fastapi.exceptions import RequestValidationError
@@ -135,7 +136,8 @@ def build_app(
 async def _while_connected(request: Request, work: Future[list[Row]]) -> list[Row]:
     """The result of `work`, which is cancelled if the client goes first."""
     # The body has been read, so the next message can only be the disconnection.
-    done, gone = asyncio.wrap_future(work), asyncio.ensure_future(request.receive())
+    gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+    done = asyncio.wrap_future(work)
     try:
         await asyncio.wait([done, gone], return_when=asyncio.FIRST_COMPLETED)
         if not done.done():

@@ -49,6 +49,7 @@ SHAPES = {
         plain_reply("\na東\nQ", ["\n", "a\ufffd", "\ufffd", "\n", "Q"], [OTHER, 0.9, 0.8, OTHER, OTHER]),
     ),
     "the same, with a blank first part": ("東", chat_reply("東", [token("", 0.9), token("東", 0.8), token("")])),
+    "the same, held back with a letter": ("a東", chat_reply("a東", [token("", 0.9), token("a東", 0.8)])),
     "the same, after a thought": (
         "東",
         chat_reply("x</think>東", [token("x"), token("</think>"), token("", 0.9), token("東", 0.8)]),

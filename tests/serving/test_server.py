@@ -104,6 +104,13 @@ def test_a_threshold_of_another_head_is_refused(url, model, route):
     assert f"for the head other, and this is {model.fingerprint}" in refused.json()["detail"]
 
 
+def test_answers_are_graded_as_the_heads_task_grades(model, monkeypatch):
+    monkeypatch.setattr(type(model.scorer.task), "grader", lambda prediction, answers, question: prediction == "de")
+    with served(model) as server:
+        given = [{"question": "ba?", "prediction": text, "answers": ["fi"]} for text in ("de", "fi")]
+        assert [row["correct"] for row in post(f"{server.url}/answer", given).json()["rows"]] == [True, False]
+
+
 def test_the_schema_describes_the_routes_and_columns(url):
     schema = requests.get(f"{url}/openapi.json", timeout=60).json()
     assert set(schema["paths"]) == {"/answer", "/score", "/health"}
