@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -44,7 +45,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status: 0, 2 for a mistake that the user can mend, 130 on Ctrl-C."""
+    """Run one command and return its exit status.
+
+    It is 0, or 2 for a mistake that the user can mend, 130 on Ctrl-C, and 141 if the output's reader has gone.
+
+    >>> main(["evaluate", "--data", "missing.csv"])
+    2
+    """
     arguments = list(sys.argv[1:] if argv is None else argv)
     command = _parser().parse_args(arguments[:1] or ["--help"]).command
     logger = logging.getLogger("rapcal_hf")
@@ -53,6 +60,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         importlib.import_module(f"rapcal_hf.cli.{command}").run(arguments[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush once more at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (RapcalError, OSError) as error:
         print(f"rapcal {command}: error: {error}", file=sys.stderr)
         return 2
