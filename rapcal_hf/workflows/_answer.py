@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rapcal_hf._checks import check_count
@@ -117,7 +118,7 @@ def answer(
         from rapcal_hf.workflows._models import open_model, processes
 
         scorer = open_model(model, settings, merge=True)
-        scorer.backend.check(next(run.chunks()), writing=True)
+        run.check(partial(scorer.backend.check, writing=True))
         finishing.use(scorer, scorer.task)
         return run.complete(finishing, finishing.digest(), "Answering", processes())
 

@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.fingerprint import read_fingerprint
+from rapcal_hf.heads.hub import Upload
 from tests.support.heads import ROWS, random_head
 
 load = CalibratedCausalLM.from_pretrained
@@ -96,3 +98,28 @@ def test_an_interrupted_save_leaves_one_whole_head(folder, backbone_folder, monk
         with pytest.raises(KeyboardInterrupt):
             models["new"].save_pretrained(folder)
     assert load(folder).score(ROWS) == models[survivor].score(ROWS)
+
+
+@pytest.mark.parametrize("file", ["calibration_head.safetensors", "adapter_model.safetensors"])
+def test_weights_that_were_overwritten_with_zeros_are_refused(folder, file):
+    (folder / file).write_bytes((folder / file).read_bytes()[:-160] + bytes(160))
+    for use in (load, Upload.of):
+        with pytest.raises(HeadError, match=f"{file} does not match its checksum"):
+            use(folder)
+
+
+@pytest.mark.parametrize("file", ["calibration_head.safetensors", "adapter_model.safetensors"])
+def test_the_weights_of_another_head_are_refused(folder, backbone_folder, tmp_path, file):
+    random_head(backbone_folder, lora=True, seed=1).save_pretrained(tmp_path / "other")
+    shutil.copy(tmp_path / "other" / file, folder)
+    with pytest.raises(HeadError, match="belongs to another head"):
+        load(folder)
+
+
+def test_a_fingerprint_lasts_through_saving_and_follows_the_confidences(folder, tmp_path):
+    model = load(folder)
+    model.set_prompt(max_new_tokens=3)
+    model.save_pretrained(tmp_path / "again")
+    assert model.fingerprint == read_fingerprint(folder) == read_fingerprint(tmp_path / "again")
+    model.head.correction[-1] += 0.1
+    assert model.fingerprint != read_fingerprint(folder)
