@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import torch
+from peft import PeftModel
 from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from rapcal_hf.errors import InputError
 
-if TYPE_CHECKING:
-    from peft import PeftModel
-    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
-
-Backbone: TypeAlias = "PreTrainedModel | PeftModel"
+Backbone: TypeAlias = PreTrainedModel | PeftModel
 
 
-def text_config(backbone: Backbone) -> "PreTrainedConfig":
+def text_config(backbone: Backbone) -> PreTrainedConfig:
     """The config of the language model, which in a model for images too is only a part of the whole."""
     return backbone.config.get_text_config(decoder=True)
 
@@ -30,7 +28,7 @@ def decoder_layers(backbone: Backbone) -> nn.ModuleList:
     raise InputError(f"Found no stack of {depth} decoder layers in {type(backbone).__name__}.")
 
 
-def state_width(backbone_config: "PreTrainedConfig", layer: int) -> int:
+def state_width(backbone_config: PreTrainedConfig, layer: int) -> int:
     """The width of the states after `layer` layers; the last can differ from the rest, as in OPT."""
     config = backbone_config.get_text_config(decoder=True)
     if layer == config.num_hidden_layers:
@@ -62,7 +60,7 @@ def batchable_length(backbone: Backbone) -> int | None:
     return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
 
 
-def end_ids(backbone: Backbone, tokenizer: "PreTrainedTokenizerBase") -> set[int]:
+def end_ids(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> set[int]:
     """Every token that the model or its tokenizer calls the end of a text or turn."""
     found: set[int] = set()
     for owner in (backbone.generation_config, text_config(backbone), tokenizer):
@@ -71,7 +69,7 @@ def end_ids(backbone: Backbone, tokenizer: "PreTrainedTokenizerBase") -> set[int
     return {i for i in found if i < text_config(backbone).vocab_size}
 
 
-def newline_ids(backbone: Backbone, tokenizer: "PreTrainedTokenizerBase") -> set[int]:
+def newline_ids(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> set[int]:
     """Every token that holds a line break."""
     size = min(len(tokenizer), text_config(backbone).vocab_size)
     decoder = getattr(tokenizer, "backend_tokenizer", None)

@@ -10,7 +10,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.prompt_config import Example
 
 _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")
-_PROMPT = ("instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
+_PROMPT = ("task", "instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
 
 
 def add_flag(group: argparse._ActionsContainer, name: str, **settings: Any) -> None:
@@ -49,6 +49,7 @@ def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_prompt_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("prompt", "A head keeps its own prompt; only the answer's length may change.")
+    add_flag(group, "task", metavar="NAME", help="what is asked and judged (default: short, or the head's own)")
     add_flag(group, "instruction", metavar="TEXT", help="opens the prompt; the system message in a chat")
     add_flag(group, "examples", metavar="FILE", help="a table of `question`, `answers`, any `context`; or `none`")
     add_flag(group, "template", metavar="TEXT", help=r"with {question} and perhaps {context}; \n is a line break")

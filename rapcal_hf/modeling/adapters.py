@@ -1,88 +1,38 @@
-"""LoRA beside a head: choosing the MLP weights, and attaching, saving and switching PEFT adapters."""
+"""Attaching, switching, merging and removing PEFT adapters, in place."""
 
-import copy
-import json
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from peft import (
-    LoraConfig,
-    PeftConfig,
-    PeftModel,
-    get_peft_model,
-    get_peft_model_state_dict,
-    set_peft_model_state_dict,
-)
+from peft import PeftConfig, PeftModel, get_peft_model
 from peft.tuners import lora
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import AuxiliaryTrainingWrapper
-from safetensors.torch import save_file
 from torch import nn
-from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from rapcal_hf.backends.architecture import Backbone, decoder_layers, text_config
-from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
+from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.head import Tensors
 
-Tensors: TypeAlias = Mapping[str, torch.Tensor]
-# An MLP is known by its own name or by its class's: Nemotron-H calls every block `mixer`.
-_MLP = re.compile(r"mlp|feed_?forward|ffn|moe$|experts$|^fc\d$|^(intermediate|output)$", re.IGNORECASE)
-_NOT_MLP = re.compile(r"attn|attention|router|lora_|base_layer|(^|\.)gate$|shared_expert_gate")
 # These initialisations subtract the new adapter from the backbone's weights.
 _REWRITING_STARTS = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
-def with_mlp_targets(config: PeftConfig, backbone: Backbone) -> PeftConfig:
-    """A copy of `config`. If it is a LoRA that names no targets, it gets the MLP weights, not PEFT's default."""
-    config = copy.deepcopy(config)
-    _require_separable(config)
-    config.task_type = config.task_type or "CAUSAL_LM"
-    if not isinstance(config, LoraConfig) or config.target_modules or config.target_parameters:
-        return config
-    plain = backbone.get_base_model() if isinstance(backbone, PeftModel) else backbone
-    layers = decoder_layers(plain)
-    stack = next(name for name, module in plain.named_modules() if module is layers)
-    # Full names: GPT-2 has a `c_proj` in attention too.
-    weights = {
-        name: module.get_base_layer() if hasattr(module, "get_base_layer") else module
-        for name, module in layers.named_modules(prefix=stack)
-        if not _NOT_MLP.search(name) and _is_in_mlp(layers, name.removeprefix(stack).split(".")[1:])
-    }
-    modules = {name: module for name, module in weights.items() if isinstance(module, nn.Linear | Conv1D)}
-    # The experts of a mixture are stacked parameters, not modules.
-    experts = [
-        f"{name}.{own}"
-        for name, module in weights.items()
-        for own, parameter in module.named_parameters(recurse=False)
-        if parameter.ndim == 3 and name.endswith("experts")
-    ]
-    if not modules and not experts:
-        raise InputError(f"Found no MLP weights in {type(plain).__name__}. Name them in target_modules.")
-    config.target_modules, config.target_parameters = set(modules), experts or None
-    config.fan_in_fan_out = any(isinstance(module, Conv1D) for module in modules.values())
-    config.lora_dropout = 0.0 if experts else config.lora_dropout
-    return config
+def tuner_layers(module: nn.Module) -> list[BaseTunerLayer]:
+    """The layers that PEFT has put around the weights that it adapts."""
+    return [layer for layer in module.modules() if isinstance(layer, BaseTunerLayer)]
 
 
-def _is_in_mlp(module: nn.Module, path: Sequence[str]) -> bool:
-    for name in path:
-        module = getattr(module, name)
-        if _MLP.search(name) or type(module).__name__.endswith(("MLP", "MoE")):
-            return True
-    return False
-
-
-def _require_readable(config: PeftConfig) -> None:
+def require_readable(config: PeftConfig) -> None:
+    """Refuse the kinds of adapter that move a reply's tokens from their positions."""
     if config.is_prompt_learning:
         raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
 
 
-def _rewriting_settings(config: PeftConfig) -> list[str]:
+def rewriting_settings(config: PeftConfig) -> list[str]:
+    """The settings by which this adapter changes the backbone's own weights or layers."""
     rewrites = {
         "bias": getattr(config, "bias", "none") != "none",
         "init_lora_weights": str(getattr(config, "init_lora_weights", "")).lower().startswith(_REWRITING_STARTS),
@@ -91,10 +41,10 @@ def _rewriting_settings(config: PeftConfig) -> list[str]:
     return [name for name, is_set in rewrites.items() if is_set]
 
 
-def _require_separable(config: PeftConfig) -> None:
+def require_separable(config: PeftConfig) -> None:
     """Heads share their backbone, so an adapter must leave it as it was when it is switched off."""
-    _require_readable(config)
-    for name in _rewriting_settings(config):
+    require_readable(config)
+    for name in rewriting_settings(config):
         raise InputError(
             f"{name}={getattr(config, name)!r} changes the backbone itself, which a head must leave as it is. "
             "Keep that setting at its default."
@@ -109,19 +59,22 @@ def attach(backbone: Backbone, config: PeftConfig, name: str) -> PeftModel:
         if not is_first:
             adapted.add_adapter(name, config)
         # Beside an offloaded weight, PEFT makes an adapter that has no values and takes none.
-        _require_in_memory(dict(adapted.named_parameters()), name)
+        require_in_memory(dict(adapted.named_parameters()), name)
         return adapted
-    except Exception:
+    except Exception as error:
         if is_first:
             remove_layers(backbone, merge=False)
         else:
-            for layer in [module for module in backbone.modules() if isinstance(module, BaseTunerLayer)]:
+            for layer in tuner_layers(backbone):
                 layer.delete_adapter(name)
             _remove_empty_layers(backbone)
+        if isinstance(error, ValueError | TypeError) and not isinstance(error, InputError):
+            raise InputError(f"PEFT cannot add this adapter: {error}") from error
         raise
 
 
-def _require_in_memory(weights: Tensors, adapter: str | None = None) -> None:
+def require_in_memory(weights: Tensors, adapter: str | None = None) -> None:
+    """Refuse offloaded weights: any of these, or those that belong to `adapter`."""
     for name, weight in weights.items():
         if weight.is_meta and (adapter is None or adapter in name.split(".")):
             raise InputError(
@@ -130,31 +83,7 @@ def _require_in_memory(weights: Tensors, adapter: str | None = None) -> None:
             )
 
 
-def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Tensors) -> PeftModel:
-    """Put a saved adapter on a model that was loaded for it alone. It may have changed the vocabulary's size."""
-    _require_readable(config)
-    embedding = next(name for name, module in backbone.named_modules() if module is backbone.get_input_embeddings())
-    is_embedding = re.compile(rf"\.{re.escape(embedding)}\.(\w+\.)*weight$")
-    sizes = [len(tensor) for key, tensor in tensors.items() if is_embedding.search(key)]
-    # The random start is overwritten at once, and must not move the caller's generator.
-    with torch.random.fork_rng(devices=[]):
-        if sizes and sizes[0] != text_config(backbone).vocab_size:
-            # PEFT does not always save the output layer's new rows. They start as the mean of the others.
-            backbone.resize_token_embeddings(sizes[0], mean_resizing=True)
-        config.base_model_name_or_path = backbone.config.name_or_path
-        try:
-            tuned = attach(backbone, config, "default")
-            missing = set_peft_model_state_dict(tuned, dict(tensors)).missing_keys
-        except (RuntimeError, IndexError) as error:
-            raise InputError(
-                f"The LoRA does not fit its base model {backbone.config.name_or_path}: {error}"
-            ) from error
-    if missing := [key for key in missing if tuned.base_model.prefix in key and key in dict(tuned.named_parameters())]:
-        raise InputError(f"The LoRA on {backbone.config.name_or_path} lacks the tensor {missing[0]}.")
-    return tuned
-
-
-def remove_layers(backbone: Backbone, *, merge: bool) -> None:
+def remove_layers(backbone: nn.Module, *, merge: bool) -> None:
     """Take PEFT's layers out of a model that no `PeftModel` wraps, keeping their effect if `merge`."""
     if merge:
         _untie_adapted_weights(backbone)
@@ -177,12 +106,17 @@ def _unwrap(module: nn.Module, merge: bool) -> nn.Module:
 
 def _untie_adapted_weights(backbone: nn.Module) -> None:
     """Merged into a tied weight, a LoRA on the embeddings would change the output layer too."""
-    uses = Counter(id(weight) for _, weight in backbone.named_parameters(remove_duplicate=False))
-    for layer in [module.get_base_layer() for module in backbone.modules() if isinstance(module, BaseTunerLayer)]:
+    tied = _tied_weights(backbone)
+    for layer in [tuner.get_base_layer() for tuner in tuner_layers(backbone)]:
         weights = dict(layer.named_parameters(recurse=False))
-        _require_in_memory(weights)
-        if "weight" in weights and uses[id(layer.weight)] > 1:
+        require_in_memory(weights)
+        if weights.get("weight") in tied:
             layer.weight = nn.Parameter(layer.weight.detach().clone())
+
+
+def _tied_weights(backbone: nn.Module) -> set[nn.Parameter]:
+    uses = Counter(weight for _, weight in backbone.named_parameters(remove_duplicate=False))
+    return {weight for weight, count in uses.items() if count > 1}
 
 
 def detach(backbone: Backbone, name: str) -> Backbone:
@@ -217,12 +151,27 @@ def activate(backbone: Backbone, name: str | None) -> None:
     backbone.requires_grad_(False)
 
 
+@contextmanager
+def thawed_on_error(backbone: Backbone) -> Iterator[None]:
+    """Leave a caller's model ready to train, as far as it was, if the block fails after freezing it."""
+    trainable = [weight for weight in backbone.parameters() if weight.requires_grad]
+    training = [module for module in backbone.modules() if module.training]
+    try:
+        yield
+    except BaseException:
+        for weight in trainable:
+            weight.requires_grad = True
+        for module in training:
+            module.training = True
+        raise
+
+
 def merge_if_exact(backbone: Backbone) -> bool:
     """Add the active LoRA to the weights, in place, unless that would change more than float32's rounding."""
-    layers = [module for module in backbone.modules() if isinstance(module, BaseTunerLayer)]
+    layers = tuner_layers(backbone)
     # A tied weight would carry the update elsewhere, and fewer bits would round a small one away.
-    uses = Counter(id(weight) for _, weight in backbone.named_parameters(remove_duplicate=False))
-    exact = bool(layers) and all(_is_plain_float32_lora(layer) and uses[id(layer.weight)] == 1 for layer in layers)
+    tied = _tied_weights(backbone)
+    exact = bool(layers) and all(_is_plain_float32_lora(layer) and layer.weight not in tied for layer in layers)
     if exact:
         backbone.merge_adapter()
     return exact
@@ -236,35 +185,3 @@ def _is_plain_float32_lora(layer: BaseTunerLayer) -> bool:
         and layer.weight.dtype == torch.float32
         and not layer.weight.is_meta
     )
-
-
-def adapter_tensors(backbone: Backbone, name: str, state_dict: dict[str, Any] | None = None) -> dict[str, Any]:
-    return get_peft_model_state_dict(backbone, state_dict, adapter_name=name, save_embedding_layers=False)
-
-
-def save_adapter(backbone: Backbone, name: str, folder: Path, state_dict: dict[str, Any] | None, **about: Any) -> None:
-    """Write PEFT's two files at the top of `folder`, whatever the adapter is called."""
-    config = copy.deepcopy(backbone.peft_config[name])
-    vars(config).update(inference_mode=True, **about)
-    config.save_pretrained(str(folder))
-    tensors = {key: value.contiguous().cpu() for key, value in adapter_tensors(backbone, name, state_dict).items()}
-    save_file(tensors, folder / ADAPTER_FILES[1], metadata={"format": "pt"})
-
-
-def read_adapter_config(folder: Path) -> PeftConfig:
-    try:
-        config = PeftConfig.from_peft_type(**json.loads((folder / ADAPTER_FILES[0]).read_bytes()))
-        _require_separable(config)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise HeadError(
-            f"Could not read {folder / ADAPTER_FILES[0]}: {error}. Copy or download the head again."
-        ) from error
-    # The backbone has been checked. PEFT would warn of any other spelling of its name.
-    config.base_model_name_or_path = config.revision = None
-    return config
-
-
-def load_adapter_weights(backbone: Backbone, name: str, folder: Path) -> None:
-    """Load in place, and strictly: PEFT only warns of a missing tensor and keeps its random one."""
-    tensors = read_tensors(folder / ADAPTER_FILES[1], adapter_tensors(backbone, name))
-    set_peft_model_state_dict(backbone, tensors, adapter_name=name)

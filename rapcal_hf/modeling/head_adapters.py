@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 from peft import PeftConfig, PeftModel
-from peft.tuners.tuners_utils import BaseTunerLayer
-from transformers import PreTrainedModel
 
+from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
-from rapcal_hf.modeling import adapters
+from rapcal_hf.modeling import adapter_files, adapters
+from rapcal_hf.modeling.lora_targets import with_mlp_targets
 
 
 class HeadAdapters:
@@ -17,47 +17,61 @@ class HeadAdapters:
 
     Attributes:
         backbone: PEFT's wrapper comes around it with the first adapter, and goes with the last.
-        names: PEFT's name for the adapter of each head that has one.
+        fine_tuning: PEFT's name for the adapter that the backbone came with. It is part of the model, so it is on
+            for every head, and no head can have another.
     """
 
-    def __init__(self, backbone: PreTrainedModel | PeftModel) -> None:
-        is_peft = isinstance(backbone, PeftModel)
-        if not is_peft and any(isinstance(module, BaseTunerLayer) for module in backbone.modules()):
-            raise InputError(
-                "This backbone already carries a LoRA, which PEFT adds in place and a saved head would not know of. "
-                "Load a fresh backbone, or keep several heads on one model with `load_head`. For a fine-tuned "
-                "LoRA, give its folder or id, or a PeftModel."
-            )
-        self.backbone = backbone
-        self.names: dict[str, str] = {"default": backbone.active_adapter} if is_peft else {}
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone, self.fine_tuning = backbone, _fine_tuning(backbone)
+        self._names: dict[str, str] = {}
+
+    def of(self, head: str) -> str | None:
+        """PEFT's name for the adapter that a head reads through, if any."""
+        return self.fine_tuning or self._names.get(head)
 
     def activate(self, head: str) -> None:
-        adapters.activate(self.backbone, self.names.get(head))
+        """Switch a head's adapter on and all others off."""
+        adapters.activate(self.backbone, self.of(head))
 
     def create(self, head: str, config: PeftConfig) -> None:
         """Give a head a new, untrained adapter in place of its own."""
-        config = adapters.with_mlp_targets(config, self.backbone)
+        if self.fine_tuning:
+            raise InputError(
+                "This backbone has a fine-tuned adapter, which a new LoRA would replace. Train without LoRA, or save "
+                "the PeftModel and give its folder as the model: it is then merged, and the new LoRA goes on top."
+            )
+        adapters.require_separable(config)
+        config = with_mlp_targets(config, self.backbone)
         self.remove(head)
-        self.names[head] = self._attach(config)
+        self._names[head] = self._attach(config)
 
     def load(self, head: str, folder: Path) -> None:
         """Give a head the adapter in `folder`. It is whole before the one that it replaces goes."""
-        config, adapter = adapters.read_adapter_config(folder), None
+        if self.fine_tuning:
+            if not adapter_files.is_same_adapter(self.backbone, self.fine_tuning, folder):
+                raise HeadError(
+                    f"The head in {folder} was trained with another adapter than the one that this backbone has. "
+                    "Load it without `backbone=`, or train a head for this model."
+                )
+            return
+        config, adapter = adapter_files.read_adapter_config(folder), None
         try:
+            adapters.require_separable(config)
             # The random start is overwritten at once, and must not move the caller's generator.
             with torch.random.fork_rng(devices=[]):
                 adapter = self._attach(config)
-            adapters.load_adapter_weights(self.backbone, adapter, folder)
+            adapter_files.load_adapter_weights(self.backbone, adapter, folder)
         except BaseException as error:
             self._detach(adapter)
             if isinstance(error, ValueError | TypeError):
                 raise HeadError(f"{folder / storage.ADAPTER_FILES[0]} does not fit this model: {error}") from error
             raise
         self.remove(head)
-        self.names[head] = adapter
+        self._names[head] = adapter
 
     def remove(self, head: str) -> None:
-        self._detach(self.names.pop(head, None))
+        """Take away a head's own adapter, if it has one."""
+        self._detach(self._names.pop(head, None))
 
     def _attach(self, config: PeftConfig) -> str:
         taken = getattr(self.backbone, "peft_config", {})
@@ -70,3 +84,26 @@ class HeadAdapters:
     def _detach(self, adapter: str | None) -> None:
         if adapter is not None:
             self.backbone = adapters.detach(self.backbone, adapter)
+
+
+def _fine_tuning(backbone: Backbone) -> str | None:
+    layers = adapters.tuner_layers(backbone)
+    if not isinstance(backbone, PeftModel):
+        if layers:
+            raise InputError(
+                "This backbone already carries a LoRA, which PEFT adds in place and a saved head would not know of. "
+                "Load a fresh backbone, or keep several heads on one model with `load_head`. For a fine-tuned "
+                "LoRA, give its folder or id, or a PeftModel."
+            )
+        return None
+    adapters.require_readable(backbone.active_peft_config)
+    active = [] if any(layer.disable_adapters for layer in layers) else backbone.active_adapters
+    if len(active) != 1:
+        raise InputError(
+            f"A head is saved with one adapter, and this PeftModel has {len(active)} switched on. Choose one with "
+            "`set_adapter`, combine them with `add_weighted_adapter`, or give the plain backbone."
+        )
+    if any(layer.merged for layer in layers):
+        # The head records the weights that the adapter is added to.
+        backbone.unmerge_adapter()
+    return active[0]

@@ -1,67 +1,117 @@
 """Recording which backbone a head was trained on, and checking it later. PEFT checks nothing of the kind."""
 
+import copy
 import hashlib
 import logging
-from collections.abc import Mapping
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
 import torch
+from accelerate.utils import align_module_device
+from torch import nn
+from transformers import PreTrainedTokenizerBase
 
-from rapcal_hf.backends.architecture import decoder_layers, text_config
+from rapcal_hf.backends.architecture import Backbone, decoder_layers, text_config
 from rapcal_hf.backends.prompts import Prompter
-from rapcal_hf.errors import HeadError
-from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.modeling.adapters import remove_layers
+from rapcal_hf.modeling.loading import hub_location, tokenizer_for
+from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 
 logger = logging.getLogger(__name__)
+WeightSample: TypeAlias = dict[str, list[float]]
+# The arguments of each token's `AddedToken`, with its `id`.
+AddedTokens: TypeAlias = list[dict[str, Any]]
 _SAMPLED_VALUES = 8
 # bfloat16 keeps 8 bits, so a weight moves by at most 0.4% between any two floating-point types.
 _TOLERANCE = 0.01
-_SIZES = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
-LOCATION = ("name", "is_local", "revision", "subfolder")
-DESCRIPTION = (*LOCATION, *_SIZES, "quantization", "weights", "prompt_digest")
+_ADAPTER_WEIGHT = re.compile("lora_|modules_to_save|trainable_tokens_")
+_ADAPTER_WRAPPER = re.compile(r"(base_layer|original_module|token_adapter)\.")
 
 
-def describe_backbone(backbone: Any, revision: str | None = None) -> dict[str, Any]:
-    config, name = text_config(backbone), backbone.config.name_or_path
+class BackboneDescription(TypedDict):
+    """What a head's config holds under `backbone`.
+
+    Attributes:
+        name: The id on the Hub, or with `is_local` the folder.
+        weights: A few values of each weight in the embeddings and the outer layers.
+        prompt_digest: Of the tokens that the head's prompt gives for one fixed question.
+        added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
+    """
+
+    name: str | None
+    is_local: bool
+    revision: str | None
+    subfolder: str | None
+    model_type: str
+    hidden_size: int
+    num_hidden_layers: int
+    vocab_size: int
+    quantization: str | None
+    weights: WeightSample
+    prompt_digest: str
+    added_tokens: NotRequired[AddedTokens]
+
+
+def describe_backbone(
+    backbone: Backbone, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig, added_tokens: AddedTokens
+) -> BackboneDescription:
+    """All that a head must find again in its backbone."""
+    config, name, location = text_config(backbone), backbone.config.name_or_path, hub_location(backbone)
     is_local = not name or Path(name).is_absolute() or Path(name).is_dir()
-    quantisation = getattr(backbone.config, "quantization_config", None)
-    if quantisation is not None:
-        settings = quantisation if isinstance(quantisation, dict) else quantisation.to_dict()
-        bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else settings.get("bits")
-        quantisation = f"{getattr(settings['quant_method'], 'value', settings['quant_method'])}, {bits} bits"
-    return {
-        "name": str(Path(name).resolve()) if name and is_local else name or None,
-        "is_local": is_local,
-        "revision": revision,
-        "model_type": config.model_type,
-        "hidden_size": config.hidden_size,
-        "num_hidden_layers": config.num_hidden_layers,
-        "vocab_size": config.vocab_size,
-        "quantization": quantisation,
-        "weights": _sample_weights(backbone),
-    }
+    description = BackboneDescription(
+        name=str(Path(name).resolve()) if name and is_local else name or None,
+        is_local=is_local,
+        revision=location["revision"],
+        subfolder=location["subfolder"],
+        model_type=config.model_type,
+        hidden_size=config.hidden_size,
+        num_hidden_layers=config.num_hidden_layers,
+        vocab_size=config.vocab_size,
+        quantization=_quantisation(backbone),
+        weights=_sample_weights(backbone),
+        prompt_digest=_prompt_digest(tokenizer, prompt),
+    )
+    if added_tokens:
+        description["added_tokens"] = added_tokens
+    return description
 
 
-def prompt_digest(tokenizer: Any, prompt: PromptConfig) -> str:
-    """Changes when the tokenizer or its chat template would give the head other tokens to read."""
-    prompter = Prompter(tokenizer, prompt)
-    ids = prompter.tokenise([prompter.render_hidden({"question": "Où is the 3rd café, Dr. Zhang?"})])
-    return hashlib.sha256(repr(ids).encode()).hexdigest()[:16]
+def tokens_added(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> AddedTokens:
+    """The tokens that the backbone's own tokenizer lacks, if that is on this machine."""
+    try:
+        known = tokenizer_for(backbone, local_files_only=True, trust_remote_code=False).get_vocab()
+    except InputError:
+        return []
+    added = sorted(tokenizer.added_tokens_decoder.items())
+    return [{"id": index, **token.__getstate__()} for index, token in added if token.content not in known]
 
 
-def check_backbone(recorded: Mapping[str, Any], found: Mapping[str, Any], head: str) -> None:
-    """Raise unless the backbone described by `found` is the one that `head` was trained on."""
-    faults = [f"{key} is {found[key]}, not {recorded[key]}" for key in _SIZES if found[key] != recorded[key]]
-    if not faults and not _same_weights(recorded["weights"], found["weights"]):
-        faults = ["its weights are different"]
-    if not faults and found["prompt_digest"] != recorded["prompt_digest"]:
-        faults = ["its tokenizer or chat template gives another prompt"]
-    if faults:
+def learned_prompt(
+    recorded: BackboneDescription, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig, head: str
+) -> PromptConfig:
+    """`prompt`, rendered as it was when the head learned."""
+    unopened = UnopenedPromptConfig(**vars(prompt))
+    if _prompt_digest(tokenizer, prompt) != recorded["prompt_digest"] == _prompt_digest(tokenizer, unopened):
+        logger.warning(
+            "The head %s learned with a prompt that does not open the reply as the model's chat template does. It "
+            "keeps that prompt; a head that is trained anew on the plain backbone may get better answers.",
+            head,
+        )
+        return unopened
+    return prompt
+
+
+def check_backbone(
+    recorded: BackboneDescription, found: BackboneDescription, tokenizer: PreTrainedTokenizerBase, head: str
+) -> None:
+    """Raise unless the backbone described by `found`, with `tokenizer`, is the one that `head` was trained on."""
+    if fault := _difference(recorded, found, tokenizer):
         revision = f" (revision {recorded['revision']})" if recorded["revision"] else ""
         raise HeadError(
             f"The head {head} was trained on the backbone {recorded['name'] or 'that its author had on disk'}"
-            f"{revision}, and {found['name'] or 'the one given'} does not match it: {'; '.join(faults)}. Load "
+            f"{revision}, and {found['name'] or 'the one given'} does not match it: {fault}. Load "
             "it with its own backbone, or train a head for this one with `rapcal fit` or `rapcal adapt`."
         )
     if found["quantization"] != recorded["quantization"]:
@@ -74,23 +124,69 @@ def check_backbone(recorded: Mapping[str, Any], found: Mapping[str, Any], head: 
         )
 
 
-def _sample_weights(backbone: Any) -> dict[str, list[float]]:
-    """A few values of the embeddings and of the outer layers' weights, leaving out adapters and packed bits."""
-    layers = decoder_layers(backbone)
-    parts = {"embeddings": backbone.get_input_embeddings(), "first": layers[0], "last": layers[-1]}
-    sample = {}
-    for part, module in parts.items():
-        for name, weight in module.named_parameters():
-            is_plain = type(weight) is torch.nn.Parameter and weight.is_floating_point() and not weight.is_meta
-            if is_plain and weight.element_size() > 1 and "lora_" not in name and "modules_to_save" not in name:
-                at = torch.arange(_SAMPLED_VALUES) * (weight.numel() - 1) // (_SAMPLED_VALUES - 1)
-                key = name.replace("base_layer.", "").replace("original_module.", "")
-                values = weight.detach().flatten()[at.to(weight.device)].tolist()
-                sample[f"{part}.{key}"] = [float(f"{value:.5g}") for value in values]
+def merged_weights(recorded: BackboneDescription, backbone: Backbone, head: str) -> WeightSample:
+    """The sample of a `PeftModel` with its adapter merged, for a head that has no adapter of its own.
+
+    Such a head fits only if it was trained on the merged model, so it is refused if the base model fits it.
+    """
+    if _same_weights(recorded["weights"], _sample_weights(backbone)):
+        raise HeadError(
+            f"The head {head} was trained without the adapter that this backbone has. Load it without `backbone=`, or "
+            "train a head for this model."
+        )
+    return _sample_weights(backbone, merge=True)
+
+
+def _difference(recorded: BackboneDescription, found: BackboneDescription, tokenizer: PreTrainedTokenizerBase) -> str:
+    if sizes := [
+        f"{key} is {found[key]}, not {recorded[key]}"
+        for key in ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
+        if found[key] != recorded[key]
+    ]:
+        return "; ".join(sizes)
+    if not _same_weights(recorded["weights"], found["weights"]):
+        return "its weights are different"
+    for token in recorded.get("added_tokens", ()):
+        if tokenizer.convert_tokens_to_ids(token["content"]) != token["id"]:
+            return f"its tokenizer lacks the added token {token['content']!r}"
+    if found["prompt_digest"] != recorded["prompt_digest"]:
+        return "its tokenizer or chat template gives another prompt"
+    return ""
+
+
+def _quantisation(backbone: Backbone) -> str | None:
+    config = getattr(backbone.config, "quantization_config", None)
+    if config is None:
+        return None
+    settings = config if isinstance(config, dict) else config.to_dict()
+    bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else settings.get("bits")
+    return f"{getattr(settings['quant_method'], 'value', settings['quant_method'])}, {bits} bits"
+
+
+def _prompt_digest(tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig) -> str:
+    prompter = Prompter(tokenizer, prompt)
+    ids = prompter.tokenise([prompter.render_hidden({"question": "Où is the 3rd café, Dr. Zhang?"})])
+    return hashlib.sha256(repr(ids).encode()).hexdigest()[:16]
+
+
+def _sample_weights(backbone: Backbone, *, merge: bool = False) -> WeightSample:
+    """Packed bits are left out. So are adapters, unless they are merged, into a copy."""
+    layers, sample = decoder_layers(backbone), {}
+    parts = nn.ModuleDict({"embeddings": backbone.get_input_embeddings(), "first": layers[0], "last": layers[-1]})
+    if merge:
+        remove_layers(parts := copy.deepcopy(parts), merge=True)
+    for prefix, module in parts.named_modules(remove_duplicate=False):
+        with align_module_device(module):  # Fetches offloaded weights.
+            for name, weight in module.named_parameters(prefix, recurse=False):
+                is_plain = type(weight) is nn.Parameter and weight.is_floating_point() and weight.element_size() > 1
+                if is_plain and weight.numel() and not weight.is_meta and not _ADAPTER_WEIGHT.search(name):
+                    at = torch.arange(_SAMPLED_VALUES) * (weight.numel() - 1) // (_SAMPLED_VALUES - 1)
+                    values = weight.detach().flatten()[at.to(weight.device)].tolist()
+                    sample[_ADAPTER_WRAPPER.sub("", name)] = [float(f"{value:.5g}") for value in values]
     return sample
 
 
-def _same_weights(recorded: Mapping[str, list[float]], found: Mapping[str, list[float]]) -> bool:
+def _same_weights(recorded: WeightSample, found: WeightSample) -> bool:
     return all(
         torch.allclose(torch.tensor(recorded[name]), torch.tensor(found[name]), rtol=_TOLERANCE, atol=1e-6)
         for name in recorded.keys() & found.keys()

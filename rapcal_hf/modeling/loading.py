@@ -24,14 +24,15 @@ from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, find_adapter
 
 from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.errors import InputError, MissingExtraError, RapcalError
-from rapcal_hf.heads.storage import ADAPTER_FILES, HUB_OPTIONS, unknown_model
-from rapcal_hf.modeling import adapters
+from rapcal_hf.heads.storage import ADAPTER_FILES, hub_options_in, unknown_model
+from rapcal_hf.modeling.adapter_files import load_fine_tuning
+from rapcal_hf.modeling.adapters import remove_layers
 
 _REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-download` with its id."
 
 
-def load_backbone(name: str | os.PathLike[str], **options: Any) -> tuple[PreTrainedModel, str | None]:
-    """Return the backbone and, if it came from the Hub, its commit. The type is float32 unless it is for a GPU.
+def load_backbone(name: str | os.PathLike[str], **options: Any) -> PreTrainedModel:
+    """Load a language model from a folder or the Hub. The type is float32 unless it is for a GPU.
 
     A fine-tuned LoRA is merged into its base model, and gives it its name: a head belongs to the tuned model.
     """
@@ -39,7 +40,9 @@ def load_backbone(name: str | os.PathLike[str], **options: Any) -> tuple[PreTrai
     if options.get("dtype", "auto") == "auto":
         on_accelerator = torch.accelerator.is_available() and options.get("device_map", "cpu") != "cpu"
         options["dtype"] = "auto" if on_accelerator else torch.float32
-    hub_options = _hub_options(options)
+    elif isinstance(dtype := options["dtype"], str) and not isinstance(getattr(torch, dtype, None), torch.dtype):
+        raise InputError(f"dtype must be auto, float32, bfloat16 or float16, but it is '{dtype}'.")
+    hub_options = hub_options_in(options)
     with _explained(name, options):
         adapter_file = find_adapter_config_file(name, **hub_options)
         if adapter_file is None or Path(name, CONFIG_NAME).exists():
@@ -50,36 +53,42 @@ def load_backbone(name: str | os.PathLike[str], **options: Any) -> tuple[PreTrai
                 config.base_model_name_or_path, {**options, "revision": config.revision, "subfolder": ""}
             )
             renamed = getattr(backbone, "_checkpoint_conversion_mapping", None)
-            adapters.load_fine_tuning(backbone, config, load_peft_weights(name, "cpu", renamed, **hub_options))
+            load_fine_tuning(backbone, config, load_peft_weights(name, "cpu", renamed, **hub_options))
         if adapter_file is not None:
-            adapters.remove_layers(backbone, merge=True)
+            remove_layers(backbone, merge=True)
             backbone.base_name = backbone.config.name_or_path
             backbone.name_or_path = backbone.config.name_or_path = name
-    return backbone, cached_commit(name, **options)
+    backbone.hub_location = {"revision": cached_commit(name, **options), "subfolder": options.get("subfolder") or None}
+    return backbone
+
+
+def hub_location(backbone: Backbone) -> dict[str, str | None]:
+    """The `revision` (a commit) and the `subfolder` that a backbone was loaded from, as far as they are known."""
+    default = {"revision": cached_commit(backbone.config.name_or_path), "subfolder": None}
+    return getattr(backbone, "hub_location", default)
 
 
 def tokenizer_for(backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
     """The backbone's own tokenizer. A fine-tuned LoRA that was saved without one uses its base model's."""
-    name = backbone.config.name_or_path
+    name, options = backbone.config.name_or_path, {**options, **getattr(backbone, "hub_location", {})}
     try:
-        return load_tokenizer(name, **options)
+        return _load_tokenizer(name, **options)
     except InputError:
         if not hasattr(backbone, "base_name") or any(_folder(name, options).glob("tokenizer*")):
             raise
-        return load_tokenizer(backbone.base_name, **{**options, "revision": None, "subfolder": None})
+        return _load_tokenizer(backbone.base_name, **{**options, "revision": None, "subfolder": None})
 
 
-def load_tokenizer(name: str | os.PathLike[str], **options: Any) -> PreTrainedTokenizerBase:
-    """Load a tokenizer, with those of a model's `options` that it takes."""
+def _load_tokenizer(name: str, **options: Any) -> PreTrainedTokenizerBase:
     if not name:
         raise InputError("This backbone has no name to load a tokenizer from. Pass one as `tokenizer=`.")
-    with _explained(str(name), options):
+    with _explained(name, options):
         # Where mistral-common is installed, its own tokenizer would be chosen, which cannot render a prompt as text.
         tokenizer = AutoTokenizer.from_pretrained(
-            str(name),
+            name,
             mistral_format=False,
             trust_remote_code=options.get("trust_remote_code"),
-            **_hub_options(options),
+            **hub_options_in(options),
         )
     # Without its files, a tokenizer is built empty.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
@@ -129,6 +138,8 @@ def _explained(name: str, options: Mapping[str, Any]) -> Iterator[None]:
         _refuse_damaged(name, _folder(name, options).glob("*"))
         if isinstance(error, OSError | ValueError):
             raise unknown_model(name, error) from error
+        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+            raise InputError(f"The model '{name}' does not take one of the options given: {error}") from error
         raise
 
 
@@ -160,7 +171,3 @@ def _cached_folder(name: str, options: Mapping[str, Any]) -> Path | None:
             if isinstance(cached, str):
                 return Path(cached).parent
     return None
-
-
-def _hub_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None}

@@ -4,18 +4,18 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, Unpack
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig
 from torch import nn
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from rapcal_hf._checks import check_count
-from rapcal_hf.backends import architecture
+from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Table
 from rapcal_hf.data.journal import chunks_of
@@ -25,20 +25,20 @@ from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
-from rapcal_hf.modeling import adapters, identity
+from rapcal_hf.modeling import adapter_files, adapters, identity
 from rapcal_hf.modeling.head_adapters import HeadAdapters
-from rapcal_hf.modeling.loading import cached_commit, load_backbone, tokenizer_for
+from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, with_predictions
-from rapcal_hf.modeling.saved_head import read_head, recorded_backbone
+from rapcal_hf.modeling.saved_head import SavedHead
 from rapcal_hf.modeling.stream import AnswerStream
+from rapcal_hf.modeling.trial import require_causal
 from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 Name: TypeAlias = str | os.PathLike[str]
-Backbone: TypeAlias = PreTrainedModel | PeftModel
 _PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
 # Options that say where the head is, and so mean nothing for its backbone's repo.
 _HEAD_ONLY_OPTIONS = ("revision", "subfolder")
@@ -63,7 +63,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     >>> model.answer("What gas do plants give off?").confidence  # doctest: +SKIP
 
     Args:
-        backbone: Any `AutoModelForCausalLM`, or a `PeftModel` around one. It is frozen, in place.
+        backbone: Any causal language model, perhaps for images too. It is frozen, in place. The adapter of a
+            `PeftModel` stays on for every head, and is saved with it.
         tokenizer: By default the backbone's own.
         prompt: By default the task's.
         task: What is asked and judged.
@@ -71,7 +72,6 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     config_class = CalibratedConfig
     supports_gradient_checkpointing = True
-    backbone_subfolder: str | None = None
 
     def __init__(
         self,
@@ -85,7 +85,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         super().__init__(CalibratedConfig())
         self._adapters, self.backbone = HeadAdapters(backbone), backbone
         self.tokenizer = tokenizer_for(backbone) if tokenizer is None else tokenizer
-        self.backbone_revision = cached_commit(backbone.config.name_or_path)
+        require_causal(backbone)
+        may_have_grown = tokenizer is not None and self._adapters.fine_tuning
+        self._added_tokens = identity.tokens_added(backbone, tokenizer) if may_have_grown else []
         self.heads = nn.ModuleList()
         self.head_names: list[str] = []
         self._backends: dict[str, LocalBackend] = {}
@@ -111,7 +113,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
         Args:
             name: The head or the backbone.
-            backbone: Another path to the head's backbone, or one that is already loaded.
+            backbone: Another path to the head's backbone, or one that is already loaded. A `PeftModel` keeps its
+                adapter on, and refuses a head that was trained without it.
             tokenizer: By default the backbone's own.
             prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
                 by one. A trained head allows only the token limits to change.
@@ -124,15 +127,18 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         folder = find(name, **storage.hub_options_in(options))
         if folder is None:
             named = Task.named(task or DEFAULT_TASK)
-            return cls._on_backbone(name, tokenizer, replace(named.prompt, **changes), named.name, options)
-        head, recorded = read_head(folder, name)
-        head.config.require_task(task)
+            prompt, loaded = replace(named.prompt, **changes), load_backbone(name, **options)
+            return cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
+        saved = SavedHead.read(folder, name)
+        saved.head.config.require_task(task)
+        _changed_prompt(saved.head, changes)  # A refusal comes before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
-        if backbone is None:
-            backbone = recorded_backbone(recorded, name)
-            options.update(revision=recorded["revision"], subfolder=recorded["subfolder"])
-        model = cls._on_backbone(backbone, tokenizer, head.config.prompt, head.config.task, options)
-        model._install(head, folder, "default", str(name))
+        if backbone is None or isinstance(backbone, str | os.PathLike):
+            backbone = saved.load_backbone(backbone, **options)
+        tokenizer = tokenizer or saved.load_tokenizer(backbone, **options)
+        with adapters.thawed_on_error(backbone):
+            model = cls(backbone, tokenizer, saved.prompt, task=saved.head.config.task)
+            model._install(saved, "default")
         model.set_prompt(**changes)
         return model
 
@@ -319,7 +325,17 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     @property
     def adapter_name(self) -> str | None:
         """PEFT's name for the active head's adapter, if it has one."""
-        return self._adapters.names.get(self.active_head)
+        return self._adapters.of(self.active_head)
+
+    @property
+    def backbone_revision(self) -> str | None:
+        """The backbone's commit, if it came from the Hub."""
+        return hub_location(self.backbone)["revision"]
+
+    @property
+    def backbone_subfolder(self) -> str | None:
+        """Where the backbone lies inside its repo or folder, if not at the top."""
+        return hub_location(self.backbone)["subfolder"]
 
     def new_head(
         self,
@@ -335,10 +351,10 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if peft_config is not None:
             with self._changing_adapters():
                 self._adapters.create(self.active_head, peft_config)
-        depth = architecture.text_config(self.backbone).num_hidden_layers
-        width_at = partial(architecture.state_width, self.backbone.config)
-        config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
-        config.has_adapter, config.backbone = self.adapter_name is not None, self._describe_backbone(prompt)
+        depth = text_config(self.backbone).num_hidden_layers
+        config = HeadConfig.for_backbone(kind, depth, self._state_width, task, prompt=prompt, **settings)
+        config.has_adapter = self.adapter_name is not None
+        config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
         self._place(self.active_head, CalibrationHead(config))
         return self.head
 
@@ -350,7 +366,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if name in self.head_names and self.heads[self.head_names.index(name)].is_trained:
             raise InputError(f"A head called '{name}' is already loaded. Choose another name, or delete it first.")
         folder = storage.require_head(path, **hub_options)
-        self._install(read_head(folder, path)[0], folder, name, str(path))
+        self._install(SavedHead.read(folder, path), name)
 
     def set_head(self, name: str) -> None:
         """Answer and score with the head called `name` from now on."""
@@ -370,19 +386,14 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     def set_prompt(self, **changes: Any) -> None:
         """Change fields of the `PromptConfig`. A trained head allows only the token limits to change."""
-        prompt, old = replace(self.prompt, **changes), self.prompt
-        if prompt == old:
+        prompt = _changed_prompt(self.head, changes)
+        if prompt == self.prompt:
             return
-        if not self.head.is_trained:
-            self.new_head(prompt=prompt)
-        elif replace(prompt, max_new_tokens=old.max_new_tokens, max_thinking_tokens=old.max_thinking_tokens) == old:
+        if self.head.is_trained:
             self.head.config.prompt = prompt
             self._place(self.active_head, self.head)
         else:
-            raise HeadError(
-                "A head is valid only with the prompt that it was trained on. Leave out the prompt settings, or "
-                "train a head for the new prompt on the plain backbone."
-            )
+            self.new_head(prompt=prompt)
 
     def save_pretrained(
         self,
@@ -404,10 +415,10 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
 
         with storage.replacing_head(Path(folder)) as staged:
-            if self.adapter_name is not None:
+            if self.adapter_name and self.head.config.has_adapter:
                 recorded = self.head.config.backbone or {}
                 about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
-                adapters.save_adapter(self.backbone, self.adapter_name, staged, part("backbone."), **about)
+                adapter_files.save_adapter(self.backbone, self.adapter_name, staged, part("backbone."), **about)
             self.head.write_files(staged, part(f"heads.{self.head_names.index(self.active_head)}."))
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, **options)
@@ -415,12 +426,12 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     def load_weights(self, folder: Path) -> None:
         """Load a checkpoint of the active head and its LoRA in place, so that an optimiser stays valid."""
         self.head.load_weights(folder)
-        if self.adapter_name is not None:
-            adapters.load_adapter_weights(self.backbone, self.adapter_name, folder)
+        if self.adapter_name and self.head.config.has_adapter:
+            adapter_files.load_adapter_weights(self.backbone, self.adapter_name, folder)
 
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the answers and their features."""
-        adapter = {} if self.adapter_name is None else adapters.adapter_tensors(self.backbone, self.adapter_name)
+        adapter = {} if self.adapter_name is None else adapter_files.adapter_tensors(self.backbone, self.adapter_name)
         return digest_of([self.head.reader_digest(), str(self.backbone.dtype)], adapter)
 
     def digest(self) -> str:
@@ -433,47 +444,29 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     def get_output_embeddings(self) -> nn.Module:
         return self.backbone.get_output_embeddings()
 
-    def activation_checkpointing_enable(self, activation_checkpointing_kwargs: Any = None, **options: Any) -> None:
+    def activation_checkpointing_enable(
+        self, activation_checkpointing_kwargs: dict[str, object] | None = None, **options: Any
+    ) -> None:
         # The reentrant kind hides a layer's output from autograd, and the head reads those outputs.
         kwargs = {**(activation_checkpointing_kwargs or {}), "use_reentrant": False}
         self.backbone.activation_checkpointing_enable(activation_checkpointing_kwargs=kwargs, **options)
-
-    @classmethod
-    def _on_backbone(
-        cls,
-        backbone: Name | Backbone,
-        tokenizer: PreTrainedTokenizerBase | None,
-        prompt: PromptConfig | None,
-        task: str,
-        options: dict[str, Any],
-    ) -> Self:
-        if not isinstance(backbone, str | os.PathLike):
-            return cls(backbone, tokenizer, prompt, task=task)
-        loaded, revision = load_backbone(backbone, **options)
-        model = cls(loaded, tokenizer_for(loaded, **options) if tokenizer is None else tokenizer, prompt, task=task)
-        model.backbone_revision, model.backbone_subfolder = revision, options.get("subfolder") or None
-        model.new_head()
-        return model
 
     def _answers(self, rows: Table, decoding: Decoding) -> list[Answer]:
         scorer = self.scorer
         return [found for chunk in chunks_of(rows) for found in scorer.answers(chunk, scorer.replies(chunk, decoding))]
 
-    def _install(self, head: CalibrationHead, folder: Path, name: str, source: str) -> None:
-        recorded, found = head.config.backbone or {}, self._describe_backbone(head.config.prompt or self.prompt)
-        identity.check_backbone(recorded, found, source)
-        if recorded["is_local"] and found["name"]:
-            # Saved again, the head finds the backbone where it is now.
-            recorded.update({key: found[key] for key in identity.LOCATION})
+    def _install(self, saved: SavedHead, name: str) -> None:
+        saved.check(self.backbone, self.tokenizer, is_fine_tuned=self._adapters.fine_tuning is not None)
         with self._changing_adapters():
-            if head.config.has_adapter:
-                self._adapters.load(name, folder)
+            if saved.head.config.has_adapter:
+                self._adapters.load(name, saved.folder)
             else:
                 self._adapters.remove(name)
-        self._place(name, head)
+        self._added_tokens = self._added_tokens or saved.recorded.get("added_tokens", [])
+        self._place(name, saved.head)
 
     def _place(self, name: str, head: CalibrationHead) -> None:
-        head.to(architecture.input_device(self.backbone))
+        head.to(input_device(self.backbone))
         self._backends.pop(name, None)
         if name in self.head_names:
             self.heads[self.head_names.index(name)] = head
@@ -491,11 +484,22 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             self.backbone, self._backends = self._adapters.backbone, {}
             self._adapters.activate(self.active_head)
 
-    def _describe_backbone(self, prompt: PromptConfig) -> dict[str, Any]:
-        description = identity.describe_backbone(self.backbone, self.backbone_revision)
-        digest = identity.prompt_digest(self.tokenizer, prompt)
-        return {**description, "subfolder": self.backbone_subfolder, "prompt_digest": digest}
+    def _state_width(self, layer: int) -> int:
+        return trial_width(self.backbone, [layer])
 
     def _require_loaded(self, name: str) -> None:
         if name not in self.head_names:
             raise InputError(f"No head is called '{name}'. The loaded ones are: {', '.join(self.head_names)}.")
+
+
+def _changed_prompt(head: CalibrationHead, changes: dict[str, Any]) -> PromptConfig:
+    old = head.config.prompt
+    assert old is not None
+    new = replace(old, **changes)
+    with_old_limits = replace(new, max_new_tokens=old.max_new_tokens, max_thinking_tokens=old.max_thinking_tokens)
+    if head.is_trained and with_old_limits != old:
+        raise HeadError(
+            "A head is valid only with the prompt that it was trained on. Leave out the prompt settings, or "
+            "train a head for the new prompt on the plain backbone."
+        )
+    return new

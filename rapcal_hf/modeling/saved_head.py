@@ -1,35 +1,82 @@
-"""Reading a head that belongs with a backbone, and finding that backbone."""
+"""A saved head that belongs with a backbone: reading it, and loading that backbone."""
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
+from transformers import AddedToken, PreTrainedTokenizerBase
+
+from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.errors import HeadError
-from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.modeling import identity
+from rapcal_hf.heads.storage import CONFIG_FILE
+from rapcal_hf.modeling import identity, loading
+from rapcal_hf.modeling.adapter_files import with_rewriting_adapter
+from rapcal_hf.modeling.identity import BackboneDescription
+from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
-def read_head(folder: Path, name: object) -> tuple[CalibrationHead, dict[str, Any]]:
-    """A head that needs a backbone, and what it recorded of that one."""
-    head = CalibrationHead.from_pretrained(folder)
-    recorded = head.config.backbone
-    if recorded is None:
-        raise HeadError(
-            f"The head {name} reads `{head.config.reads}` and has no backbone. Use it with `rapcal score`, or load "
-            "it with CalibrationHead.from_pretrained."
-        )
-    missing = [f"backbone.{key}" for key in identity.DESCRIPTION if key not in recorded]
-    if missing := missing + ["prompt"] * (head.config.prompt is None):
-        raise HeadError(f"{folder / storage.CONFIG_FILE} lacks {', '.join(missing)}. Copy or download the head again.")
-    return head, recorded
+@dataclass(frozen=True)
+class SavedHead:
+    """A head as it was read from `folder`.
 
+    Attributes:
+        name: What the user called it, for messages.
+        recorded: Its description of its backbone. It is the dictionary in the head's config, not a copy.
+    """
 
-def recorded_backbone(recorded: dict[str, Any], name: object) -> str:
-    """The id or the folder of the backbone that the head called `name` was trained on."""
-    backbone = recorded["name"]
-    if not backbone or (recorded["is_local"] and not Path(backbone).is_dir()):
-        raise HeadError(
-            f"The head {name} was trained on a local backbone ({backbone or recorded['model_type']}) that is not "
-            "here. Give its path with --backbone (in Python, backbone=)."
-        )
-    return backbone
+    name: str
+    folder: Path
+    head: CalibrationHead
+    prompt: PromptConfig
+    recorded: BackboneDescription
+
+    @classmethod
+    def read(cls, folder: Path, name: object) -> Self:
+        """Read the head in `folder`, refusing one that has no backbone."""
+        head = CalibrationHead.from_pretrained(folder)
+        recorded, prompt = head.config.backbone, head.config.prompt
+        if recorded is None:
+            raise HeadError(
+                f"The head {name} reads `{head.config.reads}` and has no backbone. Use it with `rapcal score`, or "
+                "load it with CalibrationHead.from_pretrained."
+            )
+        missing = [f"backbone.{key}" for key in sorted(BackboneDescription.__required_keys__) if key not in recorded]
+        if missing or prompt is None:
+            lacks = ", ".join(missing + ["prompt"] * (prompt is None))
+            raise HeadError(f"{folder / CONFIG_FILE} lacks {lacks}. Copy or download the head again.")
+        return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
+
+    def load_backbone(self, path: str | os.PathLike[str] | None, **options: Any) -> Backbone:
+        """Load the head's backbone from `path`, or else from where the head found it."""
+        if path is None:
+            path = self.recorded["name"]
+            if not path or (self.recorded["is_local"] and not Path(path).is_dir()):
+                raise HeadError(
+                    f"The head {self.name} was trained on a local backbone ({path or self.recorded['model_type']}) "
+                    "that is not here. Give its path with --backbone (in Python, backbone=)."
+                )
+            options.update(revision=self.recorded["revision"], subfolder=self.recorded["subfolder"])
+        backbone = loading.load_backbone(path, **options)
+        return with_rewriting_adapter(backbone, self.folder) if self.head.config.has_adapter else backbone
+
+    def load_tokenizer(self, backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
+        """The backbone's tokenizer, with any tokens that a fine-tuning added to it."""
+        tokenizer = loading.tokenizer_for(backbone, **options)
+        for token in self.recorded.get("added_tokens", ()):
+            tokenizer.add_tokens(AddedToken(**{key: value for key, value in token.items() if key != "id"}))
+        return tokenizer
+
+    def check(self, backbone: Backbone, tokenizer: PreTrainedTokenizerBase, *, is_fine_tuned: bool) -> None:
+        """Raise `HeadError` unless the head was trained on this backbone, and note in its config where that is."""
+        config, recorded = self.head.config, self.recorded
+        config.prompt = identity.learned_prompt(recorded, tokenizer, self.prompt, self.name)
+        found = identity.describe_backbone(backbone, tokenizer, config.prompt, [])
+        as_merged = is_fine_tuned and not config.has_adapter
+        if as_merged:
+            found["weights"] = identity.merged_weights(recorded, backbone, self.name)
+        identity.check_backbone(recorded, found, tokenizer, self.name)
+        if recorded["is_local"] and found["name"] and not as_merged:
+            recorded["name"], recorded["is_local"] = found["name"], found["is_local"]
+            recorded["revision"], recorded["subfolder"] = found["revision"], found["subfolder"]

@@ -169,7 +169,7 @@ def test_rows_that_are_done_again_are_counted_once():
         if len(done) == 1:
             raise MemoryError
 
-    model.engine.read([{"question": "mu"}] * 4, ["go"] * 4, batch_size=2, advance=advance)
+    model.backend.read(read_table([{"question": "mu", "prediction": "go"}] * 4), model.head.task, 2, advance)
     assert done == [2, -2, 1, 1, 1, 1]
 
 

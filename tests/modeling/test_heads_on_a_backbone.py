@@ -5,14 +5,15 @@ import shutil
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.errors import HeadError, InputError
-from tests.support.heads import ROWS, random_head
-from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, save_backbone, tiny_tokenizer
+from rapcal_hf.tasks.prompt_config import UnopenedPromptConfig
+from tests.support.heads import ROWS, fine_tuned, random_head
+from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, save_backbone, tiny_tokenizer, trl_template
 
 load = CalibratedCausalLM.from_pretrained
 IDS = torch.tensor([[5, 270, 280]])
@@ -36,12 +37,6 @@ def saved(backbone_folder, tmp_path_factory):
         model.save_pretrained(folder)
         found[name] = folder, behaviour(model)
     return found
-
-
-def fine_tuned(backbone_folder):
-    torch.manual_seed(0)
-    config = LoraConfig(r=2, init_lora_weights=False, target_modules=["up_proj"], task_type="CAUSAL_LM")
-    return get_peft_model(AutoModelForCausalLM.from_pretrained(backbone_folder), config)
 
 
 def test_each_head_behaves_as_it_does_alone(backbone_folder, saved, tmp_path):
@@ -97,7 +92,7 @@ def test_names_are_checked(saved):
         model.delete_head("default")
 
 
-@pytest.mark.parametrize("host", ["plain", "with a head's LoRA", "with its own LoRA"])
+@pytest.mark.parametrize("host", ["plain", "with a head's LoRA"])
 @pytest.mark.parametrize("fault", ["tensor", "targets"])
 def test_a_refused_head_changes_nothing(backbone_folder, saved, tmp_path, host, fault):
     broken = shutil.copytree(saved["attention"][0], tmp_path / "broken")
@@ -109,11 +104,7 @@ def test_a_refused_head_changes_nothing(backbone_folder, saved, tmp_path, host, 
         path = broken / "adapter_config.json"
         path.write_text(json.dumps({**json.loads(path.read_text()), "target_modules": ["q_proj", "norm"]}))
     name = "new" if host == "with a head's LoRA" else "default"
-    if host == "with its own LoRA":
-        model = CalibratedCausalLM(fine_tuned(backbone_folder))
-        model.set_prompt(**SHORT_PROMPT)
-    else:
-        model = load(backbone_folder, **SHORT_PROMPT) if host == "plain" else load(saved["law v1.0"][0])
+    model = load(backbone_folder, **SHORT_PROMPT) if host == "plain" else load(saved["law v1.0"][0])
     before = behaviour(model), list(model.state_dict()), model.digest()
     with pytest.raises(HeadError, match=path.name):
         model.load_head(broken, name=name)
@@ -149,7 +140,7 @@ def test_a_loaded_backbone_serves_one_model_with_lora(backbone_folder, saved):
 
 @pytest.mark.parametrize("lora", [False, True])
 def test_a_head_on_a_fine_tuned_lora_comes_back_with_it(backbone_folder, tmp_path, lora):
-    tuned = fine_tuned(backbone_folder)
+    tuned, _ = fine_tuned(backbone_folder)
     tuned.save_pretrained(tmp_path / "tuned")
     model = random_head(tmp_path / "tuned", lora=lora)
     model.save_pretrained(tmp_path / "head")
@@ -165,3 +156,38 @@ def test_a_head_on_a_fine_tuned_lora_comes_back_with_it(backbone_folder, tmp_pat
 def test_a_lora_that_would_change_the_shared_backbone_is_refused(backbone_folder, setting):
     with pytest.raises(InputError, match="changes the backbone itself"):
         random_head(backbone_folder, lora=setting)
+
+
+@pytest.mark.parametrize("setting", [{"r": 0}, {"lora_dropout": 2.0}, {"target_modules": ["nonsense"]}])
+def test_a_lora_that_peft_refuses_is_bad_input(backbone_folder, setting):
+    with pytest.raises(InputError, match="PEFT cannot add"):
+        random_head(backbone_folder, lora=setting)
+
+
+def test_a_head_that_learned_with_an_unopened_reply_keeps_its_prompt(backbone_folder, tmp_path, caplog):
+    tokenizer = tiny_tokenizer(trl_template("inkling"))
+    model = random_head(backbone_folder, tokenizer=tokenizer)
+    assert model.render_prompt("ba?").endswith("<|content_text|>Answer:")
+    model.new_head("mlp", prompt=UnopenedPromptConfig(**SHORT_PROMPT))
+    model.save_pretrained(tmp_path)
+    loaded = load(tmp_path, tokenizer=tokenizer)
+    assert loaded.render_prompt("ba?").endswith("<|message_model|>Answer:")
+    assert behaviour(loaded) == behaviour(model)
+    assert "does not open the reply" in caplog.text
+
+
+def test_offloaded_layers_are_checked_and_take_no_lora(backbone_folder, saved, tmp_path):
+    places = {"model.embed_tokens": "disk", "model.norm": "cpu", "model.rotary_emb": "cpu", "lm_head": "cpu"}
+    places |= {"model.layers.0": "disk", "model.layers.1": "cpu", "model.layers.2": "disk"}
+    options = {"device_map": places, "offload_folder": tmp_path / "offloaded"}
+    folder, (_, _, scores) = saved["frozen"]
+    assert load(folder, **options).score(ROWS) == pytest.approx(scores, abs=1e-5)
+    with pytest.raises(HeadError, match="weights are different"):
+        load(folder, backbone=save_backbone(tmp_path / "other", seed=1), **options)
+    with pytest.raises(HeadError, match="offloaded"):
+        load(saved["law v1.0"][0], **options)
+    with pytest.raises(InputError, match="offloaded"):
+        random_head(backbone_folder, lora=True, **options)
+    fine_tuned(backbone_folder)[0].save_pretrained(tmp_path / "tuned")
+    with pytest.raises(InputError, match="offloaded"):
+        load(tmp_path / "tuned", **options)

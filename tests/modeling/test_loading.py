@@ -92,3 +92,11 @@ def test_prompt_tuning_is_refused(backbone_folder, tmp_path):
     tuned.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="adds tokens to the prompt"):
         load(tmp_path)
+    with pytest.raises(InputError, match="adds tokens to the prompt"):
+        CalibratedCausalLM(tuned)
+
+
+@pytest.mark.parametrize(("option", "message"), [({"dtype": "bf16"}, "dtype must be"), ({"nonsense": 1}, "nonsense")])
+def test_an_unknown_option_is_bad_input(backbone_folder, option, message):
+    with pytest.raises(InputError, match=message):
+        load(backbone_folder, **option)

@@ -1,0 +1,140 @@
+"""An adapter in PEFT's two files: saving one beside a head, and loading it strictly."""
+
+import copy
+import json
+import re
+from pathlib import Path
+
+import torch
+from peft import PeftConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import save_file
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from rapcal_hf.backends.architecture import text_config
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.head import Tensors
+from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
+from rapcal_hf.modeling import adapters
+
+_CONFIG_FILE, _WEIGHTS_FILE = ADAPTER_FILES
+# With its tensors, these decide what an adapter computes.
+_SCALING = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora")
+
+
+def adapter_tensors(backbone: PeftModel, name: str, state_dict: Tensors | None = None) -> dict[str, torch.Tensor]:
+    """An adapter's tensors under the names that they have in its file."""
+    tensors = get_peft_model_state_dict(backbone, state_dict, adapter_name=name, save_embedding_layers=False)
+    adapters.require_in_memory(tensors)
+    return tensors
+
+
+def save_adapter(backbone: PeftModel, name: str, folder: Path, state_dict: Tensors | None, **about: object) -> None:
+    """Write both files at the top of `folder`, whatever the adapter is called. Resized embeddings go with it."""
+    config = copy.deepcopy(backbone.peft_config[name])
+    vars(config).update(inference_mode=True, **about)
+    config.save_pretrained(str(folder))
+    tensors = adapter_tensors(backbone, name, state_dict)
+    if _is_resized(backbone):
+        tensors |= {key: (state_dict or {}).get(key, weight) for key, weight in _embeddings(backbone).items()}
+    # Copies, since tied embeddings would share their memory.
+    copies = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
+    save_file(copies, folder / _WEIGHTS_FILE, metadata={"format": "pt"})
+
+
+def read_adapter_config(folder: Path) -> PeftConfig:
+    """The config of a head's adapter."""
+    try:
+        config = PeftConfig.from_peft_type(**json.loads((folder / _CONFIG_FILE).read_bytes()))
+        adapters.require_readable(config)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HeadError(
+            f"Could not read {folder / _CONFIG_FILE}: {error}. Copy or download the head again."
+        ) from error
+    # The backbone is checked by its weights. PEFT would warn of any other spelling of its name.
+    config.base_model_name_or_path = config.revision = None
+    return config
+
+
+def load_adapter_weights(backbone: PeftModel, name: str, folder: Path) -> None:
+    """Load in place, and strictly: PEFT only warns of a missing tensor and keeps its random one."""
+    own, saved = adapter_tensors(backbone, name), read_tensors(folder / _WEIGHTS_FILE)
+    embeddings = {key: weight for key, weight in _embeddings(backbone).items() if key in saved}
+    tensors = read_tensors(folder / _WEIGHTS_FILE, embeddings | own)
+    set_peft_model_state_dict(backbone, {key: tensors[key] for key in own}, adapter_name=name)
+
+
+def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
+    """Whether the adapter `name` is the one in `folder`, perhaps in another floating-point type."""
+    config, saved = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
+    own = adapter_tensors(backbone, name)
+    return (
+        all(getattr(config, key, None) == getattr(backbone.peft_config[name], key, None) for key in _SCALING)
+        and saved.keys() - _embeddings(backbone).keys() <= own.keys() <= saved.keys()
+        and all(_are_equal(own[key].cpu(), saved[key]) for key in own)
+    )
+
+
+def with_rewriting_adapter(backbone: PreTrainedModel, folder: Path) -> PreTrainedModel | PeftModel:
+    """The backbone under a head's adapter, if that changes its own weights or vocabulary, and else as it is."""
+    config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
+    if not adapters.rewriting_settings(config) and not _new_vocabulary_size(backbone, tensors):
+        return backbone
+    try:
+        return load_fine_tuning(backbone, config, tensors)
+    except InputError as error:
+        raise HeadError(f"{folder / _CONFIG_FILE} does not fit this model: {error}") from error
+
+
+def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Tensors) -> PeftModel:
+    """Put a saved adapter on a model that was loaded for it alone. It may have changed the vocabulary's size."""
+    adapters.require_readable(config)
+    # The random start is overwritten at once, and must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]):
+        if size := _new_vocabulary_size(backbone, tensors):
+            # PEFT does not always save the output layer's new rows. They start as the mean of the others.
+            backbone.resize_token_embeddings(size, mean_resizing=True)
+        config.base_model_name_or_path = backbone.config.name_or_path
+        try:
+            tuned = adapters.attach(backbone, config, "default")
+            missing = set_peft_model_state_dict(tuned, dict(tensors)).missing_keys
+        except (RuntimeError, IndexError) as error:
+            raise InputError(
+                f"The LoRA does not fit its base model {backbone.config.name_or_path}: {error}"
+            ) from error
+    if missing := [key for key in missing if tuned.base_model.prefix in key and key in dict(tuned.named_parameters())]:
+        raise InputError(f"The LoRA on {backbone.config.name_or_path} lacks the tensor {missing[0]}.")
+    return tuned
+
+
+def _new_vocabulary_size(backbone: PreTrainedModel, tensors: Tensors) -> int | None:
+    """The number of embeddings among an adapter's tensors, if the backbone has another."""
+    embedding = next(name for name, module in backbone.named_modules() if module is backbone.get_input_embeddings())
+    is_embedding = re.compile(rf"\.{re.escape(embedding)}\.(\w+\.)*weight$")
+    sizes = {len(tensor) for key, tensor in tensors.items() if is_embedding.search(key)}
+    return max(sizes - {text_config(backbone).vocab_size}, default=None)
+
+
+def _is_resized(backbone: PeftModel) -> bool:
+    """Whether the vocabulary has another size than in the files that the backbone was loaded from."""
+    try:
+        stored, _ = PreTrainedConfig.get_config_dict(backbone.config.name_or_path, local_files_only=True)
+    except OSError:
+        return False
+    size = text_config(backbone).vocab_size
+    return (stored.get("text_config") or stored).get("vocab_size", size) != size
+
+
+def _embeddings(backbone: PeftModel) -> dict[str, torch.Tensor]:
+    """The backbone's own input and output embeddings, without any adapter's part of them."""
+    layers = (backbone.get_input_embeddings(), backbone.get_output_embeddings())
+    weights = {weight for layer in layers for weight in layer.parameters()}
+    return {
+        key: weight
+        for key, weight in backbone.named_parameters()
+        if weight in weights and backbone.peft_config.keys().isdisjoint(key.split("."))
+    }
+
+
+def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    coarser = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
+    return torch.equal(first.to(coarser), second.to(coarser))

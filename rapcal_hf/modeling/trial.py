@@ -1,0 +1,25 @@
+"""Trying a backbone on a few tokens, so that one that no head can read is refused before any long work."""
+
+import torch
+
+from rapcal_hf.backends.architecture import Backbone, evaluating, text_config
+from rapcal_hf.backends.engine.states import StateReader
+from rapcal_hf.errors import InputError
+
+
+@torch.no_grad()
+def require_causal(backbone: Backbone) -> None:
+    """Raise `InputError` unless the backbone runs on text alone, and no token sees those after it."""
+    name = f"This {backbone.config.model_type} model"
+    try:
+        reader = StateReader(backbone, [text_config(backbone).num_hidden_layers])
+        with evaluating(backbone):
+            one, other = (reader(torch.tensor([1]), torch.tensor([[5, 6, last]]))[1] for last in (7, 8))
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # The model's own code, which may be anyone's.
+        raise InputError(f"{name} cannot be read as a causal language model of text: {error!r}") from error
+    # Quantised layers round a token by the range of the others.
+    is_exact = getattr(backbone.config, "quantization_config", None) is None
+    if is_exact and (one - other).norm() > torch.finfo(backbone.dtype).eps ** 0.5 * one.norm():
+        raise InputError(f"{name} is not causal: a token sees those after it. Give a decoder, such as a chat model.")
