@@ -48,7 +48,9 @@ class ScoreRequest(Rows):
     model_config = ConfigDict(extra="forbid")
 
     min_confidence: float | None = Field(None, ge=0, le=1, description="Adds `abstain`, true below this confidence.")
-    scored_by: str | None = Field(None, description="The head that `min_confidence` is for. Any other refuses.")
+    scored_by: str | None = Field(
+        None, max_length=200, description="The head that `min_confidence` is for. Any other refuses."
+    )
 
 
 class AnswerRequest(ScoreRequest):
