@@ -6,6 +6,7 @@ import torch
 
 from rapcal_hf.heads.fitting import standardise_on
 from rapcal_hf.modeling.questions import as_rows
+from tests.support.scripted import read
 from tests.support.tiny import ARCHITECTURES, questions, tiny_model
 
 QUESTIONS = questions(9)
@@ -55,18 +56,21 @@ def test_likelihood_is_that_of_a_plain_forward_pass(model):
     prompt = model.tokenizer.encode(model.render_prompt(QUESTIONS[0]), add_special_tokens=False)
     answer = model.tokenizer.encode(" ba ku", add_special_tokens=False)
     log_probs = model.backbone(torch.tensor([prompt + answer])).logits[0, -3:-1].log_softmax(-1)
-    readings = model.engine.read(as_rows(QUESTIONS[:3])[0], ["ba ku", "de", "fi fo fu"])
-    assert readings.log_likelihood[0].item() == pytest.approx(log_probs[[0, 1], answer].sum().item(), abs=1e-4)
+    trace, _, _ = read(model, QUESTIONS[:3], ["ba ku", "de", "fi fo fu"])
+    assert np.log(trace.likelihood) == pytest.approx(log_probs[[0, 1], answer].sum().item(), abs=1e-4)
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_batch_and_position_do_not_matter(model, answers, batch_size):
+    model.backend.clear_cache()
     again = model.answer(QUESTIONS[::-1], batch_size=batch_size)[::-1]
     assert [answer.text for answer in again] == [answer.text for answer in answers]
     assert [answer.confidence for answer in again] == confidences(answers)
 
 
-def test_a_row_alone_gets_the_same_confidence(model, answers):
+def test_a_row_alone_gets_the_same_confidence_from_a_warm_cache_and_a_cold_one(model, answers):
+    assert [model.answer(QUESTIONS[2]).confidence] == confidences(answers[2:3])
+    model.backend.clear_cache()
     assert [model.answer(QUESTIONS[2]).confidence] == confidences(answers[2:3])
 
 

@@ -1,13 +1,17 @@
 """The oddities of real checkpoints, each on both decoding paths and both styles of tokenizer."""
 
 import math
+import re
 
 import pytest
 import torch
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig
-from rapcal_hf.heads.readings import STOP
-from tests.support.scripted import TOKENIZERS, scripted_model
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.errors import RapcalError
+from rapcal_hf.heads.trace import STOP
+from rapcal_hf.tasks import Span, Task
+from tests.support.scripted import TOKENIZERS, read, record_passes, scripted_model, streamed, token_id, write
 from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, questions, tiny_backbone, tiny_model, tiny_tokenizer
 
 BA_DE = {":": {" ba": 0.8, " ku": 0.2}, " ba": {" de": 0.5, " fi": 0.3, "<|end|>": 0.2}}
@@ -32,6 +36,9 @@ def check(model, text, likelihood, flags=()):
         assert (answer.text, answer.flags) == (text, flags)
         assert answer.likelihood == pytest.approx(likelihood, rel=1e-4, abs=0)
         assert model.score("fi?", text) == pytest.approx(answer.confidence, rel=1e-4, abs=0)
+    pieces, trace = streamed(model, "fi?")
+    assert "".join(pieces) == trace.text == text
+    assert trace.likelihood == pytest.approx(likelihood, rel=1e-4, abs=0)
 
 
 @pytest.mark.parametrize("tokens", [{}, {"pad_token": "<|end|>"}], ids=["no pad token", "pad is EOS"])
@@ -56,9 +63,8 @@ def test_the_end_of_a_turn_ends_the_answer_though_it_is_no_eos(saying):
 def test_the_stop_feature_sums_over_every_stop_token(saying):
     stops = {"<|end|>": 0.1, "<|bos|>": 0.15, "\n": 0.4, ")\n": 0.05}
     model = saying({":": " ba", " ba": {**stops, " de": 0.3}}, added=[")\n"], eos=[1, 2])
-    rows = [{"question": "fi?"}]
-    for readings in (model.engine.answer(rows).readings, model.engine.read(rows, ["ba"])):
-        assert readings.after_answer[0, STOP].item() == pytest.approx(math.log(0.7), abs=1e-4)
+    for (trace,) in (write(model, ["fi?"]), read(model, ["fi?"], ["ba"])):
+        assert trace.statistics[-1, STOP] == pytest.approx(math.log(0.7), abs=1e-4)
 
 
 def test_a_stop_token_keeps_its_text_before_the_line_break(saying):
@@ -117,11 +123,10 @@ TAGS = ["<think>", "</think>"]
 def test_only_the_final_answer_of_a_thought_is_kept_and_pooled(saying, kind):
     model = saying(THINKING, **{kind: TAGS})
     check(model, "ba de", 0.25 * 0.8)
-    rows = [{"question": "fi?"}]
-    plain = model.engine.read(rows, ["ba de"])
-    for readings in (model.engine.answer(rows).readings, model.engine.read(rows, ["<think>ku\n</think> ba de"])):
-        assert readings.lengths.tolist() == [2]
-        torch.testing.assert_close(readings.states, plain.states)
+    (plain,) = read(model, ["fi?"], ["ba de"])
+    for (trace,) in (write(model, ["fi?"]), read(model, ["fi?"], ["<think>ku\n</think> ba de"])):
+        assert len(trace.token_probs) == 2
+        torch.testing.assert_close(trace.states, plain.states)
 
 
 def test_a_thought_whose_tag_ends_in_a_stop_token_is_finished(saying):
@@ -142,6 +147,84 @@ def test_the_answer_after_a_thought_has_the_usual_limits(saying):
     script = {**THINKING, " de": ".\n", ".\n": ".\n"}
     answer = saying(script, **{**settings, "added": [*TAGS, ".\n"]}).answer("fi?")
     assert (answer.text, answer.flags) == ("ba de.", ())
+
+
+def test_the_tags_of_other_models_are_thoughts_too(saying):
+    script = {":": {"[": 0.75, " ba": 0.25}, "[": "THINK]", "THINK]": "\n", "\n": "[/THINK]", "[/THINK]": " ba"}
+    check(saying(script, added=["THINK]", "[/THINK]"]), "ba", 0.25)
+
+
+def test_thoughts_are_batched(saying):
+    model = saying({**THINKING, " ku": " ku"}, added=TAGS, max_thinking_tokens=30)
+    passes = record_passes(model)
+    model.answer(["ba?", "de?", "fi?", "go?"])
+    assert len(passes) < 45
+
+
+def test_a_stream_comes_word_by_word_and_holds_back_half_a_character(saying):
+    model = saying({":": " ba", " ba": b"\xc3", b"\xc3": b"\xa9", b"\xa9": " de"})
+    pieces, trace = streamed(model, "fi?")
+    assert (pieces, trace.text) == (["ba", "é", " de"], "baé de")
+
+
+def test_a_stream_ends_with_what_it_showed_if_a_stray_tag_takes_that_back(saying):
+    model = saying({":": " ku", " ku": "</think>", "</think>": " ba"}, added=TAGS)
+    pieces, trace = streamed(model, "fi?")
+    assert (pieces, trace.text, trace.flags) == (["ku"], "ku", ("truncated",))
+    assert model.answer("fi?").text == "ba"
+
+
+def test_closing_a_stream_cancels_its_work_and_no_other(saying):
+    model = saying({":": " ba", " ba": " de", " de": " fi", " fi": " go"})
+    first, second = (model.backend.stream({"question": q}, model.scorer.task, Decoding()) for q in ASKED)
+    assert (next(first), next(second)) == ("ba", "ba")
+    first.close()
+    assert len(model.backend.engine) == 1
+    assert "".join(second) == " de fi go"
+
+
+def test_a_constraint_steers_its_own_row_and_leaves_the_statistics_alone(saying):
+    model = saying(BA_DE)
+
+    class Avoiding(Task):
+        def constraint(self, row, tokenizer):
+            if row["question"] == "fi?":
+                allowed = torch.arange(len(tokenizer)) != token_id(tokenizer, " de")
+                return lambda reply: allowed if reply else None
+
+    steered, free = write(model, ASKED, task=Avoiding())
+    assert (steered.text, free.text) == ("ba fi", "ba de")
+    torch.testing.assert_close(steered.statistics, read(model, ["fi?"], ["ba fi"])[0].statistics)
+    assert steered.token_probs == pytest.approx([0.8, 0.3], rel=1e-4)
+
+
+def test_a_constraint_that_allows_nothing_is_an_error(saying):
+    class Impossible(Task):
+        def constraint(self, row, tokenizer):
+            return lambda reply: torch.zeros(3, dtype=torch.bool)
+
+    with pytest.raises(RapcalError, match="allows no token"):
+        write(saying(BA_DE), ASKED, task=Impossible())
+
+
+def test_the_probabilities_of_chosen_next_tokens(saying):
+    model = saying(BA_DE)
+    ids = [token_id(model.tokenizer, word) for word in (" ku", " ba")]
+    found = model.backend.next_token_log_probs([{"question": question} for question in ASKED], ids)
+    assert found.tolist() == [pytest.approx([math.log(0.2), math.log(0.8)], abs=1e-4)] * 2
+
+
+def test_each_span_has_the_mean_state_of_its_own_tokens(saying):
+    class Words(Task):
+        def spans(self, row, reply):
+            return [Span.of(reply, *word.span()) for word in re.finditer(r"\w+", reply)]
+
+    model = saying(BA_DE)
+    (trace,) = write(model, ["fi?"], task=Words())
+    # In a scripted model a state depends on its token alone.
+    alone = [own.states[0] for own in read(model, ["fi?", "fi?"], ["ba", "de"])]
+    torch.testing.assert_close(list(trace.states), alone)
+    assert not (alone[0] == alone[1]).all()
 
 
 @pytest.mark.parametrize("cast", ["before", "after"])

@@ -8,6 +8,8 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.data import Table
 from tests.support.tiny import CHAT_TEMPLATE, WORDS, tiny_tokenizer
 
 
@@ -38,8 +40,10 @@ TOKENIZERS = {"bytes": tiny_tokenizer, "sentencepiece": sentencepiece_tokenizer}
 
 
 def token_id(tokenizer, text):
-    """The id of the one token that stands for `text`, in either style."""
+    """The id of the one token that stands for `text`, or for a single byte, in either style."""
     vocabulary = tokenizer.get_vocab()
+    if isinstance(text, bytes):
+        return vocabulary.get(f"<0x{text.hex().upper()}>") or vocabulary[text.decode("latin-1")]
     spellings = (
         text,
         text.replace(" ", "Ġ").replace("\n", "Ċ"),
@@ -82,3 +86,26 @@ def record_passes(model):
     passes = []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, given: passes.append(given[0].flatten().tolist()))
     return passes
+
+
+def write(model, questions, task=None, **decoding):
+    """The traces of the model's replies, in order."""
+    rows = Table({"question": question} for question in questions)
+    traces = dict(model.backend.write(rows, task or model.scorer.task, Decoding(**decoding)))
+    return [traces[index] for index in range(len(rows))]
+
+
+def read(model, questions, predictions):
+    """The traces of given replies."""
+    rows = Table({"question": q, "prediction": p} for q, p in zip(questions, predictions, strict=True))
+    return model.backend.read(rows, model.scorer.task)
+
+
+def streamed(model, question, **decoding):
+    """The pieces of a streamed reply, and its trace."""
+    stream, pieces = model.backend.stream({"question": question}, model.scorer.task, Decoding(**decoding)), []
+    while True:
+        try:
+            pieces.append(next(stream))
+        except StopIteration as end:
+            return pieces, end.value

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from functools import cached_property
 
 import torch
@@ -46,9 +46,9 @@ class Engine:
     ) -> None:
         self._backbone, self._reader = backbone, StateReader(backbone, layers)
         with torch.inference_mode(False):  # Training uses it too, and autograd refuses a tensor made for inference.
-            self._stop_ids = torch.tensor(stop_ids, dtype=torch.long)
-        self._packed = PackedBatch(self._reader, self._stop_ids, cache_bytes)
-        self._padded = PaddedBatch(self._reader, self._stop_ids)
+            self.stop_ids = torch.tensor(stop_ids, dtype=torch.long)
+        self._packed = PackedBatch(self._reader, self.stop_ids, cache_bytes)
+        self._padded = PaddedBatch(self._reader, self.stop_ids)
         self._share = 1.0  # Of the batch size and the token budgets. Lack of memory halves it until all is done.
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ class Engine:
                 if job.done and job.on_done:
                     job.on_done(job)
 
-    def run(self, jobs: Sequence[Job], batch_size: int = DEFAULT_BATCH_SIZE) -> Iterator[list[Job]]:
+    def run(self, jobs: Sequence[Job], batch_size: int = DEFAULT_BATCH_SIZE) -> Generator[list[Job], None, None]:
         """Yield, after each step, those of `jobs` that have been done since the last. Closing it drops the rest."""
         done: deque[Job] = deque()
         for job in jobs:
@@ -130,7 +130,7 @@ class Engine:
         at = [index for own in indices for index in own]
         rows, steps = torch.tensor([(row, step) for row, own in enumerate(indices) for step in range(len(own))]).T
         tokens = [token for reply in replies for token in (*reply, None)]
-        statistics = Distributions(logits, self._stop_ids).statistics(at, tokens)
+        statistics = Distributions(logits, self.stop_ids).statistics(at, tokens)
         return Readings.from_positions(list(map(len, replies)), rows, steps, statistics, states[at])
 
     def _can_pack(self, job: Job) -> bool:

@@ -1,6 +1,8 @@
 """Going on with less when memory runs out."""
 
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
@@ -8,6 +10,7 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from rapcal_hf.errors import RapcalError
 
 logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -27,3 +30,14 @@ def halved(batch_size: int) -> int:
     clear_device_cache(garbage_collection=True)
     logger.warning("Out of memory; going on with a batch size of %d.", batch_size // 2)
     return batch_size // 2
+
+
+def halving_on_memory_error(run: Callable[[int], Result], batch_size: int) -> Result:
+    """Call `run(batch_size)`, and again with half the size for as long as memory runs out."""
+    while True:
+        try:
+            return run(batch_size)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        batch_size = halved(batch_size)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, takewhile
 
 import torch
@@ -86,7 +87,7 @@ class PackedBatch:
     def __init__(self, reader: StateReader, stop_ids: torch.Tensor, cache_bytes: int | None = None) -> None:
         self._reader, self._stop_ids, backbone = reader, stop_ids, reader.backbone
         self._cache_bytes = cache_bytes or max(_CACHE_BYTES, sum(w.nbytes for w in backbone.parameters()) // 2)
-        self._detector = ChangeDetector(backbone, self._probe)
+        self._detector = ChangeDetector(backbone, partial(_probe, reader))
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, list[int]] = {}  # With their paths, oldest first.
         self._is_unchecked, self._pass_tokens = True, _CPU_PASS
@@ -167,10 +168,12 @@ class PackedBatch:
         if len(self.tree) > self._store.size:
             coming = max(len(job) - len(path) for job, path in self._running.items())
             needed = len(self.tree) + coming
-            self._store.grow(max(needed + needed // 8, min(2 * self._store.size, self.tree.capacity)))
+            self._store.grow(max(needed + needed // 8, min(4 * self._store.size, self.tree.capacity)))
 
-    def _probe(self) -> list[torch.Tensor]:
-        packed, store = PackedPass(PrefixTree(0)), KeyValueStore(2)
-        packed.add([], [5, 6], first_output=2, most=2)
-        packed.run(self._reader, store)
-        return [table for layer in store.layers for table in layer]
+
+def _probe(reader: StateReader) -> list[torch.Tensor]:
+    """The keys and values of two tokens. The second has a position, and something to attend to."""
+    packed, store = PackedPass(PrefixTree(0)), KeyValueStore(2)
+    packed.add([], [5, 6], first_output=2, most=2)
+    packed.run(reader, store)
+    return [table for layer in store.layers for table in layer]
