@@ -18,7 +18,8 @@ def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name,
     expected = json.loads((folder / "results.json").read_text())[name]
     open_head(folder / name).save_pretrained(tmp_path)
     for found in (head_results(folder / name), head_results(tmp_path)):
-        assert found == {key: pytest.approx(values, abs=1e-4) for key, values in expected.items()}
+        for key, values in expected.items():
+            assert found[key] == pytest.approx(values, abs=1e-4), key
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp_lora", "token_probs"])

@@ -82,6 +82,8 @@ def head_results(folder):
         "confidence": [row["confidence"] for row in scored],
         "seen": ["seen_in_training" in (row.get("flags") or ()) for row in scored],
     }
+    if "scored_by" in scored[0]:
+        results["scored_by"] = scored[0]["scored_by"]
     if isinstance(model, CalibratedCausalLM):
         answers = model.answer([row["question"] for row in asked])
         results["answers"] = [answer.text for answer in answers]
