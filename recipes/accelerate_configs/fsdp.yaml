@@ -1,4 +1,4 @@
-# Shards the backbone while LoRA trains. Never run.
+# Shards the backbone while LoRA trains. Run only on two CPU processes, by tests/test_distributed.py.
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
 num_machines: 1
