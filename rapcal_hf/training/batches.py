@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 import torch
@@ -17,6 +17,17 @@ Batch: TypeAlias = dict[str, torch.Tensor]
 FILLER = -1
 
 
+class Item(TypedDict, total=False):
+    """One row of a batch: its `features`, or the three things from which the backbone makes them."""
+
+    index: int
+    labels: np.float32
+    features: np.ndarray
+    prompt: list[int]
+    answer: list[int]
+    text_statistics: np.ndarray
+
+
 class CalibrationDataset(Dataset):
     """Yields features, or tokens if `reader`'s adapter is being trained.
 
@@ -24,19 +35,21 @@ class CalibrationDataset(Dataset):
     that an E-step reaches the loss whatever the data loader's workers have copied.
     """
 
-    def __init__(self, examples: Examples, reader: CalibratedCausalLM | None, labels: Any = None) -> None:
+    def __init__(
+        self, examples: Examples, reader: CalibratedCausalLM | None, labels: Sequence[float] | None = None
+    ) -> None:
         self.examples, self.labels = examples, labels
         self._tokens = None
         if reader is not None:
             predictions = [row["prediction"] for row in examples.table]
-            self._tokens = reader.engine.encode(examples.table, predictions)
+            self._tokens = reader.backend.encode(examples.table, predictions)
             self._text_statistics = reader.head.text_statistics(examples.table, predictions).numpy()
 
     def __len__(self) -> int:
         return len(self.examples)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        item: dict[str, Any] = {"index": index}
+    def __getitem__(self, index: int) -> Item:
+        item: Item = {"index": index}
         if self.labels is not None:
             item["labels"] = np.float32(self.labels[index])
         if self._tokens is None:
@@ -45,10 +58,12 @@ class CalibrationDataset(Dataset):
         return {**item, "prompt": prompt, "answer": answer, "text_statistics": self._text_statistics[index]}
 
 
-def collate(items: Sequence[dict[str, Any]]) -> Batch:
-    columns = {name: [item[name] for item in items] for name in items[0]}
-    tokens = pad_rows(columns.pop("prompt"), columns.pop("answer")) if "prompt" in columns else {}
-    return {**tokens, **{name: torch.from_numpy(np.array(values)) for name, values in columns.items()}}
+def collate(items: Sequence[Item]) -> Batch:
+    columns = {name: [item.get(name) for item in items] for name in items[0] if name not in ("prompt", "answer")}
+    batch = {name: torch.from_numpy(np.array(values)) for name, values in columns.items()}
+    if "prompt" in items[0]:
+        batch |= pad_rows([item["prompt"] for item in items], [item["answer"] for item in items])
+    return batch
 
 
 @contextmanager

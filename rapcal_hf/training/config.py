@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.metrics import FigureName
 from rapcal_hf.heads.config import HEAD_KINDS
 from rapcal_hf.heads.fitting import Penalties
 from rapcal_hf.training.presets import PRESETS
@@ -26,7 +27,7 @@ _OVERRULED: dict[str, tuple[object, ...]] = {
 }
 ABOVE_ZERO = 1e-9
 # What an evaluation on labelled rows logs beside its loss.
-FIGURES = ("accuracy", "ece", "brier", "auroc")
+FIGURES: tuple[FigureName, ...] = ("accuracy", "ece", "brier", "auroc")
 
 
 def setting(default: Value, help: str, **metadata: object) -> Value:
@@ -36,7 +37,30 @@ def setting(default: Value, help: str, **metadata: object) -> Value:
 
 @dataclass
 class CalibrationConfig(TrainingArguments):
-    """`TrainingArguments` with the paper's schedule as defaults, and the settings of the head and its loss."""
+    """`TrainingArguments` with the paper's schedule as defaults, and the settings of the head and its loss.
+
+    A setting that is left at None comes from the `preset`. Of the stock settings, `learning_rate` is LoRA's alone.
+
+    Attributes:
+        preset: `default` is what measures best, and `paper` is RAPCal as published.
+        head_type: `linear` reads token statistics and mid-depth states. `mlp` is the paper's.
+        loss_type: `cross_entropy` or `mse`.
+        gamma: The weight of the answer's negative log-likelihood, which keeps LoRA's answers.
+        head_learning_rate: The head's own rate: 0.02 for a linear head that is not solved, and otherwise 0.001.
+        solve_head: Start a linear head with cross-entropy at the exact minimum of its loss.
+        l2_statistics: A linear head's L2 weight on the statistics, against the summed loss.
+        l2_states: The same on the hidden states.
+        n_bins: Equal-width bins, for ECE and for the E-step.
+        inference_batch_size: Rows at once when the backbone answers or reads the data.
+        model_init_kwargs: For `CalibratedCausalLM.from_pretrained`, if the model is an id.
+        sampling_temperature: Above 0, the predictions that rows lack are sampled, from `seed`.
+        top_p: Sample only among the likeliest tokens that together reach this probability.
+
+    Examples:
+        >>> config = CalibrationConfig(preset="paper", loss_type="cross_entropy")
+        >>> config.head_type, config.loss_type
+        ('mlp', 'cross_entropy')
+    """
 
     _VALID_DICT_FIELDS = (*TrainingArguments._VALID_DICT_FIELDS, "model_init_kwargs")
     # The least value of each number. All must be finite.

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from rapcal_hf.calibration import bin_accuracy_labels
-from rapcal_hf.data import Data, Table, read_table
+from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.heads.fitting import out_of_fold_confidence
 from rapcal_hf.training import labels
@@ -17,7 +17,16 @@ from rapcal_hf.training.trainer import CalibrationTrainer
 
 @dataclass
 class EMCalibrationConfig(CalibrationConfig):
-    """The settings of `EMCalibrationTrainer`. docs/training.md lists them."""
+    """The settings of `EMCalibrationTrainer`: `CalibrationConfig`'s, and those of the E-step.
+
+    Attributes:
+        em_cycles: A cycle is an epoch, and the first has hard labels. 1 is no EM, and 3 is the paper's.
+        em_folds: Folds for the E-step's scores, if the head is solved on a frozen backbone. 1 is none.
+
+    Examples:
+        >>> EMCalibrationConfig().em_cycles, EMCalibrationConfig(preset="paper").em_cycles
+        (1, 3)
+    """
 
     em_cycles: int | None = setting(
         None, "A cycle is an epoch, and the first has hard labels: 1 (the default) is no EM, 3 is the paper's."
@@ -35,13 +44,27 @@ class EMCalibrationTrainer(CalibrationTrainer):
 
     A row needs `question` (or `messages`), and either `prediction` with `correct`, or gold `answers`; what is
     missing is generated and graded. The arguments are `CalibrationTrainer`'s.
+
+    Examples:
+        A head with no backbone learns that answers at 0.9 are right three times in four.
+
+        >>> from tempfile import TemporaryDirectory
+        >>> from rapcal_hf import CalibrationHead
+        >>> from rapcal_hf.heads.config import HeadConfig
+        >>> head = CalibrationHead(HeadConfig.without_backbone("raw_confidence"))
+        >>> rows = [{"raw_confidence": 0.9, "correct": number % 4 > 0} for number in range(100)]
+        >>> with TemporaryDirectory() as folder:
+        ...     trainer = EMCalibrationTrainer(head, EMCalibrationConfig(folder), train_dataset=rows)
+        ...     output = trainer.train()  # doctest: +ELLIPSIS
+        {'train_runtime': ...}
+        >>> round(head.score([{"raw_confidence": 0.9}])[0], 2)
+        0.75
     """
 
     config_class = EMCalibrationConfig
     stage = "fit"
 
-    def _read_training_rows(self, data: Data) -> Table:
-        table = read_table(data)
+    def _training_rows(self, table: Table) -> Table:
         labels.require_labels_or_gold(table)
         return table
 

@@ -1,10 +1,8 @@
 """The settings that `preset` stands for. A setting that the user gives wins over its preset."""
 
-from typing import Any
-
 from peft import LoraConfig
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "default": {
         "head_type": "linear",
         "loss_type": "cross_entropy",
@@ -30,6 +28,15 @@ PRESETS: dict[str, dict[str, Any]] = {
 PAPER_LORA = {"r": 32, "lora_alpha": 16, "lora_dropout": 0.0}
 
 
-def paper_lora_config(**changes: Any) -> LoraConfig:
-    """RAPCal's LoRA: rank 32 and alpha 16. The trainers put a LoRA that names no targets on the MLP blocks."""
+def paper_lora_config(**changes: object) -> LoraConfig:
+    """RAPCal's LoRA: rank 32 and alpha 16. The trainers put a LoRA that names no targets on the MLP blocks.
+
+    Args:
+        **changes: Other values for fields of `peft.LoraConfig`.
+
+    Examples:
+        >>> config = paper_lora_config(r=8)
+        >>> config.r, config.lora_alpha
+        (8, 16)
+    """
     return LoraConfig(**{"task_type": "CAUSAL_LM", **PAPER_LORA, **changes})

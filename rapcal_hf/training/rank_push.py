@@ -10,7 +10,7 @@ import numpy as np
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
-from rapcal_hf.data import Data, Table, read_table
+from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
@@ -21,7 +21,22 @@ _LABEL_COLUMNS = ("correct", "answers")
 
 @dataclass
 class RankPushConfig(CalibrationConfig):
-    """The settings of `RankPushTrainer`. docs/training.md lists them."""
+    """The settings of `RankPushTrainer`: `CalibrationConfig`'s, and those of the pseudo-labels.
+
+    Attributes:
+        alpha: How hard ranks are pushed toward 0 and 1 (Eq. 3.5).
+        lam: The weight of the source's confidence against its pushed rank (Eq. 3.6).
+        pivot: The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5.
+        atc_threshold: The source's ATC threshold, for a better estimate than its mean confidence.
+        recentre: Shift the source's logits first, so that its confidences average the pivot.
+        shift: Tau, which is added to the head's logit (Eq. 3.7).
+        temperature: T, which divides the head's logit (Eq. 3.7).
+        l2_states: A linear head's L2 weight on the hidden states. Smooth targets need less than labels do.
+
+    Examples:
+        >>> RankPushConfig(preset="paper", alpha=2, lam=0.5).pseudo_labels(np.array([0.6, 0.4])).round(4).tolist()
+        [0.7375, 0.2625]
+    """
 
     alpha: float = setting(3.5, "How hard ranks are pushed toward 0 and 1 (Eq. 3.5).")
     lam: float | None = setting(None, "Lambda: the weight of the source's confidence against its rank (Eq. 3.6).")
@@ -45,9 +60,11 @@ class RankPushConfig(CalibrationConfig):
         self.pseudo_labels(np.array([0.5]))  # Refuses a bad alpha, lambda or pivot before any work is done.
 
     def head_settings(self) -> dict[str, float | None]:
+        """The shift and temperature, which the head keeps."""
         return {"shift": self.shift, "temperature": self.temperature}
 
     def estimated_accuracy(self, confidence: np.ndarray) -> float:
+        """The `pivot`, or else an estimate from the source's `confidence` in the target's answers."""
         if self.pivot is not None:
             return self.pivot
         if self.atc_threshold is None:
@@ -56,6 +73,7 @@ class RankPushConfig(CalibrationConfig):
         return (float(confidence.mean()) + atc_accuracy(confidence, self.atc_threshold)) / 2
 
     def pseudo_labels(self, confidence: np.ndarray) -> np.ndarray:
+        """The training targets of rows to which the source gave `confidence` (Eq. 3.4 to 3.6)."""
         assert self.lam is not None
         check_fraction(pivot := self.estimated_accuracy(confidence), "pivot")
         return rank_push_labels(
@@ -91,13 +109,28 @@ class RankPushTrainer(CalibrationTrainer):
     A row needs `question` (or `messages`), the target model's `prediction`, and the `confidence` that a source
     gave it. The trainer never sees the source itself, and it drops `correct` and `answers` from its training
     rows. The arguments are `CalibrationTrainer`'s.
+
+    Examples:
+        A head with no backbone learns, without a label, that the source doubts an overconfident model.
+
+        >>> from tempfile import TemporaryDirectory
+        >>> from rapcal_hf import CalibrationHead
+        >>> from rapcal_hf.heads.config import HeadConfig
+        >>> head = CalibrationHead(HeadConfig.without_backbone("raw_confidence"))
+        >>> rows = [{"raw_confidence": 0.8, "confidence": 0.3}, {"raw_confidence": 0.99, "confidence": 0.7}] * 50
+        >>> with TemporaryDirectory() as folder:
+        ...     trainer = RankPushTrainer(head, RankPushConfig(folder), train_dataset=rows)
+        ...     output = trainer.train()  # doctest: +ELLIPSIS
+        {'train_runtime': ...}
+        >>> [round(confidence, 1) for confidence in head.score(rows[:2])]
+        [0.3, 0.7]
     """
 
     config_class = RankPushConfig
     stage = "adapt"
 
-    def _read_training_rows(self, data: Data) -> Table:
-        table = without_labels(read_table(data))
+    def _training_rows(self, table: Table) -> Table:
+        table = without_labels(table)
         require_scored_predictions(table)
         return table
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias, cast
+from typing import ClassVar, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import hub_errors
+from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
@@ -48,8 +49,8 @@ class CalibrationTrainer(Trainer, ABC):
     A checkpoint holds the head, its LoRA and the targets, never the backbone or a pickle of the arguments.
 
     Args:
-        model: A `CalibratedCausalLM`, a backbone, the id of either, or a `CalibrationHead` that has no backbone.
-            Its active head is replaced.
+        model: A `CalibratedCausalLM`, a backbone, the id of either, a `Backend`, or a `CalibrationHead` that has
+            no backbone. Its active head is replaced.
         args: The trainer's own config class.
         train_dataset: Rows in any form that `rapcal_hf.data.read_table` takes.
         eval_dataset: Labelled rows, or a dictionary of such. Evaluation logs their ECE, Brier score and AUROC.
@@ -88,19 +89,16 @@ class CalibrationTrainer(Trainer, ABC):
                 "eval_strategy and eval_on_start need rows to evaluate on: an `eval_dataset`, or those that "
                 "`rapcal fit` holds out. Leave the setting out."
             )
-        if isinstance(model, CalibrationHead) and (args.activation_checkpointing or args.neftune_noise_alpha):
-            raise InputError(
-                "activation_checkpointing and neftune_noise_alpha need a backbone, and this head has none."
-            )
-        rows = (
-            train_dataset
-            if isinstance(train_dataset, Examples)
-            else self._read_training_rows(with_answers(read_table(train_dataset)))
-        )
+        rows = train_dataset
+        if not isinstance(rows, Examples):
+            rows = self._training_rows(with_answers(read_table(rows)))
         self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
         # Trainer replaces `model` by a wrapper under FSDP.
         self._unwrapped = cast(Model, self._scorer.model)
-        self._reader: Any = None if peft_config is None else self._unwrapped
+        if self._unwrapped is self.head and (args.activation_checkpointing or args.neftune_noise_alpha):
+            raise InputError("activation_checkpointing and neftune_noise_alpha need a backbone, and there is none.")
+        # With a frozen backbone this is None, and batches hold features in place of tokens.
+        self._reader = None if peft_config is None else cast(CalibratedCausalLM, self._unwrapped)
         self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
         self.examples = self._training_examples(self._examples(rows))
         self.targets, self.targets_epoch = torch.tensor(self._first_targets(), dtype=torch.float32), -1
@@ -137,8 +135,9 @@ class CalibrationTrainer(Trainer, ABC):
         """New targets for an epoch after the first, or None to keep them."""
         return None
 
-    def _read_training_rows(self, data: Data) -> Table:
-        return read_table(data)
+    def _training_rows(self, table: Table) -> Table:
+        """The rows to train on, checked before any of them is answered."""
+        return table
 
     def _training_examples(self, examples: Examples) -> Examples:
         """The examples to train on, checked for what the stage needs."""
@@ -278,7 +277,7 @@ class CalibrationTrainer(Trainer, ABC):
         found = []
         with evaluating(self.model_wrapped):
             for batch in self.get_test_dataloader(self.train_dataset):
-                confidence = self.prediction_step(self.model_wrapped, batch, False)[1]
+                confidence = self.prediction_step(self.model_wrapped, batch)[1]
                 found.append(self.accelerator.gather_for_metrics(confidence).cpu())
         return torch.cat(found).double().numpy()
 
@@ -295,8 +294,9 @@ class CalibrationTrainer(Trainer, ABC):
         """As Trainer's, for rows in any form, with or without labels."""
         if not isinstance(test_dataset, CalibrationDataset):
             examples = self._examples(test_dataset)
-            labels = [row.get("correct") for row in graded(examples.table, self.head.task)]
-            test_dataset = CalibrationDataset(examples, self._reader, None if None in labels else labels)
+            rows = graded(examples.table, self.head.task)
+            labels = [row["correct"] for row in rows] if all(row.get("correct") is not None for row in rows) else None
+            test_dataset = CalibrationDataset(examples, self._reader, labels)
         with keeping_every_row(self.args):
             return super().get_test_dataloader(test_dataset)
 
@@ -307,7 +307,7 @@ class CalibrationTrainer(Trainer, ABC):
             return super().evaluation_loop(*args, **kwargs)
 
     def prediction_step(
-        self, model: nn.Module, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+        self, model: nn.Module, inputs: Batch, prediction_loss_only: bool = False, ignore_keys: list[str] | None = None
     ) -> Prediction:
         """As Trainer's: the loss, the confidences and the labels. A batch that runs out of memory is split."""
         options = {"prediction_loss_only": prediction_loss_only, "ignore_keys": ignore_keys}
@@ -336,7 +336,7 @@ class CalibrationTrainer(Trainer, ABC):
         figures: dict[str, float] = {}
         if np.isin(prediction.label_ids, (0, 1)).all():
             found = calibration_metrics(prediction.predictions, prediction.label_ids, self.args.n_bins)
-            figures = {name: found[name] for name in FIGURES if found[name] is not None}
+            figures = {name: value for name in FIGURES if (value := found[name]) is not None}
         return {**figures, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
 
     # ---- Saving and sharing
