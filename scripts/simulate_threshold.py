@@ -96,11 +96,12 @@ def made_up_traffic(rng: np.random.Generator) -> dict[str, Traffic]:
         "distinct questions": made_up(rng),
         "one popular wrong answer": popular,
         "repeats by Zipf's law": made_up(rng, popularity=1 / np.arange(1, POPULATION + 1)),
-        "shared passages": made_up(rng, passage=20),
+        "passages of 20 questions": made_up(rng, passage=20),
         "ties (eleven scores)": made_up(rng, step=0.1),
         "stale scores": replace(made_up(rng, lambda raw: expit(logit(raw) + 0.3)), skips_a_step=True),
         "21% wrong at every score": made_up(rng, lambda raw: 0.79 + 0 * raw, step=0.1),
-        "the same, in passages": made_up(rng, lambda raw: 0.79 + 0 * raw, passage=20),
+        "21% wrong, in passages of 20": made_up(rng, lambda raw: 0.79 + 0 * raw, passage=20),
+        "passages of 5 questions": made_up(rng, passage=5),
     }
 
 
@@ -196,6 +197,7 @@ def main() -> None:
     parser.add_argument("--real", type=Path, metavar="DATA", help="the folder with llm_outputs/ and api_models/")
     parser.add_argument("--draws", type=int, default=40, help="logs of each kind of traffic (default: 40)")
     parser.add_argument("--fits", type=int, default=10, help="how many of them also try held_out.jsonl (default: 10)")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the kinds of traffic whose name holds this")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     rng = np.random.default_rng(0)
@@ -203,10 +205,11 @@ def main() -> None:
     print("| traffic |", " | ".join(WAYS), "|\n" + "| --- " * (len(WAYS) + 1) + "|")
     with tempfile.TemporaryDirectory() as folder:
         head = fit_source_head(Path(folder), rng)
-        for name, traffic in (real_traffic(args.real) if args.real else made_up_traffic(rng)).items():
+        kinds = real_traffic(args.real) if args.real else made_up_traffic(rng)
+        for name in (name for name in kinds if args.only in name):
             cells = [
                 f"{way['broken']} / {way['found']} / {way['draws']} ({way['kept'] / (way['draws'] or 1):.0%})"
-                for way in simulate(traffic, head, args.draws, args.fits).values()
+                for way in simulate(kinds[name], head, args.draws, args.fits).values()
             ]
             print(f"| {name} |", " | ".join(cells), "|", flush=True)
 

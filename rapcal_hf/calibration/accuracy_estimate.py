@@ -19,13 +19,21 @@ def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
 
 
 def atc_accuracy(confidence: ArrayLike, threshold: float) -> float:
-    """The share of rows above a source's `atc_threshold`, which estimates their accuracy. Ties count half."""
+    """The share of rows above a source's `atc_threshold`, which estimates their accuracy. Ties count half.
+
+    >>> atc_accuracy([0.1, 0.5, 0.7, 0.9], threshold=0.65)
+    0.5
+    """
     check_fraction(threshold, "atc_threshold")
     return float((1 + np.sign(check_confidence(confidence) - threshold)).mean() / 2)
 
 
 def recentre(confidence: ArrayLike, mean: float) -> Floats:
-    """Add one constant to all logits, so that the confidences average `mean`. Their order is kept."""
+    """Add one constant to all logits, so that the confidences average `mean`. Their order is kept.
+
+    >>> recentre([0.5, 0.9], mean=0.5).round(2).tolist()
+    [0.25, 0.75]
+    """
     from scipy.optimize import brentq
     from scipy.special import expit, logit
 

@@ -1,7 +1,6 @@
 """Ridge logistic regression around an offset, on soft targets. scikit-learn offers neither of the two."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -21,6 +20,10 @@ def fit_logistic(
         design: Gives the rows of X at some positions. Many rows are fetched in blocks, so X can be on disk.
         rows: The positions to fit on.
         targets, offset: One value for every position, fitted on or not.
+
+    >>> ones, targets = np.ones((1000, 1)), np.full(1000, 0.8)
+    >>> expit(fit_logistic(ones.__getitem__, np.arange(1000), targets, offset=np.zeros(1000))).round(2).tolist()
+    [0.8]
     """
     pieces = np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
     only = np.asarray(design(rows), dtype=np.float64) if len(pieces) == 1 else None
@@ -32,7 +35,7 @@ def fit_logistic(
     # Columns differ in scale by orders of magnitude; dividing by the curvature saves most iterations.
     step = 1 / np.sqrt(1 + sum(np.einsum("ij,ij->j", block, block) for _, block in blocks()) / 5)
 
-    def objective(scaled: np.ndarray) -> tuple[Any, np.ndarray]:
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         weights = scaled * step
         value, gradient = weights @ weights / 2, weights.copy()
         for piece, block in blocks():

@@ -12,7 +12,11 @@ __all__ = ["rank_push_labels"]
 
 
 def empirical_ranks(confidence: ArrayLike) -> Floats:
-    """Return (rank + 0.5) / n, where ranks start at 0 and ties share their mean rank (Eq. 3.4)."""
+    """Return (rank + 0.5) / n, where ranks start at 0 and ties share their mean rank (Eq. 3.4).
+
+    >>> empirical_ranks([0.2, 0.9, 0.2, 0.5]).tolist()
+    [0.25, 0.875, 0.25, 0.625]
+    """
     scores = check_confidence(confidence)
     _, group, sizes = np.unique(scores, return_inverse=True, return_counts=True)
     return (np.cumsum(sizes) - sizes / 2)[group] / len(scores)
@@ -22,6 +26,9 @@ def push_ranks(ranks: ArrayLike, alpha: float = 3.5, pivot: float = 0.5) -> Floa
     """Push ranks in [0, 1] toward the ends, so that they average `pivot`. At 0.5 this is Eq. 3.5.
 
     With p = pivot and k = 1 - p: p (r / k)^alpha for r < k, else 1 - k ((1 - r) / p)^alpha.
+
+    >>> push_ranks([0.25, 0.5, 0.75], alpha=2).tolist()
+    [0.125, 0.5, 0.875]
     """
     if not isinstance(alpha, Real) or not 1 <= alpha < np.inf:
         raise InputError(f"Expected alpha to be at least 1 (the paper uses 3.5), found {alpha!r}.")

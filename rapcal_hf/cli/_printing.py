@@ -38,7 +38,7 @@ def figure_table(figures: Mapping[str, Metrics], intervals: Mapping[str, Interva
 
 def print_held_out(training: Mapping[str, Any], out: str) -> None:
     """Say how a new head did on the rows that it was not fitted on, and where it is."""
-    from rapcal_hf.heads.records import held_out_scores, held_out_verdict  # It loads torch.
+    from rapcal_hf.heads.records import held_out_scores, held_out_verdict  # The Hub's client is slow to import.
 
     if "held_out" in training:
         names = {"held_out_likelihood": "likelihood", "held_out_before": "head before", "held_out": "new head"}

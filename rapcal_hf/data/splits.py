@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.table import Row
 from rapcal_hf.errors import InputError
 
@@ -41,11 +42,11 @@ def what_is_asked(row: AnyRow) -> str:
     if len(turns) > 1 and turns[-1]["role"] == "assistant":
         turns.pop()
     said = [(turn["role"], _normalised(turn.get("content")), turn.get("tool_calls") or None) for turn in turns]
-    context = row.get("context")
+    context, choices = row.get("context"), list(choices_of(row).values())
     passages = _normalised(" ".join(context) if isinstance(context, list | tuple) else context)
-    if len(said) == 1 and said[0][0] == "user" and not passages and not row.get("choices"):
+    if len(said) == 1 and said[0][0] == "user" and not passages and not choices:
         return said[0][1]
-    return json.dumps([said, passages, row.get("choices") or None], sort_keys=True, default=str)
+    return json.dumps([said, passages, choices], sort_keys=True, default=str)
 
 
 def user_turns_key(row: AnyRow) -> str:

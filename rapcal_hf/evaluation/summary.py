@@ -101,8 +101,9 @@ def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Diff
     To beat a poor baseline is no merit, so only a score that beats the constant is called better at anything.
     """
     # The constant is made from these rows' accuracy, so its ECE is zero and no score could match it.
-    against_constant = {key: found for key, found in summary["constant"]["differences"].items() if key != "ece"}
+    against_constant: Differences = {**summary["constant"]["differences"], "ece": None}
     compared = [(name, baseline["differences"]) for name, baseline in summary["baselines"].items()]
+    compared.append(("a constant", against_constant))
 
     def judged(figure: FigureName, difference: Difference) -> tuple[Difference, Verdict]:
         word = verdict(figure, difference)
@@ -110,7 +111,7 @@ def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Diff
 
     return [
         (name, {figure: judged(figure, found) for figure in FIGURE_TITLES if (found := differences.get(figure))})
-        for name, differences in [*compared, ("a constant", against_constant)]
+        for name, differences in compared
     ]
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import yaml
@@ -81,7 +82,8 @@ def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, object])
         raise InputError(f"The metadata of the head's {CARD_FILE} is not valid: {error}") from error
     own = card.data.to_dict()
     lists = {key: [*_listed(own.get(key)), *_listed(metadata.get(key))] for key in ("tags", "datasets")}
-    card.data = CardData(**_metadata(config, {**own, **metadata, **lists}))
+    merged: dict[str, Any] = _metadata(config, {**own, **metadata, **lists})
+    card.data = CardData(**merged)
     return card.content
 
 

@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
-from rapcal_hf.data.splits import question_key, what_is_asked
+from rapcal_hf.data.reading import Rows
+from rapcal_hf.data.splits import groups_of, question_key, what_is_asked
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows._samples import Head, named_head, scoring_head
 
@@ -35,12 +35,13 @@ def pick(
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
-) -> Any:
+) -> Rows:
     """Draw `n` unlabelled rows at random, each with a blank `correct` after its `prediction`.
 
-    Every row is as likely as any other, so a question that is asked often is drawn often. The draw ignores the
-    confidences, so the marked rows are a fair sample for `evaluate` and `threshold` as well as for `recalibrate`.
-    They keep all their columns and the input's order, and come back in the kind of table that came in.
+    Every row is as likely as any other, so a question that is asked often is drawn often, and each `group` gives
+    its share. The draw ignores the confidences, so the marked rows are a fair sample for `evaluate` and `threshold`
+    as well as for `recalibrate`. They keep all their columns and the input's order, and come back in the kind of
+    table that came in.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
@@ -135,10 +136,15 @@ def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
         identifier = _as_text(row.get("id")) if "id" in shared else ""
         return identifier, what_is_asked(row) or identifier or question_key(row)
 
+    def by_answer(row: Row) -> Hashable:
+        return by_question(row), row.get("prediction")
+
     found: dict[int, int] = {}
     # A spreadsheet or a new head may have changed a cell. Of equal rows, one that holds the mark goes first.
-    keys: list[Callable[[Row], Hashable]] = [by_every_cell, by_question] if shared else []
+    keys: list[Callable[[Row], Hashable]] = [by_every_cell, by_answer, by_question] if shared else []
     for key in keys:
+        if len(found) == len(earlier):
+            return found
         free, used = defaultdict(list), taken | set(found.values())
         for index in sorted(set(range(len(table))) - used, key=lambda i: (table[i].get("correct") is not None, -i)):
             free[key(table[index])].append(index)
@@ -170,15 +176,25 @@ def _marked_and_scored_alike(earlier: Row, row: Row) -> bool:
 
 def _draw(table: Table, n: int, seed: int) -> Table:
     """A hash does the shuffling, so the draw is the same on any machine, and a larger `n` extends it."""
-    keys = [question_key(row) for row in table]
-    items: Sequence[object] = keys
-    if len(set(keys)) < len(keys):
-        # Each repeat has a lot of its own. The lots depend on the whole table, or a much-asked question would
-        # have the same luck in every table, and in the second draw from one.
-        salt = hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest()
-        numbers: dict[str, Iterator[int]] = defaultdict(count)
-        items = [(salt, key, next(numbers[key])) for key in keys]
-    lots = [hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest() for item in items]
+
+    def lot(item: object) -> float:
+        return int.from_bytes(hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest()) / 2**256
+
+    keys, groups = [question_key(row) for row in table], groups_of(table)
+    # The lots of repeats and groups depend on the whole table, or a much-asked question would have the same luck in
+    # every table, and in the second draw from one.
+    salt = hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest()
+    has_repeats, numbers = len(set(keys)) < len(keys), defaultdict[str, Iterator[int]](count)
+    lots = [lot((salt, key, next(numbers[key])) if has_repeats or groups else key) for key in keys]
+    members = defaultdict(list)
+    for index, group in enumerate(groups or ()):
+        if group is not None:
+            members[group].append(index)
+    # Evenly spaced lots spread the draw over the groups, where labels tell most. Each row's chance stays the same.
+    for group, positions in members.items():
+        start = lot((salt, group))
+        for rank, index in enumerate(sorted(positions, key=lots.__getitem__)):
+            lots[index] = (start + rank) / len(positions)
     return table.select(sorted(heapq.nsmallest(n, range(len(table)), key=lots.__getitem__)))
 
 

@@ -20,7 +20,7 @@ def head(tmp_path_factory):
 
 def test_the_guides_steps_keep_a_promise_that_careless_ones_break(head):
     kinds = made_up_traffic(np.random.default_rng(0))
-    names = ("one popular wrong answer", "shared passages", "ties (eleven scores)", "stale scores")
+    names = ("one popular wrong answer", "passages of 5 questions", "ties (eleven scores)", "stale scores")
     totals = [simulate(kinds[name], head, draws=3, fits=0) for name in names]
     assert sum(total["guide"]["broken"] for total in totals) <= 1
     assert sum(total["guide"]["found"] for total in totals) >= 9

@@ -88,6 +88,18 @@ def test_the_second_sample_is_fair_with_the_same_seed_or_another(step):
     assert n_popular(chain(*seconds)) / (30 * 64) == pytest.approx(1 / 3, abs=0.03)
 
 
+def test_a_draw_is_spread_over_groups_and_every_row_stays_equally_likely():
+    groups = ["large"] * 100 + [f"passage {i // 4}" for i in range(160)] + [None] * 40
+    table = read_table([row | {"id": i, "group": groups[i]} for i, row in enumerate(traffic())])
+    samples = [pick(table, n=45, seed=seed) for seed in range(60)]
+    for sample in samples:
+        passages = [row["group"] for row in sample if str(row["group"]).startswith("passage")]
+        assert len(passages) == len(set(passages))
+    kinds = Counter(str(row["group"])[:4] for row in chain(*samples))
+    assert [kinds[kind] / 60 for kind in ("larg", "pass", "None")] == pytest.approx([15, 24, 6], abs=0.8)
+    assert set(ids(samples[0])) < set(ids(pick(table, n=60)))
+
+
 def test_rows_of_another_log_take_no_weight_from_a_popular_question():
     last_week = [*traffic(name="Older question"), traffic()[-1]]
     rest = pick(traffic(), n=300, exclude=[last_week])
