@@ -51,8 +51,9 @@ class ChatTemplate:
                 raise InputError("it leaves out what the user says")
         except InputError as error:
             raise InputError(
-                f"This model's chat template cannot be used: {error.__cause__ or error}. Prompt in plain text with "
-                "--no-chat-template (in Python, use_chat_template=False)."
+                f"This model's chat template cannot be used: {error.__cause__ or error}. If its file is damaged, copy "
+                "or download it again. Else prompt in plain text with --no-chat-template (in Python, "
+                "use_chat_template=False)."
             ) from error
         self._has_system_role = "@system@" in self._try([_SYSTEM, _USER])
         before, _, after = answered.partition("@assistant@")

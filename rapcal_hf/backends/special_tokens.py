@@ -61,7 +61,7 @@ class SpecialTokens:
         if backend is None:
             return self._tokenise_in_pieces
         aliases = {name: secrets.token_hex(16) for name in self.ids}
-        state = {**json.loads(backend.to_str()), "padding": None, "truncation": None}
+        state = json.loads(backend.to_str()) | {"padding": None, "truncation": None}
         for token in state["added_tokens"]:
             token["content"] = aliases.get(token["content"], token["content"])
         if state["model"]["type"] == "Unigram":  # It would find them in its own vocabulary too.

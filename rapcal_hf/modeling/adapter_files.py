@@ -10,7 +10,7 @@ from peft import PeftConfig, PeftModel, get_peft_model_state_dict, set_peft_mode
 from safetensors.torch import save_file
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from rapcal_hf.backends.architecture import text_config
+from rapcal_hf.backends.architecture import Backbone, text_config
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import Tensors
 from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
@@ -74,10 +74,10 @@ def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
     )
 
 
-def with_rewriting_adapter(backbone: PreTrainedModel, folder: Path) -> PreTrainedModel | PeftModel:
-    """The backbone under a head's adapter, if that changes its own weights or vocabulary, and else as it is."""
+def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -> Backbone:
+    """The backbone under a head's adapter as a part of it. Unless `always`, only if it cannot be switched off."""
     config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
-    if not adapters.rewriting_settings(config) and not _new_vocabulary_size(backbone, tensors):
+    if not (always or adapters.rewriting_settings(config) or _new_vocabulary_size(backbone, tensors)):
         return backbone
     try:
         return load_fine_tuning(backbone, config, tensors)

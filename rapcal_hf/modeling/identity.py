@@ -37,6 +37,7 @@ class BackboneDescription(TypedDict):
         name: The id on the Hub, or with `is_local` the folder.
         weights: A few values of each weight in the embeddings and the outer layers.
         prompt_digest: Of the tokens that the head's prompt gives for one fixed question.
+        is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
         added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
     """
 
@@ -51,6 +52,7 @@ class BackboneDescription(TypedDict):
     quantization: str | None
     weights: WeightSample
     prompt_digest: str
+    is_fine_tuned: NotRequired[bool]
     added_tokens: NotRequired[AddedTokens]
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -130,7 +130,7 @@ def _explained(name: str, options: Mapping[str, Any]) -> Iterator[None]:
     """Give the cause of a failure to load. Each library fails in its own way on a file that was cut short."""
     try:
         yield
-    except RapcalError:
+    except (RapcalError, MemoryError, torch.OutOfMemoryError):
         raise
     except ImportError as error:
         raise MissingExtraError(f"The model '{name}' needs another package. {str(error).strip()}") from error
@@ -138,12 +138,12 @@ def _explained(name: str, options: Mapping[str, Any]) -> Iterator[None]:
         _refuse_damaged(name, _folder(name, options).glob("*"))
         if isinstance(error, OSError | ValueError):
             raise unknown_model(name, error) from error
-        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
-            raise InputError(f"The model '{name}' does not take one of the options given: {error}") from error
-        raise
+        raise InputError(
+            f"Could not load the model '{name}': {error!r}. Check the options given. If a file is damaged: {_REMEDY}"
+        ) from error
 
 
-def _refuse_damaged(name: str, files: Iterator[Path]) -> None:
+def _refuse_damaged(name: str, files: Iterable[Path]) -> None:
     for path in sorted(files):
         try:
             if path.suffix == ".json":

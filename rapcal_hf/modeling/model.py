@@ -355,6 +355,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         config = HeadConfig.for_backbone(kind, depth, self._state_width, task, prompt=prompt, **settings)
         config.has_adapter = self.adapter_name is not None
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
+        if self._adapters.fine_tuning:
+            config.backbone["is_fine_tuned"] = True
         self._place(self.active_head, CalibrationHead(config))
         return self.head
 

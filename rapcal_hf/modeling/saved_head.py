@@ -12,7 +12,7 @@ from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.storage import CONFIG_FILE
 from rapcal_hf.modeling import identity, loading
-from rapcal_hf.modeling.adapter_files import with_rewriting_adapter
+from rapcal_hf.modeling.adapter_files import with_fine_tuning
 from rapcal_hf.modeling.identity import BackboneDescription
 from rapcal_hf.tasks.prompt_config import PromptConfig
 
@@ -59,7 +59,9 @@ class SavedHead:
                 )
             options.update(revision=self.recorded["revision"], subfolder=self.recorded["subfolder"])
         backbone = loading.load_backbone(path, **options)
-        return with_rewriting_adapter(backbone, self.folder) if self.head.config.has_adapter else backbone
+        if not self.head.config.has_adapter:
+            return backbone
+        return with_fine_tuning(backbone, self.folder, always=self.recorded.get("is_fine_tuned", False))
 
     def load_tokenizer(self, backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
         """The backbone's tokenizer, with any tokens that a fine-tuning added to it."""

@@ -2,7 +2,7 @@
 
 import torch
 
-from rapcal_hf.backends.architecture import Backbone, evaluating, text_config
+from rapcal_hf.backends.architecture import Backbone, evaluating, lies_on_cpu, text_config
 from rapcal_hf.backends.engine.states import StateReader
 from rapcal_hf.errors import InputError
 
@@ -21,5 +21,7 @@ def require_causal(backbone: Backbone) -> None:
         raise InputError(f"{name} cannot be read as a causal language model of text: {error!r}") from error
     # Quantised layers round a token by the range of the others.
     is_exact = getattr(backbone.config, "quantization_config", None) is None
-    if is_exact and (one - other).norm() > torch.finfo(backbone.dtype).eps ** 0.5 * one.norm():
+    # An accelerator may multiply in fewer bits than the weights have.
+    rounding = torch.finfo(backbone.dtype if lies_on_cpu(backbone) else torch.bfloat16).eps ** 0.5
+    if is_exact and (one - other).norm() > rounding * one.norm():
         raise InputError(f"{name} is not causal: a token sees those after it. Give a decoder, such as a chat model.")

@@ -78,8 +78,10 @@ def _as_tuple(example: object) -> tuple[str, ...]:
     match parts:
         case [str(question), str(answer)] | [str(question), str(answer), None | "" | []]:
             return question, answer
-        case [str(question), str(answer), str() | [*_] as context] if all(isinstance(part, str) for part in context):
-            return question, answer, join_passages(context)
+        case [str(question), str(answer), str(context)]:
+            return question, answer, context
+        case [str(question), str(answer), [*passages]] if all(isinstance(passage, str) for passage in passages):
+            return question, answer, join_passages(list(map(str, passages)))
     raise InputError(
         f"An example must be a question and its answer, and perhaps its context, all text, but one is {example!r}."
     )

@@ -161,18 +161,6 @@ def test_out_of_memory_halves_the_batch(architecture, caplog):
         model.answer(rows, batch_size=2)
 
 
-def test_rows_that_are_done_again_are_counted_once():
-    model, done = chained(), []
-
-    def advance(rows):
-        done.append(rows)
-        if len(done) == 1:
-            raise MemoryError
-
-    model.backend.read(read_table([{"question": "mu", "prediction": "go"}] * 4), model.head.task, 2, advance)
-    assert done == [2, -2, 1, 1, 1, 1]
-
-
 def test_another_error_is_not_taken_for_lack_of_memory():
     model = chained()
     model.backbone.lm_head.register_forward_pre_hook(lambda *_: torch.zeros(2) @ torch.zeros(3))

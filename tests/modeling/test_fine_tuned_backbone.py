@@ -74,12 +74,14 @@ def test_a_head_trained_on_the_adapter_s_folder_fits_the_unmerged_model(backbone
         load(tmp_path / "head", backbone=fine_tuned(backbone_folder, seed=1)[0])
 
 
-def test_a_new_lora_does_not_replace_the_adapter(backbone_folder):
+def test_a_new_lora_does_not_replace_the_adapter(backbone_folder, tmp_path):
     tuned, _ = fine_tuned(backbone_folder)
-    logits = state(tuned)[0]
-    with pytest.raises(InputError, match="give its folder"):
-        with_head(tuned).new_head(peft_config=LoraConfig(r=2))
-    assert state(tuned)[0] == logits
+    logits, given = state(tuned)[0], with_head(tuned)
+    given.save_pretrained(tmp_path)
+    for model in (given, load(tmp_path)):
+        with pytest.raises(InputError, match="give its folder"):
+            model.new_head(peft_config=LoraConfig(r=2))
+        assert state(model.backbone)[0] == logits
 
 
 def test_exactly_one_adapter_must_be_on(backbone_folder):
