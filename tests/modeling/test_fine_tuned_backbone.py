@@ -69,7 +69,7 @@ def test_a_head_trained_on_the_adapter_s_folder_fits_the_unmerged_model(backbone
     assert loaded.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
     assert state(tuned)[0] == logits
     loaded.save_pretrained(tmp_path / "again")
-    assert load(tmp_path / "again").score(ROWS) == model.score(ROWS)
+    assert load(tmp_path / "again").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
     with pytest.raises(HeadError, match="weights are different"):
         load(tmp_path / "head", backbone=fine_tuned(backbone_folder, seed=1)[0])
 

@@ -25,6 +25,7 @@ HEADS = {
 
 
 def behaviour(model):
+    model.backend.clear_cache()  # What is read from it can differ in the last bit.
     return model.render_prompt("ba?"), model.answer(ROWS[:2]), model.score(ROWS)
 
 
