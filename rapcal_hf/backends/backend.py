@@ -1,6 +1,6 @@
 """What every backend does, and how a run through one is set."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -69,7 +69,7 @@ class Backend(Protocol):
     def check(self, rows: Table, *, writing: bool) -> None:
         """Raise `InputError`, before any long work, if the rows cannot be written for, or cannot be read."""
 
-    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         """Yield each row's position with the trace of a new reply, in any order. Closing it drops the rest."""
 
     def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:

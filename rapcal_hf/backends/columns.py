@@ -1,6 +1,6 @@
 """The backend of rows that bring their own probabilities, in `token_probs` or `raw_confidence`."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from rapcal_hf.backends.backend import Advance, Decoding, silent
 from rapcal_hf.data import Table
@@ -25,7 +25,7 @@ class ColumnBackend:
             raise self._cannot_write()
         rows.require(self.name, hint=f"This head has no backbone and reads `{self.name}`.")
 
-    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         raise self._cannot_write()
 
     def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:

@@ -105,7 +105,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             features = features.to(self.mean)
             design = self.standardise(features)
             if self.config.kind == "mlp":
-                logits, penalty = self.mlp(features[:, self.config.n_statistics :])[:, 0], None
+                logits, penalty = self._through_mlp(features[:, self.config.n_statistics :]), None
             else:
                 logits = features[:, 0] + design @ (self.weight * self.prior_scale)
                 penalty = self.weight.square().sum() / 2
@@ -223,6 +223,12 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def digest(self) -> str:
         """A key for caches, of all that shapes the confidences and flags."""
         return digest_of([self.config.to_dict(), sorted(self.record.seen)], self.state_dict())
+
+    def _through_mlp(self, states: torch.Tensor) -> torch.Tensor:
+        # Not by calling the layers: FSDP's mixed precision hands them their weights in the backbone's type.
+        first, _, last = self.mlp
+        hidden = nn.functional.linear(states, first.weight.float(), first.bias.float()).relu()
+        return nn.functional.linear(hidden, last.weight.float(), last.bias.float())[:, 0]
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "CalibrationHead":
         """Follow the surrounding model to another device, but not to another type."""

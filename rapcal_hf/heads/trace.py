@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rapcal_hf.data import Table
+from rapcal_hf.data.completions import PROBABILITY_FLOOR
 from rapcal_hf.tasks import Span, Task
 
 # The columns of `Trace.statistics`, in natural logarithms: the token's probability, the entropy of its
 # distribution, the second highest probability there, and the total probability of the tokens that end a reply.
 LOG_PROB, ENTROPY, RUNNER_UP, STOP = range(4)
 N_STATISTICS = 4
-# Stands in for a probability of zero, and for the likelihood of an empty reply.
-PROBABILITY_FLOOR = 1e-12
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # The columns of a table that can stand in for a model.
 PROBABILITY_COLUMNS = ("token_probs", "raw_confidence")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -135,11 +136,12 @@ class HeadScorer:
             read = self.backend.read(rows.select(given), self.task, decoding.batch_size, advance)
             traces.update(zip(given, read, strict=True))
         if unanswered:
-            for position, trace in self.backend.write(rows.select(unanswered), self.task, decoding):
-                if trace.error is not None:
-                    raise RequestError(f"{rows.where(unanswered[position])}: {trace.error}")
-                traces[unanswered[position]] = trace
-                advance(1)
+            with closing(self.backend.write(rows.select(unanswered), self.task, decoding)) as written:
+                for position, trace in written:
+                    if trace.error is not None:
+                        raise RequestError(f"{rows.where(unanswered[position])}: {trace.error}")
+                    traces[unanswered[position]] = trace
+                    advance(1)
         return [traces[index] for index in range(len(rows))]
 
     def _warn_of_unfamiliar_rows(self, rows: Table, replies: Sequence[Reply]) -> None:

@@ -54,7 +54,7 @@ class ServedScorer:
         self.reads, self._request_rows = health["reads"], max(1, min(health["max_rows"], _REQUEST_ROWS))
         self.atc_threshold: float | None = health.get("atc_threshold")
         # Unless the server names its head, nothing shows that a stopped run asked the same one.
-        self._head = str(health.get("scored_by") or health.get("fingerprint") or secrets.token_hex(8))
+        self._head = str(health.get("fingerprint") or secrets.token_hex(8))
         self._json(self._send("POST", "/score", {"rows": []}))
 
     def digest(self) -> str:
