@@ -13,6 +13,7 @@ import argparse
 import copy
 import itertools
 import logging
+import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -21,20 +22,19 @@ import numpy as np
 from rapcal_hf import workflows
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.config import PROBABILITY_STATISTICS, HeadConfig
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.without_backbone import STATISTICS
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.labels import labels_of
 from rapcal_hf.workflows._fit import train_source
-from rapcal_hf.workflows._runs import config_in, head_folder
 
 FIGURES = ("ece", "brier", "auroc")
 CANDIDATE_STATISTICS = {
     "five, from the joint": ("joint_logit", "mean_logit", "lowest_logit", "first_logit", "log_length"),
     "five, from the mean": ("mean_logit", "joint_logit", "lowest_logit", "first_logit", "log_length"),
-    "seven, from the mean": STATISTICS,
+    "seven, from the mean": PROBABILITY_STATISTICS,
 }
 CANDIDATE_PENALTIES = [Penalties(weight, 1.0, intercept) for weight in (3, 10, 30) for intercept in (1, 3)]
 Pool = tuple[str, str]
@@ -43,10 +43,6 @@ Pool = tuple[str, str]
 def figures(confidence: object, labels: object) -> list[float]:
     found = calibration_metrics(confidence, labels)
     return [100 * found[name] for name in FIGURES]
-
-
-def labels_of(table: Table) -> np.ndarray:
-    return np.array([row["correct"] for row in table], dtype=float)
 
 
 def draw(size: int, count: int, seed: int) -> list[np.ndarray]:
@@ -89,8 +85,8 @@ def measure(pools: dict[Pool, Table], draws: int) -> None:
 def fitted(statistics: tuple[str, ...], rows: Table) -> CalibrationHead:
     head = CalibrationHead(HeadConfig(reads="token_probs", statistics=statistics))
     lengths = np.array([len(row["token_probs"]) for row in rows])
-    with head_folder(None, force=False) as folder:
-        args = config_in(folder, None, EMCalibrationConfig, {"disable_tqdm": True})
+    with tempfile.TemporaryDirectory() as folder:
+        args = EMCalibrationConfig(folder, disable_tqdm=True)
         return train_source(head, Examples(rows, head.features_of_rows(rows).numpy(), lengths), args).head
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
-from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
-from rapcal_hf.heads.readings import POOLINGS
+from rapcal_hf.heads.readings import Readings
 from rapcal_hf.training.labels import labels_of
 
 _FOLDS, _BINS, _BATCH_SIZE = 10, 50, 128
@@ -35,10 +35,10 @@ class ActCab(Method):
     ) -> None:
         self.learning_rates, self.epochs, self.fold_epochs, self.seed = learning_rates, epochs, fold_epochs, seed
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         training, validation = training_and_validation(rows, self.seed)
-        states, labels = _states(training, reader), labels_of(training)
-        folds, held_out = fold_ids(training, _FOLDS, self.seed), _states(validation, reader)
+        states, labels = _states(training, backend), labels_of(training)
+        folds, held_out = fold_ids(training, _FOLDS, self.seed), _states(validation, backend)
         probes = []
         for rate in self.learning_rates:
             out_of_fold = np.zeros(len(labels))
@@ -48,7 +48,7 @@ class ActCab(Method):
             probes.append(self._train(states, bin_accuracy_labels(out_of_fold, labels, _BINS), rate, self.epochs))
         self.probe_ = min(probes, key=lambda w: self._validation_brier((held_out @ w).sigmoid().numpy(), validation))
 
-    def _score(self, rows: Table, reader: Reader) -> np.ndarray:
+    def _score(self, rows: Table, backend: CachingBackend) -> np.ndarray:
         return (_states(rows, self.source_) @ self.probe_).sigmoid().numpy()
 
     def _train(self, states: torch.Tensor, targets: np.ndarray, rate: float, epochs: int) -> torch.Tensor:
@@ -62,5 +62,5 @@ class ActCab(Method):
         return weights.detach()
 
 
-def _states(rows: Table, reader: Reader) -> torch.Tensor:
-    return reader.readings(rows).states[:, -1, POOLINGS.index("answer_mean")].clone()
+def _states(rows: Table, backend: CachingBackend) -> torch.Tensor:
+    return Readings.of(backend.read(rows)).states[:, -1].clone()

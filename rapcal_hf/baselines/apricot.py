@@ -3,16 +3,16 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from sklearn.cluster import HDBSCAN
 from tqdm.auto import tqdm
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, get_cosine_schedule_with_warmup
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
-from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Table
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.storage import unknown_model
@@ -43,15 +43,17 @@ class Apricot(Method):
         self.encoder, self.embedder, self.epochs = encoder, embedder, epochs
         self.learning_rate, self.seed = learning_rate, seed
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         training, validation = training_and_validation(rows, self.seed)
         targets = torch.tensor(cluster_targets(self._embed(training), labels_of(training)), dtype=torch.float32)
         with torch.random.fork_rng():
             torch.manual_seed(self.seed)
-            self.tokenizer_, self.model_ = _load(AutoModelForSequenceClassification, self.encoder, num_labels=2)
+            self.tokenizer_, self.model_ = _load(
+                transformers.AutoModelForSequenceClassification, self.encoder, num_labels=2
+            )
             self._train(training, targets, validation)
 
-    def _score(self, rows: Table, reader: Reader | None = None) -> np.ndarray:
+    def _score(self, rows: Table, backend: CachingBackend | None = None) -> np.ndarray:
         self.model_.eval()
         return _in_batches(rows, self._confidence)
 
@@ -59,7 +61,9 @@ class Apricot(Method):
         orders = [torch.randperm(len(training)) for _ in range(self.epochs)]
         batches = [batch for order in orders for batch in order.split(_BATCH_SIZE)][:600]
         optimizer = torch.optim.AdamW(self.model_.parameters(), lr=self.learning_rate, weight_decay=0.01)
-        schedule = get_cosine_schedule_with_warmup(optimizer, len(batches) // 10, round(1.1 * len(batches)))
+        schedule = transformers.get_cosine_schedule_with_warmup(
+            optimizer, len(batches) // 10, round(1.1 * len(batches))
+        )
         best, best_weights = math.inf, {}
         for step, batch in enumerate(tqdm(batches, desc="Apricot", leave=False, delay=2), 1):
             self.model_.train()
@@ -79,7 +83,7 @@ class Apricot(Method):
         return self.model_(**_encode(self.tokenizer_, self.model_, *texts)).logits.softmax(-1)[:, 1].cpu()
 
     def _embed(self, rows: Table) -> np.ndarray:
-        tokenizer, model = _load(AutoModel, self.embedder)
+        tokenizer, model = _load(transformers.AutoModel, self.embedder)
 
         def mean_state(part: Table) -> torch.Tensor:
             batch = _encode(tokenizer, model, [question_text(row) for row in part])
@@ -90,7 +94,12 @@ class Apricot(Method):
 
 
 def cluster_targets(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The accuracy of each row's cluster. A row that is in no cluster keeps its own label."""
+    """The accuracy of each row's cluster. A row that is in no cluster keeps its own label.
+
+    >>> points = np.array([[0.0], [0.1], [0.2], [0.3], [9.0], [9.1], [9.2], [9.3]])
+    >>> cluster_targets(points, np.array([1, 1, 1, 0, 0, 0, 0, 1]))
+    array([0.75, 0.75, 0.75, 0.75, 0.25, 0.25, 0.25, 0.25])
+    """
     standardised = (embeddings - embeddings.mean(0)) / (embeddings.std(0) + 1e-6)
     clusters = HDBSCAN(min_cluster_size=3, min_samples=1, copy=True).fit_predict(standardised)
     targets = labels.astype(float)
@@ -99,16 +108,20 @@ def cluster_targets(embeddings: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return targets
 
 
-def _load(kind: Any, name: str, **options: Any) -> tuple[Any, Any]:
+def _load(
+    kind: type[transformers.AutoModel], name: str, **options: int
+) -> tuple[PreTrainedTokenizerBase, PreTrainedModel]:
     try:
         model = kind.from_pretrained(name, dtype=torch.float32, **options)
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        return AutoTokenizer.from_pretrained(name), model.to(device)
+        return transformers.AutoTokenizer.from_pretrained(name), model.to(device)
     except (OSError, ValueError) as error:
         raise unknown_model(name, error) from error
 
 
-def _encode(tokenizer: Any, model: Any, *texts: list[str]) -> Any:
+def _encode(
+    tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, *texts: list[str]
+) -> transformers.BatchEncoding:
     options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS, "split_special_tokens": True}
     return tokenizer(*texts, return_tensors="pt", **options).to(model.device)
 

@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from dataclasses import asdict
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from rapcal_hf.backends.local import Engine
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
-from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.tasks.prompt_config import PromptConfig
@@ -23,25 +23,25 @@ class AskingMethod(Method):
     def __init__(self, shots: tuple[int, ...] = (0, 6), seed: int = 0) -> None:
         self.shots, self.seed = shots, seed
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         training, validation = training_and_validation(rows, self.seed)
         prompts = [self._prompt(training, count) for count in self.shots]
-        briers = [self._validation_brier(self._ask(validation, reader, prompt), validation) for prompt in prompts]
+        briers = [self._validation_brier(self._ask(validation, backend, prompt), validation) for prompt in prompts]
         self.prompt_ = prompts[briers.index(min(briers))]
 
-    def _score(self, rows: Table, reader: Reader) -> list[Any]:
-        return self._ask(rows, reader, self.prompt_)
+    def _score(self, rows: Table, backend: CachingBackend) -> list[float | None]:
+        return self._ask(rows, backend, self.prompt_)
 
     @abstractmethod
-    def _replies(self, engine: Engine, rows: Table) -> list[float | None]:
+    def _replies(self, backend: LocalBackend, rows: Table) -> list[float | None]:
         """The confidence that the model expresses for each prompt, or None."""
 
-    def _ask(self, rows: Table, reader: Reader, prompt: PromptConfig) -> list[Any]:
-        def compute(missing: Table) -> list[Any]:
+    def _ask(self, rows: Table, backend: CachingBackend, prompt: PromptConfig) -> list[float | None]:
+        def compute(missing: Table) -> list[float | None]:
             asked = missing.with_rows({"question": _shown(row), "context": row.get("context")} for row in missing)
-            return self._replies(reader.prompted(prompt), asked)
+            return self._replies(LocalBackend(backend.model.backbone, backend.model.tokenizer, prompt), asked)
 
-        return reader.per_row(rows, compute, type(self).__name__, asdict(prompt))
+        return backend.per_row(rows, compute, type(self).__name__, asdict(prompt))
 
     def _prompt(self, training: Table, count: int) -> PromptConfig:
         # Half right and half wrong, so that the examples teach the format and not one reply.

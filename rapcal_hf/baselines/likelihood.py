@@ -2,51 +2,58 @@
 
 import numpy as np
 
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
-from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.calibration import AdaptiveCalibratorEnsemble, PlattScaling
 from rapcal_hf.data import Table
+from rapcal_hf.heads.readings import Readings
 from rapcal_hf.training.labels import labels_of
 
 
-def _likelihood(rows: Table, reader: Reader, normalised: bool) -> np.ndarray:
-    readings = reader.readings(rows)
+def _likelihood(rows: Table, backend: CachingBackend, normalised: bool) -> np.ndarray:
+    readings = Readings.of(backend.read(rows))
     return (readings.log_likelihood.double() / (readings.lengths.clamp(min=1) if normalised else 1)).exp().numpy()
 
 
 class Likelihood(Method):
-    """The joint probability of the answer's tokens or, if `normalised`, their geometric mean."""
+    """The joint probability of the answer's tokens, or their geometric mean.
+
+    Args:
+        normalised: Whether it is the geometric mean.
+    """
 
     def __init__(self, normalised: bool = False) -> None:
         self.normalised = normalised
 
-    def _score(self, rows: Table, reader: Reader) -> np.ndarray:
-        return _likelihood(rows, reader, self.normalised)
+    def _score(self, rows: Table, backend: CachingBackend) -> np.ndarray:
+        return _likelihood(rows, backend, self.normalised)
 
 
 class Platt(Method):
     """Platt scaling of the joint or the normalised likelihood, whichever does better on validation rows.
 
-    With `ace`, the scaler is ACE's ensemble, weighted by the target's mean likelihood.
+    Args:
+        ace: Whether the scaler is ACE's ensemble, weighted by the target's mean likelihood.
+        seed: Draws the validation rows.
     """
 
     def __init__(self, ace: bool = False, seed: int = 0) -> None:
         self.ace, self.seed = ace, seed
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         training, validation = training_and_validation(rows, self.seed)
 
         def brier(normalised: bool) -> float:
-            scaler = PlattScaling().fit(_likelihood(training, reader, normalised), labels_of(training))
-            return self._validation_brier(scaler.predict(_likelihood(validation, reader, normalised)), validation)
+            scaler = PlattScaling().fit(_likelihood(training, backend, normalised), labels_of(training))
+            return self._validation_brier(scaler.predict(_likelihood(validation, backend, normalised)), validation)
 
         self.normalised_ = min((False, True), key=brier)
         scaler = AdaptiveCalibratorEnsemble(PlattScaling()) if self.ace else PlattScaling()
-        self.scaler_ = scaler.fit(_likelihood(rows, reader, self.normalised_), labels_of(rows))
+        self.scaler_ = scaler.fit(_likelihood(rows, backend, self.normalised_), labels_of(rows))
 
-    def _adapt(self, rows: Table, reader: Reader) -> None:
+    def _adapt(self, rows: Table, backend: CachingBackend) -> None:
         if isinstance(self.scaler_, AdaptiveCalibratorEnsemble):
-            self.scaler_.adapt(_likelihood(rows, reader, self.normalised_))
+            self.scaler_.adapt(_likelihood(rows, backend, self.normalised_))
 
-    def _score(self, rows: Table, reader: Reader) -> np.ndarray:
-        return self.scaler_.predict(_likelihood(rows, reader, self.normalised_))
+    def _score(self, rows: Table, backend: CachingBackend) -> np.ndarray:
+        return self.scaler_.predict(_likelihood(rows, backend, self.normalised_))

@@ -1,17 +1,20 @@
 """P(True) (Kadavath et al., 2022)."""
 
-from typing import Any
+import numpy as np
+from transformers import PreTrainedTokenizerBase
 
-import torch
-
-from rapcal_hf.backends.local import DEFAULT_BATCH_SIZE, Engine
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.asking import AskingMethod
 from rapcal_hf.data import Table
-from rapcal_hf.heads.readings import STOP
+
+# A model that gives both words less than this is about to say something else, and their ratio is no verdict.
+_LEAST_VERDICT = 1e-4
 
 
 class PTrue(AskingMethod):
     """p(true) / (p(true) + p(false)) for the next token, summed over the spellings of each word.
+
+    A row where the two together have a probability below 0.0001 counts in `failures_`.
 
     Args:
         shots: The numbers of worked examples to choose from.
@@ -22,24 +25,19 @@ class PTrue(AskingMethod):
     cue = "The proposed answer is:"
     replies = ("false", "true")
 
-    @torch.inference_mode()
-    def _replies(self, engine: Engine, rows: Table) -> list[float | None]:
-        false, true = (_first_tokens(engine, word) for word in self.replies)
+    def _replies(self, backend: LocalBackend, rows: Table) -> list[float | None]:
+        false, true = (_first_tokens(backend.tokenizer, word) for word in self.replies)
         # A tokenizer may split the space off both words, and that token says neither.
-        either, saying_true = (torch.tensor(sorted(ids), dtype=torch.long) for ids in (false ^ true, true - false))
-
-        def leave_both_words(_: object, __: object, output: Any) -> None:
-            others = torch.full_like(output.logits, -torch.inf)
-            output.logits = others.index_copy(-1, kept := either.to(others.device), output.logits[..., kept])
-
-        prompts, answers = engine.encode(rows, [""] * len(rows))
-        with engine.backbone.register_forward_hook(leave_both_words):
-            readings = engine.read_tokens(prompts, answers, DEFAULT_BATCH_SIZE, stop_ids=saying_true)
-        return readings.after_answer[:, STOP].exp().clamp(max=1).tolist()
+        false, true = false - true, true - false
+        if not (false and true):
+            return [None] * len(rows)
+        probs = np.exp(backend.next_token_log_probs(rows, [*true, *false]), dtype=float)
+        pairs = zip(probs[:, : len(true)].sum(1).tolist(), probs.sum(1).tolist(), strict=True)
+        return [saying_true / either if either >= _LEAST_VERDICT else None for saying_true, either in pairs]
 
 
-def _first_tokens(engine: Engine, word: str) -> set[int]:
+def _first_tokens(tokenizer: PreTrainedTokenizerBase, word: str) -> set[int]:
     spellings = [space + form for space in ("", " ") for form in (word, word.capitalize(), word.upper())]
-    encoded = [engine.tokenizer.encode(spelling, add_special_tokens=False) for spelling in spellings]
+    encoded = [tokenizer.encode(spelling, add_special_tokens=False) for spelling in spellings]
     # Where a spelling is one token, a lone "T" or "F" from the others would only add noise.
     return {ids[0] for ids in encoded if len(ids) == 1} or {ids[0] for ids in encoded}

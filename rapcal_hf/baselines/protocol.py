@@ -1,18 +1,25 @@
 """The protocol that every method follows."""
 
+import logging
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rapcal_hf.baselines.reader import Reader
+from rapcal_hf._checks import Floats
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training import labels
 from rapcal_hf.training.rank_push import without_labels
+
+logger = logging.getLogger(__name__)
+# With None or NaN where a reply could not be used.
+Confidences: TypeAlias = np.ndarray | Sequence[float | None]
 
 
 class Method(BaseEstimator, ABC):
@@ -23,44 +30,52 @@ class Method(BaseEstimator, ABC):
 
     Attributes:
         failures_: How many rows of the last `score` gave no usable reply. They get the source's accuracy.
+
+    >>> from rapcal_hf.baselines import Platt
+    >>> Platt(ace=True).get_params()
+    {'ace': True, 'seed': 0}
+    >>> Platt().fit(source_rows, model).adapt(target_rows, model).score(test_rows, model)  # doctest: +SKIP
     """
 
-    def fit(self, rows: Data, model: CalibratedCausalLM | Reader) -> Self:
+    def fit(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Self:
         """Learn from source rows, which need `correct` or gold `answers`."""
         table = labels.graded(_answered(rows))
         table.require("correct", hint="Give `correct` or gold `answers` in every source row.")
-        self.source_accuracy_, self.source_ = float(labels.labels_of(table).mean()), _reader(model)
+        self.source_accuracy_, self.source_ = float(labels.labels_of(table).mean()), _backend(model)
         self._fit(table, self.source_)
         return self
 
-    def adapt(self, rows: Data, model: CalibratedCausalLM | Reader) -> Self:
+    def adapt(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Self:
         """Learn from target rows, without their labels. Most methods have nothing to learn here."""
         self._require_fitted()
-        self._adapt(without_labels(_answered(rows)), _reader(model))
+        self._adapt(without_labels(_answered(rows)), _backend(model))
         return self
 
-    def score(self, rows: Data, model: CalibratedCausalLM | Reader) -> np.ndarray:
+    def score(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Floats:
         """The confidence of each row."""
         self._require_fitted()
-        found = np.array(self._score(without_labels(_answered(rows)), _reader(model)), dtype=float)
+        found = np.array(self._score(without_labels(_answered(rows)), _backend(model)), dtype=float)
         self.failures_ = int(np.isnan(found).sum())
+        if self.failures_:
+            message = "%s got no usable reply for %d of %d rows. They have the source's accuracy."
+            logger.warning(message, type(self).__name__, self.failures_, len(found))
         return np.nan_to_num(found, nan=self.source_accuracy_)
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         """By default there is nothing to learn."""
 
-    def _adapt(self, rows: Table, reader: Reader) -> None:
+    def _adapt(self, rows: Table, backend: CachingBackend) -> None:
         """By default there is nothing to learn."""
 
     @abstractmethod
-    def _score(self, rows: Table, reader: Reader) -> Any:
-        """Confidences, with NaN or None where the reply could not be used."""
+    def _score(self, rows: Table, backend: CachingBackend) -> Confidences:
+        """The confidence of each row."""
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "source_"):
             raise InputError(f"Call `fit` on this {type(self).__name__} first.")
 
-    def _validation_brier(self, found: Any, rows: Table) -> float:
+    def _validation_brier(self, found: Confidences, rows: Table) -> float:
         filled = np.nan_to_num(np.array(found, dtype=float), nan=self.source_accuracy_)
         return float(np.square(filled - labels.labels_of(rows)).mean())
 
@@ -78,5 +93,5 @@ def _answered(rows: Data) -> Table:
     return table
 
 
-def _reader(model: CalibratedCausalLM | Reader) -> Reader:
-    return model if isinstance(model, Reader) else Reader(lambda: model)
+def _backend(model: CalibratedCausalLM | CachingBackend) -> CachingBackend:
+    return model if isinstance(model, CachingBackend) else CachingBackend(lambda: model, model.backbone.config)

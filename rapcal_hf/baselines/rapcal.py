@@ -4,23 +4,32 @@ import copy
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+from peft import PeftConfig
 from torch.nn import Parameter
 
+from rapcal_hf.backends.architecture import state_width
+from rapcal_hf.baselines.caching import SHOWN_COLUMNS, CachingBackend
 from rapcal_hf.baselines.protocol import Method
-from rapcal_hf.baselines.reader import Reader
 from rapcal_hf.data import Table
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import Examples, Model, head_of
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
+from rapcal_hf.training.start import with_new_head
 from rapcal_hf.workflows._fit import train_source
+
+Config = TypeVar("Config", bound=CalibrationConfig)
 
 
 class RAPCal(Method):
@@ -47,46 +56,57 @@ class RAPCal(Method):
         self.preset, self.lora, self.seed = preset, lora, seed
         self.fit_settings, self.adapt_settings = fit_settings, adapt_settings
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
-        self.model_: Model = self._source_model(rows, reader)
-        self.reader_ = reader
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
+        self.model_: Model = self._source_model(rows, backend)
+        self.backend_ = backend
 
-    def _source_model(self, rows: Table, reader: Reader) -> Model:
-        content = [[row.get(name) for name in ("question", "messages", "prediction", "correct")] for row in rows]
+    def _source_model(self, rows: Table, backend: CachingBackend) -> Model:
+        content = [[row.get(name) for name in (*SHOWN_COLUMNS, "group", "correct")] for row in rows]
         key = digest_of([self.preset, self.lora, self.fit_settings, self.seed, content])
-        if key not in reader.fitted:
-            with self._stage(EMCalibrationConfig, self.fit_settings, rows, reader) as (model, examples, args, lora):
+        if key not in backend.source_heads:
+            with self._stage(EMCalibrationConfig, self.fit_settings, rows, backend) as (model, examples, args, lora):
                 train_source(model, examples, args, lora, quiet=True)
-            reader.fitted[key] = model
-        return reader.fitted[key]
+            backend.source_heads[key] = model
+        return backend.source_heads[key]
 
-    def _adapt(self, rows: Table, reader: Reader) -> None:
-        confidence = self._score(rows, reader).tolist()
+    def _adapt(self, rows: Table, backend: CachingBackend) -> None:
+        confidence = self._score(rows, backend).tolist()
         scored = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
-        with self._stage(RankPushConfig, self.adapt_settings, scored, reader) as (model, examples, args, lora):
+        with self._stage(RankPushConfig, self.adapt_settings, scored, backend) as (model, examples, args, lora):
             args.save_strategy = "no"
             if args.atc_threshold is None:
                 args.atc_threshold = head_of(self.model_).config.atc_threshold
             trainer = self.trainer_class(model, args, train_dataset=examples, peft_config=lora)
             silence_logs(trainer)
             trainer.train()
-        self.model_, self.reader_ = model, reader
+        self.model_, self.backend_ = model, backend
 
-    def _score(self, rows: Table, reader: Reader) -> np.ndarray:
+    def _score(self, rows: Table, backend: CachingBackend) -> np.ndarray:
         """A head reads its own backbone, whichever model gave the answers."""
         if isinstance(self.model_, CalibrationHead):
-            return self.model_.predict(self.reader_.examples(self.model_, rows).features)
-        return np.array(self.reader_.per_row(rows, self.model_.score, self.model_.digest()))
+            return self.model_.predict(examples_for(self.model_, rows, self.backend_).features)
+        return np.array(self.backend_.per_row(rows, self.model_.score, self.model_.digest()))
 
     @contextmanager
     def _stage(
-        self, config: type[CalibrationConfig], settings: Mapping[str, Any] | None, rows: Table, reader: Reader
-    ) -> Iterator[tuple[Model, Examples, Any, Any]]:
+        self, config: type[Config], settings: Mapping[str, Any] | None, rows: Table, backend: CachingBackend
+    ) -> Iterator[tuple[Model, Examples, Config, PeftConfig | None]]:
         with tempfile.TemporaryDirectory() as folder:
             args = config(folder, preset=self.preset, seed=self.seed, disable_tqdm=not self.lora, **(settings or {}))
-            head = reader.new_head(str(args.head_type))
-            model = sharing_weights(reader.model) if self.lora else head
-            yield model, reader.examples(head, rows), args, paper_lora_config() if self.lora else None
+            width_at = partial(state_width, backend.config)
+            head = CalibrationHead(HeadConfig.for_backbone(str(args.head_type), backend.depth, width_at))
+            examples = examples_for(head, rows, backend)
+            if self.lora:
+                yield sharing_weights(backend.model), examples, args, paper_lora_config()
+            else:
+                yield head, replace(examples, made_for=with_new_head(HeadScorer(head, backend), args)), args, None
+
+
+def examples_for(head: CalibrationHead, rows: Table, backend: CachingBackend) -> Examples:
+    """The rows with `head`'s features, from traces that hold the layers of every kind of head."""
+    traces = backend.read(rows)
+    lengths = np.array([len(trace.token_probs) for trace in traces])
+    return Examples(rows, head.features_of_traces(rows, traces, backend.layers).numpy(), lengths)
 
 
 def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:

@@ -2,23 +2,49 @@
 
 import re
 
-from rapcal_hf.backends.local import Engine
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.asking import AskingMethod
+from rapcal_hf.baselines.caching import TASK
 from rapcal_hf.data import Table
+
+# Not the tail of a word, of a longer number or of a negative one.
+_NUMBER = r"(?<![\w.,\-−])(?P<number>\d*\.?\d+)"
+_STATEMENTS = (
+    rf"{_NUMBER} ?(?:%|％|per ?cent)",
+    rf"^\W*{_NUMBER} ?(?:/|out of) ?(?P<scale>10|100)\W*$",
+    # Beside other words, a number without a unit is more often the question's answer than a confidence.
+    rf"^\W*(?:(?:about|around|approximately|roughly|confidence)\W+)?(?P<bare>){_NUMBER}\W*$",
+)
 
 
 class Verbalised(AskingMethod):
-    """The percentage that the model states. A reply without one counts in `failures_`. Arguments as `PTrue`."""
+    """The percentage that the model states. A reply without one counts in `failures_`.
+
+    Args:
+        shots: The numbers of worked examples to choose from.
+        seed: Draws the validation rows.
+    """
 
     instruction = "Say how likely the proposed answer to each question is to be correct, from 0% to 100%."
     cue = "Confidence in per cent:"
     replies = ("10%", "90%")
 
-    def _replies(self, engine: Engine, rows: Table) -> list[float | None]:
-        return [parse_percentage(text) for text in engine.answer(rows).texts]
+    def _replies(self, backend: LocalBackend, rows: Table) -> list[float | None]:
+        traces = dict(backend.write(rows, TASK, Decoding()))
+        return [parse_percentage(traces[index].text) for index in range(len(rows))]
 
 
 def parse_percentage(reply: str) -> float | None:
-    """The reply's first number over 100, or None if it has no number or one above 100."""
-    number = re.search(r"\d+(\.\d+)?", reply)
-    return float(number[0]) / 100 if number and float(number[0]) <= 100 else None
+    """The confidence that a reply states, as a fraction; None if it states none, or one that cannot be.
+
+    >>> [parse_percentage(reply) for reply in ("85%", "85", "0.85", "8/10", "120%", "8 legs")]
+    [0.85, 0.85, 0.85, 0.8, None, None]
+    """
+    for statement in _STATEMENTS:
+        if found := re.search(statement, reply, re.IGNORECASE):
+            number, parts = float(found["number"]), found.groupdict()
+            is_fraction = "bare" in parts and "." in found["number"] and number <= 1
+            scale = 1 if is_fraction else int(parts.get("scale", 100))
+            return number / scale if number <= scale else None
+    return None

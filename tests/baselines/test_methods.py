@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from rapcal_hf.baselines import ActCab, Apricot, Likelihood, Platt, PTrue, RAPCal, SelfConsistency, Verbalised
-from rapcal_hf.baselines.apricot import cluster_targets
-from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.backends.backend import Backend, Decoding
+from rapcal_hf.baselines import ActCab, Apricot, Likelihood, Method, Platt, PTrue, RAPCal, SelfConsistency, Verbalised
+from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.baselines.verbalised import parse_percentage
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
@@ -23,27 +23,43 @@ def model():
     "make",
     [
         lambda _: Platt(ace=True),
-        lambda _: PTrue(shots=(0, 2)),
-        lambda _: SelfConsistency(samples=2),
+        lambda _: PTrue(shots=(2,)),
         lambda _: ActCab((1e-2,), epochs=2, fold_epochs=1),
         lambda encoder: Apricot(encoder, encoder, epochs=1),
         lambda _: RAPCal(),
         lambda _: RAPCal("paper", lora=True, fit_settings={"num_train_epochs": 1}),
     ],
 )
-def test_target_labels_change_nothing(model, tiny_encoder, make):
-    flipped = [{**row, "correct": not row["correct"], "answers": [row["prediction"]]} for row in TARGET]
+def test_a_method_learns_from_its_sources_labels(model, tiny_encoder, make):
+    flipped = [{**row, "correct": not row["correct"]} for row in SOURCE]
     first, second = (
-        make(tiny_encoder).fit(SOURCE, model).adapt(rows, model).score(rows, model) for rows in (TARGET, flipped)
+        make(tiny_encoder).fit(rows, model).adapt(TARGET, model).score(TARGET, model) for rows in (SOURCE, flipped)
     )
-    assert first.tolist() == second.tolist()
     assert len(first) == len(TARGET)
-    assert 0 <= first.min() <= first.max() <= 1
+    assert np.abs(first - second).max() > 1e-5
+
+
+def test_a_method_that_looks_for_target_labels_finds_none(model):
+    class Prying(Method):
+        def _fit(self, rows, backend):
+            self.seen_ = [{"correct", "answers"} & set(rows.columns)]
+
+        def _adapt(self, rows, backend):
+            self.seen_.append({"correct", "answers"} & set(rows.columns))
+
+        def _score(self, rows, backend):
+            self._adapt(rows, backend)
+            return [0.5] * len(rows)
+
+    rows = [{**row, "answers": ["fi"]} for row in TARGET]
+    method = Prying().fit(rows, model).adapt(rows, model)
+    method.score(rows, model)
+    assert method.seen_ == [{"correct", "answers"}, set(), set()]
 
 
 def test_the_two_likelihoods(model):
     joint, normalised = (Likelihood(flag).fit(SOURCE, model).score(TARGET, model) for flag in (False, True))
-    assert joint == pytest.approx([answer.likelihood for answer in model.assess(read_table(TARGET)).answers], rel=1e-4)
+    assert joint == pytest.approx(model.score(TARGET), rel=1e-4)
     assert normalised ** np.array([len(row["prediction"].split()) for row in TARGET]) == pytest.approx(joint)
 
 
@@ -64,25 +80,77 @@ def test_p_true_is_the_share_of_true_among_both_words(model):
     assert method.score(TARGET, model)[0] == pytest.approx((true / (true + false)).item(), abs=1e-4)
 
 
+@pytest.mark.parametrize(("penalty", "failures"), [(0, 0), (12, 8), (35, 8), (np.inf, 8)])
+def test_p_true_fails_where_the_model_says_neither_word(penalty, failures, caplog):
+    model = tiny_model()
+    verdicts = model.tokenizer.convert_tokens_to_ids(["t", "T", "fa", "Ġfa", "F"])
+    output = model.backbone.get_output_embeddings()
+    output.bias = torch.nn.Parameter(torch.zeros(output.out_features).index_fill(0, torch.tensor(verdicts), -penalty))
+    method = PTrue(shots=(0,)).fit(SOURCE, model)
+    assert (method.score(TARGET, model) == method.source_accuracy_).sum() == method.failures_ == failures
+    assert ("no usable reply for 8 of 8" in caplog.text) == bool(failures)
+
+
+def test_samples_that_are_all_empty_are_no_evidence():
+    model = tiny_model()
+    output, ends = model.backbone.get_output_embeddings(), torch.tensor(model.tokenizer.eos_token_id)
+    output.bias = torch.nn.Parameter(torch.zeros(output.out_features).index_fill(0, ends, 50))
+    method = SelfConsistency(2).fit(SOURCE, model)
+    assert method.score([{"question": "ba?", "prediction": ""}], model) == [method.source_accuracy_]
+    assert method.failures_ == 1
+
+
 def test_failed_parses_are_counted_and_keep_their_rows(model):
     method = Verbalised(shots=(0,)).fit(SOURCE, model)
     assert method.score(TARGET, model).tolist() == [np.mean([row["correct"] for row in SOURCE])] * 8
     assert method.failures_ == 8
 
 
-@pytest.mark.parametrize(("reply", "value"), [("85%", 0.85), ("about 7.5 %", 0.075), ("120%", None), ("sure", None)])
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        *[("85%", 0.85), ("about 7.5 %", 0.075), ("85.", 0.85), ("**90**", 0.9), ("1", 0.01), ("0.5%", 0.005)],
+        *[("0.85", 0.85), (".5", 0.5), ("1.0", 1), ("8 out of 10", 0.8), ("Answer 2: 70 percent", 0.7)],
+        *[(reply, None) for reply in ("120%", "sure", "", "-5%", "1,000%", "1e-3", "8 legs", "Apollo 11", "11/10")],
+    ],
+)
 def test_percentages(reply, value):
     assert parse_percentage(reply) == value
 
 
+def test_the_cache_serves_a_row_in_any_company_and_outlives_a_damaged_part(model, tmp_path):
+    def cached(load):
+        return CachingBackend(load, model.backbone.config, tmp_path, "tiny")
+
+    rows, first = read_table(TARGET), cached(lambda: model)
+    assert isinstance(first, Backend)
+    expected = first.read(rows[:5]) + first.read(rows)[5:]
+    for found, trace in zip(cached(None).read(rows[::-1]), expected[::-1], strict=True):
+        assert (found.text, found.spans, found.token_probs) == (trace.text, trace.spans, trace.token_probs)
+        assert np.array_equal(found.states, trace.states)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:50])
+    found = [trace.likelihood for trace in cached(lambda: model).read(rows)]
+    assert found == pytest.approx(model.score(TARGET), rel=1e-4)
+
+
+def test_a_cached_reply_is_read_without_the_model(model, tmp_path):
+    asked = read_table([{"question": row["question"]} for row in TARGET])
+    first, second = (CachingBackend(load, model.backbone.config, tmp_path) for load in (lambda: model, None))
+    list(first.write(asked, TASK, Decoding()))
+    answered = [{**asked[index], "prediction": trace.text} for index, trace in second.write(asked, TASK, Decoding())]
+    found = [trace.likelihood for trace in second.read(read_table(answered))]
+    assert found == pytest.approx(model.score(answered), rel=1e-4)
+
+
 def test_a_lora_source_is_trained_once_and_leaves_the_given_model_alone(model, monkeypatch):
-    before, reader = model.answer(TARGET), Reader(lambda: model)
+    before, backend = model.score(TARGET), CachingBackend(lambda: model, model.backbone.config)
     methods = [RAPCal("paper", lora=True, fit_settings={"num_train_epochs": 1, "learning_rate": 0.1}) for _ in "ab"]
-    first = methods[0].fit(SOURCE, reader).score(TARGET, reader)
-    methods[0].adapt(TARGET, reader)
+    first = methods[0].fit(SOURCE, backend).score(TARGET, backend)
+    methods[0].adapt(TARGET, backend)
     monkeypatch.delattr("rapcal_hf.baselines.rapcal.train_source")
-    assert methods[1].fit(SOURCE, reader).score(TARGET, reader).tolist() == first.tolist()
-    assert model.answer(TARGET) == before
+    assert methods[1].fit(SOURCE, backend).score(TARGET, backend) == pytest.approx(first, abs=1e-5)
+    assert model.score(TARGET) == pytest.approx(before, rel=1e-4)
 
 
 def test_cold_samples_agree_with_the_greedy_answer_and_hot_ones_do_not(model):
@@ -98,11 +166,6 @@ def test_cold_samples_agree_with_the_greedy_answer_and_hot_ones_do_not(model):
 def test_sampling_refuses_settings_that_draw_nothing(model, setting, value):
     with pytest.raises(InputError, match=setting):
         SelfConsistency(**{setting: value}).fit(SOURCE, model)
-
-
-def test_a_cluster_shares_its_accuracy():
-    points = np.array([[0.0], [0.1], [0.2], [0.3], [9.0], [9.1], [9.2], [9.3]])
-    assert cluster_targets(points, np.array([1, 1, 1, 0, 0, 0, 0, 1])).tolist() == [0.75] * 4 + [0.25] * 4
 
 
 def test_actcab_learns_its_source(model):

@@ -1,0 +1,138 @@
+"""The backend that methods read: it runs its model once for a row, however many methods and splits ask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tqdm.auto import tqdm
+from transformers import PreTrainedConfig
+
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.journal import Journal, chunks_of
+from rapcal_hf.heads.head import digest_of
+from rapcal_hf.heads.trace import Trace
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.training.examples import Model
+
+Value = TypeVar("Value")
+# The methods judge a reply as a whole.
+TASK = Task.named(DEFAULT_TASK)
+# All of a row that a model is shown.
+SHOWN_COLUMNS = ("question", "context", "messages", "prediction", "sample")
+
+
+class CachingBackend:
+    """A `Backend` on a model that is loaded only when a row is missing from the cache.
+
+    Args:
+        load: Gives the model.
+        config: Its backbone's config.
+        folder: Where the cache is. Without one, nothing is kept.
+        identity: JSON values that tell its weights and prompt from any others.
+    """
+
+    name, provides = LocalBackend.name, LocalBackend.provides
+
+    def __init__(
+        self,
+        load: Callable[[], CalibratedCausalLM],
+        config: PreTrainedConfig,
+        folder: Path | None = None,
+        identity: object = None,
+    ) -> None:
+        self._load, self.config, self._folder, self._identity = load, config, folder, identity
+        self.depth = config.get_text_config(decoder=True).num_hidden_layers
+        # Those of the linear head and of the paper's, so that all heads share one pass.
+        self.layers = sorted({max(1, round(self.depth * 2 / 3)), self.depth})
+        # By their rows and settings: several methods start from the same source head.
+        self.source_heads: dict[str, Model] = {}
+        self._caches: dict[str, _RowCache] = {}
+
+    @cached_property
+    def model(self) -> CalibratedCausalLM:
+        return self._load()
+
+    @cached_property
+    def _local(self) -> LocalBackend:
+        return LocalBackend(self.model.backbone, self.model.tokenizer, self.model.prompt, self.layers)
+
+    def digest(self) -> str:
+        return digest_of([self._identity, self.layers])
+
+    def check(self, rows: Table, *, writing: bool) -> None:
+        self._local.check(rows, writing=writing)
+
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+        def compute(missing: Table) -> list[Row]:
+            traces = dict(self._local.write(missing, task, decoding))
+            return [_stored(traces[index]) for index in range(len(missing))]
+
+        found = self.per_row(rows, compute, "write", task.name, decoding.digest())
+        for index, (row, stored) in enumerate(zip(rows, found, strict=True)):
+            # A reply reads as it was written, so reading it needs no second pass.
+            self._cache("read", task.name).known[_key({**row, "prediction": stored["text"]})] = {**stored, "flags": ()}
+            yield index, _restored(stored, row, task)
+
+    def read(
+        self, rows: Table, task: Task = TASK, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
+    ) -> list[Trace]:
+        def compute(missing: Table) -> list[Row]:
+            return list(map(_stored, self._local.read(missing, task, batch_size)))
+
+        found = self.per_row(rows, compute, "read", task.name)
+        advance(len(rows))
+        return [_restored(stored, row, task) for stored, row in zip(found, rows, strict=True)]
+
+    def per_row(self, rows: Table, compute: Callable[[Table], Sequence[Value]], *about: object) -> list[Value]:
+        """`compute`'s value for each row, as JSON or arrays. `about` is all else that the values depend on."""
+        if self._folder is None:
+            return [value for chunk in chunks_of(rows) for value in compute(chunk)]
+        cache, keys = self._cache(*about), list(map(_key, rows))
+        missing = rows.select(index for index, key in enumerate(keys) if key not in cache.known)
+        with tqdm(total=len(missing), desc="Backbone", unit="row", leave=False, disable=not missing) as bar:
+            for chunk in chunks_of(missing):
+                cache.add(chunk, compute(chunk))
+                bar.update(len(chunk))
+        return [cache.known[key] for key in keys]
+
+    def _cache(self, *about: object) -> "_RowCache":
+        if (key := digest_of([self.digest(), about])) not in self._caches:
+            self._caches[key] = _RowCache(Journal(None, key, folder=self._folder))
+        return self._caches[key]
+
+
+class _RowCache:
+    """A journal of numbered parts, in which a row is found by its content. Several runs may add to it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.known: dict[str, Any] = {}
+        self._journal, self._parts = journal, 0
+        self._catch_up()
+
+    def add(self, rows: Table, values: Sequence[object]) -> None:
+        found = dict(zip(map(_key, rows), values, strict=True))
+        self.known.update(found)
+        self._catch_up()
+        self._journal.put(self._parts, [{"part": self._parts}], [found])
+        self._parts += 1
+
+    def _catch_up(self) -> None:
+        while part := self._journal.get(self._parts, [{"part": self._parts}]):
+            self.known.update(*part)
+            self._parts += 1
+
+
+def _key(row: Row) -> str:
+    return digest_of([row.get(column) for column in SHOWN_COLUMNS])[:24]
+
+
+def _stored(trace: Trace) -> Row:
+    return {name: value for name, value in vars(trace).items() if name != "spans"}
+
+
+def _restored(stored: Row, row: Row, task: Task) -> Trace:
+    return Trace(**{**stored, "spans": task.spans(row, stored["text"]), "flags": tuple(stored["flags"])})
