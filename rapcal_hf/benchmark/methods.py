@@ -3,14 +3,13 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rapcal_hf import baselines
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method
-from rapcal_hf.baselines.rapcal import RAPCal
-from rapcal_hf.baselines.reader import Reader
+from rapcal_hf.baselines.rapcal import RAPCal, examples_for
 from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import empirical_ranks, push_ranks
 from rapcal_hf.data import Table
@@ -22,7 +21,7 @@ from rapcal_hf.workflows._recalibrate import correct
 class SourceHead(RAPCal):
     """The source head as it is: the paper's "generalisation"."""
 
-    def _adapt(self, rows: Table, reader: Reader) -> None:
+    def _adapt(self, rows: Table, backend: CachingBackend) -> None:
         """Nothing is adapted."""
 
 
@@ -59,21 +58,21 @@ class UsesTargetLabels(RAPCal):
     """The only kind of method that the benchmark hands labelled target rows."""
 
     @abstractmethod
-    def learn(self, rows: Table, reader: Reader) -> None:
+    def learn(self, rows: Table, backend: CachingBackend) -> None:
         """Learn from the target's labelled training rows, after `adapt`."""
 
 
 class TargetHead(UsesTargetLabels):
     """`rapcal fit` on the target: what labels would give."""
 
-    def _fit(self, rows: Table, reader: Reader) -> None:
+    def _fit(self, rows: Table, backend: CachingBackend) -> None:
         """The source plays no part."""
 
-    def _adapt(self, rows: Table, reader: Reader) -> None:
+    def _adapt(self, rows: Table, backend: CachingBackend) -> None:
         """Nor do unlabelled rows."""
 
-    def learn(self, rows: Table, reader: Reader) -> None:
-        self.model_, self.reader_ = self._source_model(rows, reader), reader
+    def learn(self, rows: Table, backend: CachingBackend) -> None:
+        self.model_, self.backend_ = self._source_model(rows, backend), backend
 
 
 class Recalibrated(UsesTargetLabels):
@@ -83,14 +82,14 @@ class Recalibrated(UsesTargetLabels):
         super().__init__(seed=seed)
         self.labels = labels
 
-    def learn(self, rows: Table, reader: Reader) -> None:
+    def learn(self, rows: Table, backend: CachingBackend) -> None:
         self.model_ = head = copy.deepcopy(self.model_)
         assert isinstance(head, CalibrationHead)
         # The rows are in a random order already.
-        correct(head, reader.examples(head, rows[: self.labels]))
+        correct(head, examples_for(head, rows[: self.labels], backend))
 
 
-METHODS: dict[str, tuple[type[Method], Mapping[str, Any]]] = {
+METHODS: dict[str, tuple[type[Method], Mapping[str, object]]] = {
     "likelihood": (baselines.Likelihood, {}),
     "likelihood_normalised": (baselines.Likelihood, {"normalised": True}),
     "platt": (baselines.Platt, {}),

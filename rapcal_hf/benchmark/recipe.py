@@ -1,13 +1,16 @@
-"""What a comparison of methods runs. docs/benchmarks.md describes the keys."""
+"""What a comparison of methods runs."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field, model_validator
 
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark.methods import DEFAULT_METHODS, METHODS
-from rapcal_hf.benchmark.studies._common import require_list
+from rapcal_hf.benchmark.settings import Count, Name, Seed, Settings, Some
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.prompt_config import PromptConfig
 
@@ -18,9 +21,9 @@ class MethodSpec:
 
     name: str
     method: str
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     against: str | None = None
-    sweep: tuple[str, str, Any] | None = None
+    sweep: tuple[str, str, object] | None = None
 
     def build(self, seed: int) -> Method:
         kind, preset = METHODS[self.method]
@@ -31,31 +34,36 @@ class MethodSpec:
         return made.set_params(seed=seed) if "seed" in made.get_params() else made
 
 
-@dataclass
-class Recipe:
-    models: Sequence[Any]
-    sources: Sequence[str]
-    targets: Sequence[str]
-    methods: Sequence[Any] = DEFAULT_METHODS
-    seeds: Sequence[int] = (0,)
-    sets: Mapping[str, Any] = field(default_factory=dict)
-    train_rows: int = 1200
-    test_rows: int = 800
-    limit: int | None = None
-    in_domain: bool = False
-    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    diagrams: Sequence[str] = ()
-    prompt: Mapping[str, Any] = field(default_factory=dict)
-    model_options: Mapping[str, Any] = field(default_factory=dict)
-    grader: str = "default"
-    n_resamples: int = 200
+class Recipe(Settings):
+    """The keys of a comparison, which the manual's guide to benchmarks describes."""
 
-    def __post_init__(self) -> None:
-        for name in ("models", "sources", "targets", "methods", "seeds"):
-            require_list(getattr(self, name), name)
-        if min(self.train_rows, self.test_rows) < 1:
-            raise InputError("Expected train_rows and test_rows to be at least 1.")
-        self.specs = [spec for entry in self.methods for spec in _specs(entry)]
+    models: Some[Name | dict[str, Name]]
+    sources: Some[Name]
+    targets: Some[Name]
+    methods: Some[str | dict[str, Any]] = Field(default=list(DEFAULT_METHODS))
+    seeds: Some[Seed] = Field(default=[0])
+    sets: dict[str, Any] = Field(default={})
+    train_rows: Count = 1200
+    test_rows: Count = 800
+    limit: Count | None = None
+    in_domain: bool = False
+    groups: dict[str, list[Name]] = Field(default={})
+    diagrams: list[str] = Field(default=[])
+    prompt: dict[str, Any] = Field(default={})
+    model_options: dict[str, Any] = Field(default={})
+    grader: str = "default"
+    n_resamples: Count = 200
+
+    @cached_property
+    def specs(self) -> list[MethodSpec]:
+        return [spec for entry in self.methods for spec in _specs(entry)]
+
+    @property
+    def prompt_config(self) -> PromptConfig:
+        return PromptConfig(**self.prompt)
+
+    @model_validator(mode="after")
+    def _check_methods_and_prompt(self) -> Self:
         names = [spec.name for spec in self.specs]
         if len(set(names)) < len(names):
             raise InputError(f"Two methods have the same name, among: {', '.join(names)}. Give each a `name`.")
@@ -64,14 +72,15 @@ class Recipe:
         if unknown := {*self.diagrams, *(spec.against for spec in self.specs if spec.against)} - set(names):
             raise InputError(f"`against` and `diagrams` name methods of the recipe, and {unknown} is not one.")
         try:
-            self.prompt_config = PromptConfig(**self.prompt)
+            PromptConfig(**self.prompt)
         except TypeError as error:
             raise InputError(f"The recipe's `prompt` takes the fields of PromptConfig: {error}") from error
+        return self
 
     def model_pairs(self) -> Iterator[tuple[str, str]]:
         """The source's and the target's model."""
         for entry in self.models:
-            if not isinstance(entry, str) and (not isinstance(entry, Mapping) or set(entry) != {"source", "target"}):
+            if not isinstance(entry, str) and set(entry) != {"source", "target"}:
                 raise InputError(f"Expected a model's name, or a `source` and a `target`, found {entry!r}.")
             yield (entry, entry) if isinstance(entry, str) else (entry["source"], entry["target"])
 
@@ -87,7 +96,7 @@ class Recipe:
         return list(entry) if isinstance(entry, list) else [source]
 
 
-def _specs(entry: Any) -> Iterator[MethodSpec]:
+def _specs(entry: str | Mapping[str, Any]) -> Iterator[MethodSpec]:
     settings: dict[str, Any] = {"method": entry} if isinstance(entry, str) else dict(entry)
     method = settings.pop("method", None)
     if method not in METHODS:
@@ -99,7 +108,8 @@ def _specs(entry: Any) -> Iterator[MethodSpec]:
     if not isinstance(sweep, Mapping) or len(sweep) != 1:
         raise InputError(f"Expected the sweep of '{name}' to give one setting a list of values, found {sweep!r}.")
     ((path, values),) = sweep.items()
-    require_list(values, path)
+    if not isinstance(values, list | tuple) or not values:
+        raise InputError(f"Expected the recipe's `{path}` to be a list of one or more, found {values!r}.")
     outer, _, setting = path.rpartition(".")
     for value in values:
         own = copy.deepcopy(settings)

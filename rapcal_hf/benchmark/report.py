@@ -4,17 +4,16 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
 from rapcal_hf.benchmark.recipe import MethodSpec, Recipe
+from rapcal_hf.benchmark.results import Record, markdown_table
 from rapcal_hf.benchmark.runner import Case, Cell
-from rapcal_hf.benchmark.studies._common import markdown_table
 from rapcal_hf.evaluation import calibration_metrics, ece_noise_floor
-from rapcal_hf.evaluation.metrics import Tally
+from rapcal_hf.evaluation.metrics import FigureName, Tally
 
-SHOWN = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
+SHOWN: dict[FigureName, str] = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
 
 
 def model_label(case: Case) -> str:
@@ -59,7 +58,7 @@ class Results:
         found = {name: [case for case in self.cases if case.target in targets] for name, targets in named.items()}
         return {name: cases for name, cases in found.items() if cases}
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[Record]:
         records = []
         for cell in self.cells:
             reference = self.reference_of(cell.spec)
@@ -67,7 +66,7 @@ class Results:
             intervals = {
                 key: None if np.isnan(row[0]) else row.tolist() for key, row in zip(SHOWN, changes, strict=True)
             }
-            figures: dict[str, Any] = {**dict.fromkeys(SHOWN), "refusal": cell.refusal}
+            figures: Record = {**dict.fromkeys(SHOWN), "refusal": cell.refusal}
             if cell.confidence is not None:
                 figures = dict(calibration_metrics(cell.confidence, cell.correct))
             extra = {"failures": cell.failures, "against": reference, "differences": intervals}
@@ -161,5 +160,5 @@ def _mean_of_known(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.ma.masked_invalid(np.array(arrays)).mean(0).filled(np.nan)
 
 
-def _number(value: Any) -> str:
+def _number(value: float) -> str:
     return "-" if np.isnan(value) else f"{value:.1f}"

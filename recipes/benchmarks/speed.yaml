@@ -1,8 +1,22 @@
-# Speed and scale, beside plain transformers and LM-Polygraph. Remove `polygraph_python` to do without the latter.
-#   python3 -m venv runs/polygraph && runs/polygraph/bin/pip install torch==2.13.0 lm-polygraph==0.7.0
+# Writing replies with their confidences, beside llama.cpp and transformers, which give none.
 #   rapcal benchmark --config recipes/benchmarks/speed.yaml --data-dir DATA --out runs/speed
+# To have llama.cpp as a peer, build it on this machine (a packaged build may use no AVX), convert each model with its
+# `convert_hf_to_gguf.py --outtype f32`, and add:
+#   --set llama_server=build/bin/llama-server 'gguf=models/{model}-f32.gguf'
 study: speed
-model: HuggingFaceTB/SmolLM2-135M-Instruct
+models: [HuggingFaceTB/SmolLM2-135M-Instruct, HuggingFaceTB/SmolLM2-360M-Instruct]
 source: qa/sciq.jsonl
 target: qa/triviaqa.jsonl
-polygraph_python: runs/polygraph/bin/python
+passages: reading/squad2.jsonl
+parts: [short_answers, passages, chat, samples, long_row, invariance]
+threads: 1
+rounds: 2
+rows: 128
+passage_rows: 36
+chat_rows: 32
+sample_rows: 16
+generate_batches: 1
+
+# It takes nearly three times as long a row.
+per_model:
+  HuggingFaceTB/SmolLM2-360M-Instruct: {rounds: 1, rows: 64, passage_rows: 24, chat_rows: 16, sample_rows: 8}

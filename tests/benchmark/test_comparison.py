@@ -5,11 +5,11 @@ import datasets
 import pytest
 import yaml
 
-from rapcal_hf.backends.local import Engine
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark import run_benchmark, runner
+from rapcal_hf.benchmark.pools import draw_pool
 from rapcal_hf.benchmark.recipe import Recipe
-from rapcal_hf.benchmark.studies._common import read_settings
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
@@ -55,8 +55,8 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, recipe, monkeypatch,
     monkeypatch.setattr(runner, "_score", stopping)
     with pytest.raises(KeyboardInterrupt):
         run_benchmark(recipe, out=tmp_path / "stopped")
-    monkeypatch.delattr(Engine, "answer")
-    monkeypatch.delattr(Engine, "read")
+    monkeypatch.delattr(LocalBackend, "write")
+    monkeypatch.delattr(LocalBackend, "read")
     run_benchmark(recipe, out=tmp_path / "stopped")
     assert results(tmp_path / "stopped") == results(tmp_path / "whole")
     assert len(scored) == 5
@@ -118,7 +118,7 @@ def test_the_papers_own_recipe_runs_with_tiny_models(tmp_path, recipe, tiny_enco
         ("mandarjoshi/trivia_qa", "rc.nocontext"): lambda gold: {"answer": {"value": gold[0], "aliases": gold}},
     }
 
-    def load_dataset(name, config, split):
+    def load_dataset(name, config, **_):
         rows = [{"question": q, **layouts[name, config](WORDS[:30])} for q in questions(36, len(name))]
         return datasets.DatasetDict(dict.fromkeys(("train", "validation"), datasets.Dataset.from_list(rows)))
 
@@ -130,12 +130,23 @@ def test_the_papers_own_recipe_runs_with_tiny_models(tmp_path, recipe, tiny_enco
     pair = {"source": recipe["models"][0], "target": save_backbone(tmp_path / "phi", "phi3")}
     small = {"models": [pair], "sources": ["triviaqa"], "targets": ["sciq"], "prompt": recipe["prompt"]}
     run_benchmark(paper, out=tmp_path / "out", n_resamples=10, **small)
-    assert [0 <= cell["brier"] <= 1 for cell in results(tmp_path / "out")] == [True] * len(paper["methods"])
+    cells = {cell["method"]: cell for cell in results(tmp_path / "out")}
+    assert list(cells) == [spec.name for spec in Recipe.read(paper).specs]
+    assert [name for name, cell in cells.items() if cell.get("refusal")] == []
+    assert [name for name, cell in cells.items() if cell["failures"]] == ["verbalised"]
+    # An ablation whose setting was ignored would repeat the figure of the method that it is set against.
+    ablations = ["full", "self-learning", "target EM", "without source confidence", "random rank", "generalisation"]
+    assert len({cells[name]["brier"] for name in [*ablations, "without EM"]}) == 7
+
+
+def test_one_question_about_many_contexts_is_many_questions():
+    rows = [{"question": "What is the total?", "context": f"Tea: {price}"} for price in (1, 2, 3, 3)]
+    assert sorted(draw_pool(rows, 10)) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("path", COMPARISONS, ids=lambda path: path.stem)
 def test_every_recipe_is_valid(path):
-    assert read_settings(Recipe, yaml.safe_load(path.read_text())).shifts()
+    assert Recipe.read(yaml.safe_load(path.read_text())).shifts()
 
 
 @pytest.mark.parametrize(
@@ -144,6 +155,8 @@ def test_every_recipe_is_valid(path):
         ({"methods": ["magic"]}, "Unknown method 'magic'"),
         ({"methods": [{"method": "platt", "depth": 2}]}, "depth"),
         ({"seed": 1}, "unknown key 'seed'"),
+        ({"train_rows": "many"}, "`train_rows` cannot be 'many'"),
+        ({"sets": {"b": {"file": "b.jsonl"}}, "targets": ["b"]}, "The set 'b' takes `data`"),
         ({"targets": ["missing.csv"]}, "missing.csv"),
     ],
 )

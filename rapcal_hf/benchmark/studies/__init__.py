@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from rapcal_hf.benchmark.studies import ace_classifier, ace_confidences, rank_flips, speed
 
@@ -12,7 +12,7 @@ __all__ = ["STUDIES", "Study"]
 class Study(Protocol):
     """Runs a recipe, writes `results.json`, `tables.md` and plots to `out`, and returns the Markdown."""
 
-    def __call__(self, config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path) -> str: ...
+    def __call__(self, config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str: ...
 
 
 STUDIES: dict[str, Study] = {

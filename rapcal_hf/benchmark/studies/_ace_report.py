@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rapcal_hf.benchmark.results import markdown_table, write_results
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet, Trial, run_trials
-from rapcal_hf.benchmark.studies._common import markdown_table, write_results
 
 # A table's columns: each title with the (source, target) pairs that it averages.
 Columns = Mapping[str, Sequence[tuple[str, str]]]
@@ -16,7 +16,7 @@ Columns = Mapping[str, Sequence[tuple[str, str]]]
 _ACE_ROWS = {"ace": "+ ACE", "capped": "+ ACE, weight at most 1"}
 
 
-def _select(trials: Sequence[Trial], **wanted: Any) -> list[Trial]:
+def _select(trials: Sequence[Trial], **wanted: object) -> list[Trial]:
     return [trial for trial in trials if all(trial.record.get(key) == value for key, value in wanted.items())]
 
 
@@ -53,7 +53,7 @@ def _comparison(trials: Sequence[Trial], columns: Columns, kinds: Sequence[str],
     return markdown_table(["method", *columns], rows)
 
 
-def _panels(kinds: Sequence[str], x_label: str) -> tuple[Figure, Any]:
+def _panels(kinds: Sequence[str], x_label: str) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(2.3 * len(kinds) + 2, 3.2), layout="constrained")
     axes = figure.subplots(1, len(kinds), sharey=True, squeeze=False)[0]
     for axis, kind in zip(axes, kinds, strict=True):
@@ -111,12 +111,7 @@ def run_ace_study(sets: Mapping[str, ScoredSet], columns: Columns, settings: Ace
     weight_table, weight_plot = _fixed_weights(trials, settings)
     size_table, size_plot = _set_sizes(trials, settings)
     described = [
-        [
-            name,
-            str(len(scored.X)),
-            f"{100 * scored.correct.mean():.1f}",
-            f"{100 * scored.confidence.mean():.1f}",
-        ]
+        [name, str(len(scored.X)), f"{100 * scored.correct.mean():.1f}", f"{100 * scored.confidence.mean():.1f}"]
         for name, scored in sets.items()
     ]
     parts = [
@@ -135,7 +130,5 @@ def run_ace_study(sets: Mapping[str, ScoredSet], columns: Columns, settings: Ace
         "The same mean, without / with ACE. Splits that ACE refused as too small are left out of both.",
         size_table,
     ]
-    markdown = "\n\n".join(parts)
     plots = {"fixed_weights.png": weight_plot, "set_sizes.png": size_plot}
-    write_results(out, [trial.record for trial in trials], markdown, plots)
-    return markdown
+    return write_results(out, [trial.record for trial in trials], "\n\n".join(parts), plots)

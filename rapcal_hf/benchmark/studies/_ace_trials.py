@@ -3,16 +3,18 @@
 import copy
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 from tqdm.auto import tqdm
 
-from rapcal_hf._checks import Floats, check_count, check_fraction
-from rapcal_hf.benchmark.studies._common import Record, require_list
+from rapcal_hf._checks import Floats
+from rapcal_hf.benchmark.results import Record
+from rapcal_hf.benchmark.settings import Count, Fraction, Name, Seed, Settings, Some
 from rapcal_hf.calibration import AdaptiveCalibratorEnsemble, Calibrator
 from rapcal_hf.calibration.base import Scores
 from rapcal_hf.calibration.binning import bin_index
@@ -23,38 +25,26 @@ from rapcal_hf.evaluation import calibration_metrics
 _PLAIN = [kind for kind in CALIBRATORS if kind != "ace"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class AceSettings:
+class AceSettings(Settings):
     """What the two ACE studies share. The recipes explain each key."""
 
-    sets: Mapping[str, Any]
-    sources: Sequence[str] | None = None
-    calibrators: Mapping[str, Any] = field(default_factory=lambda: dict.fromkeys(_PLAIN))
-    seeds: Sequence[int] = (0, 1, 2)
-    n_bins: int = 25
-    fixed_weights: Sequence[float] = (0, 0.25, 0.5, 0.75, 1)
-    shares: Sequence[float] = (0.25, 0.5, 0.75)
-    n_resamples: int = 500
+    sets: dict[str, object] = Field(min_length=1)
+    sources: list[Name] | None = None
+    calibrators: dict[str, dict[str, object] | None] = Field(dict.fromkeys(_PLAIN), min_length=1)
+    seeds: Some[Seed] = Field(default=[0, 1, 2])
+    n_bins: Count = 25
+    fixed_weights: Some[Fraction] = Field(default=[0, 0.25, 0.5, 0.75, 1])
+    shares: Some[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[0.25, 0.5, 0.75])
+    n_resamples: Count = Field(500, ge=2)
 
-    def __post_init__(self) -> None:
-        for name in ("sets", "calibrators"):
-            if not isinstance(value := getattr(self, name), Mapping) or not value:
-                raise InputError(f"Expected the recipe's `{name}` to be `name: value` lines, found {value!r}.")
-        for name in ("seeds", "fixed_weights", "shares"):
-            require_list(getattr(self, name), name)
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
         for source in self.sources or ():
             if source not in self.sets:
                 raise InputError(f"The source {source!r} is not among the recipe's sets: {list(self.sets)}.")
         for kind in self.calibrators:
             self.calibrator(kind)
-        for seed in self.seeds:
-            check_count(seed, "a seed", least=0)
-        for weight in self.fixed_weights:
-            check_fraction(weight, "a fixed weight")
-        for share in self.shares:
-            check_fraction(share, "a share", ends=False)
-        check_count(self.n_bins, "n_bins")
-        check_count(self.n_resamples, "n_resamples", least=2)
+        return self
 
     def calibrator(self, kind: str) -> Calibrator:
         if kind not in _PLAIN:
@@ -98,10 +88,7 @@ class _Test:
         gap, rows = confidence - self.correct, np.arange(len(confidence))
         by_bin = csr_array((gap, (bin_index(confidence, n_bins), rows)), shape=(n_bins, len(rows)))
         sizes = np.maximum(self.weights.sum(axis=0), 1)
-        return {
-            "ece": np.abs(by_bin @ self.weights).sum(axis=0) / sizes,
-            "brier": gap**2 @ self.weights / sizes,
-        }
+        return {"ece": np.abs(by_bin @ self.weights).sum(axis=0) / sizes, "brier": gap**2 @ self.weights / sizes}
 
 
 def _variants(ace: AdaptiveCalibratorEnsemble, weights: Sequence[float]) -> Iterator[tuple[Record, Calibrator]]:
@@ -116,14 +103,10 @@ def _variants(ace: AdaptiveCalibratorEnsemble, weights: Sequence[float]) -> Iter
 def _trials_of_split(
     source: ScoredSet, rows: NDArray[np.intp], tests: list[_Test], seed: int, settings: AceSettings
 ) -> Iterator[Trial]:
-    def measure(confidence: Floats, test: _Test, **labels: Any) -> Trial:
+    def measure(confidence: Floats, test: _Test, **labels: object) -> Trial:
         figures = calibration_metrics(confidence, test.correct, settings.n_bins)
         in_table = labels["share"] == 1 and labels["method"] != "fixed"
-        record = {
-            "target": test.name,
-            **labels,
-            **{key: figures[key] for key in ("n", "ece", "brier", "auroc")},
-        }
+        record = {"target": test.name, **labels, **{key: figures[key] for key in ("n", "ece", "brier", "auroc")}}
         return Trial(record, test.draws(confidence, settings.n_bins) if in_table else None)
 
     for test in tests:
@@ -139,10 +122,7 @@ def _trials_of_split(
             # That a small set cannot be used is a finding of the study, so it is recorded.
             yield Trial({"calibrator": kind, "method": "refused", "share": share, "reason": str(error)}, None)
             continue
-        methods: list[tuple[Record, Calibrator]] = [
-            ({"method": "plain"}, ace.original_),
-            ({"method": "ace"}, ace),
-        ]
+        methods: list[tuple[Record, Calibrator]] = [({"method": "plain"}, ace.original_), ({"method": "ace"}, ace)]
         if share == 1:
             methods += _variants(ace, settings.fixed_weights)
         for (labels, calibrator), test in itertools.product(methods, tests):

@@ -3,13 +3,11 @@
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rapcal_hf.benchmark.studies._ace_report import Columns, run_ace_study
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet
-from rapcal_hf.benchmark.studies._common import read_settings
 from rapcal_hf.data import read_table
 from rapcal_hf.data.splits import question_key
 
@@ -35,8 +33,8 @@ def _columns(sets: Mapping[str, ScoredSet], settings: AceSettings) -> Columns:
     return {f"{title} ({len(members)})": members for title, members in columns.items() if members}
 
 
-def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
     """Run the study. It loads no model, so it caches nothing."""
-    settings = read_settings(AceSettings, config)
+    settings = AceSettings.read(config)
     sets = {name: _read(data_dir / str(file)) for name, file in settings.sets.items()}
     return run_ace_study(sets, _columns(sets, settings), settings, out)

@@ -4,22 +4,17 @@ The confidence is g(l) + noise. With g(l) = m l, the least steep link that the t
 depends only on the separation s = m x gap / sigma, and the bound is exp(-s^2 / 4).
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 from matplotlib.figure import Figure
+from pydantic import Field
 
-from rapcal_hf._checks import Floats, as_vector, check_count, require_each
-from rapcal_hf.benchmark.studies._common import (
-    Record,
-    markdown_table,
-    read_settings,
-    require_list,
-    write_results,
-)
+from rapcal_hf._checks import Floats
+from rapcal_hf.benchmark.results import Record, markdown_table, write_results
+from rapcal_hf.benchmark.settings import Count, Seed, Settings, Some
 from rapcal_hf.calibration import rank_push_labels
 
 # Small, so that the confidences stay inside [0, 1]; a power of two, so that exact ties stay exact.
@@ -34,18 +29,10 @@ _NOISES: dict[str, Callable[[np.random.Generator, int], Floats]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Settings:
-    separations: Sequence[float] = (0.5, 1, 2, 3, 4, 5, 6)
-    n_pairs: int = 200_000
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_list(self.separations, "separations")
-        values = as_vector(self.separations, "separations")
-        require_each((values > 0) & (values <= 100), values, "separations in (0, 100]", "Mend the recipe.")
-        check_count(self.n_pairs, "n_pairs")
-        check_count(self.seed, "seed", least=0)
+class _Settings(Settings):
+    separations: Some[Annotated[float, Field(gt=0, le=100)]] = Field(default=[0.5, 1, 2, 3, 4, 5, 6])
+    n_pairs: Count = 200_000
+    seed: Seed = 0
 
 
 def _simulate(noise: str, separation: float, n_pairs: int, rng: np.random.Generator) -> Record:
@@ -79,9 +66,9 @@ def _plot(records: list[Record]) -> Figure:
     return figure
 
 
-def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
     """Run the study. It reads no data and caches nothing."""
-    settings = read_settings(_Settings, config)
+    settings = _Settings.read(config)
     rng = np.random.default_rng(settings.seed)
     records, rows = [], []
     for separation in sorted(settings.separations):
@@ -95,6 +82,4 @@ def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path
         markdown_table(["separation", "bound", *_NOISES], rows),
         f"The largest change that the rank push made to any cell is {100 * change:g} points.",
     ]
-    markdown = "\n\n".join(parts)
-    write_results(out, records, markdown, {"rank_flips.png": _plot(records)})
-    return markdown
+    return write_results(out, records, "\n\n".join(parts), {"rank_flips.png": _plot(records)})

@@ -9,7 +9,6 @@ from scipy.stats import norm
 from rapcal_hf.benchmark.studies import STUDIES, ace_classifier
 from rapcal_hf.benchmark.studies._ace_report import paired_change
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet, run_trials
-from rapcal_hf.benchmark.studies._common import read_settings
 from rapcal_hf.calibration import TemperatureScaling
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
@@ -135,6 +134,9 @@ def test_the_classifier_study_scores_each_text_once(tmp_path, monkeypatch):
     [
         ({"seed": 0}, "unknown key 'seed'"),
         ({"seeds": 3}, "`seeds` to be a list"),
+        ({"seeds": []}, "`seeds` cannot be"),
+        ({"n_bins": True}, "`n_bins` cannot be True"),
+        ({"shares": [0.5, 1]}, "`shares.1` cannot be 1"),
         ({"sources": ["missing"]}, "'missing' is not among"),
         ({"calibrators": {"beta": {}}}, "found 'beta'"),
         ({"calibrators": {"platt": {"l2": 1}}}, "do not suit the platt"),
@@ -142,4 +144,4 @@ def test_the_classifier_study_scores_each_text_once(tmp_path, monkeypatch):
 )
 def test_a_mistake_in_a_recipe_is_named(changes, message):
     with pytest.raises(InputError, match=message):
-        read_settings(AceSettings, recipe("ace_llm_outputs", **changes))
+        AceSettings.read(recipe("ace_llm_outputs", **changes))

@@ -1,62 +1,60 @@
-"""Speed and scale, each beside the plain way of doing the same. docs/performance.md describes the method."""
+"""Speed, memory and scale, each beside other ways of doing the same."""
 
-import json
 import logging
 import os
 import platform
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from rapcal_hf import __version__
-from rapcal_hf._atomic import atomic_file
-from rapcal_hf.benchmark.studies._common import Record, read_settings, write_results
-from rapcal_hf.benchmark.studies.speed.settings import Settings
+from rapcal_hf.benchmark.results import Record, stored, write_results
+from rapcal_hf.benchmark.studies.speed.settings import SpeedSettings, settings_by_model
 from rapcal_hf.benchmark.studies.speed.timing import tables
 
 logger = logging.getLogger(__name__)
 
 
-def run(config: Mapping[str, Any], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Measure the parts that `out` does not hold yet."""
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+    """Measure, for each model, the parts that `out` does not hold yet. Runs on different models may share it."""
+    records, sections = [], []
+    for settings in settings_by_model(config):
+        machine = _machine(settings.threads)
+        found = list(_measure(settings, machine, data_dir, out / "cells"))
+        absent = "" if settings.llama_server else " llama.cpp is left out: `llama_server` and `gguf` add it."
+        sections.append(f"## {settings.model}\n\nOn {machine}.{absent}\n\n{tables(found)}")
+        records += found
+    return write_results(out, records, "\n\n".join(sections), {})
+
+
+def _measure(settings: SpeedSettings, machine: str, data_dir: Path, folder: Path) -> Iterator[Record]:
     # These load transformers, which the other studies can do without.
     import torch
 
-    from rapcal_hf.benchmark.studies.speed import commands, inference, training
+    from rapcal_hf.benchmark.studies.speed import commands, inference, training, writing
     from rapcal_hf.benchmark.studies.speed.workload import Workload
 
-    settings = read_settings(Settings, config)
-    parts: dict[str, Callable[[Workload], list[Record]]] = {
-        "shared_prefix": inference.shared_prefix,
-        "head_cost": inference.head_cost,
-        "longer_call": inference.longer_call,
-        "no_prefix": inference.no_prefix,
-        "frozen_training": training.frozen_training,
-        "lora_step": training.lora_step,
-        "evaluate": commands.evaluate,
-        "scale": commands.scale,
+    parts = {
+        measure.__name__: measure
+        for measure in (
+            *(writing.short_answers, writing.passages, writing.chat, writing.samples, writing.no_prefix),
+            *(inference.long_row, inference.invariance, inference.shared_prefix, inference.head_cost),
+            *(inference.longer_call, training.frozen_training, training.lora_step, commands.evaluate, commands.scale),
+        )
     }
-    workload, records, usual_threads = Workload(settings, data_dir), [], torch.get_num_threads()
-    machine = _machine(settings.threads)
-    key = json.dumps([__version__, machine, asdict(settings) | {"parts": None}], default=str)
+    workload, usual_threads = Workload(settings, data_dir), torch.get_num_threads()
+    key = [__version__, machine, settings.model_dump(exclude={"parts"}), workload.rows, workload.passages]
+    folder.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(settings.threads)
     try:
-        for name in settings.parts:
-            path = out / "cells" / f"{name}.json"
-            if not path.exists() or json.loads(path.read_bytes())["key"] != key:
-                logger.info("Measuring %s.", name)
-                found = [{"part": name, **record} for record in parts[name](workload)]
-                with atomic_file(path) as draft:
-                    draft.write_text(json.dumps({"key": key, "records": found}))
-            records += json.loads(path.read_bytes())["records"]
+        for part in settings.parts:
+            logger.info("Measuring %s with %s.", part, settings.model)
+            found = stored(folder, [*key, part], partial(parts[part], workload))
+            yield from ({"model": settings.model, "threads": settings.threads, "part": part, **own} for own in found)
     finally:
         torch.set_num_threads(usual_threads)
-    markdown = f"{settings.model} on {machine}.\n\n{tables(records)}"
-    write_results(out, records, markdown, {})
-    return markdown
 
 
 def _machine(threads: int) -> str:

@@ -6,17 +6,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from rapcal_hf.benchmark.studies._common import Record
-from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, times
+from rapcal_hf.benchmark.results import Record
+from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, ready, times
 from rapcal_hf.benchmark.studies.speed.workload import Workload
 from rapcal_hf.data import Row
 from rapcal_hf.errors import RapcalError
@@ -43,7 +41,7 @@ def evaluate(workload: Workload) -> list[Record]:
             values = zip(*(column[:count].tolist() for column in columns), strict=True)
             rows = (dict(zip(("confidence", "likelihood", "correct"), row, strict=True)) for row in values)
             path = _write(Path(folder, f"{count}.jsonl"), rows)
-            contenders[f"evaluate, {count:,} rows"] = partial(_rapcal, settings.threads, "evaluate", "--data", path)
+            contenders[f"evaluate, {count:,} rows"] = ready(_rapcal, settings.threads, "evaluate", "--data", path)
         seconds, _ = alternate(contenders, settings.rounds)
     return [
         figure(name, seconds[name], "s", ("at most", goal)) for name, goal in zip(seconds, (1.5, 30), strict=False)
@@ -61,11 +59,11 @@ def scale(workload: Workload) -> list[Record]:
             numbered = enumerate(islice(cycle(workload.rows), count))
             _write(folder / f"{count}.jsonl", ({"question": f"{i}. {row['question']}"} for i, row in numbered))
         for command, given in ("answer", ""), ("score", "answer"):
-            run = partial(_rapcal, settings.threads, command, "--model", head)
+            run = (_rapcal, settings.threads, command, "--model", head)
             files = {
                 n: ("--data", folder / f"{given}{n}.jsonl", "--out", folder / f"{command}{n}.jsonl") for n in counts
             }
-            seconds, peaks = alternate({f"{command}, {n:,} rows": partial(run, *files[n]) for n in counts}, rounds=1)
+            seconds, peaks = alternate({f"{command}, {n:,} rows": ready(*run, *files[n]) for n in counts}, rounds=1)
             (start, *longer), (_, fewer, more) = np.concatenate(list(seconds.values())), np.ravel(list(peaks.values()))
             each = (np.array(longer) - start) / (counts[1:] - _FEW_ROWS)
             growth = f"{counts[2]:,} rows against {counts[1]:,}"
@@ -89,7 +87,7 @@ def _tiny_head(workload: Workload, folder: Path) -> Path:
     for part in backbone, tokenizer:
         part.save_pretrained(folder / "backbone")
     model = CalibratedCausalLM.from_pretrained(folder / "backbone", examples=(), max_new_tokens=2)
-    workload.with_head(model, out=folder / "head")
+    workload.fit_head(model, out=folder / "head")
     return folder / "head"
 
 
@@ -99,7 +97,7 @@ def _write(path: Path, rows: Iterable[Row]) -> Path:
     return path
 
 
-def _rapcal(threads: int, *arguments: Any) -> int:
+def _rapcal(threads: int, *arguments: object) -> int:
     """Run a command, and return its peak memory in bytes."""
     command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "rapcal_hf", *map(str, arguments)]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), str(threads))

@@ -1,43 +1,91 @@
 """The keys of a speed recipe."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any, Self
 
-from rapcal_hf._checks import check_count
-from rapcal_hf.benchmark.studies._common import require_list
+from pydantic import Field, model_validator
+
+from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
 from rapcal_hf.errors import InputError
 
-PARTS = ("shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale")
+COSTS = ["shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale"]
+PARTS = ["short_answers", "passages", "chat", "samples", "long_row", "invariance", *COSTS]
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`source` and `target` are questions with gold answers. `polygraph_python` has LM-Polygraph installed."""
+class SpeedSettings(Settings):
+    """What is measured for one model.
 
-    model: str
-    source: str
-    target: str
-    model_options: Mapping[str, Any] = field(default_factory=dict)
-    polygraph_python: str | None = None
-    parts: Sequence[str] = PARTS
-    threads: int = 1
-    rounds: int = 3
-    rows: int = 128
-    training_rows: int = 400
-    evaluate_rows: int = 1_000_000
-    scale_rows: int = 100_000
+    Attributes:
+        model: A plain backbone.
+        source: Questions with gold answers.
+        target: More of them, from another domain.
+        passages: Questions with a `context` that several of them share.
+        llama_server: llama.cpp's `llama-server` program, to have it as a peer.
+        gguf: The model's weights for it. `{model}` stands for the last part of the model's name.
+        llama_args: More of its flags, which win over ours.
+        polygraph_python: A Python that has LM-Polygraph installed, to have that as a peer.
+        rows: How many short answers are timed.
+        passage_rows: How many questions on passages.
+        chat_rows: How many chat replies.
+        sample_rows: How many questions get eight samples each.
+        generate_batches: Time only so many of `generate`'s batches, which share nothing, and scale to all rows.
+        long_row_tokens: The length of the row whose memory is compared with that of one a tenth as long.
+    """
 
-    def __post_init__(self) -> None:
-        require_list(self.parts, "parts")
+    model: Name
+    source: Name
+    target: Name
+    passages: Name | None = None
+    model_options: dict[str, Any] = Field(default={})
+    llama_server: Name | None = None
+    gguf: Name = "{model}-f32.gguf"
+    llama_args: list[str] = Field(default=[])
+    polygraph_python: Name | None = None
+    parts: Some[str] = COSTS
+    threads: Count = 1
+    rounds: Count = 3
+    rows: Count = Field(128, ge=8)
+    passage_rows: Count = 48
+    chat_rows: Count = 32
+    sample_rows: Count = 16
+    generate_batches: Count | None = None
+    long_row_tokens: Count = 8000
+    training_rows: Count = Field(400, ge=20)
+    evaluate_rows: Count = Field(1_000_000, ge=100)
+    scale_rows: Count = Field(100_000, ge=200)
+
+    @property
+    def gguf_file(self) -> Path:
+        return Path(self.gguf.replace("{model}", PurePath(self.model).name)).expanduser()
+
+    @model_validator(mode="after")
+    def _check_parts_and_peers(self) -> Self:
         if unknown := [part for part in self.parts if part not in PARTS]:
             raise InputError(f"Unknown part {unknown[0]!r}. Choose from: {', '.join(PARTS)}.")
-        least = {"threads": 1, "rounds": 1, "rows": 8, "training_rows": 20, "evaluate_rows": 100, "scale_rows": 200}
-        for name, count in least.items():
-            check_count(getattr(self, name), name, least=count)
-        if self.polygraph_python is not None and shutil.which(self.polygraph_python) is None:
-            raise InputError(
-                f"polygraph_python is {self.polygraph_python}, and there is no such program. Install lm-polygraph "
-                "in a virtual environment and give its python, or remove the key."
-            )
+        if self.passages is None and {"passages", "invariance"} & set(self.parts):
+            raise InputError("The parts `passages` and `invariance` need `passages`: questions with a `context`.")
+        remedies = {
+            "polygraph_python": "Install lm-polygraph in a virtual environment and give its python",
+            "llama_server": "Build llama.cpp for this machine and give its llama-server",
+        }
+        for key, remedy in remedies.items():
+            if (program := getattr(self, key)) is not None and shutil.which(program) is None:
+                raise InputError(f"{key} is {program}, and there is no such program. {remedy}, or remove the key.")
+        if self.llama_server is not None and not self.gguf_file.is_file():
+            raise InputError(f"There is no file {self.gguf_file}. Set `gguf` to {self.model}'s weights for llama.cpp.")
+        return self
+
+
+class _Models(Settings):
+    models: Some[Name] | None = None
+    per_model: dict[Name, dict[str, object]] = Field(default={})
+
+
+def settings_by_model(config: Mapping[str, object]) -> list[SpeedSettings]:
+    """The settings of `model`, or of each of `models` with the keys that `per_model` replaces for it."""
+    several = _Models.read({key: config[key] for key in _Models.model_fields if key in config})
+    shared = {key: value for key, value in config.items() if key not in _Models.model_fields}
+    names = several.models or [SpeedSettings.read(shared).model]
+    return [SpeedSettings.read({**shared, "model": name, **several.per_model.get(name, {})}) for name in names]

@@ -4,65 +4,97 @@ import gc
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from rapcal_hf.benchmark.studies._common import Record, markdown_table
+from rapcal_hf._checks import Floats
+from rapcal_hf.benchmark.results import Record, markdown_table
 
+Result = TypeVar("Result")
+# Opens one turn: entering it is the set-up, which is not timed, and gives the call that is.
+Contender: TypeAlias = Callable[[], AbstractContextManager[Callable[[], Result]]]
 _RELATIONS = {"at least": operator.ge, "at most": operator.le}
 
 
-def alternate(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+def ready(call: Callable[..., Result], *arguments: object) -> Contender[Result]:
+    """A contender that needs no set-up."""
+    return lambda: nullcontext(partial(call, *arguments))
+
+
+def alternate(
+    contenders: Mapping[str, Contender[Result]], rounds: int
+) -> tuple[dict[str, Floats], dict[str, list[Result]]]:
     """The seconds and the results of each contender in each round. Every other round runs them backward."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    results: dict[str, list[Any]] = {name: [] for name in contenders}
+    results: dict[str, list[Result]] = {name: [] for name in contenders}
     turns = [name for index in range(rounds) for name in list(contenders)[:: -1 if index % 2 else 1]]
     for name in tqdm(turns, desc="Timing", unit="run", leave=False):
-        gc.collect()
-        start = time.perf_counter()
-        results[name].append(contenders[name]())
-        seconds[name].append(time.perf_counter() - start)
+        with contenders[name]() as call:
+            gc.collect(1)  # A full collection walks all of torch, which takes longer than a short turn.
+            start = time.perf_counter()
+            results[name].append(call())
+            seconds[name].append(time.perf_counter() - start)
     return {name: np.array(own) for name, own in seconds.items()}, results
 
 
-def figure(what: str, values: Any, unit: str = "", goal: tuple[str, float] | None = None) -> Record:
-    """One measurement, with a value for each round. A `goal` is "at least" or "at most" a number."""
+def figure(what: str, values: ArrayLike, unit: str = "", goal: tuple[str, float] | None = None) -> Record:
+    """One measurement, with a value for each round. A `goal` is "at least" or "at most" a number.
+
+    >>> figure("gain", [9, 3, 4], "times", ("at least", 5))["met"]
+    False
+    """
     rounds = np.atleast_1d(values).astype(float)
     median = float(np.median(rounds))
     met = None if goal is None else bool(_RELATIONS[goal[0]](median, goal[1]))
     return {"what": what, "unit": unit, "median": median, "rounds": rounds.tolist(), "goal": goal, "met": met}
 
 
-def times(seconds: Mapping[str, Any], of: str) -> list[Record]:
+def agreement(what: str, ours: Sequence[str], theirs: Sequence[str], *, is_goal: bool = True) -> Record:
+    """The share of `theirs`, which may be only the first few replies, that are the same as `ours`."""
+    same = [own == other for own, other in zip(ours, theirs, strict=False)]
+    return {**figure(what, 100 * np.mean(same), "%", ("at least", 100) if is_goal else None), "of": len(same)}
+
+
+def times(seconds: Mapping[str, Floats], of: str) -> list[Record]:
     return [figure(f"{name}, {of}", own, "s") for name, own in seconds.items()]
 
 
 def tables(records: Sequence[Record]) -> str:
-    """The figures that have a goal, then those behind them."""
-    with_goal = [
-        [
-            *_cells(record),
-            f"{record['goal'][0]} {_amount(record['goal'][1], record)}",
-            "yes" if record["met"] else "no",
-        ]
-        for record in records
-        if record["goal"]
-    ]
+    """The figures that have a `work` and a `column` as one table, then all that have a goal, then the others."""
+    cells = {(record["work"], record["column"]): record for record in records if "column" in record}
+    works, columns = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
+    summary = [[work, *(_with_goal(cells.get((work, column))) for column in columns)] for work in works]
+    with_goal = [[*_cells(r), _goal(r), "yes" if r["met"] else "no"] for r in records if r["goal"]]
     others = [_cells(record) for record in records if not record["goal"]]
     header = ["what", "median", "range"]
-    return f"{markdown_table([*header, 'goal', 'met'], with_goal)}\n\n{markdown_table(header, others)}"
+    found = (["work", *columns], summary), ([*header, "goal", "met"], with_goal), (header, others)
+    return "\n\n".join(markdown_table(titles, rows) for titles, rows in found if rows)
+
+
+def _with_goal(record: Record | None) -> str:
+    if record is None:
+        return "-"
+    verdict = f" (goal {record['goal'][1]:g}: {'met' if record['met'] else 'missed'})" if record["goal"] else ""
+    return _number(record["median"]) + verdict
+
+
+def _goal(record: Record) -> str:
+    return f"{record['goal'][0]} {_amount(record['goal'][1], record['unit'])}"
 
 
 def _cells(record: Record) -> list[str]:
     rounds = record["rounds"]
     spread = f"{_number(min(rounds))} to {_number(max(rounds))}" if len(rounds) > 1 else ""
-    return [record["what"], _amount(record["median"], record), spread]
+    among = f" of {record['of']}" if "of" in record else ""
+    return [record["what"], _amount(record["median"], record["unit"]) + among, spread]
 
 
-def _amount(value: float, record: Record) -> str:
-    unit = record["unit"]
+def _amount(value: float, unit: str) -> str:
     return _number(value) + (unit if unit in ("", "%") else f" {unit}")
 
 

@@ -2,52 +2,61 @@
 
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.rapcal import sharing_weights
-from rapcal_hf.benchmark.studies._common import Record
+from rapcal_hf.benchmark.results import Record
 from rapcal_hf.benchmark.studies.speed import hardware, plain
-from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, times
-from rapcal_hf.benchmark.studies.speed.workload import Workload
+from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, ready, times
+from rapcal_hf.benchmark.studies.speed.workload import Workload, from_cold
+from rapcal_hf.data import Table
+from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.workflows import adapt, fit
 
 
-class _Clocked(CalibratedCausalLM):
-    """Adds up the time that it spends answering."""
+class _ClockedBackend(LocalBackend):
+    """Adds up the time that it spends writing."""
 
-    answering = 0.0
+    seconds = 0.0
 
-    def assess(self, *args: Any, **kwargs: Any) -> Any:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
         start = time.perf_counter()
-        found = super().assess(*args, **kwargs)
-        self.answering += time.perf_counter() - start
-        return found
+        yield from super().write(rows, task, decoding)
+        self.seconds += time.perf_counter() - start
+
+
+class _Clocked(CalibratedCausalLM):
+    @cached_property
+    def backend(self) -> _ClockedBackend:
+        return _ClockedBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers)
 
 
 def frozen_training(workload: Workload) -> list[Record]:
     """`fit` and `adapt` from questions to a saved head, against the part of the same call that answers them."""
-    loaded, count, source = workload.loaded, workload.settings.training_rows, workload.with_head(workload.model())
+    count, source = workload.settings.training_rows, workload.model()
 
-    def answering_seconds(train: Callable[..., Any]) -> float:
-        model = _Clocked(loaded.backbone, loaded.tokenizer, loaded.prompt)
+    def answering_seconds(train: Callable[..., object]) -> float:
+        model = _Clocked(workload.loaded.backbone, workload.loaded.tokenizer, workload.loaded.prompt)
         with tempfile.TemporaryDirectory() as folder:
             train(model=model, out=Path(folder, "head"))
-        return model.answering
+        return model.backend.seconds
 
     stages = {
         "fit": partial(fit, workload.source[:count]),
         "adapt": partial(adapt, workload.target[:count], source=source),
     }
-    contenders = {name: partial(answering_seconds, train) for name, train in stages.items()}
+    contenders = {name: from_cold(source, answering_seconds, train) for name, train in stages.items()}
     seconds, answering = alternate(contenders, workload.settings.rounds)
     beyond = {name: 100 * (seconds[name] / np.array(answering[name]) - 1) for name in stages}
     goals = [figure(f"{name} beyond answering", share, "%", ("at most", 15)) for name, share in beyond.items()]
@@ -56,15 +65,15 @@ def frozen_training(workload: Workload) -> list[Record]:
 
 def lora_step(workload: Workload) -> list[Record]:
     """One step of the paper's preset on a batch of gold answers: the loss, its gradients and AdamW's update."""
-    model, rows = sharing_weights(workload.model()), workload.rows[: plain.BATCH_SIZE]
+    model, rows = sharing_weights(workload.bare()), workload.questions(plain.BATCH_SIZE)
     model.new_head("mlp", peft_config=paper_lora_config())
     trained = [*model.head.parameters(), *(weight for name, weight in model.named_parameters() if "lora_" in name)]
     # At a rate of zero an update takes as long, and every step has the same loss.
     optimizer = torch.optim.AdamW([weight.requires_grad_() for weight in trained], lr=0)
-    batch = plain.encode(model, [row["question"] for row in rows], [row["answers"][0] for row in rows])
+    texts = [row["answers"][0] for row in workload.rows[: len(rows)]]
 
     def ours() -> tuple[torch.Tensor, torch.Tensor]:
-        output = model(**batch)
+        output = model(**model.encode(rows, texts))
         return output.confidence, output.answer_nll
 
     def step(compute: Callable[[], tuple[torch.Tensor, torch.Tensor]]) -> float:
@@ -76,9 +85,9 @@ def lora_step(workload: Workload) -> list[Record]:
         return loss.item()
 
     names = "a LoRA step", "a plain LoRA step"
-    steps = partial(step, ours), partial(step, partial(plain.confidence_and_nll, model, batch))
+    steps = partial(step, ours), partial(step, partial(plain.confidence_and_nll, model, rows, texts))
     steps[0]()  # AdamW makes its state in the first one.
-    seconds, losses = alternate(dict(zip(names, steps, strict=True)), workload.settings.rounds)
+    seconds, losses = alternate(dict(zip(names, map(ready, steps), strict=True)), workload.settings.rounds)
     memory = [hardware.peak_bytes(call) / 1e6 for call in steps]
     return [
         figure("a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)),
