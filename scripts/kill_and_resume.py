@@ -3,8 +3,11 @@
     python scripts/kill_and_resume.py --kills 42
 
 Each trial starts with an earlier result in the output's place. It is survived if, after the kill, the output
-is still the earlier result or already the new one, and if a rerun gives an unbroken run's result byte for
-byte. The models are the tests' tiny ones. Runs are forked from this process, so it needs Linux.
+is still the earlier result or already the new one, and if a rerun gives an unbroken run's result: a head byte
+for byte, and a table with the same text and with numbers within 1e-4. A rerun starts with an empty prefix cache,
+which changes the rounding, so the results that are the same byte for byte are counted too.
+
+The models are the tests' tiny ones. Runs are forked from this process, so it needs Linux.
 """
 
 import argparse
@@ -26,7 +29,7 @@ os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rapcal_hf.cli import main as rapcal
-from rapcal_hf.data import write_table
+from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.heads import storage
 from tests.support.tiny import labelled_rows, questions, save_backbone, scored_rows
@@ -104,6 +107,18 @@ def result(out: Path) -> object:
     return {name: (out / name).read_bytes() for name in RESULT_FILES if (out / name).exists()}
 
 
+def same_rows(out: Path, reference: Path) -> bool:
+    if not out.is_file():
+        return False
+    found, expected = (
+        [(name, value) for row in read_table(path) for name, value in row.items()] for path in (out, reference)
+    )
+    return len(found) == len(expected) and all(
+        name == other and (a == b or (isinstance(a, float) and isinstance(b, float) and abs(a - b) <= 1e-4))
+        for (name, a), (other, b) in zip(found, expected, strict=True)
+    )
+
+
 def try_kills(command: Sequence[str], folder: Path, kills: int, draw: random.Random) -> Counter[str]:
     reference = place_for(command, folder)
     earlier, start = result(reference), time.monotonic()
@@ -117,9 +132,11 @@ def try_kills(command: Sequence[str], folder: Path, kills: int, draw: random.Ran
             seconds = delay  # It had finished, so this was no kill.
             continue
         whole = result(out) in (earlier, expected)
-        survived = whole and run(command, out) == 0 and result(out) == expected
+        finished = whole and run(command, out) == 0
+        identical = finished and result(out) == expected
+        survived = identical or (finished and same_rows(out, reference))
         log = (out.parent / "log.txt").read_text()
-        counts.update(kills=1, survived=int(survived), resumed=int("Going on from" in log))
+        counts.update(kills=1, survived=int(survived), identical=int(identical), resumed=int("Going on from" in log))
         if not survived:
             print(f"{'Another result' if whole else 'A damaged result'} after a kill:\n{log}", file=sys.stderr)
     return counts
@@ -136,7 +153,10 @@ def main() -> None:
         gc.freeze()  # Otherwise each child would copy the memory that its garbage collector visits.
         for index, (name, command) in enumerate(jobs.items()):
             counts = try_kills(command, Path(temporary), len(range(index, args.kills, len(jobs))), draw)
-            print(f"{name:<12} survived {counts['survived']} of {counts['kills']}", flush=True)
+            print(
+                f"{name:<12} survived {counts['survived']} of {counts['kills']}, {counts['identical']} byte for byte",
+                flush=True,
+            )
             total += counts
     print(f"Survived {total['survived']} of {total['kills']}; {total['resumed']} went on from a chunk or checkpoint.")
     sys.exit(total["survived"] < total["kills"])
