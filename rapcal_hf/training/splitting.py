@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import torch
 
-from rapcal_hf.backends.local import halving_on_memory_error
+from rapcal_hf.backends.engine.memory import halving_on_memory_error
 from rapcal_hf.training.batches import Batch
 
 Result = TypeVar("Result")
@@ -55,7 +55,7 @@ class BatchSplitter:
         rows = len(batch["index"])
         first = min(rows, self._sizes.get(job, rows))
 
-        def attempt(size: int, _: object) -> Result:
+        def attempt(size: int) -> Result:
             if size < first:
                 self._sizes[job] = size
             starts = range(0, rows, size)
