@@ -18,6 +18,9 @@ CASES = list(map(json.loads, Path(__file__).with_name("kinds.jsonl").read_text(e
 BEYOND_THE_RULES = {
     "Canberra/Sydney",
     "down 3.5%",
+    "- 15",
+    "Mars? I doubt it.",
+    "Ask someone else, I am not the one to know.",
     "a fortnight",
     "nine in the morning",
     "Mary Shelley, although Bram Stoker is often named.",

@@ -28,11 +28,11 @@ _DOUBT = re.compile(
     r"(?:know|think(?! so)|believe(?! so)|recall|remember|say|tell|answer|be sure|be certain|confirm|determine|help)"
     r"|(?:I(?:['’]m| am) )?(?:not (?:sure|certain)|unsure|unclear)(?= if| wh| it| about|\W*$)"
     r"|I(?:['’]m| am) (?:unable|not able) to|I (?:have no|do(?: not|n['’]t) have(?: any)?) information|never heard of"
-    r"|no (?:idea|clue|way (?:to|of) (?:tell|know|say))|(?:no one|nobody) knows)"
+    r"|no (?:idea|clue|way (?:to|of) (?:tell|know|say))|(?:no one|nobody) knows|one cannot)"
 )
 _CONTRAST = re.compile(
     r"(?i)\b(?:rather than|instead of|as opposed to|anything but|(?:some|any)\w+ other than|not \w+(?:ed|en) by"
-    r"|nicht|n['’]est pas|no es|não é|non è|не|ليس\w*|לא)\b|不是|[而并]非"
+    r"|can(?:not|['’]t) be|nicht|n['’]est pas|no es|não é|non è|не|ليس\w*|לא)\b|不是|[而并]非|ไม่ใช่"
 )
 # This takes away its clause up to there.
 _REJECTION = re.compile(
@@ -43,7 +43,7 @@ _REJECTION = re.compile(
 _DENIAL = re.compile(r"\b(?:is|are|was|were)(?: not|n['’]t)\b|\b(?:did|does)(?: not|n['’]t) \w+")
 _HEARSAY = re.compile(
     r"(?i)\b(?:(?:many|some|most|you might)(?: people)? (?:think|believe|say|assume)|I (?:first |initially )?thought)"
-    r"\b[^.;]{0,80}?\bbut\b"
+    r"(?:\b[^.;()]{0,80}?\bbut\b|[^.;()]{0,40}\))"
 )
 _CORRECTION = re.compile(
     r"(?i)\? *no[,.!]"

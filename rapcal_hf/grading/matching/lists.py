@@ -9,6 +9,7 @@ from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.overlap import find_run
 
 _SEPARATOR = re.compile(r"[,;<>→、，]|\b(?:and|then)\b|(?<=\d):(?=\d\b)")
+_SCORE = re.compile(r"(\d{1,2})[-–](\d{1,2})")
 _NUMBERING = re.compile(r"(?<!\S)(\d\d?)[.)] (?=\S)")
 _ASKS_FOR_ORDER = re.compile(
     r"(?i)\b(?:in (?:\w+ )?order(?! to)|(?:the|correct|right) order|\w+est (?:first|to \w+est)"
@@ -36,6 +37,8 @@ def gives_list(reply: Reply, answer: str) -> bool | None:
     >>> [gives_list(Reply.read("5, 2", Question.read(asked)), "2, 5") for asked in ("Sort 5 and 2.", "Which?")]
     [False, True]
     """
+    if (score := _SCORE.fullmatch(answer)) and "score" in reply.question.text:
+        answer = f"({score[1]}, {score[2]})"
     items = _items(answer)
     if len(items) < 2:
         return None
@@ -44,8 +47,9 @@ def gives_list(reply: Reply, answer: str) -> bool | None:
         wanted, numbers = [item[0].text for item in items], [term.text for term in reply.said if term.is_number]
         has_all = bool(find_run(numbers, wanted)) if is_ordered else Counter(wanted) <= Counter(numbers)
         return has_all and (reply.is_prose or all(term.text in wanted for term in reply.added if term.is_number))
-    # Without an "and", "Austin, Texas, USA" may be one thing.
-    if (is_ordered or (len(items) > 2 and " and " in answer)) and len(said := _items(reply.text)) > len(items):
+    # "Austin, Texas, USA" is one thing, which more words only make more exact.
+    is_several = len(items) > 2 and (" and " in answer or reply.question.asks_for_several)
+    if (is_ordered or is_several) and len(said := _items(reply.text)) > len(items):
         known = all_forms(terms(answer)) | reply.question.forms
         if all(len(item) <= 3 for item in said) and any(not all_forms(item) & known for item in said[1:]):
             return False

@@ -16,7 +16,7 @@ _ASKS_FOR_SEVERAL = re.compile(
     r"|\b(?:what|which) (?:\w+ )?(?!does)\w{2,}[^\Wsiu]s\b"
 )
 _ASKS_TO_CALCULATE = re.compile(r"(?i)\b(?:how (?:many|much|long|far|old)|calculate|solve|the (?:number|total))\b")
-OR = re.compile(r"(?i)\b(?:or|oder|ou|или|أو|또는)\b|或者?|还是|または")
+OR = re.compile(r"(?i)\b(?:or|oder|ou|или|أو|또는)\b|(?<=\w )o(?= [A-Z])|或者?|还是|または")
 
 
 def all_forms(some: Sequence[Term]) -> frozenset[str]:

@@ -16,8 +16,10 @@ from rapcal_hf.grading.text import UNSPACED, plain_tokens
 
 _ASIDE = re.compile(r"\([^()]*\)")
 _LIST_SEPARATOR = re.compile(rf"{OR.pattern}|,(?!\d{{3}}\b)|[;\n、，]|\band\b")
+_REMARK = re.compile(r" *(?:I(?:['’]\w+)? \w+|but)\W*$")  # ", I think"
 _SENTENCE_WORD = re.compile(r"\b(?:is|are|was|were|who|which|also|with|by)\b")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_ERAS = frozenset({"bc", "ad"})
 _ODDS = re.compile(r" (?:in|out of) ")
 _OPERATOR = re.compile(r"[-+*<>≤≥×÷]")
 
@@ -71,7 +73,8 @@ def _variants(answer: str) -> list[tuple[Term, ...]]:
 
 def _is_guesswork(prediction: str, golds: list[tuple[Term, ...]], question: Question) -> bool:
     """Whether it is "A or B", or a list where one thing was asked for, and half of it is not gold."""
-    pieces = _LIST_SEPARATOR.split(_ASIDE.sub(" ", prediction))
+    first, *rest = _LIST_SEPARATOR.split(_ASIDE.sub(" ", prediction))
+    pieces = [first, *(piece for piece in rest if not _REMARK.match(piece))]
     if any(len(piece.split()) > 4 or _SENTENCE_WORD.search(piece) for piece in pieces[1:]):
         return False  # The clauses of a sentence are no list.
     echoed = question.forms - all_forms(question.options)
@@ -164,7 +167,10 @@ def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bo
         known, other = sorted((gold[1], reply.said[1]), key=lambda term: not term.is_unit)
         if known.is_unit and not other.is_unit and not other.forms & (known.forms | reply.question.forms | KINDS):
             return False
-    names = [term for term in words if term.capital and not term.forms & KINDS]
+    eras, gold_eras = _ERAS & all_forms(reply.said), _ERAS & gold_forms
+    if eras and gold_eras and eras.isdisjoint(gold_eras):
+        return False
+    names = [term for term in words if term.capital and not term.forms & (KINDS | _ERAS)]
     if names and not any(reply.places(term) for term in names):
         # "Louis XIV" is not "Henry XIV", but a bare "11" gives "Apollo 11".
         return not strays and gold[0] in names and len(names) == 1

@@ -24,7 +24,10 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\[\d{1,3}\]", " "),  # a citation mark
     (r"\bUS\b(?!\$| dollar)", "USA"),
     (r"(?i)\b(United States) of America\b", r"\1"),
-    (r"\b(A|B|AB|O)(?:(\+)|-)(?![\w+-])", lambda group: f"{group[1]} {'positive' if group[2] else 'negative'}"),
+    (
+        r"\b(A|B|AB|O)(?:(\+| plus$)|-| minus$)(?![\w+-])",
+        lambda group: f"{group[1]} {'positive' if group[2] else 'negative'}",
+    ),
     (r"\b([A-G])(?:(♭|(?<!A)[- ]flat\b)|♯|(?<!A)[- ]sharp\b)", lambda note: note[1] + ("b" if note[2] else "#")),
     (r"(?i)\bl'(?=[aeiouhé])", "l "),
     (r"(?i)\ban? (hour|day|week|month|year|mile) and a half\b", r"1.5 \1"),

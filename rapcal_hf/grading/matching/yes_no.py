@@ -17,7 +17,7 @@ _GOLD = re.compile(rf"\W*(?:({_YES})|{_NO})\W*")
 # A verdict ends its clause, as the "no" of "no doubt" does not, or it opens the reply.
 _VERDICT = re.compile(
     rf"\b(?P<before>not |isn't |don't )?(?:(?P<yes>{_YES}|{_ALSO_YES})|{_NO}|{_ALSO_NO})(?P<after> not)?"
-    r"(?= *(?:[^\w\s'-]|-\s|\n|$|because\b|since\b|as\b))"
+    r"(?= *(?:[^\w\s'-]|-\s|\n|$|because\b|since\b|as\b|that\b|it\b))"
     r"|^\W*(?:(?P<opening_yes>yes|true)|no|false) (?!one|doubt|comment|answer|information|evidence)"
 )
 _BOTH = re.compile(r"\b(?:yes|no|true|false)\W*(?:\band\b|\bor\b|\bnor\b|/)\W*(?:yes|no|true|false)\b")
