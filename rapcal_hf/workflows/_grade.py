@@ -8,12 +8,10 @@ from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.table import Table
-from rapcal_hf.grading.graders import GraderSpec, get_grader
+from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import can_grade, grade_rows, has_no_answer
 
 logger = logging.getLogger(__name__)
-
-resolve_grader = get_grader
 
 
 def grade(
