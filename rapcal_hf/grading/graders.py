@@ -4,12 +4,12 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from rapcal_hf.data.table import Row
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.matching import matches
@@ -183,7 +183,7 @@ def _from_function(function: Callable[..., object], name: str) -> NamedGrader:
     return NamedGrader(name, decide)
 
 
-def question_text(row: Row) -> str:
+def question_text(row: Mapping[str, Any]) -> str:
     """Return a row's question, which in a conversation is the user's last turn.
 
     >>> question_text({"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Me"}]})
