@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from rapcal_hf._atomic import atomic_file
+from rapcal_hf.heads.storage import CONFIG_FILE, WEIGHTS_FILE, read_tensors
 from rapcal_hf.training.checkpoints import TARGETS_FILE, checkpoint_folders, last_whole_checkpoint
 from rapcal_hf.training.examples import WORK_FOLDER
 from rapcal_hf.training.trainer import CalibrationTrainer
@@ -24,11 +25,14 @@ def train_resumably(trainer: CalibrationTrainer) -> None:
     """Train, from the last whole checkpoint if it is of a stopped run with the same model, rows and settings."""
     args, state = trainer.args, processes()
     run_file = Path(args.output_dir, WORK_FOLDER, _RUN_FILE)
-    key = _run_key(trainer)
-    if state.is_main_process and not args.resume_from_checkpoint and _text_of(run_file) != key:
-        if run_file.exists() and checkpoint_folders(args.output_dir):
-            logger.warning("The run that stopped in %s had other rows or settings. Starting anew.", args.output_dir)
-        _remove_checkpoints(args.output_dir)
+    key, stopped = _run_key(trainer), _text_of(run_file)
+    if state.is_main_process and not args.resume_from_checkpoint and stopped != key:
+        if not (stopped and _stopped_in_format_1(trainer)):
+            if stopped and checkpoint_folders(args.output_dir):
+                logger.warning(
+                    "The run that stopped in %s had other rows or settings. Starting anew.", args.output_dir
+                )
+            _remove_checkpoints(args.output_dir)
         with atomic_file(run_file) as draft:
             draft.write_text(key)
     state.wait_for_everyone()
@@ -65,6 +69,26 @@ def _run_key(trainer: CalibrationTrainer) -> str:
         about, sort_keys=True, default=lambda value: sorted(value) if isinstance(value, set) else str(value)
     )
     return hashlib.sha256(text.encode() + trainer.targets.numpy().tobytes()).hexdigest()
+
+
+def _stopped_in_format_1(trainer: CalibrationTrainer) -> bool:
+    """Whether the last checkpoint is of this run, and of head format 1, whose run keys cannot be computed here.
+
+    Its settings are compared, and the mean of its features, which stands for the model and the rows.
+    """
+    if not (checkpoint := last_whole_checkpoint(trainer.args.output_dir)):
+        return False
+    stored, head = json.loads(Path(checkpoint, CONFIG_FILE).read_bytes()), trainer.head
+    if stored["format_version"] != 1:
+        return False
+    training, mean = head.config.training, read_tensors(Path(checkpoint, WEIGHTS_FILE))["mean"]
+    return (
+        stored["has_adapter"] == head.config.has_adapter
+        and stored["training"]["rows"] == training["rows"]
+        and all(training["settings"].get(name) == value for name, value in stored["training"]["settings"].items())
+        and mean.shape == head.mean.shape
+        and mean.allclose(head.mean.cpu(), rtol=1e-3, atol=1e-4)
+    )
 
 
 def _text_of(path: Path) -> str | None:
