@@ -40,7 +40,7 @@ def choices_of(row: Mapping[str, object]) -> dict[str, str]:
                 pairs = list(zip(labels, texts, strict=False))
             case [{"label": _, "text": _}, *_]:
                 pairs = [(item.get("label"), item.get("text")) for item in choices if isinstance(item, dict)]
-            case {"A": _, "B": _}:
+            case dict() if "A" in choices and "B" in choices:
                 pairs = [(label, text) for label, text in choices.items() if text is not None]
             case _:
                 pairs = list(enumerate(choices)) if isinstance(choices, list) else []
