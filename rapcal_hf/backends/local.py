@@ -1,7 +1,7 @@
 """The backend of a model in this process: rows to prompts, through the engine, to traces."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from rapcal_hf.backends import architecture
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
-from rapcal_hf.backends.engine import memory
 from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
@@ -89,7 +88,7 @@ class LocalBackend:
         if not writing:
             rows.require("prediction", hint="Run `rapcal answer` first.")
 
-    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         """Yield each row's position with the trace of a new reply, as they end. Closing it drops the rest."""
         jobs, writers = self._writing_jobs(rows, task, decoding)
         for index in self._as_done(jobs, decoding.batch_size):
@@ -223,7 +222,3 @@ class _Watcher:
 
 def _where(rows: Sequence[Row], index: int) -> str:
     return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"
-
-
-def halving_on_memory_error(run: Callable[[int, Advance], memory.Result], batch_size: int) -> memory.Result:
-    return memory.halving_on_memory_error(lambda size: run(size, silent), batch_size)

@@ -8,9 +8,6 @@ import torch
 
 from rapcal_hf.heads.trace import LOG_FLOOR, LOG_PROB, N_STATISTICS, Trace
 
-# Logits that are described at once on a CPU, so that the temporaries stay in its cache.
-_CPU_BLOCK = 2**18
-
 
 @dataclass
 class Readings:
@@ -29,12 +26,6 @@ class Readings:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, index: torch.Tensor | slice | list[int]) -> "Readings":
-        return Readings(self.tokens[index], self.lengths[index], self.states[index])
-
-    def cpu(self) -> "Readings":
-        return Readings(self.tokens.cpu(), self.lengths.cpu(), self.states.cpu())
-
     @property
     def answer_mask(self) -> torch.Tensor:
         return torch.arange(self.tokens.shape[1], device=self.tokens.device) < self.lengths[:, None]
@@ -49,12 +40,6 @@ class Readings:
         """The joint log-probability of the answer. An empty one gets the floor, not the empty product."""
         joint = (self.tokens[..., LOG_PROB] * self.answer_mask).sum(1)
         return joint.masked_fill(self.lengths == 0, LOG_FLOOR)
-
-    @classmethod
-    def cat(cls, parts: Sequence["Readings"]) -> "Readings":
-        longest = max(part.tokens.shape[1] for part in parts)
-        padded = [torch.nn.functional.pad(p.tokens, (0, 0, 0, longest - p.tokens.shape[1])) for p in parts]
-        return cls(torch.cat(padded), torch.cat([p.lengths for p in parts]), torch.cat([p.states for p in parts]))
 
     @classmethod
     def from_positions(
@@ -85,28 +70,3 @@ class Readings:
         known = [trace.states for trace in traces if trace.states is not None]
         states = np.concatenate(known) if known else np.zeros((len(ranges), 0, 0))
         return cls(torch.from_numpy(tokens), torch.tensor(lengths), torch.from_numpy(states).float())
-
-
-def describe_distributions(
-    logits: torch.Tensor, stop_ids: torch.Tensor, chosen: torch.Tensor | None = None
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the four statistics for each row of `logits`, and the chosen tokens (by default the likeliest)."""
-    rows = max(1, _CPU_BLOCK // logits.shape[1]) if logits.is_cpu else len(logits)
-    blocks, stop_ids = logits.split(rows), stop_ids.to(logits.device)
-    given = [None] * len(blocks) if chosen is None else chosen.to(logits.device).split(rows)
-    described = [_describe(block, stop_ids, own) for block, own in zip(blocks, given, strict=True)]
-    columns, tokens = map(torch.cat, zip(*described, strict=True))
-    return columns, tokens
-
-
-def _describe(
-    logits: torch.Tensor, stop_ids: torch.Tensor, chosen: torch.Tensor | None
-) -> tuple[torch.Tensor, torch.Tensor]:
-    log_probs = logits.float().log_softmax(-1)
-    top = log_probs.topk(2, dim=-1)
-    chosen = top.indices[:, 0] if chosen is None else chosen
-    # Masked logits are minus infinity, and 0 * inf is NaN.
-    entropy = -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
-    stop = log_probs[:, stop_ids].clamp(min=-1e4).logsumexp(-1)
-    own = log_probs.gather(1, chosen[:, None])[:, 0]
-    return torch.stack([own, entropy, top.values[:, 1], stop], dim=1).clamp(min=LOG_FLOOR), chosen

@@ -1,5 +1,6 @@
 """The engine on bare tokens, against plain passes of the backbone."""
 
+import copy
 import random
 from dataclasses import dataclass
 
@@ -8,12 +9,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from rapcal_hf.backends.architecture import decoder_layers
+from rapcal_hf.backends.engine import packed
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
+from rapcal_hf.backends.engine.states import StateReader, trial_width
 from rapcal_hf.backends.engine.tree import PrefixTree
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads.trace import LOG_FLOOR
 from tests.support.tiny import ARCHITECTURES, RECENT_ARCHITECTURES, tiny_backbone
 
@@ -188,3 +194,123 @@ def test_a_row_that_outgrows_the_short_rotary_positions_is_still_generates():
         check(backbone, job)
         plain = backbone.generate(torch.tensor([job.prompt]), max_new_tokens=6, do_sample=False, eos_token_id=[0])
         assert job.prompt + job.reply == plain[0].tolist()
+
+
+def test_drafts_save_passes_and_change_nothing(monkeypatch):
+    backbone = tiny_backbone(tie_word_embeddings=True, max_position_embeddings=60)
+    counts, found = count_tokens(backbone), []
+    for least_bytes in 2**40, 0:
+        monkeypatch.setattr(packed, "_DRAFTING_BYTES", least_bytes)
+        engine, jobs = Engine(backbone, STOPS, [1]), [Job(prompt, writer=UpTo(35)) for prompt in branching_prompts(2)]
+        assert engine.packs
+        counts.clear()
+        for job in jobs:
+            finish(engine, [job])
+        found.append((len(counts), sum(counts)))
+        assert [check(backbone, job) for job in jobs] == [job.reply for job in jobs]
+    (passes, tokens), (drafted_passes, drafted_tokens) = found
+    assert drafted_passes < passes, "some drafts were right"
+    assert drafted_tokens > tokens, "and some wrong"
+
+
+def wide_backbone(published_as):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2, "initializer_range": 0.05}
+    backbone = tiny_backbone(**sizes, mlp_bias=True)
+    for layer in backbone.model.layers:
+        layer.mlp.up_proj.bias.data += 0.5
+    return backbone.to(published_as).float()
+
+
+def plain_products(call):
+    with torch.profiler.profile() as profiler:
+        call()
+    return sum(event.name() == "aten::linear" for event in profiler.profiler.kineto_results.events())
+
+
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="FBGEMM needs an x86 CPU")
+def test_only_weights_that_lose_nothing_by_it_are_copied_in_16_bits():
+    engines = [Engine(wide_backbone(dtype), STOPS) for dtype in (torch.bfloat16, torch.float32)]
+    assert all(engine.packs for engine in engines)
+    compact, full = (plain_products(lambda engine=engine: finish(engine, [Job([7, 8])])) for engine in engines)
+    # Two passes of two layers. The projections of keys and values are too small to be copied.
+    assert (compact, full) == (2 * 2 * 2, 2 * (2 * 7 + 1))
+
+
+def test_copied_weights_follow_changes_hooks_and_adapters_and_leave_the_model_alone():
+    backbone = wide_backbone(torch.bfloat16)
+    engine, last, before = Engine(backbone, STOPS), backbone.model.layers[-1].mlp, copy.deepcopy(backbone.state_dict())
+
+    def agrees():
+        for job in finish(engine, [Job([7, 8, 9], writer=UpTo(2)), Job([7, 8], [11, 12])]):
+            check(backbone, job)
+
+    agrees()
+    torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
+    assert not any("forward" in vars(module) for module in backbone.modules())
+    finish(copy.deepcopy(engine), [Job([7, 8])])
+    for change in (
+        lambda: last.down_proj.weight.data[:, 3].mul_(-8),
+        lambda: backbone.lm_head.weight.data[11].mul_(1.3),
+        lambda: last.up_proj.bias.data.add_(1),
+        lambda: last.gate_proj.register_forward_hook(lambda _, __, output: 2 * output),
+        lambda: get_peft_model(backbone, LoraConfig(target_modules=["up_proj"], init_lora_weights=False)),
+        lambda: last.up_proj.merge(),
+        backbone.double,
+    ):
+        change()
+        agrees()
+
+
+_SMALL = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 8}
+# With how to get from a layer's output to `(rows, tokens, width)`, and that width.
+STREAMS = {
+    "deepseek_v4": (
+        {"moe_intermediate_size": 8, "n_routed_experts": 2, "num_experts_per_tok": 1, "q_lora_rank": 8, "o_groups": 1}
+        | {"o_lora_rank": 8, "index_n_heads": 2, "index_head_dim": 8, "partial_rotary_factor": 0.5},
+        lambda hidden: hidden.mean(2),
+        16,
+    ),
+    "gemma3n_text": (
+        {"intermediate_size": 8, "vocab_size_per_layer_input": 32, "hidden_size_per_layer_input": 4, "laurel_rank": 4}
+        | {"num_kv_shared_layers": 0, "activation_sparsity_pattern": [0.0, 0.0]},
+        lambda hidden: hidden[0],
+        16,
+    ),
+    "qwen4_text": (
+        {"intermediate_size": 8, "hc_lowrank": 4, "layer_types": ["linear_attention"] * 2, "linear_key_head_dim": 4}
+        | {"linear_value_head_dim": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 2},
+        lambda hidden: hidden,
+        64,
+    ),
+}
+
+
+@pytest.mark.parametrize("architecture", STREAMS)
+@torch.no_grad()
+def test_several_residual_streams_give_the_states_of_the_right_tokens(architecture):
+    sizes, per_token, width = STREAMS[architecture]
+    backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **_SMALL, **sizes)).eval()
+    assert trial_width(backbone, [1]) == width
+    # As many rows and tokens as streams, so that no shape tells them apart.
+    ids, seen = torch.arange(5, 21).view(4, 4), []
+    decoder_layers(backbone)[0].register_forward_hook(lambda _, __, output: seen.append(output))
+    _, states = StateReader(backbone, [1])(torch.tensor([1, 14]), ids)
+    torch.testing.assert_close(states[:, 0], per_token(seen[0])[[0, 3], [1, 2]])
+
+
+def test_states_that_cannot_be_matched_to_tokens_or_to_each_other_are_refused():
+    with pytest.raises(InputError, match="of one width"):
+        trial_width(tiny_backbone("opt"), [1, 3])
+    backbone = tiny_backbone()
+    backbone.model.norm.register_forward_hook(lambda _, __, output: output.transpose(0, 1))
+    with pytest.raises(InputError, match="which hidden state belongs to which token"):
+        trial_width(backbone, [3])
+
+
+def test_a_model_that_reads_its_padding_writes_as_it_would_alone():
+    sizes = {"vocab_size": 300, "hidden_size": 16, "num_hidden_layers": 2}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model("rwkv", **sizes)).eval()
+    jobs = finish(Engine(backbone, STOPS), [Job(prompt, writer=UpTo(5)) for prompt in branching_prompts(6)])
+    assert [check(backbone, job) for job in jobs] == [job.reply for job in jobs]

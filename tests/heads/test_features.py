@@ -5,18 +5,19 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.calibration import logistic
 from rapcal_hf.heads.adaptation import adaptation_report, assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fitting import standardise_on
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.readings import Readings, describe_distributions
+from rapcal_hf.heads.readings import Readings
 
 
 def test_the_default_features_by_hand():
     # Token 2 stops. The answer is token 0 and then token 1.
     probs = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1], [0.3, 0.1, 0.6]])
-    tokens, _ = describe_distributions(probs.log(), torch.tensor([2]), torch.tensor([0, 1, 0]))
+    tokens = Distributions(probs.log(), torch.tensor([2])).statistics(range(3), [0, 1, None])
     states = torch.tensor([9.0, 1.0, 2.0]).view(3, 1, 1)
     readings = Readings.from_positions([2], torch.zeros(3, dtype=torch.long), torch.arange(3), tokens, states)
     head = CalibrationHead(HeadConfig.for_backbone("linear", 3, lambda _: 1))

@@ -1,9 +1,9 @@
 """From logits to the statistics of a trace, and to the next token."""
 
 import hashlib
-import random
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from rapcal_hf.backends.backend import Decoding
@@ -48,11 +48,17 @@ class Distributions:
         return torch.cat([own[:, None], self._shared[at]], dim=1).clamp(min=LOG_FLOOR)
 
 
+def _stretches(values: torch.Tensor, filler: float) -> torch.Tensor:
+    """`values` with the vocabulary cut into stretches."""
+    if spare := -values.shape[-1] % _STRETCH:
+        values = torch.nn.functional.pad(values, (0, spare), value=filler)
+    return values.unflatten(-1, (-1, _STRETCH))
+
+
 def _summary(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The peak of each stretch; the logarithm of the softmax's denominator, less the top logit; and the entropy."""
-    logits, spare = logits.float(), -logits.shape[1] % _STRETCH
-    padded = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf) if spare else logits
-    peaks = padded.unflatten(1, (-1, _STRETCH)).amax(-1)
+    logits = logits.float()
+    peaks = _stretches(logits, -torch.inf).amax(-1)
     shifted = (logits - peaks.amax(-1, keepdim=True).detach()).clamp(min=_LOWEST)
     weights = shifted.exp()
     total = weights.sum(-1)
@@ -84,7 +90,7 @@ class Sampler:
 
     def __init__(self, decoding: Decoding, row: str, mask: TokenMask | None = None) -> None:
         self._decoding, self._mask = decoding, mask
-        self._seed = hashlib.sha256(f"{decoding.seed} {row}".encode()).hexdigest()
+        self._seed = int(hashlib.sha256(f"{decoding.seed} {row}".encode()).hexdigest(), 16)
 
     def __call__(self, logits: torch.Tensor, reply: Sequence[int]) -> int:
         """The token that follows `reply`."""
@@ -98,10 +104,13 @@ class Sampler:
             return int(logits.argmax())
         scale = min(1 / self._decoding.temperature, 1e30)
         probs = ((logits.float() - logits.amax()) * scale).softmax(-1)
-        totals = _nucleus(probs, self._decoding.top_p).cumsum(-1)
-        # The first token whose total reaches a level above zero has a probability above zero.
-        level = max(1 - random.Random(f"{self._seed} {len(reply)}").random(), 1e-9) * totals[-1]
-        return min(int(torch.searchsorted(totals, level)), len(logits) - 1)
+        stretches = _stretches(_nucleus(probs, self._decoding.top_p), 0.0)
+        # A race among the stretches, and one within the winner. A running total over the vocabulary would turn the
+        # rounding that differs from batch to batch into another token about once in 200 draws.
+        times = np.random.default_rng([self._seed, len(reply)]).standard_exponential(len(stretches) + _STRETCH)
+        among, within = probs.new_tensor(times).split([len(stretches), _STRETCH])
+        stretch = int((stretches.sum(-1) / among).argmax())
+        return stretch * _STRETCH + int((stretches[stretch] / within).argmax())
 
 
 def _nucleus(probs: torch.Tensor, top_p: float) -> torch.Tensor:

@@ -12,9 +12,9 @@ from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.engine.attention import KeyValueStore, PackingError
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job
-from rapcal_hf.backends.engine.memory import halved, is_out_of_memory
+from rapcal_hf.backends.engine.memory import halved, is_out_of_memory, keep_freed_memory
 from rapcal_hf.backends.engine.packed import PackedBatch, PackedPass
-from rapcal_hf.backends.engine.padded import PaddedBatch, read_padded
+from rapcal_hf.backends.engine.padded import PaddedBatch, agree, read_padded
 from rapcal_hf.backends.engine.states import StateReader
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.readings import Readings
@@ -50,6 +50,7 @@ class Engine:
         self._packed = PackedBatch(self._reader, self.stop_ids, cache_bytes)
         self._padded = PaddedBatch(self._reader, self.stop_ids)
         self._share = 1.0  # Of the batch size and the token budgets. Lack of memory halves it until all is done.
+        keep_freed_memory()
 
     def __len__(self) -> int:
         """The number of jobs that run or wait."""
@@ -134,7 +135,7 @@ class Engine:
         return Readings.from_positions(list(map(len, replies)), rows, steps, statistics, states[at])
 
     def _can_pack(self, job: Job) -> bool:
-        return self.packs and len(job) <= (self._packed.longest or len(job))
+        return self.packs and len(job) <= self._packed.longest
 
     def _step(self, batch: PackedBatch | PaddedBatch, batch_size: int) -> list[Job]:
         try:
@@ -169,5 +170,4 @@ def _packing_is_exact(backbone: Backbone) -> bool:
     if len(packed.windows) != len(decoder_layers(backbone)) or has_window != any(packed.windows):
         return False
     _, expected, _ = read_padded(reader, jobs)
-    exact = backbone.dtype == torch.float32 and not torch.is_autocast_enabled(expected.device.type)
-    return bool((found - expected).norm() <= (1e-4 if exact else 5e-2) * expected.norm())
+    return agree(found, expected, backbone)

@@ -12,6 +12,9 @@ from rapcal_hf.backends.engine.attention import common_length
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.memory import is_out_of_memory
 
+# The most tokens that are compared to find a draft.
+_MATCH = 4
+
 
 class Writer(Protocol):
     """Decides what a reply says, and where it ends."""
@@ -59,6 +62,23 @@ class Job:
         """The first position whose output is still needed."""
         return len(self.prompt) - 1 + len(self.statistics)
 
+    def guess(self, most: int) -> None:
+        """Draft at most `most` tokens: those that followed the last few tokens where these came before.
+
+        >>> job = Job([1, 2, 3, 4, 9, 2, 7], reply=[1, 2])
+        >>> job.guess(2)
+        >>> job.draft
+        [3, 4]
+        """
+        tokens = self.prompt + self.reply
+        ends = [end for end in range(1, len(tokens)) if tokens[end - 1] == tokens[-1]] if most > 0 else []
+        matches = [
+            (common_length(tokens[max(0, end - _MATCH) : end][::-1], tokens[: -_MATCH - 1 : -1]), end) for end in ends
+        ]
+        length, end = max(matches, default=(-1, 0))
+        # The longer the match, the further it tends to go on.
+        self.draft = tokens[end : end + max(0, min(most, length + 1))]
+
     def write(self, logits: torch.Tensor, likeliest: int) -> None:
         """Add a token to the reply, or end it."""
         assert self.writer is not None
@@ -75,7 +95,7 @@ class Job:
         else:
             kept = common_length(self.reply, whole)
             del self.statistics[kept:], self.states[kept:]
-            self.writer, self.reply = None, whole
+            self.writer, self.reply, self.draft = None, whole, []
 
 
 def record(outputs: Iterable[tuple[Job, Sequence[int]]], distributions: Distributions, states: torch.Tensor) -> None:

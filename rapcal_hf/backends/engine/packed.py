@@ -1,5 +1,6 @@
 """The fast path: passes without padding, in which no token that rows share is run twice."""
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job, record
 from rapcal_hf.backends.engine.states import StateReader
 from rapcal_hf.backends.engine.tree import PrefixTree
+from rapcal_hf.backends.engine.weights import CompactWeights
 
 # Keys and values may take this many bytes, or half as many as the weights, and this many slots.
 _CACHE_BYTES, _CACHE_SLOTS = 2**31, 2**17
@@ -23,6 +25,8 @@ _HEADROOM = 0.25
 _CPU_PASS, _ACCELERATOR_PASS, _LEAST_PASS = 512, 2048, 32
 # Beyond this many full passes into a row, its passes shrink, so that their masks stop growing.
 _DEEP = 8
+# A pass of a few rows waits for its weights, if they exceed this many bytes, so it runs drafts almost for free.
+_DRAFTING_BYTES, _DRAFT_TOKENS = 2**26, 8
 
 
 class PackedPass:
@@ -80,18 +84,21 @@ class PackedBatch:
     """Jobs that join and leave a running batch, over a cache that outlives them.
 
     Attributes:
-        longest: The longest job that it takes, if there is a limit.
+        longest: The longest job that it takes.
         tree: The cache. Its capacity is the budget of tokens for the running jobs too.
     """
 
     def __init__(self, reader: StateReader, stop_ids: torch.Tensor, cache_bytes: int | None = None) -> None:
         self._reader, self._stop_ids, backbone = reader, stop_ids, reader.backbone
-        self._cache_bytes = cache_bytes or max(_CACHE_BYTES, sum(w.nbytes for w in backbone.parameters()) // 2)
-        self._detector = ChangeDetector(backbone, partial(_probe, reader))
+        weight_bytes = sum(weight.nbytes for weight in backbone.parameters())
+        self._cache_bytes = cache_bytes or max(_CACHE_BYTES, weight_bytes // 2)
+        self._draft_tokens = _DRAFT_TOKENS if weight_bytes > _DRAFTING_BYTES else 0
+        self._weights = CompactWeights(backbone)
+        self._detector = ChangeDetector(backbone, partial(_probe, reader, self._weights))
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, list[int]] = {}  # With their paths, oldest first.
         self._is_unchecked, self._pass_tokens = True, _CPU_PASS
-        self.longest = batchable_length(backbone) or max_positions(backbone)
+        self.longest = batchable_length(backbone) or max_positions(backbone) or sys.maxsize
         self.clear()
 
     def __len__(self) -> int:
@@ -122,11 +129,12 @@ class PackedBatch:
         self._is_unchecked = False
         packed = self._plan(batch_size, max(_LEAST_PASS, int(share * self._pass_tokens)))
         self._make_room()
-        logits, states, indices = packed.run(self._reader, self._store)
+        with self._weights.in_use():
+            logits, states, indices = packed.run(self._reader, self._store)
         if len(logits):
             record(zip(self._running, indices, strict=True), Distributions(logits, self._stop_ids), states)
         self.tree.capacity = int(share * min(_CACHE_SLOTS, self._cache_bytes // self._store.slot_bytes))
-        leaving = [job for job in self._running if job.done or len(job) > (self.longest or len(job))]
+        leaving = [job for job in self._running if job.done or len(job) > self.longest]
         for job, path in self._running.items():
             self.tree.trim(path, 0 if job in leaving else job.next_position)
         for job in leaving:
@@ -145,6 +153,12 @@ class PackedBatch:
             packed.add(self._running[job], job.prompt + job.reply + job.draft, job.next_position, most)
 
         for job in self._running:
+            # A drawn token is seldom the one that came before.
+            is_greedy = job.writer is not None and job.writer.sampler is None
+            share = (
+                self._draft_tokens // len(self._running) if is_greedy and 2 * len(self) <= self._draft_tokens else 0
+            )
+            job.guess(min(share, self.longest - len(job)))
             add(job)
         while len(packed) < budget and (joining := self._joining(batch_size)):
             for job in joining:
@@ -171,9 +185,11 @@ class PackedBatch:
             self._store.grow(max(needed + needed // 8, min(4 * self._store.size, self.tree.capacity)))
 
 
-def _probe(reader: StateReader) -> list[torch.Tensor]:
+def _probe(reader: StateReader, weights: CompactWeights) -> list[torch.Tensor]:
     """The keys and values of two tokens. The second has a position, and something to attend to."""
     packed, store = PackedPass(PrefixTree(0)), KeyValueStore(2)
     packed.add([], [5, 6], first_output=2, most=2)
-    packed.run(reader, store)
+    weights.refresh()
+    with weights.in_use():
+        packed.run(reader, store)
     return [table for layer in store.layers for table in layer]

@@ -3,6 +3,7 @@
 import inspect
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 
 import torch
@@ -28,6 +29,13 @@ def read_padded(reader: StateReader, jobs: Sequence[Job]) -> tuple[torch.Tensor,
         indices.append(list(range(len(keep), len(keep) + len(own))))
         keep += own
     return *reader(torch.tensor(keep), input_ids, attention_mask=mask), indices
+
+
+def agree(found: torch.Tensor, expected: torch.Tensor, backbone: Backbone) -> bool:
+    """Whether two results of a trial differ by no more than the backbone's rounding."""
+    is_exact = backbone.dtype == torch.float32 and not torch.is_autocast_enabled(expected.device.type)
+    found, expected = found.float().nan_to_num(neginf=0), expected.float().nan_to_num(neginf=0)
+    return bool((found - expected).norm() <= (1e-4 if is_exact else 5e-2) * expected.norm())
 
 
 class PaddedBatch:
@@ -83,15 +91,25 @@ class PaddedBatch:
 
     def _next_batch(self, queue: deque[Job], batch_size: int, budget: int) -> list[Job]:
         rescaled = batchable_length(self._reader.backbone)
-        batch, width = [], 0
+        batch: list[Job] = []
+        width = 0
         for job in islice(queue, batch_size):
             width = max(width, len(job))
             # Where positions rescale with the length, a row that gets that far would change its batch-mates.
             is_alone = bool(rescaled and (job.writer or width > rescaled))
             if batch and (is_alone or width * (len(batch) + 1) > budget):
                 break
+            if batch and job.writer and len(job) != len(batch[0]) and not self._ignores_left_padding:
+                break
             batch.append(job)
         return batch
+
+    @cached_property
+    def _ignores_left_padding(self) -> bool:
+        """Some models read the padding, or count it. There, only rows of one length are written together."""
+        backbone, row = self._reader.backbone, Job(list(range(5, 15)))
+        alone, padded = (_Cohort(backbone, jobs).next_logits()[0] for jobs in ([row], [row, Job([5] * 13)]))
+        return agree(padded, alone, backbone)
 
 
 class _Cohort:
@@ -117,7 +135,7 @@ class _Cohort:
         if len(rows) < len(self.jobs) and type(self._cache) is DynamicCache:
             self._cache.reorder_cache(torch.tensor(rows))
             self.jobs, self._ids, self._mask = [self.jobs[row] for row in rows], self._ids[rows], self._mask[rows]
-        logits = self._next_logits()
+        logits = self.next_logits()
         for job, own, likeliest in zip(self.jobs, logits, logits.argmax(-1).tolist(), strict=True):
             if job in self.writing:
                 job.write(own, likeliest)
@@ -128,7 +146,7 @@ class _Cohort:
         self._steps += 1
         return ended
 
-    def _next_logits(self) -> torch.Tensor:
+    def next_logits(self) -> torch.Tensor:
         optional = {"position_ids": (self._mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
         inputs = self._model.prepare_inputs_for_generation(
             self._ids,
