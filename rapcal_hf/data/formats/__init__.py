@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Protocol, cast
 
-from rapcal_hf.data.formats.encoding import UNPACKERS
+from rapcal_hf.data.formats.archives import UNPACKERS
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.plain import Record, Row
 from rapcal_hf.errors import InputError

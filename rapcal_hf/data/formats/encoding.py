@@ -1,21 +1,15 @@
-"""Open a text file in the encoding that it was saved in, packed or not."""
+"""Open a text file in the encoding that it was saved in."""
 
-import bz2
 import codecs
-import gzip
 import io
 import logging
-import lzma
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, TextIO
+from typing import TextIO
 
 from charset_normalizer import from_bytes
 
+from rapcal_hf.data.formats.archives import byte_blocks, open_bytes
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -32,37 +26,21 @@ _OTHER_FORMATS = {
 }
 
 
-def _only_member(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-        if len(members) != 1:
-            raise zipfile.BadZipFile(f"it holds {len(members)} files")
-        return archive.open(members[0])
-
-
-UNPACKERS: dict[str, Callable[[Path], io.BufferedIOBase | IO[bytes]]] = {
-    ".gz": gzip.GzipFile,
-    ".bz2": bz2.BZ2File,
-    ".xz": lzma.LZMAFile,
-    ".zip": _only_member,
-}
-
-
 def open_text(path: Path, name: str, encoding: str | None, newline: str | None = None) -> TextIO:
     """Open a file whose every byte is known to decode, so that no error can come halfway through."""
-    head = next(_blocks(path, name), b"")
+    head = next(byte_blocks(path, name), b"")
     for signature, kind in _OTHER_FORMATS.items():
         if head.startswith(signature):
             raise InputError(f"{name} is {kind}, not the {path.suffix} text that its name promises.")
     # Plain ASCII says nothing of the encoding, and the first accent may come a gigabyte into the file.
-    sample = b"".join(islice((block for block in _blocks(path, name) if not block.isascii() or 0 in block), 256))
+    sample = b"".join(islice((block for block in byte_blocks(path, name) if not block.isascii() or 0 in block), 256))
     guess = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     codec = guess.encoding if guess and (guess.bom or not (encoding or _begins_as_utf8(sample))) else encoding
     codec = "utf-8-sig" if codecs.lookup(codec or "utf-8").name == "utf-8" else str(codec)
     _check_decodes(path, name, codec)
     if not encoding and codec in _UNMARKED:
         logger.warning("%s is not UTF-8: reading it as %s. --encoding names another.", name, _UNMARKED[codec])
-    return io.TextIOWrapper(_open(path), codec, newline=newline)  # type: ignore[type-var]
+    return io.TextIOWrapper(open_bytes(path), codec, newline=newline)  # type: ignore[type-var]
 
 
 def _begins_as_utf8(sample: bytes) -> bool:
@@ -71,25 +49,10 @@ def _begins_as_utf8(sample: bytes) -> bool:
     return 0 not in sample[:2] and not "\udc80" <= first_beyond_ascii.decode(errors="surrogateescape")[:1] <= "\udcff"
 
 
-def _open(path: Path) -> io.BufferedIOBase | IO[bytes]:
-    unpack = UNPACKERS.get(path.suffix.lower())
-    return unpack(path) if unpack else path.open("rb")
-
-
-def _blocks(path: Path, name: str) -> Iterator[bytes]:
-    try:
-        with _open(path) as file:
-            yield from iter(partial(file.read, 4096), b"")
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise InputError(f"{name} cannot be unpacked ({error}). Fetch it again, or give the table in it.") from None
-
-
 def _check_decodes(path: Path, name: str, codec: str) -> None:
     line = 1
     try:
-        for text in codecs.iterdecode(_blocks(path, name), codec):
+        for text in codecs.iterdecode(byte_blocks(path, name), codec):
             line += text.count("\n")
     except UnicodeError as error:  # The plain kind: UTF-16 was named, and the file has no byte-order mark.
         line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
