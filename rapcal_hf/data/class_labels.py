@@ -9,6 +9,14 @@ from rapcal_hf.data.values import KEY_COLUMNS
 _Names: TypeAlias = "list[str] | dict[str, _Names] | None"
 
 
+class NamedRecord(dict[object, object]):
+    """A record with names for its labels. A column that only passes through gets its `numbers` back."""
+
+    def __init__(self, record: Record, labels: Mapping[object, _Names]) -> None:
+        self.numbers = {column: value for column, value in record.items() if column in labels}
+        super().__init__({**record, **{column: _named(n, labels[column]) for column, n in self.numbers.items()}})
+
+
 def with_label_names(records: Iterable[Record], features: Mapping[str, object]) -> Iterator[Record]:
     """Put each label's name in place of its number, at any depth. `features` is as `Features.to_dict` gives it.
 
@@ -16,10 +24,10 @@ def with_label_names(records: Iterable[Record], features: Mapping[str, object]) 
     >>> list(with_label_names([{"correct": 0}, {"correct": -1}], features))
     [{'correct': 'right'}, {'correct': None}]
     """
-    labels = {column: names for column, feature in features.items() if (names := _names(feature))}
-    labels = {column: names for column, names in labels.items() if column not in KEY_COLUMNS}
-    for record in records:
-        yield {column: _named(value, labels.get(column)) for column, value in record.items()} if labels else record
+    labels: dict[object, _Names] = {
+        column: names for column, kind in features.items() if column not in KEY_COLUMNS and (names := _names(kind))
+    }
+    return (NamedRecord(record, labels) if labels else record for record in records)
 
 
 def _names(feature: object) -> _Names:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from rapcal_hf.data.class_labels import NamedRecord
 from rapcal_hf.data.gold import CHOICE_COLUMNS, GoldReader, final_result
 from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.options import ReadOptions
@@ -68,7 +69,7 @@ class RowParser:
     def parse(self, record: Record, number: int) -> Row:
         row: Row = {}
         self._first = self._first or record
-        name, key = "", None
+        name, key, numbers = "", None, record.numbers if isinstance(record, NamedRecord) else {}
         try:
             if self._renames or isinstance(record.get("prediction"), dict):
                 record = self._with_parts(record)
@@ -88,6 +89,8 @@ class RowParser:
             column = "" if key is None else f"`{key}` "
             advice = path_advice(name, {key: record[key]}) if name in PARSERS and isinstance(error, WrongShape) else ""
             raise InputError(f"{self._source}, row {number}: {column}{error}. {advice}".rstrip()) from None
+        for column in numbers.keys() & row.keys() - PARSERS.keys():
+            row[str(column)] = plain(numbers[column])
         return row
 
     def check_renames(self) -> None:

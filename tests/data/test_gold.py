@@ -112,4 +112,7 @@ def test_class_labels_give_their_names(tmp_path, source):
         data = path
     table = read_table(data, ReadOptions(columns={"answers": "label"}))
     assert [(row["correct"], row["answers"]) for row in table] == [(True, ["art"]), (False, ["law"]), (None, None)]
-    assert (table[0]["meta"], table[0]["group"]) == ({"tags": ["law"]}, 1)
+    assert [table[1][column] for column in ("label", "meta", "group")] == [1, {"tags": [1]}, 1], (
+        "the rest pass through"
+    )
+    assert read_table(data, ReadOptions(columns={"answers": "meta.tags"}))[0]["answers"] == ["law"]
