@@ -36,6 +36,13 @@ class LocalBackend:
     A row has `question` (and perhaps `context`) or `messages`. If `rows` is a `Table`, errors name its file. One
     thread at a time may use an instance; its open generators share one running batch.
 
+    >>> from transformers import ByT5Tokenizer, GPT2Config, GPT2LMHeadModel
+    >>> backbone = GPT2LMHeadModel(GPT2Config(n_embd=8, n_layer=1, n_head=1))
+    >>> backend = LocalBackend(backbone, ByT5Tokenizer(), PromptConfig("", examples=()), layers=[1])
+    >>> (trace,) = backend.read(Table([{"question": "Capital of Peru?", "prediction": "Lima"}]), Task.named("short"))
+    >>> len(trace.token_probs), trace.states.shape
+    (5, (1, 1, 8))
+
     Args:
         backbone: Any causal language model.
         tokenizer: The backbone's.

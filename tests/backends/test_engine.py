@@ -314,3 +314,18 @@ def test_a_model_that_reads_its_padding_writes_as_it_would_alone():
         backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model("rwkv", **sizes)).eval()
     jobs = finish(Engine(backbone, STOPS), [Job(prompt, writer=UpTo(5)) for prompt in branching_prompts(6)])
     assert [check(backbone, job) for job in jobs] == [job.reply for job in jobs]
+
+
+def test_a_layer_may_take_a_view_of_the_attentions_output():
+    sizes = {"intermediate_size": 8, "num_key_value_heads": 2, "num_attention_heads": 4, "num_dense_layers": 2}
+    backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model("afmoe", **{**_SMALL, **sizes})).eval()
+    engine = Engine(backbone, [1])
+    assert engine.packs
+    assert [len(job.reply) for job in finish(engine, [Job([7, 8], writer=UpTo(2))])] == [2]
+
+
+def test_a_job_may_be_cancelled_in_the_middle_of_a_step():
+    engine, dropped = Engine(tiny_backbone(), STOPS), Job([7, 9], writer=UpTo(9))
+    engine.add([dropped])
+    finish(engine, [Job([7, 8], writer=UpTo(3, lambda *_: engine.cancel([dropped]) or 10))])
+    assert len(dropped.reply) == 1

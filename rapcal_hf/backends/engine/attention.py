@@ -101,7 +101,9 @@ class TreeAttention:
         key: torch.Tensor,
         value: torch.Tensor,
         window: int | None,
-        **options: float | None,
+        scale: float,
+        softcap: float | None,
+        dropout: float,
     ) -> torch.Tensor:
         """Attention of the next layer. All tensors are `(tokens, heads, head width)`."""
         keys, values = self._store.write(len(self.windows), self._slots_on(key.device), key, value)
@@ -114,8 +116,13 @@ class TreeAttention:
             self._views[kind] = [block.view(window, group, query) for block in self._blocks]
         outputs, parts = [], folded.split([len(mask) for _, mask in self._views[kind]], dim=2)
         for part, (slots, mask) in zip(parts, self._views[kind], strict=True):
-            fetched = (table.index_select(0, slots).transpose(0, 1)[None] for table in (keys, values))
-            outputs.append(_attention(part, *fetched, mask, **options))
+            key, value = (table.index_select(0, slots).transpose(0, 1)[None] for table in (keys, values))
+            if softcap is None:
+                outputs.append(scaled_dot_product_attention(part, key, value, mask, dropout, scale=scale))
+            else:
+                scores = (part @ key.mT * scale / softcap).tanh() * softcap + mask
+                weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
+                outputs.append(nn.functional.dropout(weights, dropout) @ value)
         return torch.cat(outputs, dim=2)[0].unflatten(1, (tokens, group)).transpose(0, 1).flatten(1, 2)
 
 
@@ -183,22 +190,6 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def _attention(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    mask: torch.Tensor,
-    *,
-    scale: float | None,
-    softcap: float | None,
-    dropout: float | None,
-) -> torch.Tensor:
-    if softcap is None:
-        return scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
-    scores = (query @ key.mT * scale / softcap).tanh() * softcap + mask
-    return nn.functional.dropout(scores.softmax(-1, dtype=torch.float32).to(value.dtype), dropout) @ value
-
-
 def _tree_attention(
     module: nn.Module,
     query: torch.Tensor,
@@ -218,8 +209,8 @@ def _tree_attention(
     # Under autocast the rotary step leaves queries and keys in another type than the values.
     query, key, value = [tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value)]
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    output = rapcal_tree.attend(query, key, value, sliding_window, scale=scale, softcap=softcap, dropout=dropout)
-    return output[None], None
+    output = rapcal_tree.attend(query, key, value, sliding_window, scale, softcap, dropout)
+    return output[None].contiguous(), None  # Some layers take a view of it.
 
 
 AttentionInterface.register(_NAME, _tree_attention)

@@ -29,6 +29,12 @@ class Engine:
 
     One thread at a time may use it. `run` is the loop that most callers want; a server calls `add` and `step` itself.
 
+    >>> from transformers import GPT2Config, GPT2LMHeadModel
+    >>> engine = Engine(GPT2LMHeadModel(GPT2Config(n_embd=8, n_layer=1, n_head=1)), stop_ids=[0])
+    >>> jobs = [Job(prompt=[5, 6, 7], reply=[8]), Job(prompt=[5, 6, 7], reply=[9, 10])]
+    >>> [[len(job.statistics) for job in done] for done in engine.run(jobs)]
+    [[2, 3]]
+
     Args:
         backbone: Any causal language model.
         stop_ids: The tokens whose total probability is the statistic `STOP`.
@@ -50,10 +56,12 @@ class Engine:
         self._packed = PackedBatch(self._reader, self.stop_ids, cache_bytes)
         self._padded = PaddedBatch(self._reader, self.stop_ids)
         self._share = 1.0  # Of the batch size and the token budgets. Lack of memory halves it until all is done.
+        self._cancelled: deque[Job] = deque()
         keep_freed_memory()
 
     def __len__(self) -> int:
         """The number of jobs that run or wait."""
+        self._drop_cancelled()
         return len(self._packed) + len(self._padded)
 
     @cached_property
@@ -76,9 +84,8 @@ class Engine:
         self._padded.add([job for job in jobs if not self._can_pack(job)])
 
     def cancel(self, jobs: Sequence[Job]) -> None:
-        """Drop those of `jobs` that run or wait."""
-        for batch in self._packed, self._padded:
-            batch.cancel(set(jobs))
+        """Drop `jobs` before the next step. This alone may be called during a step, and from any thread."""
+        self._cancelled.extend(job for job in jobs if not job.done)
 
     def clear_cache(self) -> None:
         """Forget all keys and values. Jobs that run lose nothing but time."""
@@ -89,6 +96,7 @@ class Engine:
         """Take at most `batch_size` jobs one pass further, and call `on_done` for those that are done."""
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, but it is {batch_size}.")
+        self._drop_cancelled()
         for batch in self._packed, self._padded:
             leaving = self._step(batch, max(1, int(batch_size * self._share))) if len(batch) else []
             self._padded.add([job for job in leaving if not job.done])
@@ -133,6 +141,11 @@ class Engine:
         tokens = [token for reply in replies for token in (*reply, None)]
         statistics = Distributions(logits, self.stop_ids).statistics(at, tokens)
         return Readings.from_positions(list(map(len, replies)), rows, steps, statistics, states[at])
+
+    def _drop_cancelled(self) -> None:
+        if jobs := {self._cancelled.popleft() for _ in range(len(self._cancelled))}:
+            self._packed.cancel(jobs)
+            self._padded.cancel(jobs)
 
     def _can_pack(self, job: Job) -> bool:
         return self.packs and len(job) <= self._packed.longest

@@ -21,14 +21,15 @@ _BATCH_TOKENS = 2048
 
 def read_padded(reader: StateReader, jobs: Sequence[Job]) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
     """Return logits, states, and each job's indices among them. Right padding is exact for any causal model."""
-    input_ids, mask = _padded(jobs, "right")
+    input_ids, _ = _padded(jobs, "right")
     keep: list[int] = []
     indices = []
     for row, job in enumerate(jobs):
         own = [row * input_ids.shape[1] + position for position in range(job.next_position, len(job))]
         indices.append(list(range(len(keep), len(keep) + len(own))))
         keep += own
-    return *reader(torch.tensor(keep), input_ids, attention_mask=mask), indices
+    # Causality hides the padding. To mask it too would take memory in the square of the length.
+    return *reader(torch.tensor(keep), input_ids, attention_mask=torch.ones_like(input_ids)), indices
 
 
 def agree(found: torch.Tensor, expected: torch.Tensor, backbone: Backbone) -> bool:
@@ -132,7 +133,7 @@ class _Cohort:
         """Write one token of each reply, and return the jobs whose reply has ended."""
         rows = [row for row, job in enumerate(self.jobs) if job in self.writing]
         # A cache of another class may hold more than it reorders. There, finished rows stay to the end.
-        if len(rows) < len(self.jobs) and type(self._cache) is DynamicCache:
+        if len(rows) < len(self.jobs) and self._cache is not None and type(self._cache) is DynamicCache:
             self._cache.reorder_cache(torch.tensor(rows))
             self.jobs, self._ids, self._mask = [self.jobs[row] for row in rows], self._ids[rows], self._mask[rows]
         logits = self.next_logits()
