@@ -60,6 +60,13 @@ def test_a_quantity_converts_exactly(number, units):
     assert not any(grade(f"{other} {small}", [f"{number} {large}"]) for other in (number, number * ratio + 1))
 
 
+@quick
+@given(st.permutations(["0", "1", "2", "3", "10", "neon"]), st.integers(0, 5))
+def test_an_option_is_never_taken_for_the_one_that_spells_its_position(choices, chosen):
+    prediction = f"It is {choices[chosen]}."
+    assert [gold for gold in choices if grade(prediction, [gold], "Which?", choices)] == [choices[chosen]]
+
+
 PIECES = (
     r"A b (A) A. B. 1. 2. 1/0 0 -3 minus point half a per square km $ % 7:00 10^ 1e99 , not or no #### \boxed{ } 十"
 )

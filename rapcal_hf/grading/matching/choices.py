@@ -113,11 +113,11 @@ def _mentions(clause: str, options: Sequence[str]) -> tuple[set[int], set[int]]:
     """Return the options that a clause names by letter, and those that it names by text."""
     if _LETTERS_ALONE.fullmatch(clause) or (clause and _LETTERS_JOINED.fullmatch(clause)):
         return named_options(clause, [""] * len(options)), set()
-    texts = set()
     # The longest first, and each is taken out, so that "vitamin C" is neither "vitamin" nor the letter C.
+    # Its position stands in for it, between two NULs, where it is not taken for an option that is a number.
     for index in sorted(range(len(options)), key=lambda index: -len(options[index])):
         if len(option := options[index].rstrip(". ")) > 1 or option.isdigit():
-            clause = re.sub(rf"(?i)(?<![\w./-]){re.escape(option)}(?!\w|[./,]\d)", f"\0{index}\0", clause)
+            clause = re.sub(rf"(?i)(?<![\w./\x00-]){re.escape(option)}(?!\w|[./,]\d)", f"\0{index}\0", clause)
     clause = _DENIED.sub(" ", clause)
     texts = set(map(int, re.findall(r"\0(\d+)\0", clause)))
     letters = {_index("".join(found)) for found in _LETTER.findall(_IN_A_NAME.sub(" ", clause))}
