@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from decimal import Decimal
+
+from rapcal_hf.grading.rewriting import Rewrites, rewrite
 
 # A hyphen is a sign unless it joins two things, as in "F-16" and "1914 -1918".
 SIGN = r"(?<![^\W_])(?<![)%+-])(?<!\d )-"
@@ -19,7 +20,7 @@ def _without_exponent(number: re.Match[str]) -> str:
     return f"{Decimal(f'{number[1] or 1}e{number[2]}'):f}"
 
 
-_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+_REWRITES: Rewrites = [
     (r"[^\D0-9]", lambda digit: str(int(digit[0]))),
     (r"(?<=\d)[⁻⁺]?[⁰¹²³⁴-⁹]+", lambda power: "^" + power[0].translate(_SUPERSCRIPTS)),
     (r"[¼-¾⅐-⅞]", lambda fraction: " " + unicodedata.normalize("NFKC", fraction[0])),
@@ -36,7 +37,6 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf"{_START}(?:(\d+(?:\.\d+)?) ?[x×*·] ?)?10 ?(?:\^|\*\*) ?[({{]?([-+]?\d\d?)(?!\d)[)}}]?", _without_exponent),
     (rf"{_START}\d+\.\d*0{_END}(?! ?[ap]\.?m\b)", lambda number: number[0].rstrip("0").rstrip(".")),
 ]
-_COMPILED = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 _NUMERIC = re.compile(r"[\d¼-¾⅐-⅞−]")
 
 
@@ -46,7 +46,4 @@ def plain_numerals(text: str) -> str:
     >>> plain_numerals("1945.0; -1,200; 2,5; 5e-05; 3 x 10⁸")
     '1945; -1200; 2.5; 0.00005; 300000000'
     """
-    if _NUMERIC.search(text):
-        for pattern, replacement in _COMPILED:
-            text = pattern.sub(replacement, text)
-    return text
+    return rewrite(text, _REWRITES) if _NUMERIC.search(text) else text

@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from rapcal_hf.grading.numerals import SIGN, plain_numerals
+from rapcal_hf.grading.rewriting import rewrite
 
 _ARTICLES = frozenset({"a", "an", "the"})
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
@@ -24,20 +25,17 @@ _STRUCK_OUT = re.compile(
     r"(?i)~~[^~\n]+~~|<(s|del|strike)(?:\s[^<>]*)?>.{0,500}?</\1>|\\(?:sout|[bx]?cancel)\{[^{}]*\}|(?:.\u0336)+"
 )
 _MARKDOWN_AND_LATEX = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"\[([^\[\]]+)\]\(https?:[^()\s]*\)", r"\1"),
-        (r"(?<![\w*])\*\*([^*\n]+)\*\*(?!\d)", r"\1"),
-        # As in Pandoc, so that "$5 or $6" stays money.
-        (r"(?<![\\\d])\$\$?([^\s$](?:[^$\n]*[^\s$\\])?)\$\$?(?!\d)", r"\1"),
-        (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
-        (r"(?<=\d)(?=\\[dt]?frac)", " "),
-        (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
-        (r"\\(?:times|cdot)\b", "×"),
-        (r"\^\{?\\circ\}?", "°"),
-        (r"\\([$%])|\{(,)\}", r"\1\2"),
-        (r"\\[()\[\],;! ]|\\(?:left|right)\b", " "),
-    )
+    (r"\[([^\[\]]+)\]\(https?:[^()\s]*\)", r"\1"),
+    (r"(?<![\w*])\*\*([^*\n]+)\*\*(?!\d)", r"\1"),
+    # As in Pandoc, so that "$5 or $6" stays money.
+    (r"(?<![\\\d])\$\$?([^\s$](?:[^$\n]*[^\s$\\])?)\$\$?(?!\d)", r"\1"),
+    (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
+    (r"(?<=\d)(?=\\[dt]?frac)", " "),
+    (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
+    (r"\\(?:times|cdot)\b", "×"),
+    (r"\^\{?\\circ\}?", "°"),
+    (r"\\([$%])|\{(,)\}", r"\1\2"),
+    (r"\\[()\[\],;! ]|\\(?:left|right)\b", " "),
 ]
 _NUMBER_MARK = re.compile(rf"{SIGN}(?=\d)|(?<![\d./])\d+[./](?=\d+(?![./]?\d))")
 
@@ -54,8 +52,7 @@ def without_markup(text: str) -> str:
     closed = {name.lower() for slash, name in _TAG.findall(text) if slash}
     bare = _TAG.sub(lambda tag: "" if tag[2].lower() in closed else tag[0], _COLOUR_CODE.sub("", text))
     bare = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", bare))
-    for pattern, replacement in _MARKDOWN_AND_LATEX:
-        bare = pattern.sub(replacement, bare)
+    bare = rewrite(bare, _MARKDOWN_AND_LATEX)
     return text if bare == text else bare.strip() or text
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rapcal_hf.grading.matching.lexicon import MONTHS
+from rapcal_hf.grading.matching.numbers import word_at
 
 _ISO_DATE = re.compile(r"\b(\d{4})[-/.](\d\d)[-/.](\d\d)\b")
 _SLASH_DATE = re.compile(r"\b(\d\d?)[/.](\d\d?)[/.](\d{4})\b")
@@ -58,7 +59,7 @@ def find_dates(words: Sequence[str]) -> list[Date]:
     """
 
     def number_at(index: int, *lengths: int) -> str | None:
-        word = words[index] if 0 <= index < len(words) else ""
+        word = word_at(words, index)
         return word if word.isdigit() and len(word) in lengths else None
 
     dates, used = [], set()

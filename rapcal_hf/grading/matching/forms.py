@@ -4,16 +4,14 @@ import re
 from functools import lru_cache
 
 from rapcal_hf.grading.matching.lexicon import ROMAN_NUMERALS
+from rapcal_hf.grading.rewriting import rewrite
 
 _SPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=...)our(?=s?$)", "or"),
-        (r"(?<=.[tb])re(?=s?$)", "er"),
-        (r"(?<=...[iy])s(?=(?:e|ed|ing|ation|ations)$)", "z"),
-        (r"^haem", "hem"),
-        (r"^sulph", "sulf"),
-    )
+    (r"(?<=...)our(?=s?$)", "or"),
+    (r"(?<=.[tb])re(?=s?$)", "er"),
+    (r"(?<=...[iy])s(?=(?:e|ed|ing|ation|ations)$)", "z"),
+    (r"^haem", "hem"),
+    (r"^sulph", "sulf"),
 ]
 # (ending, its replacement): two words are the same if such changes bring them to one form.
 _ENDINGS = (
@@ -57,8 +55,7 @@ def word_forms(word: str, written: str) -> frozenset[str]:
         return frozenset({word})
     if not word.isascii():
         return frozenset({word, *(found[1] for pattern in _AFFIXED if (found := pattern.fullmatch(word)))})
-    for pattern, replacement in _SPELLINGS:
-        word = pattern.sub(replacement, word)
+    word = rewrite(word, _SPELLINGS)
     forms = {word} if written.isascii() else {word, written.lower().translate(_UMLAUTS)}
     for ending, replacement in _ENDINGS:
         if word.endswith(ending) and len(word) - len(ending) >= (3 if ending.endswith("s") else 4):

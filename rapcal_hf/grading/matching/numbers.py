@@ -55,7 +55,8 @@ def read_number(words: Sequence[str], start: int) -> tuple[Fraction, int] | None
     return number
 
 
-def _at(words: Sequence[str], index: int) -> str:
+def word_at(words: Sequence[str], index: int) -> str:
+    """Return the word at `index`, or nothing beyond either end."""
     return words[index] if 0 <= index < len(words) else ""
 
 
@@ -64,7 +65,7 @@ def _read_unsigned(words: Sequence[str], start: int) -> tuple[Fraction, int] | N
     if not number:
         return None
     value, end = number
-    following = _at(words, end)
+    following = word_at(words, end)
     if following == "and" and (part := _read_fraction(words, end + 1, is_sure=True)):
         value, end = value + part[0], part[1]
     elif _PROPER_FRACTION.fullmatch(following) and Fraction(following) < 1 and value.denominator == 1:
@@ -74,17 +75,17 @@ def _read_unsigned(words: Sequence[str], start: int) -> tuple[Fraction, int] | N
             if NUMBER_WORDS.get(word, 10) > 9:
                 break
             value, end = value + Fraction(NUMBER_WORDS[word], 10**place), number[1] + 1 + place
-    if value.denominator > 1 and _at(words, scale := end + (_at(words, end) == "a")) in SCALES:
+    if value.denominator > 1 and word_at(words, scale := end + (word_at(words, end) == "a")) in SCALES:
         value, end = value * SCALES[words[scale]], scale + 1
     return value, end
 
 
 def _read_fraction(words: Sequence[str], start: int, *, is_sure: bool = False) -> tuple[Fraction, int] | None:
     """Read "three quarters", "a third" or "half", but not "a third term" or "half brother"."""
-    first, second = _at(words, start), _at(words, start + 1)
-    if first == "half" and second in ("", "a", "an", "of") and _at(words, start - 1) not in ORDINAL_WORDS:
+    first, second = word_at(words, start), word_at(words, start + 1)
+    if first == "half" and second in ("", "a", "an", "of") and word_at(words, start - 1) not in ORDINAL_WORDS:
         return Fraction(1, 2), start + 1
-    is_one = first in ("a", "an") and (is_sure or _at(words, start + 2) in ("", "of"))
+    is_one = first in ("a", "an") and (is_sure or word_at(words, start + 2) in ("", "of"))
     numerator = NUMBER_WORDS.get(first, int(is_one))
     denominator = DENOMINATORS.get(second.removesuffix("s"), 0)
     if 0 < numerator < denominator and (numerator == 1 or second.endswith("s")):
@@ -96,7 +97,7 @@ def _read_whole(words: Sequence[str], start: int) -> tuple[Fraction, int] | None
     first, end = words[start], start + 1
     if first in ORDINAL_WORDS:
         return Fraction(ORDINAL_WORDS[first]), end
-    if first == "one" and (_at(words, end) == "of" or _at(words, start - 1) in _BEFORE_A_PRONOUN):
+    if first == "one" and (word_at(words, end) == "of" or word_at(words, start - 1) in _BEFORE_A_PRONOUN):
         return None
     if _NUMERAL.fullmatch(first):
         value = Fraction(first)
@@ -125,11 +126,11 @@ def _read_whole(words: Sequence[str], start: int) -> tuple[Fraction, int] | None
 def _read_han(words: Sequence[str], start: int) -> tuple[Fraction, int]:
     """Read a Chinese or Japanese numeral such as 三百六十五 or 一九四九, whose characters are words here."""
     total, digits, end = 0, 0, start
-    while end < start + 24 and ((word := _at(words, end)) in _HAN_DIGITS or word in _HAN_SCALES):
+    while end < start + 24 and ((word := word_at(words, end)) in _HAN_DIGITS or word in _HAN_SCALES):
         if word in _HAN_DIGITS:
             digits = 10 * digits + _HAN_DIGITS[word]
         else:
             total, digits = total + (digits or 1) * _HAN_SCALES[word], 0
         end += 1
-    scale = SCALES.get(_at(words, end), 1)
+    scale = SCALES.get(word_at(words, end), 1)
     return Fraction((total + digits) * scale), end + (scale > 1)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from rapcal_hf.grading.matching.lexicon import CURRENCY_SIGNS, FILLER, SAME_PHRA
 from rapcal_hf.grading.matching.numbers import read_number, spell_number
 from rapcal_hf.grading.matching.units import Unit, read_unit
 from rapcal_hf.grading.numerals import SIGN, plain_numerals
+from rapcal_hf.grading.rewriting import Rewrites, rewrite
 from rapcal_hf.grading.text import fold, split_words
 
-_DOTTED_INITIALS = re.compile(r"\b(?:[A-Za-z]\.){2,6}(?:[A-Za-z]\b)?|\b[A-Z]\.[A-Z]\b")
 _AMOUNT = r"-?\d+(?:\.\d+)?(?: (?:thousand|million|billion|trillion|lakh|crore)\b)?"
 _SCALE_LETTERS = {"k": "thousand", "m": "million", "b": "billion"}
-_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+_REWRITES: Rewrites = [
+    (r"\b(?:[A-Za-z]\.){2,6}(?:[A-Za-z]\b)?|\b[A-Z]\.[A-Z]\b", lambda initials: initials[0].replace(".", "") + " "),
     (r"[’‘`]", "'"),
     (r"&", " and "),
     (r"\[\d{1,3}\]", " "),  # a citation mark
@@ -39,7 +40,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"'", ""),
     (r"(?<=[a-z]{3})(?=[A-Z][a-z]|\d)|(?<=\b[a-z]{2})(?=\d{3})", " "),  # words that were run together
 ]
-_NUMBER_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+_NUMBER_REWRITES: Rewrites = [
     (r"(?i)\bc(?:a)?\. ?(?=\d)", ""),
     (r"(?i)(?<=\d)(?:st|nd|rd|th)\b", ""),
     (r"\b(\d\d)(\d\d)[-–](\d\d)\b", r"\1\2 \1\3"),  # 1939-45
@@ -53,10 +54,6 @@ _NUMBER_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\b([kcm]?m|ft|mi|s)\^?([23])\b", lambda unit: f"{unit[1]} {'squared' if unit[2] == '2' else 'cubed'}"),
     (r"(?<=[A-Za-z])/(?=(?:h|hr|hour|s|sec|second|min|day|[dm]?[lL]|kg|mol|c?m)\b)", " per "),
 ]
-_COMPILED, _COMPILED_FOR_NUMBERS = (
-    [(re.compile(pattern), replacement) for pattern, replacement in rewrites]
-    for rewrites in (_REWRITES, _NUMBER_REWRITES)
-)
 # A time; a number with its sign, decimals, fraction or decade's "s"; C++ and C#; punctuation; any other word.
 _PIECE = re.compile(
     rf"(?P<number>(?<![\d:])\d\d?:[0-5]\d(?![:.]?\d)|(?:{SIGN})?\d+(?:[./]\d+)*(?:(?<=\d0)s\b)?)"
@@ -108,13 +105,9 @@ def terms(text: str) -> tuple[Term, ...]:
 def _clauses(text: str) -> list[list[tuple[str, str]]]:
     """Return the words of each clause, folded and as written."""
     text = spell_dates(unicodedata.normalize("NFKC", plain_numerals(text)))
-    text = _DOTTED_INITIALS.sub(lambda match: match[0].replace(".", "") + " ", text)
-    for pattern, replacement in _COMPILED:
-        text = pattern.sub(replacement, text)
+    text = rewrite(text, _REWRITES)
     if any(map(str.isdigit, text)):
-        for pattern, replacement in _COMPILED_FOR_NUMBERS:
-            text = pattern.sub(replacement, text)
-        text = spell_times(text)
+        text = spell_times(rewrite(text, _NUMBER_REWRITES))
     clauses: list[list[tuple[str, str]]] = [[]]
     for piece in _PIECE.finditer(text):
         if piece["stop"]:
