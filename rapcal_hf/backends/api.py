@@ -18,7 +18,7 @@ from rapcal_hf.data.completions import PROBABILITY_FLOOR, Completion
 from rapcal_hf.errors import InputError, import_extra
 from rapcal_hf.heads.trace import Trace, traces_in_column
 from rapcal_hf.tasks.prompt_config import PromptConfig
-from rapcal_hf.tasks.rendering import Message, chat_messages, plain_prompt
+from rapcal_hf.tasks.rendering import chat_messages, plain_prompt, with_tool_arguments
 from rapcal_hf.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -207,7 +207,7 @@ class ApiBackend:
             seed = zlib.crc32(f"{decoding.seed} {row['sample']}".encode()) >> 1 if row.get("sample") else decoding.seed
             body |= {"temperature": decoding.temperature, "top_p": decoding.top_p, "seed": seed}
         if self._is_chat:
-            messages = list(map(_with_arguments_as_text, chat_messages(row, self.prompt)))
+            messages = [with_tool_arguments(turn, as_text=True) for turn in chat_messages(row, self.prompt)]
             body |= {"messages": messages, "logprobs": True, "top_logprobs": 1}
         else:
             body |= {"prompt": plain_prompt(row, self.prompt), "logprobs": 1}
@@ -236,16 +236,3 @@ class ApiBackend:
         if isinstance(error, self._openai.APITimeoutError):
             return RequestError(f"{self.base_url} did not reply in time. Raise --timeout or lower --concurrency.")
         return RequestError(f"The request to {self.base_url} failed: {reason}.")
-
-
-def _with_arguments_as_text(turn: Message) -> Message:
-    """Logs hold a tool's arguments as an object, as chat templates want them, or as JSON text, as servers do."""
-
-    def as_sent(call: object) -> object:
-        match call:
-            case {"function": {"arguments": dict(arguments), **function}, **rest}:
-                return {**rest, "function": {**function, "arguments": json.dumps(arguments, ensure_ascii=False)}}
-        return call
-
-    calls = turn.get("tool_calls")
-    return {**turn, "tool_calls": list(map(as_sent, calls))} if isinstance(calls, list) else turn

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.reasoning import closing_tag
-from rapcal_hf.tasks.rendering import Message, space_after
+from rapcal_hf.tasks.rendering import Message, space_after, with_tool_arguments
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -75,18 +75,11 @@ class ChatTemplate:
             text += f"\n{closing}\n\n"
         return text + (space_after(text) if cue and self.spaces_reply and self._opens_reply else "") + cue
 
-    def conform(self, call: object) -> object:
-        """A logged tool call, with its arguments as JSON text or as an object, whichever this template reads."""
-        if not isinstance(call, dict):
-            return call
-        if "function" in call:
-            return {**call, "function": self.conform(call["function"])}
-        arguments = call.get("arguments")
-        if isinstance(arguments, dict) and self._argument_types == {str}:
-            return {**call, "arguments": json.dumps(arguments, ensure_ascii=False, default=str)}
-        if isinstance(arguments, str) and self._argument_types == {dict}:
-            return {**call, "arguments": _parse_arguments(arguments)}
-        return call
+    def conform(self, turn: Message) -> Message:
+        """A logged turn, with the arguments of its tool calls in the form that this template reads."""
+        if not turn.get("tool_calls") or len(self._argument_types) != 1:
+            return turn
+        return with_tool_arguments(turn, as_text=str in self._argument_types)
 
     @cached_property
     def _argument_types(self) -> set[type]:
@@ -119,13 +112,3 @@ class ChatTemplate:
             return self._apply(messages)
         except InputError:
             return ""
-
-
-def _parse_arguments(text: str) -> dict[str, object]:
-    try:
-        arguments = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise InputError(f"the model's chat template needs a tool's arguments as a JSON object, found {text[:60]!r}")
-    return arguments

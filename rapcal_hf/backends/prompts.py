@@ -1,11 +1,12 @@
 """Rows to prompt text, and prompt text to tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rapcal_hf.backends.chat_template import ChatTemplate
 from rapcal_hf.backends.special_tokens import SpecialTokens
+from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.reasoning import end_of_thought, final_answer
 from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
@@ -45,11 +46,11 @@ class Prompter:
         endings = map(self._special.leading_id, self._template.endings if self._template else ())
         self.turn_end_ids = {token for token in endings if token is not None}
 
-    def render(self, row: Mapping[str, Any]) -> str:
+    def render(self, row: Row) -> str:
         """The exact text that the backbone reads."""
         return self._special.reveal(self.render_hidden(row))
 
-    def render_hidden(self, row: Mapping[str, Any]) -> str:
+    def render_hidden(self, row: Row) -> str:
         """The prompt with the row's special-token strings hidden, as `tokenise` takes it."""
         logged = row.get("messages") or []
         history = logged[:-1] if logged and logged[-1]["role"] == "assistant" else logged
@@ -82,9 +83,7 @@ class Prompter:
         text = turn.get("content") or ""
         # Earlier reasoning is dropped, as the templates of reasoning models do.
         shown["content"] = final_answer(text) if turn["role"] == "assistant" and end_of_thought(text) else text
-        if self._template and isinstance(shown.get("tool_calls"), list):
-            shown["tool_calls"] = list(map(self._template.conform, shown["tool_calls"]))
-        return shown
+        return self._template.conform(shown) if self._template else shown
 
     def _gap(self, prompt: str) -> str:
         cue = chat_cue(self.config)

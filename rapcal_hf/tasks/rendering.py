@@ -1,15 +1,19 @@
 """A row as a conversation or as plain text. Local models and APIs are both prompted from here."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
+from rapcal_hf.data import Row
+from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.prompt_config import PLACEHOLDER, PromptConfig, join_passages
 
 # A logged turn may carry more than `role` and `content`, such as tool calls.
 Message: TypeAlias = dict[str, Any]
 
 
-def chat_messages(row: Mapping[str, Any], prompt: PromptConfig, *, cued: bool = False) -> list[Message]:
+def chat_messages(row: Row, prompt: PromptConfig, *, cued: bool = False) -> list[Message]:
     """The conversation that the model is to continue.
 
     Args:
@@ -37,7 +41,7 @@ def chat_messages(row: Mapping[str, Any], prompt: PromptConfig, *, cued: bool = 
     return [*messages, {"role": "user", "content": _fill(template, row["question"], row.get("context"))}]
 
 
-def plain_prompt(row: Mapping[str, Any], prompt: PromptConfig) -> str:
+def plain_prompt(row: Row, prompt: PromptConfig) -> str:
     r"""The text that a model without a chat template is to continue.
 
     Args:
@@ -74,6 +78,30 @@ def space_after(text: str) -> str:
     return " " if text and not text[-1].isspace() else ""
 
 
+def with_tool_arguments(turn: Message, *, as_text: bool) -> Message:
+    """A logged turn whose tool calls have their arguments as JSON text, or else as an object. Logs hold either."""
+
+    def convert(call: object) -> object:
+        match call:
+            case {"function": function}:
+                return {**call, "function": convert(function)}
+            case {"arguments": dict(arguments)} if as_text:
+                return {**call, "arguments": json.dumps(arguments, ensure_ascii=False, default=str)}
+            case {"arguments": str(text)} if not as_text:
+                return {**call, "arguments": _parse_arguments(text)}
+        return call
+
+    calls = turn.get("tool_calls")
+    return {**turn, "tool_calls": list(map(convert, calls))} if isinstance(calls, list) else turn
+
+
+def _parse_arguments(text: str) -> dict[str, object]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(text or "{}"), dict):
+            return arguments
+    raise InputError(f"the model's chat template needs a tool's arguments as a JSON object, found {text[:60]!r}")
+
+
 def _has_cue(prompt: PromptConfig) -> bool:
     return not PLACEHOLDER.search(prompt.template.rpartition("\n")[2])
 
@@ -82,7 +110,7 @@ def _continue(text: str, answer: str) -> str:
     return text + space_after(text) + answer
 
 
-def _logged_turns(row: Mapping[str, Any]) -> list[Message]:
+def _logged_turns(row: Row) -> list[Message]:
     *earlier, last = row["messages"]
     if context := join_passages(row.get("context")):
         last = {**last, "content": f"Context: {context}\n{last.get('content') or ''}"}

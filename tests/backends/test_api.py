@@ -1,3 +1,4 @@
+import datetime
 import subprocess
 import sys
 import threading
@@ -230,13 +231,15 @@ def test_samples_of_a_row_get_seeds_of_their_own():
     assert {"temperature": 0.7, "top_p": 0.9, "max_tokens": 5}.items() <= server.requests[0]["body"].items()
 
 
-@pytest.mark.parametrize("arguments", [{"city": "x"}, '{"city": "x"}'])
+@pytest.mark.parametrize(
+    "arguments", [{"day": "2020-01-02"}, '{"day": "2020-01-02"}', {"day": datetime.date(2020, 1, 2)}]
+)
 def test_the_arguments_of_a_logged_tool_call_are_sent_as_text(arguments):
     call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": arguments}}]}
     with mock_server(echo) as server:
         written(server, [{"messages": [call, {"role": "user", "content": "0"}]}])
     (messages,) = sent(server, "messages")
-    assert messages[0]["tool_calls"] == [{"id": "1", "function": {"name": "f", "arguments": '{"city": "x"}'}}]
+    assert messages[0]["tool_calls"] == [{"id": "1", "function": {"name": "f", "arguments": '{"day": "2020-01-02"}'}}]
 
 
 def test_each_span_of_a_task_gets_its_own_tokens():
