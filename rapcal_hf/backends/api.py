@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rapcal_hf.backends.backend import Advance, Decoding, silent
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.columns import ColumnBackend
 from rapcal_hf.backends.endpoints import RequestError, checked_url, key_from_environment, quotable
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import PROBABILITY_FLOOR, Completion
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.heads.trace import Trace, traces_in_column
+from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.rendering import chat_messages, plain_prompt, with_tool_arguments
 from rapcal_hf.tasks.task import Task
@@ -46,8 +47,10 @@ _FLAG_WARNINGS = {
 }
 
 
-class ApiBackend:
+class ApiBackend(ColumnBackend):
     """Writes replies through the `openai` client, with the probability of each token.
+
+    Few servers score a reply that they are given, so it reads the rows' own `token_probs`.
 
     >>> from contextlib import closing
     >>> with closing(ApiBackend("http://127.0.0.1:8000/v1", "smollm2", PromptConfig())) as backend:
@@ -66,9 +69,6 @@ class ApiBackend:
         extra_body: More fields for each request. One that is None is left out of it.
     """
 
-    name = "token_probs"
-    provides = frozenset({"token_probs"})
-
     def __init__(
         self,
         base_url: str,
@@ -83,6 +83,7 @@ class ApiBackend:
     ) -> None:
         if concurrency < 1 or max_retries < 0 or not timeout > 0:
             raise InputError("Expected a concurrency of 1 or more, max_retries of 0 or more and a timeout above 0.")
+        super().__init__("token_probs")
         self.base_url = checked_url(base_url, "--base-url", "http://127.0.0.1:8000/v1")
         self.model, self.prompt, self.concurrency = name, prompt, concurrency
         self._is_chat = prompt.use_chat_template is not False
@@ -131,12 +132,6 @@ class ApiBackend:
                 yield position, trace
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-
-    def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
-        """The traces of the rows' own `token_probs`, since few servers score a reply that they are given."""
-        traces = traces_in_column(rows, self.name, task)
-        advance(len(rows))
-        return traces
 
     def warnings(self) -> list[str]:
         """What the replies so far say about the server."""
