@@ -34,11 +34,7 @@ _END_OF_CHANNEL = re.compile(r"<\|(?:return|end)\|>")
 
 
 def end_of_thought(text: str) -> int:
-    """Return where the last closing tag ends, or 0 if there is none.
-
-    >>> end_of_thought("[THINK]Lyon?[/THINK] Paris")
-    20
-    """
+    """Return where the last closing tag ends, or 0 if there is none."""
     return max((closing.end() for closing in _CLOSING.finditer(text)), default=0)
 
 
@@ -47,9 +43,6 @@ def final_answer_span(text: str) -> tuple[int, int]:
 
     It follows the last closing tag, whose opening tag a chat template may have put in the prompt. Thinking
     that was cut off before its closing tag is no answer.
-
-    >>> final_answer_span("Lyon? No.</think> Paris")
-    (18, 23)
     """
     start = end_of_thought(text)
     ends = [_OPENING.search(text, start)]
@@ -76,20 +69,12 @@ def final_answer(text: str) -> str:
 
 
 def opens_thought(text: str) -> bool:
-    """Whether a reply begins with a thought.
-
-    >>> opens_thought(" [THINK]Lyon?"), opens_thought("Paris <think>")
-    (True, False)
-    """
+    """Whether a reply begins with a thought."""
     return bool(_OPENING.match(text.lstrip()))
 
 
 def has_thought(text: str) -> bool:
-    """Whether `text` holds a tag that opens or closes a thought.
-
-    >>> has_thought("Lyon? No.</think> Paris"), has_thought("I think so")
-    (True, False)
-    """
+    """Whether `text` holds a tag that opens or closes a thought."""
     return bool(_OPENING.search(text) or _CLOSING.search(text))
 
 

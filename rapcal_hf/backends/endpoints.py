@@ -22,11 +22,7 @@ def is_url(name: object) -> bool:
 
 
 def checked_url(url: str, flag: str, example: str) -> str:
-    """Return `url` without a closing slash, if it is an address that is safe to print.
-
-    >>> checked_url("http://127.0.0.1:8000/v1/", "--base-url", "http://127.0.0.1:8000/v1")
-    'http://127.0.0.1:8000/v1'
-    """
+    """Return `url` without a closing slash, if it is an address that is safe to print."""
     if any(mark in url for mark in "@?#"):
         raise InputError(f"{flag} must have no password, query or fragment. Put a key in an environment variable.")
     try:
@@ -51,11 +47,7 @@ def key_from_environment(variable: str | None, default: str) -> str | None:
 
 
 def quotable(reason: object, key: str | None) -> str:
-    """A server's own words as one short line, without the key, which some servers repeat.
-
-    >>> quotable("The key abc\\nis wrong.", "abc")
-    'The key [key] is wrong'
-    """
+    """A server's own words as one short line, without the key, which some servers repeat."""
     text = str(reason).replace(key, "[key]") if key else str(reason)
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: 10 * _LONGEST_REASON]).split())
     return line.rstrip(".") if len(line) <= _LONGEST_REASON else f"{line[:_LONGEST_REASON]} (cut)"

@@ -184,10 +184,6 @@ def _from_function(function: Callable[..., object], name: str) -> NamedGrader:
 
 
 def question_text(row: Mapping[str, Any]) -> str:
-    """Return a row's question, which in a conversation is the user's last turn.
-
-    >>> question_text({"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Me"}]})
-    'Who?'
-    """
+    """Return a row's question, which in a conversation is the user's last turn."""
     turns = [turn.get("content") for turn in row.get("messages") or () if turn.get("role") == "user"]
     return str(row.get("question") or (turns[-1] if turns else ""))

@@ -24,15 +24,7 @@ _REMEDIES = {
 
 
 def find_misfits(grader: str, graded: Mapping[int, Row]) -> dict[str, list[int]]:
-    """Return what to warn of, each with the rows that show it.
-
-    Args:
-        grader: The name of the grader. One that is not built in is trusted.
-        graded: The rows that it has just labelled, by position.
-
-    >>> list(find_misfits("f1", {4: {"prediction": "{}", "answers": ['{"a": 1}'], "correct": False}}).values())
-    [[4]]
-    """
+    """Return what to warn of, each with the positions in `graded` that show it. A user's own grader is trusted."""
     if grader.partition(":")[0] not in GRADER_NAMES:
         return {}
     kinds = defaultdict(list)

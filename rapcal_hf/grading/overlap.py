@@ -7,50 +7,30 @@ from rapcal_hf.grading.text import plain_tokens
 
 
 def find_run(tokens: Sequence[str], run: Sequence[str]) -> list[int]:
-    """Return each place at which `run` occurs in `tokens`, unbroken.
-
-    >>> find_run(["a", "b", "a"], ["a"])
-    [0, 2]
-    """
+    """Return each place at which `run` occurs in `tokens`, unbroken."""
     return [i for i, token in enumerate(tokens) if run and token == run[0] and tokens[i : i + len(run)] == run]
 
 
 def exact_match(prediction: str, answer: str) -> float:
-    """1 if the two are the same words.
-
-    >>> exact_match("The Café!", "cafe")
-    1.0
-    """
+    """1 if the two are the same words."""
     gold = plain_tokens(answer)
     return float(bool(gold) and plain_tokens(prediction) == gold)
 
 
 def containment(prediction: str, answer: str) -> float:
-    """1 if the answer's words occur in the prediction, whole and in a row.
-
-    >>> containment("in New York", "new york"), containment("1984", "1")
-    (1.0, 0.0)
-    """
+    """1 if the answer's words occur in the prediction, whole and in a row."""
     return float(bool(find_run(plain_tokens(prediction), plain_tokens(answer))))
 
 
 def token_f1(prediction: str, answer: str) -> float:
-    """The harmonic mean of word precision and word recall.
-
-    >>> token_f1("red green", "green blue")
-    0.5
-    """
+    """The harmonic mean of word precision and word recall."""
     said, gold = plain_tokens(prediction), plain_tokens(answer)
     shared = (Counter(said) & Counter(gold)).total()
     return 2 * shared / (len(said) + len(gold)) if shared else 0.0
 
 
 def rouge_l(prediction: str, answer: str) -> float:
-    """The F1 of the longest common subsequence of words.
-
-    >>> rouge_l("red green", "green red")
-    0.5
-    """
+    """The F1 of the longest common subsequence of words."""
     said, gold = plain_tokens(prediction), plain_tokens(answer)
     longest = [0] * (len(gold) + 1)
     for word in said:

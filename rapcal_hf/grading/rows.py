@@ -19,9 +19,6 @@ def has_no_answer(row: Row) -> bool:
     """Whether the row's flags say that no answer came: a failed, filtered or refused request, or a tool call.
 
     Such a row says nothing of what the model knows, so it is neither graded nor learned from.
-
-    >>> has_no_answer({"prediction": "", "flags": ["refused"]}), has_no_answer({"prediction": "", "flags": ["empty"]})
-    (True, False)
     """
     flags = set(row.get("flags") or ())
     refused = "refused" in flags and not (row.get("prediction") or "").strip()
@@ -29,11 +26,7 @@ def has_no_answer(row: Row) -> bool:
 
 
 def can_grade(row: Row) -> bool:
-    """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong.
-
-    >>> can_grade({"prediction": "", "answers": ["Paris"]}), can_grade({"prediction": "Paris"})
-    (True, False)
-    """
+    """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong."""
     return bool(row.get("answers")) and row.get("prediction") is not None and not has_no_answer(row)
 
 

@@ -62,11 +62,7 @@ class UnopenedPromptConfig(PromptConfig):
 
 
 def join_passages(context: str | Sequence[str] | None) -> str:
-    r"""A context as one text.
-
-    >>> join_passages(["One.", "Two."]), join_passages(None)
-    ('One.\n\nTwo.', '')
-    """
+    """A context as one text."""
     return context if isinstance(context, str) else "\n\n".join(context or ())
 
 

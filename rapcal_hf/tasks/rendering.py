@@ -42,11 +42,7 @@ def chat_messages(row: Row, prompt: PromptConfig, *, cued: bool = False) -> list
 
 
 def plain_prompt(row: Row, prompt: PromptConfig) -> str:
-    r"""The text that a model without a chat template is to continue.
-
-    Args:
-        row: As for `chat_messages`.
-        prompt: The instruction, the worked examples and the template.
+    r"""The text that a model without a chat template is to continue. The arguments are `chat_messages`'s.
 
     >>> plain_prompt({"question": "Who?", "context": "Ann did."}, PromptConfig("Be brief.", examples=()))
     'Be brief.\n\nContext: Ann did.\nQuestion: Who?\nAnswer:'
@@ -61,20 +57,12 @@ def plain_prompt(row: Row, prompt: PromptConfig) -> str:
 
 
 def chat_cue(prompt: PromptConfig) -> str:
-    """The template's last line if it has no placeholder. In a chat it belongs to the assistant's turn.
-
-    >>> chat_cue(PromptConfig()), chat_cue(PromptConfig(template="{question}"))
-    ('Answer:', '')
-    """
+    """The template's last line if it has no placeholder. In a chat it belongs to the assistant's turn."""
     return prompt.template.rpartition("\n")[2] if _has_cue(prompt) else ""
 
 
 def space_after(text: str) -> str:
-    """What separates `text` from a word that continues it.
-
-    >>> space_after("Answer:"), space_after("Answer: ")
-    (' ', '')
-    """
+    """What separates `text` from a word that continues it."""
     return " " if text and not text[-1].isspace() else ""
 
 

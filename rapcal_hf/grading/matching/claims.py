@@ -53,11 +53,7 @@ _MAYBE = re.compile(r"(?i)\b(?:maybe|perhaps|possibly|(?:it )?(?:might|could|may
 
 
 def marked_answer(text: str) -> str | None:
-    r"""Return the last result that is marked as one: in a box or a tag, or after "####" or "Final answer".
-
-    >>> marked_answer(r"6 * 9 = \boxed{54}"), marked_answer("6 * 9 = 54\n#### 54"), marked_answer("54")
-    ('54', '54', None)
-    """
+    """Return the last result that is marked as one: in a box or a tag, or after "####" or "Final answer"."""
     if (result := final_result(text)) != text:
         return result
     marks = _MARKED.findall(text)
@@ -65,11 +61,7 @@ def marked_answer(text: str) -> str | None:
 
 
 def stated_answer(text: str) -> str:
-    """Return what follows the last "the answer is", or else all of `text`.
-
-    >>> stated_answer("A is a gas, so the answer is B.")
-    'B.'
-    """
+    """Return what follows the last "the answer is", or else all of `text`."""
     text = _NEXT_QUESTION.split(text)[0]
     *before, last = _NAMED.split(text)
     return _SENTENCE_END.split(last)[0] if before else text

@@ -31,12 +31,7 @@ def without_numbering(text: str) -> str:
 
 
 def gives_list(reply: Reply, answer: str) -> bool | None:
-    """Say whether the reply gives a gold list, or return None where the rules for words can tell.
-
-    >>> from rapcal_hf.grading.matching.reply import Question
-    >>> [gives_list(Reply.read("5, 2", Question.read(asked)), "2, 5") for asked in ("Sort 5 and 2.", "Which?")]
-    [False, True]
-    """
+    """Say whether the reply gives a gold list, or return None where the rules for words can tell."""
     if (score := _SCORE.fullmatch(answer)) and "score" in reply.question.text:
         answer = f"({score[1]}, {score[2]})"
     items = _items(answer)

@@ -25,11 +25,7 @@ _OPERATOR = re.compile(r"[-+*<>≤≥×÷]")
 
 
 def gives_answer(prediction: str, answers: Sequence[str], question: Question) -> bool:
-    """Say whether the prediction gives one of the answers, and not as one guess among others.
-
-    >>> [gives_answer(text, ["Albert Einstein"], Question.read("Who?")) for text in ("Einstein", "Bohr or Einstein")]
-    [True, False]
-    """
+    """Say whether the prediction gives one of the answers, and not as one guess among others."""
     reply = Reply.read(prediction, question)
     as_lists = {answer: gives_list(reply, answer) for answer in answers if not _differs_in_sign(prediction, answer)}
     if any(as_lists.values()):

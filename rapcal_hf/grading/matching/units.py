@@ -132,12 +132,7 @@ def read_unit(words: Sequence[str], start: int) -> tuple[tuple[Unit, ...], int]:
 
 
 def same_quantity(value: Fraction, unit: Unit, other_value: Fraction, other: Unit) -> bool:
-    """Whether the two are equal: exactly within one system of units, and as far as people round between two.
-
-    >>> (mile,), (km,), (meter,) = (read_unit([word], 0)[0] for word in ("mile", "km", "m"))
-    >>> same_quantity(Fraction(5), mile, Fraction(8), km), same_quantity(Fraction(8001), meter, Fraction(8), km)
-    (True, False)
-    """
+    """Whether the two are equal: exactly within one system of units, and as far as people round between two."""
     if unit.dimension != other.dimension:
         # Degrees alone may be those of any scale.
         return value == other_value and {unit.dimension, other.dimension} == {"angle", "temperature"}

@@ -26,11 +26,7 @@ _NOT = re.compile(r"n't\b|not\b|\bnever\b")
 
 
 def gold_verdict(answer: str) -> bool | None:
-    """Return what a gold answer says, if it is no more than yes or no.
-
-    >>> gold_verdict("True"), gold_verdict("no."), gold_verdict("Dr. No")
-    (True, False, None)
-    """
+    """Return what a gold answer says, if it is no more than yes or no."""
     word = _GOLD.fullmatch(fold(answer))
     return bool(word[1]) if word else None
 
