@@ -37,13 +37,14 @@ class ChatTemplate:
         endings: What the template may write after a reply.
     """
 
+    # Some templates for images read only a list of parts, and print nothing of a plain string.
+    _takes_parts = False
+
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", *, opens_reply: bool = True) -> None:
         self._tokenizer, self._opens_reply = tokenizer, opens_reply
         self._source = _TODAY.sub(
             lambda call: json.dumps(_FIXED_DATE.strftime(call[2])), tokenizer.get_chat_template()
         )
-        # Some templates for images read only a list of parts, and print nothing of a plain string.
-        self._takes_parts = False
         self._takes_parts = "@user@" not in self._try([_USER])
         try:
             asked, answered = self._apply([_USER]), self._apply([_USER, _REPLY], add_generation_prompt=False)

@@ -39,10 +39,7 @@ def add_location_flags(group: argparse._ActionsContainer) -> None:
 
 def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--min-confidence",
-        type=float,
-        metavar="T",
-        help="add `abstain`, true below T; `rapcal threshold` finds T",
+        "--min-confidence", type=float, metavar="T", help="add `abstain`, true below T; `rapcal threshold` finds T"
     )
     parser.add_argument("--scored-by", metavar="FINGERPRINT", help="the head that T is for; any other is refused")
 

@@ -1,4 +1,4 @@
-"""Where `NLIJudge` was released."""
+"""A second import path for `rapcal_hf.grading.nli`."""
 
 from rapcal_hf.grading.nli import NLIJudge
 

@@ -1,1 +1,1 @@
-"""Prompts, decoding and `CalibratedCausalLM`."""
+"""`CalibratedCausalLM`, and what loads its backbone and adapters and checks them against its heads."""

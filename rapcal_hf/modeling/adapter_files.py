@@ -77,7 +77,7 @@ def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
 def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -> Backbone:
     """The backbone under a head's adapter as a part of it. Unless `always`, only if it cannot be switched off."""
     config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
-    if not (always or adapters.rewriting_settings(config) or _new_vocabulary_size(backbone, tensors)):
+    if not (always or adapters.rewriting_setting(config) or _new_vocabulary_size(backbone, tensors)):
         return backbone
     try:
         return load_fine_tuning(backbone, config, tensors)

@@ -31,20 +31,20 @@ def require_readable(config: PeftConfig) -> None:
         raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
 
 
-def rewriting_settings(config: PeftConfig) -> list[str]:
-    """The settings by which this adapter changes the backbone's own weights or layers."""
+def rewriting_setting(config: PeftConfig) -> str | None:
+    """The first setting, if any, by which this adapter changes the backbone's own weights or layers."""
     rewrites = {
         "bias": getattr(config, "bias", "none") != "none",
         "init_lora_weights": str(getattr(config, "init_lora_weights", "")).lower().startswith(_REWRITING_STARTS),
         "layer_replication": getattr(config, "layer_replication", None),
     }
-    return [name for name, is_set in rewrites.items() if is_set]
+    return next((name for name, is_set in rewrites.items() if is_set), None)
 
 
 def require_separable(config: PeftConfig) -> None:
     """Heads share their backbone, so an adapter must leave it as it was when it is switched off."""
     require_readable(config)
-    for name in rewriting_settings(config):
+    if name := rewriting_setting(config):
         raise InputError(
             f"{name}={getattr(config, name)!r} changes the backbone itself, which a head must leave as it is. "
             "Keep that setting at its default."
@@ -55,9 +55,11 @@ def attach(backbone: Backbone, config: PeftConfig, name: str) -> PeftModel:
     """Add an adapter, in place as PEFT does. If PEFT fails halfway, what it has added goes again."""
     is_first = not isinstance(backbone, PeftModel)
     try:
-        adapted = get_peft_model(backbone, config, adapter_name=name) if is_first else backbone
-        if not is_first:
-            adapted.add_adapter(name, config)
+        if is_first:
+            adapted = get_peft_model(backbone, config, adapter_name=name)
+        else:
+            backbone.add_adapter(name, config)
+            adapted = backbone
         # Beside an offloaded weight, PEFT makes an adapter that has no values and takes none.
         require_in_memory(dict(adapted.named_parameters()), name)
         return adapted

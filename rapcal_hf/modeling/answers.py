@@ -1,4 +1,4 @@
-"""Where `Answer` was released."""
+"""A second import path for `rapcal_hf.scoring.answer.Answer`."""
 
 from rapcal_hf.scoring.answer import Answer
 

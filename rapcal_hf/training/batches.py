@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import Dataset, Sampler
 from transformers import TrainingArguments
 
-from rapcal_hf.modeling.model import CalibratedCausalLM, pad_rows
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.padding import pad_rows
 from rapcal_hf.training.examples import Examples
 
 Batch: TypeAlias = dict[str, torch.Tensor]

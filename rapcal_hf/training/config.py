@@ -75,17 +75,16 @@ class CalibrationConfig(TrainingArguments):
     preset: str = setting(
         "default",
         "Fills in the settings left at None: what measures best, or the paper's.",
-        choices=tuple(PRESETS),
+        choices=_CHOICES["preset"],
     )
     head_type: str | None = setting(
-        None, "linear: token statistics and mid-depth states. mlp: the paper's.", choices=HEAD_KINDS
+        None, "linear: token statistics and mid-depth states. mlp: the paper's.", choices=_CHOICES["head_type"]
     )
     loss_type: str | None = setting(None, "The calibration loss.", choices=_CHOICES["loss_type"])
     gamma: float = setting(0.001, "The weight of the answer's negative log-likelihood, which keeps LoRA's answers.")
     head_learning_rate: float | None = setting(None, "The head's own rate; learning_rate is LoRA's.")
     solve_head: bool | None = setting(
-        None,
-        "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood.",
+        None, "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood."
     )
     l2_statistics: float = setting(1.0, "A linear head's L2 weight on the statistics, against the summed loss.")
     l2_states: float = setting(4000.0, "The same on the hidden states.")

@@ -125,6 +125,7 @@ def _mentions(clause: str, options: Sequence[str]) -> tuple[set[int], set[int]]:
 
 
 def _index(letter: str) -> int:
+    """A letter outside ASCII, which a pattern that ignores case lets through, comes after Z."""
     return ascii_uppercase.find(letter.upper()) % 27
 
 

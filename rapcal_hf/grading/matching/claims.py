@@ -56,8 +56,9 @@ def marked_answer(text: str) -> str | None:
     """Return the last result that is marked as one: in a box or a tag, or after "####" or "Final answer"."""
     if (result := final_result(text)) != text:
         return result
-    marks = _MARKED.findall(text)
-    return "".join(marks[-1]).strip() or None if marks else None
+    if marks := _MARKED.findall(text):
+        return "".join(marks[-1]).strip() or None
+    return None
 
 
 def stated_answer(text: str) -> str:
