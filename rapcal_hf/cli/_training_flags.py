@@ -15,8 +15,8 @@ from rapcal_hf.cli._flags import add_data_flags, read_options
 from rapcal_hf.cli._model_flags import add_flag, add_location_flags, add_prompt_flags, model_options
 from rapcal_hf.errors import InputError, RapcalError, import_extra
 from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.dry_run import dry_run
 from rapcal_hf.training.presets import PAPER_LORA
-from rapcal_hf.training.rehearsal import rehearse
 
 logger = logging.getLogger(__name__)
 _LORA_DEFAULTS = {"lora_r": PAPER_LORA["r"], "lora_alpha": PAPER_LORA["lora_alpha"], "lora_dropout": 0.0}
@@ -76,7 +76,7 @@ class TrainingParser(TrlParser):
             raise
         except (ImportError, ValueError, TypeError, yaml.YAMLError) as error:
             raise InputError(str(error)) from error
-        rehearse(args)
+        dry_run(args)
         return {
             "data": flags.data,
             "model": model.model_name_or_path,

@@ -10,7 +10,7 @@ from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.table import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
-from rapcal_hf.grading.misfits import find_misfits
+from rapcal_hf.grading.suitability import suitability_warnings
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
             row["correct"] = decide(row["prediction"], row["answers"], question_text(row), choices)
         except InputError as error:
             raise InputError(f"{_where(rows, index)}: {error}") from error
-    for misfit, found in find_misfits(decide.name, {index: copies[index] for index in due}).items():
-        if misfit not in decide.warned:
-            decide.warned.add(misfit)
-            logger.warning("%s: %s (%s of these %s rows.)", _where(rows, found[0]), misfit, len(found), len(due))
+    for warning, found in suitability_warnings(decide.name, {index: copies[index] for index in due}).items():
+        if warning not in decide.warned:
+            decide.warned.add(warning)
+            logger.warning("%s: %s (%s of these %s rows.)", _where(rows, found[0]), warning, len(found), len(due))
     unlabelled = (index for index, row in enumerate(copies) if row.get("answers") and row.get("correct") is None)
     if unanswered := [index for index in unlabelled if has_no_answer(rows[index])]:
         logger.warning(

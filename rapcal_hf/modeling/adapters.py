@@ -154,7 +154,7 @@ def activate(backbone: Backbone, name: str | None) -> None:
 
 
 @contextmanager
-def thawed_on_error(backbone: Backbone) -> Iterator[None]:
+def unfrozen_on_error(backbone: Backbone) -> Iterator[None]:
     """Leave a caller's model ready to train, as far as it was, if the block fails after freezing it."""
     trainable = [weight for weight in backbone.parameters() if weight.requires_grad]
     training = [module for module in backbone.modules() if module.training]

@@ -26,13 +26,13 @@ from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, dig
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
 from rapcal_hf.modeling import adapter_files, adapters, identity
+from rapcal_hf.modeling.causality import require_causal
 from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, with_predictions
 from rapcal_hf.modeling.saved_head import SavedHead
 from rapcal_hf.modeling.stream import AnswerStream
-from rapcal_hf.modeling.trial import require_causal
 from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.prompt_config import PromptConfig
@@ -136,7 +136,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if backbone is None or isinstance(backbone, str | os.PathLike):
             backbone = saved.load_backbone(backbone, **options)
         tokenizer = tokenizer or saved.load_tokenizer(backbone, **options)
-        with adapters.thawed_on_error(backbone):
+        with adapters.unfrozen_on_error(backbone):
             model = cls(backbone, tokenizer, saved.prompt, task=saved.head.config.task)
             model._install(saved, "default")
         model.set_prompt(**changes)

@@ -5,10 +5,10 @@ import sys
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-_SECONDS_OF_PATIENCE = 10
+_TIMEOUT_SECONDS = 10
 
 
-class ImpatientProtocol(H11Protocol):
+class TimeoutProtocol(H11Protocol):
     """Closes a connection whose client is late with the headers of its next request, or has stopped reading."""
 
     _deadline: asyncio.TimerHandle
@@ -32,7 +32,7 @@ class ImpatientProtocol(H11Protocol):
 
     def _set_deadline(self, answered: object) -> None:
         unsent = self.transport.get_write_buffer_size()
-        self._deadline = self.loop.call_later(_SECONDS_OF_PATIENCE, self._close_if_stalled, answered, unsent)
+        self._deadline = self.loop.call_later(_TIMEOUT_SECONDS, self._close_if_stalled, answered, unsent)
 
     def _close_if_stalled(self, answered: object, unsent_before: int) -> None:
         unsent = self.transport.get_write_buffer_size()

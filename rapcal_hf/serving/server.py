@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.serving.connections import ImpatientProtocol
+from rapcal_hf.serving.connections import TimeoutProtocol
 
 
 def bound_socket(host: str, port: int) -> socket.socket:
@@ -31,7 +31,7 @@ def bound_socket(host: str, port: int) -> socket.socket:
 
 def run(app: ASGIApp, listener: socket.socket, on_ready: Callable[[str, Callable[[], None]], object] | None) -> None:
     """Serve until Ctrl-C, SIGTERM, or a call of the function that `on_ready` gets beside the server's URL."""
-    config = uvicorn.Config(app, http=ImpatientProtocol, ws="none", lifespan="on", log_config=None, access_log=False)
+    config = uvicorn.Config(app, http=TimeoutProtocol, ws="none", lifespan="on", log_config=None, access_log=False)
     server = uvicorn.Server(config)
 
     def stop(*_: object) -> None:

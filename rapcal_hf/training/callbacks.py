@@ -39,7 +39,7 @@ class SaveEachEpochCallback(TrainerCallback):
         control.should_save = True
 
 
-class _BarAlone(ProgressCallback):
+class _SilentProgressCallback(ProgressCallback):
     def on_log(self, *_: object, **__: object) -> None:
         """The bar stays, and the figures are not printed beside it."""
 
@@ -48,4 +48,4 @@ def silence_logs(trainer: Trainer) -> None:
     """Stop printing losses and evaluations, for a caller that trains many heads."""
     trainer.remove_callback(PrinterCallback)
     if trainer.pop_callback(ProgressCallback) is not None:
-        trainer.add_callback(_BarAlone)
+        trainer.add_callback(_SilentProgressCallback)

@@ -7,22 +7,22 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from rapcal_hf.serving.connections import ImpatientProtocol
+from rapcal_hf.serving.connections import TimeoutProtocol
 from rapcal_hf.serving.server import bound_socket, run
 
-PATIENCE = 0.2
+TIMEOUT = 0.2
 GET = b"GET /%s HTTP/1.1\r\nHost: a\r\n\r\n"
 
 
 @pytest.fixture
 def client(monkeypatch):
-    """A socket to a server of little patience. Its `was_closed` is set once the server has let go of it."""
-    monkeypatch.setattr("rapcal_hf.serving.connections._SECONDS_OF_PATIENCE", PATIENCE)
-    was_closed, lose = threading.Event(), ImpatientProtocol.connection_lost
-    monkeypatch.setattr(ImpatientProtocol, "connection_lost", lambda *both: (lose(*both), was_closed.set()))
+    """A socket to a server with a short timeout. Its `was_closed` is set once the server has let go of it."""
+    monkeypatch.setattr("rapcal_hf.serving.connections._TIMEOUT_SECONDS", TIMEOUT)
+    was_closed, lose = threading.Event(), TimeoutProtocol.connection_lost
+    monkeypatch.setattr(TimeoutProtocol, "connection_lost", lambda *both: (lose(*both), was_closed.set()))
 
     def slow(_):
-        was_closed.wait(3 * PATIENCE)
+        was_closed.wait(3 * TIMEOUT)
         return Response("done")
 
     routes = [Route("/slow", slow), Route("/large", lambda _: Response(bytes(20_000_000)))]
@@ -58,7 +58,7 @@ def test_a_trickle_of_headers_or_of_a_refused_body_gains_no_time(client, opening
     with pytest.raises(ConnectionError):  # noqa: PT012
         for _ in range(1000):
             connection.sendall(b"a")
-            was_closed.wait(PATIENCE / 10)
+            was_closed.wait(TIMEOUT / 10)
 
 
 def test_a_request_that_is_being_served_has_no_deadline(client):

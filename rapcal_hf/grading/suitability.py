@@ -23,19 +23,19 @@ _REMEDIES = {
 }
 
 
-def find_misfits(grader: str, graded: Mapping[int, Row]) -> dict[str, list[int]]:
+def suitability_warnings(grader: str, graded: Mapping[int, Row]) -> dict[str, list[int]]:
     """Return what to warn of, each with the positions in `graded` that show it. A user's own grader is trusted."""
     if grader.partition(":")[0] not in GRADER_NAMES:
         return {}
     kinds = defaultdict(list)
     for index, row in graded.items():
         kinds[_kind(row, compares_overlap=grader.startswith(("f1", "rouge-l")))].append(index)
-    misfits = {_SEVERAL_LINES: kinds["lines"]} if "lines" in kinds else {}
+    warnings = {_SEVERAL_LINES: kinds["lines"]} if "lines" in kinds else {}
     for kind, remedy in _REMEDIES.items():
         if kinds[kind] and len(kinds[kind]) >= _COMMON * len(graded):
             problem = f"the `{grader}` grader does not suit answers that are {kind}: it is made for short facts."
-            misfits[f"{problem} Give `correct` yourself, or name a --grader module:function {remedy}."] = kinds[kind]
-    return misfits
+            warnings[f"{problem} Give `correct` yourself, or name a --grader module:function {remedy}."] = kinds[kind]
+    return warnings
 
 
 def _kind(row: Row, *, compares_overlap: bool) -> str | None:

@@ -10,7 +10,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.training.config import FIGURES, CalibrationConfig
 
 
-def rehearse(args: CalibrationConfig) -> None:
+def dry_run(args: CalibrationConfig) -> None:
     """Make the optimiser, the schedule and the loggers that `args` name, and raise `InputError` if one cannot be made.
 
     It is for a run with no optimiser, schedule or metric of the caller's own, as on the command line.
