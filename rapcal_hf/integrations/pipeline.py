@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias, TypedDict
 
+from huggingface_hub import CommitInfo
 from torch.utils.data import IterableDataset
 from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
@@ -117,7 +118,7 @@ class CalibratedQAPipeline(Pipeline):
         with self.device_placement():
             return self._forward(model_inputs, **settings)
 
-    def _forward(self, model_inputs: tuple[Table, bool], **settings: Any) -> tuple[list[Answer], bool]:
+    def _forward(self, model_inputs: tuple[Table, bool], **settings: object) -> tuple[list[Answer], bool]:
         rows, single = model_inputs
         return self.model.answer(rows, **settings), single
 
@@ -135,11 +136,11 @@ class CalibratedQAPipeline(Pipeline):
         ]
         return results[0] if single else results
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **options: object) -> None:
         """Save the head. The stock method would add this module's source and the tokenizer."""
         self.model.save_pretrained(save_directory, **options)
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+    def push_to_hub(self, repo_id: str, **options: object) -> CommitInfo:
         """Upload the head, as `CalibratedCausalLM.push_to_hub` does."""
         return self.model.push_to_hub(repo_id, **options)
 

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import re
 from pathlib import Path
-from typing import Any, NotRequired, TypeAlias, TypedDict
+from typing import NotRequired, TypeAlias, TypedDict
 
 import torch
 from accelerate.utils import align_module_device
@@ -22,7 +22,7 @@ from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 logger = logging.getLogger(__name__)
 WeightSample: TypeAlias = dict[str, list[float]]
 # The arguments of each token's `AddedToken`, with its `id`.
-AddedTokens: TypeAlias = list[dict[str, Any]]
+AddedTokens: TypeAlias = list[dict[str, object]]
 _SAMPLED_VALUES = 8
 # bfloat16 keeps 8 bits, so a weight moves by at most 0.4% between any two floating-point types.
 _TOLERANCE = 0.01

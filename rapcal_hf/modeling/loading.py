@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -31,7 +30,7 @@ from rapcal_hf.modeling.adapters import remove_layers
 _REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-download` with its id."
 
 
-def load_backbone(name: str | os.PathLike[str], **options: Any) -> PreTrainedModel:
+def load_backbone(name: str | os.PathLike[str], **options: object) -> PreTrainedModel:
     """Load a language model from a folder or the Hub. The type is float32 unless it is for a GPU.
 
     A fine-tuned LoRA is merged into its base model, and gives it its name: a head belongs to the tuned model.
@@ -68,7 +67,7 @@ def hub_location(backbone: Backbone) -> dict[str, str | None]:
     return getattr(backbone, "hub_location", default)
 
 
-def tokenizer_for(backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
+def tokenizer_for(backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
     """The backbone's own tokenizer. A fine-tuned LoRA that was saved without one uses its base model's."""
     name, options = backbone.config.name_or_path, {**options, **getattr(backbone, "hub_location", {})}
     try:
@@ -79,7 +78,7 @@ def tokenizer_for(backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase
         return _load_tokenizer(backbone.base_name, **{**options, "revision": None, "subfolder": None})
 
 
-def _load_tokenizer(name: str, **options: Any) -> PreTrainedTokenizerBase:
+def _load_tokenizer(name: str, **options: object) -> PreTrainedTokenizerBase:
     if not name:
         raise InputError("This backbone has no name to load a tokenizer from. Pass one as `tokenizer=`.")
     with _explained(name, options):
@@ -96,13 +95,13 @@ def _load_tokenizer(name: str, **options: Any) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
-def cached_commit(name: str, **options: Any) -> str | None:
+def cached_commit(name: str, **options: object) -> str | None:
     """The commit of a Hub model that has been loaded before. It makes no request."""
     folder = _cached_folder(name, options)
-    return None if folder is None else folder.parts[-1 - len(Path(options.get("subfolder") or "").parts)]
+    return None if folder is None else folder.parts[-1 - len(_subfolder(options).parts)]
 
 
-def _load_model(name: str, options: Mapping[str, Any]) -> PreTrainedModel:
+def _load_model(name: str, options: Mapping[str, object]) -> PreTrainedModel:
     with _explained(name, options):
         try:
             model, report = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
@@ -126,7 +125,7 @@ def _load_model(name: str, options: Mapping[str, Any]) -> PreTrainedModel:
 
 
 @contextmanager
-def _explained(name: str, options: Mapping[str, Any]) -> Iterator[None]:
+def _explained(name: str, options: Mapping[str, object]) -> Iterator[None]:
     """Give the cause of a failure to load. Each library fails in its own way on a file that was cut short."""
     try:
         yield
@@ -156,18 +155,23 @@ def _refuse_damaged(name: str, files: Iterable[Path]) -> None:
             raise InputError(f"The model '{name}' has a damaged file, {path} ({error}). {_REMEDY}") from error
 
 
-def _folder(name: str, options: Mapping[str, Any]) -> Path:
+def _subfolder(options: Mapping[str, object]) -> Path:
+    return Path(hub_options_in(options).get("subfolder") or "")
+
+
+def _folder(name: str, options: Mapping[str, object]) -> Path:
     """Where a model's files are, or would be, on this machine."""
-    return _cached_folder(name, options) or Path(name, options.get("subfolder") or "")
+    return _cached_folder(name, options) or name / _subfolder(options)
 
 
-def _cached_folder(name: str, options: Mapping[str, Any]) -> Path | None:
+def _cached_folder(name: str, options: Mapping[str, object]) -> Path | None:
     if not name or Path(name).is_dir():
         return None
+    hub = hub_options_in(options)
     for file in (CONFIG_NAME, ADAPTER_FILES[0]):
-        path = Path(options.get("subfolder") or "", file).as_posix()
+        path = (_subfolder(options) / file).as_posix()
         with suppress(HFValidationError):  # A folder that has gone since.
-            cached = try_to_load_from_cache(name, path, options.get("cache_dir"), options.get("revision"))
+            cached = try_to_load_from_cache(name, path, hub.get("cache_dir"), hub.get("revision"))
             if isinstance(cached, str):
                 return Path(cached).parent
     return None

@@ -11,6 +11,7 @@ import torch
 from peft import PeftConfig
 from torch import nn
 from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import ModelOutput
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.backends.architecture import Backbone, input_device, text_config
@@ -107,7 +108,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         tokenizer: PreTrainedTokenizerBase | None = None,
         prompt: PromptConfig | None = None,
         task: str | None = None,
-        **options: Any,
+        **options: object,
     ) -> Self:
         """Load a head with its backbone, or a plain backbone, from a folder or the Hub.
 
@@ -247,7 +248,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         (row,), _ = as_rows([question], None if context is None else [context])
         return self.backend.prompter.render(row)
 
-    def generate(self, *args: Any, **kwargs: Any) -> Any:
+    def generate(self, *args: object, **kwargs: object) -> torch.Tensor | ModelOutput:
         """The backbone's own `generate`, with the active head's LoRA."""
         return self.backbone.generate(*args, **kwargs)
 
@@ -344,7 +345,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         prompt: PromptConfig | None = None,
         peft_config: PeftConfig | None = None,
         task: str | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> CalibrationHead:
         """Replace the active head by an untrained one. Its adapter stays, unless `peft_config` gives a new one."""
         prompt, task = prompt or self.prompt, task or self.head.config.task
@@ -386,7 +387,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         del self.heads[self.head_names.index(name)]
         self.head_names.remove(name)
 
-    def set_prompt(self, **changes: Any) -> None:
+    def set_prompt(self, **changes: object) -> None:
         """Change fields of the `PromptConfig`. A trained head allows only the token limits to change."""
         prompt = _changed_prompt(self.head, changes)
         if prompt == self.prompt:
@@ -447,7 +448,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         return self.backbone.get_output_embeddings()
 
     def activation_checkpointing_enable(
-        self, activation_checkpointing_kwargs: dict[str, object] | None = None, **options: Any
+        self, activation_checkpointing_kwargs: dict[str, object] | None = None, **options: object
     ) -> None:
         # The reentrant kind hides a layer's output from autograd, and the head reads those outputs.
         kwargs = {**(activation_checkpointing_kwargs or {}), "use_reentrant": False}

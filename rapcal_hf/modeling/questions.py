@@ -1,34 +1,34 @@
 """The questions that `CalibratedCausalLM` takes, as checked rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.errors import InputError
 
 # One question or many. A DataFrame and a Dataset count as many.
-Questions: TypeAlias = str | Mapping[str, Any] | Iterable[Any]
+Questions: TypeAlias = str | Mapping[str, object] | Iterable[object]
 Contexts: TypeAlias = str | Sequence[str | Sequence[str] | None] | None
 
 
-def as_rows(questions: Any, contexts: Any = None) -> tuple[Table, bool]:
+def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, bool]:
     """Checked rows for one question or many, and whether it was one.
 
     A question is a string, a row with `question` or `messages`, or a conversation (a list of messages).
     """
-    single = isinstance(questions, str | Mapping) or _is_conversation(questions)
-    if single:
-        questions, contexts = [questions], None if contexts is None else [contexts]
-    elif isinstance(questions, Table) and contexts is None:
+    if isinstance(questions, str | Mapping) or _is_conversation(questions):
+        context = {} if contexts is None else {"context": contexts}
+        return _checked(read_table([_as_row(questions) | context])), True
+    if isinstance(questions, Table) and contexts is None:
         return _checked(questions), False
-    elif hasattr(questions, "columns") or hasattr(questions, "column_names"):
+    if hasattr(questions, "columns") or hasattr(questions, "column_names"):
         questions = read_table(questions)
     rows = [_as_row(question) for question in questions]
     if contexts is not None:
         if isinstance(contexts, str) or len(contexts) != len(rows):
             raise InputError(f"Expected a list of {len(rows)} contexts, one for each question.")
         rows = [{**row, "context": context} for row, context in zip(rows, contexts, strict=True)]
-    return _checked(read_table(rows)) if rows else Table([]), single
+    return _checked(read_table(rows)) if rows else Table([]), False
 
 
 def with_predictions(rows: Table, predictions: str | Sequence[str] | None) -> Table:

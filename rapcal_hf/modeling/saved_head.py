@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self, cast
 
 from transformers import AddedToken, PreTrainedTokenizerBase
 
@@ -48,7 +48,7 @@ class SavedHead:
             raise HeadError(f"{folder / CONFIG_FILE} lacks {lacks}. Copy or download the head again.")
         return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
 
-    def load_backbone(self, path: str | os.PathLike[str] | None, **options: Any) -> Backbone:
+    def load_backbone(self, path: str | os.PathLike[str] | None, **options: object) -> Backbone:
         """Load the head's backbone from `path`, or else from where the head found it."""
         if path is None:
             path = self.recorded["name"]
@@ -63,7 +63,7 @@ class SavedHead:
             return backbone
         return with_fine_tuning(backbone, self.folder, always=self.recorded.get("is_fine_tuned", False))
 
-    def load_tokenizer(self, backbone: Backbone, **options: Any) -> PreTrainedTokenizerBase:
+    def load_tokenizer(self, backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
         """The backbone's tokenizer, with any tokens that a fine-tuning added to it."""
         tokenizer = loading.tokenizer_for(backbone, **options)
         for token in self.recorded.get("added_tokens", ()):

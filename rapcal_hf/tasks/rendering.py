@@ -70,13 +70,15 @@ def with_tool_arguments(turn: Message, *, as_text: bool) -> Message:
     """A logged turn whose tool calls have their arguments as JSON text, or else as an object. Logs hold either."""
 
     def convert(call: object) -> object:
-        match call:
-            case {"function": function}:
-                return {**call, "function": convert(function)}
-            case {"arguments": dict(arguments)} if as_text:
-                return {**call, "arguments": json.dumps(arguments, ensure_ascii=False, default=str)}
-            case {"arguments": str(text)} if not as_text:
-                return {**call, "arguments": _parse_arguments(text)}
+        if not isinstance(call, dict):
+            return call
+        if "function" in call:
+            return {**call, "function": convert(call["function"])}
+        arguments = call.get("arguments")
+        if as_text and isinstance(arguments, dict):
+            return {**call, "arguments": json.dumps(arguments, ensure_ascii=False, default=str)}
+        if not as_text and isinstance(arguments, str):
+            return {**call, "arguments": _parse_arguments(arguments)}
         return call
 
     calls = turn.get("tool_calls")

@@ -3,7 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from transformers import TrainingArguments
@@ -90,7 +90,7 @@ class CalibrationConfig(TrainingArguments):
     l2_states: float = setting(4000.0, "The same on the hidden states.")
     n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
     inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
-    model_init_kwargs: dict[str, Any] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
+    model_init_kwargs: dict[str, object] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
     sampling_temperature: float = setting(0.0, "Above 0, the predictions that rows lack are sampled, from the seed.")
     top_p: float = setting(1.0, "Sample only among the likeliest tokens that together reach this probability.")
 
