@@ -31,9 +31,10 @@ BEYOND_THE_RULES = {
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_each_kind(case):
-    predictions = [text for text in case["right"] + case["wrong"] if text not in BEYOND_THE_RULES]
+    predictions = case["right"] + case["wrong"]
     rows = grade_rows([{**case, "prediction": text} for text in predictions])
-    assert [row["prediction"] for row in rows if row["correct"]] == [p for p in predictions if p in case["right"]]
+    missed = {row["prediction"] for row in rows if row["correct"] != (row["prediction"] in case["right"])}
+    assert missed == BEYOND_THE_RULES.intersection(predictions)
 
 
 @quick

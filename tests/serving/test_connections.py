@@ -40,12 +40,20 @@ def client(monkeypatch):
 
 @pytest.mark.parametrize(
     "sent",
-    [b"", b"GET / HTTP/1.1\r\nHo", GET % b"" + b"GET / HT", GET % b"large", GET % b"large" * 2],
-    ids=["nothing", "half the headers", "half of a second request", "an unread reply", "two unread replies"],
+    [b"", b"GET / HTTP/1.1\r\nHo", GET % b"large", GET % b"large" * 2],
+    ids=["nothing", "half the headers", "an unread reply", "two unread replies"],
 )
 def test_a_stalled_connection_is_closed(client, sent):
     connection, was_closed = client
     connection.sendall(sent)
+    assert was_closed.wait(30)
+
+
+def test_half_of_a_second_request_is_not_waited_for(client):
+    connection, was_closed = client
+    connection.sendall(GET % b"")
+    connection.recv(100)
+    connection.sendall(b"GET / HT")  # After the reply, so that it cancels uvicorn's own timer.
     assert was_closed.wait(30)
 
 
