@@ -44,7 +44,7 @@ class CachingBackend:
         folder: Path | None = None,
         identity: object = None,
     ) -> None:
-        self._load, self.config, self._folder, self._identity = load, config, folder, identity
+        self._load, self._folder, self._identity = load, folder, identity
         self.depth = config.get_text_config(decoder=True).num_hidden_layers
         # Those of the linear head and of the paper's, so that all heads share one pass.
         self.layers = sorted({max(1, round(self.depth * 2 / 3)), self.depth})

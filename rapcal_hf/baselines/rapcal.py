@@ -5,19 +5,18 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from peft import PeftConfig
 from torch.nn import Parameter
 
-from rapcal_hf.backends.architecture import state_width
 from rapcal_hf.baselines.caching import SHOWN_COLUMNS, CachingBackend
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.heads.readings import Readings
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
@@ -93,8 +92,8 @@ class RAPCal(Method):
     ) -> Iterator[tuple[Model, Examples, Config, PeftConfig | None]]:
         with tempfile.TemporaryDirectory() as folder:
             args = config(folder, preset=self.preset, seed=self.seed, disable_tqdm=not self.lora, **(settings or {}))
-            width_at = partial(state_width, backend.config)
-            head = CalibrationHead(HeadConfig.for_backbone(str(args.head_type), backend.depth, width_at))
+            width = Readings.of(backend.read(rows[:1])).states.shape[-1]
+            head = CalibrationHead(HeadConfig.for_backbone(str(args.head_type), backend.depth, lambda _: width))
             examples = examples_for(head, rows, backend)
             if self.lora:
                 yield sharing_weights(backend.model), examples, args, paper_lora_config()

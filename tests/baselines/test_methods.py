@@ -158,8 +158,9 @@ def test_cold_samples_agree_with_the_greedy_answer_and_hot_ones_do_not(model):
     rows = [
         {**row, "prediction": a.text} for row, a in zip(TARGET, greedy, strict=True) if a.text.isascii() and a.text
     ]
-    cold, hot = (SelfConsistency(2, heat).fit(SOURCE, model).score(rows, model) for heat in (1e-4, 50))
-    assert (cold.min(), hot.max()) == (1, 0)
+    cold, hot = (SelfConsistency(8, heat).fit(SOURCE, model).score(rows, model) for heat in (1e-4, 50))
+    assert cold.min() == 1
+    assert hot.mean() < 0.1  # A random token can be the greedy one by chance.
 
 
 @pytest.mark.parametrize(("setting", "value"), [("temperature", 0), ("samples", 0)])

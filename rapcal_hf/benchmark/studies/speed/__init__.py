@@ -23,8 +23,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     for settings in settings_by_model(config):
         machine = _machine(settings.threads)
         found = list(_measure(settings, machine, data_dir, out / "cells"))
-        absent = "" if settings.llama_server else " llama.cpp is left out: `llama_server` and `gguf` add it."
-        sections.append(f"## {settings.model}\n\nOn {machine}.{absent}\n\n{tables(found)}")
+        sections.append(f"## {settings.model}\n\nOn {machine}. {_notes(settings)}\n\n{tables(found)}")
         records += found
     return write_results(out, records, "\n\n".join(sections), {})
 
@@ -55,6 +54,21 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, folder: Path
             yield from ({"model": settings.model, "threads": settings.threads, "part": part, **own} for own in found)
     finally:
         torch.set_num_threads(usual_threads)
+
+
+def _notes(settings: SpeedSettings) -> str:
+    """What a reader must know to weigh the figures."""
+    notes = [
+        "On an x86 CPU our side keeps a 16-bit copy of the float32 weights that lose nothing by it, and computes in "
+        "float32; making it counts as loading."
+    ]
+    if settings.llama_server is None:
+        notes.append("llama.cpp is left out: `llama_server` and `gguf` add it.")
+    else:
+        notes.append(f"llama.cpp reads {settings.gguf_file.name}.")
+    if settings.generate_batches:
+        notes.append(f"`generate` is timed on {settings.generate_batches} of its batches, and scaled to all rows.")
+    return " ".join(notes)
 
 
 def _machine(threads: int) -> str:

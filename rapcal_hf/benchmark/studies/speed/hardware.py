@@ -18,9 +18,8 @@ from rapcal_hf.data import Row
 from rapcal_hf.modeling.model import CalibratedCausalLM
 
 _OPERATIONS = {
-    "products with the weights": ("aten::mm", "aten::addmm"),
-    "attention of new rows": ("aten::scaled_dot_product_attention",),
-    "products in the attention of running rows": ("aten::bmm",),
+    "products with the weights": ("aten::mm", "aten::addmm", "quantized::linear_dynamic_fp16"),
+    "attention": ("aten::scaled_dot_product_attention", "aten::bmm"),
 }
 
 

@@ -40,8 +40,8 @@ def passages(workload: Workload) -> list[Record]:
     """Several questions on each passage, in no order."""
     model, rows = workload.model(), workload.on_passages(workload.settings.passage_rows)
     work = Work("questions that share passages, shuffled", 2, 5)
-    # Slots that hold the same passage at once each read it, so llama.cpp is fastest with few.
-    return race(workload, work, model, rows, job_for(model, rows, slots=2))
+    # Slots that hold the same passage at once each read it, so llama.cpp is fastest with one.
+    return race(workload, work, model, rows, job_for(model, rows, slots=1))
 
 
 def chat(workload: Workload) -> list[Record]:
