@@ -1,6 +1,6 @@
 """The backend that methods read: it runs its model once for a row, however many methods and splits ask."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,7 +66,7 @@ class CachingBackend:
     def check(self, rows: Table, *, writing: bool) -> None:
         self._local.check(rows, writing=writing)
 
-    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         def compute(missing: Table) -> list[Row]:
             traces = dict(self._local.write(missing, task, decoding))
             return [_stored(traces[index]) for index in range(len(missing))]

@@ -98,6 +98,7 @@ class RAPCal(Method):
             if self.lora:
                 yield sharing_weights(backend.model), examples, args, paper_lora_config()
             else:
+                # The trainer takes the features as they are, and does not read through this scorer.
                 yield head, replace(examples, made_for=with_new_head(HeadScorer(head, backend), args)), args, None
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class _ClockedBackend(LocalBackend):
 
     seconds = 0.0
 
-    def write(self, rows: Table, task: Task, decoding: Decoding) -> Iterator[tuple[int, Trace]]:
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         start = time.perf_counter()
         yield from super().write(rows, task, decoding)
         self.seconds += time.perf_counter() - start
