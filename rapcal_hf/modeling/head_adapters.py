@@ -34,16 +34,16 @@ class HeadAdapters:
         adapters.activate(self.backbone, self.of(head))
 
     def create(self, head: str, config: PeftConfig) -> None:
-        """Give a head a new, untrained adapter in place of its own."""
+        """Give a head a new, untrained adapter in place of its own, which stays if the new one is refused."""
         if self.fine_tuning:
             raise InputError(
                 "This backbone has a fine-tuned adapter, which a new LoRA would replace. Train without LoRA, or save "
                 "the PeftModel and give its folder as the model: it is then merged, and the new LoRA goes on top."
             )
         adapters.require_separable(config)
-        config = with_mlp_targets(config, self.backbone)
+        adapter = self._attach(with_mlp_targets(config, self.backbone))
         self.remove(head)
-        self._names[head] = self._attach(config)
+        self._names[head] = adapter
 
     def load(self, head: str, folder: Path) -> None:
         """Give a head the adapter in `folder`. It is whole before the one that it replaces goes."""

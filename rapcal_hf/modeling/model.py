@@ -22,7 +22,7 @@ from rapcal_hf.data import Table
 from rapcal_hf.data.journal import chunks_of
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
-from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
@@ -348,16 +348,19 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         **settings: object,
     ) -> CalibrationHead:
         """Replace the active head by an untrained one. Its adapter stays, unless `peft_config` gives a new one."""
+        if kind not in HEAD_KINDS:
+            raise InputError(f"Expected kind to be {' or '.join(HEAD_KINDS)}, found {kind!r}.")
         prompt, task = prompt or self.prompt, task or self.head.config.task
-        if peft_config is not None:
-            with self._changing_adapters():
-                self._adapters.create(self.active_head, peft_config)
         depth = text_config(self.backbone).num_hidden_layers
         config = HeadConfig.for_backbone(kind, depth, self._state_width, task, prompt=prompt, **settings)
-        config.has_adapter = self.adapter_name is not None
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
         if self._adapters.fine_tuning:
             config.backbone["is_fine_tuned"] = True
+        # Last, so that a refusal leaves the present head its adapter.
+        if peft_config is not None:
+            with self._changing_adapters():
+                self._adapters.create(self.active_head, peft_config)
+        config.has_adapter = self.adapter_name is not None
         self._place(self.active_head, CalibrationHead(config))
         return self.head
 

@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from rapcal_hf import CalibratedCausalLM
+from rapcal_hf import CalibratedCausalLM, workflows
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.tasks.prompt_config import UnopenedPromptConfig
 from tests.support.heads import ROWS, fine_tuned, random_head
-from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, save_backbone, tiny_tokenizer, trl_template
+from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, labelled_rows, save_backbone, tiny_tokenizer, trl_template
 
 load = CalibratedCausalLM.from_pretrained
 IDS = torch.tensor([[5, 270, 280]])
@@ -163,6 +163,40 @@ def test_a_lora_that_would_change_the_shared_backbone_is_refused(backbone_folder
 def test_a_lora_that_peft_refuses_is_bad_input(backbone_folder, setting):
     with pytest.raises(InputError, match="PEFT cannot add"):
         random_head(backbone_folder, lora=setting)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"peft_config": LoraConfig(r=0)}, "PEFT"),
+        ({"task": "nonsense"}, "no task"),
+        ({"kind": "nonsense"}, "nonsense"),
+    ],
+)
+def test_a_refused_new_head_leaves_the_old_one_its_lora(saved, options, cause):
+    folder, expected = saved["attention"]
+    model = load(folder)
+    with pytest.raises(InputError, match=cause):
+        model.new_head(**{"peft_config": LoraConfig(r=2), **options})
+    assert behaviour(model) == expected
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mixtral"])
+def test_a_new_lora_in_place_of_another_trains_as_a_first_one(tmp_path, architecture):
+    backbone = save_backbone(tmp_path, architecture)
+    first, second = (
+        workflows.fit(
+            labelled_rows(8),
+            model=model,
+            peft_config=LoraConfig(r=2),
+            held_out=0,
+            num_train_epochs=2,
+            learning_rate=0.01,
+        )
+        for model in (random_head(backbone), random_head(backbone, lora=True))
+    )
+    assert not torch.equal(first(IDS).logits, load(backbone)(IDS).logits)
+    torch.testing.assert_close(second(IDS).logits, first(IDS).logits)
 
 
 def test_a_head_that_learned_with_an_unopened_reply_keeps_its_prompt(backbone_folder, tmp_path, caplog):
