@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 
 Rewrites = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+# The cache inside `re` is slower, and other patterns push these out of it.
+_compiled = cache(re.compile)
 
 
 def rewrite(text: str, rewrites: Rewrites) -> str:
     """Apply each of `rewrites` in turn."""
     for pattern, replacement in rewrites:
-        text = re.sub(pattern, replacement, text)
+        text = _compiled(pattern).sub(replacement, text)
     return text
