@@ -5,10 +5,11 @@ Only attention must know where the rows are. It is replaced for the length of a 
 interface, by `TreeAttention.attend`.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ _NAME = "rapcal_tree"
 # What attention costs, counted in pairs of a query and a key: to fetch one key, and to make one call on a CPU and
 # on an accelerator. They decide only how rows are grouped.
 _FETCH_COST, _CPU_CALL_COST, _ACCELERATOR_CALL_COST = 8, 1_000, 300_000
+# And what a pair costs on a CPU where the key is read in place.
+_IN_PLACE_COST = 5
 
 
 class PackingError(Exception):
@@ -74,9 +77,12 @@ class TreeAttention:
 
     def __init__(self, store: KeyValueStore, branches: Sequence[Branch], device: torch.device) -> None:
         self._store, self._branches = store, sorted(branches, key=lambda branch: branch.path)
-        self._blocks = list(
-            _blocks(self._branches, _CPU_CALL_COST if device.type == "cpu" else _ACCELERATOR_CALL_COST)
-        )
+        call_cost = _CPU_CALL_COST if device.type == "cpu" else _ACCELERATOR_CALL_COST
+        self._blocks = list(_blocks(self._branches, call_cost))
+        in_blocks = sum(_cost(block.queries, block.keys, call_cost) for block in self._blocks)
+        in_place = _IN_PLACE_COST * sum(len(branch.path) for branch in branches)
+        self._suits_in_place = in_place < in_blocks and all(len(branch.tokens) == 1 for branch in branches)
+        self._in_place: dict[object, _InPlace] = {}
         self.slots = [branch.path[position] for branch in self._branches for position in branch.positions]
         self.windows: list[int | None] = []
         # Kept for each device, since a copy for each layer would wait for it.
@@ -108,6 +114,11 @@ class TreeAttention:
         """Attention of the next layer. All tensors are `(tokens, heads, head width)`."""
         keys, values = self._store.write(len(self.windows), self._slots_on(key.device), key, value)
         self.windows.append(window)
+        if self._suits_in_place and _InPlace.can_take(query) and softcap is None and not dropout:
+            shape = (window, query.shape[1], *keys.shape[:2])
+            if shape not in self._in_place:
+                self._in_place[shape] = _InPlace(self._branches, *shape)
+            return self._in_place[shape].attend(query, keys, values, scale)
         # The heads that share their keys become more queries of one head, which reads those keys once.
         tokens, heads, group = len(query), key.shape[1], query.shape[1] // key.shape[1]
         folded = query.unflatten(1, (heads, group)).transpose(0, 1).flatten(1, 2)[None]
@@ -124,6 +135,38 @@ class TreeAttention:
                 weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
                 outputs.append(nn.functional.dropout(weights, dropout) @ value)
         return torch.cat(outputs, dim=2)[0].unflatten(1, (tokens, group)).transpose(0, 1).flatten(1, 2)
+
+
+class _InPlace:
+    """Attention of one token a branch, by sparse products that read the store where it lies and copy nothing."""
+
+    def __init__(self, branches: Sequence[Branch], window: int | None, heads: int, slots: int, key_heads: int) -> None:
+        seen = [np.sort(branch.path[-(window or 0) :]) * key_heads for branch in branches]
+        shared_head = np.arange(heads)[:, None] // (heads // key_heads)
+        # A row for each head of each query, and a column for each head of each slot.
+        self._columns = torch.from_numpy(np.concatenate([(own + shared_head).ravel() for own in seen]))
+        counts = torch.tensor([len(own) for own in seen]).repeat_interleave(heads)
+        self._starts = nn.functional.pad(counts.cumsum(0), (1, 0))
+        real = torch.arange(int(counts.max())) < counts[:, None]
+        self._padded, self._places = torch.full(real.shape, -torch.inf).float(), real.flatten().nonzero()[:, 0]
+        zeros, size = torch.zeros(len(self._columns), dtype=torch.float32), (len(counts), slots * key_heads)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            self._pattern = torch.sparse_csr_tensor(self._starts, self._columns, zeros, size, check_invariants=False)
+
+    @staticmethod
+    def can_take(query: torch.Tensor) -> bool:
+        is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        return is_plain and query.is_cpu and query.dtype == torch.float32
+
+    def attend(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
+        scores = torch.sparse.sampled_addmm(self._pattern, query.flatten(0, 1), keys.flatten(0, 1).T, alpha=scale)
+        self._padded.view(-1).index_copy_(0, self._places, scores.values())
+        weights = self._padded.softmax(-1).view(-1).index_select(0, self._places)
+        sums = nn.functional.embedding_bag(
+            self._columns, values.flatten(0, 1), self._starts[:-1], mode="sum", per_sample_weights=weights
+        )
+        return sums.unflatten(0, query.shape[:2])
 
 
 class _Block:
@@ -155,19 +198,17 @@ class _Block:
         return slots, mask.flatten(0, 1)
 
 
+def _cost(queries: int, keys: int, call_cost: int) -> int:
+    return call_cost + (_FETCH_COST + queries) * keys
+
+
 def _blocks(branches: Sequence[Branch], call_cost: int) -> Iterator[_Block]:
     """Cut sorted branches into blocks. A block grows while that raises the share of the cost that it saves."""
-
-    def cost(queries: int, keys: int) -> int:
-        return call_cost + (_FETCH_COST + queries) * keys
-
-    block = _Block()
+    block, cost = _Block(), partial(_cost, call_cost=call_cost)
     for branch in branches:
         queries, keys = len(branch.tokens), len(branch.path)
-        shared, apart = (
-            common_length(block.branches[-1].path, branch.path) if block.branches else 0,
-            cost(queries, keys),
-        )
+        shared = common_length(block.branches[-1].path, branch.path) if block.branches else 0
+        apart = cost(queries, keys)
         joined = cost(block.queries + queries, block.keys + keys - shared)
         if joined * block.cost_apart > cost(block.queries, block.keys) * (block.cost_apart + apart):
             yield block
