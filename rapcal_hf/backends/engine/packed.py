@@ -152,13 +152,11 @@ class PackedBatch:
             most = min(budget - len(packed), max(_LEAST_PASS, _DEEP * budget**2 // max(1, len(self._running[job]))))
             packed.add(self._running[job], job.prompt + job.reply + job.draft, job.next_position, most)
 
+        drafted = self._draft_tokens // len(self) if 2 * len(self) <= self._draft_tokens else 0
         for job in self._running:
             # A drawn token is seldom the one that came before.
             is_greedy = job.writer is not None and job.writer.sampler is None
-            share = (
-                self._draft_tokens // len(self._running) if is_greedy and 2 * len(self) <= self._draft_tokens else 0
-            )
-            job.guess(min(share, self.longest - len(job)))
+            job.guess(min(drafted, self.longest - len(job)) if is_greedy else 0)
             add(job)
         while len(packed) < budget and (joining := self._joining(batch_size)):
             for job in joining:

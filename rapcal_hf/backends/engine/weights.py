@@ -31,7 +31,10 @@ class CompactWeights:
     def refresh(self) -> None:
         """Copy anew each weight that has changed."""
         self._forwards, room = {}, _MOST_BYTES
-        is_supported = torch.backends.quantized.engine in ("x86", "fbgemm") and not torch.is_autocast_enabled("cpu")
+        # torch means to move its quantised operators to another package.
+        has_kernel = hasattr(torch.ops.quantized, "linear_dynamic_fp16")
+        is_x86 = has_kernel and torch.backends.quantized.engine in ("x86", "fbgemm")
+        is_supported = is_x86 and not torch.is_autocast_enabled("cpu")
         for layer in filter(_is_plain_linear, self._model.modules() if is_supported else ()):
             room -= layer.weight.nbytes // 2
             if room >= 0 and (copy := _copy_of(layer)) is not None:
