@@ -27,6 +27,7 @@ from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import config_in, examples_for_new_head, read_all, resolve_lora
 from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source, processes
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
+from rapcal_hf.workflows._samples import scoring_head
 
 
 def adapt(
@@ -65,6 +66,7 @@ def adapt(
     table = without_labels(read_all(data, options))
     if source is None:
         require_scored_predictions(table)
+        scoring_head(table, options)  # Ranks mean nothing across heads.
     with head_folder(out, force=force, inputs=[model, source]) as folder:
         args = config_in(folder, args, RankPushConfig, settings)
         lora, distance = resolve_lora(peft_config, args), None

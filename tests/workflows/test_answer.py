@@ -94,3 +94,9 @@ def test_adapt_makes_one_head_and_reads_each_row_once(head_folder, monkeypatch):
 def test_a_function_that_gives_no_probability_is_refused_with_the_row(value, message):
     with pytest.raises(InputError, match=f"row 2: the source {message}"):
         workflows.adapt(api_rows(3), source=lambda _: [0.5, value, 0.2])
+
+
+def test_adapt_refuses_the_confidences_of_several_heads():
+    rows = [{**row, "confidence": n / 9, "scored_by": f"f{n % 2}"} for n, row in enumerate(api_rows(9))]
+    with pytest.raises(InputError, match="row 1 by f0, and the data, row 2 by f1"):
+        workflows.adapt(rows)
