@@ -82,4 +82,5 @@ def demo(
     evaluate(folder / "answers.jsonl", report=folder / "report.html", compare=["source_confidence"])
     correct = [row["correct"] for row in rows]
     figures = {name: calibration_metrics([row[column] for row in rows], correct) for name, column in _SCORES.items()}
+    figures["a constant"] = calibration_metrics([figures["likelihood"]["accuracy"]] * len(rows), correct)
     return DemoResult(rows, figures, folder / "report.html")
