@@ -33,6 +33,14 @@ class HeadAdapters:
         """Switch a head's adapter on and all others off."""
         adapters.activate(self.backbone, self.of(head))
 
+    def require_no_other(self) -> None:
+        """Refuse a plain backbone to which someone else has added an adapter since. PEFT does that in place."""
+        if not isinstance(self.backbone, PeftModel) and adapters.tuner_layers(self.backbone):
+            raise HeadError(
+                "A LoRA has been added to this head's backbone, perhaps by another head, and it changes the answers. "
+                "Give each model a backbone of its own, or keep several heads on one model with `load_head`."
+            )
+
     def create(self, head: str, config: PeftConfig) -> None:
         """Give a head a new, untrained adapter in place of its own, which stays if the new one is refused."""
         if self.fine_tuning:

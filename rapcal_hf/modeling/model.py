@@ -219,12 +219,13 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         rows, _ = as_rows([question], None if context is None else [context])
         rows, scorer = rows.with_rows([{**rows[0], "prediction": None}]), self.scorer
         decoding = Decoding(max_new_tokens, temperature, top_p, seed)
+        backend = self.backend
 
-        def pieces(backend: LocalBackend) -> Generator[str, None, Answer]:
+        def pieces() -> Generator[str, None, Answer]:
             trace = yield from backend.stream(rows[0], scorer.task, decoding)
             return scorer.answers(rows, scorer.replies_of(rows, [trace]))[0]
 
-        return AnswerStream(pieces(self.backend))
+        return AnswerStream(pieces(), is_valid=lambda: self.backend is backend)
 
     def score(
         self,
@@ -308,6 +309,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     @property
     def backend(self) -> LocalBackend:
         """The backbone under the active head's prompt."""
+        if self.head.is_trained:
+            self._adapters.require_no_other()
         if self.active_head not in self._backends:
             made = LocalBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers)
             self._backends[self.active_head] = made

@@ -1,8 +1,9 @@
 """An answer that is read while it is written."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Self
 
+from rapcal_hf.errors import HeadError
 from rapcal_hf.scoring.answer import Answer
 
 
@@ -13,14 +14,16 @@ class AnswerStream:
         answer: The whole `Answer`, with its confidence, once the last piece has been read. None until then.
     """
 
-    def __init__(self, pieces: Generator[str, None, Answer]) -> None:
-        self._pieces = pieces
+    def __init__(self, pieces: Generator[str, None, Answer], is_valid: Callable[[], bool]) -> None:
+        self._pieces, self._is_valid = pieces, is_valid
         self.answer: Answer | None = None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> str:
+        if self.answer is None and not self._is_valid():
+            raise HeadError("The model's head has changed since this stream began. Switch back, or start another.")
         try:
             return next(self._pieces)
         except StopIteration as end:

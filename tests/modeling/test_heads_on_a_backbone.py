@@ -226,3 +226,24 @@ def test_offloaded_layers_are_checked_and_take_no_lora(backbone_folder, saved, t
     fine_tuned(backbone_folder)[0].save_pretrained(tmp_path / "tuned")
     with pytest.raises(InputError, match="offloaded"):
         load(tmp_path / "tuned", **options)
+
+
+def test_a_head_refuses_a_backbone_that_another_model_has_given_a_lora(backbone_folder, head_folder, tmp_path):
+    random_head(backbone_folder, lora=True).save_pretrained(tmp_path)
+    first = CalibratedCausalLM.from_pretrained(head_folder)
+    first.score(ROWS)
+    CalibratedCausalLM.from_pretrained(tmp_path, backbone=first.backbone)
+    with pytest.raises(HeadError, match="A LoRA has been added to this head's backbone"):
+        first.score(ROWS)
+
+
+def test_a_stream_never_goes_on_under_another_head(backbone_folder, tmp_path):
+    random_head(backbone_folder, lora=True, seed=1).save_pretrained(tmp_path)
+    model = random_head(backbone_folder, lora=True)
+    model.load_head(tmp_path, name="other")
+    expected, stream = model.answer(ROWS[0]), model.stream(ROWS[0])
+    model.set_head("other")
+    with pytest.raises(HeadError, match="changed since this stream began"):
+        next(stream)
+    model.set_head("default")
+    assert ("".join(stream), stream.answer.confidence) == (expected.text, pytest.approx(expected.confidence, abs=1e-4))
