@@ -81,7 +81,7 @@ class RowParser:
             if row.get("prediction") is None:
                 _fill_prediction(row)
             if plan.keys.get("context") == "context" and holds_documents(record["context"]):
-                _keep_original(row, "context", record["context"])
+                keep_original(row, "context", record["context"])
             name, key = "answers", plan.keys.get("answers", plan.hub_gold)
             if key is not None:
                 self._read_gold(row, record[key], plan, number)
@@ -181,7 +181,7 @@ class RowParser:
             row["answers"] = self._gold.read(given if type(given) is list else plain(given), literal, row, number)
             is_own = plan.keys.get("answers") == "answers"
             if is_own and row["answers"] != literal and list(map(final_result, literal)) != literal:
-                _keep_original(row, "answers", given)
+                keep_original(row, "answers", given)
 
 
 def _fill_prediction(row: Row) -> None:
@@ -195,10 +195,11 @@ def _keep_displaced(row: Row, name: str, value: object) -> None:
     with suppress(BadValue):
         if PARSERS.get(name, plain)(value) == row.get(name):
             return
-    _keep_original(row, name, value)
+    keep_original(row, name, value)
 
 
-def _keep_original(row: Row, name: str, value: object) -> None:
+def keep_original(row: Row, name: str, value: object) -> None:
+    """Store a value that loses its column `name` under `NAME_original`."""
     spare_name = f"{name}_original"
     while spare_name in row:
         spare_name += "_"

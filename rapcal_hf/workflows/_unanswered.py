@@ -1,6 +1,7 @@
 """Which rows `answer` asks, and as what. The server and both ways of answering share it, so it needs no torch."""
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.splits import group_of
 from rapcal_hf.data.table import ABOUT_AN_ANSWER
 from rapcal_hf.training.labels import require_no_stray_labels
@@ -24,14 +25,20 @@ def with_samples(table: Table, count: int) -> Table:
     """Each unanswered row `count` times, numbered by `sample`. The samples of one asking share a `group`."""
     if count == 1:
         return table
-    places = [(i, n) for i, row in enumerate(table) for n in range(count if row.get("prediction") is None else 1)]
-    groups = [
-        f"row {number}" if group_of(row) is None else row["group"]
-        for row, number in zip(table, table.numbers, strict=True)
-    ]
-    return table.select(i for i, _ in places).with_rows(
-        {**table[i], "sample": n, "group": groups[i]} for i, n in places
-    )
+    drawn = [_samples_of(row, number, count) for row, number in zip(table, table.numbers, strict=True)]
+    origins = table.select(index for index, rows in enumerate(drawn) for _ in rows)
+    return origins.with_rows(row for rows in drawn for row in rows)
+
+
+def _samples_of(row: Row, number: int, count: int) -> list[Row]:
+    if row.get("prediction") is not None:
+        return [row]
+    row = dict(row)
+    if row.get("sample") is not None:
+        keep_original(row, "sample", row["sample"])
+    if group_of(row) is None:
+        row["group"] = f"row {number}"
+    return [{**row, "sample": sample} for sample in range(count)]
 
 
 def _unanswered(row: Row) -> Row:

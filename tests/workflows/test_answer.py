@@ -100,3 +100,9 @@ def test_adapt_refuses_the_confidences_of_several_heads():
     rows = [{**row, "confidence": n / 9, "scored_by": f"f{n % 2}"} for n, row in enumerate(api_rows(9))]
     with pytest.raises(InputError, match="row 1 by f0, and the data, row 2 by f1"):
         workflows.adapt(rows)
+
+
+def test_samples_lose_nothing_that_the_rows_had(head_folder):
+    given = [{"question": "ba?", "sample": "train-7"}, {"question": "de?", "prediction": "fi", "sample": 2}]
+    rows = workflows.answer(given, model=head_folder, samples=2, temperature=1)
+    assert [(row["sample"], row.get("sample_original")) for row in rows] == [(0, "train-7"), (1, "train-7"), (2, None)]
