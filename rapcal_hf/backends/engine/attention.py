@@ -115,7 +115,7 @@ class TreeAttention:
         keys, values = self._store.write(len(self.windows), self._slots_on(key.device), key, value)
         self.windows.append(window)
         if self._suits_in_place and _InPlace.can_take(query) and softcap is None and not dropout:
-            shape = (window, query.shape[1], *keys.shape[:2])
+            shape = (window, query.shape[1], len(keys), keys.shape[1])
             if shape not in self._in_place:
                 self._in_place[shape] = _InPlace(self._branches, *shape)
             return self._in_place[shape].attend(query, keys, values, scale)
