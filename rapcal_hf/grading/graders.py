@@ -12,6 +12,7 @@ import numpy as np
 
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
+from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
 from rapcal_hf.grading.matching import matches
 from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.structured import is_json, same_json
@@ -114,11 +115,16 @@ def _cut_off(name: str, text: str) -> float:
 
 def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
-        # JSON shares its keys with any answer, right or wrong.
-        possible = (answer for answer in answers if not is_json(answer) or same_json(prediction, answer))
-        return any(measure(prediction, answer) >= cut_off for answer in possible)
+        return any(measure(prediction, gold) >= cut_off and not _rules_out(prediction, gold) for gold in answers)
 
     return _built_in(name, decide)
+
+
+def _rules_out(prediction: str, answer: str) -> bool:
+    """Whether the two differ in a way that their words do not show. JSON shares its keys with any answer."""
+    if is_json(answer):
+        return not same_json(prediction, answer)
+    return differs_in_notation(prediction, answer) or differs_in_measure(prediction, answer)
 
 
 def _built_in(name: str, compare: _Decide) -> NamedGrader:

@@ -22,7 +22,8 @@ def _without_exponent(number: re.Match[str]) -> str:
 
 _REWRITES: Rewrites = [
     (r"[^\D0-9]", lambda digit: str(int(digit[0]))),
-    (r"(?<=\d)[⁻⁺]?[⁰¹²³⁴-⁹]+", lambda power: "^" + power[0].translate(_SUPERSCRIPTS)),
+    (r"\b(1[1-9]\d\d|20\d\d)[⁰¹²³⁴-⁹]+", r"\1"),  # A footnote on a year.
+    (r"(?:(?<=[\d)])[⁻⁺]?|⁻)[⁰¹²³⁴-⁹]+", lambda power: "^" + power[0].translate(_SUPERSCRIPTS)),
     (r"[¼-¾⅐-⅞]", lambda fraction: " " + unicodedata.normalize("NFKC", fraction[0])),
     (r"⁄", "/"),
     (r"[−－]|(?<![^\s(=$])(?<!\d )–(?=\d)", "-"),
@@ -37,7 +38,7 @@ _REWRITES: Rewrites = [
     (rf"{_START}(?:(\d+(?:\.\d+)?) ?[x×*·] ?)?10 ?(?:\^|\*\*) ?[({{]?([-+]?\d\d?)(?!\d)[)}}]?", _without_exponent),
     (rf"{_START}\d+\.\d*0{_END}(?! ?[ap]\.?m\b)", lambda number: number[0].rstrip("0").rstrip(".")),
 ]
-_NUMERIC = re.compile(r"[\d¼-¾⅐-⅞−]")
+_NUMERIC = re.compile(r"[\d¼-¾⅐-⅞−²³⁴-⁹⁻]")
 
 
 def plain_numerals(text: str) -> str:

@@ -4,15 +4,17 @@ import html
 import re
 import unicodedata
 
+from rapcal_hf.grading.formulas import split_formulas
 from rapcal_hf.grading.numerals import SIGN, plain_numerals
-from rapcal_hf.grading.rewriting import rewrite
+from rapcal_hf.grading.rewriting import Rewrites, rewrite
 
 _ARTICLES = frozenset({"a", "an", "the"})
 # Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words, so each character is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
 _UNSPACED_CHARACTER = re.compile(f"([{UNSPACED}])")
 # Only the accents of Latin, Greek, Cyrillic and Arabic: the marks of other scripts tell words apart.
-_ACCENTS = re.compile("[\u0300-\u036f\u064b-\u0652\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
+# The stroke of "≠" is no accent either.
+_ACCENTS = re.compile("[\u0300-\u0337\u0339-\u036f\u064b-\u0652\ufe00-\ufe0f\u00ad\u200b-\u200d\ufeff]")
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i", "’": "'", "‘": "'"}
 )
@@ -24,19 +26,35 @@ _ENTITY = re.compile(r"&(?:[A-Za-z]{2,8}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});")
 _STRUCK_OUT = re.compile(
     r"(?i)~~[^~\n]+~~|<(s|del|strike)(?:\s[^<>]*)?>.{0,500}?</\1>|\\(?:sout|[bx]?cancel)\{[^{}]*\}|(?:.\u0336)+"
 )
-_MARKDOWN_AND_LATEX = [
+_LATEX_SYMBOLS = {
+    **{"times": "×", "cdot": "×", "div": "÷", "pm": "±", "pi": "π", "infty": "∞", "sqrt[3]": "∛", "sqrt": "√"},
+    **{"lt": "<", "gt": ">", "le": "≤", "leq": "≤", "ge": "≥", "geq": "≥", "ne": "≠", "neq": "≠"},
+    **{name: name for name in ("sin", "cos", "tan", "log", "ln", "exp")},
+}
+_ONE_OPERAND = re.compile(r"-?√?[\d.,]+[+-]?|-?[^\W\d]+|[+-]")
+_LATEX_GROUPS: Rewrites = [
+    (r"([√∛^])\{([^{}]*)\}", lambda group: group[1] + _bracketed(group[2])),
+    (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", lambda parts: f"{_bracketed(parts[1])}/{_bracketed(parts[2])}"),
+]
+_MARKDOWN_AND_LATEX: Rewrites = [
     (r"\[([^\[\]]+)\]\(https?:[^()\s]*\)", r"\1"),
     (r"(?<![\w*])\*\*([^*\n]+)\*\*(?!\d)", r"\1"),
     # As in Pandoc, so that "$5 or $6" stays money.
     (r"(?<![\\\d])\$\$?([^\s$](?:[^$\n]*[^\s$\\])?)\$\$?(?!\d)", r"\1"),
     (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1"),
     (r"(?<=\d)(?=\\[dt]?frac)", " "),
-    (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"\1/\2"),
-    (r"\\(?:times|cdot)\b", "×"),
+    (r"\\(sqrt\[3\]|[a-z]+)", lambda command: _LATEX_SYMBOLS.get(command[1], command[0])),
     (r"\^\{?\\circ\}?", "°"),
     (r"\\([$%])|\{(,)\}", r"\1\2"),
-    (r"\\[()\[\],;! ]|\\(?:left|right)\b", " "),
+    *_LATEX_GROUPS * 3,  # From the inside out.
+    (r"\\(?:left|right)\b", ""),
+    (r"\\[()\[\],;! ]", " "),
 ]
+# A letter or two with a sign ("A-", "C++", "F#"), or a symbol of mathematics that says more than "is" or "about".
+_SYMBOL = re.compile(
+    r"(\b[a-z]{1,2}\d?(?:\++|[-#♭])(?![\w+-])|\bc\+\+|(?<=\w)\+|\+(?!\d)|&&|\|\||[<>±×÷←-⇿]|(?![≈−∼])[∀-⋿])"
+)
+_TAG_OR_QUOTE = re.compile(r"</?(\w+)>|(?m:^> (?=\D))")
 _NUMBER_MARK = re.compile(rf"{SIGN}(?=\d)|(?<![\d./])\d+[./](?=\d+(?![./]?\d))")
 
 
@@ -54,6 +72,10 @@ def without_markup(text: str) -> str:
     bare = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", bare))
     bare = rewrite(bare, _MARKDOWN_AND_LATEX)
     return text if bare == text else bare.strip() or text
+
+
+def _bracketed(latex: str) -> str:
+    return latex if _ONE_OPERAND.fullmatch(latex) else f"({latex})"
 
 
 def fold(text: str) -> str:
@@ -80,13 +102,21 @@ def split_words(text: str) -> list[str]:
 
 
 def plain_tokens(text: str) -> list[str]:
-    """Return the folded words without articles.
+    """Return the folded words without articles. A formula is one word, and so is a symbol with a meaning.
 
     Text that would leave nothing ("The The", "+-*/", an emoji) keeps what it has, so it matches only itself.
 
     >>> plain_tokens("The Café, 1945.0")
     ['cafe', '1945']
+    >>> plain_tokens("C++: x + 1")
+    ['c++', 'x+1']
     """
-    folded = fold(plain_numerals(text))
-    words = split_words(folded.replace("'", ""))
-    return [word for word in words if word not in _ARTICLES] or words or folded.split()
+    text = unicodedata.normalize("NFKC", plain_numerals(text)).replace("♯", "#")
+    words = []
+    for place, part in enumerate(split_formulas(_TAG_OR_QUOTE.sub(r" \1 ", text))):
+        if place % 2:
+            words.append(part)
+            continue
+        for index, piece in enumerate(_SYMBOL.split(fold(part).replace("'", ""))):
+            words += [piece] if index % 2 else split_words(piece)
+    return [word for word in words if word not in _ARTICLES] or words or fold(text).split()

@@ -9,7 +9,7 @@ from rapcal_hf.grading.matching.reply import Question
 from rapcal_hf.grading.matching.terms import terms
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
-_CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?<![Aa]nything )(?=\bbut\b)")
+_CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?=\bbut\b)")
 
 _MARKED = re.compile(r"<answer>([^<]*)</answer>|(?i:\bfinal answer(?: is\b|\**:))[\s:*]*([^\n]+)")
 _NAMED = re.compile(
@@ -31,8 +31,14 @@ _DOUBT = re.compile(
     r"|no (?:idea|clue|way (?:to|of) (?:tell|know|say))|(?:no one|nobody) knows|one cannot)"
 )
 _CONTRAST = re.compile(
-    r"(?i)\b(?:rather than|instead of|as opposed to|anything but|(?:some|any)\w+ other than|not \w+(?:ed|en) by"
+    r"(?i)\b(?:rather than|instead of|as opposed to|not \w+(?:ed|en) by"
     r"|can(?:not|['’]t) be|nicht|n['’]est pas|no es|não é|non è|не|ليس\w*|לא)\b|不是|[而并]非|ไม่ใช่"
+)
+# "Anywhere but", "any city other than", "all except". Not "nothing but", "none other than" or "at all but".
+_EXCLUSION = re.compile(
+    r"(?i)\b((?:any|every)(?:thing|where|one|body|place)(?: else)?|(?:any|every) (?!idea|clue|info|more)\w+"
+    r"|(?<!at )all(?: of them)?|(?:any|every|some|all)\w*(?: \w+){0,3}(?!,? but)),? "
+    r"(?:(?<!, )but(?! certain| sure| I\b| it\b)|except|excluding|(?<!none )other than|(?:apart|aside) from)\b"
 )
 # This takes away its clause up to there.
 _REJECTION = re.compile(
@@ -79,7 +85,7 @@ def result_of(text: str, question: Question) -> str:
     sentences = [one for one in _SENTENCE_END.split(text) if _has_number(one) and not _CHECK.match(one)]
     if not sentences:
         return text
-    if len(terms(sentences[0])) <= 2 and not re.search(r"[=:]|^1\.$", sentences[0]):
+    if len(terms(sentences[0])) <= 2 and not re.search(r"[=:+*×]|^1\.$", sentences[0]):
         return sentences[0]  # The result, and then the working.
     parts = _CONCLUSION.split(sentences[-1].partition(" because ")[0])
     return next(filter(_has_number, reversed(parts)), sentences[-1])
@@ -114,6 +120,8 @@ def without_rejections(text: str, question: Question, context: str) -> str:
             return ""
         return clause
 
+    if not _EXCLUSION.search(context):
+        text = _EXCLUSION.sub(r"\1 rather than", text)
     return _with_clauses(text, kept)
 
 

@@ -35,7 +35,8 @@ def gives_list(reply: Reply, answer: str) -> bool | None:
     if (score := _SCORE.fullmatch(answer)) and "score" in reply.question.text:
         answer = f"({score[1]}, {score[2]})"
     items = _items(answer)
-    if len(items) < 2:
+    is_inequality = any(term.is_formula and _SEPARATOR.search(term.text) for term in terms(answer))
+    if len(items) < 2 or is_inequality:
         return None
     is_ordered = bool(_ASKS_FOR_ORDER.search(reply.question.text) or _HAS_ORDER.search(answer))
     if all(len(item) == 1 and item[0].is_number for item in items) and (is_ordered or not reply.is_prose):

@@ -47,7 +47,8 @@ class Question:
     @property
     def is_sum(self) -> bool:
         """Whether it gives numbers, and asks for one that follows from them."""
-        return sum(term.is_number for term in self.terms) > 1 and bool(_ASKS_TO_CALCULATE.search(self.text))
+        numbers = sum(2 if term.is_formula else term.is_number for term in self.terms)
+        return numbers > 1 and bool(_ASKS_TO_CALCULATE.search(self.text))
 
 
 @dataclass(frozen=True)

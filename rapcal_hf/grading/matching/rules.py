@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from rapcal_hf.grading.formulas import differs_in_notation
 from rapcal_hf.grading.matching.dates import find_dates
 from rapcal_hf.grading.matching.lexicon import KINDS, MONTHS, NEGATIONS
 from rapcal_hf.grading.matching.lists import gives_list
@@ -27,7 +28,10 @@ _OPERATOR = re.compile(r"[-+*<>≤≥×÷]")
 def gives_answer(prediction: str, answers: Sequence[str], question: Question) -> bool:
     """Say whether the prediction gives one of the answers, and not as one guess among others."""
     reply = Reply.read(prediction, question)
-    as_lists = {answer: gives_list(reply, answer) for answer in answers if not _differs_in_sign(prediction, answer)}
+    possible = (
+        one for one in answers if not (_differs_in_sign(prediction, one) or differs_in_notation(prediction, one))
+    )
+    as_lists = {answer: gives_list(reply, answer) for answer in possible}
     if any(as_lists.values()):
         return True
     answers = [answer for answer, verdict in as_lists.items() if verdict is None]

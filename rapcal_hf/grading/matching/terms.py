@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from rapcal_hf.grading.formulas import split_formulas
 from rapcal_hf.grading.matching.dates import spell_dates, spell_times
 from rapcal_hf.grading.matching.forms import word_forms
 from rapcal_hf.grading.matching.lexicon import CURRENCY_SIGNS, FILLER, SAME_PHRASE, SAME_WORD
@@ -61,10 +62,12 @@ _PIECE = re.compile(
     r"|(?P<stop>[,;:.!?()\n])"
     r"|(?:[^\W\d_]|[^\s\w\x00-\x7f])+"
 )
+# Stands for how a formula was written, which no word or unit can be.
+_FORMULA = "<formula>"
 
 
 class Term(NamedTuple):
-    """A word, a number or a number's unit.
+    """A word, a number, a formula or a number's unit.
 
     Attributes:
         starts_clause: Whether punctuation, or nothing, comes before it.
@@ -80,11 +83,12 @@ class Term(NamedTuple):
     value: Fraction | None = None
     units: tuple[Unit, ...] = ()
     is_unit: bool = False
+    is_formula: bool = False
 
     @property
     def is_number(self) -> bool:
-        """Whether it is a number, a code, a decade or a time."""
-        return self.text.lstrip("-")[:1].isdigit()
+        """Whether it is a number, a code, a decade, a time or a formula."""
+        return self.is_formula or self.text.lstrip("-")[:1].isdigit()
 
 
 @lru_cache(maxsize=4096)
@@ -109,13 +113,17 @@ def _clauses(text: str) -> list[list[tuple[str, str]]]:
     if any(map(str.isdigit, text)):
         text = spell_times(rewrite(text, _NUMBER_REWRITES))
     clauses: list[list[tuple[str, str]]] = [[]]
-    for piece in _PIECE.finditer(text):
-        if piece["stop"]:
-            clauses.append([])
+    for place, stretch in enumerate(split_formulas(text)):
+        if place % 2:
+            clauses[-1].append((stretch, _FORMULA))
             continue
-        for written in [piece[0]] if piece.lastgroup else split_words(piece[0]):
-            word = fold(written)
-            clauses[-1] += [(part, written) for part in SAME_PHRASE.get(word, SAME_WORD.get(word, word)).split()]
+        for piece in _PIECE.finditer(stretch):
+            if piece["stop"]:
+                clauses.append([])
+                continue
+            for written in [piece[0]] if piece.lastgroup else split_words(piece[0]):
+                word = fold(written)
+                clauses[-1] += [(part, written) for part in SAME_PHRASE.get(word, SAME_WORD.get(word, word)).split()]
     return clauses
 
 
@@ -129,9 +137,9 @@ def _clause_terms(clause: list[tuple[str, str]]) -> Iterator[Term]:
             value, units, end = _with_unit(*number, words, written)
             forms = frozenset({spell_number(value), *({word} & {"second", "half"})})
             yield Term(spell_number(value), forms, follows_and=follows_and, value=value, units=units)
-        elif ":" in word:
+        elif (is_formula := written[index] == _FORMULA) or ":" in word:
             units, end = read_unit(written, end)
-            yield Term(word, frozenset({word}), follows_and=follows_and, units=units)
+            yield Term(word, frozenset({word}), follows_and=follows_and, units=units, is_formula=is_formula)
         else:
             units = ()
             # The letter of "vitamin A" is no article.
