@@ -46,7 +46,7 @@ _MARKDOWN_AND_LATEX: Rewrites = [
     (r"\\(sqrt\[3\]|[a-z]+)", lambda command: _LATEX_SYMBOLS.get(command[1], command[0])),
     (r"\^\{?\\circ\}?", "°"),
     (r"\\([$%])|\{(,)\}", r"\1\2"),
-    *_LATEX_GROUPS * 3,  # From the inside out.
+    *list(_LATEX_GROUPS) * 3,  # From the inside out.
     (r"\\(?:left|right)\b", ""),
     (r"\\[()\[\],;! ]", " "),
 ]
