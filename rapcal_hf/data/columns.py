@@ -61,6 +61,9 @@ class RowParser:
         self._source = source
         self._renames = {ours: str(theirs) for ours, theirs in options.columns.items()}
         self._unseen = dict(self._renames)
+        # `scored_by` speaks of the source's own `confidence`, not of one that is read in its place.
+        is_renamed = canonical(self._renames.get("confidence", "confidence")) != "confidence"
+        self._has_another_confidence = is_renamed and "scored_by" not in self._renames
         self._first: Record = {}
         self._gold = GoldReader(source, options)
         self._gold_announced = False
@@ -78,6 +81,8 @@ class RowParser:
                 row[name] = parser(record[key])
             for name, key in plan.displaced:
                 _keep_displaced(row, name, record[key])
+            if self._has_another_confidence and row.get("scored_by") is not None:
+                keep_original(row, "scored_by", row.pop("scored_by"))
             if row.get("prediction") is None:
                 _fill_prediction(row)
             if plan.keys.get("context") == "context" and holds_documents(record["context"]):

@@ -66,7 +66,7 @@ def adapt(
     table = without_labels(read_all(data, options))
     if source is None:
         require_scored_predictions(table)
-        scoring_head(table, options)  # Ranks mean nothing across heads.
+        scoring_head(table)  # Ranks mean nothing across heads.
     with head_folder(out, force=force, inputs=[model, source]) as folder:
         args = config_in(folder, args, RankPushConfig, settings)
         lora, distance = resolve_lora(peft_config, args), None

@@ -81,7 +81,7 @@ def evaluate(
 
         names = [score, *([compare] if isinstance(compare, str) else compare)]
         scores = {name: _probabilities(labelled, name) for name in dict.fromkeys(names)}
-        scored_by = scoring_head(labelled, options) if "confidence" in scores else None
+        scored_by = scoring_head(labelled) if "confidence" in scores else None
         with_likelihood = sum(row.get("likelihood") is not None for row in labelled)
         if with_likelihood == len(labelled) and "likelihood" not in scores:
             scores["likelihood"] = _probabilities(labelled, "likelihood")

@@ -86,7 +86,7 @@ def _candidates(table: Table, exclude: Sequence[Data], options: ReadOptions | No
         )
     table.select(unlabelled).require("prediction", hint="There must be an answer to mark: run `rapcal answer` first.")
     if model is not None:
-        scoring_head(table.select(unlabelled), options, model)
+        scoring_head(table.select(unlabelled), model)
     excluded: set[int] = set()
     for earlier in map(read_table, exclude):
         found = _find_rows(earlier, table, excluded)

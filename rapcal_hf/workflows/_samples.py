@@ -4,7 +4,7 @@ import logging
 import os
 from collections import defaultdict
 
-from rapcal_hf.data import ReadOptions, Row, Table
+from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import what_is_asked
 from rapcal_hf.errors import InputError
 
@@ -47,20 +47,18 @@ def _question_and_answer(row: Row) -> tuple[str, str] | None:
     return (question, row["prediction"]) if question and row.get("prediction") is not None else None
 
 
-def scoring_head(table: Table, options: ReadOptions | None, model: Head | None = None) -> str | None:
+def scoring_head(table: Table, model: Head | None = None) -> str | None:
     """Return the one head that the rows name in `scored_by`. Refuse rows of several, or of another than `model`."""
-    # `scored_by` speaks of the column `confidence`, not of one that is read in its place.
-    columns = options.columns if options else {}
-    applies = columns.get("confidence", "confidence") == "confidence" or "scored_by" in columns
     first: dict[str | None, int] = {}
-    for index, row in enumerate(table if applies else ()):
+    for index, row in enumerate(table):
         if row.get("confidence") is not None:
             first.setdefault(named_head(row), index)
     if len(first) > 1:
         one, other = (f"{table.where(i)} by {name or 'one that is not named'}" for name, i in list(first.items())[:2])
         raise InputError(
             f"These confidences were given by different heads (`scored_by`): {one}, and {other}. A figure or a "
-            "threshold is of one head. Run `rapcal score` on all the rows with the head that you will use."
+            "threshold is of one head. Run `rapcal score` on all the rows with the head that you will use. If the "
+            "column is your own, rename it."
         )
     found = next(iter(first), None)
     if model is not None:

@@ -45,7 +45,7 @@ def threshold(
         hint = "A guarantee needs true labels: mark the rows of `rapcal pick`, or run `rapcal grade`."
         table.require("correct", hint=hint)
     labelled.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
-    scored_by, largest = scoring_head(labelled, options, model), _largest_group(labelled)
+    scored_by, largest = scoring_head(labelled, model), _largest_group(labelled)
     confidence, correct = ([row[column] for row in labelled] for column in ("confidence", "correct"))
     result = certify_threshold(
         confidence, correct, max_error, confidence_level, groups=groups_of(labelled), largest_group=largest

@@ -4,7 +4,7 @@ import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli import main
-from rapcal_hf.data import journal, read_table, write_table
+from rapcal_hf.data import ReadOptions, journal, read_table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from tests.support.serving import api_rows
@@ -106,3 +106,12 @@ def test_samples_lose_nothing_that_the_rows_had(head_folder):
     given = [{"question": "ba?", "sample": "train-7"}, {"question": "de?", "prediction": "fi", "sample": 2}]
     rows = workflows.answer(given, model=head_folder, samples=2, temperature=1)
     assert [(row["sample"], row.get("sample_original")) for row in rows] == [(0, "train-7"), (1, "train-7"), (2, None)]
+
+
+def test_another_column_read_as_the_confidence_is_not_the_heads(tmp_path):
+    head = workflows.fit(api_rows(40), out=tmp_path / "head", disable_tqdm=True)
+    rows = [{**row, "other": 0.9, "correct": None} for row in workflows.score(api_rows(40, seed=1), model=head)]
+    picked = workflows.pick(rows, options=ReadOptions(columns={"confidence": "other"}))
+    assert {(row.get("scored_by"), row["scored_by_original"]) for row in picked} == {(None, head.fingerprint)}
+    with pytest.raises(InputError, match="does not say which head"):
+        workflows.threshold([{**row, "correct": True} for row in picked], max_error=0.2, model=tmp_path / "head")
