@@ -19,6 +19,7 @@ __all__ = ["fold_ids", "question_key", "split_by_question"]
 AnyRow = Mapping[str, Any]
 # A held-out row's column for the size of the largest group on either side of the split.
 LARGEST_GROUP = "largest_group"
+_FEW_GROUPS = 30
 
 
 def question_key(row: AnyRow) -> str:
@@ -67,6 +68,17 @@ def groups_of(rows: Sequence[AnyRow]) -> list[str | None] | None:
     """Return each row's `group`, or None if no row has one."""
     groups = [group_of(row) for row in rows]
     return groups if any(groups) else None
+
+
+def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
+    """What to tell a user whose `group` makes the rows count as a few draws. It may mean something else to them."""
+    groups = groups_of(rows) or []
+    if (count := len(set(groups) - {None}) + groups.count(None)) >= min(len(groups), _FEW_GROUPS):
+        return None
+    return (
+        f"The {len(rows):,} rows come from only {count} groups, and each counts as one draw: intervals and "
+        f"guarantees need {_FEW_GROUPS} or so. If the column `group` does not mark rows that arrive together, rename it."
+    )
 
 
 def split_by_question(rows: Sequence[AnyRow], fraction: float, seed: int = 0) -> tuple[list[int], list[int]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, overload
 
+from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.paths import column_flag, path_advice
 from rapcal_hf.data.plain import Row, is_blank, listing
 from rapcal_hf.data.values import PARSERS
@@ -17,7 +19,16 @@ if TYPE_CHECKING:
 
 # These describe the row's answer, so they go when it gets another.
 ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "scored_by", "abstain", "flags")
+_FINGERPRINT = re.compile("f[0-9a-f]{15}")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
+
+
+def without_columns(row: Row, columns: Container[str]) -> Row:
+    """A copy that lacks `columns`. A `scored_by` that is no fingerprint is the user's own, and is kept aside."""
+    kept = {column: value for column, value in row.items() if column not in columns}
+    if "scored_by" in columns and row.get("scored_by") and not _FINGERPRINT.fullmatch(str(row["scored_by"])):
+        keep_original(kept, "scored_by", row["scored_by"])
+    return kept
 
 
 class Table(Sequence[Row]):

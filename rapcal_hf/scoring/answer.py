@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.data import Row
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Span
 
@@ -37,7 +38,7 @@ class Answer:
 
 def with_confidence(row: Row, confidence: float, scored_by: str | None = None, *, seen: bool = False) -> Row:
     """The row with a new confidence. What spoke of the old one, or of the head that gave it, goes."""
-    kept = {column: value for column, value in row.items() if column not in ("abstain", "scored_by")}
+    kept = without_columns(row, ("abstain", "scored_by"))
     flags = [flag for flag in row.get("flags") or () if flag != SEEN] + [SEEN] * seen
     return {**kept, "flags": flags, "confidence": confidence, **({"scored_by": scored_by} if scored_by else {})}
 

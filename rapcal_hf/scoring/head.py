@@ -13,7 +13,7 @@ import numpy as np
 from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.table import ABOUT_AN_ANSWER
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.rows import has_no_answer
@@ -123,7 +123,7 @@ class HeadScorer:
         if self.reads_a_column:
             return {**row, **spans}
         if row.get("prediction") is None:
-            row = {column: value for column, value in row.items() if column not in ABOUT_AN_ANSWER}
+            row = without_columns(row, ABOUT_AN_ANSWER)
         flags = list(dict.fromkeys([*(row.get("flags") or ()), *reply["flags"]]))
         likelihood = reply["likelihood"] if row.get("likelihood") is None else row["likelihood"]
         return {**row, "prediction": reply["text"], "likelihood": likelihood, "flags": flags, **spans}

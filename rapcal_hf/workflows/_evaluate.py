@@ -12,7 +12,7 @@ from rapcal_hf._checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
-from rapcal_hf.data.splits import groups_of
+from rapcal_hf.data.splits import few_groups_warning, groups_of
 from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.summary import Summary, summarize
@@ -23,7 +23,6 @@ from rapcal_hf.workflows._samples import marked_rows, scoring_head, seen_in_trai
 logger = logging.getLogger(__name__)
 
 _FEW_ROWS = 100
-_FEW_GROUPS = 30
 _MOST_BINS = 1000
 
 
@@ -95,7 +94,7 @@ def evaluate(
             "graded_with": graded_with,
             "warnings": [],
         }
-        summary["warnings"] = _warnings(summary, with_likelihood)
+        summary["warnings"] = _warnings(summary, with_likelihood, few_groups_warning(labelled))
         for warning in summary["warnings"]:
             logger.warning("%s", warning)
 
@@ -140,7 +139,7 @@ def _probabilities(table: Table, column: str) -> Floats:
     return np.array(values)
 
 
-def _warnings(summary: Evaluation, with_likelihood: int) -> list[str]:
+def _warnings(summary: Evaluation, with_likelihood: int, few_groups: str | None) -> list[str]:
     n, seen, unlabelled = summary["n"], summary["seen_in_training"], summary["unlabelled"]
     conditions = [
         (
@@ -161,10 +160,6 @@ def _warnings(summary: Evaluation, with_likelihood: int) -> list[str]:
             n < _FEW_ROWS,
             f"With fewer than {_FEW_ROWS} labelled rows, the figures and their intervals are rough.",
         ),
-        (
-            summary["n_groups"] < min(n, _FEW_GROUPS),
-            f"The rows come from only {summary['n_groups']} of the {_FEW_GROUPS} or so groups that intervals need, "
-            "so theirs may be too narrow.",
-        ),
+        (few_groups, str(few_groups)),
     ]
     return [message for applies, message in conditions if applies]

@@ -8,7 +8,7 @@ from peft import PeftConfig
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from rapcal_hf.data import Data, ReadOptions
-from rapcal_hf.data.splits import as_held_out, split_by_question
+from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec, get_grader
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
@@ -94,6 +94,8 @@ def train_source(
     training, measured = map(labelled.select, split_by_question(labelled.table, held_out, args.seed))
     if held_out and not len(measured):
         logger.warning("All rows ask one question or share one `group`, so none is held out and nothing is measured.")
+    elif held_out and (warning := few_groups_warning(one_a_reply(labelled.table))):
+        logger.warning("%s", warning)
     # A span whose own label is unknown is still scored, for the figures of its reply.
     validation = measured.select([i for i, row in enumerate(measured.table) if row.get("correct") is not None])
     callbacks = []

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
-from rapcal_hf.data.splits import LARGEST_GROUP, group_of, groups_of, what_is_asked
+from rapcal_hf.data.splits import LARGEST_GROUP, few_groups_warning, group_of, groups_of, what_is_asked
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
 
@@ -86,7 +86,9 @@ def _doubts(labelled: Table) -> list[str]:
     repeats = questions.total() - len(questions)
     passages = Counter({what_is_asked(row): str(row["context"]) for row in alone if row.get("context")}.values())
     sharing = sum(count for count in passages.values() if count > 1)
+    few_groups = few_groups_warning(labelled)
     conditions = [
+        (few_groups, str(few_groups)),
         (
             seen,
             f"The head was trained on {seen:,} {of_all}, or on their questions (flag seen_in_training). If these are "

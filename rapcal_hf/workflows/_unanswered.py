@@ -3,7 +3,7 @@
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.splits import group_of
-from rapcal_hf.data.table import ABOUT_AN_ANSWER
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.training.labels import require_no_stray_labels
 
 _DERIVED = ("prediction", "correct", *ABOUT_AN_ANSWER)
@@ -42,7 +42,7 @@ def _samples_of(row: Row, number: int, count: int) -> list[Row]:
 
 
 def _unanswered(row: Row) -> Row:
-    bare = {column: value for column, value in row.items() if column not in _DERIVED}
+    bare = without_columns(row, _DERIVED)
     if row.get("messages") and row["messages"][-1]["role"] == "assistant":
         bare["messages"] = row["messages"][:-1]
     return bare

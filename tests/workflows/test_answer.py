@@ -1,5 +1,7 @@
 """`answer` and `score` on tables: samples, thresholds that name their head, and rows that got no answer."""
 
+from functools import partial
+
 import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
@@ -115,3 +117,19 @@ def test_another_column_read_as_the_confidence_is_not_the_heads(tmp_path):
     assert {(row.get("scored_by"), row["scored_by_original"]) for row in picked} == {(None, head.fingerprint)}
     with pytest.raises(InputError, match="does not say which head"):
         workflows.threshold([{**row, "correct": True} for row in picked], max_error=0.2, model=tmp_path / "head")
+
+
+def test_a_users_own_scored_by_is_kept_aside(head_folder):
+    rows = [{"question": "ba?", "scored_by": "Ann"}, {"question": "de?", "prediction": "fi", "scored_by": "Bob"}]
+    again = workflows.score(workflows.answer(rows, model=head_folder), model=head_folder)
+    assert [[row[name] for name in row if name.startswith("scored_by_")] for row in again] == [["Ann"], ["Bob"]]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [workflows.evaluate, partial(workflows.threshold, max_error=0.2), partial(workflows.fit, disable_tqdm=True)],
+)
+def test_a_group_that_means_something_else_is_named(step, caplog):
+    step([{**row, "confidence": row["token_probs"][0], "group": "AB"[n % 2]} for n, row in enumerate(api_rows(60))])
+    assert "60 rows come from only 2 groups" in caplog.text
+    assert "If the column `group` does not mark rows that arrive together, rename it" in caplog.text
