@@ -33,12 +33,13 @@ class HeadAdapters:
         """Switch a head's adapter on and all others off."""
         adapters.activate(self.backbone, self.of(head))
 
-    def require_no_other(self) -> None:
-        """Refuse a plain backbone to which someone else has added an adapter since. PEFT does that in place."""
-        if not isinstance(self.backbone, PeftModel) and adapters.tuner_layers(self.backbone):
+    def require_active(self, head: str) -> None:
+        """Refuse a backbone whose adapters someone else has added or switched. PEFT does both in place."""
+        layers = (layer for layer in adapters.tuner_layers(self.backbone) if not layer.disable_adapters)
+        if {name for layer in layers for name in layer.active_adapters} != {self.of(head)} - {None}:
             raise HeadError(
-                "A LoRA has been added to this head's backbone, perhaps by another head, and it changes the answers. "
-                "Give each model a backbone of its own, or keep several heads on one model with `load_head`."
+                "A LoRA has been added to this head's backbone, or switched on or off, and that changes the answers. "
+                "Give each model a backbone of its own, or keep several heads on one with `load_head` and `set_head`."
             )
 
     def create(self, head: str, config: PeftConfig) -> None:

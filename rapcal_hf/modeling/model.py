@@ -214,7 +214,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         """Give the text of one answer piece by piece, as it is written. The settings are `answer`'s.
 
         >>> with model.stream("Why is the sky blue?") as pieces:  # doctest: +SKIP
-        ...     print(*pieces, pieces.answer.confidence)
+        ...     print("".join(pieces), pieces.answer.confidence)
         """
         rows, _ = as_rows([question], None if context is None else [context])
         rows, scorer = rows.with_rows([{**rows[0], "prediction": None}]), self.scorer
@@ -310,7 +310,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     def backend(self) -> LocalBackend:
         """The backbone under the active head's prompt."""
         if self.head.is_trained:
-            self._adapters.require_no_other()
+            self._adapters.require_active(self.active_head)
         if self.active_head not in self._backends:
             made = LocalBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers)
             self._backends[self.active_head] = made

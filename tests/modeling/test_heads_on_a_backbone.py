@@ -247,3 +247,11 @@ def test_a_stream_never_goes_on_under_another_head(backbone_folder, tmp_path):
         next(stream)
     model.set_head("default")
     assert ("".join(stream), stream.answer.confidence) == (expected.text, pytest.approx(expected.confidence, abs=1e-4))
+
+
+def test_a_head_refuses_to_answer_with_its_lora_switched_off(backbone_folder):
+    model = random_head(backbone_folder, lora=True)
+    expected = model.score(ROWS)
+    with model.backbone.disable_adapter(), pytest.raises(HeadError, match="switched on or off"):
+        model.score(ROWS)
+    assert model.score(ROWS) == pytest.approx(expected, abs=1e-5)
