@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Protocol, runtime_checkable
 
 from rapcal_hf.data import Table
@@ -39,9 +40,11 @@ class Decoding:
         for name in ("max_new_tokens", "batch_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be at least 1, but it is {value}.")
-        if not 0 <= self.temperature < float("inf"):
+        if not isinstance(self.seed, Integral):
+            raise InputError(f"seed must be a whole number, but it is {self.seed!r}. Each seed gives its own draws.")
+        if not isinstance(self.temperature, Real) or not 0 <= self.temperature < float("inf"):
             raise InputError(f"temperature must be 0 or more, but it is {self.temperature}.")
-        if not 0 < self.top_p <= 1:
+        if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:
             raise InputError(f"top_p must be above 0 and at most 1, but it is {self.top_p}.")
 
     def digest(self) -> str:

@@ -30,7 +30,13 @@ def test_the_command_draws_the_samples_that_python_draws(head_folder, tmp_path, 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"samples": 2}, "all the same"), ({"temperature": -1}, "0 or more"), ({"top_p": 0}, "above 0")],
+    [
+        ({"samples": 2}, "all the same"),
+        ({"temperature": -1}, "0 or more"),
+        ({"top_p": 0}, "above 0"),
+        ({"temperature": None}, "0 or more"),
+        ({"seed": None}, "whole number"),
+    ],
 )
 def test_bad_sampling_settings_are_refused_before_a_model_loads(settings, message):
     with pytest.raises(InputError, match=message):
