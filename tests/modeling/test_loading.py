@@ -1,12 +1,13 @@
 """Backbones that are damaged, fine-tuned, or no language model at all."""
 
 import shutil
+from unittest import mock
 
 import pytest
 import torch
 from peft import PromptTuningConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.errors import InputError
@@ -100,3 +101,10 @@ def test_prompt_tuning_is_refused(backbone_folder, tmp_path):
 def test_an_unknown_option_is_bad_input(backbone_folder, option, message):
     with pytest.raises(InputError, match=message):
         load(backbone_folder, **option)
+
+
+def test_the_tokenizer_of_mistral_common_is_never_asked_for(backbone_folder):
+    """transformers prefers it wherever it is installed and the repo has `tekken.json`."""
+    with mock.patch.object(AutoTokenizer, "from_pretrained", wraps=AutoTokenizer.from_pretrained) as loaded:
+        load(backbone_folder)
+    assert loaded.call_args.kwargs["mistral_format"] is False
