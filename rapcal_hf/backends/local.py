@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rapcal_hf._reasoning import final_answer, final_answer_span
 from rapcal_hf.backends import architecture
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
 from rapcal_hf.backends.engine.distributions import Sampler
@@ -19,8 +20,8 @@ from rapcal_hf.backends.engine.replies import ReplyWriter
 from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.reasoning import final_answer, final_answer_span
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.trace import Trace, tokens_within
 from rapcal_hf.tasks import Task
@@ -140,7 +141,7 @@ class LocalBackend:
         prompts = self._prompts(rows)
         answers = self.prompter.encode_answers(prompts, list(map(final_answer, predictions)))
         for index, ((_, ids), answer) in enumerate(zip(prompts, answers, strict=True)):
-            self._check_length(_where(rows, index), len(ids), len(answer))
+            self._check_length(where(rows, index), len(ids), len(answer))
         return [ids for _, ids in prompts], answers
 
     def read_batch(self, prompts: Sequence[list[int]], answers: Sequence[list[int]]) -> Readings:
@@ -195,18 +196,18 @@ class LocalBackend:
             try:
                 texts.append(self.prompter.render_hidden(row))
             except InputError as error:
-                raise InputError(f"{_where(rows, index)}: {error}") from error
+                raise InputError(f"{where(rows, index)}: {error}") from error
         return list(zip(texts, self.prompter.tokenise(texts), strict=True))
 
-    def _encode_answer(self, where: str, prompt: str, ids: list[int], answer: str) -> list[int]:
+    def _encode_answer(self, place: str, prompt: str, ids: list[int], answer: str) -> list[int]:
         (tokens,) = self.prompter.encode_answers([(prompt, ids)], [answer])
-        self._check_length(where, len(ids), len(tokens))
+        self._check_length(place, len(ids), len(tokens))
         return tokens
 
-    def _check_length(self, where: str, prompt: int, answer: int) -> None:
+    def _check_length(self, place: str, prompt: int, answer: int) -> None:
         if prompt + answer > self._window:
             raise InputError(
-                f"{where}: the prompt has {prompt} tokens and the answer needs {answer}, too long for this model's "
+                f"{place}: the prompt has {prompt} tokens and the answer needs {answer}, too long for this model's "
                 f"{self._window}. Shorten the question or its context, or use fewer examples or a model with a "
                 "longer context."
             )
@@ -225,7 +226,3 @@ class _Watcher:
 
     def finish(self, reply: list[int], token: int) -> list[int]:
         return reply
-
-
-def _where(rows: Sequence[Row], index: int) -> str:
-    return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"

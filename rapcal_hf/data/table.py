@@ -23,6 +23,11 @@ _FINGERPRINT = re.compile("f[0-9a-f]{15}")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
 
 
+def where(rows: Sequence[Row], index: int) -> str:
+    """Name a row for a message: by its file, if `rows` is a `Table`."""
+    return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"
+
+
 def without_columns(row: Row, columns: Container[str]) -> Row:
     """A copy that lacks `columns`. A `scored_by` that is no fingerprint is the user's own, and is kept aside."""
     kept = {column: value for column, value in row.items() if column not in columns}

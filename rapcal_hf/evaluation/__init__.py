@@ -3,11 +3,11 @@
 `rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so they are imported apart.
 """
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
 from rapcal_hf.evaluation.intervals import bootstrap_intervals, paired_bootstrap
 from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor
 from rapcal_hf.grading.graders import Grader, get_grader
-from rapcal_hf.grading.reasoning import final_answer
 
 __all__ = [
     "Grader",

@@ -1,5 +1,5 @@
-"""A second import path for `rapcal_hf.grading.reasoning`."""
+"""A second import path for `rapcal_hf._reasoning`."""
 
-from rapcal_hf.grading.reasoning import final_answer, final_answer_span
+from rapcal_hf._reasoning import final_answer, final_answer_span
 
 __all__ = ["final_answer", "final_answer_span"]

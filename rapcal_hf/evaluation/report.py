@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 
 from rapcal_hf import __version__
 from rapcal_hf._checks import Floats
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.data.splits import AnyRow, groups_of
 from rapcal_hf.evaluation import plots
 from rapcal_hf.evaluation.curves import RiskCoverageCurve, reliability_curve, risk_coverage_curve
 from rapcal_hf.evaluation.summary import FIGURE_TITLES, Summary, by_score, comparisons, constant_sentence, percent
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.reasoning import final_answer
 
 _ERRORS_SHOWN = 15
 _COVERAGES_SHOWN = (0.1, 0.25, 0.5, 0.75, 1.0)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
 from rapcal_hf.grading.matching import matches
-from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
 

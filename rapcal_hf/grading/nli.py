@@ -7,9 +7,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rapcal_hf._checks import check_count, check_fraction
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.overlap import exact_match
-from rapcal_hf.grading.reasoning import final_answer
 
 __all__ = ["NLIJudge"]
 

@@ -7,7 +7,7 @@ from typing import overload
 from tqdm import tqdm
 
 from rapcal_hf.data.gold import choices_of
-from rapcal_hf.data.table import Row, Table
+from rapcal_hf.data.table import Row, Table, where
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
 from rapcal_hf.grading.suitability import suitability_warnings
@@ -60,20 +60,16 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
         try:
             row["correct"] = decide(row["prediction"], row["answers"], question_text(row), choices)
         except InputError as error:
-            raise InputError(f"{_where(rows, index)}: {error}") from error
+            raise InputError(f"{where(rows, index)}: {error}") from error
     for warning, found in suitability_warnings(decide.name, {index: copies[index] for index in due}).items():
         if warning not in decide.warned:
             decide.warned.add(warning)
-            logger.warning("%s: %s (%s of these %s rows.)", _where(rows, found[0]), warning, len(found), len(due))
+            logger.warning("%s: %s (%s of these %s rows.)", where(rows, found[0]), warning, len(found), len(due))
     unlabelled = (index for index, row in enumerate(copies) if row.get("answers") and row.get("correct") is None)
     if unanswered := [index for index in unlabelled if has_no_answer(rows[index])]:
         logger.warning(
             "Left %s of %s rows unlabelled: they have no answer to judge (failed, filtered, refused or a tool call). "
             "The first is %s.",
-            *(f"{len(unanswered):,}", f"{len(rows):,}", _where(rows, unanswered[0])),
+            *(f"{len(unanswered):,}", f"{len(rows):,}", where(rows, unanswered[0])),
         )
     return rows.with_rows(copies) if isinstance(rows, Table) else copies
-
-
-def _where(rows: Sequence[Row], index: int) -> str:
-    return rows.where(index) if isinstance(rows, Table) else f"Row {index + 1}"

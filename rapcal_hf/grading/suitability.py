@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.data.table import Row
 from rapcal_hf.grading.graders import GRADER_NAMES
 from rapcal_hf.grading.matching.claims import marked_answer
-from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.structured import is_code, is_json
 
 _LONGEST_GOLD, _LONGEST_PREDICTION = 30, 150  # words

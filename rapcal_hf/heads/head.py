@@ -15,10 +15,10 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.utils import ModelOutput
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.data import Data, Row, read_table
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card

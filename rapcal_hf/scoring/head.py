@@ -10,12 +10,12 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.grading.reasoning import final_answer
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace

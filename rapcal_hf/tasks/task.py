@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
+from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.grading.reasoning import final_answer_span
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.span import Span
 
