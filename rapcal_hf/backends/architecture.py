@@ -28,14 +28,6 @@ def decoder_layers(backbone: Backbone) -> nn.ModuleList:
     raise InputError(f"Found no stack of {depth} decoder layers in {type(backbone).__name__}.")
 
 
-def state_width(backbone_config: PreTrainedConfig, layer: int) -> int:
-    """The width after `layer` layers as far as a config tells it. With a loaded backbone, use `trial_width`."""
-    config = backbone_config.get_text_config(decoder=True)
-    if layer == config.num_hidden_layers:
-        return getattr(config, "word_embed_proj_dim", config.hidden_size)
-    return config.hidden_size
-
-
 def input_device(backbone: Backbone) -> torch.device:
     """Where token ids go. Offloaded weights fetch their inputs from the CPU."""
     device = backbone.get_input_embeddings().weight.device

@@ -77,7 +77,8 @@ def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
         return None
     return (
         f"The {len(rows):,} rows come from only {count} groups, and each counts as one draw: intervals and "
-        f"guarantees need {_FEW_GROUPS} or so. If the column `group` does not mark rows that arrive together, rename it."
+        f"guarantees need {_FEW_GROUPS} or so. If the column `group` does not mark rows that arrive together, "
+        "rename it."
     )
 
 

@@ -167,7 +167,7 @@ def test_wrong(prediction, gold, question):
 def test_a_gold_answer_of_several_lines_is_one_answer_and_is_pointed_out(caplog):
     rows = [{"prediction": "tin", "answers": ["tin"]}, {"prediction": "tin", "answers": ["copper\ntin\nzinc"]}]
     assert [row["correct"] for row in grade_rows(rows)] == [True, False]
-    assert "Row 2: a gold answer has several lines" in caplog.text
+    assert "row 2: a gold answer has several lines" in caplog.text
 
 
 def test_any_alias_will_do():

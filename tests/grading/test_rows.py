@@ -53,7 +53,7 @@ def test_json_that_differs_in_a_value_is_wrong_and_is_pointed_out_once(name, cap
     for _ in range(2):
         assert [row["correct"] for row in grade_rows([FACT, ORDER, ORDER], grader)] == [True, False, False]
     (warning,) = caplog.messages
-    assert warning.startswith(f"Row 2: the `{name}` grader does not suit answers that are JSON")
+    assert warning.startswith(f"row 2: the `{name}` grader does not suit answers that are JSON")
     assert "--grader module:function" in warning
 
 
