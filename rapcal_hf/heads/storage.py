@@ -115,8 +115,13 @@ def read_config(folder: Path) -> HeadConfig:
     return HeadConfig.from_dict(stored, str(path))
 
 
-def read_tensors(path: Path, expected: Mapping[str, "torch.Tensor"] | None = None) -> dict[str, "torch.Tensor"]:
-    """Read a head's tensors. They must be finite, as they were saved, and of the names and shapes of `expected`."""
+def read_tensors(
+    path: Path, expected: Mapping[str, "torch.Tensor"] | None = None, *, verify: bool = True
+) -> dict[str, "torch.Tensor"]:
+    """Read a head's tensors. They must be finite, as they were saved, and of the names and shapes of `expected`.
+
+    A first look need not `verify` the checksum, whose message says less than that of a missing tensor.
+    """
     advice = "Copy or download the head again."
     try:
         with safe_open(path, "pt") as file:
@@ -134,7 +139,8 @@ def read_tensors(path: Path, expected: Mapping[str, "torch.Tensor"] | None = Non
             raise HeadError(f"In {path} the tensor '{name}' has {shapes}. {advice}")
         if not found[name].isfinite().all():
             raise HeadError(f"In {path} the tensor '{name}' is not finite. Train the head again.")
-    require_intact(path)
+    if verify:
+        require_intact(path)
     return found
 
 

@@ -13,7 +13,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from rapcal_hf.backends.architecture import Backbone, text_config
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import Tensors
-from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors
+from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors, require_intact
 from rapcal_hf.modeling import adapters
 
 _CONFIG_FILE, _WEIGHTS_FILE = ADAPTER_FILES
@@ -57,7 +57,7 @@ def read_adapter_config(folder: Path) -> PeftConfig:
 
 def load_adapter_weights(backbone: PeftModel, name: str, folder: Path) -> None:
     """Load in place, and strictly: PEFT only warns of a missing tensor and keeps its random one."""
-    own, saved = adapter_tensors(backbone, name), read_tensors(folder / _WEIGHTS_FILE)
+    own, saved = adapter_tensors(backbone, name), read_tensors(folder / _WEIGHTS_FILE, verify=False)
     embeddings = {key: weight for key, weight in _embeddings(backbone).items() if key in saved}
     tensors = read_tensors(folder / _WEIGHTS_FILE, embeddings | own)
     set_peft_model_state_dict(backbone, {key: tensors[key] for key in own}, adapter_name=name)
@@ -76,9 +76,10 @@ def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
 
 def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -> Backbone:
     """The backbone under a head's adapter as a part of it. Unless `always`, only if it cannot be switched off."""
-    config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
+    config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE, verify=False)
     if not (always or adapters.rewriting_setting(config) or _new_vocabulary_size(backbone, tensors)):
         return backbone
+    require_intact(folder / _WEIGHTS_FILE)
     try:
         return load_fine_tuning(backbone, config, tensors)
     except InputError as error:

@@ -42,7 +42,8 @@ class SavedHead:
                 f"The head {name} reads `{head.config.reads}` and has no backbone. Use it with `rapcal score`, or "
                 "load it with CalibrationHead.from_pretrained."
             )
-        missing = [f"backbone.{key}" for key in sorted(BackboneDescription.__required_keys__) if key not in recorded]
+        required = (key for key in BackboneDescription.__annotations__ if key in BackboneDescription.__required_keys__)
+        missing = [f"backbone.{key}" for key in required if key not in recorded]
         if missing or prompt is None:
             lacks = ", ".join(missing + ["prompt"] * (prompt is None))
             raise HeadError(f"{folder / CONFIG_FILE} lacks {lacks}. Copy or download the head again.")
