@@ -80,7 +80,7 @@ def test_a_head_keeps_the_backbone_commit_that_it_was_trained_on(hub, tmp_path):
     model = random_head("org/tiny", lora=True)
     model.push_to_hub("head")
     hub.add("org/tiny", save_backbone(tmp_path / "retrained", seed=1))
-    assert load("you/head", cache_dir=tmp_path / "empty").score(ROWS) == model.score(ROWS)
+    assert load("you/head", cache_dir=tmp_path / "empty").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     with pytest.raises(HeadError, match="its weights are different"):
         load("you/head", backbone="org/tiny")
 
@@ -90,11 +90,11 @@ def test_revisions_and_subfolders_hold_separate_heads(hub):
     models = [random_head("org/tiny", lora=bool(seed), seed=seed) for seed in range(3)]
     commits = [model.push_to_hub("you/head", **place) for model, place in zip(models, places, strict=True)]
     for model, place in zip(models, places, strict=True):
-        assert load("you/head", **place).score(ROWS) == model.score(ROWS)
+        assert load("you/head", **place).score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     assert 'subfolder="domains/law"' in usage_example(hub.repos["you/head"].files(), "domains/law/README.md")
     models[0].load_head("you/head", "second", revision=commits[1].oid)
     models[0].set_head("second")
-    assert models[0].score(ROWS) == models[1].score(ROWS)
+    assert models[0].score(ROWS) == pytest.approx(models[1].score(ROWS), abs=1e-6)
 
 
 def test_a_private_head_needs_the_token_and_then_loads_offline(hub, monkeypatch):
@@ -107,9 +107,9 @@ def test_a_private_head_needs_the_token_and_then_loads_offline(hub, monkeypatch)
         load("you/head")
     load("you/head", token=TOKEN)
     hub.requests.clear()
-    assert load("you/head", local_files_only=True).score(ROWS) == model.score(ROWS)
+    assert load("you/head", local_files_only=True).score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert load("you/head").score(ROWS) == model.score(ROWS)
+    assert load("you/head").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     assert hub.requests == []
 
 
@@ -147,12 +147,12 @@ def test_a_local_backbone_leaves_no_path(hub, backbone_folder, tmp_path):
     with pytest.raises(HeadError, match="backbone="):
         load("you/head")
     found = load("you/head", backbone=backbone_folder)
-    assert found.score(ROWS) == model.score(ROWS)
+    assert found.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     assert found.head.config.training["domains"] == ["quiz (train)", "allenai/sciq (train)"]
     found.save_pretrained(tmp_path / "again")
-    assert load(tmp_path / "again").score(ROWS) == model.score(ROWS)
+    assert load(tmp_path / "again").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     workflows.push(tmp_path / "head", repo_id="you/head", backbone="org/tiny")
-    assert load("you/head").score(ROWS) == model.score(ROWS)
+    assert load("you/head").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
 
 
 def test_an_edited_card_is_kept(hub, head_folder, tmp_path):

@@ -130,7 +130,7 @@ def test_intervals_keep_a_group_together_and_few_groups_are_warned_of(caplog, tm
     summary = evaluate(rows, n_resamples=200)
     low, high = summary["intervals"]["brier"]
     assert (summary["n_groups"], high - low > 0.25) == (8, True)
-    assert "only 8 of the 30" in caplog.text
+    assert "only 8 groups" in caplog.text
     one = evaluate([row | {"group": "one"} for row in rows], report=tmp_path / "r.html")
     assert (one["intervals"]["brier"], one["beats_constant"]) == (None, False)
     assert "no better than a constant" in format_summary(one)

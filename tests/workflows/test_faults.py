@@ -75,6 +75,9 @@ class Watch:
 @pytest.fixture(autouse=True)
 def _small_and_quick(monkeypatch):
     monkeypatch.setattr(journal, "CHUNK_ROWS", 10)
+    # The prefix cache changes rounding. Without it a chunk depends on its rows alone, and results compare exactly.
+    replies = HeadScorer.replies
+    monkeypatch.setattr(HeadScorer, "replies", lambda own, *given: own.backend.clear_cache() or replies(own, *given))
     gc.freeze()  # Trainer collects garbage, and walking all that transformers has loaded takes a while.
     yield
     gc.unfreeze()

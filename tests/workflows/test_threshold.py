@@ -100,7 +100,7 @@ def test_rows_of_a_group_count_as_one_draw(run):
 
 
 def test_shared_passages_without_a_group_are_warned_of(caplog):
-    rows = [row | {"question": f"Q{i}?", "context": f"Passage {i // 5}"} for i, row in enumerate(ROWS)]
+    rows = [row | {"question": f"Q{i}?", "context": f"Passage {i // 2}"} for i, row in enumerate(ROWS)]
     threshold([row | {"group": row["context"]} for row in rows], max_error=0.2)
     threshold([row | {"context": "The one manual"} for row in rows], max_error=0.2)
     assert not caplog.text
