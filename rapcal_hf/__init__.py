@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rapcal_hf.training.presets import paper_lora_config
     from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "Answer",
