@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo docs test
 
 install: .venv/.installed
 
@@ -15,7 +15,10 @@ install: .venv/.installed
 demo: install
 	$(BIN)/rapcal demo
 
-test: install
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
+
+test: install docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

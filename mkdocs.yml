@@ -1,0 +1,44 @@
+site_name: rapcal_hf
+site_dir: build/site
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - Guides:
+      - train.md
+      - answer.md
+      - abstain.md
+      - evaluate.md
+      - grade.md
+      - data.md
+      - api.md
+      - serve.md
+      - share.md
+      - scale.md
+      - speed.md
+      - calibrators.md
+      - compare.md
+  - method.md
+  - results.md
+  - architecture.md
+  - reference.md
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.superfences
+  - tables
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [scripts/fence_doctests.py]
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            show_root_heading: true
+            show_source: false
