@@ -27,6 +27,8 @@ nav:
 theme:
   name: readthedocs
   highlightjs: false
+extra_css:
+  - tables.css
 markdown_extensions:
   - pymdownx.superfences
   - tables
@@ -39,6 +41,7 @@ plugins:
             extensions: [scripts/fence_doctests.py]
             filters: ["!^_"]
             heading_level: 3
+            members_order: source
             merge_init_into_class: true
             show_root_heading: true
             show_source: false
