@@ -12,6 +12,7 @@ from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, si
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, chunks_of
+from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
@@ -47,7 +48,7 @@ class CachingBackend:
         self._load, self._folder, self._identity = load, folder, identity
         self.depth = config.get_text_config(decoder=True).num_hidden_layers
         # Those of the linear head and of the paper's, so that all heads share one pass.
-        self.layers = sorted({max(1, round(self.depth * 2 / 3)), self.depth})
+        self.layers = sorted({layer_read_by(kind, self.depth) for kind in HEAD_KINDS})
         # By their rows and settings: several methods start from the same source head.
         self.source_heads: dict[str, Model] = {}
         self._caches: dict[str, _RowCache] = {}

@@ -26,6 +26,11 @@ PROBABILITY_STATISTICS = (
 )
 
 
+def layer_read_by(kind: str, depth: int) -> int:
+    """After how many of a backbone's `depth` layers a new head of this kind reads the states."""
+    return depth if kind == "mlp" else max(1, round(depth * 2 / 3))
+
+
 @dataclass
 class HeadConfig:
     """What a head reads, and what it was trained with.
@@ -66,7 +71,7 @@ class HeadConfig:
         cls, kind: str, depth: int, width_at: Callable[[int], int], task: str = DEFAULT_TASK, **settings: Any
     ) -> "HeadConfig":
         """The features of a new head on a backbone of `depth` layers, whose states are `width_at(layer)` wide."""
-        layer, named = depth if kind == "mlp" else max(1, round(depth * 2 / 3)), Task.named(task)
+        layer, named = layer_read_by(kind, depth), Task.named(task)
         return cls(
             kind=kind,
             statistics=tuple(named.statistics),
