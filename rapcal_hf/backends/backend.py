@@ -77,3 +77,9 @@ class Backend(Protocol):
 
     def read(self, rows: Table, task: Task, batch_size: int, advance: Advance = silent) -> list[Trace]:
         """The trace of each row's `prediction`, in order."""
+
+
+def write_in_order(backend: Backend, rows: Table, task: Task, decoding: Decoding) -> list[Trace]:
+    """The trace of a new reply to each row, once all are written."""
+    traces = dict(backend.write(rows, task, decoding))
+    return [traces[index] for index in range(len(rows))]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tqdm.auto import tqdm
 from transformers import PreTrainedConfig
 
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent, write_in_order
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, chunks_of
@@ -69,8 +69,7 @@ class CachingBackend:
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         def compute(missing: Table) -> list[Row]:
-            traces = dict(self._local.write(missing, task, decoding))
-            return [_stored(traces[index]) for index in range(len(missing))]
+            return list(map(_stored, write_in_order(self._local, missing, task, decoding)))
 
         found = self.per_row(rows, compute, "write", task.name, decoding.digest())
         for index, (row, stored) in enumerate(zip(rows, found, strict=True)):

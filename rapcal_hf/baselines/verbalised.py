@@ -2,7 +2,7 @@
 
 import re
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.asking import AskingMethod
 from rapcal_hf.baselines.caching import TASK
@@ -31,8 +31,7 @@ class Verbalised(AskingMethod):
     replies = ("10%", "90%")
 
     def _replies(self, backend: LocalBackend, rows: Table) -> list[float | None]:
-        traces = dict(backend.write(rows, TASK, Decoding()))
-        return [parse_percentage(traces[index].text) for index in range(len(rows))]
+        return [parse_percentage(trace.text) for trace in write_in_order(backend, rows, TASK, Decoding())]
 
 
 def parse_percentage(reply: str) -> float | None:

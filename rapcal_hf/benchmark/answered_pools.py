@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from transformers import AutoConfig
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.benchmark.pools import draw_pool, locate_set, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
@@ -60,7 +60,7 @@ class AnsweredPools:
         if (key := (name, model, *positions)) not in self._answered:
             rows = self.pool(name).select(positions)
             if self.pool(name)[0].get("prediction") is None:
-                traces = dict(self.backend(model).write(rows, TASK, Decoding()))
+                traces = write_in_order(self.backend(model), rows, TASK, Decoding())
                 rows = rows.with_rows({**row, "prediction": traces[index].text} for index, row in enumerate(rows))
             self._answered[key] = grade_rows(rows, self._grader)
         return self._answered[key]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.rapcal import sharing_weights
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.benchmark.studies.speed import hardware, peers, plain
@@ -113,7 +113,7 @@ def head_cost(workload: Workload) -> list[Record]:
     by_round = (seconds["with"] / seconds["without"]).reshape(-1, 10)
     # The one step in which the two models differ, timed apart from the backbone's noise.
     scorer = models["with"].scorer
-    traces = [trace for _, trace in sorted(scorer.backend.write(Table(rows), scorer.task, Decoding()))]
+    traces = write_in_order(scorer.backend, Table(rows), scorer.task, Decoding())
     judge = ready(lambda: scorer.answers(rows, scorer.replies_of(Table(rows), traces)))
     alone, _ = alternate({"head": judge}, workload.settings.rounds)
     return [
