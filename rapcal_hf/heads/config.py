@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from rapcal_hf.errors import HeadError, InputError
@@ -127,6 +127,19 @@ class HeadConfig:
         """Refuse any task but the head's own."""
         if task not in (None, self.task):
             raise HeadError(f"This head was trained for the task `{self.task}`, not `{task}`. Leave out --task.")
+
+    def changed_prompt(self, changes: Mapping[str, Any]) -> PromptConfig:
+        """The head's prompt with these fields changed. A trained head allows only the token limits to change."""
+        old = self.prompt
+        assert old is not None
+        new = replace(old, **changes)
+        with_old_limits = replace(new, max_new_tokens=old.max_new_tokens, max_thinking_tokens=old.max_thinking_tokens)
+        if self.training and with_old_limits != old:
+            raise HeadError(
+                "A head is valid only with the prompt that it was trained on. Leave out the prompt settings, or "
+                "train a head for the new prompt on the plain backbone."
+            )
+        return new
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, Unpack
 
@@ -20,7 +20,7 @@ from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Table
 from rapcal_hf.data.journal import chunks_of
-from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
@@ -36,11 +36,10 @@ from rapcal_hf.modeling.saved_head import SavedHead
 from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS, PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 Name: TypeAlias = str | os.PathLike[str]
-_PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
 # Options that say where the head is, and so mean nothing for its backbone's repo.
 _HEAD_ONLY_OPTIONS = ("revision", "subfolder")
 
@@ -123,7 +122,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             **options: `dtype`, `device_map`, `quantization_config`, `revision`, `token`, `subfolder` and
                 whatever else `AutoModelForCausalLM.from_pretrained` takes.
         """
-        changes = {**(vars(prompt) if prompt else {}), **{k: options.pop(k) for k in _PROMPT_FIELDS if k in options}}
+        changes = {**(vars(prompt) if prompt else {}), **{k: options.pop(k) for k in PROMPT_FIELDS if k in options}}
         find = storage.find_head if backbone is None else storage.require_head
         folder = find(name, **storage.hub_options_in(options))
         if folder is None:
@@ -132,7 +131,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             return cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
         saved = SavedHead.read(folder, name)
         saved.head.config.require_task(task)
-        _changed_prompt(saved.head, changes)  # A refusal comes before the backbone is loaded or touched.
+        saved.head.config.changed_prompt(changes)  # A refusal comes before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
         if backbone is None or isinstance(backbone, str | os.PathLike):
             backbone = saved.load_backbone(backbone, **options)
@@ -395,7 +394,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     def set_prompt(self, **changes: object) -> None:
         """Change fields of the `PromptConfig`. A trained head allows only the token limits to change."""
-        prompt = _changed_prompt(self.head, changes)
+        prompt = self.head.config.changed_prompt(changes)
         if prompt == self.prompt:
             return
         if self.head.is_trained:
@@ -499,16 +498,3 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     def _require_loaded(self, name: str) -> None:
         if name not in self.head_names:
             raise InputError(f"No head is called '{name}'. The loaded ones are: {', '.join(self.head_names)}.")
-
-
-def _changed_prompt(head: CalibrationHead, changes: dict[str, Any]) -> PromptConfig:
-    old = head.config.prompt
-    assert old is not None
-    new = replace(old, **changes)
-    with_old_limits = replace(new, max_new_tokens=old.max_new_tokens, max_thinking_tokens=old.max_thinking_tokens)
-    if head.is_trained and with_old_limits != old:
-        raise HeadError(
-            "A head is valid only with the prompt that it was trained on. Leave out the prompt settings, or "
-            "train a head for the new prompt on the plain backbone."
-        )
-    return new

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TypeAlias
 
 from rapcal_hf.errors import InputError
@@ -52,6 +52,9 @@ class PromptConfig:
             raise InputError(f"The template must contain {{question}}, but it is {self.template!r}.")
         if self.max_new_tokens < 1:
             raise InputError(f"max_new_tokens must be at least 1, but it is {self.max_new_tokens}.")
+
+
+PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
 
 
 class UnopenedPromptConfig(PromptConfig):

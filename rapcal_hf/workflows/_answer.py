@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
-from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.workflows._api_run import ApiRun
 from rapcal_hf.workflows._table_runs import TableRun
@@ -174,13 +174,12 @@ def _answer_by_api(
     skip_failed: bool,
 ) -> Data | None:
     """Gather all answers first. Scoring and grading follow, so that a fault in those loses none of them."""
-    prompt_fields = {entry.name for entry in fields(PromptConfig)}
-    changes = {key: value for key, value in settings.items() if key in prompt_fields}
+    changes = {key: value for key, value in settings.items() if key in PROMPT_FIELDS}
     scorer, task = None, Task.named(settings.get("task") or DEFAULT_TASK)
     if model is not None:
         from rapcal_hf.workflows._models import open_head
 
-        scorer = head = open_head(model, {key: value for key, value in settings.items() if key not in prompt_fields})
+        scorer = head = open_head(model, {key: value for key, value in settings.items() if key not in PROMPT_FIELDS})
         if head.backend.name == "raw_confidence":
             raise InputError("This head reads `raw_confidence`, and a server gives `token_probs`. Fit one on those.")
         run.check(
