@@ -104,6 +104,11 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     raise InputError(f"Unknown grader {grader!r}. Choose {', '.join(GRADER_NAMES)}, nli or module:function.")
 
 
+def checked_grader(grader: GraderSpec) -> GraderSpec:
+    """Load the user's grader before any long work. `default` stays a name, since the task says what it means."""
+    return grader if grader == "default" else get_grader(grader)
+
+
 def _cut_off(name: str, text: str) -> float:
     try:
         if 0 < float(text) <= 1:

@@ -21,7 +21,6 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import get_grader
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.scoring.head import HeadScorer
@@ -57,7 +56,7 @@ def build_app(
     """
     process = partial(scorer.score_rows, decoding=Decoding(batch_size=batch_size))
     batcher = Batcher(process, batch_size, limits.max_queue_rows)
-    fingerprint, grader = scorer.head.fingerprint, get_grader(scorer.task.grader_for("default"))
+    fingerprint, grader = scorer.head.fingerprint, scorer.task.grader_for("default")
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.span import Span
 
@@ -73,9 +73,9 @@ class Task:
         """Whether the task cuts replies in its own way, so that its rows get the column `spans`."""
         return type(self).spans is not Task.spans
 
-    def grader_for(self, chosen: GraderSpec) -> GraderSpec:
+    def grader_for(self, chosen: GraderSpec) -> NamedGrader:
         """The user's grader or, if that is `default`, the task's."""
-        return type(self).grader if chosen == "default" else chosen
+        return get_grader(type(self).grader if chosen == "default" else chosen)
 
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask | None:
         """What limits the tokens of one reply to this row. It is called anew for each reply."""

@@ -15,7 +15,7 @@ from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
+from rapcal_hf.grading.graders import GraderSpec, checked_grader, get_grader
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
@@ -97,9 +97,7 @@ def answer(
     check_output(out, inputs=data, force=force)
     check_threshold(min_confidence, scored_by)
     decoding = Decoding(None, temperature, top_p, seed, batch_size)
-    finishing = _Finishing(
-        min_confidence, scored_by, "default" if grader == "default" else get_grader(grader), decoding
-    )
+    finishing = _Finishing(min_confidence, scored_by, checked_grader(grader), decoding)
     settings = {**(model_options or {}), **({"task": task} if task else {})}
 
     def prepare(chunk: Table) -> Table:
@@ -129,7 +127,7 @@ class _Finishing:
 
     min_confidence: float | None
     scored_by: str | None
-    grader: str | NamedGrader
+    grader: GraderSpec
     decoding: Decoding
     scorer: "HeadScorer | None" = None
 
@@ -138,7 +136,7 @@ class _Finishing:
         if not has_head and (self.min_confidence is not None or self.scored_by):
             raise InputError("--min-confidence needs a head. Give one with --model; `rapcal fit` trains one.")
         check_threshold(self.min_confidence, self.scored_by, scorer.head.fingerprint if scorer else None)
-        self.scorer, self.grader = scorer, get_grader(task.grader_for(self.grader))
+        self.scorer, self.grader = scorer, task.grader_for(self.grader)
 
     def digest(self) -> str:
         grader = get_grader(self.grader).name

@@ -9,7 +9,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
-from rapcal_hf.grading.graders import GraderSpec, get_grader
+from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
@@ -62,7 +62,7 @@ def fit(
     >>> fit(marked, disable_tqdm=True).config.training["held_out"]["n"]
     20
     """
-    grader, table = grader if grader == "default" else get_grader(grader), read_all(data, options)
+    grader, table = checked_grader(grader), read_all(data, options)
     labels.require_labels_or_gold(table)
     if all(row.get("correct") is not None for row in table):
         labels.require_both_classes(table)
@@ -71,7 +71,7 @@ def fit(
         args = config_in(folder, args, EMCalibrationConfig, settings)
         lora = resolve_lora(peft_config, args)
         scorer, examples = examples_for_new_head(model, table, args, lora, model_options, task)
-        decide = get_grader(scorer.task.grader_for(grader))
+        decide = scorer.task.grader_for(grader)
         graded = examples.with_rows(labels.graded(examples.table, scorer.task, decide))
         trainer = train_source(cast(Model, scorer.model), graded, args, lora, held_out)
         was_graded = any(row.get("correct") is None and row.get("answers") for row in table)

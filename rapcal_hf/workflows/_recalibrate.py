@@ -7,7 +7,7 @@ from typing import cast
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import fold_ids
-from rapcal_hf.grading.graders import GraderSpec, get_grader
+from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.training import labels
@@ -46,7 +46,7 @@ def recalibrate(
     >>> recalibrate(marked[::4], model=fit(marked, disable_tqdm=True)).config.training["recalibrated_on"]
     25
     """
-    grader, table = grader if grader == "default" else get_grader(grader), read_all(data, options)
+    grader, table = checked_grader(grader), read_all(data, options)
     usable = table.select(labels.labelled_positions(table, counts=labels.has_label_or_gold))
     with head_folder(out, force=force, inputs=[model]) as folder:
         scorer = open_head(model, model_options, merge=False)
