@@ -12,6 +12,7 @@ from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.answer import SEEN
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.trainer import CalibrationTrainer
@@ -136,7 +137,7 @@ class RankPushTrainer(CalibrationTrainer):
 
     def _training_examples(self, examples: Examples) -> Examples:
         # The labels that the source saw reach this head through its confidences.
-        self.head.record.add_seen(row for row in examples.table if "seen_in_training" in (row.get("flags") or ()))
+        self.head.record.add_seen(row for row in examples.table if SEEN in (row.get("flags") or ()))
         return examples.with_rows(without_labels(examples.table))
 
     def _first_targets(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, cast
 from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.data import Data, ReadOptions, Row
+from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.scoring.answer import with_confidence
@@ -76,8 +76,8 @@ def adapt(
             args.atc_threshold = teacher.atc_threshold if args.atc_threshold is None else args.atc_threshold
         target, examples = examples_for_new_head(model, table, args, lora, model_options, task)
         if teacher is not None:
-            opinions, distance = _opinions(teacher, examples, target, folder / WORK_FOLDER, args.decoding)
             replies = one_a_reply(examples.table)
+            opinions, distance = _opinions(teacher, replies, examples, target, folder / WORK_FOLDER, args.decoding)
             examples = examples.with_rows(
                 by_span(replies.with_rows(map(with_opinion, replies, opinions)), target.task)
             )
@@ -91,10 +91,9 @@ def adapt(
 
 
 def _opinions(
-    source: Scorer, examples: Examples, target: HeadScorer, work_folder: Path, decoding: Decoding
+    source: Scorer, replies: Table, examples: Examples, target: HeadScorer, work_folder: Path, decoding: Decoding
 ) -> tuple[Sequence[Row], dict[str, float] | None]:
     """Each reply as the source scores it and, for a head, how far the replies lie from its training rows."""
-    replies = one_a_reply(examples.table)
     if not isinstance(source, HeadScorer):
         # All processes read the same stored opinions, as they must to train on the same targets.
         journal, step = Journal(None, source.digest(), folder=work_folder), all_at_once(source.score_rows)

@@ -67,7 +67,7 @@ def pick(
         if out is not None and not force:
             _protect_marks(out)
         table = read_table(data, options)
-        picked = _draw(_candidates(table, exclude, options, model), n, seed)
+        picked = _draw(_candidates(table, exclude, model), n, seed)
         if len(picked) < n:
             logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
         picked = picked.with_rows(map(_with_blank_label, picked))
@@ -76,7 +76,7 @@ def pick(
     return like_input(picked, data)
 
 
-def _candidates(table: Table, exclude: Sequence[Data], options: ReadOptions | None, model: Head | None) -> Table:
+def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Table:
     """The rows that are neither labelled nor excluded."""
     unlabelled = [index for index, row in enumerate(table) if row.get("correct") is None]
     if not unlabelled:
