@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf.data import Row, read_table, write_table
+from rapcal_hf.data import Row, Table, read_table, write_table
 from rapcal_hf.data.splits import AnyRow, groups_of, question_key, user_turns_key, what_is_asked
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.evaluation.drift import compare, has_drifted
 from rapcal_hf.evaluation.intervals import Intervals, constant_figures, resample
 from rapcal_hf.evaluation.metrics import Metrics, as_metrics
 from rapcal_hf.evaluation.summary import constant_sentence
+from rapcal_hf.evaluation.traffic import FEWEST_DRAWS, Profile, Traffic
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
 
 # Marks the hash of a whole row. One without it is of the user turns alone, and a file may hold both kinds.
 _WHOLE_ROW = "row:"
+# A profile of fewer rows is too vague to vouch for any traffic by itself.
+_FEWEST_IN_A_DOMAIN = 100
+_MOST_DOMAINS = 16
 
 
 @dataclass
@@ -78,6 +85,59 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
+def record_traffic(config: HeadConfig, replies: Table) -> None:
+    """Store in `config.training` what the rows that a head learned from are like, for `rapcal monitor`.
+
+    `traffic` is a list of profiles: that of all the rows, then one for each of several domains. If the head has a
+    profile of more rows already, and these are like them, it keeps that one.
+
+    Args:
+        config: The head's.
+        replies: One row a reply, with the head's own `confidence`.
+
+    >>> config = HeadConfig()
+    >>> record_traffic(config, Table({"question": f"What is {n} + 1?", "confidence": n / 50} for n in range(50)))
+    >>> list(config.training["traffic"][0]["numbers"])
+    ['confidence', 'question_length', 'context_length']
+    """
+    traffic = Traffic(replies)
+    # What an earlier head thought of its rows says nothing of this one's confidences.
+    earlier = [_without_confidence(profile) for profile in config.training.pop("traffic", [])]
+    if earlier and earlier[0]["n"] > len(traffic.rows):
+        is_familiar = not all(has_drifted(compare(traffic, profile)) for profile in earlier)
+        if is_familiar or len(traffic.rows) < FEWEST_DRAWS:
+            config.training["traffic"] = earlier
+            return
+    if len(traffic.rows) < FEWEST_DRAWS:
+        return
+    profiles = [traffic.profile()]
+    if 1 < len(replies.sources) <= _MOST_DOMAINS:
+        domains = defaultdict(list)
+        for index, row in enumerate(replies):
+            domains[replies.select([index]).sources[0]].append(row)
+        profiles += [
+            part.profile() for part in map(Traffic, domains.values()) if len(part.rows) >= _FEWEST_IN_A_DOMAIN
+        ]
+    for profile in profiles:
+        if "confidence" in profile["numbers"]:
+            profile["numbers"]["confidence"]["in_sample"] = True
+    config.training["traffic"] = profiles
+
+
+def recorded_traffic(config: HeadConfig) -> list[Profile]:
+    """Return the profiles that a head stores, with the confidences of held-out rows where it had enough."""
+    profiles = list(config.training.get("traffic", []))
+    if config.has_adapter or config.kind != "linear":  # Such a head can learn its rows by heart.
+        profiles = list(map(_without_confidence, profiles))
+    if profiles and (held_out := config.training.get("held_out_confidence")):
+        profiles[0] = {**profiles[0], "numbers": {**profiles[0]["numbers"], "confidence": held_out}}
+    return profiles
+
+
+def _without_confidence(profile: Profile) -> Profile:
+    return {**profile, "numbers": {name: one for name, one in profile["numbers"].items() if name != "confidence"}}
+
+
 def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike | None = None) -> dict[str, object]:
     """Measure a head on rows that it was not fitted on, and return the entries for its `config.training`.
 
@@ -98,11 +158,13 @@ def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike
     measured = resample(scores, [row["correct"] for row in rows], n_bins, groups=groups_of(rows))
     head = measured["held_out"]
     intervals = {key: score.intervals() for key, score in {**measured, "constant": head.constant()}.items()}
-    entries = {
+    entries: dict[str, object] = {
         **{key: score.metrics() for key, score in measured.items()},
         "held_out_intervals": intervals,
         "held_out_minus_constant": head.minus(head.constant()),
     }
+    if spread := Traffic(rows).spread("confidence"):
+        entries["held_out_confidence"] = spread
     return json.loads(json.dumps(entries))  # As they will be once saved and loaded.
 
 

@@ -1,0 +1,116 @@
+"""Two-sample tests of some traffic against a stored profile."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+import numpy as np
+from scipy.special import chdtrc, ndtr, smirnov
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.evaluation.traffic import Profile, Spread, Traffic, Wording, bucket_of, buckets_of, numbers_in
+
+FALSE_ALARM_RATE = 0.02
+# With enough rows any difference is significant, so it must also be as large as a tenth of the traffic changing.
+_LEAST_DISTANCE = 0.1
+# A head is surer of the rows that it was fitted on.
+_LEAST_DISTANCE_IN_SAMPLE = 0.2
+_LEAST_EXPECTED_COUNT = 2
+_WORDS_NAMED = 6
+
+
+class Signal(TypedDict):
+    """How one signal differs between the reference and the rows.
+
+    Attributes:
+        distance: From 0, if the two are alike, to 1, if the signal alone tells every row's side.
+        p_value: The chance of such a distance between two samples of the same traffic.
+        drifted: Whether the distance is both significant and large enough to matter.
+        medians: Of a number: the reference's, then the rows'.
+        new_words: Of wording: words that the rows have far more often than the reference can have had.
+    """
+
+    distance: float
+    p_value: float
+    drifted: bool
+    medians: tuple[float, float] | None
+    new_words: list[str]
+
+
+def compare(traffic: Traffic, profile: Profile, false_alarm_rate: float = FALSE_ALARM_RATE) -> dict[str, Signal]:
+    """Test each signal that both sides have. The tests share `false_alarm_rate` equally (Bonferroni).
+
+    >>> profile = Traffic([{"confidence": n / 100} for n in range(100)]).profile()
+    >>> signal = compare(Traffic([{"confidence": n / 200} for n in range(100)]), profile)["confidence"]
+    >>> signal["distance"], signal["drifted"]
+    (0.49, True)
+    """
+    numbers = {name: values for name in profile["numbers"] if len(values := traffic.numbers(name))}
+    texts = {name: words for name in profile["wording"] if (words := traffic.words(name))}
+    level = false_alarm_rate / max(1, len(numbers) + len(texts))
+    return {
+        **{name: _compare_numbers(values, profile["numbers"][name], level) for name, values in numbers.items()},
+        **{name: _compare_wording(words, profile["wording"][name], level) for name, words in texts.items()},
+    }
+
+
+def has_drifted(signals: Mapping[str, Signal]) -> bool:
+    return any(signal["drifted"] for signal in signals.values())
+
+
+def _compare_numbers(values: Floats, reference: Spread, level: float) -> Signal:
+    """Kolmogorov and Smirnov's test. It looks only at the stored cuts, which errs on the side of no alarm."""
+    n, m = len(values), reference["n"]
+    shares = np.searchsorted(np.sort(values), numbers_in(reference["cuts"]), side="right") / n
+    distance = float(np.abs(shares - numbers_in(reference["counts"]) / m).max())
+    p_value = min(1.0, 2 * float(smirnov(max(1, int(n * m / (n + m))), distance)))
+    least = _LEAST_DISTANCE_IN_SAMPLE if reference.get("in_sample") else _LEAST_DISTANCE
+    return {
+        "distance": round(distance, 4),
+        "p_value": p_value,
+        "drifted": p_value < level and distance >= least,
+        "medians": (reference["median"], float(np.median(values))),
+        "new_words": [],
+    }
+
+
+def _compare_wording(texts: Sequence[set[str]], reference: Wording, level: float) -> Signal:
+    """A chi-square test over the buckets, with Satterthwaite's correction for words that come together."""
+    present, before = buckets_of(texts), numbers_in(reference["counts"]) / reference["n"]
+    n, m = len(texts), reference["n"]
+    now, noise = present.mean(axis=0), 1 / n + 1 / m
+    pooled = (n * now + m * before) / (n + m)
+    tested = np.minimum(pooled, 1 - pooled) * min(n, m) >= _LEAST_EXPECTED_COUNT
+    distance, p_value = 0.0, 1.0
+    if count := int(tested.sum()):
+        statistic = (np.square(now - before)[tested] / (pooled * (1 - pooled))[tested]).sum() / noise
+        redundancy = _redundancy(present[:, tested].astype(float))
+        p_value = float(chdtrc(count / redundancy, statistic / redundancy))
+        # The distance between two normal distributions whose means lie as many standard deviations apart.
+        distance = float(2 * ndtr(np.sqrt(max(0, statistic - count) * noise / redundancy) / 2) - 1)
+    drifted = p_value < level and distance >= _LEAST_DISTANCE
+    return {
+        "distance": round(distance, 4),
+        "p_value": p_value,
+        "drifted": drifted,
+        "medians": None,
+        "new_words": _new_words(texts, before) if drifted else [],
+    }
+
+
+def _redundancy(columns: Floats) -> float:
+    """How many of the columns tell as much as one independent column: tr(R^2) / tr(R), less what chance adds."""
+    varied = columns[:, columns.std(axis=0) > 0]
+    n, count = varied.shape
+    if not count:
+        return 1.0
+    standard = (varied - varied.mean(axis=0)) / varied.std(axis=0)
+    return max(1.0, float(np.square(standard.T @ standard / n).sum() / count - (count - 1) / (n - 1)))
+
+
+def _new_words(texts: Sequence[set[str]], bucket_shares: Floats) -> list[str]:
+    """A word was at most as common as its whole bucket, so each of these has risen by 5 points or more."""
+    counts = Counter(word for words in texts for word in words)
+    rises = {word: count / len(texts) - bucket_shares[bucket_of(word)] for word, count in counts.items()}
+    risen = (word for word, rise in rises.items() if rise >= 0.05)
+    return sorted(risen, key=lambda word: (-rises[word], word))[:_WORDS_NAMED]

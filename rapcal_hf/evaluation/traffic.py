@@ -1,0 +1,174 @@
+"""A small profile of some traffic: numbers that say what its rows are like, and none of their text.
+
+Heads store profiles, so a signal never changes its definition: add one under a new name.
+"""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NotRequired, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.data.splits import AnyRow, group_of, what_is_asked
+from rapcal_hf.evaluation.word_overlap import passages_of, words_of
+from rapcal_hf.grading.graders import question_text
+
+# Fewer rows than this say too little, and their counts might give one of them away.
+FEWEST_DRAWS = 20
+_MOST_DRAWS = 5000
+_BUCKETS = 256
+_CHARACTERS_READ = 2000
+_QUANTILES = np.arange(1, 20) / 20
+
+
+class Spread(TypedDict):
+    """How `n` numbers are spread: at most `cuts[i]` are `counts[i]` of them. Lists are text, one line in a file."""
+
+    n: int
+    median: float
+    cuts: str
+    counts: str
+    in_sample: NotRequired[bool]
+
+
+class Wording(TypedDict):
+    """For each bucket of a hash, how many of `n` texts have a word in it. Thousands of words share a bucket."""
+
+    n: int
+    counts: str
+
+
+class Profile(TypedDict):
+    """The signals of `n` independent rows, by name."""
+
+    n: int
+    numbers: dict[str, Spread]
+    wording: dict[str, Wording]
+
+
+def _likelihood(row: AnyRow) -> float | None:
+    if row.get("likelihood") is None and row.get("token_probs"):
+        return math.prod(row["token_probs"])
+    return row.get("likelihood")
+
+
+def _length(text: str | None) -> int | None:
+    return None if text is None else len(text.strip())
+
+
+def _question(row: AnyRow) -> str | None:
+    return question_text(row) or None
+
+
+def _context(row: AnyRow) -> str | None:
+    """All that the model is shown beside the question: passages, a system prompt and earlier turns."""
+    turns = list(row.get("messages") or ())
+    asked = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    parts = [*passages_of(row), *(turn.get("content") or "" for turn in turns[:asked])]
+    return " ".join(parts) if parts or _question(row) else None
+
+
+_NUMBERS: dict[str, Callable[[AnyRow], float | None]] = {
+    "confidence": lambda row: row.get("confidence"),
+    "likelihood": _likelihood,
+    "raw_confidence": lambda row: row.get("raw_confidence"),
+    "question_length": lambda row: _length(_question(row)),
+    "context_length": lambda row: _length(_context(row)),
+    "reply_length": lambda row: _length(row.get("prediction")),
+}
+_TEXTS: dict[str, Callable[[AnyRow], str | None]] = {
+    "question_wording": _question,
+    "context_wording": lambda row: _context(row) or None,
+    "reply_wording": lambda row: row.get("prediction"),
+}
+
+
+class Traffic:
+    """The signals of some rows, one row for each question, group or passage, since their rows are alike.
+
+    >>> Traffic([{"question": "Opening hours?"}] * 50 + [{"question": "Parking?"}]).numbers("question_length").size
+    2
+    """
+
+    def __init__(self, rows: Sequence[AnyRow]) -> None:
+        self.rows = _independent_rows(rows)
+
+    def numbers(self, signal: str) -> Floats:
+        """The signal's value in each row that has one, rounded so that a copy of the file gives the same."""
+        values = map(_NUMBERS[signal], self.rows) if signal in _NUMBERS else ()
+        return np.array([float(f"{value:.4g}") for value in values if value is not None])
+
+    def words(self, signal: str) -> list[set[str]]:
+        """The words of the signal's text in each row that has one."""
+        return self._words.get(signal, [])
+
+    @cached_property
+    def _words(self) -> dict[str, list[set[str]]]:
+        return {
+            signal: [set(words_of(text[:_CHARACTERS_READ])) for text in map(read, self.rows) if text is not None]
+            for signal, read in _TEXTS.items()
+        }
+
+    def spread(self, signal: str) -> Spread | None:
+        if len(values := np.sort(self.numbers(signal))) < FEWEST_DRAWS:
+            return None
+        marks = np.quantile(values, _QUANTILES, method="lower")
+        # With a cut just below a value that many rows share, a move down from it shows as well as a move up.
+        cuts = np.unique([*marks, *np.nextafter(marks[1:][np.diff(marks) == 0], -np.inf)])
+        counts = np.searchsorted(values, cuts, side="right")
+        return {"n": len(values), "median": float(np.median(values)), "cuts": _line(cuts), "counts": _line(counts)}
+
+    def profile(self) -> Profile:
+        """Every signal that enough of the rows have."""
+        return {
+            "n": len(self.rows),
+            "numbers": {signal: spread for signal in _NUMBERS if (spread := self.spread(signal))},
+            "wording": {
+                signal: {"n": len(texts), "counts": _line(buckets_of(texts).sum(axis=0))}
+                for signal, texts in self._words.items()
+                if len(texts) >= FEWEST_DRAWS
+            },
+        }
+
+
+def bucket_of(word: str) -> int:
+    return zlib.crc32(word.encode(errors="surrogatepass")) % _BUCKETS
+
+
+def buckets_of(texts: Sequence[set[str]]) -> NDArray[np.bool_]:
+    """Whether each text has a word in each bucket."""
+    present = np.zeros((len(texts), _BUCKETS), dtype=bool)
+    for flags, words in zip(present, texts, strict=True):
+        flags[list(map(bucket_of, words))] = True
+    return present
+
+
+def numbers_in(line: str) -> Floats:
+    """Read one of a profile's lists."""
+    return np.array(line.split(), dtype=float)
+
+
+def _line(numbers: NDArray[np.number]) -> str:
+    return " ".join(map(str, numbers.tolist()))
+
+
+def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """A hash chooses among rows that belong together, so that their order plays no part."""
+
+    def lot(*items: object) -> bytes:
+        return hashlib.sha256(ascii(items).encode()).digest()
+
+    def one_of_each(keyed: Iterable[tuple[object, AnyRow]]) -> list[AnyRow]:
+        shuffled = sorted(keyed, key=lambda pair: lot(pair[0], question_text(pair[1]), pair[1].get("prediction")))
+        chosen = dict(shuffled)
+        return [chosen[key] for key in sorted(chosen, key=lot)]
+
+    asked = one_of_each((what_is_asked(row) or index, row) for index, row in enumerate(rows))
+    apart = one_of_each((group_of(row) or tuple(passages_of(row)) or index, row) for index, row in enumerate(asked))
+    # A few groups, or one manual behind every question, are the setting of the traffic and not draws from it.
+    return (apart if len(apart) >= FEWEST_DRAWS else asked)[:_MOST_DRAWS]
