@@ -1,12 +1,12 @@
 import json
+import re
+from collections import Counter
 
 import pytest
 
-from rapcal_hf.data.sample import SAMPLE_NAMES, sample_path
+from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample, sample_path
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.text import plain_tokens
-
-SIZES = {"science": 690, "culture": 649, "places": 802, "works": 785}
 
 
 def read_rows(name):
@@ -18,8 +18,11 @@ def padded_words(text):
     return f" {' '.join(plain_tokens(text))} "
 
 
-def test_sizes():
-    assert {name: len(read_rows(name)) for name in SAMPLE_NAMES} == SIZES
+def test_the_readme_gives_each_sets_size():
+    readme = sample_path("science").with_name("README.md").read_text(encoding="utf-8")
+    listed = {name: int(size) for name, size in re.findall(r"^\| `(\w+)` \| (\d+) \|", readme, re.MULTILINE)}
+    assert set(SAMPLE_NAMES) <= set(listed)
+    assert listed == {name: len(read_rows(name)) for name in listed}
 
 
 def test_ids_and_questions_are_unique_across_all_sets():
@@ -30,13 +33,13 @@ def test_ids_and_questions_are_unique_across_all_sets():
 
 @pytest.mark.parametrize("name", SAMPLE_NAMES)
 def test_rows_are_short_questions_marked_as_model_written(name):
+    on_passages = {"context", "group", "answerable"} if name == "passages" else set()
     for row in read_rows(name):
-        assert set(row) == {"id", "question", "answers", "origin"}, row
+        assert set(row) == {"id", "question", "answers", "origin"} | on_passages, row
         assert row["origin"] == "model-written", row
-        assert row["question"].endswith("?"), row
-        assert len(row["question"].split()) <= 16, row
-        assert len(row["answers"][0].split()) <= 3, row
-        assert all(answer.strip() for answer in row["answers"]), row
+        assert len(row["question"].split()) <= 20, row
+        assert bool(row["answers"]) == row.get("answerable", True), row
+        assert all(0 < len(answer.split()) <= 5 for answer in row["answers"]), row
 
 
 @pytest.mark.parametrize("name", SAMPLE_NAMES)
@@ -49,6 +52,11 @@ def test_no_question_gives_away_its_answer(name):
         if padded_words(answer) in padded_words(row["question"])
     ]
     assert given_away == []
+
+
+def test_a_mixed_sample_is_even_until_a_set_runs_out():
+    rows = mixed_sample(["science", "yes_no", "culture"], 270)
+    assert Counter(row["id"].split("-")[0] for row in rows) == {"science": 100, "yes_no": 70, "culture": 100}
 
 
 def test_an_unknown_name_lists_the_known_ones():

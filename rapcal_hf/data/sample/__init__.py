@@ -1,13 +1,22 @@
 """The bundled rows, which `calibrate` learns from. They are model-written: see README.md here."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
+from rapcal_hf.data.reading import read_table
+from rapcal_hf.data.table import Row
 from rapcal_hf.errors import InputError
 
 __all__ = ["SAMPLE_NAMES", "sample_path"]
 
 # The sets of short questions. Other tasks name theirs in `Task.sources`.
-SAMPLE_NAMES = ("science", "culture", "places", "works")
+SAMPLE_NAMES = (
+    *("science", "culture", "places", "works"),
+    *("queries", "trivia", "relations", "numbers", "words", "yes_no", "passages"),
+)
+# Enough for a head, and about two minutes of one CPU core for a model of 135M parameters.
+SOURCE_ROWS = 1200
 _FOLDER = Path(__file__).parent
 
 
@@ -17,7 +26,17 @@ def sample_path(name: str) -> Path:
     >>> sample_path("science").name
     'science.jsonl'
     """
-    paths = {path.stem: path for path in sorted(_FOLDER.glob("*.jsonl"))}
-    if name not in paths:
-        raise InputError(f"There is no bundled sample named {name!r}. Use one of: {', '.join(paths)}.")
-    return paths[name]
+    names = dict.fromkeys([*SAMPLE_NAMES, *sorted(path.stem for path in _FOLDER.glob("*.jsonl"))])
+    if name not in names:
+        raise InputError(f"There is no bundled sample named {name!r}. Use one of: {', '.join(names)}.")
+    return _FOLDER / f"{name}.jsonl"
+
+
+def mixed_sample(names: Sequence[str], size: int = SOURCE_ROWS) -> list[Row]:
+    """At most `size` rows, taken from the named sets in turn, so that a large set does not outweigh the others.
+
+    >>> [row["id"] for row in mixed_sample(["science", "words"], 3)]
+    ['science-0001', 'words-0001', 'science-0002']
+    """
+    turns = itertools.zip_longest(*(read_table(sample_path(name)) for name in names))
+    return [row for turn in turns for row in turn if row is not None][:size]
