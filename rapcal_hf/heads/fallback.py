@@ -1,0 +1,44 @@
+"""The part of a head that moves back towards the likelihood on answers unlike those that it learned from."""
+
+import torch
+from torch import nn
+from torch.nn.functional import logsigmoid
+
+
+class Fallback(nn.Module):
+    """Mixes a head's confidence with a cautious one: the likelihood, moved only by what holds in any domain.
+
+    The stranger an answer's state, the less the head's own confidence counts. Each row is judged by itself, so a
+    saved head, a served one and the source of `adapt` all fall back alike.
+
+    Attributes:
+        directions: Orthonormal rows, along which the training rows' standardised states vary most.
+        band: The strangeness up to which a row is familiar, and that from which it is unfamiliar.
+        trust: The share of the head's own confidence in a familiar row, and in an unfamiliar one.
+        weight: The cautious logit's weight on each statistic. The first is the likelihood's logit.
+    """
+
+    directions: torch.Tensor
+    band: torch.Tensor
+    trust: torch.Tensor
+    weight: torch.Tensor
+
+    def __init__(self, n_directions: int, n_statistics: int, n_features: int) -> None:
+        super().__init__()
+        self.register_buffer("directions", torch.zeros(n_directions, n_features - n_statistics))
+        self.register_buffer("band", torch.tensor([0.0, 1.0]))
+        self.register_buffer("trust", torch.ones(2))
+        self.register_buffer("weight", torch.zeros(n_statistics))
+
+    def strangeness(self, design: torch.Tensor) -> torch.Tensor:
+        """The logarithm of how much of each standardised state lies outside the usual directions."""
+        states = design[:, len(self.weight) : -1]
+        return (states - states @ self.directions.T @ self.directions).square().sum(1).log1p()
+
+    def forward(self, logits: torch.Tensor, features: torch.Tensor, design: torch.Tensor) -> torch.Tensor:
+        """The logits of the mixture, from the head's own and from the features, raw and standardised."""
+        (low, high), (familiar, unfamiliar) = self.band, self.trust
+        trust = familiar.lerp(unfamiliar, ((self.strangeness(design) - low) / (high - low)).clamp(0, 1))
+        both = torch.stack([logits, features[:, : len(self.weight)] @ self.weight])
+        shares = torch.stack([trust, 1 - trust]).log()
+        return (shares + logsigmoid(both)).logsumexp(0) - (shares + logsigmoid(-both)).logsumexp(0)
