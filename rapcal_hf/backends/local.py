@@ -1,10 +1,11 @@
 """The backend of a model in this process: rows to prompts, through the engine, to traces."""
 
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -19,16 +20,31 @@ from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.backends.engine.replies import ReplyWriter
 from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.prompts import Prompter
+from rapcal_hf.backends.window import CONTEXT_CUT, REPLY_SHARE, with_shorter_context
+from rapcal_hf.backends.writing import Writing
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.trace import Trace, tokens_within
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.task import TokenMask
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+# A finished reply is tokenised anew after its prompt, and may then take a few tokens more.
+_RETOKENISED = 8
+
+
+class _Prompt(NamedTuple):
+    """A prompt's text, with special tokens hidden, its tokens, and whether its passage was cut to fit."""
+
+    text: str
+    ids: list[int]
+    is_cut: bool = False
 
 
 class LocalBackend:
@@ -52,7 +68,7 @@ class LocalBackend:
     """
 
     name = "backbone"
-    provides = frozenset({"token_probs", "distributions", "states"})
+    provides = frozenset({"token_probs", "distributions", "states", "contrast"})
 
     def __init__(
         self,
@@ -91,38 +107,87 @@ class LocalBackend:
     def digest(self) -> str:
         return repr((self.prompt, self.layers))
 
-    def check(self, rows: Table, *, writing: bool) -> None:
+    @staticmethod
+    def check(rows: Table, *, writing: bool) -> None:
         rows.require("question")
         if not writing:
             rows.require("prediction", hint="Run `rapcal answer` first.")
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         """Yield each row's position with the trace of a new reply, as they end. Closing it drops the rest."""
-        jobs, writers = self._writing_jobs(rows, task, decoding)
-        for index in self._as_done(jobs, decoding.batch_size):
-            yield index, self._trace(rows[index], task, jobs[index], writers[index].text, writers[index].truncated)
+        prompts = self._prompts(rows, task)
+        jobs, writers = self._writing_jobs(rows, prompts, task, decoding)
+
+        def trace(index: int) -> Trace:
+            writer = writers[index]
+            return self._trace(rows[index], task, prompts[index], jobs[index], writer.text, writer.truncated)
+
+        yield from self._traces(rows, task, jobs, trace, decoding.batch_size)
+
+    def start(
+        self,
+        row: Row,
+        task: Task,
+        decoding: Decoding,
+        *,
+        stop: Sequence[str] = (),
+        top_logprobs: int | None = None,
+        mask: TokenMask | None = None,
+    ) -> Writing:
+        """Let one reply join the running batch. `step` takes it further.
+
+        Args:
+            row: As the task shows it.
+            task: What is asked.
+            decoding: How the reply is written.
+            stop: Texts that end the reply, beside the task's.
+            top_logprobs: How many of the likeliest tokens to note at each position.
+            mask: A constraint in place of the task's. Under it a line break does not end the reply.
+        """
+        rows = Table([row])
+        (prompt,) = self._prompts(rows, task)
+        (job,), (writer,) = self._writing_jobs(rows, [prompt], task, decoding, mask)
+        job.n_alternatives, writer.stops = top_logprobs or 0, [*writer.stops, *filter(None, stop)]
+
+        def trace(contrast: Job | None) -> Trace:
+            own = self._trace(row, task, prompt, job, writer.text, writer.truncated)
+            return own if contrast is None else _with_contrast(own, contrast)
+
+        return Writing(self.engine, job, writer, partial(self._contrast_job, row, task, job), trace)
+
+    def step(self, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
+        """Take all replies that have been started one pass further."""
+        self.engine.step(batch_size)
 
     def stream(self, row: Row, task: Task, decoding: Decoding) -> Generator[str, None, Trace]:
         """Yield pieces that join to the final answer, and return its trace. Closing it cancels the work."""
-        (job,), (writer,) = self._writing_jobs(Table([row]), task, decoding)
-        given = 0
-        with closing(self.engine.run([job], decoding.batch_size)) as steps:
-            for _ in steps:
-                if job.writer:
-                    writer.settle(job.reply)
-                if piece := writer.text[given:]:
+        writing, given = self.start(row, task, decoding), 0
+        try:
+            # Another caller's steps may have ended it, with text still to give.
+            while (piece := writing.text[given:]) or not writing.done:
+                if piece:
                     given += len(piece)
                     yield piece
-        return self._trace(row, task, job, writer.text, writer.truncated)
+                else:
+                    self.step(decoding.batch_size)
+        finally:
+            writing.cancel()
+        return writing.trace()
 
     def read(
         self, rows: Table, task: Task, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[Trace]:
         """The trace of each row's `prediction`, as if the backbone had written it."""
         texts, traces = [row["prediction"] for row in rows], {}
-        jobs = [Job(prompt, reply) for prompt, reply in zip(*self.encode(rows, texts), strict=True)]
-        for index in self._as_done(jobs, batch_size):
-            traces[index] = self._trace(rows[index], task, jobs[index], texts[index])
+        prompts = self._prompts(rows, task, texts)
+        replies = self._encode_answers(rows, prompts, texts)
+        jobs = [Job(prompt.ids, reply) for prompt, reply in zip(prompts, replies, strict=True)]
+
+        def trace(index: int) -> Trace:
+            return self._trace(rows[index], task, prompts[index], jobs[index], texts[index])
+
+        for index, found in self._traces(rows, task, jobs, trace, batch_size):
+            traces[index] = found
             advance(1)
         return [traces[index] for index in range(len(rows))]
 
@@ -139,10 +204,7 @@ class LocalBackend:
     def encode(self, rows: Sequence[Row], predictions: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
         """The tokens of the prompts and of the final answers, checked against the model's window."""
         prompts = self._prompts(rows)
-        answers = self.prompter.encode_answers(prompts, list(map(final_answer, predictions)))
-        for index, ((_, ids), answer) in enumerate(zip(prompts, answers, strict=True)):
-            self._check_length(where(rows, index), len(ids), len(answer))
-        return [ids for _, ids in prompts], answers
+        return [prompt.ids for prompt in prompts], self._encode_answers(rows, prompts, predictions)
 
     def read_batch(self, prompts: Sequence[list[int]], answers: Sequence[list[int]]) -> Readings:
         """Read one batch from `encode` in one pass, with gradients."""
@@ -156,23 +218,46 @@ class LocalBackend:
     def _window(self) -> int:
         return architecture.max_positions(self.backbone) or sys.maxsize
 
-    def _writing_jobs(self, rows: Table, task: Task, decoding: Decoding) -> tuple[list[Job], list[ReplyWriter]]:
-        limit, prompts, writers = decoding.max_new_tokens or self.prompt.max_new_tokens, self._prompts(rows), []
-        for index, (row, (text, ids)) in enumerate(zip(rows, prompts, strict=True)):
-            self._check_length(rows.where(index), len(ids), limit)
-            mask, identity = task.constraint(row, self.tokenizer), f"{row.get('sample') or 0} {ids}"
+    def _writing_jobs(
+        self, rows: Table, prompts: Sequence[_Prompt], task: Task, decoding: Decoding, given: TokenMask | None = None
+    ) -> tuple[list[Job], list[ReplyWriter]]:
+        wanted, writers = decoding.max_new_tokens or self.prompt.max_new_tokens, []
+        for index, (row, prompt) in enumerate(zip(rows, prompts, strict=True)):
+            room = self._window - len(prompt.ids)
+            limit = max(1, min(wanted, room - _RETOKENISED)) if task.fits_window else wanted
+            self._check_length(rows.where(index), len(prompt.ids), limit)
+            mask, identity = given or task.constraint(row, self.tokenizer), f"{row.get('sample') or 0} {prompt.ids}"
             writers.append(
                 ReplyWriter(
                     self.tokenizer,
                     self._end_ids,
-                    self._line_ids,
+                    () if given else self._line_ids,
                     limit=limit,
-                    thinking_limit=min(limit + self.prompt.max_thinking_tokens, self._window - len(ids)),
-                    encode=partial(self._encode_answer, rows.where(index), text, ids),
+                    thinking_limit=min(limit + self.prompt.max_thinking_tokens, room),
+                    encode=partial(self._encode_answer, rows.where(index), prompt),
                     sampler=Sampler(decoding, identity, mask) if mask or decoding.temperature else None,
+                    stops=task.stop,
                 )
             )
-        return [Job(ids, writer=writer) for (_, ids), writer in zip(prompts, writers, strict=True)], writers
+        return [Job(prompt.ids, writer=writer) for prompt, writer in zip(prompts, writers, strict=True)], writers
+
+    def _traces(
+        self, rows: Table, task: Task, jobs: Sequence[Job], trace: Callable[[int], Trace], batch_size: int
+    ) -> Iterator[tuple[int, Trace]]:
+        """Run the jobs, and then together those that read their replies under the task's contrast."""
+        waiting = []
+        for index in self._as_done(jobs, batch_size):
+            if (contrast := self._contrast_job(rows[index], task, jobs[index])) is None:
+                yield index, trace(index)
+            else:
+                waiting.append((index, trace(index), contrast))
+        for place in self._as_done([contrast for *_, contrast in waiting], batch_size) if waiting else ():
+            index, own, contrast = waiting[place]
+            yield index, _with_contrast(own, contrast)
+
+    def _contrast_job(self, row: Row, task: Task, job: Job) -> Job | None:
+        other = task.contrast(row)
+        return None if other is None else Job(self._prompts([other])[0].ids, job.reply)
 
     def _as_done(self, jobs: Sequence[Job], batch_size: int) -> Iterator[int]:
         positions = {job: index for index, job in enumerate(jobs)}
@@ -180,7 +265,7 @@ class LocalBackend:
             for done in steps:
                 yield from map(positions.__getitem__, done)
 
-    def _trace(self, row: Row, task: Task, job: Job, text: str, truncated: bool = False) -> Trace:
+    def _trace(self, row: Row, task: Task, prompt: _Prompt, job: Job, text: str, truncated: bool = False) -> Trace:
         spans, offsets, ranges = task.spans(row, text), None, [range(len(job.reply))]
         if task.lists_spans:
             offsets = token_offsets(self.tokenizer, job.reply, *final_answer_span(text))
@@ -188,20 +273,36 @@ class LocalBackend:
         # The first state is the prompt's last, which is no part of the reply.
         own, job.states = np.array(job.states)[1:], []
         states = np.array([own[within.start : within.stop].sum(0) / max(1, len(within)) for within in ranges])
-        return Trace(text, spans, np.array(job.statistics), offsets, states, ("truncated",) * truncated)
+        flags = ("truncated",) * truncated + (CONTEXT_CUT,) * prompt.is_cut
+        return Trace(text, spans, np.array(job.statistics), offsets, states, flags)
 
-    def _prompts(self, rows: Sequence[Row]) -> list[tuple[str, list[int]]]:
-        texts = []
-        for index, row in enumerate(rows):
-            try:
-                texts.append(self.prompter.render_hidden(row))
-            except InputError as error:
-                raise InputError(f"{where(rows, index)}: {error}") from error
-        return list(zip(texts, self.prompter.tokenise(texts), strict=True))
+    def _prompts(self, rows: Sequence[Row], task: Task | None = None, replies: Sequence[str] = ()) -> list[_Prompt]:
+        """Each row's prompt. If the `task` allows it, a passage is cut to leave room for the reply."""
+        texts = for_each_row(rows, self.prompter.render_hidden)
+        prompts = list(map(_Prompt, texts, self.prompter.tokenise(texts)))
+        if task is None or not task.fits_window:
+            return prompts
+        # The same in writing and in reading, so that a reply is read with as much of the passage as it rests on.
+        usual = min(self.prompt.max_new_tokens + _RETOKENISED, int(self._window * REPLY_SHARE))
+        lengths = map(len, self.prompter.tokenise(replies)) if replies else [0] * len(rows)
+        for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
+            room = self._window - max(usual, length + _RETOKENISED)
+            if row.get("context") and len(prompts[index].ids) > room:
+                shorter = with_shorter_context(row, room, lambda row: len(self._prompts([row])[0].ids))
+                prompts[index] = self._prompts([shorter])[0]._replace(is_cut=True)
+        return prompts
 
-    def _encode_answer(self, place: str, prompt: str, ids: list[int], answer: str) -> list[int]:
-        (tokens,) = self.prompter.encode_answers([(prompt, ids)], [answer])
-        self._check_length(place, len(ids), len(tokens))
+    def _encode_answers(
+        self, rows: Sequence[Row], prompts: Sequence[_Prompt], texts: Sequence[str]
+    ) -> list[list[int]]:
+        answers = self.prompter.encode_answers([prompt[:2] for prompt in prompts], list(map(final_answer, texts)))
+        for index, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+            self._check_length(where(rows, index), len(prompt.ids), len(answer))
+        return answers
+
+    def _encode_answer(self, place: str, prompt: _Prompt, answer: str) -> list[int]:
+        (tokens,) = self.prompter.encode_answers([prompt[:2]], [answer])
+        self._check_length(place, len(prompt.ids), len(tokens))
         return tokens
 
     def _check_length(self, place: str, prompt: int, answer: int) -> None:
@@ -211,6 +312,11 @@ class LocalBackend:
                 f"{self._window}. Shorten the question or its context, or use fewer examples or a model with a "
                 "longer context."
             )
+
+
+def _with_contrast(trace: Trace, contrast: Job) -> Trace:
+    contrast.states = []
+    return replace(trace, contrast=np.array(contrast.statistics))
 
 
 class _Watcher:

@@ -1,6 +1,7 @@
 """Where a reply's tokens lie in its text."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,8 +18,15 @@ def token_offsets(
 
     A character that takes several tokens belongs to the last of them.
     """
-    prefixes = [list(tokens[:count]) for count in range(len(tokens) + 1)]
-    texts = tokenizer.batch_decode(prefixes, clean_up_tokenization_spaces=False)
-    lengths = np.array([len(text.rstrip("\ufffd")) for text in texts[:-1]] + [len(texts[-1])])
-    bounds = np.maximum.accumulate(lengths - lengths[-1] + end).clip(start, end)
+    decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+    # Each token is decoded after the last whole piece only, so the work is linear. Alone it may lose its space.
+    lengths, earlier, settled, known = [0], 0, 0, 0
+    for count in range(1, len(tokens) + 1):
+        text = decode(tokens[earlier:count])
+        is_whole = len(text) > known and (count == len(tokens) or not text.endswith("\ufffd"))
+        lengths.append(lengths[-1] + (len(text) - known) * is_whole)
+        if is_whole:
+            earlier, settled = settled, count
+            known = len(decode(tokens[earlier:settled]))
+    bounds = (np.array(lengths) - lengths[-1] + end).clip(start, end)
     return np.stack([bounds[:-1], bounds[1:]], axis=1)

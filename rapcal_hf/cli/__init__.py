@@ -14,6 +14,7 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "demo": "run the whole flow on the bundled sample",
+    "calibrate": "make a head for a model, with whatever data and labels there are",
     "answer": "answer questions, with a confidence if the model is a head",
     "grade": "mark predictions right or wrong against gold answers",
     "fit": "train a head on labelled questions",
@@ -23,9 +24,11 @@ _COMMANDS = {
     "pick": "choose rows for a person to label",
     "recalibrate": "correct a head from a few labelled rows",
     "threshold": "find the confidence above which an error rate is guaranteed",
+    "sets": "give each row a set of options that holds the right one at a stated rate",
     "benchmark": "compare methods across models and domains",
     "push": "upload a head to the Hugging Face Hub",
-    "serve": "serve a head over HTTP",
+    "serve": "serve a head over HTTP, also as an OpenAI-compatible gateway",
+    "monitor": "see whether a log has drifted from what a head learned",
 }
 
 
@@ -47,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status.
 
-    It is 0, or 2 for a mistake that the user can mend, 130 on Ctrl-C, and 141 if the output's reader has gone.
+    It is 0, or 1 if `monitor` finds drift, 2 for a mistake that the user can mend, 130 on Ctrl-C, and 141 if the
+    output's reader has gone.
 
     >>> main(["evaluate", "--data", "missing.csv"])
     2
@@ -59,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        importlib.import_module(f"rapcal_hf.cli.{command}").run(arguments[1:])
+        status = importlib.import_module(f"rapcal_hf.cli.{command}").run(arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would flush once more at exit, and complain.
@@ -74,4 +78,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
-    return 0
+    return status or 0

@@ -8,9 +8,11 @@ from rapcal_hf.cli._flags import positive_int
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.prompt_config import Example
+from rapcal_hf.tasks.task import TASK_SETTINGS
 
 _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")
-_PROMPT = ("task", "instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
+_PROMPT = ("instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
+_OPTIONS = (*_LOADING, "task", *TASK_SETTINGS, *_PROMPT)
 
 
 def add_flag(group: argparse._ActionsContainer, name: str, **settings: Any) -> None:
@@ -44,13 +46,21 @@ def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scored-by", metavar="FINGERPRINT", help="the head that T is for; any other is refused")
 
 
+def add_task_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("task", "A row's own `choices` or `schema` wins over the flag.").add_argument
+    add("--task", metavar="NAME", help="short, chat, choice, json or reasoning (default: short, or the head's own)")
+    add("--choices", nargs="+", metavar="OPTION", help="the options, for --task choice")
+    add("--schema", metavar="FILE", help="a JSON Schema, for --task json")
+
+
 def add_prompt_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say what is asked, and how."""
+    add_task_flags(parser)
     group = parser.add_argument_group("prompt", "A head keeps its own prompt; only the answer's length may change.")
-    add_flag(group, "task", metavar="NAME", help="what is asked and judged (default: short, or the head's own)")
     add_flag(group, "instruction", metavar="TEXT", help="opens the prompt; the system message in a chat")
     add_flag(group, "examples", metavar="FILE", help="a table of `question`, `answers`, any `context`; or `none`")
     add_flag(group, "template", metavar="TEXT", help=r"with {question} and perhaps {context}; \n is a line break")
-    add_flag(group, "max-new-tokens", type=positive_int, metavar="N", help="the longest answer (default: 16)")
+    add_flag(group, "max-new-tokens", type=positive_int, metavar="N", help="the longest answer (default: the task's)")
     off = {"action": "store_const", "const": False}
     add_flag(group, "no-chat-template", dest="use_chat_template", help="prompt in plain text", **off)
     add_flag(group, "multi-line", dest="stop_at_newline", help="let an answer go on after a line break", **off)
@@ -58,7 +68,7 @@ def add_prompt_flags(parser: argparse.ArgumentParser) -> None:
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `from_pretrained` that the flags above set."""
-    options = {name: value for name in (*_LOADING, *_PROMPT) if (value := getattr(args, name, None)) is not None}
+    options = {name: value for name in _OPTIONS if (value := getattr(args, name, None)) is not None}
     if "template" in options:
         options["template"] = options["template"].replace(r"\n", "\n")
     if (examples := getattr(args, "examples", None)) is not None:

@@ -50,6 +50,7 @@ class TrainingParser(TrlParser):
         self.main.add_argument("--config", metavar="FILE", help="a YAML recipe of flags; those given here win")
         self.main.add_argument("--force", action="store_true", help="let --out be a folder with other files")
         add_location_flags(self.main)
+        self.add_main_flag("calibrator", metavar="NAME", help="how labels calibrate the options, for --task choice")
         add_data_flags(self, repeat=True, required=False)
         add_prompt_flags(self)
         self.set_defaults(use_peft=None, dtype=None, model_revision=None, **_LORA_DEFAULTS)

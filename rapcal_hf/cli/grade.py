@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, read_options
+from rapcal_hf.cli._model_flags import add_task_flags
 from rapcal_hf.workflows._grade import grade
 
 
@@ -27,6 +28,7 @@ def run(argv: Sequence[str]) -> None:
     )
     add_grader_flag(parser)
     parser.add_argument("--regrade", action="store_true", help="replace given values of `correct` too")
+    add_task_flags(parser)
     add_data_flags(parser)
     add_output_flags(parser)
     args = parser.parse_args(argv)
@@ -34,6 +36,9 @@ def run(argv: Sequence[str]) -> None:
         args.data,
         grader=args.grader,
         regrade=args.regrade,
+        task=args.task,
+        choices=args.choices,
+        schema=args.schema,
         options=read_options(args),
         out=args.out,
         force=args.force,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rapcal_hf import workflows
 from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, read_options
-from rapcal_hf.cli._model_flags import add_min_confidence_flag, add_model_flags, model_options
+from rapcal_hf.cli._model_flags import add_min_confidence_flag, add_model_flags, add_task_flags, model_options
 from rapcal_hf.cli._printing import print_written
 
 
@@ -17,6 +17,7 @@ def run(argv: Sequence[str]) -> None:
     )
     add_min_confidence_flag(parser)
     add_model_flags(parser, "a head: a folder or a Hub id")
+    add_task_flags(parser)
     add_data_flags(parser)
     add_output_flags(parser)
     args = parser.parse_args(argv)

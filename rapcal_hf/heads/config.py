@@ -1,7 +1,8 @@
 """Everything about a head except its weights: the content of `calibration_config.json`."""
 
+import copy
 import json
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
@@ -10,9 +11,14 @@ from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEAD_KINDS = ("linear", "mlp")
 _POOLINGS = ("answer_mean",)
+# What each format added, with the values that stand for it in earlier ones.
+_ADDED_IN: dict[int, dict[str, object]] = {
+    2: {"task": DEFAULT_TASK},
+    3: {"trace_statistics": [], "task_settings": {}, "options": {}},
+}
 # All that token probabilities alone can give. The first is the head's starting point: an API's answers can be long,
 # and then the joint probability is far too low.
 PROBABILITY_STATISTICS = (
@@ -31,12 +37,16 @@ def layer_read_by(kind: str, depth: int) -> int:
     return depth if kind == "mlp" else max(1, round(depth * 2 / 3))
 
 
+def _current(task: Task, statistics: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in statistics if name not in task.retired_statistics)
+
+
 @dataclass
 class HeadConfig:
     """What a head reads, and what it was trained with.
 
-    A feature vector is `statistics`, then `text_statistics`, then one state of `state_width` for each of
-    `poolings`.
+    A feature vector is `statistics`, then `text_statistics`, then `trace_statistics`, then one state of
+    `state_width` for each of `poolings`.
 
     Attributes:
         kind: `linear` adds a regularised linear term to the first statistic; `mlp` is the paper's head.
@@ -47,6 +57,8 @@ class HeadConfig:
         has_adapter: Whether PEFT's adapter files belong to this head.
         training: How it was trained and what was measured; empty for an untrained head.
         task: The name of its `Task`.
+        task_settings: That task's `choices` or `schema`, for rows that have none of their own.
+        options: What a head of the task `choice` has learned.
     """
 
     kind: str = "linear"
@@ -65,6 +77,9 @@ class HeadConfig:
     has_adapter: bool = False
     training: dict[str, Any] = field(default_factory=dict)
     task: str = DEFAULT_TASK
+    trace_statistics: Sequence[str] = ()
+    task_settings: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def for_backbone(
@@ -75,7 +90,8 @@ class HeadConfig:
         return cls(
             kind=kind,
             statistics=tuple(named.statistics),
-            text_statistics=tuple(named.text_statistics),
+            text_statistics=_current(named, named.text_statistics),
+            trace_statistics=_current(named, named.trace_statistics),
             layer=layer,
             poolings=_POOLINGS,
             state_width=width_at(layer),
@@ -92,19 +108,21 @@ class HeadConfig:
     @classmethod
     def for_backend(cls, name: str, provides: Container[str], task: str, **settings: Any) -> "HeadConfig":
         """The features of a new head on a backend that is no backbone: those statistics that it can give."""
-        if name in PROBABILITY_COLUMNS:
-            return cls.without_backbone(name, task=task, **settings)
         named = Task.named(task)
+        usable = [key for key, statistic in named.trace_statistics.items() if statistic.needs in provides]
+        settings |= {"task": task, "trace_statistics": _current(named, usable)}
+        if name in PROBABILITY_COLUMNS:
+            return cls.without_backbone(name, **settings)
         statistics = tuple(named.statistics) if "distributions" in provides else PROBABILITY_STATISTICS
-        return cls(
-            reads=name, statistics=statistics, text_statistics=tuple(named.text_statistics), task=task, **settings
-        )
+        from_text = _current(named, named.text_statistics)
+        return cls(reads=name, statistics=statistics, text_statistics=from_text, **settings)
 
     @property
     def requires(self) -> frozenset[str]:
         """What the traces of its backend must provide."""
-        needs = {"token_probs": True, "distributions": set(self.statistics) - set(PROBABILITY_STATISTICS)}
-        return frozenset(name for name, needed in {**needs, "states": self.poolings}.items() if needed)
+        needs = {"distributions": set(self.statistics) - set(PROBABILITY_STATISTICS), "states": self.poolings}
+        of_traces = (Task.named(self.task).trace_statistics[name].needs for name in self.trace_statistics)
+        return frozenset({"token_probs", *of_traces, *(name for name, needed in needs.items() if needed)})
 
     @property
     def atc_threshold(self) -> float | None:
@@ -117,7 +135,7 @@ class HeadConfig:
 
     @property
     def n_statistics(self) -> int:
-        return len(self.statistics) + len(self.text_statistics)
+        return len(self.statistics) + len(self.text_statistics) + len(self.trace_statistics)
 
     @property
     def n_features(self) -> int:
@@ -159,16 +177,17 @@ class HeadConfig:
                 f"{source} has format_version {version}, but this rapcal_hf reads up to {FORMAT_VERSION}. "
                 "Upgrade rapcal_hf."
             )
-        if version == 1:
-            stored = {**stored, "task": DEFAULT_TASK}
+        for later in range(max(version, 1) + 1, FORMAT_VERSION + 1):
+            stored = {**stored, **copy.deepcopy(_ADDED_IN[later])}
         names = [entry.name for entry in fields(cls)]
         if missing := [name for name in names if name not in stored]:
             raise HeadError(f"{source} lacks {', '.join(missing)}. Copy or download the head again.")
         values: dict[str, Any] = {name: tuple(v) if isinstance(v := stored[name], list) else v for name in names}
         try:
             config = cls(**{**values, "prompt": values["prompt"] and PromptConfig(**values["prompt"])})
-            known = {*Task.named(config.task).text_statistics, *_POOLINGS, *HEAD_KINDS}
-            unknown = {*config.text_statistics, *config.poolings, config.kind} - known
+            task = Task.named(config.task, **config.task_settings)
+            known = {*task.text_statistics, *task.trace_statistics, *_POOLINGS, *HEAD_KINDS}
+            unknown = {*config.text_statistics, *config.trace_statistics, *config.poolings, config.kind} - known
         except InputError as error:
             raise HeadError(f"{source} cannot be used: {error}") from error
         except (TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """The name by which a confidence, or a threshold, points to its head. Nothing here needs torch."""
 
 import hashlib
+import json
 import os
 from collections.abc import Mapping
 from typing import Unpack
@@ -17,6 +18,8 @@ from rapcal_hf.heads.config import HeadConfig
 def fingerprint_of(config: HeadConfig, weights: Mapping[str, np.ndarray]) -> str:
     """Sixteen characters that change whenever the head's confidences do. Stored rows hold them: never redefine it."""
     digest = hashlib.sha256(f"{config.reads} {float(config.shift)} {float(config.temperature)}".encode())
+    if config.options:
+        digest.update(json.dumps(config.options, sort_keys=True).encode())
     for name in sorted(weights):
         digest.update(weights[name].astype("<f4").tobytes())
     # It starts with a letter, so that no spreadsheet takes it for a number.

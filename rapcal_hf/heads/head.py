@@ -16,13 +16,14 @@ from torch import nn
 from transformers.utils import ModelOutput
 
 from rapcal_hf._reasoning import final_answer
-from rapcal_hf.data import Data, Row, read_table
+from rapcal_hf.data import Data, Row, Table, read_table
+from rapcal_hf.data.labels import without_labels
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
 from rapcal_hf.heads.features import TOKEN_STATISTICS, bounded_parts
 from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
@@ -73,15 +74,19 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     spread: torch.Tensor
     prior_scale: torch.Tensor
     correction: torch.Tensor
+    dependence: torch.Tensor
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
-        self.config, self.record, self.task = config, TrainingRecord(), Task.named(config.task)
+        self.config, self.record = config, TrainingRecord()
+        self.task = Task.named(config.task, **config.task_settings)
         size = config.n_features
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
         # The last entry of each vector below belongs to the intercept.
         self.register_buffer("correction", torch.zeros(size + 1))
+        if self.task.spans_depend:
+            self.register_buffer("dependence", torch.zeros(N_WEIGHTS))
         if config.kind == "mlp":
             states, width = size - config.n_statistics, config.hidden_width
             self.mlp = nn.Sequential(nn.Linear(states, width), nn.ReLU(), nn.Linear(width, 1))
@@ -98,6 +103,17 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def fingerprint(self) -> str:
         """What rows scored by this head carry as `scored_by`. It lasts through saving and the Hub."""
         return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
+
+    def set_task_settings(self, **settings: object) -> None:
+        """Give other `choices` or another `schema` to the rows that have none of their own."""
+        self.task = Task.named(self.config.task, **{**self.config.task_settings, **settings})
+        self.config.task_settings = dict(self.task.settings)
+
+    def reply_confidence(self, confidences: Sequence[float]) -> float:
+        """The probability that a whole reply is right, from those of its spans."""
+        if self.task.spans_depend:
+            return joint_confidence(confidences, self.dependence.tolist())
+        return self.task.reply_confidence(confidences)
 
     def forward(self, features: torch.Tensor) -> CalibratedOutput:
         # In bfloat16 a sigmoid has a few dozen values above 0.9, which would tie the ranking.
@@ -117,13 +133,17 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         scaled = ((features.to(self.mean) - self.mean) / self.spread).clamp(-_CLIP, _CLIP)
         return nn.functional.pad(scaled, (0, 1), value=1.0)
 
-    def features(
-        self, readings: Readings, from_text: torch.Tensor, layers: Sequence[int] | None = None
-    ) -> torch.Tensor:
-        """`(spans, n_features)`, with gradients. `layers` are those that `readings` holds, by default the head's."""
+    def features(self, readings: Readings, given: torch.Tensor, layers: Sequence[int] | None = None) -> torch.Tensor:
+        """`(spans, n_features)`, with gradients.
+
+        `given` has the text and the trace statistics. `layers` are those that `readings` holds, by default the head's.
+        """
         columns = [TOKEN_STATISTICS[name](readings) for name in self.config.statistics]
-        weighted = self.task.weighted_by_likelihood
-        for name, column in zip(self.config.text_statistics, from_text.to(readings.tokens).unbind(1), strict=True):
+        names, weighted = (
+            (*self.config.text_statistics, *self.config.trace_statistics),
+            self.task.weighted_by_likelihood,
+        )
+        for name, column in zip(names, given.to(readings.tokens).unbind(1), strict=True):
             columns.append(column * readings.log_likelihood.exp() if name in weighted else column)
         states = [readings.states[:, list(layers or [own]).index(own)] for own in self.config.layers]
         return torch.cat([torch.stack(columns, dim=1), *states], dim=1)
@@ -143,26 +163,27 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         for part in bounded_parts(traces):
             owners = [row for row, trace in zip(rows[part], traces[part], strict=True) for _ in trace.spans]
             from_text = self.text_statistics(owners, [span.text for trace in traces[part] for span in trace.spans])
+            if self.config.trace_statistics:
+                from_traces = np.concatenate(list(map(self._trace_statistics, rows[part], traces[part])))
+                from_text = torch.cat([from_text, torch.from_numpy(from_traces)], dim=1)
             parts.append(self.features(Readings.of(traces[part]), from_text, layers))
         return torch.cat(parts)
 
     def features_of_rows(self, data: Data) -> torch.Tensor:
         """The features of rows that carry `token_probs` or `raw_confidence`, for a head without a backbone."""
-        if self.config.reads not in PROBABILITY_COLUMNS:
-            raise InputError(
-                f"This head reads `{self.config.reads}`, and no column. Load it with CalibratedCausalLM, or use "
-                "rapcal_hf.workflows.score."
-            )
         table = read_table(data)
-        return self.features_of_traces(table, traces_in_column(table, self.config.reads, self.task))
+        return self.features_of_traces(table, self._traces_in(table))
 
     def score(self, data: Data) -> list[float]:
         """The confidence of each row, for a head without a backbone."""
         table = read_table(data)
-        found = iter(self.predict(self.features_of_rows(table)).tolist())
-        counts = (len(self.task.spans(row, row.get("prediction") or "")) for row in table)
-        confidences = [self.task.reply_confidence(list(islice(found, count))) for count in counts]
-        return [0.0 if has_no_answer(row) else value for row, value in zip(table, confidences, strict=True)]
+        traces = self._traces_in(table)
+        found, confidences = iter(self.predict(self.features_of_traces(table, traces)).tolist()), []
+        for row, trace in zip(table, traces, strict=True):
+            confidence = self.reply_confidence(list(islice(found, len(trace.spans))))
+            flags = [*(row.get("flags") or ()), *(self.task.flags(row, trace.text) if trace.text else ())]
+            confidences.append(0.0 if self.task.is_void({**row, "flags": flags}) else confidence)
+        return confidences
 
     @torch.no_grad()
     def predict(self, features: Features, *, logits: bool = False) -> np.ndarray:
@@ -217,12 +238,24 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the features. Heads that share it can share a pass."""
-        own = ("shift", "temperature", "hidden_width", "grader", "training")
+        own = ("shift", "temperature", "hidden_width", "grader", "training", "options")
         return digest_of({key: value for key, value in self.config.to_dict().items() if key not in own})
 
     def digest(self) -> str:
         """A key for caches, of all that shapes the confidences and flags."""
         return digest_of([self.config.to_dict(), sorted(self.record.seen)], self.state_dict())
+
+    def _traces_in(self, table: Table) -> list[Trace]:
+        if self.config.reads not in PROBABILITY_COLUMNS:
+            raise InputError(
+                f"This head reads `{self.config.reads}`, and no column. Load it with CalibratedCausalLM, or use "
+                "rapcal_hf.workflows.score."
+            )
+        return traces_in_column(self.task.shown_rows(table), self.config.reads, self.task)
+
+    def _trace_statistics(self, row: Row, trace: Trace) -> np.ndarray:
+        shown, known = self.task.shown(without_labels(row)), self.task.trace_statistics
+        return np.array([known[name].compute(shown, trace) for name in self.config.trace_statistics], np.float32).T
 
     def _through_mlp(self, states: torch.Tensor) -> torch.Tensor:
         # Not by calling the layers: FSDP's mixed precision hands them their weights in the backbone's type.

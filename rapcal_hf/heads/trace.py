@@ -33,6 +33,7 @@ class Trace:
         states: `(spans, layers, width)`, the mean hidden state of each span's tokens, if the backend has states.
         flags: What the backend noticed, such as `truncated`.
         error: Why there is no reply, for a row whose request failed.
+        contrast: The `statistics` of the same tokens under the task's `contrast` of the row, if there is one.
     """
 
     text: str
@@ -42,6 +43,7 @@ class Trace:
     states: NDArray[np.floating] | None = None
     flags: tuple[str, ...] = ()
     error: str | None = None
+    contrast: NDArray[np.floating] | None = None
 
     @classmethod
     def from_probabilities(
@@ -68,27 +70,46 @@ class Trace:
 
     @property
     def token_probs(self) -> list[float]:
-        return np.exp(self.statistics[:-1, LOG_PROB], dtype=float).tolist()
+        return np.exp(self.log_probs, dtype=float).tolist()
+
+    @property
+    def log_probs(self) -> NDArray[np.floating]:
+        """Each token's log-probability."""
+        return self.statistics[:-1, LOG_PROB]
+
+    @property
+    def entropies(self) -> NDArray[np.floating]:
+        """The entropy of the distribution that each token came from."""
+        return self.statistics[:-1, ENTROPY]
 
     @property
     def likelihood(self) -> float:
         """The joint probability of the tokens. An empty reply gets the floor, not the empty product."""
-        log_probs = self.statistics[:-1, LOG_PROB]
-        return math.exp(log_probs.sum(dtype=float)) if len(log_probs) else PROBABILITY_FLOOR
+        return _joint(self.log_probs)
+
+    def likelihood_of(self, span: Span) -> float:
+        """The same for the tokens of a span."""
+        return _joint(self.log_probs[self.tokens_of(span)])
 
     def tokens_of(self, span: Span) -> range:
         """The tokens that spell a span."""
         return range(len(self.statistics) - 1) if self.offsets is None else tokens_within(self.offsets, span)
 
 
+def _joint(log_probs: NDArray[np.floating]) -> float:
+    return math.exp(log_probs.sum(dtype=float)) if len(log_probs) else PROBABILITY_FLOOR
+
+
 def tokens_within(offsets: NDArray[np.integer], span: Span) -> range:
     """The tokens that share a character with `span`, and those without characters that lead up to one of its own.
+
+    A span without characters marks where something was left out, and gets the token that stands there instead.
 
     >>> tokens_within(np.array([[0, 2], [2, 5], [5, 10]]), Span(3, 7))
     range(1, 3)
     """
     starts, ends = offsets.T
-    inside = np.flatnonzero((starts < span.end) & ((ends > span.start) | (starts >= span.start)))
+    inside = np.flatnonzero((starts < max(span.end, span.start + 1)) & ((ends > span.start) | (starts >= span.start)))
     first = int(inside[0]) if len(inside) else int(np.searchsorted(starts, span.start))
     return range(first, first + len(inside))
 

@@ -1,7 +1,7 @@
 """`CalibratedCausalLM`: a backbone, its calibration heads, and the LoRA of each."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias, Unpack
 import torch
 from peft import PeftConfig
 from torch import nn
-from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from rapcal_hf._checks import check_count
@@ -18,8 +18,6 @@ from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.data import Table
-from rapcal_hf.data.journal import chunks_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
@@ -27,30 +25,25 @@ from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, dig
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
 from rapcal_hf.modeling import adapter_files, adapters, identity
+from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, untrained_scorer
 from rapcal_hf.modeling.causality import require_causal
+from rapcal_hf.modeling.config import CalibratedConfig
 from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
-from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, with_predictions
+from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, unanswered, with_predictions, with_settings
 from rapcal_hf.modeling.saved_head import SavedHead
 from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.answer import Answer, check_threshold
+from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in
 from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS, PromptConfig
-from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.tasks.task import DEFAULT_TASK, TASK_SETTINGS, Task
 
 Name: TypeAlias = str | os.PathLike[str]
 # Options that say where the head is, and so mean nothing for its backbone's repo.
 _HEAD_ONLY_OPTIONS = ("revision", "subfolder")
-
-
-class CalibratedConfig(PreTrainedConfig):
-    """The wrapper's own config. It is empty: each head has a `HeadConfig`, and the backbone keeps its own."""
-
-    model_type = "rapcal"
-
-
-AutoConfig.register(CalibratedConfig.model_type, CalibratedConfig, exist_ok=True)
 
 
 class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
@@ -119,18 +112,22 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
                 by one. A trained head allows only the token limits to change.
             task: For a plain backbone, by default `short`. A head keeps its own.
-            **options: `dtype`, `device_map`, `quantization_config`, `revision`, `token`, `subfolder` and
-                whatever else `AutoModelForCausalLM.from_pretrained` takes.
+            **options: The task's `choices` or `schema`; `dtype`, `device_map`, `quantization_config`, `revision`,
+                `token`, `subfolder` and whatever else `AutoModelForCausalLM.from_pretrained` takes.
         """
         changes = {**(vars(prompt) if prompt else {}), **{k: options.pop(k) for k in PROMPT_FIELDS if k in options}}
+        asked = {"task": task, **{key: options.pop(key, None) for key in TASK_SETTINGS}}
         find = storage.find_head if backbone is None else storage.require_head
         folder = find(name, **storage.hub_options_in(options))
         if folder is None:
-            named = Task.named(task or DEFAULT_TASK)
+            named = task_in(asked)
             prompt, loaded = replace(named.prompt, **changes), load_backbone(name, **options)
-            return cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
+            model = cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
+            model.head.set_task_settings(**named.settings)
+            return model
         saved = SavedHead.read(folder, name)
-        saved.head.config.require_task(task)
+        saved.head.config.require_task(task_name_in(asked))
+        saved.head.set_task_settings(**settings_in(asked))
         saved.head.config.changed_prompt(changes)  # A refusal comes before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
         if backbone is None or isinstance(backbone, str | os.PathLike):
@@ -154,6 +151,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         temperature: float = 0.0,
         top_p: float = 1.0,
         seed: int = 0,
+        choices: Sequence[str] | None = None,
+        schema: object = None,
     ) -> Any:
         """Give an `Answer` for one question, and a list in the same order for many.
 
@@ -168,11 +167,14 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             temperature: 0 takes the likeliest token. Above it, tokens are drawn.
             top_p: Draw only among the likeliest tokens that together reach this probability.
             seed: With the question, this alone decides what is drawn.
+            choices: The options to choose among, which gives `choice_probs`.
+            schema: A pydantic class or a JSON Schema that the reply must fit, which gives `value`.
         """
-        rows, single = as_rows(questions, contexts)
+        (rows, single), settings = as_rows(questions, contexts), settings_in({"choices": choices, "schema": schema})
         check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
-        answers = self._answers(rows.with_rows({**row, "prediction": None} for row in rows), decoding)
+        scorer = self._scorer_for(task_name_in(settings))
+        answers = answers_to(with_settings(unanswered(rows, scorer.task), settings), scorer, decoding)
         if min_confidence is not None:
             answers = [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
         return answers[0] if single else answers
@@ -196,8 +198,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         check_count(n, "n")
         rows, single = as_rows(questions, contexts)
         repeated = rows.select(index for index in range(len(rows)) for _ in range(n))
-        drawn = repeated.with_rows({**row, "prediction": None, "sample": i % n} for i, row in enumerate(repeated))
-        answers = self._answers(drawn, Decoding(max_new_tokens, temperature, top_p, seed, batch_size))
+        drawn = repeated.with_rows({**row, "sample": index % n} for index, row in enumerate(repeated))
+        decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
+        answers = answers_to(unanswered(drawn, self.head.task), self.scorer, decoding)
         return answers if single else [answers[start : start + n] for start in range(0, len(answers), n)]
 
     def stream(
@@ -216,15 +219,28 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         ...     print("".join(pieces), pieces.answer.confidence)
         """
         rows, _ = as_rows([question], None if context is None else [context])
-        rows, scorer = rows.with_rows([{**rows[0], "prediction": None}]), self.scorer
-        decoding = Decoding(max_new_tokens, temperature, top_p, seed)
-        backend = self.backend
+        rows, scorer = unanswered(rows, self.head.task), self.scorer
+        scorer.check(rows, answered=False)
+        pieces = pieces_of_answer(rows, scorer, Decoding(max_new_tokens, temperature, top_p, seed))
+        return AnswerStream(pieces, is_valid=lambda: self.backend is scorer.backend)
 
-        def pieces() -> Generator[str, None, Answer]:
-            trace = yield from backend.stream(rows[0], scorer.task, decoding)
-            return scorer.answers(rows, scorer.replies_of(rows, [trace]))[0]
+    def review(
+        self,
+        questions: Questions,
+        replies: str | Sequence[str] | None = None,
+        *,
+        context: str | Sequence[str] | None = None,
+        contexts: Contexts = None,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+    ) -> Any:
+        """As `score`, but an `Answer` for each reply, with a confidence for each of its `spans`.
 
-        return AnswerStream(pieces(), is_valid=lambda: self.backend is backend)
+        The passages of a single question are its `context`, and those of many their `contexts`.
+        """
+        rows, single = as_rows(questions, contexts if context is None else context)
+        rows = with_predictions(rows, replies, self.head.task)
+        answers = answers_to(rows, self.scorer, Decoding(batch_size=batch_size))
+        return answers[0] if single else answers
 
     def score(
         self,
@@ -239,14 +255,14 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         For the model's own answers it is the confidence that `answer` gives. `predictions` may be left out if
         the rows have that column, or are conversations that end with the assistant's turn.
         """
-        rows, single = as_rows(questions, contexts)
-        answers = self._answers(with_predictions(rows, predictions), Decoding(batch_size=batch_size))
-        return answers[0].confidence if single else [answer.confidence for answer in answers]
+        found = self.review(questions, predictions, contexts=contexts, batch_size=batch_size)
+        return found.confidence if isinstance(found, Answer) else [answer.confidence for answer in found]
 
     def render_prompt(self, question: Questions, context: str | Sequence[str] | None = None) -> str:
         """The exact text that the backbone reads before it answers."""
-        (row,), _ = as_rows([question], None if context is None else [context])
-        return self.backend.prompter.render(row)
+        rows, _ = as_rows([question], None if context is None else [context])
+        self.scorer.check(rows, answered=False)
+        return self.backend.prompter.render(self.head.task.shown_rows(rows)[0])
 
     def generate(self, *args: object, **kwargs: object) -> torch.Tensor | ModelOutput:
         """The backbone's own `generate`, with the active head's LoRA."""
@@ -256,9 +272,10 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         self, questions: Questions, predictions: Sequence[str], *, contexts: Contexts = None
     ) -> dict[str, torch.Tensor]:
         """The arguments of `forward` for these answers, padded on the tokenizer's side."""
-        rows = with_predictions(as_rows(questions, contexts)[0], predictions)
+        rows = with_predictions(as_rows(questions, contexts)[0], predictions, self.head.task)
+        self.scorer.check(rows)
         texts = [row["prediction"] for row in rows]
-        batch = pad_rows(*self.backend.encode(rows, texts), self.tokenizer.padding_side)
+        batch = pad_rows(*self.backend.encode(self.head.task.shown_rows(rows), texts), self.tokenizer.padding_side)
         return {**batch, "text_statistics": self.head.text_statistics(rows, texts)}
 
     def forward(
@@ -323,7 +340,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     @property
     def scorer(self) -> HeadScorer:
         """The active head with its backend, as the workflows use it."""
-        return HeadScorer(self.head, self.backend, self)
+        return head_scorer(self.head, self.backend, self)
 
     @property
     def adapter_name(self) -> str | None:
@@ -353,6 +370,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if kind not in HEAD_KINDS:
             raise InputError(f"Expected kind to be {' or '.join(HEAD_KINDS)}, found {kind!r}.")
         prompt, task = prompt or self.prompt, task or self.head.config.task
+        if self.heads and task == self.head.config.task:
+            settings = {"task_settings": self.head.config.task_settings, **settings}
         depth = text_config(self.backbone).num_hidden_layers
         config = HeadConfig.for_backbone(kind, depth, self._state_width, task, prompt=prompt, **settings)
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
@@ -459,9 +478,12 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         kwargs = {**(activation_checkpointing_kwargs or {}), "use_reentrant": False}
         self.backbone.activation_checkpointing_enable(activation_checkpointing_kwargs=kwargs, **options)
 
-    def _answers(self, rows: Table, decoding: Decoding) -> list[Answer]:
-        scorer = self.scorer
-        return [found for chunk in chunks_of(rows) for found in scorer.answers(chunk, scorer.replies(chunk, decoding))]
+    def _scorer_for(self, task: str | None) -> HeadScorer:
+        """The active head's. A plain backbone takes on any task for one call."""
+        if task is None or task == self.head.config.task or self.head.is_trained:
+            self.head.config.require_task(task)
+            return self.scorer
+        return untrained_scorer(self.backend, Task.named(task))
 
     def _install(self, saved: SavedHead, name: str) -> None:
         saved.check(self.backbone, self.tokenizer, is_fine_tuned=self._adapters.fine_tuning is not None)

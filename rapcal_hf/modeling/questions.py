@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.tasks import Task
 
 # One question or many. A DataFrame and a Dataset count as many.
 Questions: TypeAlias = str | Mapping[str, object] | Iterable[object]
@@ -18,9 +19,9 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
     """
     if isinstance(questions, str | Mapping) or _is_conversation(questions):
         context = {} if contexts is None else {"context": contexts}
-        return _checked(read_table([_as_row(questions) | context])), True
+        return read_table([_as_row(questions) | context]), True
     if isinstance(questions, Table) and contexts is None:
-        return _checked(questions), False
+        return questions, False
     if hasattr(questions, "columns") or hasattr(questions, "column_names"):
         questions = read_table(questions)
     rows = [_as_row(question) for question in questions]
@@ -28,10 +29,20 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
         if isinstance(contexts, str) or len(contexts) != len(rows):
             raise InputError(f"Expected a list of {len(rows)} contexts, one for each question.")
         rows = [{**row, "context": context} for row, context in zip(rows, contexts, strict=True)]
-    return _checked(read_table(rows)) if rows else Table([]), False
+    return read_table(rows) if rows else Table([]), False
 
 
-def with_predictions(rows: Table, predictions: str | Sequence[str] | None) -> Table:
+def with_settings(rows: Table, settings: Mapping[str, object]) -> Table:
+    """The rows with these `choices` or this `schema`, where they have none of their own."""
+    return rows.with_rows({**row, **{key: row.get(key) or value for key, value in settings.items()}} for row in rows)
+
+
+def unanswered(rows: Table, task: Task) -> Table:
+    """The rows without any replies that they have."""
+    return rows.with_rows(map(task.unanswered, rows))
+
+
+def with_predictions(rows: Table, predictions: str | Sequence[str] | None, task: Task) -> Table:
     """The rows with these predictions. Without any, they must have their own."""
     if predictions is None:
         rows.require("prediction", hint="Pass the answers to score as `predictions`.")
@@ -42,13 +53,11 @@ def with_predictions(rows: Table, predictions: str | Sequence[str] | None) -> Ta
     for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"{rows.where(index)}: expected the prediction to be text, found {text!r}.")
-    # The flags that a row has speak of the answer that it came with.
-    return rows.with_rows({**row, "prediction": text, "flags": []} for row, text in zip(rows, texts, strict=True))
-
-
-def _checked(table: Table) -> Table:
-    table.require("question")
-    return table
+    # A row's flags speak of the answer that it came with, and so do its spans, if it came with another.
+    return rows.with_rows(
+        {**(row if row.get("prediction") in (None, text) else task.unanswered(row)), "prediction": text, "flags": []}
+        for row, text in zip(rows, texts, strict=True)
+    )
 
 
 def _as_row(question: object) -> Row:

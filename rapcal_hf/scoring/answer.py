@@ -1,7 +1,7 @@
 """An answer as users get it, and its columns in a row."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.data import Row
@@ -23,9 +23,13 @@ class Answer:
         text: The final answer, without any reasoning.
         confidence: The probability that it is correct. Without a trained head, this is the likelihood.
         likelihood: The joint probability of its tokens.
-        flags: Any of `empty`, `truncated` and `seen_in_training`.
+        flags: What is odd about it, such as `empty`, `truncated`, `refused` or `seen_in_training`.
         abstain: Whether the confidence is below the `min_confidence` that was asked for.
         spans: Its judged parts, each with its own confidence. A short answer is one span.
+        choices: The options, under the task `choice`.
+        choice_probs: Their probabilities, in the same order.
+        final_answer: The result of a worked solution.
+        value: A JSON reply as plain values, or as an instance of the pydantic class that was its schema.
     """
 
     text: str
@@ -34,6 +38,10 @@ class Answer:
     flags: tuple[str, ...] = ()
     abstain: bool = False
     spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)
+    choices: Sequence[str] | None = field(default=None, repr=False)
+    choice_probs: Sequence[float] | None = field(default=None, repr=False)
+    final_answer: str | None = field(default=None, repr=False)
+    value: object = field(default=None, repr=False, compare=False)
 
 
 def with_confidence(row: Row, confidence: float, scored_by: str | None = None, *, seen: bool = False) -> Row:
@@ -48,11 +56,6 @@ def with_abstention(row: Row, min_confidence: float | None) -> Row:
     if min_confidence is None or row.get("confidence") is None:
         return row
     return {**row, "abstain": row["confidence"] < min_confidence}
-
-
-def span_column(spans: Iterable[Span]) -> list[Row]:
-    """Spans as the column `spans` holds them."""
-    return [{key: v for key, v in asdict(span).items() if key != "text" and v is not None} for span in spans]
 
 
 def check_threshold(min_confidence: float | None, scored_by: str | None, fingerprint: str | None = None) -> None:

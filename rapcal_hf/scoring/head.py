@@ -14,13 +14,13 @@ from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
+from rapcal_hf.data.labels import spans_of
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
-from rapcal_hf.scoring.answer import SEEN, Answer, span_column, with_confidence
-from rapcal_hf.tasks import Span
+from rapcal_hf.scoring.answer import SEEN, Answer, with_confidence
+from rapcal_hf.tasks import Span, Task
+from rapcal_hf.tasks.span import span_column
 
 logger = logging.getLogger(__name__)
 GREEDY = Decoding()
@@ -33,6 +33,7 @@ class Reply(TypedDict):
     likelihood: float
     flags: list[str]
     spans: list[Row]
+    columns: Row
     lengths: list[int]
     features: np.ndarray
 
@@ -57,10 +58,14 @@ class HeadScorer:
     def __init__(self, head: CalibrationHead, backend: Backend, model: Model | None = None) -> None:
         if lacking := sorted(head.config.requires - backend.provides):
             raise HeadError(f"This head needs {' and '.join(lacking)}, which the backend `{backend.name}` lacks.")
-        self.head, self.backend, self.task, self.model = head, backend, head.task, head if model is None else model
+        self.head, self.backend, self.model = head, backend, head if model is None else model
         self.atc_threshold = head.config.atc_threshold
         # A column says nothing of the reply but its probabilities, and the row may not even have its text.
         self.reads_a_column = backend.name in PROBABILITY_COLUMNS
+
+    @property
+    def task(self) -> Task:
+        return self.head.task
 
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the replies and their features. Heads that share it share a pass."""
@@ -70,12 +75,16 @@ class HeadScorer:
         return digest_of([self.reader_digest(), self.head.digest()])
 
     def check(self, rows: Table, *, answered: bool = True) -> None:
-        self.backend.check(rows, writing=not answered and not self.reads_a_column)
+        self.task.check(rows)
+        self.backend.check(self.task.shown_rows(rows), writing=not answered and not self.reads_a_column)
 
     def score_rows(self, rows: Table, advance: Advance = silent, decoding: Decoding = GREEDY) -> list[Row]:
         """The rows with their confidences. One without a prediction is answered first."""
-        replies, fingerprint = self.replies(rows, decoding, advance), self.head.fingerprint
-        scored = []
+        return self.score_replies(rows, self.replies(rows, decoding, advance))
+
+    def score_replies(self, rows: Table, replies: Sequence[Reply]) -> list[Row]:
+        """The rows with the columns of these replies, and their confidences."""
+        scored, fingerprint = [], self.head.fingerprint
         for row, reply, answer in zip(rows, replies, self.answers(rows, replies), strict=True):
             row = self.with_reply(row, {**reply, "spans": span_column(answer.spans)})
             scored.append(with_confidence(row, answer.confidence, fingerprint, seen=SEEN in answer.flags))
@@ -88,7 +97,7 @@ class HeadScorer:
     def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
         features = self.head.features_of_traces(rows, traces).numpy()
         bounds = pairwise(accumulate((len(trace.spans) for trace in traces), initial=0))
-        replies = [_reply(trace, features[start:end]) for trace, (start, end) in zip(traces, bounds, strict=True)]
+        replies = list(map(self._reply, rows, traces, (features[start:end] for start, end in bounds)))
         for index, reply in enumerate(replies):
             if not np.isfinite(reply["features"]).all():
                 raise InputError(
@@ -105,33 +114,53 @@ class HeadScorer:
         answers = []
         for row, reply in zip(rows, replies, strict=True):
             text, confidences = reply["text"], list(islice(found, len(reply["spans"])))
-            if row.get("prediction") is not None and has_no_answer(row):
+            given = (row.get("flags") or ()) if row.get("prediction") is not None else ()
+            if self.task.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
                 confidences = [0.0] * len(confidences)
             spans = tuple(
                 replace(Span.of_column(span, text), confidence=confidence)
                 for span, confidence in zip(reply["spans"], confidences, strict=True)
             )
-            flags = (*reply["flags"], *[SEEN] * self.head.record.has_seen(row))
-            answers.append(
-                Answer(text, self.task.reply_confidence(confidences), reply["likelihood"], flags, spans=spans)
+            answer = Answer(
+                text,
+                self.head.reply_confidence(confidences),
+                reply["likelihood"],
+                (*reply["flags"], *[SEEN] * self.head.record.has_seen(row)),
+                spans=spans,
+                final_answer=reply["columns"].get("final_answer"),
             )
+            answers.append(answer)
         return answers
 
     def with_reply(self, row: Row, reply: Reply) -> Row:
         """The row with its reply's columns. A `likelihood` that it has stays: it may be another model's."""
-        spans = {"spans": reply["spans"]} if self.task.lists_spans else {}
-        if self.reads_a_column:
-            return {**row, **spans}
-        if row.get("prediction") is None:
-            row = without_columns(row, ABOUT_AN_ANSWER)
+        if row.get("prediction") is None and not self.reads_a_column:
+            row = self.task.unanswered(row)
+        own = {**reply["columns"], **({"spans": _with_given(row, reply["spans"])} if self.task.lists_spans else {})}
         flags = list(dict.fromkeys([*(row.get("flags") or ()), *reply["flags"]]))
+        if self.reads_a_column:
+            return {**row, **({"flags": flags} if flags else {}), **own}
         likelihood = reply["likelihood"] if row.get("likelihood") is None else row["likelihood"]
-        return {**row, "prediction": reply["text"], "likelihood": likelihood, "flags": flags, **spans}
+        return {**row, "prediction": reply["text"], "likelihood": likelihood, "flags": flags, **own}
+
+    def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
+        text, has_text = trace.text, bool(trace.text) or not self.reads_a_column
+        flags = [*["empty"] * (not final_answer(text)), *trace.flags, *self.task.flags(row, text)] if has_text else []
+        return {
+            "text": text,
+            "likelihood": trace.likelihood,
+            "flags": list(dict.fromkeys(flags)),
+            "spans": span_column(replace(span, likelihood=trace.likelihood_of(span)) for span in trace.spans),
+            "columns": self.task.columns(row, text),
+            "lengths": [len(trace.tokens_of(span)) for span in trace.spans],
+            "features": features,
+        }
 
     def _traces(self, rows: Table, decoding: Decoding, advance: Advance) -> list[Trace]:
         is_given = [self.reads_a_column or row.get("prediction") is not None for row in rows]
         given, unanswered = ([i for i, flag in enumerate(is_given) if flag is wanted] for wanted in (True, False))
         traces: dict[int, Trace] = {}
+        rows = self.task.shown_rows(rows)
         if given:
             read = self.backend.read(rows.select(given), self.task, decoding.batch_size, advance)
             traces.update(zip(given, read, strict=True))
@@ -153,7 +182,8 @@ class HeadScorer:
                 "such answers are unreliable; %d of %d here are that long.",
                 *(rows.where(beyond[0]), lengths[beyond[0]], longest, len(beyond), len(rows)),
             )
-        if training.get("conversations") == 0 and (talks := [i for i, row in enumerate(rows) if row.get("messages")]):
+        is_new = training.get("conversations") == 0 and self.task.prompt.examples
+        if is_new and (talks := [i for i, row in enumerate(rows) if row.get("messages")]):
             logger.warning(
                 "%s is a conversation, which goes without the head's prompt, and the head learned from none. Its "
                 "confidence is unreliable; fit or adapt a head on such rows.",
@@ -161,12 +191,12 @@ class HeadScorer:
             )
 
 
-def _reply(trace: Trace, features: np.ndarray) -> Reply:
-    return {
-        "text": trace.text,
-        "likelihood": trace.likelihood,
-        "flags": list(dict.fromkeys([*["empty"] * (not final_answer(trace.text)), *trace.flags])),
-        "spans": span_column(trace.spans),
-        "lengths": [len(trace.tokens_of(span)) for span in trace.spans],
-        "features": features,
-    }
+def _with_given(row: Row, spans: Sequence[Row]) -> list[Row]:
+    """The spans, each with the label and whatever else the row has given for the same characters."""
+    given = {(span["start"], span["end"], span.get("name")): span for span in spans_of(row) or ()}
+
+    def given_for(span: Row) -> Row:
+        place = span["start"], span["end"]
+        return given.get((*place, span.get("name"))) or given.get((*place, None), {})
+
+    return [{**given_for(span), **span} for span in spans]

@@ -1,8 +1,10 @@
 """A judged part of a reply."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from rapcal_hf.data import Row
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Span:
         name: What the task calls this part, if anything.
         confidence: The probability that it is right, once a head has scored it.
         correct: Its label, if it has one.
+        likelihood: The joint probability of its tokens, once a backend has read it.
     """
 
     start: int
@@ -24,6 +27,7 @@ class Span:
     name: str | None = None
     confidence: float | None = None
     correct: bool | None = None
+    likelihood: float | None = None
 
     @classmethod
     def of(cls, reply: str, start: int, end: int, name: str | None = None) -> "Span":
@@ -34,4 +38,9 @@ class Span:
     def of_column(cls, entry: Mapping[str, Any], reply: str) -> "Span":
         """The span of `reply` that an entry of the column `spans` describes."""
         start, end = entry["start"], entry["end"]
-        return cls(start, end, reply[start:end], entry.get("name"), entry.get("confidence"), entry.get("correct"))
+        return cls(start, end, reply[start:end], *map(entry.get, ("name", "confidence", "correct", "likelihood")))
+
+
+def span_column(spans: Iterable[Span]) -> list[Row]:
+    """Spans as the column `spans` holds them."""
+    return [{key: v for key, v in vars(span).items() if key != "text" and v is not None} for span in spans]

@@ -5,12 +5,19 @@ import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from rapcal_hf._reasoning import final_answer_span
-from rapcal_hf.data import Row
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.labels import answerable_of, error_spans_of, for_each_row, spans_of, without_labels
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
+from rapcal_hf.grading.refusals import is_refusal
+from rapcal_hf.grading.rows import grade_rows, has_no_answer
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.span import Span
 
@@ -18,19 +25,36 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedTokenizerBase
 
+    from rapcal_hf.heads.trace import Trace
+
 # Given the tokens of a reply so far, a boolean vector over the vocabulary of those that may follow; None for any.
-TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | None"]
+TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | NDArray[np.bool_] | None"]
 # A number for a span, from the row's question and the span's text.
 TextStatistic: TypeAlias = Callable[[str, str], float]
 DEFAULT_TASK = "short"
+# Each setting, and the task that it stands for where none is named.
+TASK_SETTINGS = {"choices": "choice", "calibrator": "choice", "schema": "json"}
 _TASKS: dict[str, type["Task"]] = {}
+
+
+class TraceStatistic(NamedTuple):
+    """A feature that needs more than a span's own tokens and words.
+
+    Attributes:
+        compute: One number for each span of a trace, from the row as it was `shown`.
+        needs: What the backend must provide: `token_probs`, `distributions` or `contrast`.
+    """
+
+    compute: Callable[[Row, "Trace"], ArrayLike]
+    needs: str = "token_probs"
 
 
 class Task:
     """What is asked of a model, and what is judged in its reply.
 
     A subclass sets the attributes, and overrides the methods whose defaults do not suit it. Once it is defined,
-    its `name` works as `task=`, and the heads that were trained on it load.
+    its `name` works as `task=`, and the heads that were trained on it load. `constraint`, `spans` and `contrast`
+    get a row as it is `shown`, with no labels, and the other methods get it as the user gave it.
 
     >>> Task.named("short").spans({}, "<think>Cusco? No.</think> Lima")[0].text
     'Lima'
@@ -38,59 +62,168 @@ class Task:
     Attributes:
         name: What `--task` takes, and what a head stores.
         prompt: The default prompt, with where a reply stops.
+        stop: Texts that end a local model's reply, and are no part of it.
         grader: Decides `correct` from gold answers, unless the user names another grader.
-        statistics: The token statistics of a new head on a backbone. The first is its starting point.
+        statistics: The token statistics of a new head on a backbone. The first feature is its starting point.
         text_statistics: The features that need words and no model. Saved heads name them, so they never change.
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
+        trace_statistics: The features that need the whole row or trace. They never change either.
+        retired_statistics: Those of the two that only earlier heads read.
+        void_flags: A reply with one of these flags has a confidence of 0, and is not learned from.
+        reply_columns: The columns, beside the usual ones, that speak of a row's reply and so go with it.
+        fits_window: Whether a passage too long for the model is cut and flagged, and a reply gets the room that is
+            left. Otherwise such a row is refused.
+        spans_depend: Whether a head learns how far the spans of a reply fail together, in place of
+            `reply_confidence`.
+        has_options: Whether a reply is one of the row's `choices`, which are all read and none written.
+        sources: The bundled labelled sets that `calibrate` learns from.
+        settings: Such as the `choices` or `schema` of rows that have no column of that name. A head stores them.
     """
 
     name: ClassVar[str]
     prompt: ClassVar[PromptConfig] = PromptConfig()
+    stop: ClassVar[Sequence[str]] = ()
     grader: ClassVar[GraderSpec] = "default"
     statistics: ClassVar[Sequence[str]] = ("joint_logit",)
     text_statistics: ClassVar[Mapping[str, TextStatistic]] = {}
     weighted_by_likelihood: ClassVar[Sequence[str]] = ()
+    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = {}
+    retired_statistics: ClassVar[Sequence[str]] = ()
+    void_flags: ClassVar[frozenset[str]] = frozenset({"refused"})
+    reply_columns: ClassVar[Sequence[str]] = ()
+    fits_window: ClassVar[bool] = False
+    spans_depend: ClassVar[bool] = False
+    has_options: ClassVar[bool] = False
+    sources: ClassVar[Sequence[str]] = ()
+    settings: Mapping[str, object] = {}
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             _TASKS[cls.name] = cls
 
     @staticmethod
-    def named(name: str) -> "Task":
+    def named(name: str, **settings: object) -> "Task":
         """The task called `name`: one in this folder, or a subclass that has been defined elsewhere."""
-        if name not in _TASKS:
-            for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-                importlib.import_module(f"{__package__}.{module.name}")
-        if name not in _TASKS:
+        if name not in _TASKS and name not in Task.names():
             raise InputError(
-                f"There is no task called {name!r}. Choose {' or '.join(sorted(_TASKS))}, import the module that "
+                f"There is no task called {name!r}. Choose {' or '.join(Task.names())}, import the module that "
                 "defines it, or upgrade rapcal_hf."
             )
-        return _TASKS[name]()
+        task = _TASKS[name]()
+        task.settings = {key: task.stored_setting(key, value) for key, value in settings.items() if value is not None}
+        return task
+
+    @staticmethod
+    def names() -> list[str]:
+        """The names of all tasks."""
+        for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+            importlib.import_module(f"{__package__}.{module.name}")
+        return sorted(_TASKS)
 
     @property
     def lists_spans(self) -> bool:
         """Whether the task cuts replies in its own way, so that its rows get the column `spans`."""
         return type(self).spans is not Task.spans
 
-    def grader_for(self, chosen: GraderSpec) -> NamedGrader:
-        """The user's grader or, if that is `default`, the task's."""
-        return get_grader(type(self).grader if chosen == "default" else chosen)
+    # ---- What is asked
+
+    def stored_setting(self, name: str, value: object) -> object:
+        """A setting, checked, as the JSON value that a head stores."""
+        advice = f" It is for --task {TASK_SETTINGS[name]}." if name in TASK_SETTINGS else ""
+        raise InputError(f"The task `{self.name}` takes no `{name}`.{advice}")
+
+    def check(self, rows: Table) -> None:
+        """Raise `InputError` if a column that the task reads is bad in some row. It runs before the model loads."""
+        for read in (answerable_of, *(spans_of, error_spans_of) * self.lists_spans):
+            for_each_row(rows, read)
+
+    def looks_like(self, row: Row) -> bool:
+        """Whether the row seems meant for this task. Under another task, it then gets a warning."""
+        return False
+
+    def unanswered(self, row: Row) -> Row:
+        """The row without its reply, and without all that speaks of that reply."""
+        of_spans = ("spans", "error_spans") * self.lists_spans
+        bare = without_columns(row, ("prediction", "correct", *ABOUT_AN_ANSWER, *self.reply_columns, *of_spans))
+        if row.get("messages") and row["messages"][-1]["role"] == "assistant":
+            bare["messages"] = row["messages"][:-1]
+        return bare
+
+    def shown(self, row: Row) -> Row:
+        """The row as a backend gets it, with all that the model is to be told in its `question` or `messages`."""
+        return row
+
+    def shown_rows(self, rows: Table) -> Table:
+        """All rows as they are `shown`, without their labels."""
+        return rows.with_rows(for_each_row(rows, lambda row: self.shown(without_labels(row))))
 
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask | None:
         """What limits the tokens of one reply to this row. It is called anew for each reply."""
         return None
 
+    def contrast(self, row: Row) -> Row | None:
+        """Another row under which the same reply is read too, such as this one without its passage."""
+        return None
+
+    # ---- What a reply says
+
     def spans(self, row: Row, reply: str) -> list[Span]:
         """The judged parts of a reply, in order and at least one. By default, all that follows any reasoning."""
         return [Span.of(reply, *final_answer_span(reply))]
+
+    def flags(self, row: Row, reply: str) -> list[str]:
+        """What the text of a reply shows to be odd about it."""
+        return ["refused"] * is_refusal(reply)
+
+    def columns(self, row: Row, reply: str) -> Row:
+        """The further columns that a reply gives its row."""
+        return {}
+
+    def value(self, row: Row, reply: str) -> object:
+        """What a reply stands for in Python, if that is more than its text."""
+        return None
+
+    def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
+        """How far another reply to the row bears out each span of its `prediction`, from 0 to 1."""
+        decide, theirs = self.grader_for("default"), other[slice(*final_answer_span(other))]
+        if not theirs or is_refusal(theirs):
+            return [0.0] * len(spans)
+        pairs = ([(span.text, theirs), (theirs, span.text)] if span.text else [] for span in spans)
+        return [float(any(decide(one, [two], question_text(row)) for one, two in both)) for both in pairs]
+
+    def reply_confidence(self, confidences: Sequence[float]) -> float:
+        """The probability that the whole reply is right, from those of its spans."""
+        return math.prod(confidences)
+
+    def is_void(self, row: Row) -> bool:
+        """Whether the row's flags say that it has no answer to be confident of."""
+        return has_no_answer(row) or not self.void_flags.isdisjoint(row.get("flags") or ())
+
+    # ---- Whether it is right
+
+    def grader_for(self, chosen: GraderSpec) -> NamedGrader:
+        """The user's grader or, if that is `default`, the task's."""
+        return get_grader(type(self).grader if chosen == "default" else chosen)
+
+    def has_gold(self, row: Row) -> bool:
+        """Whether the row has, apart from `correct`, what a label can be had from."""
+        return bool(row.get("answers")) or answerable_of(row) is False
+
+    def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
+        """Copies of the rows with `correct` wherever it can be had. A given label wins.
+
+        Where `answerable` is false, a refusal is right and anything else is wrong.
+        """
+
+        def by_refusal(row: Row) -> Row:
+            is_due = row.get("correct") is None and row.get("prediction") is not None and not has_no_answer(row)
+            is_unanswerable = is_due and answerable_of(row) is False
+            return {**row, "correct": is_refusal(row["prediction"])} if is_unanswerable else row
+
+        return grade_rows(rows.with_rows(for_each_row(rows, by_refusal)), self.grader_for(grader))
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
         """Whether each span of a graded row is right: by its own label, or as far as the reply's implies it."""
         whole = row.get("correct")
         implied = whole if whole or len(spans) == 1 else None
         return [implied if span.correct is None else span.correct for span in spans]
-
-    def reply_confidence(self, confidences: Sequence[float]) -> float:
-        """The probability that the whole reply is right, from those of its spans."""
-        return math.prod(confidences)

@@ -9,10 +9,12 @@ from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.heads.fitting import out_of_fold_confidence
+from rapcal_hf.tasks import Task
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.trainer import CalibrationTrainer
+from rapcal_hf.training.whole_replies import labelled_examples
 
 
 @dataclass
@@ -64,13 +66,12 @@ class EMCalibrationTrainer(CalibrationTrainer):
     config_class = EMCalibrationConfig
     stage = "fit"
 
-    def _training_rows(self, table: Table) -> Table:
-        labels.require_labels_or_gold(table)
+    def _training_rows(self, table: Table, task: Task) -> Table:
+        labels.require_labels_or_gold(table, task)
         return table
 
     def _training_examples(self, examples: Examples) -> Examples:
-        examples = examples.with_rows(labels.graded(examples.table, self.head.task))
-        examples = examples.select(labels.labelled_positions(examples.table))
+        examples = labelled_examples(examples, self.head)
         labels.require_both_classes(examples.table)
         self.head.record.add_seen(examples.table)
         return examples

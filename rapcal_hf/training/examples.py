@@ -1,6 +1,7 @@
 """Rows with their features, computed once and kept on disk."""
 
 import errno
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -15,17 +16,26 @@ from rapcal_hf.backends.backend import Advance, Decoding
 from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import ALONE, CHUNK_ROWS, Journal, all_at_once, chunks_of
+from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.answer import with_confidence
+from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer, Reply
+from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import require_no_stray_labels
-from rapcal_hf.training.span_rows import by_span
+from rapcal_hf.training.span_rows import by_reply, by_span, one_a_reply
 
+logger = logging.getLogger(__name__)
 Model: TypeAlias = CalibratedCausalLM | CalibrationHead
 # In a trainer's output folder: finished chunks of features, so that a rerun does not compute them again.
 WORK_FOLDER = ".rapcal-work"
-# A backend is not shown these, so rows that are labelled or scored anew keep their features.
-_UNSEEN_COLUMNS = frozenset({"correct", "answers", "error_spans", "confidence", "scored_by", "abstain", "flags"})
+# Beside it: what teachers have said. That was paid for, so it outlasts the run.
+OPINIONS_FOLDER = ".rapcal-opinions"
+# A backend is not shown these, nor labels, so rows that are labelled or scored anew keep their features.
+_SCORE_COLUMNS = ("confidence", "scored_by", "abstain", "flags")
 
 
 @dataclass
@@ -55,6 +65,27 @@ class Examples:
     def with_rows(self, rows: Iterable[Row]) -> "Examples":
         return replace(self, table=self.table.with_rows(rows))
 
+    def without_void(self, task: Task) -> "Examples":
+        """The examples to learn from. A reply whose confidence is 0 whatever the head says can teach it nothing."""
+        kept = [index for index, row in enumerate(self.table) if not task.is_void(row)]
+        if len(kept) < len(self):
+            void = one_a_reply(self.table.select(sorted(set(range(len(self))) - set(kept))))
+            flags = ", ".join(sorted(task.void_flags & {flag for row in void for flag in row["flags"]}))
+            if not kept:
+                raise InputError(
+                    f"{self.table.source}: every reply is flagged ({flags}), so there is nothing to learn."
+                )
+            logger.info("Not learning from %d flagged replies (%s). The first is %s.", len(void), flags, void.where(0))
+        return self.select(kept)
+
+
+def scored_replies(examples: Examples, head: CalibrationHead) -> Table:
+    """One row a reply, as scoring it with `head` would give it. The examples must have that head's features."""
+    replies, name = by_reply(examples.table, head, head.predict(examples.features)), head.fingerprint
+    return replies.with_rows(
+        with_confidence(row, row["confidence"], name, seen=head.record.has_seen(row)) for row in replies
+    )
+
 
 def head_of(model: Model) -> CalibrationHead:
     return model if isinstance(model, CalibrationHead) else model.head
@@ -63,7 +94,7 @@ def head_of(model: Model) -> CalibrationHead:
 def scorer_of(model: Model | HeadScorer) -> HeadScorer:
     """The model's head with its backend. A head on its own gets the one that it names."""
     if isinstance(model, CalibrationHead):
-        return HeadScorer(model, backend_named(model.config.reads))
+        return head_scorer(model, backend_named(model.config.reads))
     return model if isinstance(model, HeadScorer) else model.scorer
 
 
@@ -76,7 +107,7 @@ def featurise(
     """
     scorer = scorer_of(model)
     scorer.check(table, answered=False)
-    shown = table.with_rows({key: row[key] for key in row if key not in _UNSEEN_COLUMNS} for row in table)
+    shown = table.with_rows(without_columns(without_labels(row), _SCORE_COLUMNS) for row in table)
 
     def step(rows: Table, advance: Advance) -> list[Row]:
         return [dict(reply) for reply in scorer.replies(rows, decoding, advance)]

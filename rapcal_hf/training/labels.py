@@ -1,16 +1,18 @@
 """The labels of a table, checked for training."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
-from rapcal_hf.data import Row, Table
+from rapcal_hf.data import Table
+from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.grading.rows import grade_rows, has_no_answer
+from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.tasks.labelling import has_label_or_gold, with_labels
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
-from rapcal_hf.training.span_rows import with_span_label
+from rapcal_hf.training.span_rows import has_label, is_by_span, with_span_labels
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +20,7 @@ logger = logging.getLogger(__name__)
 def graded(table: Table, task: Task | None = None, grader: GraderSpec = "default") -> Table:
     """The rows with a `correct` wherever one can be had. The `default` grader is the task's."""
     task = task or Task.named(DEFAULT_TASK)
-    found = grade_rows(table, task.grader_for(grader))
-    return found.with_rows(with_span_label(row, task) for row in found) if task.lists_spans else found
+    return with_span_labels(table, task, grader) if is_by_span(table) else with_labels(table, task, grader)
 
 
 def with_answers(table: Table) -> Table:
@@ -37,30 +38,40 @@ def with_answers(table: Table) -> Table:
     return kept
 
 
-def require_labels_or_gold(table: Table) -> None:
+def require_labels_or_gold(table: Table, task: Task | None = None) -> None:
     """Fail before any question is answered if no label can come of it."""
-    if not any(map(has_label_or_gold, table)):
+    if not any(labels_or_gold(table, task or Task.named(DEFAULT_TASK))):
         raise InputError(
             f"{table.source} has no labels. Its columns are: {', '.join(table.columns)}. Add gold `answers` (or "
             "name their column with --answers-column), or `prediction` with `correct`. Without labels, use "
-            "`rapcal adapt`."
+            "`rapcal calibrate` or `rapcal adapt`."
         )
 
 
-def has_label_or_gold(row: Row) -> bool:
-    return row.get("correct") is not None or bool(row.get("answers"))
+def labels_or_gold(table: Table, task: Task) -> list[bool]:
+    """Whether each row has a label, or will have one once it is answered and graded."""
+    return for_each_row(table, lambda row: has_label_or_gold(row, task))
 
 
-def labelled_positions(
-    table: Table, *, counts: Callable[[Row], bool] = lambda row: row.get("correct") is not None
-) -> list[int]:
-    """The rows that have a label, or whatever else `counts`. The others are counted aloud."""
-    require_labels_or_gold(table)
-    positions = [index for index, row in enumerate(table) if counts(row)]
-    if not positions:
+def rows_with_labels_or_gold(table: Table, task: Task) -> Table:
+    """Those rows. The others are counted aloud."""
+    require_labels_or_gold(table, task)
+    return table.select(_counted(labels_or_gold(table, task)))
+
+
+def labelled_positions(table: Table) -> list[int]:
+    """The graded rows that have a label, or whose reply has. The others are counted aloud."""
+    if not any(map(has_label, table)):
+        require_labels_or_gold(table)
         table.require("prediction", hint="Gold `answers` give a label only with a prediction to grade.")
-    if len(positions) < len(table):
-        logger.warning("Using %d labelled rows; %d are unlabelled.", len(positions), len(table) - len(positions))
+        table.require("correct", hint="Label the row, or give its `prediction` to grade.")
+    return _counted(list(map(has_label, table)))
+
+
+def _counted(is_labelled: Sequence[bool]) -> list[int]:
+    positions = [index for index, flag in enumerate(is_labelled) if flag]
+    if unlabelled := len(is_labelled) - len(positions):
+        logger.warning("Using %d labelled rows; %d are unlabelled.", len(positions), unlabelled)
     return positions
 
 
@@ -70,7 +81,7 @@ def labels_of(table: Table) -> np.ndarray:
 
 def require_both_classes(table: Table) -> None:
     labels = labels_of(table)
-    if labels.min() == labels.max():
+    if labels.min() == labels.max() and labels[0] in (0, 1):
         found, advice = ("correct", "harder") if labels[0] else ("wrong", "easier")
         raise InputError(
             f"{table.source}: all {len(labels)} training answers are {found}, and a head cannot learn from one "

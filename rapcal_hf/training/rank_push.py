@@ -10,14 +10,13 @@ import numpy as np
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
-from rapcal_hf.data import Table
+from rapcal_hf.data import Table, labels
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.answer import SEEN
+from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.trainer import CalibrationTrainer
-
-_LABEL_COLUMNS = ("correct", "answers")
 
 
 @dataclass
@@ -83,7 +82,7 @@ class RankPushConfig(CalibrationConfig):
 
 
 def without_labels(table: Table) -> Table:
-    return table.with_rows({key: row[key] for key in row if key not in _LABEL_COLUMNS} for row in table)
+    return table.with_rows(map(labels.without_labels, table))
 
 
 def source_confidence(table: Table) -> np.ndarray:
@@ -130,7 +129,7 @@ class RankPushTrainer(CalibrationTrainer):
     config_class = RankPushConfig
     stage = "adapt"
 
-    def _training_rows(self, table: Table) -> Table:
+    def _training_rows(self, table: Table, task: Task) -> Table:
         table = without_labels(table)
         require_scored_predictions(table)
         return table
@@ -145,6 +144,6 @@ class RankPushTrainer(CalibrationTrainer):
 
     def _evaluation_labels(self, table: Table) -> Sequence[float]:
         """Without labels, evaluation gives only the loss against the rows' own pseudo-labels."""
-        if any(row.get(column) is not None for row in table for column in _LABEL_COLUMNS):
+        if any(row.get(column) is not None for row in table for column in labels.LABEL_COLUMNS):
             return super()._evaluation_labels(table)
         return self.args.pseudo_labels(source_confidence(table)).tolist()

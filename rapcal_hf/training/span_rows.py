@@ -6,11 +6,15 @@ A span's row is its reply's, with the span's own `correct` and `confidence`. The
 from collections.abc import Iterable, Sequence
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.answer import SEEN, with_confidence
-from rapcal_hf.tasks import Span, Task
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.labelling import with_labels
 
-# In a span's row: its place in `spans`, and the label of its whole reply.
-_NUMBER, _REPLY_CORRECT = "span_number", "reply_correct"
+# In a span's row: its place in `spans`, and the label and the confidence of its whole reply.
+_NUMBER, REPLY_CORRECT, REPLY_CONFIDENCE = "span_number", "reply_correct", "reply_confidence"
 
 
 def by_span(replies: Table, task: Task) -> Table:
@@ -19,25 +23,42 @@ def by_span(replies: Table, task: Task) -> Table:
         return replies
     places = [(index, number) for index, row in enumerate(replies) for number in range(len(row["spans"]))]
     return replies.select(index for index, _ in places).with_rows(
-        {**replies[index], _NUMBER: number, "confidence": _span_confidence(replies[index], number)}
-        for index, number in places
+        _span_row(replies[index], number) for index, number in places
     )
 
 
-def with_span_label(row: Row, task: Task) -> Row:
-    """A graded row whose `correct` speaks of its span."""
-    if _NUMBER not in row or _REPLY_CORRECT in row:
-        return row
-    labels = task.span_labels(row, [Span.of_column(span, row.get("prediction") or "") for span in row["spans"]])
-    whole = row.get("correct")
-    if whole is None and (False in labels or None not in labels):
-        whole = False not in labels
-    return {**row, "correct": labels[row[_NUMBER]], _REPLY_CORRECT: whole}
+def with_span_labels(spans: Table, task: Task, grader: GraderSpec) -> Table:
+    """The rows with a `correct` that speaks of their span. Each reply is graded once, and not again later."""
+    due = [part for part in replies_in(spans) if REPLY_CORRECT not in spans[part.start]]
+    rows = list(spans)
+    for part, reply in zip(due, with_labels(spans.select(part.start for part in due), task, grader), strict=True):
+        for index, span in zip(part, reply["spans"], strict=True):
+            labels = {"spans": reply["spans"], "correct": span.get("correct"), REPLY_CORRECT: reply.get("correct")}
+            rows[index] = {**rows[index], **labels}
+    return spans.with_rows(rows)
 
 
 def has_label(row: Row) -> bool:
-    """Whether the row, or the reply that its span belongs to, is labelled."""
-    return row.get("correct") is not None or row.get(_REPLY_CORRECT) is not None
+    """Whether the row, or any part of the reply that its span belongs to, is labelled."""
+    if REPLY_CORRECT not in row:
+        return row.get("correct") is not None
+    return row[REPLY_CORRECT] is not None or any(span.get("correct") is not None for span in row["spans"])
+
+
+def is_by_span(rows: Table) -> bool:
+    return any(_NUMBER in row for row in rows[:1])
+
+
+def replies_in(spans: Table) -> list[range]:
+    """The positions of each reply of which every span is there."""
+    found = []
+    for start in (index for index, row in enumerate(spans) if not row[_NUMBER]):
+        part, own = range(start, start + len(spans[start]["spans"])), spans[start]["spans"]
+        if [(row[_NUMBER], row["spans"]) for row in spans.rows[start : part.stop]] == [
+            (n, own) for n in range(len(own))
+        ]:
+            found.append(part)
+    return found
 
 
 def one_a_reply(spans: Table) -> Table:
@@ -45,37 +66,41 @@ def one_a_reply(spans: Table) -> Table:
     return spans.select(index for index, row in enumerate(spans) if not row.get(_NUMBER))
 
 
-def by_reply(spans: Table, task: Task, confidences: Iterable[float]) -> Table:
-    """The replies of which every span is there, with these confidences of their spans."""
-    scored = spans.with_rows({**row, "confidence": float(c)} for row, c in zip(spans, confidences, strict=True))
-    if not task.lists_spans:
+def by_reply(spans: Table, head: CalibrationHead, confidences: Iterable[float]) -> Table:
+    """The replies of which every span is there, with these confidences that `head` has in their spans."""
+    pairs = zip(spans, confidences, strict=True)
+    scored = spans.with_rows({**row, "confidence": 0.0 if head.task.is_void(row) else float(c)} for row, c in pairs)
+    if not head.task.lists_spans:
         return scored
-    replies = {}
-    for start, row in enumerate(scored):
-        own = scored.rows[start : start + len(row["spans"])]
-        if [(part[_NUMBER], part["spans"]) for part in own] == [(n, row["spans"]) for n in range(len(row["spans"]))]:
-            replies[start] = _joined(own, task)
-    return scored.select(replies).with_rows(replies.values())
+    parts = replies_in(scored)
+    joined = (_joined(scored.rows[part.start : part.stop], head) for part in parts)
+    return scored.select(part.start for part in parts).with_rows(joined)
 
 
 def with_opinion(reply: Row, opinion: Row) -> Row:
     """A reply with the confidence that a source gave it, and with that of each span which the source judged too."""
     row = with_confidence(reply, opinion["confidence"], seen=SEEN in (opinion.get("flags") or ()))
     if _NUMBER in row:
-        theirs = {(span["start"], span["end"]): span.get("confidence") for span in opinion.get("spans") or ()}
-        row["spans"] = [{**span, "confidence": theirs.get((span["start"], span["end"]))} for span in row["spans"]]
+        theirs = {_place(span): span.get("confidence") for span in opinion.get("spans") or ()}
+        row["spans"] = [{**span, "confidence": theirs.get(_place(span))} for span in row["spans"]]
     return row
 
 
-def _span_confidence(row: Row, number: int) -> float | None:
-    own, whole = row["spans"][number].get("confidence"), row.get("confidence")
+def _place(span: Row) -> tuple[int, int, str | None]:
+    """Spans without characters may share their offsets, and differ by name."""
+    return span["start"], span["end"], span.get("name") if span["start"] == span["end"] else None
+
+
+def _span_row(reply: Row, number: int) -> Row:
+    own, whole = reply["spans"][number].get("confidence"), reply.get("confidence")
     # A source that judges only whole replies cannot say where its doubt lies.
-    return own if own is not None or whole is None else whole ** (1 / len(row["spans"]))
+    share = own if own is not None or whole is None else whole ** (1 / len(reply["spans"]))
+    return {**reply, _NUMBER: number, "confidence": share, REPLY_CONFIDENCE: whole}
 
 
-def _joined(parts: Sequence[Row], task: Task) -> Row:
-    row = {column: value for column, value in parts[0].items() if column not in (_NUMBER, _REPLY_CORRECT)}
+def _joined(parts: Sequence[Row], head: CalibrationHead) -> Row:
+    row = without_columns(parts[0], (_NUMBER, REPLY_CORRECT, REPLY_CONFIDENCE))
     confidences = [part["confidence"] for part in parts]
     row["spans"] = [{**span, "confidence": value} for span, value in zip(row["spans"], confidences, strict=True)]
-    label = {"correct": parts[0][_REPLY_CORRECT]} if _REPLY_CORRECT in parts[0] else {}
-    return {**row, **label, "confidence": task.reply_confidence(confidences)}
+    label = {"correct": parts[0][REPLY_CORRECT]} if REPLY_CORRECT in parts[0] else {}
+    return {**row, **label, "confidence": head.reply_confidence(confidences)}

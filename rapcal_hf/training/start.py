@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias, cast
 
@@ -16,7 +16,9 @@ from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
+from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.choosing import settings_in, task_name_in
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.config import CalibrationConfig
@@ -27,12 +29,13 @@ logger = logging.getLogger(__name__)
 ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
 
 
-def as_scorer(model: Model | Backend | HeadScorer, task: str | None = None) -> HeadScorer:
-    """A loaded model's head with its backend. A bare backend gets an untrained head for `task`."""
+def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
+    """A loaded model's head with its backend, for the task in `options`. A bare backend gets an untrained head."""
+    task = task_name_in(options)
     if isinstance(model, Backend):
         config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
-        return HeadScorer(CalibrationHead(config), model)
-    if (
+        model = head_scorer(CalibrationHead(config), model)
+    elif (
         isinstance(model, CalibratedCausalLM)
         and not model.head.is_trained
         and task not in (None, model.head.task.name)
@@ -40,6 +43,7 @@ def as_scorer(model: Model | Backend | HeadScorer, task: str | None = None) -> H
         model.new_head(task=task, prompt=Task.named(str(task)).prompt)
     scorer = scorer_of(model)
     scorer.head.config.require_task(task)
+    scorer.head.set_task_settings(**settings_in(options))
     return scorer
 
 
@@ -56,10 +60,12 @@ def with_new_head(
         model = CalibratedCausalLM.from_pretrained(model, tokenizer=tokenizer, **options)
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model, tokenizer)
-    scorer = as_scorer(model, options.get("task"))
+    scorer = as_scorer(model, options)
     set_seed(args.seed)
-    if peft_config is not None and scorer.task.lists_spans:
-        raise InputError(f"LoRA learns from whole replies, and `{scorer.task.name}` judges spans. Train without it.")
+    if peft_config is not None and (scorer.task.lists_spans or scorer.task.has_options):
+        raise InputError(
+            f"LoRA learns from whole replies, and `{scorer.task.name}` judges spans or options. Train without it."
+        )
     if not isinstance(scorer.model, CalibratedCausalLM):
         _restart(scorer.head, args, peft_config)
         return scorer
@@ -81,7 +87,7 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
             f"A {head.config.kind} head on its own has no backbone for LoRA or for an {args.head_type} head. Use "
             "the default preset without LoRA, or give a model."
         )
-    settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, **args.head_settings()}
+    settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, **args.head_settings()}
     head.config, head.record = replace(head.config, **settings), TrainingRecord()
     head.load_state_dict(CalibrationHead(head.config).state_dict())
 
@@ -93,7 +99,7 @@ def _prompt_for(rows: Sequence[Row], model: CalibratedCausalLM) -> PromptConfig:
     """
     prompt, usual = model.prompt, model.head.task.prompt
     conversations = [row for row in rows if row.get("messages")]
-    if not conversations:
+    if not conversations or not usual.examples:
         return prompt
     replies = [row["prediction"] for row in conversations if row.get("prediction")]
     lengths = map(

@@ -27,8 +27,11 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.fitting import solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import hub_errors
+from rapcal_hf.heads.records import record_traffic
+from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks import Task
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
@@ -36,9 +39,11 @@ from rapcal_hf.training.config import FIGURES, CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
 from rapcal_hf.training.labels import graded, with_answers
 from rapcal_hf.training.sharding import keep_head_whole
+from rapcal_hf.training.span_rows import by_reply
 from rapcal_hf.training.splitting import BatchSplitter, Prediction
 from rapcal_hf.training.start import ModelLike, with_new_head
 from rapcal_hf.training.uploads import Uploader
+from rapcal_hf.training.whole_replies import learn_dependence
 
 Rows: TypeAlias = Data | Examples
 
@@ -91,8 +96,13 @@ class CalibrationTrainer(Trainer, ABC):
             )
         rows = train_dataset
         if not isinstance(rows, Examples):
-            rows = self._training_rows(with_answers(read_table(rows)))
+            rows = with_answers(read_table(rows))
+            rows = self._training_rows(rows, checked_task(model, cast(dict, args.model_init_kwargs or {}), rows))
         self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
+        if self._scorer.task.has_options:
+            raise InputError(
+                "A `choice` head is solved exactly, with no trainer: use rapcal_hf.workflows.fit or adapt."
+            )
         # Trainer replaces `model` by a wrapper under FSDP.
         self._unwrapped = cast(Model, self._scorer.model)
         if self._unwrapped is self.head and (args.activation_checkpointing or args.neftune_noise_alpha):
@@ -100,7 +110,7 @@ class CalibrationTrainer(Trainer, ABC):
         # With a frozen backbone this is None, and batches hold features in place of tokens.
         self._reader = None if peft_config is None else cast(CalibratedCausalLM, self._unwrapped)
         self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
-        self.examples = self._training_examples(self._examples(rows))
+        self.examples = self._training_examples(self._examples(rows).without_void(self.head.task))
         self.targets, self.targets_epoch = torch.tensor(self._first_targets(), dtype=torch.float32), -1
         self._prepare_head()
         super().__init__(
@@ -135,7 +145,7 @@ class CalibrationTrainer(Trainer, ABC):
         """New targets for an epoch after the first, or None to keep them."""
         return None
 
-    def _training_rows(self, table: Table) -> Table:
+    def _training_rows(self, table: Table, task: Task) -> Table:
         """The rows to train on, checked before any of them is answered."""
         return table
 
@@ -170,8 +180,12 @@ class CalibrationTrainer(Trainer, ABC):
         if checkpoint:
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
         output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
+        if self.head.task.spans_depend:
+            learn_dependence(self.head, self.examples, self._first_targets(), self.args.seed)
         accuracy = float(np.mean(self._first_targets()))
-        self.head.config.training["atc_threshold"] = atc_threshold(self.training_confidence(), accuracy)
+        confidence = self.training_confidence()
+        self.head.config.training["atc_threshold"] = atc_threshold(confidence, accuracy)
+        record_traffic(self.head.config, by_reply(self.examples.table, self.head, confidence))
         return output
 
     def compute_loss(

@@ -10,6 +10,7 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.heads.adaptation import assess_adaptation
+from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import Scorer
@@ -24,7 +25,14 @@ from rapcal_hf.training.rank_push import (
 from rapcal_hf.training.span_rows import by_reply, by_span, one_a_reply, with_opinion
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._head_folder import Folder, head_folder
-from rapcal_hf.workflows._head_runs import config_in, examples_for_new_head, read_all, resolve_lora
+from rapcal_hf.workflows._head_runs import (
+    config_of,
+    examples_for,
+    new_scorer,
+    options_for_new_head,
+    read_all,
+    resolve_lora,
+)
 from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source, processes
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
 from rapcal_hf.workflows._samples import scoring_head
@@ -64,17 +72,21 @@ def adapt(
     0.25
     """
     table = without_labels(read_all(data, options))
+    args = config_of(args, RankPushConfig, settings)
+    model_options = options_for_new_head(args, model_options, task)
     if source is None:
         require_scored_predictions(table)
         scoring_head(table)  # Ranks mean nothing across heads.
     with head_folder(out, force=force, inputs=[model, source]) as folder:
-        args = config_in(folder, args, RankPushConfig, settings)
+        args.output_dir = str(folder)
         lora, distance = resolve_lora(peft_config, args), None
         teacher = None if source is None else open_source(source, source_options or {}, model, model_options or {})
         if teacher is not None:
             teacher.check(table, answered=model is None)
             args.atc_threshold = teacher.atc_threshold if args.atc_threshold is None else args.atc_threshold
-        target, examples = examples_for_new_head(model, table, args, lora, model_options, task)
+        checked_task(model, model_options, table)
+        target = new_scorer(model, table, args, lora, model_options)
+        examples = examples_for(target, table, args)
         if teacher is not None:
             replies = one_a_reply(examples.table)
             opinions, distance = _opinions(teacher, replies, examples, target, folder / WORK_FOLDER, args.decoding)
@@ -102,6 +114,6 @@ def _opinions(
     if source.reader_digest() != target.reader_digest():
         examples = featurise(source, replies, work_folder, decoding, "Scoring")
     head = source.head
-    scored = by_reply(examples.table, source.task, head.predict(examples.features))
+    scored = by_reply(examples.table, head, head.predict(examples.features))
     opinions = [with_confidence(row, row["confidence"], seen=head.record.has_seen(row)) for row in scored]
     return opinions, head.distance_from_training(examples.features)

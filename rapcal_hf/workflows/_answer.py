@@ -2,10 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rapcal_hf._checks import check_count
@@ -15,14 +14,16 @@ from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec, checked_grader, get_grader
-from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader
+from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
+from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
+from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
-from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.tasks.task import Task
 from rapcal_hf.workflows._api_run import ApiRun
 from rapcal_hf.workflows._table_runs import TableRun
-from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable, with_samples
+from rapcal_hf.workflows._unanswered import ready_to_answer, with_samples
 
 # What needs torch is imported where it is used, so that answering through a server starts without it.
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def answer(
     min_confidence: float | None = None,
     scored_by: str | None = None,
     task: str | None = None,
+    choices: Sequence[str] | None = None,
+    schema: object = None,
     temperature: float = 0.0,
     top_p: float = 1.0,
     seed: int = 0,
@@ -68,6 +71,8 @@ def answer(
         min_confidence: Adds `abstain`, true below this confidence.
         scored_by: The fingerprint of the head that this threshold was found for. Another head is refused.
         task: What is asked and judged, for a plain backbone or a server: by default `short`. A head has its own.
+        choices: The options of rows that have none of their own, for the task `choice`.
+        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
         temperature: 0 takes the likeliest token. Above it, tokens are drawn.
         top_p: Draw only among the likeliest tokens that together reach this probability.
         seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
@@ -97,16 +102,17 @@ def answer(
     check_output(out, inputs=data, force=force)
     check_threshold(min_confidence, scored_by)
     decoding = Decoding(None, temperature, top_p, seed, batch_size)
-    finishing = _Finishing(min_confidence, scored_by, checked_grader(grader), decoding)
-    settings = {**(model_options or {}), **({"task": task} if task else {})}
+    settings = with_task(model_options, task, choices=choices, schema=schema)
+    asked = task_of(model, settings)
+    finishing = _Finishing(min_confidence, scored_by, asked, asked.grader_for(grader), decoding)
 
     def prepare(chunk: Table) -> Table:
-        require_answerable(chunk, overwrite)
-        return with_samples(ready_to_answer(chunk, overwrite), samples)
+        return with_samples(ready_to_answer(chunk, overwrite, asked), samples)
 
     with claim(out):
         run = TableRun(data, options, out, prepare)
         run.check()
+        warn_of_another_task(next(run.chunks()), asked)
         if run.answered:
             logger.warning("Keeping the given predictions of %d rows. To replace them, add --overwrite.", run.answered)
         if base_url is not None and api_model is not None:
@@ -116,8 +122,8 @@ def answer(
         from rapcal_hf.workflows._models import open_model, processes
 
         scorer = open_model(model, settings, merge=True)
-        run.check(partial(scorer.backend.check, writing=True))
-        finishing.use(scorer, scorer.task)
+        run.check(lambda rows: scorer.backend.check(asked.shown_rows(rows), writing=True))
+        finishing.use(scorer)
         return run.complete(finishing, finishing.digest(), "Answering", processes())
 
 
@@ -127,26 +133,27 @@ class _Finishing:
 
     min_confidence: float | None
     scored_by: str | None
-    grader: GraderSpec
+    task: Task
+    grader: NamedGrader
     decoding: Decoding
     scorer: "HeadScorer | None" = None
 
-    def use(self, scorer: "HeadScorer | None", task: Task) -> None:
+    def use(self, scorer: "HeadScorer | None") -> None:
         has_head = scorer is not None and scorer.head.is_trained
         if not has_head and (self.min_confidence is not None or self.scored_by):
             raise InputError("--min-confidence needs a head. Give one with --model; `rapcal fit` trains one.")
         check_threshold(self.min_confidence, self.scored_by, scorer.head.fingerprint if scorer else None)
-        self.scorer, self.grader = scorer, task.grader_for(self.grader)
+        self.scorer = scorer
 
     def digest(self) -> str:
-        grader = get_grader(self.grader).name
-        return repr((self.scorer and self.scorer.digest(), self.decoding.digest(), self.min_confidence, grader))
+        scorer = self.scorer.digest() if self.scorer else (self.task.name, self.task.settings)
+        return repr((scorer, self.decoding.digest(), self.min_confidence, self.grader.name))
 
     def __call__(self, chunk: Table, advance: Advance) -> Table:
         # A row whose request failed has nothing to score, and is not for another model to answer.
         usable = chunk.select(index for index, row in enumerate(chunk) if not _has_failed(row))
         if self.scorer is None or not usable:
-            return grade_rows(chunk, self.grader)
+            return with_labels(chunk, self.task, self.grader)
         if self.scorer.head.is_trained:
             scored = self.scorer.score_rows(usable, advance, self.decoding)
             found = (with_abstention(row, self.min_confidence) for row in scored)
@@ -155,7 +162,8 @@ class _Finishing:
                 self.scorer.with_reply(*pair)
                 for pair in zip(usable, self.scorer.replies(usable, self.decoding, advance), strict=True)
             )
-        return grade_rows(chunk.with_rows(row if _has_failed(row) else next(found) for row in chunk), self.grader)
+        answered = chunk.with_rows(row if _has_failed(row) else next(found) for row in chunk)
+        return with_labels(answered, self.task, self.grader)
 
 
 def _has_failed(row: Row) -> bool:
@@ -173,7 +181,7 @@ def _answer_by_api(
 ) -> Data | None:
     """Gather all answers first. Scoring and grading follow, so that a fault in those loses none of them."""
     changes = {key: value for key, value in settings.items() if key in PROMPT_FIELDS}
-    scorer, task = None, Task.named(settings.get("task") or DEFAULT_TASK)
+    scorer, task = None, finishing.task
     if model is not None:
         from rapcal_hf.workflows._models import open_head
 
@@ -183,8 +191,7 @@ def _answer_by_api(
         run.check(
             lambda rows: head.check(rows.select(i for i, row in enumerate(rows) if row.get("prediction") is not None))
         )
-        task = head.task
-    finishing.use(scorer, task)
+    finishing.use(scorer)
     prompt = replace((scorer and scorer.head.config.prompt) or task.prompt, **changes)
     with closing(ApiBackend(*server, prompt, **api_options)) as api:
         asked = ApiRun(run, api, task, finishing.decoding)

@@ -23,7 +23,9 @@ class ApiRun:
 
     def __init__(self, run: TableRun, api: ApiBackend, task: Task, decoding: Decoding) -> None:
         self._run, self._api, self._task, self._decoding = run, api, task, decoding
-        self._journal = Journal(run.out, api.digest() + decoding.digest())
+        self._journal = Journal(
+            run.out, api.digest() + decoding.digest() + (repr(task.settings) if task.settings else "")
+        )
         self._failures_in_a_row = 0
 
     def ask(self, skip_failed: bool) -> None:
@@ -53,14 +55,19 @@ class ApiRun:
     def _step(self, rows: Table, earlier: list[Row], advance: Advance) -> Iterator[tuple[int, Row]]:
         asked = [position for position, row in enumerate(rows) if row.get("prediction") is None]
         advance(len(rows) - len(asked))
-        with closing(self._api.write(rows.select(asked), self._task, self._decoding)) as traces:
+        with closing(self._api.write(self._task.shown_rows(rows.select(asked)), self._task, self._decoding)) as traces:
             for index, trace in traces:
                 position = asked[index]
                 advance(1)
                 if trace.error is None:
                     self._failures_in_a_row = 0
                     probabilities = {"token_probs": trace.token_probs, "likelihood": trace.likelihood}
-                    yield position, {"prediction": trace.text, **probabilities, "flags": list(trace.flags)}
+                    row, text = rows[position], trace.text
+                    flags = list(dict.fromkeys([*trace.flags, *self._task.flags(row, text)]))
+                    yield (
+                        position,
+                        {"prediction": text, **probabilities, "flags": flags, **self._task.columns(row, text)},
+                    )
                     continue
                 yield position, {_ERROR: trace.error}
                 # Rows that are known to fail must not keep a rerun from reaching the others.

@@ -10,14 +10,23 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
+from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.examples import Examples, Model, head_of
-from rapcal_hf.training.span_rows import by_reply, has_label, one_a_reply
+from rapcal_hf.training.span_rows import by_reply, one_a_reply
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._head_folder import Folder, head_folder
-from rapcal_hf.workflows._head_runs import config_in, examples_for_new_head, read_all, record_held_out, resolve_lora
+from rapcal_hf.workflows._head_runs import (
+    config_of,
+    examples_for,
+    new_scorer,
+    options_for_new_head,
+    read_all,
+    record_held_out,
+    resolve_lora,
+)
 from rapcal_hf.workflows._models import ModelOptions
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
 
@@ -35,6 +44,8 @@ def fit(
     held_out: float = HELD_OUT_SHARE,
     grader: GraderSpec = "default",
     task: str | None = None,
+    choices: Sequence[str] | None = None,
+    schema: object = None,
     model_options: ModelOptions | None = None,
     options: ReadOptions | None = None,
     force: bool = False,
@@ -54,6 +65,8 @@ def fit(
         held_out: The share of questions that are kept out of training, for honest figures and for `threshold`.
         grader: Decides `correct` where it is not given.
         task: What is asked and judged, by default `short`.
+        choices: The options of rows that have none of their own, for the task `choice`.
+        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
         model_options: For `CalibratedCausalLM.from_pretrained`.
         options: How to read `data`.
         force: Whether `out` may be a folder with other files in it, or an input.
@@ -63,15 +76,17 @@ def fit(
     20
     """
     grader, table = checked_grader(grader), read_all(data, options)
-    labels.require_labels_or_gold(table)
-    if all(row.get("correct") is not None for row in table):
+    args = config_of(args, EMCalibrationConfig, settings)
+    model_options = options_for_new_head(args, model_options, task, choices=choices, schema=schema)
+    asked = checked_task(model, model_options, table)
+    labels.require_labels_or_gold(table, asked)
+    if not asked.lists_spans and all(row.get("correct") is not None for row in table):
         labels.require_both_classes(table)
     split_by_question(table[:1], held_out)  # Refuses a bad share before any work is done.
     with head_folder(out, force=force, inputs=[model]) as folder:
-        args = config_in(folder, args, EMCalibrationConfig, settings)
-        lora = resolve_lora(peft_config, args)
-        scorer, examples = examples_for_new_head(model, table, args, lora, model_options, task)
-        decide = scorer.task.grader_for(grader)
+        args.output_dir, lora = str(folder), resolve_lora(peft_config, args)
+        scorer = new_scorer(model, table, args, lora, model_options)
+        examples, decide = examples_for(scorer, table, args), scorer.task.grader_for(grader)
         graded = examples.with_rows(labels.graded(examples.table, scorer.task, decide))
         trainer = train_source(cast(Model, scorer.model), graded, args, lora, held_out)
         was_graded = any(row.get("correct") is None and row.get("answers") for row in table)
@@ -90,7 +105,7 @@ def train_source(
     quiet: bool = False,
 ) -> EMCalibrationTrainer:
     """Hold some questions out, train on the rest, and measure."""
-    labelled = examples.select(labels.labelled_positions(examples.table, counts=has_label))
+    labelled = examples.select(labels.labelled_positions(examples.table))
     training, measured = map(labelled.select, split_by_question(labelled.table, held_out, args.seed))
     if held_out and not len(measured):
         logger.warning("All rows ask one question or share one `group`, so none is held out and nothing is measured.")
@@ -118,7 +133,7 @@ def train_source(
         silence_logs(trainer)
     train_resumably(trainer)
     if len(measured):
-        replies = by_reply(measured.table, head_of(model).task, trainer.predict(measured).predictions)
+        replies = by_reply(measured.table, head_of(model), trainer.predict(measured).predictions)
         if replies := replies.select(i for i, row in enumerate(replies) if row.get("correct") is not None):
             record_held_out(trainer.head, as_held_out(replies, among=one_a_reply(labelled.table)), args.n_bins)
     return trainer

@@ -2,14 +2,19 @@
 
 import logging
 import os
+from collections.abc import Sequence
 
-from rapcal_hf.data import Data, ReadOptions, like_input, read_table, write_table
+from rapcal_hf.data import Data, ReadOptions, Row, like_input, read_table, write_table
 from rapcal_hf.data.journal import claim
+from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.table import Table
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.grading.rows import can_grade, grade_rows, has_no_answer
+from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.choosing import task_in, warn_of_another_task
+from rapcal_hf.tasks.labelling import with_labels
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +24,9 @@ def grade(
     *,
     grader: GraderSpec = "default",
     regrade: bool = False,
+    task: str | None = None,
+    choices: Sequence[str] | None = None,
+    schema: object = None,
     options: ReadOptions | None = None,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
@@ -29,6 +37,9 @@ def grade(
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         grader: A grader's name or a function, as for `get_grader`.
         regrade: Replace given labels too. Otherwise they win.
+        task: What was asked, by default `short`. Others read more kinds of gold, and label `spans` too.
+        choices: The options of rows that have none of their own, for the task `choice`.
+        schema: The same for `json`.
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be the input.
@@ -40,21 +51,24 @@ def grade(
     [True]
     """
     check_output(out, inputs=data, force=force)
+    asked = task_in({"task": task, "choices": choices, "schema": schema})
     with claim(out):
-        graded = _graded(read_table(data, options), grader, regrade)
+        graded = _graded(read_table(data, options), asked, grader, regrade)
         if out is not None:
             write_table(graded, out)
     return like_input(graded, data)
 
 
-def _graded(table: Table, grader: GraderSpec, regrade: bool) -> Table:
-    given = sum(row.get("correct") is not None and not (regrade and can_grade(row)) for row in table)
-    if not given and not any(map(can_grade, table)):
+def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Table:
+    warn_of_another_task(table, task)
+    task.check(table)
+    if regrade:
+        table = table.with_rows(_without_old_labels(row, task) if _can_grade(row, task) else row for row in table)
+    given = sum(row.get("correct") is not None for row in table)
+    graded = table.with_rows({**row, "correct": row.get("correct")} for row in with_labels(table, task, grader))
+    if all(row["correct"] is None for row in graded):
         table.require("prediction", hint="Run `rapcal answer` first.")
         table.require("answers", hint="Grading needs gold answers.")
-    graded = table.with_rows(
-        {**row, "correct": row.get("correct")} for row in grade_rows(table, grader, regrade=regrade)
-    )
     # `grade_rows` has counted those without an answer.
     unlabelled = [index for index, row in enumerate(graded) if row["correct"] is None and not has_no_answer(row)]
     if given:
@@ -68,3 +82,12 @@ def _graded(table: Table, grader: GraderSpec, regrade: bool) -> Table:
             table.where(unlabelled[0]),
         )
     return graded
+
+
+def _can_grade(row: Row, task: Task) -> bool:
+    return task.has_gold(row) and row.get("prediction") is not None and not has_no_answer(row)
+
+
+def _without_old_labels(row: Row, task: Task) -> Row:
+    spans = {"spans": without_labels(row)["spans"]} if task.lists_spans and row.get("spans") else {}
+    return {**row, **spans, "correct": None}

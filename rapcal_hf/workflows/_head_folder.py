@@ -16,7 +16,7 @@ from rapcal_hf.data.journal import LOCK_FILE, claim
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.heads import storage
 from rapcal_hf.training.checkpoints import TARGETS_FILE, checkpoint_folders
-from rapcal_hf.training.examples import WORK_FOLDER
+from rapcal_hf.training.examples import OPINIONS_FOLDER, WORK_FOLDER
 from rapcal_hf.workflows._models import processes
 
 Folder: TypeAlias = str | os.PathLike[str]
@@ -79,7 +79,7 @@ def _check_folder(folder: Path, force: bool, inputs: Sequence[object]) -> None:
     if any(isinstance(name, str | os.PathLike) and Path(name).exists() and folder.samefile(name) for name in inputs):
         raise InputError(f"{folder} is also an input. Choose another --out, or replace that head with --force.")
     names = set(os.listdir(folder)) - {LOCK_FILE}
-    if names and names.isdisjoint((storage.CONFIG_FILE, WORK_FOLDER)):
+    if names and names.isdisjoint((storage.CONFIG_FILE, WORK_FOLDER, OPINIONS_FOLDER)):
         raise InputError(f"{folder} is not empty and holds no head. Choose another --out, or add --force.")
 
 

@@ -16,6 +16,7 @@ from rapcal_hf.heads.records import held_out_figures
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, featurise
@@ -33,13 +34,11 @@ def read_all(data: Data | Sequence[Data], options: ReadOptions | None) -> Table:
     return labels.with_answers(Table.concat(read_table(part, options) for part in parts))
 
 
-def config_in(folder: Path, args: Config | None, kind: type[Config], settings: Mapping[str, Any]) -> Config:
-    """The trainer's config, from `args` or from keyword `settings`, with `folder` as its output."""
+def config_of(args: Config | None, kind: type[Config], settings: Mapping[str, Any]) -> Config:
+    """The trainer's config, from `args` or from keyword `settings`. It is the caller's to change."""
     if args is not None and settings:
         raise InputError(f"Give `args` or keyword settings ({', '.join(settings)}), not both.")
-    args = kind(**settings) if args is None else copy.copy(args)
-    args.output_dir = str(folder)
-    return args
+    return kind(**settings) if args is None else copy.copy(args)
 
 
 def resolve_lora(peft_config: PeftConfig | bool | None, args: CalibrationConfig) -> PeftConfig | None:
@@ -48,15 +47,10 @@ def resolve_lora(peft_config: PeftConfig | bool | None, args: CalibrationConfig)
     return paper_lora_config() if wanted is True else wanted or None
 
 
-def examples_for_new_head(
-    model: ModelLike | None,
-    table: Table,
-    args: CalibrationConfig,
-    lora: PeftConfig | None,
-    options: ModelOptions | None,
-    task: str | None,
-) -> tuple[HeadScorer, Examples]:
-    """Give `model` a new head, and the rows their features. Without a model, the head reads a column of theirs."""
+def new_scorer(
+    model: ModelLike | None, table: Table, args: CalibrationConfig, lora: PeftConfig | None, options: ModelOptions
+) -> HeadScorer:
+    """Give `model` a new head for the rows. Without a model, the head reads a column of theirs."""
     if model is None:
         reads = [name for name in PROBABILITY_COLUMNS if any(row.get(name) is not None for row in table)]
         if not reads:
@@ -64,10 +58,20 @@ def examples_for_new_head(
                 f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
             )
         model = ColumnBackend(reads[0])
-    settings = {**cast(dict, args.model_init_kwargs or {}), **(options or {}), **({"task": task} if task else {})}
-    scorer = with_new_head(open_model(model, settings), args, lora, rows=table)
+    return with_new_head(open_model(model, options), args, lora, rows=table)
+
+
+def examples_for(scorer: HeadScorer, table: Table, args: CalibrationConfig) -> Examples:
+    """The rows with the features that the new head of `scorer` is to learn from."""
     examples = featurise(scorer, table, Path(args.output_dir, WORK_FOLDER), args.decoding, "Answering")
-    return scorer, replace(examples, made_for=scorer)
+    return replace(examples, made_for=scorer)
+
+
+def options_for_new_head(
+    args: CalibrationConfig, model_options: ModelOptions | None, task: str | None, **settings: object
+) -> ModelOptions:
+    """All that a workflow was told of its model and its task, with `choices` and `schema` as `settings`."""
+    return with_task({**cast(dict, args.model_init_kwargs or {}), **(model_options or {})}, task, **settings)
 
 
 def record_held_out(

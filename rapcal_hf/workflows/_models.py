@@ -44,7 +44,7 @@ def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: 
         model = _load(model, options, merge)
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model)
-    return as_scorer(model, options.get("task"))
+    return as_scorer(model, options)
 
 
 def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = True) -> HeadScorer:

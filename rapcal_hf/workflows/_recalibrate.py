@@ -10,10 +10,12 @@ from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
 from rapcal_hf.training.span_rows import by_reply
 from rapcal_hf.training.start import ModelLike
+from rapcal_hf.training.whole_replies import labelled_examples
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import read_all, record_held_out
 from rapcal_hf.workflows._models import ModelOptions, open_head, processes
@@ -47,15 +49,11 @@ def recalibrate(
     25
     """
     grader, table = checked_grader(grader), read_all(data, options)
-    usable = table.select(labels.labelled_positions(table, counts=labels.has_label_or_gold))
+    usable = labels.rows_with_labels_or_gold(table, checked_task(model, model_options or {}, table))
     with head_folder(out, force=force, inputs=[model]) as folder:
         scorer = open_head(model, model_options, merge=False)
         examples = featurise(scorer, usable, folder / WORK_FOLDER, Decoding(batch_size=batch_size))
-        examples = examples.with_rows(labels.graded(examples.table, scorer.task, grader))
-        if scorer.task.lists_spans:
-            examples = examples.select(labels.labelled_positions(examples.table))
-        examples.table.require("correct", hint="Label the row, or give its `prediction` to grade.")
-        correct(scorer.head, examples)
+        correct(scorer.head, labelled_examples(examples.without_void(scorer.task), scorer.head, grader))
         if processes().is_main_process:
             scorer.model.save_pretrained(folder)
     return cast(Model, scorer.model)
@@ -64,7 +62,7 @@ def recalibrate(
 def correct(head: CalibrationHead, examples: Examples) -> None:
     """Correct `head` in place, and record how it does on each row when that row's fold is left out."""
     table, features = examples.table, examples.features
-    before = by_reply(table, head.task, head.predict(features))
+    before = by_reply(table, head, head.predict(features))
     penalties = PENALTIES if head.config.reads == "backbone" else _PENALTIES_WITHOUT_BACKBONE
     out_of_fold = correct_head(head, features, labels.labels_of(table), penalties, fold_ids(table, _FOLDS))
     if seen := sum(map(head.record.has_seen, before)):
@@ -72,10 +70,8 @@ def correct(head: CalibrationHead, examples: Examples) -> None:
     stale = ("held_out", "atc_threshold")
     earlier = {key: value for key, value in head.config.training.items() if not key.startswith(stale)}
     head.config.training = {**earlier, "recalibrated_on": earlier.get("recalibrated_on", 0) + len(table)}
-    rows = [
-        {**row, "flags": [*(row.get("flags") or ()), "out_of_fold"]} for row in by_reply(table, head.task, out_of_fold)
-    ]
+    rows = [{**row, "flags": [*(row.get("flags") or ()), "out_of_fold"]} for row in by_reply(table, head, out_of_fold)]
     head.record.held_out = []
-    if rows:
-        record_held_out(head, rows, before=[row["confidence"] for row in before])
+    if known := [index for index, row in enumerate(rows) if row["correct"] is not None]:
+        record_held_out(head, [rows[i] for i in known], before=[before[i]["confidence"] for i in known])
     head.record.add_seen(table)

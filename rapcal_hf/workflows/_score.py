@@ -1,13 +1,18 @@
 """Give a confidence to the predictions of a table."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
-from rapcal_hf.data import Data, ReadOptions, Row, Table
+from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
+from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
+from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
+from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._models import ModelOptions, open_head, processes
 from rapcal_hf.workflows._table_runs import TableRun
@@ -20,12 +25,16 @@ def score(
     out: str | os.PathLike[str] | None = None,
     min_confidence: float | None = None,
     scored_by: str | None = None,
+    choices: Sequence[str] | None = None,
+    schema: object = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
     model_options: ModelOptions | None = None,
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Any:
     """Set `confidence` and `scored_by` for each row's `prediction`, wherever that came from.
+
+    Under any task but `short`, rows that have gold are graded too.
 
     The arguments are `answer`'s. Returns the rows in the kind of table that came in, or None if they went to `out`.
 
@@ -37,13 +46,22 @@ def score(
     """
     check_output(out, inputs=data, force=force)
     check_threshold(min_confidence, scored_by)
-    decoding = Decoding(batch_size=batch_size)
+    decoding, settings = (
+        Decoding(batch_size=batch_size),
+        with_task(model_options, None, choices=choices, schema=schema),
+    )
     with claim(out):
-        scorer, run = open_head(model, model_options), TableRun(data, options, out)
+        run, task = TableRun(data, options, out), task_of(model, settings)
+        run.check(task.check)
+        warn_of_another_task(next(run.chunks()), task)
+        scorer = open_head(model, settings)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
         run.check(scorer.check)
 
-        def process(chunk: Table, advance: Advance) -> list[Row]:
-            return [with_abstention(row, min_confidence) for row in scorer.score_rows(chunk, advance, decoding)]
+        def process(chunk: Table, advance: Advance) -> Table:
+            scored = scorer.score_rows(chunk, advance, decoding)
+            rows = chunk.with_rows(with_abstention(row, min_confidence) for row in scored)
+            # The commands that follow have no head to ask for its task, and grade as for a short answer.
+            return rows if task.name == DEFAULT_TASK else with_labels(rows, task)
 
         return run.complete(process, repr((scorer.digest(), min_confidence)), "Scoring", processes())

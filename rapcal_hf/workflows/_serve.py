@@ -3,16 +3,16 @@
 import ipaddress
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, key_from_environment
-from rapcal_hf.data import Table
 from rapcal_hf.errors import import_extra
 from rapcal_hf.serving.limits import Limits
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._models import ModelOptions, open_head
-from rapcal_hf.workflows._unanswered import ready_to_answer, require_answerable
+from rapcal_hf.workflows._unanswered import ready_to_answer
 
 logger = logging.getLogger(__name__)
 
@@ -61,9 +61,6 @@ def serve(
         address = listener.getsockname()[0]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
             logger.warning("Anyone who can reach %s can use this model. Set %s.", address, SERVER_KEY_VARIABLE)
-        run(build_app(open_head(model, model_options), _to_answer, limits, batch_size, api_key), listener, on_ready)
-
-
-def _to_answer(table: Table, overwrite: bool) -> Table:
-    require_answerable(table, overwrite)
-    return ready_to_answer(table, overwrite)
+        scorer = open_head(model, model_options)
+        to_answer = partial(ready_to_answer, task=scorer.task)
+        run(build_app(scorer, to_answer, limits, batch_size, api_key), listener, on_ready)

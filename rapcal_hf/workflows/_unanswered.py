@@ -3,22 +3,19 @@
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.splits import group_of
-from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
+from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import require_no_stray_labels
 
-_DERIVED = ("prediction", "correct", *ABOUT_AN_ANSWER)
 
-
-def require_answerable(table: Table, overwrite: bool) -> None:
-    table.require("question")
+def ready_to_answer(table: Table, overwrite: bool, task: Task) -> Table:
+    """The checked table, in which each row that is to be answered has lost its old answer and all derived from it."""
     if not overwrite:
         require_no_stray_labels(table)
-
-
-def ready_to_answer(table: Table, overwrite: bool) -> Table:
-    """The table in which each row that is to be answered has lost its old answer, and all derived from it."""
     keeps = (not overwrite and row.get("prediction") is not None for row in table)
-    return table.with_rows(row if kept else _unanswered(row) for row, kept in zip(table, keeps, strict=True))
+    ready = table.with_rows(row if kept else task.unanswered(row) for row, kept in zip(table, keeps, strict=True))
+    task.check(ready)
+    task.shown_rows(ready).require("question")
+    return ready
 
 
 def with_samples(table: Table, count: int) -> Table:
@@ -39,10 +36,3 @@ def _samples_of(row: Row, number: int, count: int) -> list[Row]:
     if group_of(row) is None:
         row["group"] = f"row {number}"
     return [{**row, "sample": sample} for sample in range(count)]
-
-
-def _unanswered(row: Row) -> Row:
-    bare = without_columns(row, _DERIVED)
-    if row.get("messages") and row["messages"][-1]["role"] == "assistant":
-        bare["messages"] = row["messages"][:-1]
-    return bare

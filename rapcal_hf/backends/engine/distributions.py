@@ -47,6 +47,12 @@ class Distributions:
         own = own.masked_fill(torch.tensor([token is None for token in tokens], device=own.device), 0)
         return torch.cat([own[:, None], self._shared[at]], dim=1).clamp(min=LOG_FLOOR)
 
+    def top(self, position: int, count: int) -> list[tuple[int, float]]:
+        """The likeliest tokens at a position, with their log-probabilities."""
+        logits, tokens = self.logits[position].float().topk(count)
+        log_probs = (logits - self._top[position] - self._log_total[position]).clamp(min=LOG_FLOOR)
+        return list(zip(tokens.tolist(), log_probs.tolist(), strict=True))
+
 
 def _stretches(values: torch.Tensor, filler: float) -> torch.Tensor:
     """`values` with the vocabulary cut into stretches."""
@@ -96,7 +102,9 @@ class Sampler:
         """The token that follows `reply`."""
         if self._mask and (allowed := self._mask(reply)) is not None:
             # A model's vocabulary is often padded beyond its tokenizer's.
-            allowed = torch.nn.functional.pad(allowed.to(logits.device), (0, len(logits) - len(allowed)))
+            allowed = torch.nn.functional.pad(
+                torch.as_tensor(allowed).to(logits.device), (0, len(logits) - len(allowed))
+            )
             if not allowed.any():
                 raise RapcalError(f"The task's constraint allows no token after the first {len(reply)}.")
             logits = logits.masked_fill(~allowed, -torch.inf)

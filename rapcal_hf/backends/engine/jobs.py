@@ -38,6 +38,8 @@ class Job:
         statistics: So far, the rows of `Trace.statistics`.
         states: For each of those rows, the state `(layers, width)` that its distribution came from. So the first is
             the prompt's last, and the others are the reply's own.
+        n_alternatives: How many of the likeliest tokens to note at each position.
+        alternatives: For each row of `statistics`, those tokens with their log-probabilities.
         error: What the writer raised. It ends this job, and no other.
     """
 
@@ -49,6 +51,8 @@ class Job:
     statistics: list[NDArray[np.float32]] = field(default_factory=list)
     states: list[NDArray[np.float32]] = field(default_factory=list)
     error: Exception | None = None
+    n_alternatives: int = 0
+    alternatives: list[list[tuple[int, float]]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.reply)
@@ -94,7 +98,7 @@ class Job:
             self.reply.append(token)
         else:
             kept = common_length(self.reply, whole)
-            del self.statistics[kept:], self.states[kept:]
+            del self.statistics[kept:], self.states[kept:], self.alternatives[kept:]
             self.writer, self.reply, self.draft = None, whole, []
 
 
@@ -117,3 +121,5 @@ def record(outputs: Iterable[tuple[Job, Sequence[int]]], distributions: Distribu
         job.statistics.append(row)
         # A copy, since a view would keep the states of the whole pass alive.
         job.states.append(states[index].copy())
+        if job.n_alternatives:
+            job.alternatives.append(distributions.top(index, job.n_alternatives))

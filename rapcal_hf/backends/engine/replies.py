@@ -1,7 +1,7 @@
 """Where a reply ends, and what its final answer is: the part of writing that needs the text."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ class ReplyWriter:
         limit: The most tokens of the final answer.
         thinking_limit: The most tokens of a reply that opens with a thought.
         encode: Gives the tokens of the final answer.
+        stops: Texts that end the final answer, and are no part of it.
         text: The final answer: once the reply has ended all of it, and before that what `settle` has found.
         truncated: Whether it was cut off.
     """
@@ -38,12 +39,16 @@ class ReplyWriter:
     thinking_limit: int
     encode: Callable[[str], list[int]]
     sampler: Sampler | None = None
+    stops: Sequence[str] = ()
     text: str = ""
     truncated: bool = False
     _thinks: bool = False
 
     def finish(self, reply: list[int], token: int) -> list[int] | None:
         """None if `token` joins the reply. Else the tokens of its final answer."""
+        if self.stops and (stopped := self._before_stop([*reply, token])) is not None:
+            self.text = stopped if stopped.startswith(self.text) else self.text
+            return self.encode(self.text)
         ends_turn, ends_line = token in self.end_ids, token in self.line_ids
         if not self._thinks:
             if not (ends_turn or ends_line or len(reply) >= self.limit):
@@ -67,8 +72,23 @@ class ReplyWriter:
         """Extend `text` by as much of an unfinished reply as later tokens cannot change."""
         # The replacement character stands for the first bytes of one that is still to come.
         settled = self._answer(reply)[0].rstrip("\ufffd").rstrip()
+        # The answer comes without the space at its end, which a stop may have in its middle.
+        begun = (stop[:size].rstrip() for stop in self.stops for size in range(1, len(stop)))
+        held = max((len(start) for start in begun if settled.endswith(start)), default=0)
+        settled = settled[: len(settled) - held].rstrip()
         if settled.startswith(self.text) and not _MAYBE_TAG.search(self._decode(reply)):
             self.text = settled
+
+    def _before_stop(self, tokens: list[int]) -> str | None:
+        """The final answer up to a stop that the last token has completed. Within a thought there is none."""
+        # A token has at least one byte, and the one before a stop gives it its space.
+        tail = self._decode(tokens[-1 - max(len(stop.encode()) for stop in self.stops) :])
+        if not any(stop in tail for stop in self.stops):
+            return None
+        whole = self._decode(tokens)
+        start, end = final_answer_span(whole)
+        places = [place for stop in self.stops if (place := whole.find(stop, start)) >= 0]
+        return whole[start : min(*places, end)].rstrip() if places and start < end else None
 
     def _answer(self, tokens: list[int]) -> tuple[str, bool, bool]:
         """The final answer so far, whether a line break has ended it, and whether the limit has."""

@@ -1,0 +1,22 @@
+"""Making a row's passages fit a model's window."""
+
+from collections.abc import Callable
+
+from rapcal_hf.data import Row
+from rapcal_hf.tasks.prompt_config import join_passages
+
+CONTEXT_CUT = "context_truncated"
+# The share of a window that is kept for the reply, where a passage could fill it all.
+REPLY_SHARE = 1 / 4
+
+
+def with_shorter_context(row: Row, room: int, count_tokens: Callable[[Row], int]) -> Row:
+    """The row with as much of the start of its passages as lets its prompt have `room` tokens, perhaps none.
+
+    >>> with_shorter_context({"context": ["abc", "def"]}, 6, lambda row: 2 + len(row["context"]))
+    {'context': 'abc'}
+    """
+    text, bare = join_passages(row["context"]), count_tokens({**row, "context": ""})
+    while text and (length := count_tokens({**row, "context": text})) > room:
+        text = text[: max(0, len(text) * (room - bare) // max(1, length - bare))].rstrip()
+    return {**row, "context": text}

@@ -1,0 +1,36 @@
+"""The task of a run, found before its model loads, so that bad rows and settings are refused at once."""
+
+import os
+from collections.abc import Mapping
+
+from rapcal_hf.data import Table
+from rapcal_hf.heads import storage
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in, warn_of_another_task
+
+
+def task_of(model: object, options: Mapping[str, object]) -> Task:
+    """The task that `model`, by name or loaded, will have once it is opened with `options`."""
+    config, name = _config_of(model, options), task_name_in(options)
+    if config is None or (not config.training and name not in (None, config.task)):
+        return task_in(options)
+    config.require_task(name)
+    return Task.named(config.task, **{**config.task_settings, **settings_in(options)})
+
+
+def checked_task(model: object, options: Mapping[str, object], rows: Table) -> Task:
+    """`task_of`, which has checked the rows and warned if they look like another task's."""
+    task = task_of(model, options)
+    warn_of_another_task(rows, task)
+    task.check(rows)
+    return task
+
+
+def _config_of(model: object, options: Mapping[str, object]) -> HeadConfig | None:
+    if isinstance(model, str | os.PathLike):
+        folder = storage.find_head(model, **storage.hub_options_in(options))
+        return None if folder is None else storage.read_config(folder)
+    # By its attributes, since the classes that hold a head need torch.
+    config = getattr(getattr(model, "head", model), "config", None)
+    return config if isinstance(config, HeadConfig) else None
