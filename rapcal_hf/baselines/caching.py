@@ -12,10 +12,12 @@ from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, si
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, chunks_of
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.tasks import Span
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.examples import Model
 
@@ -24,6 +26,7 @@ Value = TypeVar("Value")
 TASK = Task.named(DEFAULT_TASK)
 # All of a row that a model is shown.
 SHOWN_COLUMNS = ("question", "context", "messages", "prediction", "sample")
+_BOUNDS = "span_bounds"
 
 
 class CachingBackend:
@@ -46,7 +49,8 @@ class CachingBackend:
         identity: object = None,
     ) -> None:
         self._load, self._folder, self._identity = load, folder, identity
-        self.depth = config.get_text_config(decoder=True).num_hidden_layers
+        text_config = config.get_text_config(decoder=True)
+        self.depth, self.width = text_config.num_hidden_layers, text_config.hidden_size
         # Those of the linear head and of the paper's, so that all heads share one pass.
         self.layers = sorted({layer_read_by(kind, self.depth) for kind in HEAD_KINDS})
         # By their rows and settings: several methods start from the same source head.
@@ -65,27 +69,37 @@ class CachingBackend:
         return digest_of([self._identity, self.layers])
 
     def check(self, rows: Table, *, writing: bool) -> None:
-        self._local.check(rows, writing=writing)
+        LocalBackend.check(rows, writing=writing)
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         def compute(missing: Table) -> list[Row]:
-            return list(map(_stored, write_in_order(self._local, missing, task, decoding)))
+            return [_stored(trace, task) for trace in write_in_order(self._local, missing, task, decoding)]
 
         found = self.per_row(rows, compute, "write", task.name, decoding.digest())
         for index, (row, stored) in enumerate(zip(rows, found, strict=True)):
-            # A reply reads as it was written, so reading it needs no second pass.
-            self._cache("read", task.name).known[_key({**row, "prediction": stored["text"]})] = {**stored, "flags": ()}
-            yield index, _restored(stored, row, task)
+            answered = {**row, "prediction": stored["text"]}
+            spans = task.spans(row, stored["text"])
+            # A reply reads as it was written, so reading it needs no second pass, unless it is cut anew.
+            flags = [flag for flag in stored["flags"] if flag != "truncated"]
+            self._cache("read", task.name).known[_key(_cut(answered, stored.get("bounds")))] = {
+                **stored,
+                "flags": flags,
+            }
+            if task.lists_spans and stored["bounds"] != _bounds(spans):
+                stored = {**_stored(self.read(Table([answered]), task)[0], task), "flags": stored["flags"]}
+            yield index, _restored(stored, spans)
 
     def read(
         self, rows: Table, task: Task = TASK, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[Trace]:
         def compute(missing: Table) -> list[Row]:
-            return list(map(_stored, self._local.read(missing, task, batch_size)))
+            return [_stored(trace, task) for trace in self._local.read(missing, task, batch_size)]
 
-        found = self.per_row(rows, compute, "read", task.name)
+        spans = [task.spans(row, row["prediction"]) for row in rows]
+        cut = rows.with_rows(map(_cut, rows, map(_bounds, spans))) if task.lists_spans else rows
+        found = self.per_row(cut, compute, "read", task.name)
         advance(len(rows))
-        return [_restored(stored, row, task) for stored, row in zip(found, rows, strict=True)]
+        return list(map(_restored, found, spans))
 
     def per_row(self, rows: Table, compute: Callable[[Table], Sequence[Value]], *about: object) -> list[Value]:
         """`compute`'s value for each row, as JSON or arrays. `about` is all else that the values depend on."""
@@ -127,12 +141,23 @@ class _RowCache:
 
 
 def _key(row: Row) -> str:
-    return digest_of([row.get(column) for column in SHOWN_COLUMNS])[:24]
+    others = [row[column] for column in ("schema", _BOUNDS) if row.get(column)]
+    return digest_of([*map(row.get, SHOWN_COLUMNS), *others])[:24]
 
 
-def _stored(trace: Trace) -> Row:
-    return {name: value for name, value in vars(trace).items() if name != "spans"}
+def _bounds(spans: Sequence[Span]) -> list[list[int]]:
+    return [[span.start, span.end] for span in spans]
 
 
-def _restored(stored: Row, row: Row, task: Task) -> Trace:
-    return Trace(**{**stored, "spans": task.spans(row, stored["text"]), "flags": tuple(stored["flags"])})
+def _cut(row: Row, bounds: object) -> Row:
+    """The row, keyed by where its reply is cut too: the states are those of the spans."""
+    return {**row, _BOUNDS: bounds}
+
+
+def _stored(trace: Trace, task: Task) -> Row:
+    bounds = {"bounds": _bounds(trace.spans)} if task.lists_spans else {}
+    return {**{name: value for name, value in vars(trace).items() if name != "spans"}, **bounds}
+
+
+def _restored(stored: Row, spans: Sequence[Span]) -> Trace:
+    return Trace(**{**without_columns(stored, ["bounds"]), "spans": spans, "flags": tuple(stored["flags"])})
