@@ -4,14 +4,17 @@ A span's row is its reply's, with the span's own `correct` and `confidence`. The
 """
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.answer import SEEN, with_confidence
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
+
+if TYPE_CHECKING:
+    from rapcal_hf.heads.head import CalibrationHead
 
 # In a span's row: its place in `spans`, and the label and the confidence of its whole reply.
 _NUMBER, REPLY_CORRECT, REPLY_CONFIDENCE = "span_number", "reply_correct", "reply_confidence"
@@ -66,7 +69,7 @@ def one_a_reply(spans: Table) -> Table:
     return spans.select(index for index, row in enumerate(spans) if not row.get(_NUMBER))
 
 
-def by_reply(spans: Table, head: CalibrationHead, confidences: Iterable[float]) -> Table:
+def by_reply(spans: Table, head: "CalibrationHead", confidences: Iterable[float]) -> Table:
     """The replies of which every span is there, with these confidences that `head` has in their spans."""
     pairs = zip(spans, confidences, strict=True)
     scored = spans.with_rows({**row, "confidence": 0.0 if head.task.is_void(row) else float(c)} for row, c in pairs)
@@ -98,7 +101,7 @@ def _span_row(reply: Row, number: int) -> Row:
     return {**reply, _NUMBER: number, "confidence": share, REPLY_CONFIDENCE: whole}
 
 
-def _joined(parts: Sequence[Row], head: CalibrationHead) -> Row:
+def _joined(parts: Sequence[Row], head: "CalibrationHead") -> Row:
     row = without_columns(parts[0], (_NUMBER, REPLY_CORRECT, REPLY_CONFIDENCE))
     confidences = [part["confidence"] for part in parts]
     row["spans"] = [{**span, "confidence": value} for span, value in zip(row["spans"], confidences, strict=True)]
