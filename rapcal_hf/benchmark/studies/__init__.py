@@ -1,10 +1,14 @@
-"""Experiments that stand apart from the comparison of methods. A recipe names one in its `study` key."""
+"""Experiments that stand apart from the comparison of methods. A recipe names one in its `study` key.
 
+Each module here whose name has no leading underscore is a study, and its `run` is a `Study`.
+"""
+
+import importlib
+import pkgutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Protocol
-
-from rapcal_hf.benchmark.studies import ace_classifier, ace_confidences, rank_flips, speed
 
 __all__ = ["STUDIES", "Study"]
 
@@ -15,9 +19,11 @@ class Study(Protocol):
     def __call__(self, config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str: ...
 
 
+def _run(name: str, config: Mapping[str, object], **places: Path) -> str:
+    # Imported only now, since some studies need torch and others start at once without it.
+    return importlib.import_module(f"{__name__}.{name}").run(config, **places)
+
+
 STUDIES: dict[str, Study] = {
-    "ace_classifier": ace_classifier.run,
-    "ace_confidences": ace_confidences.run,
-    "rank_flips": rank_flips.run,
-    "speed": speed.run,
+    module.name: partial(_run, module.name) for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"
 }
