@@ -17,7 +17,7 @@ _POOLINGS = ("answer_mean",)
 # What each format added, with the values that stand for it in earlier ones.
 _ADDED_IN: dict[int, dict[str, object]] = {
     2: {"task": DEFAULT_TASK},
-    3: {"trace_statistics": [], "task_settings": {}, "options": {}},
+    3: {"trace_statistics": [], "task_settings": {}, "options": {}, "fallback_directions": None},
 }
 # All that token probabilities alone can give. The first is the head's starting point: an API's answers can be long,
 # and then the joint probability is far too low.
@@ -59,6 +59,7 @@ class HeadConfig:
         task: The name of its `Task`.
         task_settings: That task's `choices` or `schema`, for rows that have none of their own.
         options: What a head of the task `choice` has learned.
+        fallback_directions: The size of the head's `Fallback`; None if it has none.
     """
 
     kind: str = "linear"
@@ -80,6 +81,7 @@ class HeadConfig:
     trace_statistics: Sequence[str] = ()
     task_settings: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    fallback_directions: int | None = None
 
     @classmethod
     def for_backbone(

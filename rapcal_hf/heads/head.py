@@ -24,6 +24,7 @@ from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
+from rapcal_hf.heads.fallback import Fallback
 from rapcal_hf.heads.features import TOKEN_STATISTICS, bounded_parts
 from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
@@ -94,6 +95,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             # Weights are kept in units of their prior, so that one penalty and one learning rate suit all.
             self.register_buffer("prior_scale", torch.ones(size + 1))
             self.weight = nn.Parameter(torch.zeros(size + 1))
+        self.set_fallback(config.fallback_directions)
 
     @property
     def is_trained(self) -> bool:
@@ -103,6 +105,12 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def fingerprint(self) -> str:
         """What rows scored by this head carry as `scored_by`. It lasts through saving and the Hub."""
         return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
+
+    def set_fallback(self, n_directions: int | None) -> None:
+        """Give the head a new `Fallback` that changes nothing until it is fitted, or with None take it away."""
+        config = self.config
+        config.fallback_directions, sizes = n_directions, (config.n_statistics, config.n_features)
+        self.fallback = None if n_directions is None else Fallback(n_directions, *sizes).to(self.mean.device)
 
     def set_task_settings(self, **settings: object) -> None:
         """Give other `choices` or another `schema` to the rows that have none of their own."""
@@ -125,7 +133,10 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             else:
                 logits = features[:, 0] + design @ (self.weight * self.prior_scale)
                 penalty = self.weight.square().sum() / 2
-            logits = (logits + self.config.shift) / self.config.temperature + design @ self.correction
+            logits = (logits + self.config.shift) / self.config.temperature
+            if self.fallback is not None:
+                logits = self.fallback(logits, features, design)
+            logits = logits + design @ self.correction
             return CalibratedOutput(confidence=logits.sigmoid(), confidence_logits=logits, penalty=penalty)
 
     def standardise(self, features: torch.Tensor) -> torch.Tensor:
@@ -238,7 +249,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the features. Heads that share it can share a pass."""
-        own = ("shift", "temperature", "hidden_width", "grader", "training", "options")
+        own = ("shift", "temperature", "hidden_width", "grader", "training", "options", "fallback_directions")
         return digest_of({key: value for key, value in self.config.to_dict().items() if key not in own})
 
     def digest(self) -> str:

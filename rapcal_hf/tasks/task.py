@@ -69,6 +69,8 @@ class Task:
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
         trace_statistics: The features that need the whole row or trace. They never change either.
         retired_statistics: Those of the two that only earlier heads read.
+        portable_statistics: Those that mean the same in any domain. If given, a head falls back to them and the
+            likelihood on unfamiliar rows.
         void_flags: A reply with one of these flags has a confidence of 0, and is not learned from.
         reply_columns: The columns, beside the usual ones, that speak of a row's reply and so go with it.
         fits_window: Whether a passage too long for the model is cut and flagged, and a reply gets the room that is
@@ -89,6 +91,7 @@ class Task:
     weighted_by_likelihood: ClassVar[Sequence[str]] = ()
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = {}
     retired_statistics: ClassVar[Sequence[str]] = ()
+    portable_statistics: ClassVar[Sequence[str] | None] = None
     void_flags: ClassVar[frozenset[str]] = frozenset({"refused"})
     reply_columns: ClassVar[Sequence[str]] = ()
     fits_window: ClassVar[bool] = False

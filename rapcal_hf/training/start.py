@@ -89,6 +89,7 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
         )
     settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, **args.head_settings()}
     head.config, head.record = replace(head.config, **settings), TrainingRecord()
+    head.set_fallback(None)
     head.load_state_dict(CalibrationHead(head.config).state_dict())
 
 
