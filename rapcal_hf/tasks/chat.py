@@ -1,0 +1,108 @@
+"""The `chat` task: a free reply, judged sentence by sentence and against its passages."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from rapcal_hf._reasoning import final_answer, final_answer_span
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of
+from rapcal_hf.grading.graders import GraderSpec, question_text
+from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
+from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, has_passage
+from rapcal_hf.tasks.grounding import Evidence, read_words
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.sentences import sentence_bounds
+from rapcal_hf.tasks.span import Span
+from rapcal_hf.tasks.task import Task, TraceStatistic
+
+# A reply of more words than this, in several sentences, is no short answer.
+_LONG_REPLY = 30
+
+
+class Chat(Task):
+    """A reply in the model's own words and template, which ends by itself. Each sentence is a span.
+
+    >>> [span.text for span in Chat().spans({}, "It opens at 9. Parking is free.")]
+    ['It opens at 9.', 'Parking is free.']
+    """
+
+    name = "chat"
+    # A question then gives the same prompt as a conversation of one turn.
+    prompt = PromptConfig("", examples=(), template="{question}", max_new_tokens=512, stop_at_newline=False)
+    # A sentence's joint probability says mostly how long it is.
+    statistics = ("mean_logit", "lowest_logit", "log_length", "mean_entropy", "strongest_rival")
+    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = CHAT_STATISTICS
+    fits_window = True
+    spans_depend = True
+    sources = ("chat_replies", "chat_questions")
+
+    def looks_like(self, row: Row) -> bool:
+        reply = final_answer(row.get("prediction") or "")
+        is_long = len(reply.split()) > _LONG_REPLY and len(sentence_bounds(reply)) > 1
+        return row.get("error_spans") is not None or (is_long and (has_passage(row) or not row.get("answers")))
+
+    def contrast(self, row: Row) -> Row | None:
+        """The row without its passages and its tools' results."""
+        if not has_passage(row):
+            return None
+        turns = [{**turn, "content": ""} if turn["role"] == "tool" else turn for turn in row.get("messages") or ()]
+        return {**row, "context": None, **({"messages": turns} if turns else {})}
+
+    def spans(self, row: Row, reply: str) -> list[Span]:
+        """The row's own `spans` if they are this reply's, or else the sentences that follow any reasoning."""
+        if row.get("prediction") == reply and (given := spans_of(row)):
+            return [Span.of(reply, span["start"], span["end"], span.get("name")) for span in given]
+        start, end = final_answer_span(reply)
+        bounds = sentence_bounds(reply[start:end]) or [(0, end - start)]
+        return [Span.of(reply, start + first, start + last) for first, last in bounds]
+
+    def flags(self, row: Row, reply: str) -> list[str]:
+        return super().flags(row, reply) + ["no_claim"] * makes_no_claim(reply)
+
+    def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
+        """The share of what each sentence adds to the question that the other reply has too.
+
+        Two replies seldom share their wording, so a sentence with names or numbers is judged by those alone.
+
+        >>> spans = Chat().spans({}, "The capital is Lima. It was founded in 1535.")
+        >>> Chat().agree({"question": "What is the capital?"}, spans, "That would be Lima, founded in 1492.")
+        [1.0, 0.0]
+        """
+        asked, theirs = Evidence([question_text(row)]), final_answer(other)
+        if not theirs or is_refusal(theirs):
+            return [0.0] * len(spans)
+        evidence, shares = Evidence([theirs]), []
+        for span in spans:
+            added = asked.support(read_words("" if makes_no_claim(span.text) else span.text)).new
+            facts = [word for word in added if word.is_name or word.is_number]
+            shares.append(1 - evidence.support(facts or added).new_share if span.text else 0.0)
+        return shares
+
+    def has_gold(self, row: Row) -> bool:
+        return super().has_gold(row) or _marked_verdict(row) is not None
+
+    def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
+        """Copies of the rows with `correct`: as it is given, by the marks on the reply, or else by gold answers."""
+
+        def by_marks(row: Row) -> Row:
+            verdict = _marked_verdict(row) if row.get("correct") is None else None
+            return row if verdict is None else {**row, "correct": verdict}
+
+        return super().graded(rows.with_rows(for_each_row(rows, by_marks)), grader)
+
+    def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
+        """Each sentence's own label, or else whether it is clear of `error_spans`, or what the reply's implies."""
+        marks, implied = error_spans_of(row), super().span_labels(row, spans)
+        # A reply that is wrong with nothing marked does not say where.
+        if marks is None or (not marks and row.get("correct") is False):
+            return implied
+        return [is_unmarked(span.start, span.end, marks) if span.correct is None else span.correct for span in spans]
+
+
+def _marked_verdict(row: Row) -> bool | None:
+    """Whether all of a reply is right, as far as its `spans` and `error_spans` tell."""
+    marks, labels = error_spans_of(row), [span.get("correct") for span in spans_of(row) or ()]
+    if marks or False in labels:
+        return False
+    is_checked = marks is not None or (bool(labels) and None not in labels)
+    return True if is_checked and row.get("prediction") is not None else None

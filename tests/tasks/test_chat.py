@@ -1,0 +1,123 @@
+import pytest
+
+from rapcal_hf import CalibratedCausalLM, workflows
+from rapcal_hf.data import Table, read_table
+from rapcal_hf.data.sample import sample_path
+from rapcal_hf.errors import InputError
+from rapcal_hf.tasks import Span, Task
+from rapcal_hf.tasks.rendering import chat_messages
+
+CHAT = Task.named("chat")
+REPLY = "It is Lima. It lies in Chile."
+
+
+def labels(**columns):
+    (row,) = CHAT.graded(Table([{"question": "Capital of Peru?", "prediction": REPLY, **columns}]))
+    spans = [Span.of_column(span, REPLY) for span in row.get("spans") or ()] or CHAT.spans(row, REPLY)
+    return row.get("correct"), CHAT.span_labels(row, spans)
+
+
+def marked(first, second):
+    return [{"start": 0, "end": 11, "correct": first}, {"start": 12, "end": 29, "correct": second}]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({}, (None, [None, None])),
+        ({"spans": marked(True, False)}, (False, [True, False])),
+        ({"spans": marked(True, True)}, (True, [True, True])),
+        ({"spans": marked(True, None)}, (None, [True, None])),
+        ({"error_spans": [{"start": 23, "end": 28}]}, (False, [True, False])),
+        ({"error_spans": "[[6, 14]]"}, (False, [False, False])),
+        ({"error_spans": []}, (True, [True, True])),
+        ({"error_spans": [], "correct": False}, (False, [None, None])),
+        ({"error_spans": [{"start": 23, "end": 28}], "answers": ["Lima"]}, (False, [True, False])),
+        ({"correct": True}, (True, [True, True])),
+        ({"correct": False}, (False, [None, None])),
+        ({"answers": ["Lima"]}, (True, [True, True])),
+        ({"answers": ["Cusco"]}, (False, [None, None])),
+        ({"answerable": False}, (False, [None, None])),
+    ],
+)
+def test_every_form_of_label_gives_the_reply_and_its_sentences_theirs(columns, expected):
+    assert labels(**columns) == expected
+
+
+def test_given_boundaries_are_kept_for_their_own_reply_only():
+    row = {"prediction": REPLY, "spans": [{"start": 6, "end": 10}]}
+    assert [span.text for span in CHAT.spans(row, REPLY)] == ["Lima"]
+    assert [span.text for span in CHAT.spans(row, "Another reply. Yes.")] == ["Another reply.", "Yes."]
+
+
+@pytest.mark.parametrize(
+    ("reply", "bounds"),
+    [("", [(0, 0)]), (" 🎉 ", [(1, 2)]), ("<think>Hm. No.</think> One. Two.", [(23, 27), (28, 32)])],
+)
+def test_offsets_count_from_the_start_of_the_prediction(reply, bounds):
+    assert [(span.start, span.end) for span in CHAT.spans({}, reply)] == bounds
+
+
+def test_refusals_and_small_talk_are_flagged():
+    replies = ["I don't know.", "Hello! How can I help?", REPLY]
+    assert [CHAT.flags({}, reply) for reply in replies] == [["refused"], ["no_claim"], []]
+
+
+def test_a_question_is_prompted_as_a_conversation_of_one_turn():
+    turns = [{"role": "user", "content": "Who?"}]
+    assert chat_messages({"question": "Who?"}, CHAT.prompt) == turns
+    asked, logged = ({**row, "context": ["Ann.", "Bo."]} for row in ({"question": "Who?"}, {"messages": turns}))
+    assert chat_messages(asked, CHAT.prompt) == chat_messages(logged, CHAT.prompt)
+
+
+def test_the_contrast_has_neither_passages_nor_the_results_of_tools():
+    turns = [{"role": "user", "content": "Who?"}, {"role": "tool", "content": "Ann."}]
+    bare = CHAT.contrast({"messages": turns, "context": "Bo."})
+    assert [turn["content"] for turn in chat_messages(bare, CHAT.prompt)] == ["Who?", ""]
+    assert CHAT.contrast({"question": "Who?", "context": []}) is None
+
+
+def test_another_reply_bears_out_only_the_sentences_whose_facts_it_has():
+    row, spans = {"question": "Capital of Peru?"}, CHAT.spans({}, REPLY)
+    assert CHAT.agree(row, spans, "The capital of Peru is Lima, on the coast.") == [1, 0]
+    assert CHAT.agree(row, spans, "I don't know if it is Lima.") == [0, 0]
+
+
+@pytest.mark.parametrize("name", [*CHAT.sources, "chat_log"])
+def test_every_bundled_row_has_a_label(name):
+    rows = read_table(sample_path(name))
+    CHAT.check(rows)
+    assert all(map(CHAT.has_gold, rows))
+
+
+@pytest.fixture(scope="module")
+def model(backbone_folder, tmp_path_factory):
+    """It learns that a sentence is wrong if the passage lacks it."""
+    rows, folder = [], tmp_path_factory.mktemp("chat")
+    for index in range(40):
+        true, false = f"Ba {index} de.", f"Ku {index + 100} mo."
+        reply = " ".join([[true, true], [true, false], [false, true]][index % 3])
+        marks = [{"start": reply.index(false), "end": reply.index(false) + 2}] if false in reply else []
+        rows.append({"question": "fi?", "context": true, "prediction": reply, "error_spans": marks})
+    workflows.fit(rows, model=backbone_folder, task="chat", out=folder, disable_tqdm=True)
+    return CalibratedCausalLM.from_pretrained(folder)
+
+
+def test_a_saved_head_finds_the_sentence_that_the_passage_lacks(model):
+    answer = model.review("fi?", "Ba 77 de. Ku 78 mo.", context="Ba 77 de.")
+    first, second = answer.spans
+    assert (first.text, second.text) == ("Ba 77 de.", "Ku 78 mo.")
+    assert first.confidence > 0.5 > second.confidence
+    assert answer.confidence < 0.5
+
+
+def test_a_written_reply_scores_as_it_does_when_read(model):
+    written = model.answer({"question": "fi?", "context": "Ba 7 de."}, max_new_tokens=12)
+    read = model.review("fi?", written.text, context="Ba 7 de.")
+    assert read.confidence == pytest.approx(written.confidence, abs=1e-4)
+
+
+def test_bad_offsets_are_refused_with_their_row(model):
+    rows = [{"question": "fi?", "prediction": "Ba.", "error_spans": marks} for marks in ([], [[1, 9]])]
+    with pytest.raises(InputError, match=r"row 2.*out of range"):
+        workflows.score(rows, model=model)
