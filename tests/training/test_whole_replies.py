@@ -1,0 +1,40 @@
+"""A head of a task with spans, taught by labels of whole replies."""
+
+import numpy as np
+import pytest
+
+from rapcal_hf import CalibrationHead, workflows
+from tests.support.toy_backend import Parrot
+from tests.support.toy_task import WordList
+
+
+class Unmarked(WordList):
+    name = "unmarked_words"
+    spans_depend = True
+    span_labels = WordList.__base__.span_labels
+
+
+def replies(count, seed, together):
+    """A word that the question lacks is wrong half of the time: each by itself, or all of a reply at once."""
+    draw, rows = np.random.default_rng(seed), []
+    for number in range(count):
+        is_new = draw.random(draw.integers(2, 6)) < 0.4
+        chance = 0.5 ** (min(1, is_new.sum()) if together else is_new.sum())
+        prediction = " ".join(np.where(is_new, "um", "ah"))
+        rows.append({"question": f"ah {seed} {number}", "prediction": prediction, "correct": draw.random() < chance})
+        rows[-1]["chance"] = chance
+    return rows
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_it_finds_the_doubtful_words_and_is_calibrated_for_the_reply(together, tmp_path):
+    workflows.fit(replies(600, 0, together), model=Parrot(), task=Unmarked.name, out=tmp_path, disable_tqdm=True)
+    rows = workflows.score(replies(100, 1, together), model=tmp_path)
+    words = {"um": [], "ah": []}
+    for row in rows:
+        for span in row["spans"]:
+            words[row["prediction"][span["start"] : span["end"]]].append(span["confidence"])
+    assert np.mean(words["um"]) < 0.7 < 0.9 < np.mean(words["ah"])
+    assert np.mean([abs(row["confidence"] - row["chance"]) for row in rows]) < 0.09
+    over_product = CalibrationHead.from_pretrained(tmp_path).reply_confidence([0.5] * 3) / 0.5**3
+    assert (over_product > 1.25) == together
