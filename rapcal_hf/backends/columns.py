@@ -1,21 +1,21 @@
-"""The backend of rows that bring their own probabilities, in `token_probs` or `raw_confidence`."""
+"""The backend of rows that bring their own probabilities, in `top_probs`, `token_probs` or `raw_confidence`."""
 
 from collections.abc import Generator
 
 from rapcal_hf.backends.backend import Advance, Decoding, silent
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import Trace, traces_in_column
+from rapcal_hf.heads.columns import require_column, traces_in_column
+from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks import Task
 
 
 class ColumnBackend:
     """Reads the column `name`. It has no model, so it writes nothing."""
 
-    provides = frozenset({"token_probs"})
-
     def __init__(self, name: str) -> None:
         self.name = name
+        self.provides = frozenset({"token_probs", "distributions"} if name == "top_probs" else {"token_probs"})
 
     def digest(self) -> str:
         return self.name
@@ -23,7 +23,7 @@ class ColumnBackend:
     def check(self, rows: Table, *, writing: bool) -> None:
         if writing:
             raise self._cannot_write()
-        rows.require(self.name, hint=f"This head has no backbone and reads `{self.name}`.")
+        require_column(rows, self.name)
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         raise self._cannot_write()

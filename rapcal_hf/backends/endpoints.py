@@ -1,6 +1,7 @@
 """What the clients and the server share: addresses, keys, and the error of a failed request."""
 
 import os
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from rapcal_hf.errors import InputError, RapcalError
@@ -15,6 +16,15 @@ class RequestError(RapcalError):
     def __init__(self, message: str, *, fatal: bool = False) -> None:
         super().__init__(message)
         self.fatal = fatal
+
+
+class FlagNames(NamedTuple):
+    """What the user gave a server's settings as, for messages."""
+
+    url: str = "--base-url"
+    model: str = "--api-model"
+    key: str = "--api-key-env"
+    timeout: str = "--timeout"
 
 
 def is_url(name: object) -> bool:
@@ -35,12 +45,12 @@ def checked_url(url: str, flag: str, example: str) -> str:
     return url.rstrip("/")
 
 
-def key_from_environment(variable: str | None, default: str) -> str | None:
+def key_from_environment(variable: str | None, default: str, flag: str = "--api-key-env") -> str | None:
     """The key in `variable`, which must be set, or else the one in `default`, if any."""
     key = os.environ.get(variable or default, "").strip()
     # Neither message names the variable: a key that was given in its place would reach the log.
     if variable is not None and not key:
-        raise InputError("--api-key-env takes the name of an environment variable, and that one is not set.")
+        raise InputError(f"{flag} takes the name of an environment variable, and that one is not set.")
     if not (key.isascii() and key.isprintable()):
         raise InputError("The API key has a line break or a character outside ASCII. Copy it again.")
     return key or None

@@ -15,7 +15,7 @@ from rapcal_hf.cli._model_flags import (
 from rapcal_hf.cli._printing import print_written
 from rapcal_hf.cli.grade import add_grader_flag
 
-_API_OPTIONS = ("api_key_env", "concurrency", "max_retries", "timeout", "extra_body")
+_API_OPTIONS = ("api_key_env", "concurrency", "max_retries", "timeout", "extra_body", "top_logprobs")
 
 
 def run(argv: Sequence[str]) -> None:
@@ -83,6 +83,7 @@ def _add_api_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-retries", type=int, metavar="N", help="further tries of a failed request (default: 4)")
     add("--timeout", type=float, metavar="SECONDS", help="for one try (default: 120)")
     add("--extra-body", type=_json_object, metavar="JSON", help="more fields for each request; null removes one")
+    add("--top-logprobs", action="store_true", default=None, help="add `top_probs` too, which give a better head")
     add("--skip-failed", action="store_true", help="write rows whose request failed, flagged `failed`")
 
 

@@ -18,6 +18,10 @@ PROBABILITY_FLOOR = 1e-12
 # OpenAI and vLLM send this for "too small to tell"; llama.cpp sends the lowest float32.
 _SENTINEL = -9999.0
 _ROUNDING = 1e-3
+# How many of a token's `top_logprobs` are read. Every server that lists any allows five. Saved heads rely on it.
+TOP_COUNT = 5
+# So few tokens are one span under any task, and need no offsets.
+_PHRASE_TOKENS = 4
 
 # Any other `finish_reason`, such as `content_filter` or `abort`, says that something else ended the reply.
 _FINISHED = {"", "stop", "stop_sequence", "eos", "eos_token", "end", "end_turn", "complete", "completed", "normal"}
@@ -42,13 +46,13 @@ class Token(NamedTuple):
     Attributes:
         text: Its bytes, or else those of its name.
         name: As the server spells it.
-        has_alternatives: Whether `top_logprobs` lists any.
+        alternatives: The name and the log-probability of each of its `top_logprobs`.
     """
 
     text: bytes
     name: bytes
     log_prob: float | None
-    has_alternatives: bool
+    alternatives: Sequence[tuple[str, float | None]]
 
 
 class FinalAnswer(NamedTuple):
@@ -57,12 +61,24 @@ class FinalAnswer(NamedTuple):
     Attributes:
         token_probs: None if the completion has no log-probabilities. Empty if there is no answer to judge.
         offsets: Where each token starts and ends in `text`, if the tokens spell it exactly.
+        start: Where `text` starts in the completion's content.
+        tokens: Which of the completion's tokens spell it.
     """
 
     text: str
     token_probs: list[float] | None
     offsets: list[tuple[int, int]] | None
     flags: list[str]
+    start: int = 0
+    tokens: slice = slice(0, 0)
+
+    def columns(self, *, offsets: bool = False) -> dict[str, object]:
+        """Its `prediction` and `flags` and, if known, its `token_probs`, `likelihood` and, on request, offsets."""
+        if (probabilities := self.token_probs) is None:
+            return {"prediction": self.text, "flags": self.flags}
+        likelihood = math.prod(probabilities) if probabilities else PROBABILITY_FLOOR
+        found = {"prediction": self.text, "token_probs": probabilities, "likelihood": likelihood, "flags": self.flags}
+        return found | ({"token_offsets": list(map(list, self.offsets))} if offsets and self.offsets else {})
 
 
 @dataclass(frozen=True)
@@ -119,8 +135,8 @@ class Completion:
     @property
     def has_placeholders(self) -> bool:
         """Whether a token is given as certain though it was not measured, as llama.cpp does with a draft model."""
-        unmeasured = (token.log_prob == 0 and not token.has_alternatives for token in self.tokens if token.text)
-        return bool(self.tokens) and self.tokens[0].has_alternatives and any(unmeasured)
+        unmeasured = (token.log_prob == 0 and not token.alternatives for token in self.tokens if token.text)
+        return bool(self.tokens and self.tokens[0].alternatives) and any(unmeasured)
 
     def final_answer(self, first_line_only: bool = False) -> FinalAnswer:
         """The answer and its tokens. Raises `InputError` if the log-probabilities cannot be trusted."""
@@ -130,20 +146,40 @@ class Completion:
             text, line_break, _ = self.content[start:].partition("\n")
             text = text[: end - start].rstrip()
         if self.instead:
-            return FinalAnswer(text, [], None, self.instead)
+            return FinalAnswer(text, [], None, self.instead, start)
         lost_the_rest = start + len(text) < end and bool(_PREAMBLE.match(text))
         flags = {"empty": not text, "truncated": lost_the_rest or (self.cut_off and not line_break)}
         if not text or all(token.log_prob is None for token in self.tokens):
-            return FinalAnswer(text, None if text else [], None, _that_apply(flags))
-        tokens, offsets = _align(self.tokens, text, self.content[start:].rstrip())
-        flags |= {"censored": any(map(_is_censored, tokens)), "placeholder_probs": self.has_placeholders}
-        return FinalAnswer(text, list(map(_probability, tokens)), offsets, _that_apply(flags))
+            return FinalAnswer(text, None if text else [], None, _that_apply(flags), start)
+        own, offsets = _align(self.tokens, text, self.content[start:].rstrip())
+        log_probs = [token.log_prob for token in self.tokens[own]]
+        flags |= {"censored": any(map(_is_censored, log_probs)), "placeholder_probs": self.has_placeholders}
+        return FinalAnswer(text, list(map(_probability, log_probs)), offsets, _that_apply(flags), start, own)
+
+    def top_columns(self, answer: FinalAnswer, first_line_only: bool = False) -> dict[str, object]:
+        """The answer's `top_probs` and `stop_prob`; nothing if the server lists no rival for any of its tokens.
+
+        `stop_prob` is the probability of the listed tokens that would end the answer where it ended, or None if the
+        server lists nothing there.
+        """
+        tokens = self.tokens[answer.tokens]
+        if answer.token_probs is None or (tokens and all(len(token.alternatives) < 2 for token in tokens)):
+            return {}
+        top = [sorted((_probability(v) for _, v in token.alternatives), reverse=True)[:TOP_COUNT] for token in tokens]
+        after = self.tokens[answer.tokens.stop :][:1] if tokens else []
+        listed = sorted(((_probability(v), name) for token in after for name, v in token.alternatives), reverse=True)
+        ends = (
+            probability
+            for probability, name in listed[:TOP_COUNT]
+            if not name or _END_TOKEN.fullmatch(name.encode(errors="replace")) or (first_line_only and "\n" in name)
+        )
+        return {"top_probs": top, "stop_prob": min(sum(ends, 0.0), 1.0) if listed else None}
 
 
 def completion_columns(body: object) -> dict[str, object] | None:
     """The `prediction`, `flags`, `token_probs` and `likelihood` of a stored completion; None for any other value.
 
-    The last two are left out if it has no log-probabilities.
+    The last two are left out if it has no log-probabilities. A reply that is more than a phrase gets `token_offsets`.
 
     >>> logprobs = {"content": [{"token": "Lima", "logprob": 0.0}]}
     >>> completion_columns({"choices": [{"message": {"content": "Lima"}, "logprobs": logprobs}]})
@@ -159,11 +195,8 @@ def completion_columns(body: object) -> dict[str, object] | None:
     """
     if not _is_completion(body):
         return None
-    text, probabilities, _, flags = Completion.parse(body).final_answer()
-    if probabilities is None:
-        return {"prediction": text, "flags": flags}
-    likelihood = math.prod(probabilities) if probabilities else PROBABILITY_FLOOR
-    return {"prediction": text, "token_probs": probabilities, "likelihood": likelihood, "flags": flags}
+    answer = Completion.parse(body).final_answer()
+    return answer.columns(offsets=len(answer.token_probs or ()) > _PHRASE_TOKENS)
 
 
 def _is_completion(body: object) -> bool:
@@ -184,6 +217,8 @@ def _tokens(logprobs: _Json) -> list[Token]:
     if (entries := logprobs.get("content")) is None:
         pairs = zip(logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=True)
         entries = [{"token": name, "logprob": value} for name, value in pairs]
+        for entry, listed in zip(entries, logprobs.get("top_logprobs") or (), strict=False):
+            entry["top_logprobs"] = listed
     return list(map(_token, entries))
 
 
@@ -193,11 +228,17 @@ def _token(entry: _Json) -> Token:
     if name.startswith(b"bytes:"):
         name = name.removeprefix(b"bytes:").decode("unicode_escape").encode("latin-1")
     text = bytes(list(entry.get("bytes") or name))
-    return Token(text, name, None if value is None else float(value), bool(entry.get("top_logprobs")))
+    listed = entry.get("top_logprobs") or ()
+    pairs = listed.items() if isinstance(listed, dict) else ((one.get("token"), one.get("logprob")) for one in listed)
+    return Token(text, name, _number(value), [(str(rival or ""), _number(own)) for rival, own in pairs])
 
 
-def _align(listed: Sequence[Token], answer: str, rest: str) -> tuple[list[Token], list[tuple[int, int]] | None]:
-    """The tokens that spell `answer`, and their offsets in it. `rest` is the content from the answer on."""
+def _number(value: float | str | None) -> float | None:
+    return None if value is None else float(value)
+
+
+def _align(listed: Sequence[Token], answer: str, rest: str) -> tuple[slice, list[tuple[int, int]] | None]:
+    """Which tokens spell `answer`, and their offsets in it. `rest` is the content from the answer on."""
     tokens, wanted = list(listed), rest.encode()
     # The end token is listed but is no part of the content, and "end" must not be found in "<|im_end|>".
     while tokens and _END_TOKEN.fullmatch(tokens[-1].name) and not wanted.endswith(tokens[-1].name):
@@ -207,8 +248,8 @@ def _align(listed: Sequence[Token], answer: str, rest: str) -> tuple[list[Token]
         if (first := b"".join(pieces).rfind(wanted)) >= 0:
             chosen = _covering(pieces, first, first + len(answer.encode()))
             edges = list(accumulate(map(len, pieces), initial=-first))
-            return tokens[chosen], _in_characters(zip(edges[chosen], edges[1:][chosen], strict=True), answer)
-    return tokens[_roughly_aligned([token.text for token in tokens], answer)], None
+            return chosen, _in_characters(zip(edges[chosen], edges[1:][chosen], strict=True), answer)
+    return _roughly_aligned([token.text for token in tokens], answer), None
 
 
 def _covering(pieces: Sequence[bytes], first: int, last: int) -> slice:
@@ -244,13 +285,13 @@ def _ascii_of(text: str) -> str:
     return re.sub(r"[^!-~]", "", text)
 
 
-def _is_censored(token: Token) -> bool:
-    return token.log_prob is None or not math.isfinite(token.log_prob) or token.log_prob <= _SENTINEL
+def _is_censored(log_prob: float | None) -> bool:
+    return log_prob is None or not math.isfinite(log_prob) or log_prob <= _SENTINEL
 
 
-def _probability(token: Token) -> float:
-    if token.log_prob is None or _is_censored(token):
+def _probability(log_prob: float | None) -> float:
+    if log_prob is None or _is_censored(log_prob):
         return PROBABILITY_FLOOR
-    if token.log_prob > _ROUNDING:
-        raise InputError(f"The reply gives a token the log-probability {token.log_prob:g}, and none can be above 0.")
-    return max(math.exp(min(token.log_prob, 0.0)), PROBABILITY_FLOOR)
+    if log_prob > _ROUNDING:
+        raise InputError(f"The reply gives a token the log-probability {log_prob:g}, and none can be above 0.")
+    return max(math.exp(min(log_prob, 0.0)), PROBABILITY_FLOOR)

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     import pandas
 
 # These describe the row's answer, so they go when it gets another.
-ABOUT_AN_ANSWER = ("likelihood", "token_probs", "raw_confidence", "confidence", "scored_by", "abstain", "flags")
+ABOUT_AN_ANSWER = (
+    *("likelihood", "token_probs", "token_offsets", "top_probs", "stop_prob", "raw_confidence"),
+    *("confidence", "scored_by", "abstain", "flags"),
+)
 _FINGERPRINT = re.compile("f[0-9a-f]{15}")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
 

@@ -17,7 +17,7 @@ LOG_PROB, ENTROPY, RUNNER_UP, STOP = range(4)
 N_STATISTICS = 4
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # The columns of a table that can stand in for a model.
-PROBABILITY_COLUMNS = ("token_probs", "raw_confidence")
+PROBABILITY_COLUMNS = ("top_probs", "token_probs", "raw_confidence")
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def answer(
             With `base_url`, those that are fields of `PromptConfig` shape the server's prompt instead.
         base_url: An OpenAI-compatible server that answers in place of `model`. It adds `token_probs` too.
         api_model: The name of the model on that server.
-        api_options: Any of `api_key_env`, `concurrency`, `max_retries`, `timeout` and `extra_body`.
+        api_options: Any of `api_key_env`, `concurrency`, `max_retries`, `timeout`, `extra_body` and `top_logprobs`.
         skip_failed: Let a row whose request failed through, flagged `failed`. Otherwise it is an error.
         options: How to read `data`.
         force: Whether `out` may be the input.
@@ -188,6 +188,8 @@ def _answer_by_api(
         scorer = head = open_head(model, {key: value for key, value in settings.items() if key not in PROMPT_FIELDS})
         if head.backend.name == "raw_confidence":
             raise InputError("This head reads `raw_confidence`, and a server gives `token_probs`. Fit one on those.")
+        if head.backend.name == "top_probs":
+            api_options = {**api_options, "top_logprobs": True}
         run.check(
             lambda rows: head.check(rows.select(i for i, row in enumerate(rows) if row.get("prediction") is not None))
         )

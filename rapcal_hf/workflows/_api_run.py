@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
-from rapcal_hf.backends.api import ApiBackend
+from rapcal_hf.backends.api import ERROR, ApiBackend
 from rapcal_hf.backends.backend import Advance, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Row, Table
@@ -15,7 +15,6 @@ from rapcal_hf.workflows._table_runs import TableRun
 logger = logging.getLogger(__name__)
 # After this many failures in a row, the fault lies with the server and not with the rows.
 _MOST_FAILURES_IN_A_ROW = 20
-_ERROR = "error"
 
 
 class ApiRun:
@@ -37,8 +36,8 @@ class ApiRun:
             raise RequestError(f"{error}{self._how_to_go_on()}") from None
         failed, first = 0, ""
         for chunk, outcomes in self._outcomes():
-            for position in (position for position, outcome in enumerate(outcomes) if _ERROR in outcome):
-                failed, first = failed + 1, first or f"{chunk.where(position)}: {outcomes[position][_ERROR]}"
+            for position in (position for position, outcome in enumerate(outcomes) if ERROR in outcome):
+                failed, first = failed + 1, first or f"{chunk.where(position)}: {outcomes[position][ERROR]}"
         if failed:
             summary = f"{failed:,} of {run.total:,} rows got no answer. {first}"
             if failed == run.total:
@@ -49,33 +48,30 @@ class ApiRun:
 
     def answered_chunks(self) -> Iterator[Table]:
         for chunk, outcomes in self._outcomes():
-            columns = ({"flags": ["failed"]} if _ERROR in outcome else outcome for outcome in outcomes)
+            columns = ({"flags": ["failed"]} if ERROR in outcome else outcome for outcome in outcomes)
             yield chunk.with_rows({**row, **new} for row, new in zip(chunk, columns, strict=True))
 
     def _step(self, rows: Table, earlier: list[Row], advance: Advance) -> Iterator[tuple[int, Row]]:
         asked = [position for position, row in enumerate(rows) if row.get("prediction") is None]
         advance(len(rows) - len(asked))
-        with closing(self._api.write(self._task.shown_rows(rows.select(asked)), self._task, self._decoding)) as traces:
-            for index, trace in traces:
+        shown = self._task.shown_rows(rows.select(asked))
+        with closing(self._api.ask(shown, self._task, self._decoding)) as outcomes:
+            for index, found in outcomes:
                 position = asked[index]
                 advance(1)
-                if trace.error is None:
+                if _is_answer(found):
                     self._failures_in_a_row = 0
-                    probabilities = {"token_probs": trace.token_probs, "likelihood": trace.likelihood}
-                    row, text = rows[position], trace.text
-                    flags = list(dict.fromkeys([*trace.flags, *self._task.flags(row, text)]))
-                    yield (
-                        position,
-                        {"prediction": text, **probabilities, "flags": flags, **self._task.columns(row, text)},
-                    )
+                    row, text = rows[position], found["prediction"]
+                    flags = list(dict.fromkeys([*found["flags"], *self._task.flags(row, text)]))
+                    yield position, {**found, "flags": flags, **self._task.columns(row, text)}
                     continue
-                yield position, {_ERROR: trace.error}
+                yield position, found
                 # Rows that are known to fail must not keep a rerun from reaching the others.
-                self._failures_in_a_row += _ERROR not in earlier[position]
+                self._failures_in_a_row += ERROR not in earlier[position]
                 if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
                     raise RequestError(
                         f"Stopped after {self._failures_in_a_row} failures in a row. {rows.where(position)}: "
-                        f"{trace.error}"
+                        f"{found[ERROR]}"
                     )
 
     def _outcomes(self) -> Iterator[tuple[Table, list[Row]]]:

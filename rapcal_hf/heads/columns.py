@@ -1,0 +1,114 @@
+"""The traces that rows carry in their own columns, for heads without a backbone. Nothing here needs torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.completions import PROBABILITY_FLOOR, TOP_COUNT
+from rapcal_hf.data.plain import BadValue, is_blank, plain, show, structure_in_text
+from rapcal_hf.data.values import PARSERS
+from rapcal_hf.errors import InputError
+from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP, STOP, Trace
+from rapcal_hf.tasks import Task
+
+_HOW_TO_GET_TOP_PROBS = " `rapcal answer --base-url` and `rapcal serve --log` write it if given --top-logprobs."
+
+
+def column_to_read(rows: Sequence[Row]) -> str | None:
+    """The column that gives a new head the most to learn from, if the rows have any.
+
+    >>> column_to_read([{"token_probs": [0.5], "top_probs": [[0.5, 0.2]]}, {"token_probs": [0.9]}])
+    'token_probs'
+    """
+    if all(not is_blank(row.get("top_probs")) and row.get("token_probs") is not None for row in rows):
+        return "top_probs"
+    present = (name for name in ("token_probs", "raw_confidence") if any(row.get(name) is not None for row in rows))
+    return next(present, None)
+
+
+def require_column(rows: Table, column: str) -> None:
+    """Raise `InputError` unless every row has what a head on `column` reads."""
+    hint = f"This head has no backbone and reads `{column}`."
+    if column == "top_probs":
+        rows.require("token_probs", column, hint=hint + _HOW_TO_GET_TOP_PROBS)
+    else:
+        rows.require(column, hint=hint)
+
+
+def traces_in_column(rows: Table, column: str, task: Task) -> list[Trace]:
+    """The traces in `top_probs` or `token_probs`, or in `raw_confidence` as if that were a single token's.
+
+    >>> row = {"prediction": "Lima", "token_probs": [0.5], "top_probs": [[0.5, 0.25]]}
+    >>> (trace,) = traces_in_column(Table([row]), "top_probs", Task())
+    >>> np.exp(trace.statistics[0, RUNNER_UP]).item()
+    0.25
+    """
+    require_column(rows, column)
+    traces = []
+    for index, row in enumerate(rows):
+        try:
+            traces.append(trace_in_row(row, column, task))
+        except BadValue as error:
+            raise InputError(f"{rows.where(index)}: {error}.") from None
+    return traces
+
+
+def trace_in_row(row: Row, column: str, task: Task, flags: Sequence[str] = ()) -> Trace:
+    """The trace of one row that has `column`. Raises `BadValue` if its columns do not fit together."""
+    text = row.get("prediction") or ""
+    probabilities = [row[column]] if column == "raw_confidence" else row["token_probs"]
+    has_offsets = task.lists_spans and column != "raw_confidence" and not is_blank(row.get("token_offsets"))
+    offsets = _offsets(row, len(probabilities), len(text)) if has_offsets else None
+    trace = Trace.from_probabilities(text, task.spans(row, text), probabilities, offsets, flags)
+    if column == "top_probs":
+        top = _top_probs(row, len(probabilities))
+        # The tokens that are not listed count as one, so this entropy is a lower bound.
+        shares = np.column_stack([top, 1 - top.sum(1)]).clip(min=PROBABILITY_FLOOR)
+        trace.statistics[:-1, ENTROPY] = -(shares * np.log(shares)).sum(1)
+        trace.statistics[:-1, RUNNER_UP] = np.log(shares[:, 1])
+        trace.statistics[-1, STOP] = np.log(max(_stop_prob(row), PROBABILITY_FLOOR))
+    return trace
+
+
+def _lists_of_numbers(row: Row, column: str, tokens: int) -> list[list[float]]:
+    value = plain(row[column])
+    lists = structure_in_text(value) if isinstance(value, str) else value
+    if not isinstance(lists, list) or not all(
+        isinstance(entry, list) and all(type(number) in (int, float) for number in entry) for entry in lists
+    ):
+        raise BadValue(f"`{column}` must hold a list of numbers for each token, found {show(value)}")
+    if len(lists) != tokens:
+        raise BadValue(f"`{column}` describes {len(lists):,} tokens, and `token_probs` has {tokens:,}")
+    return lists
+
+
+def _offsets(row: Row, tokens: int, characters: int) -> NDArray[np.int64]:
+    pairs = _lists_of_numbers(row, "token_offsets", tokens)
+    for position, pair in enumerate(pairs, 1):
+        if len(pair) != 2 or not 0 <= pair[0] <= pair[1] <= characters:
+            raise BadValue(
+                f"`token_offsets` item {position} must be a start and an end within the {characters:,} characters of "
+                f"`prediction`, found {show(pair)}. If the prediction was edited, remove the column"
+            )
+    return np.array(pairs, dtype=np.int64).reshape(tokens, 2)
+
+
+def _top_probs(row: Row, tokens: int) -> NDArray[np.float64]:
+    """`(tokens, TOP_COUNT)`, the likeliest first, and zero where fewer are listed."""
+    top = np.zeros((tokens, TOP_COUNT))
+    for position, listed in enumerate(_lists_of_numbers(row, "top_probs", tokens)):
+        if not all(0 <= probability <= 1 for probability in listed):
+            raise BadValue(f"`top_probs` item {position + 1} must hold numbers from 0 to 1, found {show(listed)}")
+        top[position, : len(listed)] = sorted(listed, reverse=True)[:TOP_COUNT]
+    return top
+
+
+def _stop_prob(row: Row) -> float:
+    """A server that does not list what follows a reply says nothing against its end."""
+    try:
+        probability = PARSERS["confidence"](None if is_blank(row.get("stop_prob")) else row["stop_prob"])
+    except BadValue as error:
+        raise BadValue(f"`stop_prob` {error}") from None
+    return probability if isinstance(probability, float) else 1.0
