@@ -1,1 +1,1 @@
-"""A head behind HTTP: the routes, their guards, the queue in front of the model, and the page."""
+"""A head behind HTTP: the routes and their guards, the queue in front of the model, the gateway, the page."""

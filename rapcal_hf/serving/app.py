@@ -1,41 +1,43 @@
-"""The routes of `rapcal serve`."""
+"""The app of `rapcal serve`: its parts, put together behind their routes."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Security
+from fastapi import APIRouter, FastAPI, Request, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from fastapi.security import HTTPBearer
-from starlette.requests import ClientDisconnect
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 
 from rapcal_hf import __version__
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.data import Row, Table, read_table
-from rapcal_hf.data.limits import TOO_DEEP
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.serving.batching import Batcher, QueueFull
+from rapcal_hf.serving.batching import Batcher
+from rapcal_hf.serving.chat_request import ChatReader, ChatRequest, prompt_of
+from rapcal_hf.serving.chat_response import ChatResponse
+from rapcal_hf.serving.gateway import Gateway
 from rapcal_hf.serving.guards import Guard
 from rapcal_hf.serving.limits import Limits
-from rapcal_hf.serving.schemas import AnswerRequest, Health, Refusal, Rows, ScoreRequest
+from rapcal_hf.serving.local_author import LocalAuthor
+from rapcal_hf.serving.metrics import Measured, Metrics
+from rapcal_hf.serving.recorder import Recorder, RowLog
+from rapcal_hf.serving.refusals import Refused
+from rapcal_hf.serving.row_routes import explain_bad_body, row_routes
+from rapcal_hf.serving.schemas import Health
+from rapcal_hf.serving.settings import GatewaySettings
+from rapcal_hf.serving.upstream import Upstream
+from rapcal_hf.serving.upstream_author import UpstreamAuthor
 
 logger = logging.getLogger(__name__)
-_REFUSALS: dict[int | str, dict[str, object]] = {
-    401: {"model": Refusal, "description": "The server has an API key, and the request does not."},
-    413: {"model": Refusal, "description": "The body is too large."},
-    422: {"model": Refusal, "description": "The body or a row cannot be used, or `scored_by` is another head."},
-    429: {"model": Refusal, "description": "The queue is full. Try again after `Retry-After` seconds."},
-}
+_ROUTES = ("/v1/chat/completions", "/v1/models", "/answer", "/score", "/health", "/metrics", "/")
 _PAGE_POLICY = (
     "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
     "frame-ancestors 'none'"
@@ -43,9 +45,15 @@ _PAGE_POLICY = (
 
 
 def build_app(
-    scorer: HeadScorer, to_answer: Callable[[Table, bool], Table], limits: Limits, batch_size: int, api_key: str | None
+    scorer: HeadScorer,
+    to_answer: Callable[[Table, bool], Table],
+    limits: Limits,
+    batch_size: int,
+    api_key: str | None,
+    settings: GatewaySettings,
+    log: RowLog | None,
 ) -> FastAPI:
-    """Does for a request what `answer` and `score` do for a file. Rows of both kinds can share a batch.
+    """All routes of one head.
 
     Args:
         scorer: Only the batcher's thread runs it.
@@ -53,60 +61,43 @@ def build_app(
         limits: How much is accepted.
         batch_size: How many rows go through the model together.
         api_key: If given, every route but `/health` needs it.
+        settings: What becomes of a chat request.
+        log: Gets every scored row.
     """
     process = partial(scorer.score_rows, decoding=Decoding(batch_size=batch_size))
-    batcher = Batcher(process, batch_size, limits.max_queue_rows)
-    fingerprint, grader = scorer.head.fingerprint, scorer.task.grader_for("default")
+    step = partial(scorer.backend.step, batch_size) if isinstance(scorer.backend, LocalBackend) else None
+    batcher, metrics = Batcher(process, batch_size, limits.max_queue_rows, step), Metrics()
+    recorder, reader = Recorder(metrics, log), _chat_reader(scorer, settings)
+    upstream = Upstream(settings.upstream, "upstream", metrics) if settings.upstream else None
+    larger = Upstream(settings.larger, "escalation", metrics) if settings.larger else None
+    author = UpstreamAuthor(upstream, scorer, batcher, settings.top_logprobs) if upstream else None
+    gateway = Gateway(author or LocalAuthor(scorer, batcher), larger, settings.min_confidence, limits, recorder)
+    metrics.watch("rapcal_queued_rows", "Rows that wait for the head.", lambda: batcher.queued_rows)
+    metrics.watch("rapcal_open_replies", "Chat replies that are under way.", lambda: gateway.open_replies)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        batcher.start()
-        yield
-        await asyncio.to_thread(batcher.close)
+        async with AsyncExitStack() as stack:
+            for server in filter(None, (upstream, larger)):
+                await stack.enter_async_context(server.opened())
+            batcher.start()
+            yield
+            await asyncio.to_thread(batcher.close)
 
     # The stock documentation pages are off, because they would load their scripts from another site.
     app = FastAPI(title="rapcal", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, api_key=api_key, max_body_bytes=limits.max_body_bytes)
-    app.add_exception_handler(RequestValidationError, _explain_bad_body)
-    app.add_exception_handler(400, _explain_bad_body)
+    app.add_middleware(Measured, metrics=metrics, routes=_ROUTES)
+    for cause in (RequestValidationError, 400):
+        app.add_exception_handler(cause, explain_bad_body)
+    for kind in (Refused, HTTPException):
+        app.add_exception_handler(kind, _refuse)
     # `Guard` checks the key; this only tells the schema of it.
     security = [Security(HTTPBearer(auto_error=False))] if api_key else []
-    post = partial(app.post, response_model=Rows, responses=_REFUSALS, dependencies=security)
-    page_text = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-
-    async def reply(request: Request, body: ScoreRequest) -> JSONResponse:
-        try:
-            check_threshold(body.min_confidence, body.scored_by, fingerprint)
-            if not body.rows:
-                return JSONResponse({"rows": []})
-            table = _table_of(body.rows, limits.max_rows)
-            if isinstance(body, AnswerRequest):
-                scorer.backend.check(table, writing=True)
-                table = to_answer(table, body.overwrite)
-            else:
-                scorer.check(table)
-            table = table.with_rows(await _while_connected(request, batcher.submit(table)))
-            rows = await asyncio.to_thread(grade_rows, table, grader) if isinstance(body, AnswerRequest) else table
-            return JSONResponse({"rows": [with_abstention(row, body.min_confidence) for row in rows]})
-        except InputError as error:
-            raise HTTPException(422, str(error)) from None
-        except QueueFull as error:
-            raise HTTPException(429, str(error), {"Retry-After": "1"}) from None
-        except ClientDisconnect:
-            raise HTTPException(499, "The client has gone.") from None
-        except Exception:
-            logger.exception("A request of %d rows failed.", len(body.rows))
-            raise HTTPException(500, "The model failed on this request. The server's log has the cause.") from None
-
-    @post("/answer")
-    async def answer(request: Request, body: AnswerRequest) -> JSONResponse:
-        """Add `prediction`, `confidence`, `scored_by`, `likelihood`, `flags`, and `correct` where there is gold."""
-        return await reply(request, body)
-
-    @post("/score")
-    async def score(request: Request, body: ScoreRequest) -> JSONResponse:
-        """Set `confidence` and `scored_by` for each row's `prediction`, wherever that came from."""
-        return await reply(request, body)
+    app.include_router(_openai_routes(reader, gateway), dependencies=security)
+    rows = row_routes(scorer, batcher, recorder, to_answer, limits.max_rows, settings.min_confidence)
+    app.include_router(rows, dependencies=security)
+    fingerprint, page_text = scorer.head.fingerprint, files(__package__).joinpath("page.html").read_text("utf-8")
 
     @app.get("/health")
     async def health() -> Health:
@@ -118,12 +109,18 @@ def build_app(
             task=scorer.task.name,
             reads=scorer.backend.name,
             atc_threshold=scorer.atc_threshold,
+            min_confidence=settings.min_confidence,
             max_rows=limits.max_rows,
             max_body_bytes=limits.max_body_bytes,
             queued_rows=batcher.queued_rows,
             finished_rows=batcher.finished_rows,
             finished_batches=batcher.finished_batches,
         )
+
+    @app.get("/metrics", dependencies=security, response_class=Response)
+    async def prometheus() -> Response:
+        """Counts, times and confidences, in Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
@@ -132,49 +129,39 @@ def build_app(
     return app
 
 
-async def _while_connected(request: Request, work: Future[list[Row]]) -> list[Row]:
-    """The result of `work`, which is cancelled if the client goes first."""
-    # The body has been read, so the next message can only be the disconnection.
-    gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
-    done = asyncio.wrap_future(work)
-    try:
-        await asyncio.wait([done, gone], return_when=asyncio.FIRST_COMPLETED)
-        if not done.done():
-            raise ClientDisconnect
-        return done.result()
-    finally:
-        gone.cancel()
-        done.cancel()
+def _openai_routes(reader: ChatReader, gateway: Gateway) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+    # The route reads its own body, to pass on what it does not know and to refuse in OpenAI's way.
+    body = {"required": True, "content": {"application/json": {"schema": ChatRequest.model_json_schema()}}}
+
+    @router.post("/chat/completions", openapi_extra={"requestBody": body})
+    async def chat_completions(request: Request) -> Response:
+        """Each choice gains `confidence`, `spans` and `flags`, and perhaps `abstain` and `escalated`."""
+        return ChatResponse(request, reader, gateway)
+
+    @router.get("/models")
+    async def models() -> JSONResponse:
+        """The model that writes first."""
+        return JSONResponse(await gateway.author.models())
+
+    return router
 
 
-def _table_of(rows: list[Row], max_rows: int) -> Table:
-    if len(rows) > max_rows:
-        raise InputError(f"The request has {len(rows):,} rows, over the limit of {max_rows:,}. Send them in parts.")
-    for number, row in enumerate(rows, 1):
-        try:
-            # Python's reader lets through what no reply could carry back.
-            json.dumps(row, ensure_ascii=False, allow_nan=False).encode()
-        except ValueError:
-            raise InputError(f"the request, row {number}: it has NaN, an infinity or broken Unicode.") from None
-        except RecursionError:
-            raise InputError(f"the request, row {number}: it {TOO_DEEP}.") from None
-    return Table(read_table(rows), "the request")
+def _chat_reader(scorer: HeadScorer, settings: GatewaySettings) -> ChatReader:
+    config = scorer.head.config
+    prompt = prompt_of(config, scorer.task, settings.wording)
+    if settings.upstream and config.reads == "raw_confidence":
+        raise InputError("This head reads `raw_confidence`, and an upstream gives `token_probs`. Fit one on those.")
+    if settings.upstream and prompt is None and not (settings.wording or config.training.get("conversations")):
+        logger.warning(
+            "This head does not know which prompt it learned from, so requests go upstream as they are. If `rapcal "
+            "answer --base-url` wrote its rows, add --prompt head; otherwise --prompt client ends this warning."
+        )
+    return ChatReader(scorer.task, prompt, bool(config.training.get("conversations")))
 
 
-async def _explain_bad_body(request: Request, error: Exception) -> JSONResponse:
-    """One sentence, as for every other refusal. FastAPI's own reply repeats the input, or gives no cause."""
-    packing, cause = request.headers.get("content-encoding", "identity"), error.__cause__
-    if packing != "identity":
-        reason = f"The body is compressed ({packing!a:.40}), and must be plain"
-    elif isinstance(cause, json.JSONDecodeError):
-        reason = f"JSON decode error: {cause}"
-    elif isinstance(cause, UnicodeDecodeError):
-        reason = f"The body is not UTF-8: byte {cause.start:,} is {cause.object[cause.start]:#x}"
-    elif isinstance(cause, RecursionError):
-        reason = f"The body {TOO_DEEP}"
-    elif isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        reason = f"{'.'.join(map(str, first['loc']))!a:.100}: {first['msg']}"
-    else:
-        reason = f"The body cannot be read: {str(cause).partition(';')[0]}"
-    return JSONResponse({"detail": f'{reason}. Send {{"rows": [...]}} with Content-Type: application/json.'}, 422)
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        error = Refused(error.status_code, error.detail, headers=error.headers)
+    assert isinstance(error, Refused)
+    return error.response(request.url.path)

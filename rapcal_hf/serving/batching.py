@@ -7,17 +7,25 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rapcal_hf.backends.backend import Advance
 from rapcal_hf.data import Row, Table
+from rapcal_hf.serving.refusals import QueueFull
 
 # The clients of a shared batch get their replies together, and come back within moments of each other.
 _QUIET_SECONDS, _LONGEST_GATHERING = 0.01, 0.1
 
 
-class QueueFull(Exception):
-    """The request was not accepted, and may be sent again."""
+class Ongoing(Protocol):
+    """Replies that get on with every step of the model, whoever else shares it. Only the worker calls these."""
+
+    def begin(self) -> None: ...
+
+    def poll(self) -> list[Row] | None:
+        """The scored rows, once all are written."""
+
+    def cancel(self) -> None: ...
 
 
 class _Abandoned(Exception):
@@ -34,17 +42,26 @@ class _Part(NamedTuple):
 
 
 class Batcher:
-    """Runs `process` on the rows of waiting requests together, first come, first served.
+    """Runs `process` on the rows of waiting requests together, first come, first served, and `step` between.
 
     Args:
         process: Gives one row for each row of a table. It is only ever called from the worker thread, and is
             interrupted where it reports progress if nobody waits for those rows any more.
         batch_rows: Requests are joined, or cut, to at most this many rows.
         max_queue_rows: The most rows that may wait.
+        step: Takes all `Ongoing` work one pass further. Without it there is no model, and a batch is not worth a wait.
     """
 
-    def __init__(self, process: Callable[[Table, Advance], list[Row]], batch_rows: int, max_queue_rows: int) -> None:
-        self._process, self._batch_rows, self._max_queue_rows = process, batch_rows, max_queue_rows
+    def __init__(
+        self,
+        process: Callable[[Table, Advance], list[Row]],
+        batch_rows: int,
+        max_queue_rows: int,
+        step: Callable[[], None] | None = None,
+    ) -> None:
+        self._process, self._batch_rows, self._max_queue_rows, self._step = process, batch_rows, max_queue_rows, step
+        self._joining: deque[tuple[Ongoing, Future[list[Row]]]] = deque()
+        self._running: dict[Ongoing, Future[list[Row]]] = {}
         self._queue: deque[_Part] = deque()
         self._changed = threading.Condition()
         self._is_closing = False
@@ -81,6 +98,16 @@ class Batcher:
             self._changed.notify()
         return future
 
+    def join(self, work: Ongoing) -> Future[list[Row]]:
+        """Begin `work` before the next step. Cancelling the result cancels it."""
+        future: Future[list[Row]] = Future()
+        with self._changed:
+            if self._is_closing:
+                raise QueueFull("The server is shutting down.")
+            self._joining.append((work, future))
+            self._changed.notify()
+        return future
+
     def _drop(self, future: Future[list[Row]]) -> None:
         with self._changed:
             self.queued_rows -= sum(len(part.table) for part in self._queue if part.future is future)
@@ -88,16 +115,50 @@ class Batcher:
 
     def _work(self) -> None:
         was_shared = False
-        while (batch := self._next_batch(gather=was_shared)) is not None:
-            was_shared = len(batch) > 1
+        while (batch := self._next_batch(gather=was_shared and not self._running)) is not None:
+            was_shared = len(batch) > 1 and self._step is not None
             self._run(batch)
+            self._look_after_ongoing()
+            if self._running:
+                self._take_step()
+
+    def _look_after_ongoing(self) -> None:
+        """Begin new work, and part with what is done, has failed or is no longer wanted."""
+        joined = dict(self._joining.popleft() for _ in range(len(self._joining)))
+        self._running |= joined
+        for work, future in list(self._running.items()):
+            with suppress(InvalidStateError):  # It was cancelled meanwhile.
+                try:
+                    if work in joined and not future.done():
+                        work.begin()
+                    rows = None if future.done() else work.poll()
+                except Exception as error:
+                    future.set_exception(error)
+                else:
+                    if rows is not None:
+                        self.finished_rows += len(rows)
+                        future.set_result(rows)
+            if future.done():
+                work.cancel()
+                del self._running[work]
+
+    def _take_step(self) -> None:
+        assert self._step is not None
+        try:
+            self._step()
+        except Exception as error:  # A pass belongs to all who share it.
+            for work, future in self._running.items():
+                work.cancel()
+                with suppress(InvalidStateError):
+                    future.set_exception(error)
+            self._running.clear()
 
     def _next_batch(self, gather: bool) -> list[_Part] | None:
-        """The next parts, or None once the queue is closed and empty. A lone client is never kept waiting."""
+        """The next parts, if any, or None once it is closed and all is done. A lone client is never kept waiting."""
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._is_closing)
+            self._changed.wait_for(lambda: self._queue or self._joining or self._running or self._is_closing)
             if not self._queue:
-                return None
+                return [] if self._joining or self._running else None
             deadline = time.monotonic() + _LONGEST_GATHERING
             while gather and self.queued_rows < self._batch_rows and time.monotonic() < deadline:
                 gather = self._changed.wait(_QUIET_SECONDS)
@@ -114,13 +175,14 @@ class Batcher:
         if not (batch := [part for part in parts if not part.future.done()]):
             return
 
-        def stop_if_abandoned(_: int) -> None:
+        def between_steps(_: int) -> None:
+            self._look_after_ongoing()
             if all(part.future.done() for part in batch):
                 raise _Abandoned
 
         try:
             joined = Table.concat(part.table for part in batch)
-            rows = iter(joined.with_rows(self._process(joined, stop_if_abandoned)))
+            rows = iter(joined.with_rows(self._process(joined, between_steps)))
         except Exception as error:
             if len(batch) == 1:
                 with suppress(InvalidStateError):  # It was cancelled meanwhile.

@@ -1,11 +1,29 @@
-"""The deadlines of a connection. uvicorn's own runs only between a reply and the next byte that a client sends."""
+"""Clients that stall or go. uvicorn's own deadline runs only between a reply and the next byte that they send."""
 
 import asyncio
 import sys
+from collections.abc import Awaitable
+from typing import TypeVar
 
+from starlette.requests import ClientDisconnect, Request
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 _TIMEOUT_SECONDS = 10
+Result = TypeVar("Result")
+
+
+async def while_connected(request: Request, work: Awaitable[Result]) -> Result:
+    """The result of `work`, which is cancelled if the client goes first."""
+    # The body has been read, so the next message can only be the disconnection.
+    gone, done = asyncio.ensure_future(request.receive()), asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([done, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not done.done():
+            raise ClientDisconnect
+        return done.result()
+    finally:
+        gone.cancel()
+        done.cancel()
 
 
 class TimeoutProtocol(H11Protocol):
@@ -21,6 +39,12 @@ class TimeoutProtocol(H11Protocol):
         self._deadline.cancel()
         self._set_deadline(self.cycle)
         super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        """A stream waits here for its reader, with no end of its own."""
+        super().pause_writing()
+        self._deadline.cancel()
+        self._set_deadline(answered=None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()

@@ -5,8 +5,9 @@ import base64
 import secrets
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rapcal_hf.serving.refusals import OPENAI_PREFIX, Refused
 
 _OPEN_PATH = "/health"
 # A client that stalls in the middle of its body would otherwise hold up a shutdown for ever.
@@ -22,26 +23,33 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        if scope["path"] != _OPEN_PATH and not self._admits(headers.get("authorization", "")):
-            reason = "The API key is missing or wrong. Send the header `Authorization: Bearer KEY`."
-            challenge = {"WWW-Authenticate": 'Basic realm="rapcal: the password is the API key"'}
-            return await JSONResponse({"detail": reason}, 401, challenge)(scope, receive, send)
         try:
-            is_too_long = int(headers.get("content-length", 0)) > self._max_body_bytes
-            whole = None if is_too_long else await asyncio.wait_for(self._body(receive), _SECONDS_FOR_BODY)
-        except TimeoutError:
-            reason = f"The body did not arrive within {_SECONDS_FOR_BODY} seconds."
-            return await JSONResponse({"detail": reason}, 408, {"Connection": "close"})(scope, receive, send)
-        if whole is None:
-            reason = f"The body is over the limit of {self._max_body_bytes:,} bytes. Send fewer rows at a time."
-            return await JSONResponse({"detail": reason}, 413)(scope, receive, send)
-        unread = [whole]
+            unread = [await self._admitted_body(scope, receive)]
+        except Refused as refusal:
+            return await refusal.response(scope["path"])(scope, receive, send)
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
         return await self._app(scope, replay, send)
+
+    async def _admitted_body(self, scope: Scope, receive: Receive) -> Message:
+        headers = Headers(scope=scope)
+        if scope["path"] != _OPEN_PATH and not self._admits(headers.get("authorization", "")):
+            reason = "The API key is missing or wrong. Send the header `Authorization: Bearer KEY`."
+            challenge = {"WWW-Authenticate": 'Basic realm="rapcal: the password is the API key"'}
+            raise Refused(401, reason, "invalid_api_key", headers=challenge)
+        try:
+            is_too_long = int(headers.get("content-length", 0)) > self._max_body_bytes
+            whole = None if is_too_long else await asyncio.wait_for(self._body(receive), _SECONDS_FOR_BODY)
+        except TimeoutError:
+            reason = f"The body did not arrive within {_SECONDS_FOR_BODY} seconds."
+            raise Refused(408, reason, "timeout", headers={"Connection": "close"}) from None
+        if whole is None:
+            advice = "shorter messages" if scope["path"].startswith(OPENAI_PREFIX) else "fewer rows at a time"
+            reason = f"The body is over the limit of {self._max_body_bytes:,} bytes. Send {advice}."
+            raise Refused(413, reason, "request_too_large")
+        return whole
 
     def _admits(self, authorization: str) -> bool:
         if self._key is None:

@@ -3,7 +3,8 @@ import threading
 import pytest
 
 from rapcal_hf.data import Table
-from rapcal_hf.serving.batching import Batcher, QueueFull
+from rapcal_hf.serving.batching import Batcher
+from rapcal_hf.serving.refusals import QueueFull
 
 
 def table(*numbers):
@@ -86,3 +87,51 @@ def test_a_running_batch_stops_only_if_nobody_waits_for_it(leaving, expected):
     first, staying = batcher.submit(table(*leaving)), batcher.submit(table(9))
     drain(batcher)
     assert (done, staying.result(0)) == (expected, [{"n": 9}])
+
+
+class Countdown:
+    """Is done after so many steps of the model, and fails if that is none."""
+
+    def __init__(self, steps, needed):
+        self.steps, self.needed, self.was_cancelled = steps, needed, False
+
+    def begin(self):
+        self.start, _ = len(self.steps), 1 / self.needed
+
+    def poll(self):
+        return [{"steps": len(self.steps)}] if len(self.steps) - self.start >= self.needed else None
+
+    def cancel(self):
+        self.was_cancelled = True
+
+
+def test_work_joins_the_running_steps_and_leaves_when_it_is_done_fails_or_is_cancelled():
+    steps, futures = [], {}
+    works = {name: Countdown(steps, needed) for name, needed in {"long": 6, "late": 2, "bad": 0, "gone": 99}.items()}
+    has_joined = threading.Event()
+
+    def step():
+        steps.append(None)
+        if len(steps) == 1:
+            futures.update({name: batcher.join(works[name]) for name in ("late", "bad")})
+            futures["gone"].cancel()
+            has_joined.set()
+
+    batcher = Batcher(Inverter(), batch_rows=8, max_queue_rows=8, step=step)
+    futures.update({name: batcher.join(works[name]) for name in ("long", "gone")})
+    batcher.start()
+    has_joined.wait(60)
+    batcher.close()
+    assert (futures["late"].result(0), futures["long"].result(0)) == ([{"steps": 3}], [{"steps": 6}])
+    assert isinstance(futures["bad"].exception(0), ZeroDivisionError)
+    assert (len(steps), works["gone"].was_cancelled) == (6, True)
+
+
+def test_a_failed_step_fails_those_who_share_it_and_not_the_worker():
+    batcher = Batcher(Inverter(), batch_rows=8, max_queue_rows=8, step=lambda: 1 / 0)
+    failing = batcher.join(Countdown([], 1))
+    batcher.start()
+    assert isinstance(failing.exception(60), ZeroDivisionError)
+    later = batcher.submit(table(2))
+    batcher.close()
+    assert later.result(0) == [{"inverse": 0.5}]

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 
 import pytest
 from starlette.applications import Starlette
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from rapcal_hf.serving.connections import TimeoutProtocol
@@ -26,6 +26,7 @@ def client(monkeypatch):
         return Response("done")
 
     routes = [Route("/slow", slow), Route("/large", lambda _: Response(bytes(20_000_000)))]
+    routes.append(Route("/stream", lambda _: StreamingResponse(bytes(1_000_000) for _ in range(100))))
     ready = Future()
     with bound_socket("127.0.0.1", 0) as listener:
         arguments = (Starlette(routes=routes), listener, lambda _, stop: ready.set_result(stop))
@@ -40,8 +41,8 @@ def client(monkeypatch):
 
 @pytest.mark.parametrize(
     "sent",
-    [b"", b"GET / HTTP/1.1\r\nHo", GET % b"large", GET % b"large" * 2],
-    ids=["nothing", "half the headers", "an unread reply", "two unread replies"],
+    [b"", b"GET / HTTP/1.1\r\nHo", GET % b"large", GET % b"large" * 2, GET % b"stream"],
+    ids=["nothing", "half the headers", "an unread reply", "two unread replies", "an unread stream"],
 )
 def test_a_stalled_connection_is_closed(client, sent):
     connection, was_closed = client

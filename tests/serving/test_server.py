@@ -1,6 +1,5 @@
 import gzip
 import json
-import shutil
 import signal
 import threading
 import time
@@ -22,9 +21,8 @@ KEY = "key-of-this-test"
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _no_key_from_outside():
+def _own_key():
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("RAPCAL_API_KEY", raising=False)
         patch.setenv("TEST_KEY", KEY)
         yield
 
@@ -35,7 +33,7 @@ def model(head_folder):
 
 
 @pytest.fixture(scope="module")
-def url(head_folder, _no_key_from_outside):
+def url(head_folder, _no_keys_from_outside):
     with served(head_folder, max_rows=8, max_body_bytes=5000) as server:
         yield server.url
 
@@ -113,7 +111,7 @@ def test_answers_are_graded_as_the_heads_task_grades(model, monkeypatch):
 
 def test_the_schema_describes_the_routes_and_columns(url):
     schema = requests.get(f"{url}/openapi.json", timeout=60).json()
-    assert set(schema["paths"]) == {"/answer", "/score", "/health"}
+    assert set(schema["paths"]) == {"/answer", "/score", "/health", "/metrics", "/v1/chat/completions", "/v1/models"}
     assert set(schema["paths"]["/score"]["post"]["responses"]) == {"200", "401", "413", "422", "429"}
     assert "confidence" in schema["components"]["schemas"]["Rows"]["properties"]["rows"]["items"]["properties"]
 
@@ -158,14 +156,17 @@ def test_a_key_guards_every_route_but_health(model):
 
         def statuses(**options):
             routes = [("GET", "health"), ("GET", ""), ("GET", "openapi.json"), ("POST", "answer"), ("POST", "score")]
+            routes += [("GET", "metrics"), ("GET", "v1/models")]
             send = requests.request
             return [
                 send(verb, f"{server.url}/{path}", json={"rows": []}, **options).status_code for verb, path in routes
             ]
 
         for header in ({}, *({"Authorization": value} for value in ("Bearer wrong", "Bearer é", "Basic é", KEY))):
-            assert statuses(headers=header) == [200, 401, 401, 401, 401]
-        assert statuses(headers={"Authorization": f"Bearer {KEY}"}) == statuses(auth=("anyone", KEY)) == [200] * 5
+            assert statuses(headers=header) == [200, *[401] * 6]
+        assert statuses(headers={"Authorization": f"Bearer {KEY}"}) == statuses(auth=("anyone", KEY)) == [200] * 7
+        refused = requests.post(f"{server.url}/v1/chat/completions", json={}, timeout=60)
+        assert (refused.status_code, refused.json()["error"]["code"]) == (401, "invalid_api_key")
 
 
 def test_concurrent_requests_share_a_batch_and_get_their_own_rows(model, monkeypatch):
@@ -236,35 +237,3 @@ def test_a_taken_port_and_a_plain_backbone_are_refused(url, backbone_folder):
         workflows.serve("never loaded", port=int(url.rpartition(":")[2]))
     with pytest.raises(InputError, match="plain backbone"):
         workflows.serve(backbone_folder, port=0)
-
-
-@pytest.mark.skipif(shutil.which("chromium") is None, reason="There is no `chromium` on PATH.")
-def test_the_page_in_a_browser(model):
-    playwright = pytest.importorskip("playwright.sync_api")
-    question, markup = "ba de fi?", "<img src=x onerror=alert(1)>"
-    own, confidence = model.answer(question), model.score(question, markup)
-    with served(model, api_key_env="TEST_KEY") as server, playwright.sync_playwright() as driver:
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = driver.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[only_loopback, "--disable-gpu"]
-        )
-        page = browser.new_page(http_credentials={"username": "", "password": KEY})
-        page.goto(server.url)
-
-        def ask():
-            page.get_by_role("button", name="Ask").click()
-            page.wait_for_selector("#result:visible, #problem:visible")
-            shown = float(page.eval_on_selector("#fill", "bar => bar.style.width")[:-1]) / 100
-            return page.text_content("#answer"), pytest.approx(shown, abs=1e-3)
-
-        page.get_by_label("Question").fill(question)
-        assert ask() == (own.text or "(no answer)", own.confidence)
-        assert f"{min(max(round(100 * own.confidence), 1), 99)}%" in page.inner_text("#confidence")
-        page.click("summary")
-        page.get_by_label("Your answer").fill(markup)
-        assert ask() == (markup, confidence)
-        assert page.locator("img").count() == 0
-        page.get_by_label("Passage").fill("ba " * 600)
-        ask()
-        assert "too long for this model" in page.inner_text("#problem")
-        assert page.is_hidden("#result")

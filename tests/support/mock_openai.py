@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +22,22 @@ def chat_reply(content, tokens=None, finish_reason="stop", **message):
     }
 
 
+def rivalled(text, probability=0.5, **rivals):
+    """A token that lists itself and its rivals, by default one with half of what is left."""
+    others = [token(name, share) for name, share in (rivals or {"rival": (1 - probability) / 2}).items()]
+    return token(text, probability, top_logprobs=[token(text, probability), *others])
+
+
+def chunks_of(reply):
+    """The stream of a chat reply, a token at a time."""
+    for index, choice in enumerate(reply["choices"]):
+        for entry in choice["logprobs"]["content"]:
+            delta = {"role": "assistant", "content": entry["token"]}
+            yield {"choices": [{"index": index, "delta": delta, "logprobs": {"content": [entry]}}]}
+        yield {"choices": [{"index": index, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    yield {"choices": [], "usage": reply.get("usage")}
+
+
 def failure(status, message="no"):
     return status, {"error": {"message": message}}
 
@@ -31,7 +48,10 @@ def question_of(body):
 
 @contextmanager
 def mock_server(respond):
-    """`respond(body)` gives a reply, `(status, reply)` or `HANG_UP`. The server has `url` and `requests`."""
+    """`respond(body)` gives a reply, `(status, reply)`, `HANG_UP` or an iterator of chunks.
+
+    The server has `url` and `requests`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -39,10 +59,13 @@ def mock_server(respond):
             if len(sent) < length:
                 return  # A run that stops cancels its requests, some between their headers and their body.
             body = json.loads(sent or "null")
-            server.requests.append({"path": self.path, "key": self.headers.get("Authorization"), "body": body})
+            key = self.headers.get("Authorization")
+            server.requests.append({"path": self.path, "key": key, "body": body, "headers": dict(self.headers)})
             outcome = respond(body)
             if outcome is HANG_UP:
                 return
+            if isinstance(outcome, Iterator):
+                return self.stream(outcome)
             status, reply = outcome if isinstance(outcome, tuple) else (200, outcome)
             payload = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             with suppress(ConnectionError):
@@ -54,6 +77,15 @@ def mock_server(respond):
                 self.wfile.write(payload)
 
         do_GET = do_POST
+
+        def stream(self, chunks):
+            with suppress(ConnectionError):
+                self.send_response(200)
+                self.send_header("Content-Type", "text/event-stream")
+                self.end_headers()
+                for chunk in chunks:
+                    self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+                self.wfile.write(b"data: [DONE]\n\n")
 
         def log_message(self, *_):
             pass

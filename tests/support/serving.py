@@ -3,9 +3,12 @@
 import random
 import socket
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 from types import SimpleNamespace
+
+import requests
 
 
 @contextmanager
@@ -30,6 +33,31 @@ def served(model, **settings):
         stop()
         thread.join(60)
         assert not thread.is_alive()
+
+
+def client_of(server, key="the-clients-key"):
+    from openai import OpenAI
+
+    return OpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0, timeout=60)
+
+
+def said(*texts):
+    """A conversation that the user begins."""
+    return [{"role": "assistant" if turn % 2 else "user", "content": text} for turn, text in enumerate(texts)]
+
+
+def metric(server, name):
+    """The value of the sample whose line begins so."""
+    lines = requests.get(f"{server.url}/metrics", timeout=60).text.splitlines()
+    return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(name)), None)
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("It never happened.")
 
 
 @contextmanager

@@ -1,0 +1,21 @@
+# The server of one head. docs/serve.md says how to build and run it.
+FROM python:3.11-slim
+
+# For a GPU: --build-arg TORCH_INDEX=https://pypi.org/simple
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+
+# torch has a layer of its own, so that a change to the source does not download it again.
+WORKDIR /src
+COPY constraints.txt ./
+RUN pip install --no-deps --index-url "$TORCH_INDEX" --constraint constraints.txt torch
+COPY pyproject.toml setup.py README.md LICENSE ./
+COPY rapcal_hf rapcal_hf
+RUN pip install --constraint constraints.txt ".[serve]" && useradd --create-home rapcal
+
+USER rapcal
+WORKDIR /home/rapcal
+EXPOSE 8000
+HEALTHCHECK --start-period=5m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
+ENTRYPOINT ["rapcal", "serve", "--host", "0.0.0.0"]
+CMD ["--model", "/head"]

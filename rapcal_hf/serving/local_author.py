@@ -1,0 +1,181 @@
+"""Replies that the head's own model writes, in the running batch."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from rapcal_hf.backends.api import takes_schema
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.backends.offsets import token_offsets
+from rapcal_hf.backends.writing import Writing
+from rapcal_hf.data import Row, Table
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.serving.batching import Batcher
+from rapcal_hf.serving.chat_request import Chat, Json
+from rapcal_hf.serving.chunks import Relay, chunk_of
+from rapcal_hf.serving.drafts import Draft, judgment, model_list, with_flags
+from rapcal_hf.serving.refusals import Refused
+from rapcal_hf.tasks.task import TokenMask
+
+# These change what a reply says, so to ignore one would be to give another reply than was asked for.
+_UNSUPPORTED = ("tools", "functions", "audio", "logit_bias", "frequency_penalty", "presence_penalty")
+_MOST_ALTERNATIVES = 20
+# The room for a JSON reply from a head whose own replies are phrases.
+_JSON_TOKENS = 256
+
+
+class LocalAuthor:
+    """An `Author`. It is greedy unless a request sets `temperature`."""
+
+    def __init__(self, scorer: HeadScorer, batcher: Batcher) -> None:
+        self._scorer, self._batcher = scorer, batcher
+        self._name = str((scorer.head.config.backbone or {}).get("name") or scorer.backend.name)
+
+    async def models(self) -> Json:
+        return model_list(self._name)
+
+    async def write(self, chat: Chat, relay: Relay | None) -> Draft:
+        scorer = self._scorer
+        if scorer.reads_a_column:
+            raise Refused(400, "This head has no model of its own. Start the server with --upstream.", "no_model")
+        if chat.problem is not None:
+            raise chat.problem
+        writes_tokens = isinstance(scorer.backend, LocalBackend) and not scorer.task.has_options
+        _check_supported(chat, writes_tokens)
+        rows = Table(({**chat.row, "sample": n} for n in range(chat.n)) if chat.n > 1 else [chat.row], "the request")
+        completion = {"object": "chat.completion", "created": int(time.time()), "model": self._name}
+        if writes_tokens:
+            scored, logprobs, counts = await self._written(rows, chat, completion, relay)
+        else:
+            scored, logprobs = await asyncio.wrap_future(self._batcher.submit(rows)), [None] * len(rows)
+            counts = await asyncio.to_thread(self._token_counts, rows.with_rows(scored))
+        scored = [with_flags(row, *chat.flags) for row in scored]
+        choices = [
+            {
+                "index": index,
+                "message": {"role": "assistant", "content": row["prediction"], "refusal": None},
+                "logprobs": logprobs[index],
+                "finish_reason": "length" if "truncated" in row["flags"] else "stop",
+                **judgment(row),
+            }
+            for index, row in enumerate(scored)
+        ]
+        usage = {"prompt_tokens": counts[0], "completion_tokens": counts[1], "total_tokens": sum(counts)}
+        return Draft({**completion, "choices": choices, "usage": usage}, scored)
+
+    async def _written(
+        self, rows: Table, chat: Chat, completion: Json, relay: Relay | None
+    ) -> tuple[list[Row], list[Json | None], tuple[int, int]]:
+        pieces: asyncio.Queue[Json | None] = asyncio.Queue()
+        post = partial(asyncio.get_running_loop().call_soon_threadsafe, pieces.put_nowait)
+        replies = _Replies(self._scorer, rows, chat, post if relay else None)
+        future = self._batcher.join(replies)
+        future.add_done_callback(lambda _: post(None))
+        try:
+            while (piece := await pieces.get()) is not None and relay:
+                await relay(chunk_of(completion, [piece]))
+            return future.result(), replies.logprobs, replies.counts
+        finally:
+            future.cancel()
+
+    def _token_counts(self, rows: Table) -> tuple[int, int]:
+        """A backend that is no model in this process does not tell its tokens."""
+        if not isinstance(backend := self._scorer.backend, LocalBackend):
+            return 0, 0
+        prompts, replies = backend.encode(self._scorer.task.shown_rows(rows), [row["prediction"] for row in rows])
+        return len(prompts[0]), sum(map(len, replies))
+
+
+class _Replies:
+    """The choices of one request, as the batcher's `Ongoing` work. `post` is given each new piece of their text."""
+
+    def __init__(self, scorer: HeadScorer, rows: Table, chat: Chat, post: Callable[[Json], object] | None) -> None:
+        assert isinstance(scorer.backend, LocalBackend)
+        self._scorer, self._backend, self._rows, self._post = scorer, scorer.backend, rows, post
+        self._request = request = chat.request
+        # The task of JSON replies holds them to the row's schema by itself.
+        self._schema = None if takes_schema(scorer.task) else request.reply_schema
+        limit = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
+        if limit is None and self._schema is not None:
+            limit = max(self._backend.prompt.max_new_tokens, _JSON_TOKENS)
+        seed = secrets.randbits(31) if request.seed is None else request.seed
+        # Only the likeliest token reaches a `top_p` of 0.
+        temperature = 0.0 if request.top_p == 0 else request.temperature or 0.0
+        self._decoding = Decoding(limit, temperature, request.top_p or 1.0, seed)
+        self._writings: list[Writing] = []
+        self._posted: dict[int, int] = {}
+        self.logprobs: list[Json | None] = [None] * len(rows)
+        self.counts = 0, 0
+
+    def begin(self) -> None:
+        request, task = self._request, self._scorer.task
+        stop = [request.stop] if isinstance(request.stop, str) else request.stop or ()
+        listed = request.top_logprobs if request.logprobs else None
+        for row in task.shown_rows(self._rows):
+            self._writings.append(
+                self._backend.start(row, task, self._decoding, stop=stop, top_logprobs=listed, mask=self._mask())
+            )
+
+    def poll(self) -> list[Row] | None:
+        writings = self._writings
+        if self._post is not None:
+            self._post_new_text(self._post)
+        if not all(writing.done for writing in writings):
+            return None
+        traces = [writing.trace() for writing in writings]
+        self.counts = writings[0].prompt_tokens, sum(writing.completion_tokens for writing in writings)
+        if self._request.logprobs:
+            self.logprobs = list(map(self._logprobs, writings))
+        return self._scorer.score_replies(self._rows, self._scorer.replies_of(self._rows, traces))
+
+    def cancel(self) -> None:
+        for writing in self._writings:
+            writing.cancel()
+
+    def _mask(self) -> TokenMask | None:
+        if self._schema is None:
+            return None
+        from rapcal_hf.tasks.json_constraint import json_constraint  # It loads a grammar compiler.
+
+        return json_constraint(self._schema, self._backend.tokenizer)
+
+    def _post_new_text(self, post: Callable[[Json], object]) -> None:
+        for index, writing in enumerate(self._writings):
+            text, opening = writing.text, {} if index in self._posted else {"role": "assistant"}
+            if (piece := text[self._posted.get(index, 0) :]) or opening:
+                self._posted[index] = len(text)
+                post({"index": index, "delta": {**opening, "content": piece}, "finish_reason": None})
+
+    def _logprobs(self, writing: Writing) -> Json:
+        """The tokens join to the reply. A character that takes several belongs to the last of them."""
+        tokenizer, text, found = self._backend.tokenizer, writing.text, writing.logprobs
+        offsets = token_offsets(tokenizer, [token for token, _, _ in found], 0, len(text))
+        # Alone, a token would lose its leading space under SentencePiece.
+        anchor = tokenizer.encode("a", add_special_tokens=False)
+        decode, skipped = partial(tokenizer.decode, clean_up_tokenization_spaces=False), len(tokenizer.decode(anchor))
+        content = [
+            {
+                **_entry(text[start:end], log_prob),
+                "top_logprobs": [_entry(decode([*anchor, other])[skipped:], value) for other, value in others],
+            }
+            for (_, log_prob, others), (start, end) in zip(found, offsets, strict=True)
+        ]
+        return {"content": content, "refusal": None}
+
+
+def _entry(text: str, log_prob: float) -> Json:
+    return {"token": text, "logprob": log_prob, "bytes": list(text.encode())}
+
+
+def _check_supported(chat: Chat, writes_tokens: bool) -> None:
+    asked = {**chat.body, "response_format": chat.request.reply_schema}
+    for name in (*_UNSUPPORTED, *["stop", "logprobs", "response_format"] * (not writes_tokens)):
+        if asked.get(name):
+            advice = "Leave it out, or start the server with --upstream."
+            raise Refused(400, f"This model cannot honour `{name}`. {advice}", "unsupported_parameter", param=name)
+    if (chat.request.top_logprobs or 0) > _MOST_ALTERNATIVES:
+        reason = f"`top_logprobs` must be at most {_MOST_ALTERNATIVES}."
+        raise Refused(400, reason, "invalid_value", param="top_logprobs")
