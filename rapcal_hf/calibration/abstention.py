@@ -43,6 +43,7 @@ class CertifiedThreshold:
         n_groups: The number of independent draws among the rows: `n`, unless some share a group.
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one. The threshold
             holds for no other.
+        unit: What is kept or not: an `answer`, or a span of one, such as a `sentence` or a `field`.
 
     >>> print(CertifiedThreshold(0.7, max_error=0.2, confidence_level=0.9, n=200, n_kept=90, share_kept=0.45))
     ... # doctest: +ELLIPSIS
@@ -59,6 +60,7 @@ class CertifiedThreshold:
     more_labels: int | None = None
     n_groups: int | None = None
     scored_by: str | None = None
+    unit: str = "answer"
 
     def to_dict(self) -> dict[str, float | str | None]:
         """Return the attributes, ready for JSON."""
@@ -67,15 +69,15 @@ class CertifiedThreshold:
     def __str__(self) -> str:
         error, level = f"{100 * self.max_error:g}%", f"{100 * self.confidence_level:g}%"
         is_grouped = self.n_groups is not None and self.n_groups < self.n
-        sample = f"{self.n:,} labelled answer{'s' * (self.n != 1)}"
+        sample = f"{self.n:,} labelled {self.unit}{'s' * (self.n != 1)}"
         if is_grouped:
             sample += f" in {self.n_groups:,} group{'s' * (self.n_groups != 1)}"
         if self.threshold is not None:
             head = f" It holds for the head {self.scored_by} and no other." if self.scored_by else ""
             return (
-                f"Keep answers with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
+                f"Keep {self.unit}s with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
                 f"the {sample}, and with {level} confidence at most {error} of the "
-                f"answers kept on questions like these are wrong.{head}"
+                f"{self.unit}s kept on questions like these are wrong.{head}"
             )
         failure = f"No threshold can be certified for at most {error} errors with {level} confidence from {sample}"
         if self.more_labels is not None:

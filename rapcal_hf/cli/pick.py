@@ -1,8 +1,10 @@
 """`rapcal pick`."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, positive_int, read_options
+from rapcal_hf.data import Row
 from rapcal_hf.workflows._pick import pick
 
 
@@ -37,9 +39,15 @@ def run(argv: Sequence[str]) -> None:
         out=args.out,
         force=args.force,
     )
+    in_spans = (
+        " To say where a reply is wrong, also give it `error_spans`, or a `correct` in each of its `spans`."
+        if any(row.get("spans") for row in cast(list[Row], rows))
+        else ""
+    )
     print(
         f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false (or yes or no) "
-        "in all of them, and delete none. An answer that is repeated for the same `question` needs one mark.\n"
+        "in all of them, and delete none. An answer that is repeated for the same `question` needs one mark."
+        f"{in_spans}\n"
         "Then pass the file to `rapcal threshold` or `rapcal evaluate`, or else to `rapcal recalibrate`. That makes a "
         "new head, whose threshold needs other rows: `rapcal score` with it, then pick with --exclude."
     )

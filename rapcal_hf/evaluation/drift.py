@@ -17,6 +17,7 @@ _LEAST_DISTANCE = 0.1
 _LEAST_DISTANCE_IN_SAMPLE = 0.2
 _LEAST_EXPECTED_COUNT = 2
 _WORDS_NAMED = 6
+_LONGEST_WORD = 30
 
 
 class Signal(TypedDict):
@@ -52,6 +53,23 @@ def compare(traffic: Traffic, profile: Profile, false_alarm_rate: float = FALSE_
         **{name: _compare_numbers(values, profile["numbers"][name], level) for name, values in numbers.items()},
         **{name: _compare_wording(words, profile["wording"][name], level) for name, words in texts.items()},
     }
+
+
+def compare_with_any(
+    traffic: Traffic, profiles: Sequence[Profile], false_alarm_rate: float = FALSE_ALARM_RATE
+) -> dict[str, Signal]:
+    """Compare with the first profile or, if the traffic has drifted from it, with another that it is like."""
+    first = compare(traffic, profiles[0], false_alarm_rate)
+    others = (compare(traffic, profile, false_alarm_rate) for profile in profiles[1:] if has_drifted(first))
+    return next((signals for signals in others if signals and not has_drifted(signals)), first)
+
+
+def describe(signal: Signal) -> str:
+    """Say how a signal has changed."""
+    if medians := signal["medians"]:
+        before, after = (f"{median:,.0f}" if median >= 100 else f"{median:.3g}" for median in medians)
+        return f"median {before}, here {after}"
+    return f"more often here: {', '.join(signal['new_words'])}" if signal["new_words"] else ""
 
 
 def has_drifted(signals: Mapping[str, Signal]) -> bool:
@@ -112,5 +130,5 @@ def _new_words(texts: Sequence[set[str]], bucket_shares: Floats) -> list[str]:
     """A word was at most as common as its whole bucket, so each of these has risen by 5 points or more."""
     counts = Counter(word for words in texts for word in words)
     rises = {word: count / len(texts) - bucket_shares[bucket_of(word)] for word, count in counts.items()}
-    risen = (word for word, rise in rises.items() if rise >= 0.05)
+    risen = (word for word, rise in rises.items() if rise >= 0.05 and len(word) <= _LONGEST_WORD)
     return sorted(risen, key=lambda word: (-rises[word], word))[:_WORDS_NAMED]

@@ -35,7 +35,7 @@ Scores = ArrayLike | Mapping[str, ArrayLike]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 _MARKERS = "osD^vP"
-_INK, _GUIDE, _GRID = "#39424e", "#8b95a1", "#e9ecf0"
+_INK, GUIDE, _GRID = "#39424e", "#8b95a1", "#e9ecf0"
 _FIGURE_SIZE = (5.0, 5.0)
 _MOST_POINTS = 600
 
@@ -44,7 +44,7 @@ def _named(scores: Scores) -> Mapping[str, ArrayLike]:
     return scores if isinstance(scores, Mapping) else {"confidence": scores}
 
 
-def _style(axes: Axes, x_label: str, y_label: str) -> None:
+def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.set_xlim(-0.02, 1.02)
     axes.set_xlabel(x_label, color=_INK)
     axes.set_ylabel(y_label, color=_INK)
@@ -56,7 +56,7 @@ def _style(axes: Axes, x_label: str, y_label: str) -> None:
         spine.set_visible(False)
 
 
-def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+def add_legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
     legend = axes.legend(handles, names, loc="best", fontsize=9, labelcolor=_INK, edgecolor="none")
     for text in legend.get_texts():
         text.set_parse_math(False)  # A "$" in a column's name is no formula.
@@ -85,11 +85,11 @@ def draw_reliability(
         )
         if not order:
             axes.vlines(curve.confidence, curve.low, curve.high, color=colour, lw=5, alpha=0.18)
-    handles += axes.plot([0, 1], [0, 1], color=_GUIDE, ls="--", lw=1, zorder=1)
-    _style(axes, "Confidence", "Accuracy")
+    handles += axes.plot([0, 1], [0, 1], color=GUIDE, ls="--", lw=1, zorder=1)
+    style_axes(axes, "Confidence", "Accuracy")
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes, handles, [*named, "perfect calibration"])
+    add_legend(axes, handles, [*named, "perfect calibration"])
 
 
 def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
@@ -102,7 +102,7 @@ def draw_histogram(axes: Axes, scores: Scores, n_bins: int = 10) -> None:
     for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
         rows = np.bincount(bin_index(values, n_bins), minlength=n_bins)
         axes.bar((np.arange(n_bins) + 0.08) / n_bins + order * width, rows, width, align="edge", color=colour)
-    _style(axes, "Confidence", "Rows")
+    style_axes(axes, "Confidence", "Rows")
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
@@ -124,11 +124,11 @@ def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike, *, groups
             axes.fill_between(
                 coverage, curve.low[shown], curve.high[shown], step="pre", color=colour, alpha=0.14, lw=0
             )
-    handles.append(axes.axhline(1 - np.mean(np.asarray(correct, dtype=float)), color=_GUIDE, ls="--", lw=1))
-    _style(axes, "Answers kept, most confident first", "Error rate among them")
+    handles.append(axes.axhline(1 - np.mean(np.asarray(correct, dtype=float)), color=GUIDE, ls="--", lw=1))
+    style_axes(axes, "Share kept, most confident first", "Error rate among them")
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes, handles, [*named, "keeping at random"])
+    add_legend(axes, handles, [*named, "keeping at random"])
 
 
 def reliability_figure(

@@ -125,7 +125,7 @@ def verdict(figure: FigureName, difference: Difference | None) -> Verdict:
     return "better" if (low > 0) == (figure == "auroc") else "worse"
 
 
-def constant_sentence(subject: str, metrics: Metrics, differences: Differences | None) -> str:
+def constant_sentence(subject: str, metrics: Metrics, differences: Differences | None, unit: str = "answer") -> str:
     """Say how a score compares with a constant. `differences` are from the constant, if they were measured.
 
     >>> from rapcal_hf.evaluation import calibration_metrics
@@ -135,7 +135,7 @@ def constant_sentence(subject: str, metrics: Metrics, differences: Differences |
     accuracy = metrics["accuracy"]
     constant = accuracy * (1 - accuracy)
     figures = (
-        f"its Brier score is {percent(metrics['brier'])}%, and giving every answer {percent(accuracy)}% would score "
+        f"its Brier score is {percent(metrics['brier'])}%, and giving every {unit} {percent(accuracy)}% would score "
         f"{percent(constant)}%"
     )
     word = verdict("brier", differences["brier"] if differences else None)
@@ -146,7 +146,7 @@ def constant_sentence(subject: str, metrics: Metrics, differences: Differences |
         return f"{subject} may be no better than a constant: {figures}, {doubt}."
     sentence = f"{subject} is no better than a constant{', and is in fact worse' * (word == 'worse')}: {figures}."
     if differences and verdict("auroc", differences["auroc"]) == "better":
-        sentence += " It does rank right answers above wrong ones, so recalibrating it on labelled rows may help."
+        sentence += f" It does rank right {unit}s above wrong ones, so recalibrating it on labelled rows may help."
     return sentence
 
 

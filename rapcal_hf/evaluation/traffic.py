@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from rapcal_hf._checks import Floats
 from rapcal_hf.data.splits import AnyRow, group_of, what_is_asked
-from rapcal_hf.evaluation.word_overlap import passages_of, words_of
+from rapcal_hf.evaluation.word_overlap import earlier_turns, passages_of, words_of
 from rapcal_hf.grading.graders import question_text
 
 # Fewer rows than this say too little, and their counts might give one of them away.
@@ -67,9 +67,7 @@ def _question(row: AnyRow) -> str | None:
 
 def _context(row: AnyRow) -> str | None:
     """All that the model is shown beside the question: passages, a system prompt and earlier turns."""
-    turns = list(row.get("messages") or ())
-    asked = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)
-    parts = [*passages_of(row), *(turn.get("content") or "" for turn in turns[:asked])]
+    parts = [*passages_of(row), *(turn.get("content") or "" for turn in earlier_turns(row))]
     return " ".join(parts) if parts or _question(row) else None
 
 

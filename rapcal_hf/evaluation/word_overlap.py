@@ -12,6 +12,12 @@ def passages_of(row: AnyRow) -> list[str]:
     return [context] if isinstance(context, str) else list(context)
 
 
+def earlier_turns(row: AnyRow) -> list[AnyRow]:
+    """Return the turns before a conversation's last question, where a log may have its passages."""
+    turns = list(row.get("messages") or ())
+    return turns[: max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)]
+
+
 def words_of(text: str) -> list[str]:
     """Return a text's words without case or accents. In a script without spaces, each character is one."""
     return split_words(fold(text))

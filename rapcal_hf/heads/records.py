@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rapcal_hf.data import Row, Table, read_table, write_table
 from rapcal_hf.data.splits import AnyRow, groups_of, question_key, user_turns_key, what_is_asked
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.evaluation.drift import compare, has_drifted
+from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
 from rapcal_hf.evaluation.intervals import Intervals, constant_figures, resample
 from rapcal_hf.evaluation.metrics import Metrics, as_metrics
 from rapcal_hf.evaluation.summary import constant_sentence
@@ -103,12 +103,15 @@ def record_traffic(config: HeadConfig, replies: Table) -> None:
     traffic = Traffic(replies)
     # What an earlier head thought of its rows says nothing of this one's confidences.
     earlier = [_without_confidence(profile) for profile in config.training.pop("traffic", [])]
-    if earlier and earlier[0]["n"] > len(traffic.rows):
-        is_familiar = not all(has_drifted(compare(traffic, profile)) for profile in earlier)
-        if is_familiar or len(traffic.rows) < FEWEST_DRAWS:
-            config.training["traffic"] = earlier
-            return
-    if len(traffic.rows) < FEWEST_DRAWS:
+    is_too_few = len(traffic.rows) < FEWEST_DRAWS
+    if (
+        earlier
+        and earlier[0]["n"] > len(traffic.rows)
+        and (is_too_few or not has_drifted(compare_with_any(traffic, earlier)))
+    ):
+        config.training["traffic"] = earlier
+        return
+    if is_too_few:
         return
     profiles = [traffic.profile()]
     if 1 < len(replies.sources) <= _MOST_DOMAINS:

@@ -17,12 +17,23 @@ from rapcal_hf.data.output import check_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.splits import groups_of, question_key, what_is_asked
 from rapcal_hf.errors import InputError
+from rapcal_hf.workflows._marks import answered_rows, with_marks
 from rapcal_hf.workflows._samples import Head, named_head, scoring_head
 
 logger = logging.getLogger(__name__)
 
 # Marking a row, or scoring it again, changes these and leaves it the same row.
-_CHANGING = {"correct", "confidence", "scored_by", "abstain", "flags", "likelihood", "spans"}
+_CHANGING = {
+    "correct",
+    "confidence",
+    "scored_by",
+    "abstain",
+    "flags",
+    "likelihood",
+    "spans",
+    "error_spans",
+    "choice_probs",
+}
 
 
 def pick(
@@ -67,7 +78,7 @@ def pick(
         if out is not None and not force:
             _protect_marks(out)
         table = read_table(data, options)
-        picked = _draw(_candidates(table, exclude, model), n, seed)
+        picked = _draw(_candidates(answered_rows(table), exclude, model), n, seed)
         if len(picked) < n:
             logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
         picked = picked.with_rows(map(_with_blank_label, picked))
@@ -78,17 +89,17 @@ def pick(
 
 def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Table:
     """The rows that are neither labelled nor excluded."""
-    unlabelled = [index for index, row in enumerate(table) if row.get("correct") is None]
+    unlabelled = [index for index, row in enumerate(with_marks(table)) if row.get("correct") is None]
     if not unlabelled:
         raise InputError(
-            f"Every row of {table.source} has a `correct` already, so there is nothing to label. "
+            f"Every row of {table.source} has a `correct` or marked spans already, so there is nothing to label. "
             "Pass it to `rapcal recalibrate` or `rapcal threshold` as it is."
         )
     table.select(unlabelled).require("prediction", hint="There must be an answer to mark: run `rapcal answer` first.")
     if model is not None:
         scoring_head(table.select(unlabelled), model)
     excluded: set[int] = set()
-    for earlier in map(read_table, exclude):
+    for earlier in (with_marks(read_table(rows)) for rows in exclude):
         found = _find_rows(earlier, table, excluded)
         excluded.update(found.values())
         if model is None and any(_marked_and_scored_alike(earlier[own], table[index]) for own, index in found.items()):
@@ -115,7 +126,7 @@ def _protect_marks(out: str | os.PathLike[str]) -> None:
     if not path.exists() or not path.stat().st_size:
         return
     try:
-        marked = any(row.get("correct") is not None for row in read_table(path))
+        marked = any(row.get("correct") is not None for row in with_marks(read_table(path)))
     except InputError:
         marked = True  # Perhaps only by a mistyped mark.
     if marked:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from itertools import cycle
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import what_is_asked
@@ -45,6 +46,31 @@ def marked_rows(table: Table) -> Table:
 def _question_and_answer(row: Row) -> tuple[str, str] | None:
     question = what_is_asked(row)
     return (question, row["prediction"]) if question and row.get("prediction") is not None else None
+
+
+def same_rows(rows: Table, among: Table) -> list[int | None]:
+    """For each row, the place of the same request in another table: by `id`, or else by what it asks.
+
+    The askings of a repeated question are matched in their order.
+    """
+    by_id, by_question = defaultdict(list), defaultdict(list)
+    for index, row in enumerate(among):
+        by_id[_id_of(row)].append(index)
+        by_question[what_is_asked(row)].append(index)
+    askings = {question: cycle(places) for question, places in by_question.items() if question}
+
+    def place_of(row: Row) -> int | None:
+        question, named = what_is_asked(row), by_id.get(_id_of(row), []) if _id_of(row) else []
+        # Two tables may each number their rows from 1, in different orders.
+        if len(named) == 1 and (not question or what_is_asked(among[named[0]]) in ("", question)):
+            return named[0]
+        return next(askings[question]) if question in askings else None
+
+    return list(map(place_of, rows))
+
+
+def _id_of(row: Row) -> str:
+    return "" if row.get("id") is None else str(row["id"])
 
 
 def scoring_head(table: Table, model: Head | None = None) -> str | None:

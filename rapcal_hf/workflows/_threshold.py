@@ -5,9 +5,11 @@ from collections import Counter
 from dataclasses import replace
 
 from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
-from rapcal_hf.data import Data, ReadOptions, Table, read_table
+from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.splits import LARGEST_GROUP, few_groups_warning, group_of, groups_of, what_is_asked
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.spans import has_span_labels, scored_spans, span_unit
+from rapcal_hf.workflows._marks import with_true_labels
 from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
 
 logger = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ def threshold(
     *,
     max_error: float,
     confidence_level: float = 0.9,
+    spans: bool = False,
     model: Head | None = None,
     options: ReadOptions | None = None,
 ) -> CertifiedThreshold:
@@ -28,9 +31,12 @@ def threshold(
     Args:
         data: Rows with `confidence` and a true `correct`, drawn at random from where the model will be used.
             Rows that share a `group` count as one draw. A blank `correct` takes the mark of the same answer to the
-            same question if nearly all else is marked; other blank rows are left out.
+            same question if nearly all else is marked; other blank rows are left out. Marks in `spans` or
+            `error_spans` serve too, and so does the gold of a JSON reply or a choice.
         max_error: The error rate that answers with `confidence >= threshold` may have.
         confidence_level: The chance, over the draw of the rows, that the promise holds.
+        spans: Find a threshold for sentences or JSON fields, not for whole replies. The spans of a reply count as
+            one draw.
         model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
         options: How to read `data`.
 
@@ -39,16 +45,18 @@ def threshold(
     >>> result.threshold, result.share_kept
     (0.31, 0.6)
     """
-    table = read_table(data, options)
+    table = with_true_labels(read_table(data, options))
     labelled = marked_rows(table)
     if not labelled:
         hint = "A guarantee needs true labels: mark the rows of `rapcal pick`, or run `rapcal grade`."
         table.require("correct", hint=hint)
     labelled.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
     scored_by, largest = scoring_head(labelled, model), _largest_group(labelled)
-    confidence, correct = ([row[column] for row in labelled] for column in ("confidence", "correct"))
+    judged = _span_rows(labelled) if spans else labelled.rows
+    most_spans = max(len(scored_spans(row)) for row in labelled) if spans else 1
+    confidence, correct = ([row[column] for row in judged] for column in ("confidence", "correct"))
     result = certify_threshold(
-        confidence, correct, max_error, confidence_level, groups=groups_of(labelled), largest_group=largest
+        confidence, correct, max_error, confidence_level, groups=groups_of(judged), largest_group=largest * most_spans
     )
     if len(labelled) < len(table):
         logger.warning(
@@ -64,7 +72,29 @@ def threshold(
         )
     for doubt in _doubts(labelled):
         logger.warning("%s", doubt)
-    return replace(result, scored_by=scored_by)
+    return replace(result, scored_by=scored_by, unit=span_unit(labelled) if spans else "answer")
+
+
+def _span_rows(replies: Table) -> list[Row]:
+    """One row for each span. In a wrong reply, one without a label counts as wrong, which keeps the promise."""
+    if not any(map(scored_spans, replies)):
+        raise InputError(
+            f"{replies.source} has no `spans` with a confidence. Score the rows with a head of --task chat or json, "
+            "or leave out --spans."
+        )
+    if not has_span_labels(replies):
+        raise InputError(
+            f"The labels of {replies.source} do not say which spans are wrong. Give `error_spans`, gold `fields`, or "
+            "a `correct` in each of the `spans`; or leave out --spans."
+        )
+    judged = [
+        {**span, "group": f"group {group}" if (group := group_of(row)) else f"reply {index}"}
+        for index, row in enumerate(replies)
+        for span in scored_spans(row)
+    ]
+    if unknown := sum(span.get("correct") is None for span in judged):
+        logger.warning("%s spans of wrong replies have no label, and count as wrong.", f"{unknown:,}")
+    return [{**span, "correct": bool(span.get("correct"))} for span in judged]
 
 
 def _largest_group(table: Table) -> int:

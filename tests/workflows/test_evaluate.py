@@ -1,26 +1,11 @@
-from html.parser import HTMLParser
-
 import pytest
 
 from rapcal_hf.cli.evaluate import format_summary
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import evaluate
+from tests.support.pages import Page
 
 ROWS = [{"confidence": 0.95, "correct": True}, {"confidence": 1.0, "correct": False}]
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.texts = set(), [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data.strip())
 
 
 def test_unlabelled_rows_are_counted_and_not_graded(caplog):

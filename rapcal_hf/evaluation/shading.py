@@ -1,0 +1,118 @@
+"""The least sure replies, cut into the pieces that a page shades. What is shown of each is bounded."""
+
+import heapq
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rapcal_hf.data.plain import BadValue
+from rapcal_hf.data.splits import AnyRow
+from rapcal_hf.evaluation.choices import Choice
+from rapcal_hf.evaluation.spans import is_field, scored_spans
+from rapcal_hf.evaluation.word_overlap import earlier_turns, passages_of
+from rapcal_hf.grading.graders import question_text
+
+REPLIES_SHOWN = 200
+_MOST_CHARACTERS = 6000
+_MOST_PIECES = 200
+_MOST_PASSAGES = 30
+_OPTIONS_SHOWN = 4
+
+
+class Piece(NamedTuple):
+    """Some characters of a reply: a span, or what lies between two. `field` is a span's JSON Pointer."""
+
+    text: str
+    confidence: float | None = None
+    correct: bool | None = None
+    field: str | None = None
+
+
+class ShadedReply(NamedTuple):
+    """A row as the report shows it. `before`, `after` and `passages_left_out` count characters that it does not."""
+
+    confidence: float
+    correct: bool | None
+    id: str
+    flags: list[str]
+    question: str
+    answers: list[str]
+    pieces: list[Piece]
+    before: int
+    after: int
+    options: list[tuple[str, float]]
+    passages: list[str]
+    passages_left_out: int
+
+    @property
+    def fields(self) -> list[Piece]:
+        """The pieces that are JSON fields, least sure first."""
+        return sorted((piece for piece in self.pieces if piece.field is not None), key=lambda one: one.confidence or 0)
+
+
+def least_sure(rows: Sequence[AnyRow], score: str = "confidence") -> list[ShadedReply]:
+    """Return the replies with the lowest `score`. Ties go by their text, so the order of the rows plays no part.
+
+    >>> spans = [{"start": 0, "end": 3, "confidence": 0.9}, {"start": 4, "end": 7, "confidence": 0.2}]
+    >>> (reply,) = least_sure([{"prediction": "Hi. 42.", "confidence": 0.2, "spans": spans}])
+    >>> [(piece.text, piece.confidence) for piece in reply.pieces]
+    [('Hi.', 0.9), (' ', None), ('42.', 0.2)]
+    """
+
+    def rank(row: AnyRow) -> tuple[float, str, str, str]:
+        return row[score], question_text(row), row.get("prediction") or "", str(row.get("id"))
+
+    return [_shaded(row, row[score]) for row in heapq.nsmallest(REPLIES_SHOWN, rows, key=rank)]
+
+
+def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
+    turns = [f"{turn['role']}: {turn['content']}" for turn in earlier_turns(row) if turn.get("content")]
+    text, passages = row.get("prediction") or "", passages_of(row) or turns
+    pieces, before = _around_the_weakest(_pieces(text, scored_spans(row)) or [Piece(text, confidence)])
+    shown, room = [], _MOST_CHARACTERS
+    for passage in passages[:_MOST_PASSAGES]:
+        if room > 0:
+            shown.append(passage[:room])
+        room -= len(passage)
+    options: dict[str, float] = {}
+    with suppress(BadValue):  # `evaluate` has warned of it.
+        options = choice.probabilities if (choice := Choice.of(dict(row))) else {}
+    return ShadedReply(
+        confidence,
+        row.get("correct"),
+        "" if row.get("id") is None else str(row["id"]),
+        list(row.get("flags") or ()),
+        question_text(row),
+        list(row.get("answers") or ()),
+        pieces,
+        before,
+        len(text) - before - sum(len(piece.text) for piece in pieces),
+        heapq.nlargest(_OPTIONS_SHOWN, options.items(), key=lambda option: option[1]),
+        shown,
+        sum(map(len, passages)) - sum(map(len, shown)),
+    )
+
+
+def _pieces(text: str, spans: Sequence[AnyRow]) -> list[Piece]:
+    pieces, done = [], 0
+    for span in sorted(spans, key=lambda span: (span["start"], span["end"])):
+        if span["start"] > done:
+            pieces.append(Piece(text[done : span["start"]]))
+        field = span["name"] if is_field(span) else None
+        pieces.append(Piece(text[span["start"] : span["end"]], span["confidence"], span.get("correct"), field))
+        done = max(done, span["end"])
+    return [*pieces, Piece(text[done:])] if pieces and done < len(text) else pieces
+
+
+def _around_the_weakest(pieces: Sequence[Piece]) -> tuple[list[Piece], int]:
+    """As many pieces as fit, on both sides of the least sure, and the number of characters before them."""
+    confidences = [2 if piece.confidence is None else piece.confidence for piece in pieces]
+    first = last = confidences.index(min(confidences))
+    room = _MOST_CHARACTERS - len(pieces[first].text)
+    for _ in range(_MOST_PIECES):
+        if first > 0 and last - first < _MOST_PIECES and len(pieces[first - 1].text) <= room:
+            first, room = first - 1, room - len(pieces[first - 1].text)
+        if last + 1 < len(pieces) and last - first < _MOST_PIECES and len(pieces[last + 1].text) <= room:
+            last, room = last + 1, room - len(pieces[last + 1].text)
+    shown = [piece._replace(text=piece.text[:_MOST_CHARACTERS]) for piece in pieces[first : last + 1]]
+    return shown, sum(len(piece.text) for piece in pieces[:first])

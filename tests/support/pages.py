@@ -1,0 +1,31 @@
+from html.parser import HTMLParser
+
+
+class Page(HTMLParser):
+    """A report's tags, links and texts. `marks` has the attributes and exact text of each shaded span."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.texts, self.marks, self.replies = set(), [], [], [], []
+        self._in_reply = self._in_mark = False
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+        if dict(attributes).get("class", "").startswith("said"):
+            self._in_reply = True
+            self.replies.append("")
+        if tag == "mark" and self._in_reply:
+            self._in_mark = True
+            self.marks.append({**dict(attributes), "text": ""})
+
+    def handle_endtag(self, tag):
+        self._in_mark, self._in_reply = False, self._in_reply and tag != "p"
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+        if self._in_reply:
+            self.replies[-1] += data
+        if self._in_mark:
+            self.marks[-1]["text"] += data
