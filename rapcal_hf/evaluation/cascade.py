@@ -1,0 +1,177 @@
+"""A cascade asks a small model first, and a large one where the first answer's confidence is below a threshold."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.evaluation.intervals import Interval
+
+
+class CascadeCurve(NamedTuple):
+    """At each threshold, from the lowest: the share escalated, the accuracy, and the share of the large cost."""
+
+    threshold: Floats
+    escalated: Floats
+    accuracy: Floats
+    cost: Floats
+
+
+class PairedAnswers(NamedTuple):
+    """For each request: the small model's confidence, and whether each model is right and what it costs."""
+
+    confidence: Floats
+    small_correct: Floats
+    large_correct: Floats
+    small_cost: Floats
+    large_cost: Floats
+
+    def select(self, which: NDArray[np.bool_]) -> "PairedAnswers":
+        return PairedAnswers(*(column[which] for column in self))
+
+    def outcomes(self, threshold: float | Floats) -> tuple[Floats, Floats]:
+        """Whether the cascade is right in each request, and its cost. An escalated request pays both models."""
+        escalated = self.confidence < threshold
+        return np.where(
+            escalated, self.large_correct, self.small_correct
+        ), self.small_cost + escalated * self.large_cost
+
+    def curve(self) -> CascadeCurve:
+        """Tied confidences are escalated together, and a confidence of 1 never is, as in the gateway."""
+        levels, level = np.unique(self.confidence, return_inverse=True)
+        thresholds = np.r_[0, levels[1:], [1] * int(levels[-1] < 1)]
+
+        def below(values: Floats) -> Floats:
+            return np.r_[0, np.cumsum(np.bincount(level, values))][: len(thresholds)]
+
+        n = len(level)
+        accuracy = (self.small_correct.sum() + below(self.large_correct - self.small_correct)) / n
+        cost = (self.small_cost.sum() + below(self.large_cost)) / self.large_cost.sum()
+        return CascadeCurve(thresholds, below(np.ones(n)) / n, accuracy, cost)
+
+    def threshold(self, max_loss: float | None, max_cost: float | None) -> float | None:
+        """The threshold that spends `max_cost`, or else the lowest from which on the loss is within `max_loss`.
+
+        Neither takes the best-looking point of the curve, which is mostly luck. None if no threshold will do.
+        """
+        curve = self.curve()
+        if max_cost is not None:
+            index = int(np.searchsorted(curve.cost, max_cost, side="right")) - 1
+        else:
+            losses = self.large_correct.mean() - curve.accuracy
+            index = int(np.flatnonzero(losses > (max_loss or 0) + 1e-12).max(initial=-1)) + 1
+        if not 0 <= index < len(curve.cost):
+            return None
+        return _roundest(self.confidence[self.confidence < curve.threshold[index]], float(curve.threshold[index]))
+
+
+@dataclass(frozen=True)
+class CascadeThreshold:
+    """The outcome of `cascade_threshold`. `str()` of it says the same in plain words.
+
+    The cascade's figures are cross-validated: each row is judged under a threshold that other rows chose. They are
+    estimates, with no guarantee, and None without a threshold.
+
+    Attributes:
+        threshold: Escalate answers with `confidence < threshold`. None if no threshold meets the aim.
+        max_loss, max_cost: The aim. One of them is None.
+        n: The number of requests for which both models' answers have a label.
+        small_accuracy, large_accuracy: Of each model alone.
+        small_cost: Of the small model alone. Costs are shares of what the large model alone would cost.
+        escalated: The share of requests that go on to the large model.
+        accuracy, cost: The cascade's.
+        loss_interval: The 95% interval of `large_accuracy - accuracy`.
+        scored_by: The fingerprint of the head that gave the confidences, if the rows name one.
+
+    >>> print(CascadeThreshold(None, None, 0.5, n=100, small_accuracy=0.6, large_accuracy=0.9, small_cost=0.7))
+    ... # doctest: +ELLIPSIS
+    No threshold keeps the cost within 50% of the large model's. On 100 requests, the small model alone gets 60.0% ...
+    """
+
+    threshold: float | None
+    max_loss: float | None
+    max_cost: float | None
+    n: int
+    small_accuracy: float
+    large_accuracy: float
+    small_cost: float
+    escalated: float | None = None
+    accuracy: float | None = None
+    cost: float | None = None
+    loss_interval: Interval | None = None
+    scored_by: str | None = None
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the attributes, ready for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        alone = (
+            f"On {self.n:,} requests, the small model alone gets {self.small_accuracy:.1%} right at "
+            f"{self.small_cost:.0%} of the cost, and the large one {self.large_accuracy:.1%}."
+        )
+        if self.threshold is None or self.accuracy is None or self.cost is None or self.loss_interval is None:
+            if self.max_cost is not None:
+                return f"No threshold keeps the cost within {100 * self.max_cost:g}% of the large model's. {alone}"
+            return (
+                f"No threshold comes within {100 * (self.max_loss or 0):g} points of the large model: too many wrong "
+                f"answers have a confidence of 1. {alone}"
+            )
+        low, high = self.loss_interval
+        waste = " The large model alone would cost no more." * (self.cost >= 1)
+        return (
+            f"Escalate answers with confidence < {self.threshold}. On rows that did not choose the threshold, that "
+            f"escalates {self.escalated:.1%} and gets {self.accuracy:.1%} right at {self.cost:.0%} of the large "
+            f"model's cost: {100 * (self.accuracy - self.large_accuracy):+z.1f} points of accuracy (95% interval: "
+            f"{-100 * high:+z.1f} to {-100 * low:+z.1f}). {alone}{waste}"
+        )
+
+
+def choose_cascade(
+    answers: PairedAnswers,
+    folds: NDArray[np.integer],
+    groups: NDArray[np.intp],
+    max_loss: float | None,
+    max_cost: float | None,
+) -> CascadeThreshold:
+    """Choose a threshold on all the requests, and measure that way of choosing on each of the `folds` in turn."""
+    n, large_cost = len(answers.confidence), float(answers.large_cost.sum())
+    threshold = answers.threshold(max_loss, max_cost)
+    result = CascadeThreshold(
+        threshold,
+        max_loss,
+        max_cost,
+        n,
+        small_accuracy=float(answers.small_correct.mean()),
+        large_accuracy=float(answers.large_correct.mean()),
+        small_cost=float(answers.small_cost.sum() / large_cost),
+    )
+    if threshold is None:
+        return result
+    thresholds, nearest = np.empty(n), float(max_cost is None)
+    for fold in np.unique(folds):
+        found = answers.select(folds != fold).threshold(max_loss, max_cost)
+        thresholds[folds == fold] = nearest if found is None else found
+    correct, cost = answers.outcomes(thresholds)
+    losses = answers.large_correct - correct
+    # An imagined request that goes each way keeps a width where the two happen to agree on all.
+    error = math.sqrt(np.square(np.bincount(groups, losses - losses.mean())).sum() + 2) / n
+    half = NormalDist().inv_cdf(0.975) * error
+    return replace(
+        result,
+        escalated=float((answers.confidence < thresholds).mean()),
+        accuracy=float(correct.mean()),
+        cost=float(cost.sum() / large_cost),
+        loss_interval=(float(losses.mean() - half), float(losses.mean() + half)),
+    )
+
+
+def _roundest(escalated: Floats, kept: float) -> float:
+    """The number with the fewest digits that parts the same rows as `kept` does."""
+    highest = escalated.max(initial=-1)
+    candidates = (math.floor(kept * 10**digits) / 10**digits for digits in range(1, 16))
+    return next((candidate for candidate in candidates if highest < candidate <= kept), kept)

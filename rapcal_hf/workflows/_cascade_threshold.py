@@ -1,0 +1,129 @@
+"""Find the confidence below which a request should go on to a larger model."""
+
+import logging
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from rapcal_hf._checks import Floats, check_fraction
+from rapcal_hf.calibration.groups import number_groups
+from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
+from rapcal_hf.data.labels import for_each_row
+from rapcal_hf.data.plain import BadValue, show
+from rapcal_hf.data.splits import fold_ids, groups_of
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.cascade import CascadeThreshold, PairedAnswers, choose_cascade
+from rapcal_hf.workflows._marks import with_true_labels
+from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
+from rapcal_hf.workflows._samples import Head, marked_rows, same_rows, scoring_head, seen_in_training
+
+logger = logging.getLogger(__name__)
+
+_MAX_LOSS = 0.01
+_FOLDS = 10
+
+
+def cascade_threshold(
+    data: Data,
+    *,
+    escalate_to: Data,
+    costs: tuple[float, float] | str,
+    max_loss: float | None = None,
+    max_cost: float | None = None,
+    model: Head | None = None,
+    report: Report | None = None,
+    options: ReadOptions | None = None,
+) -> CascadeThreshold:
+    """Choose `min_confidence` for a gateway that escalates, from both models' answers to the same requests.
+
+    Args:
+        data: The small model's answers, with `confidence` and `correct`, to a random sample of requests.
+        escalate_to: The large model's answers, with `correct`. Rows are matched by `id`, or else by their question.
+        costs: What a request costs the small and the large model, or the column of both tables that says so.
+        max_loss: Save as much as losing this much accuracy allows. It is 0.01, one point, unless `max_cost` is given.
+        max_cost: Spend this share of what the large model alone would cost.
+        model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
+        report: An HTML file to plot the accuracy against the cost in.
+        options: How to read `data`. Its renamed columns hold for `escalate_to` too, except for the confidence.
+
+    >>> small = [{"id": n, "confidence": n / 100, "correct": n >= 30} for n in range(100)]
+    >>> large = [{"id": n, "correct": True} for n in range(100)]
+    >>> result = cascade_threshold(small, escalate_to=large, costs=(1, 10), max_loss=0)
+    >>> result.threshold, round(result.cost, 1)
+    (0.3, 0.4)
+    """
+    if max_cost is None:
+        check_fraction(max_loss := _MAX_LOSS if max_loss is None else max_loss, "max_loss")
+    elif max_loss is None:
+        check_fraction(max_cost, "max_cost")
+    else:
+        raise InputError("Give --max-loss or --max-cost, not both: either one sets the threshold.")
+    with claim_report(report, [data, escalate_to]):
+        columns = {
+            ours: theirs for ours, theirs in (options.columns if options else {}).items() if ours != "confidence"
+        }
+        small, large = _paired(read_table(data, options), read_table(escalate_to, ReadOptions(columns=columns)))
+        small.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
+        scored_by, folds = scoring_head(small, model), fold_ids(small, _FOLDS)
+        if not folds.any():
+            raise InputError(f"The labelled rows of {small.source} are all of one question or `group`. Label others.")
+        if seen := seen_in_training(small):
+            logger.warning("The head was trained on %s of these rows, so the figures flatter it.", f"{seen:,}")
+        answers = PairedAnswers(
+            np.array([row["confidence"] for row in small]),
+            np.array([row["correct"] for row in small], dtype=float),
+            np.array([row["correct"] for row in large], dtype=float),
+            *_costs(costs, small, large),
+        )
+        groups = number_groups(groups_of(small), len(small))
+        result = replace(choose_cascade(answers, folds, groups, max_loss, max_cost), scored_by=scored_by)
+        if report is not None:
+            from rapcal_hf.evaluation.cascade_report import render_cascade_report  # matplotlib is slow to import.
+
+            source = f"{public_name(small)}, escalated to {public_name(large)}"
+            write_report(report, render_cascade_report(result, answers, source))
+    return result
+
+
+def _paired(small: Table, large: Table) -> tuple[Table, Table]:
+    """The requests to which both answers have a label, in one order."""
+    marked = [marked_rows(with_true_labels(table)) for table in (small, large)]
+    for table, labelled in zip((small, large), marked, strict=True):
+        if not labelled:
+            table.require("correct", hint="Mark both models' answers, or run `rapcal grade` on them.")
+    twins = same_rows(marked[0], marked[1])
+    pairs = {index: twin for index, twin in enumerate(twins) if twin is not None}
+    if not pairs:
+        raise InputError(f"No labelled row of {small.source} has its `id` or its question in {large.source}.")
+    if len(pairs) < len(small):
+        logger.warning(
+            "Left out %s of %s requests, which lack a label or a labelled answer in %s. The rest must be a random "
+            "sample, and not only those that were escalated.",
+            *(f"{len(small) - len(pairs):,}", f"{len(small):,}", large.source),
+        )
+    return marked[0].select(pairs), marked[1].select(pairs.values())
+
+
+def _costs(costs: tuple[float, float] | str, small: Table, large: Table) -> tuple[Floats, Floats]:
+    if isinstance(costs, str):
+        first, second = _cost_column(small, costs), _cost_column(large, costs)
+    elif len(costs) == 2 and all(0 <= cost < math.inf for cost in costs):
+        first, second = (np.full(len(small), float(cost)) for cost in costs)
+    else:
+        raise InputError(f"Expected two costs of 0 or more, the small and then the large model's, found {costs}.")
+    if not second.any():
+        raise InputError("The large model costs nothing, so a cascade can save nothing. Check the costs.")
+    return first, second
+
+
+def _cost_column(table: Table, column: str) -> Floats:
+    def cost_of(row: Row) -> float:
+        with suppress(ValueError):
+            if 0 <= (cost := float(str(row[column]))) < math.inf:
+                return cost
+        raise BadValue(f"`{column}` must be a cost of 0 or more, such as 0.002, found {show(row[column])}")
+
+    table.require(column, hint="Give each answer's cost there, or each model's with --costs.")
+    return np.array(for_each_row(table, cost_of))
