@@ -1,0 +1,282 @@
+"""See whether a log's traffic is still like what a head learned from."""
+
+import logging
+import os
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypedDict, TypeGuard
+
+from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
+from rapcal_hf.data.labels import for_each_row
+from rapcal_hf.data.paths import column_flag
+from rapcal_hf.data.plain import BadValue, is_blank, show
+from rapcal_hf.data.splits import groups_of
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.drift import Signal, has_drifted
+from rapcal_hf.evaluation.prediction_powered import MeasuredAccuracy, prediction_powered_accuracy
+from rapcal_hf.evaluation.spans import is_void_refusal
+from rapcal_hf.evaluation.timeline import Period, answer_confidences, estimated_accuracy, judge, periods_of
+from rapcal_hf.evaluation.traffic import FEWEST_DRAWS, Profile, Traffic
+from rapcal_hf.heads import storage
+from rapcal_hf.heads.fingerprint import read_fingerprint
+from rapcal_hf.heads.records import TrainingRecord, recorded_traffic
+from rapcal_hf.workflows._marks import answered_rows, with_true_labels
+from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
+from rapcal_hf.workflows._samples import Head, marked_rows, named_head, same_rows, scoring_head
+
+logger = logging.getLogger(__name__)
+
+_FEW_DRAWS = 100
+# Unix times of this century, in seconds, lie between these. Larger ones are in milliseconds.
+_UNIX_SECONDS = (9e8, 5e9)
+
+
+class Monitoring(TypedDict):
+    """What `monitor` returns.
+
+    Attributes:
+        drifted: Whether the log, or its latest part, is unlike the reference.
+        n: The number of rows with an answer.
+        tested: How many rows `signals` describe: all, or the latest if only those have drifted.
+        reference: What the log was compared with, in words.
+        estimated_accuracy: The mean confidence of the answers. It is no measurement, least of all after drift.
+        held_out_accuracy: What the head measured in training, if anything.
+        accuracy: What the labels give, if there are any.
+        repair: The command that makes a head for this traffic, if it has drifted or the labels belie the head.
+        summary: The findings as sentences.
+    """
+
+    drifted: bool
+    n: int
+    tested: int
+    scored_by: str
+    reference: str
+    signals: dict[str, Signal]
+    periods: list[Period]
+    estimated_accuracy: float | None
+    held_out_accuracy: float | None
+    accuracy: MeasuredAccuracy | None
+    refusals: int
+    repair: str | None
+    summary: list[str]
+    warnings: list[str]
+
+
+def monitor(
+    data: Data,
+    *,
+    model: Head,
+    labels: Data | None = None,
+    reference: Data | None = None,
+    report: Report | None = None,
+    options: ReadOptions | None = None,
+) -> Monitoring:
+    """Compare a log with the profile that a head stored in training, and estimate the log's accuracy over time.
+
+    Args:
+        data: The log of `rapcal serve`, or any rows. What they have of `question` or `messages`, `context`,
+            `prediction`, `likelihood` and `confidence` is compared, and `time` orders them.
+        model: The head's folder or Hub id. It is not loaded.
+        labels: A random sample of the log with `correct`, as `pick` draws it. `id` and `correct` are enough.
+            By default, those rows of the log that have a `correct`.
+        reference: Rows to compare with, in place of the head's profile.
+        report: An HTML file to write the report to.
+        options: How to read `data`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from rapcal_hf.workflows import fit
+    >>> marked = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
+    >>> with TemporaryDirectory() as head:
+    ...     _ = fit(marked, out=head, disable_tqdm=True)
+    ...     [monitor(log, model=head)["drifted"] for log in (marked[::2], marked[:100])]
+    [False, True]
+    """
+    with claim_report(report, [data, labels, reference]):
+        folder, warnings = storage.require_head(model), list[str]()
+        fingerprint, training = read_fingerprint(folder), storage.read_config(folder).training
+        profiles, compared_with = _profiles(folder, model, reference, fingerprint, warnings)
+        table = _of_this_head(answered_rows(read_table(data, options)), fingerprint, warnings)
+        table, times = _in_time_order(table, warnings)
+
+        verdict = judge(table.rows, profiles, in_time_order=times is not None)
+        if not verdict.signals:
+            known = ", ".join([*profiles[0]["numbers"], *profiles[0]["wording"]])
+            raise InputError(
+                f"{table.source} has nothing to compare with {compared_with}, of which these are known: {known}. "
+                f"Give a log of `rapcal serve`, or the rows of `rapcal answer` or `rapcal score`."
+            )
+        if not (drifted := has_drifted(verdict.signals)) and verdict.draws < _FEW_DRAWS:
+            warnings.append(f"With only {verdict.draws} different questions, only a very large change would show.")
+        names = times or [f"row {number:,}" for number in table.numbers]
+        estimate, accuracy = estimated_accuracy(table.rows), _measured_accuracy(table, labels, model)
+        is_belied = bool(accuracy and estimate is not None and not _holds(accuracy, estimate))
+        result: Monitoring = {
+            "drifted": drifted,
+            "n": len(table),
+            "tested": verdict.rows,
+            "scored_by": fingerprint,
+            "reference": compared_with,
+            "signals": verdict.signals,
+            "periods": periods_of(table.rows, names, profiles),
+            "estimated_accuracy": estimate,
+            "held_out_accuracy": training.get("held_out", {}).get("accuracy"),
+            "accuracy": accuracy,
+            "refusals": sum(map(is_void_refusal, table)),
+            "repair": _repair(model, data, labels, options) if drifted or is_belied else None,
+            "summary": [],
+            "warnings": warnings,
+        }
+        result["summary"] = _sentences(result)
+        for warning in warnings:
+            logger.warning("%s", warning)
+        if report is not None:
+            from rapcal_hf.evaluation.monitor_report import render_monitor_report  # matplotlib is slow to import.
+
+            bare = [os.path.basename(item) if _is_name(item) else None for item in (model, data, labels)]
+            repair = result["repair"] and _repair(*bare, options)
+            write_report(report, render_monitor_report({**result, "repair": repair}, public_name(table)))
+    return result
+
+
+def _profiles(
+    folder: Path, model: Head, reference: Data | None, fingerprint: str, warnings: list[str]
+) -> tuple[Sequence[Profile], str]:
+    """What to compare with, and its name."""
+    if reference is not None:
+        rows = _of_this_head(answered_rows(read_table(reference)), fingerprint, warnings)
+        if (profile := Traffic(rows).profile())["n"] < FEWEST_DRAWS:
+            raise InputError(
+                f"A reference needs {FEWEST_DRAWS} different questions; {rows.source} has {profile['n']}."
+            )
+        return [profile], f"the rows of {public_name(rows)}"
+    if profiles := recorded_traffic(storage.read_config(folder)):
+        return profiles, "the rows that the head learned from"
+    lack = (
+        f"The head stores no profile of its training rows: it is from an earlier release, or had under {FEWEST_DRAWS}."
+    )
+    if (profile := Traffic(TrainingRecord.read(folder).held_out).profile())["n"] >= FEWEST_DRAWS:
+        warnings.append(f"{lack} Its {profile['n']:,} held-out rows stand in; --reference FILE can give more.")
+        return [profile], "the head's held-out rows"
+    raise InputError(
+        f"{lack} Give --reference FILE, with rows that it is known to suit: its training rows, or an early log. Or "
+        f"make a head that has a profile: {_repair(model, None, None, None)}"
+    )
+
+
+def _of_this_head(table: Table, fingerprint: str, warnings: list[str]) -> Table:
+    """A log may span a change of head. The other heads' rows are traffic all the same."""
+    others = {index for index, row in enumerate(table) if named_head(row) not in (None, fingerprint)}
+    if not others:
+        return table
+    warnings.append(
+        f"{len(others):,} of the {len(table):,} rows of {public_name(table)} were scored by another head, such as "
+        f"{named_head(table[min(others)])}, so their confidences are left out. `rapcal score` gives them this one's."
+    )
+    return table.with_rows({**row, "confidence": None} if i in others else row for i, row in enumerate(table))
+
+
+def _in_time_order(table: Table, warnings: list[str]) -> tuple[Table, list[str] | None]:
+    if all(is_blank(row.get("time")) for row in table):
+        return table, None
+    try:
+        times = for_each_row(table, _time_of)
+    except InputError as error:
+        warnings.append(
+            f"The rows are taken in the file's order. {str(error).replace(table.source, public_name(table))}"
+        )
+        return table, None
+    order = sorted(range(len(table)), key=times.__getitem__)
+    return table.select(order), [times[index].isoformat(timespec="seconds") for index in order]
+
+
+def _time_of(row: Row) -> datetime:
+    """A time without a zone is taken for UTC."""
+    text = str(row.get("time")).strip()
+    try:
+        if text.replace(".", "", 1).isdecimal() and (seconds := float(text)) > _UNIX_SECONDS[0]:
+            return datetime.fromtimestamp(seconds if seconds < _UNIX_SECONDS[1] else seconds / 1000, UTC)
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError, OSError):
+        raise BadValue(f"`time` must be like 2025-01-31T09:30:00Z, or a Unix time, found {show(text)}") from None
+
+
+def _measured_accuracy(log: Table, labels: Data | None, model: Head) -> MeasuredAccuracy | None:
+    if labels is None:
+        if all(row.get("correct") is None and not row.get("error_spans") for row in log):
+            return None
+        marked = marked_rows(with_true_labels(log))
+        marked = marked.select(index for index, row in enumerate(marked) if row.get("confidence") is not None)
+    else:
+        marked = _marked_sample(read_table(labels), log, model)
+    answers, confidences = [row for row in marked if not is_void_refusal(row)], answer_confidences(log.rows)
+    if labels is not None and not confidences:
+        raise InputError(f"{log.source} has no confidences of this head for the labels to check. Run `rapcal score`.")
+    if not answers or not confidences:
+        return None
+    scores, correct = ([row[column] for row in answers] for column in ("confidence", "correct"))
+    return prediction_powered_accuracy(scores, correct, confidences, groups=groups_of(answers))
+
+
+def _marked_sample(sample: Table, log: Table, model: Head) -> Table:
+    """The marked rows. One without a confidence of its own gets its row of the log."""
+    if any(row.get("confidence") is None for row in sample):
+        twins = same_rows(sample, log)
+        sample = sample.with_rows(
+            row if twin is None else {**log[twin], **{key: value for key, value in row.items() if value is not None}}
+            for row, twin in zip(sample, twins, strict=True)
+        )
+    if not (marked := marked_rows(with_true_labels(sample))):
+        sample.require("correct", hint="Mark the rows of `rapcal pick`, or run `rapcal grade`.")
+    marked.require("confidence", hint=f"It must have one, or the `id` of a row of {log.source} that this head scored.")
+    scoring_head(marked, model if any(map(named_head, marked)) else None)
+    return marked
+
+
+def _holds(accuracy: MeasuredAccuracy, value: float) -> bool:
+    return accuracy["interval"][0] <= value <= accuracy["interval"][1]
+
+
+def _is_name(data: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(data, str | os.PathLike)
+
+
+def _repair(model: Head | None, data: Data | None, labels: Data | None, options: ReadOptions | None) -> str:
+    head = os.fspath(model or "HEAD")
+    words = ["rapcal", "calibrate", "--model", head, "--data", os.fspath(data) if _is_name(data) else "LOG"]
+    if _is_name(labels):
+        words += ["--data", os.fspath(labels)]
+    for ours, theirs in options.columns.items() if options else ():
+        words += [column_flag(ours), theirs]
+    return shlex.join([*words, "--out", f"{Path(head).resolve().name}-repaired"])
+
+
+def _sentences(result: Monitoring) -> list[str]:
+    n, estimate, accuracy = result["n"], result["estimated_accuracy"], result["accuracy"]
+    rows = f"the latest {result['tested']:,} of {n:,} rows" if result["tested"] < n else f"the {n:,} rows"
+    changed = [name.replace("_", " ") for name, signal in result["signals"].items() if signal["drifted"]]
+    sentences = [
+        f"Drift: {rows} are unlike {result['reference']}, in {', '.join(changed)}."
+        if changed
+        else f"No drift: {rows} are like {result['reference']}."
+    ]
+    if estimate is not None:
+        held_out = result["held_out_accuracy"]
+        trained = "" if held_out is None else f" (measured in training: {held_out:.1%})"
+        doubt = ", and after drift it may be far off" if changed else ""
+        sentences.append(f"Estimated accuracy: {estimate:.1%}{trained}. It is the mean confidence{doubt}.")
+    if accuracy and estimate is not None:
+        low, high = accuracy["interval"]
+        side = "over" if estimate > high else "under"
+        finding = "agrees with the head" if _holds(accuracy, estimate) else f"shows the head to be {side}confident"
+        sentences.append(
+            f"With {accuracy['labels']:,} labels, the accuracy is {accuracy['estimate']:.1%} (95% interval: {low:.1%} "
+            f"to {high:.1%}), which {finding}. That holds if the labelled rows are a random sample of the log."
+        )
+    elif estimate is not None:
+        sentences.append("To measure it, mark the rows of `rapcal pick` and give them as --labels.")
+    if result["refusals"]:
+        sentences.append(f"{result['refusals']:,} rows decline to answer, and count in no accuracy.")
+    return sentences

@@ -1,0 +1,120 @@
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rapcal_hf.cli import main
+from rapcal_hf.data import Table, write_table
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
+from rapcal_hf.evaluation.traffic import Traffic
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.records import record_traffic, recorded_traffic
+from rapcal_hf.workflows import fit, score
+from rapcal_hf.workflows._monitor import monitor
+from tests.support.pages import Page
+
+RELEASED = Path(__file__).parents[1] / "heads" / "released" / "v1"
+
+
+def traffic(n, seed, opening="What is"):
+    rng = np.random.default_rng(seed)
+    return [
+        {"id": f"{seed}-{i}", "question": f"{opening} {rng.integers(10**6)}?", "raw_confidence": p, "truth": luck < p}
+        for i, (p, luck) in enumerate(rng.random((n, 2)).tolist())
+    ]
+
+
+def labelled(rows):
+    return [row | {"correct": row["truth"]} for row in rows]
+
+
+def timed(rows):
+    return [row | {"time": 1_750_000_000 + 60 * i} for i, row in enumerate(rows)]
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my head")
+    fit(labelled(traffic(400, 0)), out=folder, disable_tqdm=True)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def log(head):
+    return score(traffic(1200, 1), model=head)
+
+
+def test_the_status_says_whether_the_questions_changed(head, log, tmp_path, capsys):
+    write_table(log[:300], tmp_path / "same.csv")
+    write_table(
+        [row | {"question": f"<i>Who</i> won {i}?"} for i, row in enumerate(log[:300])], tmp_path / "new log.csv"
+    )
+    assert main(["monitor", "--model", head, "--data", str(tmp_path / "same.csv")]) == 0
+    assert "No drift" in capsys.readouterr().out
+    flags = ["--model", head, "--data", str(tmp_path / "new log.csv")]
+    assert main(["monitor", *flags, "--json", "--report", str(tmp_path / "r.html")]) == 1
+    result = json.loads(capsys.readouterr().out)
+    assert shlex.split(result["repair"])[:6] == ["rapcal", "calibrate", *flags]
+    assert "who" in result["signals"]["question_wording"]["new_words"]
+    assert result["estimated_accuracy"] == pytest.approx(np.mean([row["confidence"] for row in log[:300]]))
+    assert result["summary"][0] in Page(tmp_path / "r.html").texts
+    assert str(tmp_path) not in (tmp_path / "r.html").read_text()
+
+
+def test_a_change_at_the_end_of_a_long_log_is_found_by_its_time(head, log):
+    rows = timed([*log[:1140], *(row | {"raw_confidence": 0.01, "confidence": 0.01} for row in log[1140:])])
+    result = monitor(rows[::-1], model=head)
+    assert (result["drifted"], result["tested"] < 1200) == (True, True)
+    assert [period["drifted"] for period in result["periods"]] == [False] * 11 + [True]
+    assert result["periods"][0]["start"] == "2025-06-15T15:06:40+00:00"
+    assert (
+        "row 1: `time` must be like"
+        in monitor([row | {"time": "noon"} for row in log[:99]], model=head)["warnings"][0]
+    )
+
+
+def test_labels_join_by_id_and_show_an_overconfident_head(head, log):
+    marks = [{"id": row["id"], "correct": row["truth"]} for row in log[:100]]
+    result = monitor(log, model=head, labels=marks)
+    assert result["accuracy"] == monitor(labelled(log[:100]) + log[100:], model=head)["accuracy"]
+    assert (result["accuracy"]["labels"], result["repair"]) == (100, None)
+    wrong = monitor(log, model=head, labels=[mark | {"correct": False} for mark in marks])
+    assert (wrong["drifted"], "overconfident" in wrong["summary"][2], bool(wrong["repair"])) == (False, True, True)
+    with pytest.raises(InputError, match="row 2: `confidence` is blank"):
+        monitor(log, model=head, labels=[marks[0], {"id": "unknown", "correct": True}])
+
+
+def test_other_heads_refusals_and_tool_calls_bend_no_estimate(head, log):
+    others = [row | {"confidence": 0.0, "scored_by": "f0"} for row in log[200:400]]
+    odd = [log[400] | {"confidence": 0.0, "flags": ["refused"]}, {"question": "Run it", "flags": ["tool_call"]}]
+    result = monitor(log[:200] + others + odd, model=head)
+    assert (result["drifted"], result["n"], result["refusals"]) == (False, 401, 1)
+    assert result["estimated_accuracy"] == pytest.approx(np.mean([row["confidence"] for row in log[:200]]))
+    with pytest.raises(InputError, match="has nothing to compare"):
+        monitor([{"id": 1}], model=head)
+
+
+def test_a_head_knows_each_of_its_domains_and_keeps_the_larger_profile():
+    config = HeadConfig()
+    record_traffic(config, Table.concat([Table(traffic(150, 0), "a"), Table(traffic(150, 1, "Who won in"), "b")]))
+    record_traffic(config, Table(traffic(40, 2)))
+    profiles = recorded_traffic(config)
+    assert [profile["n"] for profile in profiles] == [300, 150, 150]
+    assert not has_drifted(compare_with_any(Traffic(traffic(200, 3, "Who won in")), profiles))
+    assert has_drifted(compare_with_any(Traffic(traffic(200, 3, "How far is")), profiles))
+
+
+def test_a_head_without_a_profile_has_a_way_forward(head, log, tmp_path):
+    with pytest.raises(InputError, match=r"Give --reference FILE.*rapcal calibrate --model"):
+        monitor(traffic(100, 1), model=RELEASED / "token_probs")
+    assert monitor(traffic(100, 1, "Who won in"), model=RELEASED / "token_probs", reference=traffic(100, 2))["drifted"]
+    path = Path(shutil.copytree(head, tmp_path / "old"), "calibration_config.json")
+    config = json.loads(path.read_text())
+    del config["training"]["traffic"]
+    path.write_text(json.dumps(config))
+    result = monitor(log[:200], model=path.parent)
+    assert (result["drifted"], result["reference"]) == (False, "the head's held-out rows")
