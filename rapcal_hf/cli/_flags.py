@@ -94,6 +94,7 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         encoding=args.encoding,
         answers_separator=args.answers_separator and args.answers_separator.replace("\\n", "\n").replace("\\t", "\t"),
         answers_as=args.answers_as,
+        choices=getattr(args, "choices", None),
     )
 
 

@@ -67,6 +67,7 @@ class GoldReader:
     def __init__(self, source: str, options: ReadOptions) -> None:
         self._source = source
         self._form = options.answers_as
+        self._choices = choices_of({"choices": list(options.choices or ())})
         self._separator = options.answers_separator
         self._numbers_are_positions: bool | None = None
         self._warned = False
@@ -78,7 +79,8 @@ class GoldReader:
         if self._form == "text":
             return answers or None
         if self._form:
-            return [self._option(gold, choices_of(row), first=int(self._form == "index1")) for gold in answers]
+            choices = choices_of(row) or self._choices
+            return [self._option(gold, choices, first=int(self._form == "index1")) for gold in answers]
         if isinstance(given, list) or len(answers) != 1 or (isinstance(given, str) and answers != [given]):
             return list(map(final_result, answers)) or None
         gold = answers[0]

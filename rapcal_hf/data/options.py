@@ -1,7 +1,7 @@
 """How to read a table."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Literal, TypeAlias, get_args
@@ -28,6 +28,7 @@ class ReadOptions:
         answers_separator: What stands between several gold answers in one text, such as `|`.
         answers_as: Whether a gold answer is literal `text`, or the position of one of the row's `choices`, from 0
             (`index`) or from 1 (`index1`). By default the rows tell, and a worked solution gives its result.
+        choices: The options that such positions point into, for rows that have no `choices` of their own.
 
     >>> ReadOptions(limit=500, columns={"question": "doc.question"}).limit
     500
@@ -41,6 +42,7 @@ class ReadOptions:
     encoding: str | None = None
     answers_separator: str | None = None
     answers_as: AnswersAs | None = None
+    choices: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.limit is not None and (not isinstance(self.limit, Integral) or self.limit < 1):

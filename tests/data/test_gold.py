@@ -116,3 +116,9 @@ def test_class_labels_give_their_names(tmp_path, source):
         "the rest pass through"
     )
     assert read_table(data, ReadOptions(columns={"answers": "meta.tags"}))[0]["answers"] == ["law"]
+
+
+def test_positions_point_into_the_given_options_where_a_row_has_none():
+    rows = [{"question": "Good?", "answers": 1}, {"question": "Where?", "choices": ["Lima", "Cusco"], "answers": 1}]
+    table = read_table(rows, ReadOptions(answers_as="index", choices=["negative", "positive"]))
+    assert [row["answers"] for row in table] == [["positive"], ["Cusco"]]
