@@ -7,10 +7,12 @@ from rapcal_hf._lazy import lazy_attributes
 if TYPE_CHECKING:
     from rapcal_hf.workflows._adapt import adapt
     from rapcal_hf.workflows._answer import answer
+    from rapcal_hf.workflows._cascade_threshold import cascade_threshold
     from rapcal_hf.workflows._demo import demo
     from rapcal_hf.workflows._evaluate import evaluate
     from rapcal_hf.workflows._fit import fit
     from rapcal_hf.workflows._grade import grade
+    from rapcal_hf.workflows._monitor import monitor
     from rapcal_hf.workflows._pick import pick
     from rapcal_hf.workflows._push import push
     from rapcal_hf.workflows._recalibrate import recalibrate
@@ -21,10 +23,12 @@ if TYPE_CHECKING:
 __all__ = [
     "adapt",
     "answer",
+    "cascade_threshold",
     "demo",
     "evaluate",
     "fit",
     "grade",
+    "monitor",
     "pick",
     "push",
     "recalibrate",
