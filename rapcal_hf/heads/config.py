@@ -50,7 +50,7 @@ class HeadConfig:
 
     Attributes:
         kind: `linear` adds a regularised linear term to the first statistic; `mlp` is the paper's head.
-        reads: The name of its backend: `backbone`, or a column, `token_probs` or `raw_confidence`.
+        reads: The name of its backend: `backbone`, or a column: `top_probs`, `token_probs` or `raw_confidence`.
         layer: The states are those after this many decoder layers; None if the head reads no state.
         shift, temperature: The confidence is sigmoid((logit + shift) / temperature), as in Eq. 3.7.
         backbone: The backbone's name, revision, sizes and a sample of its weights.
@@ -113,7 +113,7 @@ class HeadConfig:
         named = Task.named(task)
         usable = [key for key, statistic in named.trace_statistics.items() if statistic.needs in provides]
         settings |= {"task": task, "trace_statistics": _current(named, usable)}
-        if name in PROBABILITY_COLUMNS:
+        if name in PROBABILITY_COLUMNS and "distributions" not in provides:
             return cls.without_backbone(name, **settings)
         statistics = tuple(named.statistics) if "distributions" in provides else PROBABILITY_STATISTICS
         from_text = _current(named, named.text_statistics)

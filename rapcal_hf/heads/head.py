@@ -22,6 +22,7 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
+from rapcal_hf.heads.columns import traces_in_column
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
 from rapcal_hf.heads.fallback import Fallback
@@ -30,7 +31,7 @@ from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.records import TrainingRecord
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace, traces_in_column
+from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
 from rapcal_hf.tasks import Task
 
 # `(spans, n_features)`. An array may lie on disk.

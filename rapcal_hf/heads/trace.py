@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rapcal_hf.data import Table
 from rapcal_hf.data.completions import PROBABILITY_FLOOR
-from rapcal_hf.tasks import Span, Task
+from rapcal_hf.tasks import Span
 
 # The columns of `Trace.statistics`, in natural logarithms: the token's probability, the entropy of its
 # distribution, the second highest probability there, and the total probability of the tokens that end a reply.
@@ -112,13 +111,3 @@ def tokens_within(offsets: NDArray[np.integer], span: Span) -> range:
     inside = np.flatnonzero((starts < max(span.end, span.start + 1)) & ((ends > span.start) | (starts >= span.start)))
     first = int(inside[0]) if len(inside) else int(np.searchsorted(starts, span.start))
     return range(first, first + len(inside))
-
-
-def traces_in_column(rows: Table, column: str, task: Task) -> list[Trace]:
-    """The traces that rows carry in `token_probs`, or in `raw_confidence` as if that were a single token's."""
-    rows.require(column, hint=f"This head has no backbone and reads `{column}`.")
-    texts = [row.get("prediction") or "" for row in rows]
-    return [
-        Trace.from_probabilities(text, task.spans(row, text), np.atleast_1d(row[column]).tolist())
-        for row, text in zip(rows, texts, strict=True)
-    ]

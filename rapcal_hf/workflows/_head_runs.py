@@ -11,9 +11,9 @@ from peft import PeftConfig
 from rapcal_hf.backends.columns import ColumnBackend
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.columns import column_to_read
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_figures
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import with_task
@@ -52,12 +52,11 @@ def new_scorer(
 ) -> HeadScorer:
     """Give `model` a new head for the rows. Without a model, the head reads a column of theirs."""
     if model is None:
-        reads = [name for name in PROBABILITY_COLUMNS if any(row.get(name) is not None for row in table)]
-        if not reads:
+        if (reads := column_to_read(table)) is None:
             raise InputError(
                 f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
             )
-        model = ColumnBackend(reads[0])
+        model = ColumnBackend(reads)
     return with_new_head(open_model(model, options), args, lora, rows=table)
 
 
