@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Sequence
 
+from rapcal_hf.cli._teacher_flags import add_teacher_flags, teacher_arguments
 from rapcal_hf.cli._training_flags import TrainingParser
 from rapcal_hf.heads.adaptation import adaptation_report
+from rapcal_hf.heads.teaching import teaching_report
 from rapcal_hf.training.examples import head_of
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.workflows._adapt import adapt
@@ -13,8 +15,8 @@ from rapcal_hf.workflows._adapt import adapt
 def parser() -> TrainingParser:
     made = TrainingParser(
         "adapt",
-        "Train a head for a new domain or model, without labels. With --source, --model answers the questions "
-        "and the source scores those answers; without it, the rows need `prediction` and `confidence`. "
+        "Train a head for a new domain or model, without labels. --model answers the questions, and --source "
+        "and each --teacher judge those answers; with neither, the rows need `prediction` and `confidence`. "
         "`correct` and `answers` are never used. A stopped run goes on when the command is repeated.",
         RankPushConfig,
     )
@@ -25,6 +27,7 @@ def parser() -> TrainingParser:
     made.add_main_flag(
         "api-key-env", metavar="NAME", help="the environment variable with that server's key (default: RAPCAL_API_KEY)"
     )
+    add_teacher_flags(made)
     return made
 
 
@@ -34,12 +37,13 @@ def run(argv: Sequence[str]) -> None:
     given = {"backbone": flags.source_backbone, "api_key_env": flags.api_key_env}
     source_options = {name: value for name, value in given.items() if value is not None}
     config = arguments["args"]
-    if flags.source is None and config.pivot is None and config.atc_threshold is None:
+    if flags.source is None and not flags.teacher and config.pivot is None and config.atc_threshold is None:
         logging.getLogger(__name__).info(
             "Tip: give the source's `atc_threshold` (in its calibration_config.json) as --atc_threshold, or use "
             "--source. Without it the accuracy estimate is the mean confidence, which moves too little."
         )
-    model = adapt(**arguments, source=flags.source, source_options=source_options)
+    model = adapt(**arguments, source=flags.source, source_options=source_options, **teacher_arguments(flags))
     if arguments["args"].process_index == 0:
-        print(*adaptation_report(head_of(model).config.training["adaptation"]), sep="\n")
+        training = head_of(model).config.training
+        print(*teaching_report(training.get("teachers", ())), *adaptation_report(training["adaptation"]), sep="\n")
         print(f"Saved the head in {arguments['out']}")

@@ -74,21 +74,34 @@ class NLIJudge:
         batches = (gold[start : start + self.batch_size] for start in range(0, len(gold), self.batch_size))
         return any(max(self.entailment(prediction, batch, question)) >= self.threshold for batch in batches)
 
-    @torch.inference_mode()
     def entailment(self, prediction: str, answers: Sequence[str], question: str = "") -> list[float]:
         """Return the probability that the prediction entails each gold answer."""
         lead = f"Question: {question} Answer: " if question else "Answer: "
-        inputs = self.tokenizer(
-            [lead + prediction] * len(answers),
-            [lead + answer for answer in answers],
-            padding=True,
-            return_tensors="pt",
-            verbose=False,
-        )
-        if (length := inputs["input_ids"].shape[1]) > self._max_tokens:
+        pairs = [(lead + prediction, lead + answer) for answer in answers]
+        advice = "Shorten the prediction, or give this row's `correct` yourself."
+        return self._entails(pairs, "The question, prediction and gold answer", advice)
+
+    def entails(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """Return the probability that the first text of each pair entails the second."""
+        return self._entails(pairs, "A claim and its evidence", "Shorten the claim.")
+
+    @torch.inference_mode()
+    def _entails(self, pairs: Sequence[tuple[str, str]], what: str, advice: str) -> list[float]:
+        if not pairs:
+            return []
+        encoded = self.tokenizer(*map(list, zip(*pairs, strict=True)), verbose=False)
+        lengths = list(map(len, encoded["input_ids"]))
+        if max(lengths) > self._max_tokens:
             raise InputError(
-                f"The question, prediction and gold answer make {length} tokens, and the judge reads at most "
-                f"{self._max_tokens}. Shorten the prediction, or give this row's `correct` yourself."
+                f"{what} make {max(lengths)} tokens, and the judge reads at most {self._max_tokens}. {advice}"
             )
-        logits = self.model(**inputs.to(self.model.device)).logits
-        return logits.float().softmax(dim=-1)[:, self._entailment].tolist()
+        # Pairs of like length go together, so that little is padding.
+        order, found = sorted(range(len(pairs)), key=lengths.__getitem__), torch.empty(len(pairs))
+        for start in range(0, len(order), self.batch_size):
+            batch = order[start : start + self.batch_size]
+            inputs = self.tokenizer.pad(
+                {name: [values[index] for index in batch] for name, values in encoded.items()}, return_tensors="pt"
+            )
+            logits = self.model(**inputs.to(self.model.device)).logits
+            found[batch] = logits.float().softmax(dim=-1)[:, self._entailment].cpu()
+        return found.tolist()

@@ -19,7 +19,10 @@ from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.scoring.answer import SEEN, with_confidence
 
 # Labels and the user's other columns never leave the machine.
-_SENT_COLUMNS = ("id", "question", "context", "messages", "prediction", "token_probs", "raw_confidence")
+_SENT_COLUMNS = (
+    *("id", "question", "context", "messages", "choices", "schema", "prediction"),
+    *("token_probs", "top_probs", "stop_prob", "token_offsets", "raw_confidence"),
+)
 _REQUEST_ROWS = 64
 _SECONDS_TO_CONNECT, _SECONDS_TO_REPLY = 10, 600
 # Scoring changes nothing on the server, so a POST may be repeated. A full queue gets about five minutes.

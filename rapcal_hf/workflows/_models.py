@@ -25,8 +25,8 @@ from rapcal_hf.training.start import ModelLike, as_scorer
 # The keywords of `CalibratedCausalLM.from_pretrained`.
 ModelOptions: TypeAlias = Mapping[str, Any]
 SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
-# Options that name the target's repo or set its prompt mean nothing for the source.
-_SOURCE_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
+# Options that name the target's repo or set its prompt mean nothing for another model.
+_SHARED_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
 
 
 def processes() -> PartialState:
@@ -71,8 +71,21 @@ def open_source(source: Any, options: ModelOptions, target: ModelLike | None, ta
         return source
     if callable(source) and not isinstance(source, torch.nn.Module):
         return FunctionScorer(source)
-    shared = {key: value for key, value in target_options.items() if key in _SOURCE_OPTIONS}
-    return open_head(copy.deepcopy(source) if source is target else source, {**shared, **options})
+    if source is target:
+        source = sharing_weights(source) if isinstance(source, CalibratedCausalLM) else copy.deepcopy(source)
+    return open_head(source, {**shared_options(target_options), **options})
+
+
+def shared_options(options: ModelOptions) -> ModelOptions:
+    """Those of the target's options that hold for a source or a teacher too."""
+    return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
+
+
+def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
+    """A copy with heads and adapters of its own. The backbone's weights are frozen, so they need no second copy."""
+    # New objects on the same memory, so that moving the copy leaves the model. Quantised weights never move.
+    frozen = (weight for weight in model.backbone.parameters() if not weight.requires_grad)
+    return copy.deepcopy(model, {id(w): copy.copy(w) if type(w) is torch.nn.Parameter else w for w in frozen})
 
 
 def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) -> Model:

@@ -1,0 +1,78 @@
+"""A model behind an OpenAI-compatible server as a teacher."""
+
+from contextlib import closing
+
+from rapcal_hf._reasoning import final_answer
+from rapcal_hf.backends.api import ApiBackend
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.endpoints import FlagNames
+from rapcal_hf.data import Row, Table
+from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.heads.trace import Trace
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.rendering import plain_prompt
+from rapcal_hf.teachers.answering import AnsweringTeacher
+from rapcal_hf.teachers.config import TeacherConfig
+from rapcal_hf.teachers.outcomes import Outcomes, failure
+
+_FLAGS = FlagNames(url="--teacher", model="--teacher-model", key="--teacher-api-key-env", timeout="--teacher-timeout")
+_CHARACTERS_A_TOKEN = 4
+
+
+class ApiTeacher(AnsweringTeacher):
+    """The server's model answers by itself, with the student's prompt. Its sureness is its likelihood, if given.
+
+    Its name is the model's alone: an address may be private, and heads are shared.
+
+    Args:
+        url: Such as `http://127.0.0.1:8000/v1`.
+        model: The model's name there.
+        config: The key, the concurrency and the like.
+    """
+
+    def __init__(self, url: str, model: str, config: TeacherConfig | None = None) -> None:
+        super().__init__(f"api:{model}")
+        config = config or TeacherConfig()
+        self._api = ApiBackend(
+            url,
+            model,
+            self.task.prompt,
+            api_key_env=config.api_key_env,
+            concurrency=config.concurrency,
+            timeout=config.timeout,
+            extra_body=config.extra_body,
+            needs_probabilities=False,
+            flag_names=_FLAGS,
+        )
+
+    def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
+        super().prepare(student, Decoding())
+        self._api.prompt = self.prompt_of(student)
+
+    def digest(self) -> str:
+        return self._api.digest()
+
+    def cost(self, rows: Table) -> str:
+        prompt = self._api.prompt
+        sent = (
+            sum(len(plain_prompt(row, prompt)) for row in self.task.shown_rows(self.questions(rows)))
+            // _CHARACTERS_A_TOKEN
+        )
+        return (
+            f"{len(rows):,} requests to {self._api.base_url}, with about {sent:,} tokens in and up to "
+            f"{len(rows) * prompt.max_new_tokens:,} out, besides any thinking"
+        )
+
+    def ask(self, rows: Table) -> Outcomes:
+        shown = self.task.shown_rows(self.questions(rows))
+        with closing(self._api.write(shown, self.task, self.decoding)) as traces:
+            for position, trace in traces:
+                yield position, _outcome(trace)
+
+
+def _outcome(trace: Trace) -> Row:
+    if trace.error is not None:
+        return failure(trace.error)
+    if has_no_answer({"prediction": trace.text, "flags": trace.flags}) or not final_answer(trace.text):
+        return failure(f"its reply has no answer ({', '.join(trace.flags) or 'empty'}).")
+    return {"replies": [trace.text], "sureness": trace.likelihood if trace.token_probs else None}

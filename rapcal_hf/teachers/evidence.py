@@ -1,0 +1,54 @@
+"""The part of some long passages that is likeliest to support a claim."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rapcal_hf.evaluation.word_overlap import words_of
+from rapcal_hf.tasks.sentences import sentence_bounds
+
+# A longer sentence, or a text without full stops, is cut.
+_PIECE_CHARACTERS = 300
+# What a word is still worth once a chosen sentence has it.
+_REPEAT_WORTH = 0.2
+
+
+class Evidence:
+    """The sentences of a row's passages, from which each claim gets a window of its own.
+
+    A claim often joins facts that lie far apart, so a window need not be one stretch of the text.
+
+    >>> evidence = Evidence(["It opened in 1990. Tea is free. The owner is Ann."], lambda text: len(text.split()))
+    >>> evidence.window_for("Ann opened it.", size=8)
+    'It opened in 1990. The owner is Ann.'
+
+    Args:
+        passages: In their order.
+        length_of: The length of a text, in the units of a window's size.
+    """
+
+    def __init__(self, passages: Sequence[str], length_of: Callable[[str], int]) -> None:
+        sentences = [passage[start:end] for passage in passages for start, end in sentence_bounds(passage)]
+        self._pieces = [piece for text in sentences for piece in textwrap.wrap(text, _PIECE_CHARACTERS)]
+        self._lengths = list(map(length_of, self._pieces))
+        self._words = [set(words_of(piece)) for piece in self._pieces]
+        counts = Counter(word for words in self._words for word in words)
+        self._rarity = {word: math.log1p(len(self._pieces) / count) for word, count in counts.items()}
+
+    def window_for(self, claim: str, size: int) -> str:
+        """The sentences that together have most of the claim's rare words and fit in `size`, in their own order."""
+        worth = {word: self._rarity[word] for word in words_of(claim) if word in self._rarity}
+        chosen: list[int] = []
+
+        def merit(index: int) -> tuple[float, bool]:
+            # The sentence before a chosen one may say who "she" is.
+            return math.fsum(worth[word] for word in worth.keys() & self._words[index]), index + 1 in chosen
+
+        left = list(range(len(self._pieces)))
+        while left:
+            chosen.append(best := max(left, key=merit))
+            size -= self._lengths[best]
+            worth |= {word: worth[word] * _REPEAT_WORTH for word in worth.keys() & self._words[best]}
+            left = [index for index in left if index != best and self._lengths[index] <= size]
+        return " ".join(self._pieces[index] for index in sorted(chosen))

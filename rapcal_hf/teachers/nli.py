@@ -1,0 +1,91 @@
+"""An entailment model as a teacher: does a row's passage bear out each span of its reply?"""
+
+import os
+import re
+from typing import NamedTuple
+
+from rapcal_hf._checks import check_count
+from rapcal_hf.data import Row, Table
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.word_overlap import passages_of, words_of
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
+from rapcal_hf.grading.refusals import makes_no_claim
+from rapcal_hf.heads.head import digest_of
+from rapcal_hf.tasks import Span
+from rapcal_hf.teachers.evidence import Evidence
+from rapcal_hf.teachers.outcomes import Outcomes, in_batches
+from rapcal_hf.teachers.replies import judged_spans
+from rapcal_hf.teachers.teacher import Teacher
+
+_ROWS_AT_ONCE = 8
+_QUOTE = '"'
+# A whole reply of fewer words is an answer to its question, and no statement by itself.
+_STATEMENT_WORDS = 5
+
+
+class _Claim(NamedTuple):
+    text: str
+    is_denied: bool = False
+
+
+class NLITeacher(Teacher):
+    """Its opinion of a span is the probability that the row's `context` entails it.
+
+    Args:
+        model: The id or folder of a sequence classifier with an `entailment` label.
+        window: The tokens of the passages that each span is held against. They are the best-matching sentences, so
+            a long passage costs no more than a short one.
+
+    >>> row = {"context": "The shop shuts at six.", "question": "When does it shut?", "prediction": "At noon."}
+    >>> NLITeacher().score_rows(Table([row]))[0]["confidence"]  # doctest: +SKIP
+    """
+
+    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 100) -> None:
+        super().__init__(f"nli:{model}")
+        check_count(window, "window")
+        self._judge, self._window = NLIJudge(model), window
+
+    def digest(self) -> str:
+        return digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
+
+    def check(self, rows: Table, *, answered: bool = True) -> None:
+        if not any(map(passages_of, rows)):
+            rows.require("context", hint=f"The teacher `{self.name}` holds each reply against its passage.")
+        if answered:
+            rows.require("prediction", hint=f"The teacher `{self.name}` judges replies. Give --model, or add them.")
+
+    def cost(self, rows: Table) -> str:
+        return f"one pass over about {self._window} tokens for each span"
+
+    def asked(self, row: Row) -> object:
+        return [passages_of(row), self._claims(row)]
+
+    def ask(self, rows: Table) -> Outcomes:
+        return in_batches(rows, _ROWS_AT_ONCE, self._judged)
+
+    def _judged(self, rows: Table) -> list[Row]:
+        claims, pairs = list(map(self._claims, rows)), []
+        for row, own in zip(rows, claims, strict=True):
+            if not any(passage.strip() for passage in passages_of(row)):
+                raise InputError("`context` is blank.")
+            evidence = Evidence(passages_of(row), lambda text: len(self._judge.tokenizer.tokenize(text)))
+            pairs += [(evidence.window_for(claim.text, self._window), claim.text) for claim in own if claim]
+        entailed = iter(self._judge.entails(pairs))
+        # A span that claims nothing cannot be unsupported.
+        return [{"support": [abs(c.is_denied - next(entailed)) if c else 1.0 for c in own]} for own in claims]
+
+    def _claims(self, row: Row) -> list[_Claim | None]:
+        spans = judged_spans(row, self.task)
+        return [self._claim(row, span, is_alone=len(spans) == 1) for span in spans]
+
+    def _claim(self, row: Row, span: Span, *, is_alone: bool) -> _Claim | None:
+        if span.name and span.name.startswith("/"):
+            field = " ".join(re.findall(r"[^\W\d_]+", span.name))
+            if span.text in ("", "null"):
+                return _Claim(f"This text gives the {field}.", is_denied=True)
+            return _Claim(f"The {field} is {span.text.strip(_QUOTE)}.")
+        is_phrase = not self.task.lists_spans or (is_alone and len(words_of(span.text)) < _STATEMENT_WORDS)
+        if is_phrase and (question := question_text(row)):
+            return _Claim(f"{question} The answer is: {span.text}")
+        return None if makes_no_claim(span.text) or span.text.endswith(":") else _Claim(span.text)

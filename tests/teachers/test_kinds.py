@@ -1,0 +1,147 @@
+"""What each kind of teacher makes of a row."""
+
+import pytest
+
+from rapcal_hf.data import Table
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.nli import NLIJudge
+from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.teachers import ColumnTeacher, NLITeacher, TeacherConfig, TeacherError
+from rapcal_hf.teachers.samples import SamplesTeacher
+from rapcal_hf.workflows import adapt, fit
+from tests.grading.test_nli import save_judge
+from tests.support.tiny import labelled_rows, questions, tiny_model
+from tests.support.toy_backend import Parrot
+from tests.support.toy_task import WordList
+
+QUIET = {"disable_tqdm": True, "save_strategy": "no", "max_steps": 1}
+
+
+def confidences(teacher, rows):
+    return [row["confidence"] for row in teacher.score_rows(Table(rows))]
+
+
+@pytest.mark.parametrize(
+    ("predictions", "column", "expected"),
+    [
+        (["Lima", "Bern", "Oslo"], ["0,25", "50%", 1], [0.25, 0.5, 1]),
+        (["Lima", "Bern", "Oslo"], ["TRUE", "no", False], [1, 0, 0]),
+        (["12", "1", "7"], [12, "one", 0], [1, 1, 0]),
+        (["12", "1", "7"], [0, 0, 1], [0, 0, 1]),
+        (["yes", "no", "no"], ["Yes", "no", "yes"], [1, 1, 0]),
+    ],
+)
+def test_a_column_holds_answers_or_probabilities(predictions, column, expected):
+    rows = [{"prediction": text, "other": value} for text, value in zip(predictions, column, strict=True)]
+    assert confidences(ColumnTeacher("other"), rows) == expected
+
+
+@pytest.mark.parametrize(("column", "reason"), [([0.2, 0.4, "n/a"], "row 3"), ([20, 40, 90], "divide by 100")])
+def test_a_bad_number_is_not_taken_for_an_answer(column, reason):
+    with pytest.raises(TeacherError, match=reason):
+        confidences(ColumnTeacher("other"), [{"prediction": "Lima", "other": value} for value in column])
+
+
+def test_samples_are_a_vote_among_the_models_own_draws():
+    model, asked = tiny_model(max_new_tokens=1), questions(6)
+    drawn = [[answer.text for answer in answers] for answers in model.sample(asked, 4)]
+    rows = [{"question": question, "prediction": texts[0]} for question, texts in zip(asked, drawn, strict=True)]
+    votes = [texts.count(texts[0]) / 4 if texts[0].isalpha() else None for texts in drawn]
+    found = confidences(SamplesTeacher(4, model.scorer), rows)
+    assert [share for share, vote in zip(found, votes, strict=True) if vote] == list(filter(None, votes))
+    assert len(set(found)) > 1
+
+
+def test_a_model_is_prompted_as_the_student_and_stays_as_it_was():
+    student, teacher = tiny_model(), tiny_model(instruction="Say something else.")
+    rows = [{"question": question} for question in questions(12)]
+    own = [answer.text for answer in student.answer(rows)]
+    rows = [
+        {**row, "prediction": text if n % 2 else "zzz"} for n, (row, text) in enumerate(zip(rows, own, strict=True))
+    ]
+    head = adapt(rows, model=student, teachers=teacher, **QUIET).head
+    sure = [
+        answer.likelihood**0.5
+        for answer in tiny_model().answer([row["question"] for row in rows[1::2]])
+        if answer.text
+    ]
+    assert head.config.training["adaptation"]["source_mean_confidence"] == pytest.approx(sum(sure) / 12, rel=1e-3)
+    assert teacher.prompt.instruction == "Say something else."
+
+
+def test_a_row_too_long_for_the_teacher_fails_alone(caplog):
+    teacher = tiny_model()
+    teacher.backbone.config.max_position_embeddings = 120
+    rows = [{"question": question} for question in [*questions(9), "ba " * 150]]
+    head = adapt(rows, model=tiny_model(), teachers=teacher, **QUIET).head
+    assert head.config.training["teachers"][0]["failed"] == 1
+    assert "row 10: the prompt has" in caplog.text
+
+
+def test_a_model_that_is_its_own_source_is_neither_copied_nor_run_twice(monkeypatch):
+    model = fit(labelled_rows(30), model=tiny_model(), **QUIET)
+    embeddings, used = model.get_input_embeddings().weight.data_ptr(), []
+    monkeypatch.setattr(
+        "rapcal_hf.workflows._adapt.featurise", lambda *_: pytest.fail("The source has the student's features.")
+    )
+    monkeypatch.setattr(
+        "rapcal_hf.teachers.panel._labelled_rows", lambda source, _: used.append(source.model) or Table([])
+    )
+    adapt(
+        [{"question": question} for question in questions(8, 1)],
+        model=model,
+        source=model,
+        teachers="samples:2",
+        **QUIET,
+    )
+    assert used[0].get_input_embeddings().weight.data_ptr() == embeddings
+    assert (used[0].head.config.training["stage"], model.head.config.training["stage"]) == ("fit", "adapt")
+
+
+def test_a_head_of_another_task_is_refused(head_folder):
+    with pytest.raises(InputError, match="head for the task `short`"):
+        adapt([{"question": "ba de"}], model=Parrot(), task=WordList.name, teachers=head_folder, **QUIET)
+
+
+def test_a_function_may_judge_each_span():
+    rows = [{"question": question} for question in questions(60)]
+
+    def check(rows):
+        return [[span["text"] != "um" for span in row["spans"]] for row in rows]
+
+    head = adapt(rows, model=Parrot(), task=WordList.name, teachers=check, **QUIET)
+    said = [word for _, trace in Parrot().write(rows, WordList(), None) for word in trace.text.split()]
+    assert head.config.training["adaptation"]["source_mean_confidence"] == pytest.approx(1 - said.count("um") / 120)
+
+
+def test_a_scorer_that_fails_on_one_row_loses_that_row_alone():
+    scorer = FunctionScorer(lambda rows: [0.1 / (10 * row["raw_confidence"]) for row in rows])
+    rows = [{"raw_confidence": n / 10} for n in range(10)]
+    head = adapt(rows, teachers=scorer, teacher_config=TeacherConfig(max_failures=0.1), **QUIET)
+    assert (head.config.training["teachers"][0]["failed"], head.config.training["rows"]) == (1, 9)
+
+
+@pytest.fixture
+def judge(tmp_path):
+    return save_judge(tmp_path, ["contradiction", "neutral", "entailment"], "neutral")
+
+
+def test_nli_finds_the_evidence_at_the_end_of_a_passage_too_long_for_it(judge):
+    row = {"context": ["Dog dog. " * 200, "Dog dog. Big cat."], "question": "Q", "prediction": "big cat"}
+    expected = NLIJudge(judge).entails([("Dog dog. Big cat.", "Q The answer is: big cat")])
+    assert confidences(NLITeacher(judge, window=6), [row]) == pytest.approx(expected)
+
+
+def test_nli_judges_each_span_and_spares_those_that_claim_nothing(judge):
+    teacher = NLITeacher(judge)
+    teacher.task = WordList()
+    (row,) = teacher.score_rows(Table([{"context": "big cat", "question": "Q", "prediction": "dog Answer: cat"}]))
+    dog, cat = NLIJudge(judge).entails([("big cat", "dog"), ("big cat", "cat")])
+    assert [span["confidence"] for span in row["spans"]] == pytest.approx([dog, 1, cat])
+
+
+def test_nli_needs_a_passage(judge):
+    with pytest.raises(InputError, match="no `context` column"):
+        NLITeacher(judge).check(Table([{"question": "Q", "prediction": "cat"}]))
+    with pytest.raises(TeacherError, match=r"row 2.*`context` is blank"):
+        confidences(NLITeacher(judge), [{"context": text, "prediction": "cat"} for text in ("cat", " ")])
