@@ -1,11 +1,11 @@
 """The bundled rows, which `calibrate` learns from. They are model-written: see README.md here."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from rapcal_hf.data.reading import read_table
-from rapcal_hf.data.table import Row
+from rapcal_hf.data.table import Table
 from rapcal_hf.errors import InputError
 
 __all__ = ["SAMPLE_NAMES", "sample_path"]
@@ -32,11 +32,13 @@ def sample_path(name: str) -> Path:
     return _FOLDER / f"{name}.jsonl"
 
 
-def mixed_sample(names: Sequence[str], size: int = SOURCE_ROWS) -> list[Row]:
-    """At most `size` rows, taken from the named sets in turn, so that a large set does not outweigh the others.
+def mixed_sample(names: Sequence[str], size: int = SOURCE_ROWS) -> Table:
+    """At most `size` rows, the first of each named set, shared out so that a large set does not outweigh the others.
 
     >>> [row["id"] for row in mixed_sample(["science", "words"], 3)]
-    ['science-0001', 'words-0001', 'science-0002']
+    ['science-0001', 'science-0002', 'words-0001']
     """
-    turns = itertools.zip_longest(*(read_table(sample_path(name)) for name in names))
-    return [row for turn in turns for row in turn if row is not None][:size]
+    tables = [read_table(sample_path(name)) for name in names]
+    turns = sorted((place, number) for number, table in enumerate(tables) for place in range(len(table)))
+    counts = Counter(number for _, number in turns[:size])
+    return Table.concat(table[: counts[number]] for number, table in enumerate(tables))
