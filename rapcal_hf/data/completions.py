@@ -15,6 +15,7 @@ _Json: TypeAlias = Mapping[str, Any]
 
 # What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
 PROBABILITY_FLOOR = 1e-12
+_LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # OpenAI and vLLM send this for "too small to tell"; llama.cpp sends the lowest float32.
 _SENTINEL = -9999.0
 _ROUNDING = 1e-3
@@ -165,7 +166,7 @@ class Completion:
         tokens = self.tokens[answer.tokens]
         if answer.token_probs is None or (tokens and all(len(token.alternatives) < 2 for token in tokens)):
             return {}
-        top = [sorted((_probability(v) for _, v in token.alternatives), reverse=True)[:TOP_COUNT] for token in tokens]
+        top = [sorted([_probability(v) for _, v in token.alternatives], reverse=True)[:TOP_COUNT] for token in tokens]
         after = self.tokens[answer.tokens.stop :][:1] if tokens else []
         listed = sorted(((_probability(v), name) for token in after for name, v in token.alternatives), reverse=True)
         ends = (
@@ -229,8 +230,10 @@ def _token(entry: _Json) -> Token:
         name = name.removeprefix(b"bytes:").decode("unicode_escape").encode("latin-1")
     text = bytes(list(entry.get("bytes") or name))
     listed = entry.get("top_logprobs") or ()
-    pairs = listed.items() if isinstance(listed, dict) else ((one.get("token"), one.get("logprob")) for one in listed)
-    return Token(text, name, _number(value), [(str(rival or ""), _number(own)) for rival, own in pairs])
+    if isinstance(listed, dict):  # The plain endpoint's shape.
+        listed = [{"token": rival, "logprob": own} for rival, own in listed.items()]
+    rivals = [(str(one.get("token") or ""), _number(one.get("logprob"))) for one in listed]
+    return Token(text, name, _number(value), rivals)
 
 
 def _number(value: float | str | None) -> float | None:
@@ -290,6 +293,8 @@ def _is_censored(log_prob: float | None) -> bool:
 
 
 def _probability(log_prob: float | None) -> float:
+    if log_prob is not None and _LOG_FLOOR < log_prob <= 0:  # The usual case goes first: a reply has thousands.
+        return math.exp(log_prob)
     if log_prob is None or _is_censored(log_prob):
         return PROBABILITY_FLOOR
     if log_prob > _ROUNDING:

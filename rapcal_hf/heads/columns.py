@@ -1,6 +1,8 @@
 """The traces that rows carry in their own columns, for heads without a backbone. Nothing here needs torch."""
 
 from collections.abc import Sequence
+from itertools import chain
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,13 +74,20 @@ def trace_in_row(row: Row, column: str, task: Task, flags: Sequence[str] = ()) -
     return trace
 
 
+def _are_lists_of_numbers(value: object) -> bool:
+    is_nested = isinstance(value, list) and set(map(type, value)) <= {list}
+    return is_nested and set(map(type, chain.from_iterable(cast(list, value)))) <= {int, float}
+
+
 def _lists_of_numbers(row: Row, column: str, tokens: int) -> list[list[float]]:
-    value = plain(row[column])
-    lists = structure_in_text(value) if isinstance(value, str) else value
-    if not isinstance(lists, list) or not all(
-        isinstance(entry, list) and all(type(number) in (int, float) for number in entry) for entry in lists
-    ):
-        raise BadValue(f"`{column}` must hold a list of numbers for each token, found {show(value)}")
+    lists = row[column]
+    try:
+        if not _are_lists_of_numbers(lists):
+            lists = structure_in_text(lists) if isinstance(lists, str) else plain(lists)
+    except BadValue as error:
+        raise BadValue(f"`{column}` {error}") from None
+    if not _are_lists_of_numbers(lists):
+        raise BadValue(f"`{column}` must hold a list of numbers for each token, found {show(row[column])}")
     if len(lists) != tokens:
         raise BadValue(f"`{column}` describes {len(lists):,} tokens, and `token_probs` has {tokens:,}")
     return lists
@@ -97,12 +106,11 @@ def _offsets(row: Row, tokens: int, characters: int) -> NDArray[np.int64]:
 
 def _top_probs(row: Row, tokens: int) -> NDArray[np.float64]:
     """`(tokens, TOP_COUNT)`, the likeliest first, and zero where fewer are listed."""
-    top = np.zeros((tokens, TOP_COUNT))
-    for position, listed in enumerate(_lists_of_numbers(row, "top_probs", tokens)):
-        if not all(0 <= probability <= 1 for probability in listed):
-            raise BadValue(f"`top_probs` item {position + 1} must hold numbers from 0 to 1, found {show(listed)}")
-        top[position, : len(listed)] = sorted(listed, reverse=True)[:TOP_COUNT]
-    return top
+    lists, padding = _lists_of_numbers(row, "top_probs", tokens), [0.0] * TOP_COUNT
+    for position, listed in enumerate(lists, 1):
+        if listed and not (min(listed) >= 0 and max(listed) <= 1 and sum(listed) >= 0):  # NaN fails the last.
+            raise BadValue(f"`top_probs` item {position} must hold numbers from 0 to 1, found {show(listed)}")
+    return np.array([sorted(listed + padding, reverse=True)[:TOP_COUNT] for listed in lists]).reshape(-1, TOP_COUNT)
 
 
 def _stop_prob(row: Row) -> float:
