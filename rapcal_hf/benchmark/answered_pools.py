@@ -1,29 +1,20 @@
 """Each data set's pool of questions, with each model's graded answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import cast
-
-import torch
-from transformers import AutoConfig
 
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.caching import TASK, CachingBackend
+from rapcal_hf.benchmark.cached_models import cached_backend
 from rapcal_hf.benchmark.pools import draw_pool, locate_set, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
-from rapcal_hf.benchmark.results import local_files
 from rapcal_hf.data import ReadOptions, Table, read_table
+from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import get_grader
-from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.heads.storage import unknown_model
-from rapcal_hf.modeling.loading import cached_commit
-from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.workflows._models import open_model
 
-# Raise this when a change to prompts, decoding or traces alters what the cache's keys stand for.
-_CACHE_VERSION = 2
+# The name of the set that `rapcal calibrate` learns from.
+BUNDLED = "bundled"
 
 
 class AnsweredPools:
@@ -38,7 +29,9 @@ class AnsweredPools:
 
     def backend(self, model: str) -> CachingBackend:
         if model not in self._backends:
-            self._backends[model] = self._open(model)
+            self._backends[model] = cached_backend(
+                model, self.recipe.prompt_config, self.cache_dir, self.recipe.model_options
+            )
         return self._backends[model]
 
     def keep_only(self, models: Sequence[str]) -> None:
@@ -55,6 +48,12 @@ class AnsweredPools:
         share = self.recipe.train_rows / (self.recipe.train_rows + self.recipe.test_rows)
         return split_pool(len(self.pool(name)), share, seed)
 
+    def source_rows(self, name: str, model: str, seed: int) -> Table:
+        """The rows that methods are fitted on: a pool's training rows, or all of `BUNDLED`, as in `calibrate`."""
+        return self.rows(
+            name, model, range(len(self.pool(name))) if name == BUNDLED else self.positions(name, seed)[0]
+        )
+
     def rows(self, name: str, model: str, positions: Sequence[int]) -> Table:
         """These rows of a pool, with `model`'s graded answers unless the set has its own."""
         if (key := (name, model, *positions)) not in self._answered:
@@ -62,11 +61,13 @@ class AnsweredPools:
             if self.pool(name)[0].get("prediction") is None:
                 traces = write_in_order(self.backend(model), rows, TASK, Decoding())
                 rows = rows.with_rows({**row, "prediction": traces[index].text} for index, row in enumerate(rows))
-            self._answered[key] = grade_rows(rows, self._grader)
+            self._answered[key] = TASK.graded(rows, self._grader)
         return self._answered[key]
 
     def _draw(self, name: str) -> Table:
         entry = self.recipe.sets.get(name, name)
+        if entry == BUNDLED:
+            return read_table(mixed_sample(TASK.sources))[: self.recipe.limit]
         options = dict(entry) if isinstance(entry, Mapping) else {"data": entry}
         try:
             data, reading = options.pop("data"), ReadOptions(**{"limit": self.recipe.limit, **options})
@@ -82,20 +83,3 @@ class AnsweredPools:
         if any(row.get("prediction") is not None or row.get("correct") is not None for row in pool):
             pool.require("prediction", hint="Give a prediction in every row of a benchmark's set, or in none.")
         return pool
-
-    def _open(self, name: str) -> CachingBackend:
-        options, prompt = self.recipe.model_options, self.recipe.prompt_config
-        try:  # Fetching the config also puts the commit in the Hub's cache.
-            wanted = {key: options[key] for key in ("revision", "token", "trust_remote_code") if key in options}
-            config = AutoConfig.from_pretrained(name, **wanted)
-        except (OSError, ValueError) as error:
-            raise unknown_model(name, error) from error
-        public = {key: value for key, value in options.items() if key != "token"}
-        dtype = "auto" if torch.accelerator.is_available() else "float32"
-        revision = cached_commit(name, **public) or local_files(name)
-        identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, asdict(prompt)]
-
-        def load() -> CalibratedCausalLM:
-            return cast(CalibratedCausalLM, open_model(name, {**options, "prompt": prompt}).model)
-
-        return CachingBackend(load, config, self.cache_dir / "rows", identity)

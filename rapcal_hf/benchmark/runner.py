@@ -109,18 +109,18 @@ class _Fitted:
         self.pools = pools
         self._source: tuple[object, ...] = ()
         self._on_source: dict[str, Method] = {}
-        self._adapted: dict[Case, Method] = {}
+        self._default_adapted: dict[Case, Method] = {}
 
     def method(self, case: Case, spec: MethodSpec) -> Method:
         pools, method = self.pools, spec.build(case.seed)
         backend = pools.backend(case.model)
         training = pools.rows(case.target, case.model, pools.positions(case.target, case.seed)[0])
-        if isinstance(method, Recalibrated):
-            # Every number of labels starts from the same adapted head.
-            if case not in self._adapted:
+        if isinstance(method, Recalibrated) or (spec.method == "rapcal" and not spec.settings):
+            # The default adapted head is also where every number of labels starts from.
+            if case not in self._default_adapted:
                 start = self._fit(case, RAPCal(seed=case.seed))
-                self._adapted = {case: start.adapt(without_labels(training), backend)}
-            method.__dict__.update(vars(self._adapted[case]))
+                self._default_adapted = {case: start.adapt(without_labels(training), backend)}
+            method.__dict__.update(vars(self._default_adapted[case]))
         else:
             method = self._fit(case, method).adapt(without_labels(training), backend)
         if isinstance(method, UsesTargetLabels):
@@ -134,6 +134,6 @@ class _Fitted:
         key = digest_of([type(method).__name__, method.get_params()])
         if key not in self._on_source:
             names = pools.recipe.parts_of(case.source)
-            parts = [pools.rows(name, case.source_model, pools.positions(name, case.seed)[0]) for name in names]
+            parts = [pools.source_rows(name, case.source_model, case.seed) for name in names]
             self._on_source[key] = method.fit(Table.concat(parts), pools.backend(case.source_model))
         return copy.copy(self._on_source[key])

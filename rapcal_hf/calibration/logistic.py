@@ -10,7 +10,11 @@ _BLOCK_ROWS = 4096
 
 
 def fit_logistic(
-    design: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, targets: np.ndarray, offset: np.ndarray
+    design: Callable[[np.ndarray], np.ndarray],
+    rows: np.ndarray,
+    targets: np.ndarray,
+    offset: np.ndarray,
+    tolerance: float = 1e-13,
 ) -> np.ndarray:
     """Return the w that minimises the summed cross-entropy of sigmoid(offset + X w), plus |w|^2 / 2.
 
@@ -20,6 +24,7 @@ def fit_logistic(
         design: Gives the rows of X at some positions. Many rows are fetched in blocks, so X can be on disk.
         rows: The positions to fit on.
         targets, offset: One value for every position, fitted on or not.
+        tolerance: Stop when a step lowers the loss by less than this share of it.
 
     >>> ones, targets = np.ones((1000, 1)), np.full(1000, 0.8)
     >>> expit(fit_logistic(ones.__getitem__, np.arange(1000), targets, offset=np.zeros(1000))).round(2).tolist()
@@ -44,5 +49,5 @@ def fit_logistic(
             gradient += (expit(logits) - targets[piece]) @ block
         return value, gradient * step
 
-    options = {"maxiter": 1000, "ftol": 1e-13, "gtol": 1e-6}
+    options = {"maxiter": 1000, "ftol": tolerance, "gtol": 1e-6}
     return minimize(objective, np.zeros_like(step), jac=True, method="L-BFGS-B", options=options).x * step

@@ -9,6 +9,8 @@ from scipy.special import expit
 from rapcal_hf.calibration.logistic import fit_logistic
 from rapcal_hf.heads.head import CalibrationHead, Features, blocks
 
+_INDICATOR_SPREAD = 0.25
+
 
 @dataclass(frozen=True)
 class Penalties:
@@ -31,6 +33,9 @@ def standardise_on(head: CalibrationHead, features: Features) -> None:
     variance = sum((block.double() - mean).square().sum(0) for block in blocks(features)) / len(features)
     head.mean.copy_(torch.as_tensor(mean))
     spread = torch.as_tensor(variance).sqrt()
+    # At unit size, the weight of a rare indicator would be all but free, and follow each of its few labels.
+    is_indicator = torch.stack([((block == 0) | (block == 1)).all(0) for block in blocks(features)]).all(0)
+    spread = torch.where(is_indicator & (spread > 0), spread.clamp(min=_INDICATOR_SPREAD), spread)
     # A feature that only rounding moves must not be blown up to unit size.
     head.spread.copy_(spread.masked_fill(spread < 1e-5 * head.mean.cpu().abs().clamp(min=1e-2), 1.0))
 

@@ -2,10 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import ClassVar
 
+from rapcal_hf.data.sample import SAMPLE_NAMES
 from rapcal_hf.tasks.task import Task, TextStatistic
+
+_SMALL_WORDS = frozenset({"a", "an", "the", "of", "de", "for"})
 
 
 def _words(text: str) -> list[str]:
@@ -18,16 +22,41 @@ def _novelty(question: str, answer: str) -> float:
     return sum(len(word) for word in said if word not in asked) / max(1, sum(map(len, said)))
 
 
+def _names(sentence: str) -> Iterator[set[str]]:
+    """The words of each run of capitalised words and numbers, after the word that opens the sentence."""
+    runs = groupby(re.findall(r"\w+", sentence)[1:], lambda word: word in _SMALL_WORDS or not word[0].islower())
+    return (set(_words(" ".join(run))) - _SMALL_WORDS for is_name, run in runs if is_name)
+
+
+def _restates(question: str, answer: str) -> bool:
+    """Whether the answer only repeats what is asked about, which is wrong in any domain.
+
+    Picking an offered option, a part of a name or a phrase of an earlier sentence is no repetition.
+
+    >>> [_restates("Who makes the Honda Civic?", answer) for answer in ("Honda Civic", "Honda")]
+    [True, False]
+    """
+    said, question = set(_words(answer)) - _SMALL_WORDS, question.strip()
+    if not said or "or" in _words(question) or re.search(r"[:\n]", question):
+        return False
+    asked = re.split(r"(?<=\w{3}[.!?])\s+", question)[-1]
+    return said <= set(_words(asked)) and not any(said < name for name in _names(asked))
+
+
 class ShortAnswer(Task):
     """A few words after five worked examples, ended by a line break."""
 
     name = "short"
     # Few on purpose: further statistics fit the source better and travel worse.
-    statistics = ("joint_logit", "strongest_rival", "first_entropy", "mean_entropy", "stop_log_prob")
+    statistics = ("joint_logit", "joint_probability", "lowest_logit", "first_entropy", "mean_entropy")
     text_statistics: ClassVar[Mapping[str, TextStatistic]] = {
-        "novel_likelihood": _novelty,
+        "restates_question": _restates,
+        "novelty": _novelty,
         "log_characters": lambda _, answer: math.log1p(len(answer)),
+        "novel_likelihood": _novelty,
         "has_digit": lambda _, answer: any(map(str.isdecimal, answer)),
     }
-    # A likely answer that only echoes the question shows nothing.
     weighted_by_likelihood = ("novel_likelihood",)
+    retired_statistics = ("novel_likelihood", "has_digit")
+    portable_statistics = ("restates_question",)
+    sources = SAMPLE_NAMES

@@ -48,7 +48,8 @@ class CalibrationConfig(TrainingArguments):
         gamma: The weight of the answer's negative log-likelihood, which keeps LoRA's answers.
         head_learning_rate: The head's own rate: 0.02 for a linear head that is not solved, and otherwise 0.001.
         solve_head: Start a linear head with cross-entropy at the exact minimum of its loss.
-        l2_statistics: A linear head's L2 weight on the statistics, against the summed loss.
+        l2_statistics: A linear head's L2 weight on the statistics, against the summed loss. A fit on labels chooses
+            it by cross-validation unless it is given.
         l2_states: The same on the hidden states.
         n_bins: Equal-width bins, for ECE and for the E-step.
         inference_batch_size: Rows at once when the backbone answers or reads the data.
@@ -86,8 +87,11 @@ class CalibrationConfig(TrainingArguments):
     solve_head: bool | None = setting(
         None, "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood."
     )
-    l2_statistics: float = setting(1.0, "A linear head's L2 weight on the statistics, against the summed loss.")
-    l2_states: float = setting(4000.0, "The same on the hidden states.")
+    l2_statistics: float | None = setting(
+        None,
+        "A linear head's L2 weight on the statistics, against the summed loss. By default `fit` cross-validates it.",
+    )
+    l2_states: float | None = setting(None, "The same on the hidden states.")
     n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
     inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
     model_init_kwargs: dict[str, object] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
@@ -151,8 +155,8 @@ class CalibrationConfig(TrainingArguments):
 
     @property
     def penalties(self) -> Penalties:
-        """A linear head's L2 weights."""
-        return Penalties(self.l2_statistics, self.l2_states)
+        """A linear head's L2 weights, where nothing is cross-validated."""
+        return Penalties(self.l2_statistics or 1.0, self.l2_states or 1000.0)
 
     def head_settings(self) -> dict[str, float | None]:
         """What this config adds to a new head's `HeadConfig`."""

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
@@ -12,7 +13,9 @@ from rapcal_hf.heads.fitting import out_of_fold_confidence
 from rapcal_hf.tasks import Task
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig, setting
+from rapcal_hf.training.cross_validation import CrossValidation
 from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.fallback import add_fallback
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import labelled_examples
 
@@ -24,6 +27,11 @@ class EMCalibrationConfig(CalibrationConfig):
     Attributes:
         em_cycles: A cycle is an epoch, and the first has hard labels. 1 is no EM, and 3 is the paper's.
         em_folds: Folds for the E-step's scores, if the head is solved on a frozen backbone. 1 is none.
+        trust_elsewhere: The share of the head's own confidence in an answer unlike those that it learned from; the
+            rest falls back to the likelihood. By default about a quarter, or what leaving a domain out shows. At 1
+            the head never falls back. It applies to a solved head on a frozen backbone, for the task `short`.
+        expect_shift: The head is for other domains than its rows'. Penalties are then chosen by leaving domains
+            out, and every answer counts as unfamiliar.
 
     Examples:
         >>> EMCalibrationConfig().em_cycles, EMCalibrationConfig(preset="paper").em_cycles
@@ -34,8 +42,19 @@ class EMCalibrationConfig(CalibrationConfig):
         None, "A cycle is an epoch, and the first has hard labels: 1 (the default) is no EM, 3 is the paper's."
     )
     em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
+    trust_elsewhere: float | None = setting(
+        None, "The head's share in an unfamiliar answer's confidence; the likelihood has the rest. 1: no fallback."
+    )
+    expect_shift: bool = setting(
+        False, "The head is for other domains: choose penalties by leaving one out, and treat all rows as unfamiliar."
+    )
 
     _least: ClassVar = {**CalibrationConfig._least, "em_cycles": 1, "em_folds": 1}
+
+    def __post_init__(self) -> None:
+        if self.trust_elsewhere is not None:
+            check_fraction(self.trust_elsewhere, "trust_elsewhere")
+        super().__post_init__()
 
 
 class EMCalibrationTrainer(CalibrationTrainer):
@@ -78,6 +97,18 @@ class EMCalibrationTrainer(CalibrationTrainer):
 
     def _first_targets(self) -> np.ndarray:
         return labels.labels_of(self.examples.table)
+
+    def _start_linear_head(self) -> None:
+        args, head = self.args, self.head
+        sample = CrossValidation(head, self.examples, self._first_targets(), args.seed)
+        folds = sample.by_domain if args.expect_shift else sample.by_group
+        penalties = sample.best_penalties(folds, args.l2_statistics, args.l2_states)
+        errors = sample.confidence(penalties, folds) - sample.targets
+        head.config.training["cross_validated_brier"] = float(np.square(errors).mean())
+        self._start_with(penalties)
+        # LoRA would move the states from under it.
+        if args.solve_head and self._reader is None:
+            add_fallback(head, sample, penalties, args.trust_elsewhere, args.expect_shift)
 
     def _targets_for(self, epoch: int) -> np.ndarray | None:
         """The E-step (Eq. 3.2)."""

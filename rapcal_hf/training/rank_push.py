@@ -51,7 +51,10 @@ class RankPushConfig(CalibrationConfig):
     )
     shift: float | None = setting(None, "Tau: added to the head's logit (Eq. 3.7).", aliases=["--tau"])
     temperature: float | None = setting(None, "T: divides the head's logit (Eq. 3.7).")
-    l2_states: float = setting(200.0, "A linear head's L2 weight on the hidden states; smooth targets need less.")
+    l2_statistics: float | None = setting(1.0, "A linear head's L2 weight on the statistics, against the summed loss.")
+    l2_states: float | None = setting(
+        200.0, "A linear head's L2 weight on the hidden states; smooth targets need less."
+    )
 
     _least: ClassVar = {**CalibrationConfig._least, "temperature": ABOVE_ZERO, "shift": -sys.float_info.max}
 

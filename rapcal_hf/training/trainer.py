@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeAlias, cast
@@ -24,10 +25,12 @@ from rapcal_hf.calibration.accuracy_estimate import atc_threshold
 from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.heads.fitting import solve_weights, standardise_on
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.fitting import Penalties, solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.hub import hub_errors
 from rapcal_hf.heads.records import record_traffic
+from rapcal_hf.heads.storage import read_config
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
@@ -37,6 +40,7 @@ from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochS
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.config import FIGURES, CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
+from rapcal_hf.training.fallback import confidence_elsewhere
 from rapcal_hf.training.labels import graded, with_answers
 from rapcal_hf.training.sharding import keep_head_whole
 from rapcal_hf.training.span_rows import by_reply
@@ -179,12 +183,17 @@ class CalibrationTrainer(Trainer, ABC):
         self.targets_epoch = -1
         if checkpoint:
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
+            self._read_as(read_config(Path(str(checkpoint))))
         output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
         if self.head.task.spans_depend:
             learn_dependence(self.head, self.examples, self._first_targets(), self.args.seed)
         accuracy = float(np.mean(self._first_targets()))
         confidence = self.training_confidence()
-        self.head.config.training["atc_threshold"] = atc_threshold(confidence, accuracy)
+        # The threshold is for a target's rows, so it is taken on the scale that they get.
+        as_target = (
+            confidence if self.head.fallback is None else confidence_elsewhere(self.head, self.examples.features)
+        )
+        self.head.config.training["atc_threshold"] = atc_threshold(as_target, accuracy)
         record_traffic(self.head.config, by_reply(self.examples.table, self.head, confidence))
         return output
 
@@ -250,11 +259,6 @@ class CalibrationTrainer(Trainer, ABC):
 
     def _prepare_head(self) -> None:
         head, args, examples = self.head, self.args, self.examples
-        standardise_on(head, examples.features)
-        if head.config.kind == "linear":
-            head.prior_scale.copy_(args.penalties.prior_scale(head))
-        if args.solve_head:
-            solve_weights(head, examples.features, self.targets.double().numpy())
         head.config.training = {
             "stage": self.stage,
             "rows": len(examples),
@@ -263,6 +267,42 @@ class CalibrationTrainer(Trainer, ABC):
             "longest_answer": int(examples.lengths.max()),
             "settings": args.method_settings(),
         }
+        standardise_on(head, examples.features)
+        if head.config.kind == "linear":
+            self._start_linear_head()
+
+    def _start_linear_head(self) -> None:
+        self._start_with(self.args.penalties)
+
+    def _start_with(self, penalties: Penalties) -> None:
+        head = self.head
+        head.prior_scale.copy_(penalties.prior_scale(head))
+        used = {"l2_statistics": penalties.statistics, "l2_states": penalties.states}
+        head.config.training["settings"] |= {name: float(f"{value:.4g}") for name, value in used.items()}
+        if self.args.solve_head:
+            solve_weights(head, self.examples.features, self.targets.double().numpy())
+
+    def _read_as(self, stored: HeadConfig) -> None:
+        """Take on a checkpoint's features. One of an earlier release has other statistics than a new head."""
+        config = self.head.config
+        self.head.set_fallback(stored.fallback_directions)
+        if (stored.statistics, stored.text_statistics) == (tuple(config.statistics), tuple(config.text_statistics)):
+            return
+        if stored.n_features != config.n_features:
+            raise InputError("The checkpoint is of a head with other features. Resume the same run, or start anew.")
+        config.statistics, config.text_statistics = stored.statistics, stored.text_statistics
+        config.training["settings"] = stored.training["settings"]
+
+        def read_again(data: CalibrationDataset) -> CalibrationDataset:
+            examples = replace(data.examples, features=self._examples(data.examples.table).features)
+            return CalibrationDataset(examples, self._reader, data.labels)
+
+        self.train_dataset = read_again(self.train_dataset)
+        self.examples, held_out = self.train_dataset.examples, self.eval_dataset
+        if isinstance(held_out, dict):
+            self.eval_dataset = {name: read_again(part) for name, part in held_out.items()}
+        elif held_out is not None:
+            self.eval_dataset = read_again(held_out)
 
     def _begin_epoch(self, epoch: int) -> None:
         self._sampler.epoch = epoch

@@ -4,12 +4,15 @@ import logging
 from collections.abc import Sequence
 from typing import cast
 
+import numpy as np
+
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
@@ -59,19 +62,22 @@ def recalibrate(
     return cast(Model, scorer.model)
 
 
-def correct(head: CalibrationHead, examples: Examples) -> None:
-    """Correct `head` in place, and record how it does on each row when that row's fold is left out."""
+def correct(head: CalibrationHead, examples: Examples) -> float:
+    """Correct `head` in place, record how it does on each row without that row's fold, and return that Brier score."""
     table, features = examples.table, examples.features
     before = by_reply(table, head, head.predict(features))
     penalties = PENALTIES if head.config.reads == "backbone" else _PENALTIES_WITHOUT_BACKBONE
-    out_of_fold = correct_head(head, features, labels.labels_of(table), penalties, fold_ids(table, _FOLDS))
+    targets = labels.labels_of(table)
+    out_of_fold = correct_head(head, features, targets, penalties, fold_ids(table, _FOLDS))
     if seen := sum(map(head.record.has_seen, before)):
         logger.warning("The head has already learned from %d of these rows, so the figures flatter it.", seen)
-    stale = ("held_out", "atc_threshold")
+    stale = ("held_out", "atc_threshold", "cross_validated_brier")
     earlier = {key: value for key, value in head.config.training.items() if not key.startswith(stale)}
     head.config.training = {**earlier, "recalibrated_on": earlier.get("recalibrated_on", 0) + len(table)}
     rows = [{**row, "flags": [*(row.get("flags") or ()), "out_of_fold"]} for row in by_reply(table, head, out_of_fold)]
     head.record.held_out = []
     if known := [index for index, row in enumerate(rows) if row["correct"] is not None]:
         record_held_out(head, [rows[i] for i in known], before=[before[i]["confidence"] for i in known])
+    record_traffic(head.config, before.with_rows(rows))
     head.record.add_seen(table)
+    return float(np.square(out_of_fold - targets).mean())

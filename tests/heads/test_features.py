@@ -26,18 +26,22 @@ def test_the_default_features_by_hand():
     assert dict(zip(names, features[0].tolist(), strict=True)) == pytest.approx(
         {
             "joint_logit": math.log(0.4 / 0.6),
-            "strongest_rival": math.log(0.25),
+            "joint_probability": 0.4,
+            "lowest_logit": 0,
             "first_entropy": 1.039721,
             "mean_entropy": (1.039721 + 0.639032) / 2,
-            "stop_log_prob": math.log(0.6),
-            "novel_likelihood": 0.4 * 2 / 8,
+            "restates_question": 0,
+            "novelty": 2 / 8,
             "log_characters": math.log(10),
-            "has_digit": 1,
             "state": 1.5,
         },
         abs=1e-5,
     )
     assert head.predict(features) == pytest.approx([0.4]), "untrained, a head gives the likelihood"
+    head.config.statistics = ("strongest_rival", "stop_log_prob")
+    head.config.text_statistics = ("novel_likelihood", "has_digit")
+    retired = head.features(readings, head.text_statistics([{"question": "Which Apollo?"}], ["apollo 11"]))
+    assert retired[0, :4].tolist() == pytest.approx([math.log(0.25), math.log(0.6), 0.4 * 2 / 8, 1], abs=1e-5)
 
 
 @pytest.mark.parametrize("block_rows", [4096, 7])
