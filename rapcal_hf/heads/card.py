@@ -21,11 +21,13 @@ from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
 from rapcal_hf.heads.redaction import hub_dataset, public_config
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
+from rapcal_hf.heads.teaching import teaching_report
+from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, read_verdict
 
 # What the usage example loads until an upload gives the head an id.
-PLACEHOLDER = json.dumps("path/to/head")
+PLACEHOLDER = json.dumps(UNKNOWN_FOLDER)
 # The newest first. The template can write each, so that an untouched card of an older head is known for one.
-_EDITIONS = (2, 1)
+_EDITIONS = (3, 2, 1)
 _SCORES = {
     "held_out": "this head",
     "held_out_before": "the head before its last correction",
@@ -60,7 +62,9 @@ def render_card(
         edition=edition,
         fingerprint=fingerprint,
         scores=held_out_scores(training, _SCORES) if "held_out" in training else {},
-        verdict=held_out_verdict(training) if "held_out" in training else None,
+        against_constant=held_out_verdict(training) if "held_out" in training else None,
+        verdict=read_verdict(training, fingerprint, quote=_code),
+        teachers=teaching_report({**one, "name": _code(one["name"])} for one in training.get("teachers", ())),
         adaptation=adaptation_report(training["adaptation"]) if "adaptation" in training else [],
         examples=["\n".join([*context, question, answer]) for question, answer, *context in examples],
         diagram=DIAGRAM_FILE if has_diagram else None,

@@ -1,0 +1,88 @@
+"""What `calibrate` says of the head that it made, for the terminal, for Python and for the card."""
+
+import os
+import shlex
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rapcal_hf.heads.teaching import teaching_report
+
+# Stands for the head's folder in a stored command, so that a head can be moved and shared.
+HEAD = "{head}"
+UNKNOWN_FOLDER = "path/to/head"
+_TITLE_WIDTH, _LINE_WIDTH = 14, 100
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a head learned from, how much is known of it, and what to do next. Print it.
+
+    Attributes:
+        learned: Sentences on the rows, labels and teachers that shaped the head.
+        measured: On the figures that rest on labels which the head did not learn from.
+        estimated: On what nothing has checked.
+        advice: The one step that would help most.
+        commands: The command lines that take that step, in order.
+    """
+
+    learned: Sequence[str]
+    measured: Sequence[str]
+    estimated: Sequence[str]
+    advice: str
+    commands: Sequence[str]
+
+    @property
+    def sections(self) -> dict[str, str]:
+        """Each part as a paragraph, by its title."""
+        parts = {"Learned from": self.learned, "Measured": self.measured, "Not measured": self.estimated}
+        return {title: " ".join(sentences) for title, sentences in parts.items() if sentences} | {"Next": self.advice}
+
+    def __str__(self) -> str:
+        margin = " " * _TITLE_WIDTH
+        paragraphs = (
+            textwrap.fill(
+                text,
+                _LINE_WIDTH,
+                initial_indent=title.ljust(_TITLE_WIDTH),
+                subsequent_indent=margin,
+                break_on_hyphens=False,
+            )
+            for title, text in self.sections.items()
+        )
+        return "\n".join([*paragraphs, "", *(f"  {command}" for command in self.commands)])
+
+    def stored(self, fingerprint: str) -> dict[str, object]:
+        """The entry `training["verdict"]` of the head with this fingerprint."""
+        return {**asdict(self), "fingerprint": fingerprint}
+
+
+def read_verdict(
+    training: Mapping[str, Any],
+    fingerprint: str,
+    folder: str | os.PathLike[str] | None = None,
+    quote: Callable[[str], str] = str,
+) -> Verdict | None:
+    """The verdict in a head's `config.training`, unless it has none or has changed since.
+
+    Args:
+        training: The head's own.
+        fingerprint: The head's own.
+        folder: Where the head is, for the commands.
+        quote: Applied to what the user wrote: the names of teachers.
+
+    >>> stored = Verdict(["Ten rows."], [], [], "Look at it.", ["ls {head}"]).stored("f00d")
+    >>> read_verdict({"verdict": stored}, "f00d", "my head/").commands
+    ["ls 'my head'"]
+    """
+    stored = dict(training.get("verdict", {}))
+    if stored.pop("fingerprint", None) != fingerprint:
+        return None
+    verdict, path = Verdict(**stored), Path(folder or UNKNOWN_FOLDER).expanduser()
+    # A new head is named after this one, and a name that starts with a hyphen would be taken for a flag.
+    head = shlex.quote(str(path.resolve() if path.name in ("", "..") or str(path).startswith("-") else path))
+    teachers = teaching_report({**one, "name": quote(one["name"])} for one in training.get("teachers", ()))
+    commands = [command.replace(HEAD, head) for command in verdict.commands]
+    return replace(verdict, learned=[*verdict.learned, *teachers], commands=commands)
