@@ -145,17 +145,20 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         scaled = ((features.to(self.mean) - self.mean) / self.spread).clamp(-_CLIP, _CLIP)
         return nn.functional.pad(scaled, (0, 1), value=1.0)
 
-    def features(self, readings: Readings, given: torch.Tensor, layers: Sequence[int] | None = None) -> torch.Tensor:
+    def features(
+        self, readings: Readings, from_text: torch.Tensor, layers: Sequence[int] | None = None
+    ) -> torch.Tensor:
         """`(spans, n_features)`, with gradients.
 
-        `given` has the text and the trace statistics. `layers` are those that `readings` holds, by default the head's.
+        `from_text` has the text and the trace statistics. `layers` are those that `readings` holds, by default the
+        head's.
         """
         columns = [TOKEN_STATISTICS[name](readings) for name in self.config.statistics]
         names, weighted = (
             (*self.config.text_statistics, *self.config.trace_statistics),
             self.task.weighted_by_likelihood,
         )
-        for name, column in zip(names, given.to(readings.tokens).unbind(1), strict=True):
+        for name, column in zip(names, from_text.to(readings.tokens).unbind(1), strict=True):
             columns.append(column * readings.log_likelihood.exp() if name in weighted else column)
         states = [readings.states[:, list(layers or [own]).index(own)] for own in self.config.layers]
         return torch.cat([torch.stack(columns, dim=1), *states], dim=1)

@@ -92,6 +92,10 @@ def parameters(function):
     return described
 
 
+# A fixed value that has given way to one chosen from the rows. A value that a caller gives still wins.
+CHOSEN_FROM_DATA = {"l2_states": ["None"], "l2_statistics": ["None"]}
+
+
 def parameter_breaks(released, present):
     """Why a call that fits the `released` parameters may fail, or mean something else, with the `present` ones."""
     before, after = ([name for name in found if found[name]["kind"] in POSITIONAL] for found in (released, present))
@@ -103,7 +107,7 @@ def parameter_breaks(released, present):
             yield f"`{name}` is gone"
         elif new["kind"] not in (old["kind"], "POSITIONAL_OR_KEYWORD"):
             yield f"`{name}` was {old['kind']} and is {new['kind']}"
-        elif "default" in old and new.get("default") != old["default"]:
+        elif "default" in old and new.get("default") not in (old["default"], *CHOSEN_FROM_DATA.get(name, ())):
             yield f"the default of `{name}` was {old['default']} and is {new.get('default', 'gone')}"
     for name, new in present.items():
         if name not in (*released, "self", "*args", "**kwargs") and "default" not in new:
