@@ -32,6 +32,7 @@ from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
+from rapcal_hf.heads.verdict import Verdict, read_verdict
 from rapcal_hf.tasks import Task
 
 # `(spans, n_features)`. An array may lie on disk.
@@ -82,6 +83,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         super().__init__()
         self.config, self.record = config, TrainingRecord()
         self.task = Task.named(config.task, **config.task_settings)
+        self.name_or_path: str | None = None
         size = config.n_features
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
@@ -106,6 +108,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def fingerprint(self) -> str:
         """What rows scored by this head carry as `scored_by`. It lasts through saving and the Hub."""
         return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """What `calibrate` said of this head; None if that did not make it, or if it has changed since."""
+        return read_verdict(self.config.training, self.fingerprint, self.name_or_path)
 
     def set_fallback(self, n_directions: int | None) -> None:
         """Give the head a new `Fallback` that changes nothing until it is fitted, or with None take it away."""
@@ -228,6 +235,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         with torch.random.fork_rng(devices=[]):
             head = cls(config)
         head.load_weights(folder)
+        head.name_or_path = str(name)
         head.record = TrainingRecord.read(folder, config.training.get("held_out", {}).get("n"))
         return head.eval()
 

@@ -34,8 +34,12 @@ def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Gen
     return _with_value(scorer.answers(rows, scorer.replies_of(rows, [trace]))[0], rows[0], task)
 
 
-def untrained_scorer(like: LocalBackend, task: Task) -> HeadScorer:
-    """The same backbone under another task's prompt, with no head but the likelihood."""
+def scorer_for_task(scorer: HeadScorer, name: str | None) -> HeadScorer:
+    """`scorer` if it suits the task. A plain backbone takes on any other for one call, with its prompt."""
+    if scorer.head.is_trained or name in (None, scorer.task.name):
+        scorer.head.config.require_task(name)
+        return scorer
+    like, task = cast(LocalBackend, scorer.backend), Task.named(str(name))
     backend = LocalBackend(like.backbone, like.tokenizer, task.prompt)
     config = HeadConfig.for_backend(backend.name, backend.provides, task.name, prompt=task.prompt)
     return head_scorer(CalibrationHead(config), backend)

@@ -24,15 +24,16 @@ from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
+from rapcal_hf.heads.verdict import Verdict
 from rapcal_hf.modeling import adapter_files, adapters, identity
-from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, untrained_scorer
+from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, scorer_for_task
 from rapcal_hf.modeling.causality import require_causal
 from rapcal_hf.modeling.config import CalibratedConfig
 from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, unanswered, with_predictions, with_settings
-from rapcal_hf.modeling.saved_head import SavedHead
+from rapcal_hf.modeling.saved_head import SavedHead, write_head
 from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.factory import head_scorer
@@ -173,7 +174,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         (rows, single), settings = as_rows(questions, contexts), settings_in({"choices": choices, "schema": schema})
         check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
-        scorer = self._scorer_for(task_name_in(settings))
+        scorer = scorer_for_task(self.scorer, task_name_in(settings))
         answers = answers_to(with_settings(unanswered(rows, scorer.task), settings), scorer, decoding)
         if min_confidence is not None:
             answers = [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
@@ -317,6 +318,11 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         return self.head.fingerprint
 
     @property
+    def verdict(self) -> Verdict | None:
+        """What `calibrate` said of the active head."""
+        return self.head.verdict
+
+    @property
     def prompt(self) -> PromptConfig:
         """The active head's prompt."""
         assert self.head.config.prompt is not None
@@ -372,8 +378,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         prompt, task = prompt or self.prompt, task or self.head.config.task
         if self.heads and task == self.head.config.task:
             settings = {"task_settings": self.head.config.task_settings, **settings}
-        depth = text_config(self.backbone).num_hidden_layers
-        config = HeadConfig.for_backbone(kind, depth, self._state_width, task, prompt=prompt, **settings)
+        depth, width_at = text_config(self.backbone).num_hidden_layers, lambda n: trial_width(self.backbone, [n])
+        config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
         if self._adapters.fine_tuning:
             config.backbone["is_fine_tuned"] = True
@@ -436,17 +442,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         """
         if not is_main_process:
             return
-
-        def part(prefix: str) -> dict[str, torch.Tensor] | None:
-            items = (state_dict or {}).items()
-            return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
-
-        with storage.replacing_head(Path(folder)) as staged:
-            if self.adapter_name and self.head.config.has_adapter:
-                recorded = self.head.config.backbone or {}
-                about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
-                adapter_files.save_adapter(self.backbone, self.adapter_name, staged, part("backbone."), **about)
-            self.head.write_files(staged, part(f"heads.{self.head_names.index(self.active_head)}."))
+        place = self.head_names.index(self.active_head)
+        write_head(Path(folder), self.head, self.backbone, self.adapter_name, state_dict, f"heads.{place}.")
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, **options)
 
@@ -478,13 +475,6 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         kwargs = {**(activation_checkpointing_kwargs or {}), "use_reentrant": False}
         self.backbone.activation_checkpointing_enable(activation_checkpointing_kwargs=kwargs, **options)
 
-    def _scorer_for(self, task: str | None) -> HeadScorer:
-        """The active head's. A plain backbone takes on any task for one call."""
-        if task is None or task == self.head.config.task or self.head.is_trained:
-            self.head.config.require_task(task)
-            return self.scorer
-        return untrained_scorer(self.backend, Task.named(task))
-
     def _install(self, saved: SavedHead, name: str) -> None:
         saved.check(self.backbone, self.tokenizer, is_fine_tuned=self._adapters.fine_tuning is not None)
         with self._changing_adapters():
@@ -513,9 +503,6 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         finally:
             self.backbone, self._backends = self._adapters.backbone, {}
             self._adapters.activate(self.active_head)
-
-    def _state_width(self, layer: int) -> int:
-        return trial_width(self.backbone, [layer])
 
     def _require_loaded(self, name: str) -> None:
         if name not in self.head_names:

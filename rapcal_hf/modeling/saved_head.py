@@ -1,20 +1,38 @@
-"""A saved head that belongs with a backbone: reading it, and loading that backbone."""
+"""A saved head that belongs with a backbone: writing and reading it, and loading that backbone."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, cast
 
+import torch
 from transformers import AddedToken, PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.errors import HeadError
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.storage import CONFIG_FILE
+from rapcal_hf.heads.head import CalibrationHead, Tensors
+from rapcal_hf.heads.storage import CONFIG_FILE, replacing_head
 from rapcal_hf.modeling import identity, loading
-from rapcal_hf.modeling.adapter_files import with_fine_tuning
+from rapcal_hf.modeling.adapter_files import save_adapter, with_fine_tuning
 from rapcal_hf.modeling.identity import BackboneDescription
 from rapcal_hf.tasks.prompt_config import PromptConfig
+
+
+def write_head(
+    folder: Path, head: CalibrationHead, backbone: Backbone, adapter: str | None, gathered: Tensors | None, prefix: str
+) -> None:
+    """Save a head with its `adapter`. A sharded model's weights come `gathered`, the head's under `prefix`."""
+
+    def part(prefix: str) -> dict[str, torch.Tensor] | None:
+        items = (gathered or {}).items()
+        return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
+
+    with replacing_head(folder) as staged:
+        if adapter and head.config.has_adapter:
+            recorded = head.config.backbone or {}
+            about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
+            save_adapter(backbone, adapter, staged, part("backbone."), **about)
+        head.write_files(staged, part(prefix))
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class SavedHead:
         if missing or prompt is None:
             lacks = ", ".join(missing + ["prompt"] * (prompt is None))
             raise HeadError(f"{folder / CONFIG_FILE} lacks {lacks}. Copy or download the head again.")
+        head.name_or_path = str(name)
         return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
 
     def load_backbone(self, path: str | os.PathLike[str] | None, **options: object) -> Backbone:
