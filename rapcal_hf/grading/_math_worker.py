@@ -1,0 +1,29 @@
+"""The process in which math-verify compares formulas: a line of JSON in, and a line with 1 or 0 out.
+
+It is run as a script, and imports nothing of this package.
+"""
+
+import faulthandler
+import json
+import logging
+import sys
+
+
+def main() -> None:
+    from math_verify import LatexExtractionConfig, parse, verify
+
+    # It would warn that its own time limit is off. That one is a signal, which cannot stop a long power.
+    logging.disable()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        said, gold, seconds = json.loads(line)
+        faulthandler.dump_traceback_later(seconds, exit=True)
+        # The LaTeX grammar alone: math-verify's other reader hands its text to Python's `eval`.
+        pair = [parse(rf"\boxed{{{text}}}", [LatexExtractionConfig()], parsing_timeout=None) for text in (gold, said)]
+        is_same = verify(*pair, timeout_seconds=None)
+        faulthandler.cancel_dump_traceback_later()
+        print(int(is_same), flush=True)
+
+
+if __name__ == "__main__":
+    main()

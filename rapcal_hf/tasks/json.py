@@ -1,0 +1,248 @@
+"""The `json` task: a reply that fits a schema, with a confidence for each of its fields."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.labels import for_each_row, structure_of
+from rapcal_hf.data.plain import BadValue, is_blank, listing, show
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.fields import paths_in
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader
+from rapcal_hf.grading.json_replies import parse_reply
+from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.grading.structured import is_json, same_json
+from rapcal_hf.tasks.json_constraint import json_constraint
+from rapcal_hf.tasks.json_features import FIELD_STATISTICS
+from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, JsonReply, read_reply
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.schemas import Schema, read_schema
+from rapcal_hf.tasks.span import Span
+from rapcal_hf.tasks.task import Task, TokenMask, TraceStatistic
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+_TEXT, _WHOLE = {"type": "string"}, {"type": "integer"}
+# Each leaves something out, which a small model otherwise never does.
+_EXAMPLES = (
+    (
+        {
+            "properties": {
+                "title": _TEXT,
+                "author": _TEXT,
+                "year": _WHOLE,
+                "format": {"enum": ["paperback", "hardback"]},
+            }
+        },
+        "Do you have Middlemarch in paperback?",
+        {"title": "Middlemarch", "format": "paperback"},
+    ),
+    (
+        {
+            "properties": {
+                "species": _TEXT,
+                "name": _TEXT,
+                "age": {"type": ["integer", "null"]},
+                "vaccinated": {"type": "boolean"},
+                "owner": _TEXT,
+            },
+            "required": ["age"],
+        },
+        "Our cat Biscuit has had all her vaccinations.",
+        {"species": "cat", "name": "Biscuit", "age": None, "vaccinated": True},
+    ),
+    (
+        {
+            "properties": {
+                "room": _TEXT,
+                "device": _TEXT,
+                "action": {"enum": ["on", "off"]},
+                "time": _TEXT,
+                "level": _WHOLE,
+            }
+        },
+        "turn the fan off at ten tonight",
+        {"device": "fan", "action": "off", "time": "ten tonight"},
+    ),
+)
+_BY_FIELDS = NamedGrader("fields", lambda reply, answers, *_: any(same_json(reply, gold) for gold in answers))
+
+
+class JsonFields(Task):
+    """JSON under a schema, from `--schema` or the row's `schema`. Each field is a span, named by its JSON Pointer.
+
+    >>> task = Task.named("json", schema={"properties": {"city": {"type": "string"}, "seats": {"type": "integer"}}})
+    >>> [(span.name, span.text) for span in task.spans({}, '{"city": "Lima"}')]
+    [('/city', 'Lima'), ('/seats', '')]
+    """
+
+    name = "json"
+    prompt = PromptConfig(
+        "Reply with JSON that fits the schema. Copy values from the text. Leave out what the text does not say, or "
+        "make it null.",
+        [
+            (f"Schema: {json.dumps({'type': 'object', **schema})}", json.dumps(reply), text)
+            for schema, text, reply in _EXAMPLES
+        ],
+        template="{question}\nText: {context}",
+        max_new_tokens=512,
+        stop_at_newline=False,
+    )
+    grader = _BY_FIELDS
+    statistics = (
+        "joint_logit",
+        "first_logit",
+        "lowest_logit",
+        "strongest_rival",
+        "first_entropy",
+        "mean_entropy",
+        "log_length",
+    )
+    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = FIELD_STATISTICS
+    void_flags = frozenset({"truncated", "refused", INVALID_JSON, SCHEMA_MISMATCH})
+    spans_depend = True
+    sources = ("json_records",)
+
+    def __init__(self) -> None:
+        self._schema: Schema | None = None
+        self._warned_of: set[str] = set()
+
+    def stored_setting(self, name: str, value: object) -> object:
+        """Only here may a schema be a file's name. A row's never is, since rows may come from a server's clients."""
+        if name != "schema":
+            return super().stored_setting(name, value)
+        is_file = isinstance(value, os.PathLike) or (isinstance(value, str) and not value.lstrip().startswith("{"))
+        self._schema = read_schema(Path(str(value))) if is_file else Schema.of(value)
+        return self._schema.document
+
+    def check(self, rows: Table) -> None:
+        super().check(rows)
+        for_each_row(rows, self._check_row)
+
+    def looks_like(self, row: Row) -> bool:
+        texts = [row.get("prediction") or "", *(row.get("answers") or ())[:1], row.get("schema"), row.get("fields")]
+        return any(isinstance(text, dict) or (isinstance(text, str) and is_json(text)) for text in texts)
+
+    def shown(self, row: Row) -> Row:
+        """The schema goes first, so that rows which share it share its tokens. A lone `question` is the text."""
+        schema = self._schema_of(row)
+        told, row = f"Schema: {schema.shown}", {**row, "schema": schema.text}
+        if turns := row.get("messages"):
+            system = [turns[0]["content"]] if turns[0]["role"] == "system" else []
+            content = "\n\n".join([*system, f"Reply with JSON. {told}"])
+            return {**row, "messages": [{"role": "system", "content": content}, *turns[len(system) :]]}
+        if row.get("context"):
+            return {**row, "question": "\n".join(filter(None, [told, row.get("question")]))}
+        return {**row, "question": told, "context": row["question"]} if row.get("question") else row
+
+    def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask:
+        return json_constraint(self._schema_of(row), tokenizer)
+
+    def spans(self, row: Row, reply: str) -> list[Span]:
+        """A reply that does not parse is one span, with the empty pointer of a whole document."""
+        spans = [Span.of(reply, field.start, field.end, field.pointer) for field in self._read(row, reply).fields]
+        return spans or [Span.of(reply, *final_answer_span(reply), "")]
+
+    def flags(self, row: Row, reply: str) -> list[str]:
+        fault = self._read(row, reply).fault
+        return [*(super().flags(row, reply) if fault == INVALID_JSON else ()), fault] if fault else []
+
+    def value(self, row: Row, reply: str) -> object:
+        """An instance of the pydantic class, or plain values for a JSON Schema. None for a reply with a fault."""
+        found = self._read(row, reply)
+        return None if found.fault else self._schema_of(row).instance(found.value)
+
+    def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
+        ours, theirs = self._read(row, row["prediction"]), parse_reply(other)
+        agreed = {field.pointer for field in ours.fields if theirs and field.agrees_with(theirs.value)}
+        return [float(span.name in agreed) for span in spans]
+
+    def has_gold(self, row: Row) -> bool:
+        return not is_blank(row.get("fields")) or bool(row.get("answers"))
+
+    def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
+        """Another grader than the task's gets the gold fields as its one answer, in JSON."""
+        if self.grader_for(grader) is _BY_FIELDS:
+            return rows.with_rows(for_each_row(rows, self._graded))
+        golds = for_each_row(
+            rows, lambda row: row.get("answers") or [json.dumps(gold, default=str) for gold in self._golds(row)]
+        )
+        found = super().graded(
+            rows.with_rows({**row, "answers": gold} for row, gold in zip(rows, golds, strict=True)), grader
+        )
+        return rows.with_rows({**row, "correct": new.get("correct")} for row, new in zip(rows, found, strict=True))
+
+    def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
+        fields = self._read(row, row["prediction"]).fields
+        verdicts = [{field.pointer: field.agrees_with(gold) for field in fields} for gold in self._golds(row)]
+        closest = max(verdicts, key=lambda verdict: sum(verdict.values()), default={})
+        return [
+            closest.get(span.name or "", implied) if span.correct is None else span.correct
+            for span, implied in zip(spans, super().span_labels(row, spans), strict=True)
+        ]
+
+    def _schema_of(self, row: Row) -> Schema:
+        """Without one, a reply from elsewhere may be any JSON."""
+        return self._schema or Schema.of({}) if is_blank(row.get("schema")) else Schema.of(row["schema"])
+
+    def _read(self, row: Row, reply: str) -> JsonReply:
+        return read_reply(reply, self._schema_of(row))
+
+    def _check_row(self, row: Row) -> None:
+        schema = self._schema_of(row)
+        if row.get("prediction") is None and self._schema is None and is_blank(row.get("schema")):
+            raise InputError(
+                "there is no schema for its reply. Give --schema FILE (in Python, schema=), or a `schema` column. "
+                'For any object at all, the schema is {"type": "object"}.'
+            )
+        for gold in _given_golds(row):
+            if unknown := sorted(schema.unknown_keys(gold) - self._warned_of):
+                self._warned_of.update(unknown)
+                logger.warning("The gold fields %s are not in the schema, so they are not graded.", listing(unknown))
+
+    def _golds(self, row: Row) -> list[object]:
+        schema = self._schema_of(row)
+        return [
+            {key: gold[key] for key in gold.keys() - schema.unknown_keys(gold)} if isinstance(gold, dict) else gold
+            for gold in _given_golds(row)
+        ]
+
+    def _graded(self, row: Row) -> Row:
+        """Right if it is valid, each of its fields is right, and it lacks no gold value, as a short list would."""
+        if (
+            row.get("correct") is not None
+            or row.get("prediction") is None
+            or has_no_answer(row)
+            or not self.has_gold(row)
+        ):
+            return dict(row)
+        reply = self._read(row, row["prediction"])
+        said = {field.path for field in reply.fields}
+
+        def is_right(gold: object) -> bool:
+            is_whole = all(any(path[:size] in said for size in range(len(path) + 1)) for path in paths_in(gold))
+            return is_whole and all(field.agrees_with(gold) for field in reply.fields)
+
+        return {**row, "correct": reply.fault is None and any(map(is_right, self._golds(row)))}
+
+
+def _given_golds(row: Row) -> list[object]:
+    """The row's `fields`, or else each of its `answers`, which are then JSON."""
+    if (fields := structure_of(row, "fields")) is not None:
+        if not isinstance(fields, dict | list):
+            raise BadValue(f'`fields` must be an object such as {{"city": "Lima"}}, found {show(fields)}')
+        return [fields]
+    golds: list[object] = []
+    for answer in row.get("answers") or ():
+        if (node := parse_reply(answer)) is None:
+            raise BadValue(f"the gold answer {show(answer)} is not JSON. Give the gold values as `fields`")
+        golds.append(node.value)
+    return golds

@@ -1,0 +1,102 @@
+"""The `reasoning` task: a worked solution, with a confidence for its final answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.data import Row, Table
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
+from rapcal_hf.grading.mathematics import number_value, same_result
+from rapcal_hf.grading.rows import grade_rows, has_no_answer
+from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from rapcal_hf.tasks.reasoning_features import WORKING_STATISTICS
+from rapcal_hf.tasks.span import Span
+from rapcal_hf.tasks.task import Task, TraceStatistic
+
+NO_FINAL_ANSWER = "no_final_answer"
+_EXAMPLES = (
+    (
+        "A farm has 14 hens and buys 9 more. How many hens does it have now?",
+        "The farm had 14 hens and bought 9 more. 14 + 9 = 23. The answer is 23.",
+    ),
+    (
+        "Nadia had 31 grapes and ate 12 of them. How many grapes are left?",
+        "Nadia had 31 grapes and ate 12. 31 - 12 = 19. The answer is 19.",
+    ),
+    (
+        "A crate holds 6 melons. Ravi has 5 crates and sells 8 melons. How many melons does he keep?",
+        "Ravi has 5 * 6 = 30 melons. He sells 8, so he keeps 30 - 8 = 22. The answer is 22.",
+    ),
+    (
+        "Four friends share a bill of $36 equally. How much does each pay?",
+        "The $36 is split among 4 friends. 36 / 4 = 9. The answer is 9.",
+    ),
+)
+# A question with fewer words than this is more often a fact or a bare sum than a problem to work out.
+_PROBLEM_WORDS = 15
+
+
+class WorkedSolution(Task):
+    """The model works first. The one span, `answer`, is its final answer, which is graded by value.
+
+    >>> Task.named("reasoning").columns({}, "3 * 6 = 18 eggs.\\n#### 18")
+    {'final_answer': '18'}
+    """
+
+    name = "reasoning"
+    prompt = PromptConfig(
+        'Solve the problem step by step. End with "The answer is" and the result.',
+        _EXAMPLES,
+        template="Problem: {question}",
+        max_new_tokens=400,
+        stop_at_newline=False,
+    )
+    stop = ("\nProblem:",)
+    grader = NamedGrader("value", same_result)
+    statistics = ("joint_logit",)
+    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = WORKING_STATISTICS
+    void_flags = frozenset({"truncated", "refused", NO_FINAL_ANSWER})
+    reply_columns = ("final_answer",)
+    sources = ("reasoning_problems",)
+
+    def looks_like(self, row: Row) -> bool:
+        if reply := row.get("prediction"):
+            return "\\boxed" in reply or (
+                "=" in reply and len(reply.split()) > _PROBLEM_WORDS and bool(result_span(reply))
+            )
+        question, answers = question_text(row), row.get("answers") or ()
+        is_problem = len(question.split()) >= _PROBLEM_WORDS and len(NUMBER.findall(question)) > 1
+        return is_problem and any(number_value(answer) is not None for answer in answers[:1])
+
+    def spans(self, row: Row, reply: str) -> list[Span]:
+        """Without a final answer, the span is empty and stands at the reply's end."""
+        end = final_answer_span(reply)[1]
+        return [Span.of(reply, *(result_span(reply) or (end, end)), "answer")]
+
+    def flags(self, row: Row, reply: str) -> list[str]:
+        return [] if result_span(reply) else [*super().flags(row, reply), NO_FINAL_ANSWER]
+
+    def columns(self, row: Row, reply: str) -> Row:
+        return {"final_answer": final_answer_of(reply)}
+
+    def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
+        """One vote: whether another solution reaches the same value, by whatever way."""
+        ours, theirs = final_answer_of(row["prediction"]), final_answer_of(other)
+        pairs = [(ours, theirs), (theirs, ours)] if ours and theirs else []
+        return [float(any(same_result(one, [two], question_text(row)) for one, two in pairs))] * len(spans)
+
+    def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
+        """Any grader is given the final answer, not the working. A reply without one is wrong."""
+
+        def reduced(row: Row) -> Row:
+            reply = row.get("prediction")
+            return row if reply is None or has_no_answer(row) else {**row, "prediction": final_answer_of(reply) or ""}
+
+        found = grade_rows(rows.with_rows(map(reduced, rows)), self.grader_for(grader))
+        return rows.with_rows(
+            {**new, "prediction": row["prediction"], **self.columns(row, row["prediction"])}
+            if row.get("prediction")
+            else new
+            for row, new in zip(rows, found, strict=True)
+        )

@@ -1,0 +1,256 @@
+"""A JSON Schema, checked once. Nothing here opens a connection: a `$ref` can point only into its own document."""
+
+import copy
+import json
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jsonschema
+from llguidance import LLMatcher
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from rapcal_hf.data.plain import BadValue, plain, show, structure_in_text
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.json_replies import Json
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from referencing._core import Resolver
+
+# One object of a schema. Each keyword's value has a type of its own, which the meta-schema has checked.
+Rules: TypeAlias = dict[str, Any]
+
+MAX_SCHEMA_CHARACTERS = 100_000
+_MOST_COMBINED = 1_000
+_COMBINERS = ("allOf", "anyOf", "oneOf")
+# They cost tokens, and tell a model nothing that the rest does not.
+_UNSHOWN = ("title", "$schema", "$id", "$comment")
+_GAPS = " Parquet and Datasets fill the gaps of a column of objects with null, so store schemas as JSON text there."
+
+
+class Schema:
+    """What a reply must look like. Get one from `Schema.of`.
+
+    >>> schema = Schema.of({"type": "object", "properties": {"size": {"type": "integer"}}})
+    >>> schema.accepts({"size": 3}), schema.accepts({"size": "3"})
+    (True, False)
+
+    Attributes:
+        document: The JSON Schema. The order of its `properties` is the order in which a model writes them.
+        model: The pydantic class that it came from, if any.
+        text: The document as JSON.
+        grammar: What llguidance decodes under.
+    """
+
+    def __init__(self, document: Rules, model: "type[BaseModel] | None" = None) -> None:
+        self.document, self.model, self.text = document, model, json.dumps(document)
+        declared = {"$schema": str(document.get("$schema"))}
+        self._draft = draft = jsonschema.validators.validator_for(declared, default=jsonschema.Draft202012Validator)
+        self._dialect = draft.ID_OF(draft.META_SCHEMA)
+        self._specification = specification_with(self._dialect)
+        self._check_form(document)
+        # A registry of our own retrieves nothing. jsonschema's default one would download.
+        self._validator = draft(document, registry=Registry())
+        self._resolver = self._resolver_of(document)
+        self._check_references()
+        self.grammar = self._compile()
+
+    @staticmethod
+    def of(source: object) -> "Schema":
+        """The schema of a dictionary, of JSON text or of a pydantic class. An equal source gives the same object.
+
+        Raises:
+            InputError: If it is invalid, points outside itself, or has a keyword that decoding cannot enforce.
+        """
+        if isinstance(source, Schema):
+            return source
+        if isinstance(source, type):
+            return _of_class(source)
+        try:
+            return _of_text(source if isinstance(source, str) else json.dumps(plain(source)))
+        except BadValue as error:
+            raise InputError(f"The schema {error}.") from None
+        except TypeError as error:
+            raise InputError(f"The schema is not JSON: {error}.") from None
+
+    @cached_property
+    def shown(self) -> str:
+        """The schema as a prompt gives it."""
+        document = copy.deepcopy(self.document)
+        for rules in self._subschemas(document):
+            for keyword in (*_UNSHOWN, *["additionalProperties"] * (rules.get("additionalProperties") is False)):
+                rules.pop(keyword, None)
+        return json.dumps(document, ensure_ascii=False)
+
+    def accepts(self, value: Json) -> bool:
+        """Whether a value is valid, also by the validators of a pydantic class."""
+        try:
+            self.instance(value)
+        except ValueError:
+            return False
+        return self._validator.is_valid(value)
+
+    def instance(self, value: Json) -> object:
+        """The value as users get it: an instance of the pydantic class, or else as it is."""
+        return value if self.model is None else self.model.model_validate_json(json.dumps(value))
+
+    def unknown_keys(self, gold: object) -> set[str]:
+        """The keys of a gold object that have a value, and that a schema with named properties does not ask for."""
+        rules = self.rules_for(self.document, None)
+        is_open = any(map(rules.get, ("additionalProperties", "patternProperties", "anyOf", "oneOf")))
+        if is_open or not rules["properties"] or not isinstance(gold, dict):
+            return set()
+        return {key for key, value in gold.items() if value is not None} - {*rules["properties"], *rules["required"]}
+
+    def rules_for(self, subschema: Rules | bool, value: Json) -> Rules:
+        """The keywords that apply to a value, with those of its `$ref`, its `allOf` and its branch of a union.
+
+        For null, that is the branch which the value would have taken otherwise.
+        """
+        if not isinstance(subschema, dict):
+            return {}
+        parts = [*_referred(subschema, self._resolver), *subschema.get("allOf", ())]
+        for branches in filter(None, map(subschema.get, ("anyOf", "oneOf"))):
+            if value is None:
+                fitting = (branch for branch in branches if isinstance(branch, dict) and branch.get("type") != "null")
+            else:
+                fitting = (branch for branch in branches if self._validator.evolve(schema=branch).is_valid(value))
+            parts += islice(fitting, 1)
+        found = [subschema, *(self.rules_for(part, value) for part in parts)]
+        merged = {keyword: rule for rules in reversed(found) for keyword, rule in rules.items()}
+        properties = {name: rule for rules in found for name, rule in rules.get("properties", {}).items()}
+        required = [name for rules in found for name in rules.get("required", ())]
+        return {**merged, "properties": properties, "required": required}
+
+    def _subschemas(self, document: Rules) -> list[Rules]:
+        """The schema, or a copy of it, and all within it. That includes what only a `$ref` reaches, as in OpenAPI."""
+        found: dict[int, Rules] = {}
+
+        def add(rules: object) -> None:
+            if isinstance(rules, dict) and id(rules) not in found:
+                found[id(rules)] = rules
+                for part in self._specification.subresources_of(rules):
+                    add(part)
+
+        add(document)
+        resolver, followed = self._resolver_of(document), 0
+        while unfollowed := list(found.values())[followed:]:
+            followed = len(found)
+            for target in (target for rules in unfollowed for target in _referred(rules, resolver)):
+                if id(target) not in found:
+                    self._check_form(target)
+                    add(target)
+        return list(found.values())
+
+    def _resolver_of(self, document: Rules) -> "Resolver[Rules]":
+        return Registry().resolver_with_root(self._specification.create_resource(document))
+
+    def _check_form(self, schema: Rules | bool) -> None:
+        """With the check of formats, by which a `pattern` must be a regular expression."""
+        draft = self._draft
+        meta = draft(draft.META_SCHEMA, registry=Registry(), format_checker=jsonschema.FormatChecker(["regex"]))
+        if fault := jsonschema.exceptions.best_match(meta.iter_errors(schema)):
+            place = "".join(f"/{step}" for step in fault.absolute_path) or "its top"
+            raise InputError(
+                f"The schema is invalid at {place}: {fault.message[:300]}.{_GAPS * (fault.instance is None)}"
+            )
+
+    def _check_references(self) -> None:
+        for subschema in self._subschemas(self.document):
+            if subschema is not self.document and (own := self._specification.id_of(subschema)):
+                raise InputError(f"The schema has an inner $id, {show(own)}, which is not supported. Remove it.")
+            combined: list[object] = [subschema]
+            for rules in combined:  # It grows as it is read.
+                if isinstance(rules, dict):
+                    combined += _referred(rules, self._resolver)
+                    combined += [part for keyword in _COMBINERS for part in rules.get(keyword, ())]
+                if len(combined) > _MOST_COMBINED:
+                    raise InputError(
+                        f"The schema combines over {_MOST_COMBINED:,} schemas for one value, or has a $ref that leads "
+                        f"back to itself, at {show(subschema)}."
+                    )
+
+    def _compile(self) -> str:
+        document = {**copy.deepcopy(self.document), "$schema": self._dialect}
+        grammar = _grammar(document)
+        if problem := LLMatcher.validate_grammar(grammar):
+            cause = " ".join(problem.partition("Enable '")[0].split()).replace(
+                "oneOf constraints", "overlapping oneOf"
+            )
+            raise InputError(f"The schema is not supported, since decoding cannot enforce it: {cause}")
+        # JSON Schema allows any further key by default, and a small model then invents keys until it is cut.
+        subschemas = self._subschemas(document)
+        if not any(map(_shares_its_keys, subschemas)):
+            for rules in subschemas:
+                if (named := rules.get("properties")) and set(rules.get("required", ())) <= named.keys():
+                    rules.setdefault("additionalProperties", False)
+        closed = _grammar(document)
+        return grammar if LLMatcher.validate_grammar(closed) else closed
+
+
+def read_schema(path: Path) -> Schema:
+    """The schema in a JSON file. Errors name the file."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(4 * MAX_SCHEMA_CHARACTERS + 4)
+        return Schema.of(content.decode(json.detect_encoding(content)))
+    except OSError as error:
+        raise InputError(f"Could not read the schema {path}: {error.strerror}.") from None
+    except (UnicodeDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _of_text(text: str) -> Schema:
+    if len(text) > MAX_SCHEMA_CHARACTERS:
+        raise BadValue(f"has {len(text):,} characters, over the limit of {MAX_SCHEMA_CHARACTERS:,}")
+    document = structure_in_text(text)
+    if not isinstance(document, dict):
+        raise BadValue(f'must be an object such as {{"type": "object", "properties": ...}}, found {show(document)}')
+    return Schema(document)
+
+
+@lru_cache(maxsize=256)
+def _of_class(model: type) -> Schema:
+    from pydantic import BaseModel, PydanticUserError
+
+    if not issubclass(model, BaseModel):
+        raise InputError(f"The schema {model.__name__} is a class, but not a subclass of pydantic's BaseModel.")
+    try:
+        return Schema(model.model_json_schema(), model)
+    except PydanticUserError as error:
+        raise InputError(f"The class {model.__name__} has no JSON Schema: {error.message}") from error
+
+
+def _referred(rules: Rules, resolver: "Resolver[Rules]") -> list[Rules | bool]:
+    if (reference := rules.get("$ref")) is None:
+        return []
+    if not str(reference).startswith("#"):
+        raise InputError(
+            f"The schema's $ref {show(reference)} points outside it, and is never fetched. Copy that schema into "
+            "`$defs`, and refer to it as #/$defs/NAME."
+        )
+    try:
+        return [resolver.lookup(reference).contents]
+    except (Unresolvable, ValueError, TypeError):
+        raise InputError(f"The schema's $ref {show(reference)} points to nothing in it.") from None
+
+
+def _shares_its_keys(rules: Rules) -> bool:
+    """Whether several schemas describe one object here, so that none of them lists all of its keys."""
+    sources = len(rules.get("allOf", ())) + sum(
+        keyword in rules for keyword in ("properties", "$ref", "anyOf", "oneOf")
+    )
+    return sources > 1
+
+
+def _grammar(document: Rules) -> str:
+    """One line with the usual spaces, so that no reply can spend its tokens on white space."""
+    document = {keyword: rule for keyword, rule in document.items() if keyword != "x-guidance"}
+    return LLMatcher.grammar_from_json_schema(
+        json.dumps(document), overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    )

@@ -1,0 +1,55 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rapcal_hf.grading import mathematics
+from rapcal_hf.grading.mathematics import same_result
+
+
+@pytest.mark.parametrize(
+    ("said", "gold", "is_right"),
+    [
+        ("0.5", "1/2", True),
+        (r"\frac{1}{2}", "0.5", True),
+        ("2 1/2", "2.5", True),
+        ("18", "$18.00", True),
+        ("1,200", "1200", True),
+        ("-5", "5", False),
+        ("2/3", "0.6667", True),
+        ("2/3", "0.6666666666666666", True),
+        ("0.67", "0.6667", True),
+        ("0.66", "0.6667", False),
+        ("0.7", "0.6667", False),
+        ("0.3", "0.30000000000000004", True),
+        ("0.13", "0.125", False),
+        ("0", "0.0001", False),
+        ("1000000000000001", "1000000000000000", False),
+        ("25%", "0.25", True),
+        ("25%", "25", True),
+        ("25", "0.25", False),
+        ("twelve", "12", True),
+        ("5 million", "5000000", True),
+        ("18", "18 dollars", True),
+        ("3 or 4", "3", False),
+        ("2x+2", "2(x+1)", True),
+        ("sqrt(8)", r"2\sqrt{2}", True),
+        ("x^2", "x^3", False),
+        ("(1,2)", "(2,1)", False),
+    ],
+)
+def test_answers_are_compared_by_value(said, gold, is_right):
+    assert same_result(said, [gold]) is is_right
+
+
+def test_an_expression_is_never_executed(tmp_path):
+    mark = tmp_path / "ran"
+    assert mathematics._WORKER.compare(f"open({str(mark)!r}, 'w') or 1+1", "3") is False
+    assert not mark.exists()
+
+
+def test_an_endless_comparison_is_stopped_off_the_main_thread_too(monkeypatch, caplog):
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(mathematics, "SECONDS_A_COMPARISON", 0.3)
+        assert pool.submit(same_result, "9^{9^{9^9}}", ["2"]).result() is False
+    assert "took over 0.3 seconds" in caplog.text
+    assert same_result("2^3", ["8"])
