@@ -82,12 +82,16 @@ def _stopped_in_format_1(trainer: CalibrationTrainer) -> bool:
     if stored["format_version"] != 1:
         return False
     training, mean = head.config.training, read_tensors(Path(checkpoint, WEIGHTS_FILE))["mean"]
+    # A resumed run takes on the checkpoint's penalties, unless others are given, and its statistics after the first.
+    taken_on = [name for name in ("l2_statistics", "l2_states") if getattr(trainer.args, name) is None]
+    settings = {name: value for name, value in stored["training"]["settings"].items() if name not in taken_on}
+    compared = [0, *range(head.config.n_statistics, len(mean))]
     return (
         stored["has_adapter"] == head.config.has_adapter
         and stored["training"]["rows"] == training["rows"]
-        and all(training["settings"].get(name) == value for name, value in stored["training"]["settings"].items())
+        and all(training["settings"].get(name) == value for name, value in settings.items())
         and mean.shape == head.mean.shape
-        and mean.allclose(head.mean.cpu(), rtol=1e-3, atol=1e-4)
+        and mean[compared].allclose(head.mean.cpu()[compared], rtol=1e-3, atol=1e-4)
     )
 
 
