@@ -194,7 +194,7 @@ class ApiBackend(ColumnBackend):
                 "reasoning may have to be turned off."
             )
         if self._top_logprobs:
-            columns |= completion.top_columns(answer, self.prompt.stop_at_newline)
+            columns |= completion.top_columns(answer)
             if "top_probs" not in columns:
                 raise RequestError("The reply has no `top_logprobs`. Use a server that lists them, or do without.")
         self._seen.update(answer.flags)

@@ -47,13 +47,13 @@ class Token(NamedTuple):
     Attributes:
         text: Its bytes, or else those of its name.
         name: As the server spells it.
-        alternatives: The name and the log-probability of each of its `top_logprobs`.
+        alternatives: The log-probability of each of its `top_logprobs`.
     """
 
     text: bytes
     name: bytes
     log_prob: float | None
-    alternatives: Sequence[tuple[str, float | None]]
+    alternatives: Sequence[float | None]
 
 
 class FinalAnswer(NamedTuple):
@@ -157,24 +157,12 @@ class Completion:
         flags |= {"censored": any(map(_is_censored, log_probs)), "placeholder_probs": self.has_placeholders}
         return FinalAnswer(text, list(map(_probability, log_probs)), offsets, _that_apply(flags), start, own)
 
-    def top_columns(self, answer: FinalAnswer, first_line_only: bool = False) -> dict[str, object]:
-        """The answer's `top_probs` and `stop_prob`; nothing if the server lists no rival for any of its tokens.
-
-        `stop_prob` is the probability of the listed tokens that would end the answer where it ended, or None if the
-        server lists nothing there.
-        """
-        tokens = self.tokens[answer.tokens]
-        if answer.token_probs is None or (tokens and all(len(token.alternatives) < 2 for token in tokens)):
+    def top_columns(self, answer: FinalAnswer) -> dict[str, object]:
+        """The answer's `top_probs`, or nothing if the server lists no rival for any of its tokens."""
+        listed = [token.alternatives for token in self.tokens[answer.tokens]]
+        if answer.token_probs is None or (listed and max(map(len, listed)) < 2):
             return {}
-        top = [sorted([_probability(v) for _, v in token.alternatives], reverse=True)[:TOP_COUNT] for token in tokens]
-        after = self.tokens[answer.tokens.stop :][:1] if tokens else []
-        listed = sorted(((_probability(v), name) for token in after for name, v in token.alternatives), reverse=True)
-        ends = (
-            probability
-            for probability, name in listed[:TOP_COUNT]
-            if not name or _END_TOKEN.fullmatch(name.encode(errors="replace")) or (first_line_only and "\n" in name)
-        )
-        return {"top_probs": top, "stop_prob": min(sum(ends, 0.0), 1.0) if listed else None}
+        return {"top_probs": [sorted(map(_probability, own), reverse=True)[:TOP_COUNT] for own in listed]}
 
 
 def completion_columns(body: object) -> dict[str, object] | None:
@@ -230,10 +218,8 @@ def _token(entry: _Json) -> Token:
         name = name.removeprefix(b"bytes:").decode("unicode_escape").encode("latin-1")
     text = bytes(list(entry.get("bytes") or name))
     listed = entry.get("top_logprobs") or ()
-    if isinstance(listed, dict):  # The plain endpoint's shape.
-        listed = [{"token": rival, "logprob": own} for rival, own in listed.items()]
-    rivals = [(str(one.get("token") or ""), _number(one.get("logprob"))) for one in listed]
-    return Token(text, name, _number(value), rivals)
+    rivals = listed.values() if isinstance(listed, dict) else [one.get("logprob") for one in listed]
+    return Token(text, name, _number(value), list(map(_number, rivals)))
 
 
 def _number(value: float | str | None) -> float | None:

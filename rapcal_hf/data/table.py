@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # These describe the row's answer, so they go when it gets another.
 ABOUT_AN_ANSWER = (
-    *("likelihood", "token_probs", "token_offsets", "top_probs", "stop_prob", "raw_confidence"),
+    *("likelihood", "token_probs", "token_offsets", "top_probs", "raw_confidence"),
     *("confidence", "scored_by", "abstain", "flags"),
 )
 _FINGERPRINT = re.compile("f[0-9a-f]{15}")

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import PROBABILITY_FLOOR, TOP_COUNT
 from rapcal_hf.data.plain import BadValue, is_blank, plain, show, structure_in_text
-from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP, STOP, Trace
+from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP, Trace
 from rapcal_hf.tasks import Task
 
 _HOW_TO_GET_TOP_PROBS = " `rapcal answer --base-url` and `rapcal serve --log` write it if given --top-logprobs."
@@ -70,7 +69,6 @@ def trace_in_row(row: Row, column: str, task: Task, flags: Sequence[str] = ()) -
         shares = np.column_stack([top, 1 - top.sum(1)]).clip(min=PROBABILITY_FLOOR)
         trace.statistics[:-1, ENTROPY] = -(shares * np.log(shares)).sum(1)
         trace.statistics[:-1, RUNNER_UP] = np.log(shares[:, 1])
-        trace.statistics[-1, STOP] = np.log(max(_stop_prob(row), PROBABILITY_FLOOR))
     return trace
 
 
@@ -111,12 +109,3 @@ def _top_probs(row: Row, tokens: int) -> NDArray[np.float64]:
         if listed and not (min(listed) >= 0 and max(listed) <= 1 and sum(listed) >= 0):  # NaN fails the last.
             raise BadValue(f"`top_probs` item {position} must hold numbers from 0 to 1, found {show(listed)}")
     return np.array([sorted(listed + padding, reverse=True)[:TOP_COUNT] for listed in lists]).reshape(-1, TOP_COUNT)
-
-
-def _stop_prob(row: Row) -> float:
-    """A server that does not list what follows a reply says nothing against its end."""
-    try:
-        probability = PARSERS["confidence"](None if is_blank(row.get("stop_prob")) else row["stop_prob"])
-    except BadValue as error:
-        raise BadValue(f"`stop_prob` {error}") from None
-    return probability if isinstance(probability, float) else 1.0

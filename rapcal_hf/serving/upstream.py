@@ -139,9 +139,13 @@ class Upstream:
 
     def _refusal(self, response: aiohttp.ClientResponse, content: bytearray) -> Refused:
         status, error = response.status, _error_in(content)
+        if status == 403 and "logprobs" in str(error.get("message")):  # As OpenAI does for a reasoning model.
+            status = 400
         if status in (401, 403):  # Its own words may hold a part of the key.
             return self._failure(502, "key_refused", f"refused the gateway's key with HTTP {status}")
-        what = f"replied HTTP {status}" + (f": {self._quoted(error['message'])}" if error.get("message") else "")
+        what = f"replied HTTP {response.status}" + (
+            f": {self._quoted(error['message'])}" if error.get("message") else ""
+        )
         if status not in _CLIENT_FAULTS:
             return self._failure(502, "error", what)
         self._metrics.upstream_failures.labels(self._role, f"http_{status}").inc()

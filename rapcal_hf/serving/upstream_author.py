@@ -12,7 +12,7 @@ from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import Chat, Json
 from rapcal_hf.serving.chunks import Relay
 from rapcal_hf.serving.drafts import UNSCORED, Draft, judgment, model_list, with_flags
-from rapcal_hf.serving.refusals import QueueFull
+from rapcal_hf.serving.refusals import QueueFull, Refused
 from rapcal_hf.serving.upstream import Upstream
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class UpstreamAuthor:
         if first_line_only:
             completion = await self._phrase(chat)
         else:
-            completion = await self._upstream.complete(self._body(chat), relay and relay_as_asked)
+            completion = await self._complete(chat, self._body(chat), relay and relay_as_asked)
         choices = completion["choices"]
         found = [self._read(chat, choice, first_line_only) for choice in choices]
         rows = await asyncio.gather(*(self._scored(chat, row) for row, _ in found))
@@ -69,16 +69,29 @@ class UpstreamAuthor:
             body |= {"logprobs": True, "top_logprobs": listed}
         return body
 
+    async def _complete(self, chat: Chat, body: Json, relay: Relay | None = None) -> Json:
+        """A request that would have worked must not fail for what the gateway has added to it."""
+        try:
+            return await self._upstream.complete(body, relay)
+        except Refused as refusal:
+            is_our_fault = body.get("logprobs") and not chat.request.logprobs and "logprobs" in str(refusal).lower()
+            if not (is_our_fault and refusal.status in (400, 422)):
+                raise
+        if relay is not None and body.get("tools"):  # llama.cpp gives them with tools, but not in a stream.
+            return await self._complete(chat, body)
+        plain = {name: value for name, value in body.items() if name not in ("logprobs", "top_logprobs")}
+        return await self._upstream.complete(plain, relay)
+
     async def _phrase(self, chat: Chat) -> Json:
         """Ask within the prompt's limit unless the client has set one, and with more room if the model thinks."""
         assert chat.prompt is not None
         body, limit = self._body(chat), chat.prompt.max_new_tokens
         if chat.request.max_tokens or chat.request.max_completion_tokens:
-            return await self._upstream.complete(body)
-        completion = await self._upstream.complete({**body, "max_tokens": limit})
+            return await self._complete(chat, body)
+        completion = await self._complete(chat, {**body, "max_tokens": limit})
         if not any(reply.cut_off and reply.thought for reply in map(self._parsed, completion["choices"])):
             return completion
-        return await self._upstream.complete({**body, "max_tokens": limit + chat.prompt.max_thinking_tokens})
+        return await self._complete(chat, {**body, "max_tokens": limit + chat.prompt.max_thinking_tokens})
 
     def _parsed(self, choice: Json) -> Completion:
         try:
@@ -93,7 +106,7 @@ class UpstreamAuthor:
         reply = self._parsed(choice)
         try:
             answer = reply.final_answer(first_line_only)
-            rivals = reply.top_columns(answer, first_line_only) if self._records_rivals else {}
+            rivals = reply.top_columns(answer) if self._records_rivals else {}
         except InputError:  # The log-probabilities are not those of this text.
             answer, rivals = replace(reply, tokens=[]).final_answer(first_line_only), {}
         row = with_flags({**chat.row, **answer.columns(offsets=True), **rivals}, *chat.flags)

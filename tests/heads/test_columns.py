@@ -7,7 +7,7 @@ from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.data.completions import Completion, completion_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.columns import traces_in_column
-from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP, STOP
+from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP
 from tests.support.mock_openai import chat_reply, rivalled, token
 from tests.support.toy_task import WordList
 
@@ -16,7 +16,6 @@ ROW = {
     "token_probs": [0.5, 1.0],
     "token_offsets": [[0, 2], [2, 5]],
     "top_probs": [[0.25, 0.5], [1]],
-    "stop_prob": 0.8,
 }
 
 
@@ -30,7 +29,6 @@ def test_the_statistics_come_from_the_listed_tokens_in_any_file(tmp_path, suffix
     trace = trace_of(read_table(tmp_path / f"rows.{suffix}"))
     assert trace.statistics[:-1, ENTROPY] == pytest.approx([1.5 * math.log(2), 0], abs=1e-8)
     assert np.exp(trace.statistics[:-1, RUNNER_UP]) == pytest.approx([0.25, 0], abs=1e-8)
-    assert math.exp(trace.statistics[-1, STOP]) == pytest.approx(0.8)
     assert [trace.tokens_of(span) for span in trace.spans] == [range(1), range(1, 2)]
 
 
@@ -44,23 +42,18 @@ def test_the_statistics_come_from_the_listed_tokens_in_any_file(tmp_path, suffix
         ({"top_probs": [[0.5], [-0.7]]}, "`top_probs` item 2"),
         ({"top_probs": [[0.5, math.nan], [1]]}, "`top_probs` item 1"),
         ({"token_offsets": [[0, 2], [2, 6]]}, "`token_offsets` item 2"),
-        ({"stop_prob": -0.1}, "`stop_prob` must be a number from 0 to 1"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_columns_that_do_not_fit_are_refused_with_their_row(change, words):
     with pytest.raises(InputError, match=f"row 2: {words}"):
         trace_of(Table([ROW, {**ROW, **change}]))
 
 
-def test_the_end_of_a_phrase_counts_line_breaks_and_end_tokens():
-    after = rivalled("\n", 0.4, **{"<|im_end|>": 0.3, " is": 0.2})
-    many = rivalled("Lima", 0.5, **{str(rank): 0.5 / 2**rank for rank in range(1, 8)})
-    reply = Completion.parse(chat_reply("Lima\n", [many, after]))
-    found = reply.top_columns(reply.final_answer(True), True)
-    assert found["top_probs"] == [pytest.approx([0.5, 0.25, 0.125, 0.0625, 0.03125])]
-    assert found["stop_prob"] == pytest.approx(0.7)
-    assert reply.top_columns(reply.final_answer())["stop_prob"] == pytest.approx(0.3)
+def test_only_the_five_likeliest_of_the_answers_own_tokens_are_kept():
+    many = rivalled("Lima", 0.5, **{str(rank): 0.5 / 2**rank for rank in range(7, 0, -1)})
+    reply = Completion.parse(chat_reply("Lima\n", [many, rivalled("\n")]))
+    assert reply.top_columns(reply.final_answer()) == {"top_probs": [pytest.approx([1 / 2**n for n in range(1, 6)])]}
 
 
 def test_a_stored_reply_of_several_words_keeps_its_offsets():

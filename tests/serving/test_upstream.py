@@ -164,6 +164,22 @@ def test_an_upstreams_failure_is_an_error_of_openais_kind(gateway, caplog, reply
     assert KEY[:9] not in str(caught.value) + caplog.text + requests.get(f"{gateway.url}/metrics", timeout=60).text
 
 
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_server_that_refuses_log_probabilities_is_asked_without_them(gateway, status):
+    gateway.reply = lambda body: failure(status, "No logprobs.") if "logprobs" in body else chat_reply("Lima", [])
+    (choice,) = gateway.ask().choices
+    assert (choice.message.content, choice.confidence, choice.flags) == ("Lima", None, ["no_logprobs"])
+    with pytest.raises(openai.BadRequestError, match="No logprobs"):
+        gateway.ask(logprobs=True)
+
+
+def test_a_server_that_streams_no_log_probabilities_with_tools_is_asked_for_the_whole(gateway):
+    expected = gateway.ask().choices[0].confidence
+    gateway.reply = lambda body: failure(400, "No logprobs with tools + stream.") if "stream" in body else LIMA
+    first, last = (chunk.choices[0] for chunk in gateway.ask(stream=True, tools=TOOLS))
+    assert (first.delta.content, last.confidence) == (" Lima", expected)
+
+
 @pytest.mark.parametrize("rest", [[], [{"error": {"message": "out of memory"}}], [{"choices": [7]}]])
 def test_a_stream_that_breaks_off_ends_in_an_error(gateway, rest):
     gateway.reply = iter([next(chunks_of(LIMA)), *rest])

@@ -13,7 +13,7 @@ from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.table import without_columns
-from rapcal_hf.heads.trace import RUNNER_UP, STOP, Trace
+from rapcal_hf.heads.trace import RUNNER_UP, Trace
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.examples import Model
@@ -69,7 +69,6 @@ def _as_listed(row: Row, trace: Trace) -> Row:
         "likelihood": trace.likelihood,
         "token_probs": first.tolist(),
         "top_probs": np.column_stack([first, second]).tolist(),
-        "stop_prob": None if "truncated" in trace.flags else min(float(np.exp(trace.statistics[-1, STOP])), 1.0),
     }
 
 
