@@ -124,7 +124,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             named = task_in(asked)
             prompt, loaded = replace(named.prompt, **changes), load_backbone(name, **options)
             model = cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
-            model.head.set_task_settings(**named.settings)
+            model.head.set_task_settings(**settings_in(asked))
             return model
         saved = SavedHead.read(folder, name)
         saved.head.config.require_task(task_name_in(asked))
