@@ -31,10 +31,14 @@ def can_grade(row: Row) -> bool:
 
 
 @overload
-def grade_rows(rows: Table, grader: GraderSpec = ..., *, regrade: bool = ...) -> Table: ...
+def grade_rows(rows: Table, grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ...) -> Table: ...
 @overload
-def grade_rows(rows: Sequence[Row], grader: GraderSpec = ..., *, regrade: bool = ...) -> Sequence[Row]: ...
-def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: bool = False) -> Sequence[Row]:
+def grade_rows(
+    rows: Sequence[Row], grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ...
+) -> Sequence[Row]: ...
+def grade_rows(
+    rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: bool = False, long_replies: bool = False
+) -> Sequence[Row]:
     """Return copies of the rows with `correct` added wherever it can be graded.
 
     A row without gold answers, without a prediction or with no answer to judge stays as it is. A warning counts
@@ -44,6 +48,7 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
         rows: Rows with `prediction` and `answers`. A `Table` comes back as a `Table`, and anything else as a list.
         grader: As for `get_grader`. To warn only once over several calls, pass what that returns.
         regrade: Replace a given `correct` too. Otherwise it wins.
+        long_replies: Whether the gold is meant to be found in long replies, which then get no warning.
 
     Raises:
         InputError: If the grader fails on a row, which is named.
@@ -61,7 +66,8 @@ def grade_rows(rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: 
             row["correct"] = decide(row["prediction"], row["answers"], question_text(row), choices)
         except InputError as error:
             raise InputError(f"{where(rows, index)}: {error}") from error
-    for warning, found in suitability_warnings(decide.name, {index: copies[index] for index in due}).items():
+    graded = {index: copies[index] for index in due}
+    for warning, found in suitability_warnings(decide.name, graded, long_replies=long_replies).items():
         if warning not in decide.warned:
             decide.warned.add(warning)
             logger.warning("%s: %s (%s of these %s rows.)", where(rows, found[0]), warning, len(found), len(due))

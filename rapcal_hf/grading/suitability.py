@@ -23,13 +23,17 @@ _REMEDIES = {
 }
 
 
-def suitability_warnings(grader: str, graded: Mapping[int, Row]) -> dict[str, list[int]]:
+def suitability_warnings(
+    grader: str, graded: Mapping[int, Row], *, long_replies: bool = False
+) -> dict[str, list[int]]:
     """Return what to warn of, each with the positions in `graded` that show it. A user's own grader is trusted."""
     if grader.partition(":")[0] not in GRADER_NAMES:
         return {}
     kinds = defaultdict(list)
     for index, row in graded.items():
-        kinds[_kind(row, compares_overlap=grader.startswith(("f1", "rouge-l")))].append(index)
+        kinds[_kind(row, compares_overlap=grader.startswith(("f1", "rouge-l")), long_replies=long_replies)].append(
+            index
+        )
     warnings = {_SEVERAL_LINES: kinds["lines"]} if "lines" in kinds else {}
     for kind, remedy in _REMEDIES.items():
         if kinds[kind] and len(kinds[kind]) >= _COMMON * len(graded):
@@ -38,7 +42,7 @@ def suitability_warnings(grader: str, graded: Mapping[int, Row]) -> dict[str, li
     return warnings
 
 
-def _kind(row: Row, *, compares_overlap: bool) -> str | None:
+def _kind(row: Row, *, compares_overlap: bool, long_replies: bool) -> str | None:
     """A worked solution counts by its result, and F1 and ROUGE are what people choose for prose."""
     answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
     prediction, *golds = (
@@ -48,7 +52,8 @@ def _kind(row: Row, *, compares_overlap: bool) -> str | None:
         return "JSON"
     if any(map(is_code, [prediction, *golds])):
         return "code"
-    is_long = min(len(gold.split()) for gold in golds) > _LONGEST_GOLD or len(prediction.split()) > _LONGEST_PREDICTION
+    rambles = not long_replies and len(prediction.split()) > _LONGEST_PREDICTION
+    is_long = rambles or min(len(gold.split()) for gold in golds) > _LONGEST_GOLD
     if is_long and not compares_overlap:
         return "long prose"
     return "lines" if not row["correct"] and any("\n" in gold.strip() for gold in golds) else None

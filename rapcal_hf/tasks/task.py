@@ -223,7 +223,8 @@ class Task:
             is_unanswerable = is_due and answerable_of(row) is False
             return {**row, "correct": is_refusal(row["prediction"])} if is_unanswerable else row
 
-        return grade_rows(rows.with_rows(for_each_row(rows, by_refusal)), self.grader_for(grader))
+        rows = rows.with_rows(for_each_row(rows, by_refusal))
+        return grade_rows(rows, self.grader_for(grader), long_replies=not self.prompt.stop_at_newline)
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
         """Whether each span of a graded row is right: by its own label, or as far as the reply's implies it."""
