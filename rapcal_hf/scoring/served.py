@@ -21,7 +21,7 @@ from rapcal_hf.scoring.answer import SEEN, with_confidence
 # Labels and the user's other columns never leave the machine.
 _SENT_COLUMNS = (
     *("id", "question", "context", "messages", "choices", "schema", "prediction"),
-    *("token_probs", "top_probs", "stop_prob", "token_offsets", "raw_confidence"),
+    *("token_probs", "top_probs", "token_offsets", "raw_confidence"),
 )
 _REQUEST_ROWS = 64
 _SECONDS_TO_CONNECT, _SECONDS_TO_REPLY = 10, 600

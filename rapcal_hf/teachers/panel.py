@@ -46,6 +46,12 @@ class Panel:
     def __init__(self, teachers: Sequence[Teacher], config: TeacherConfig, processes: Processes = ALONE) -> None:
         self._teachers, self._config, self._processes = teachers, config, processes
 
+    def check(self, rows: Table, task: Task, *, answered: bool) -> None:
+        """Raise `InputError` if a teacher cannot judge the rows. It needs no student, so it may come much earlier."""
+        for teacher in self._teachers:
+            teacher.task = task
+            teacher.check(rows, answered=answered)
+
     def prepare(
         self, student: HeadScorer, rows: Table, source: Scorer | None, decoding: Decoding, *, answered: bool
     ) -> None:
@@ -54,6 +60,7 @@ class Panel:
         Trust will be learned on the rows that `source` held out, if it is a head that has them: they are answered,
         labelled, and scored out of sample.
         """
+        self.check(rows, student.task, answered=answered)
         self._task, self._has_source = student.task, source is not None
         self._labelled = _labelled_rows(source, student.task)
         is_alike = isinstance(source, HeadScorer) and source.reader_digest() == student.reader_digest()
@@ -61,7 +68,6 @@ class Panel:
         self._trials: dict[Teacher, int] = {}
         for teacher in self._teachers:
             teacher.prepare(student, decoding)
-            teacher.check(rows, answered=answered)
             can_try = is_alike or not teacher.is_the_student
             self._trials[teacher] = tried = self._trial_size(teacher, len(rows)) if can_try else 0
             asked = rows.select(self._chosen(teacher, rows))

@@ -14,32 +14,32 @@ DEFAULT_SAMPLES = 5
 class SamplesTeacher(AnsweringTeacher):
     """A vote among replies that are drawn from the model at a temperature of 1: self-consistency, paid for once.
 
+    It has a model to draw from once it is prepared.
+
     Args:
         count: The replies for each question.
-        student: The model that draws them. A run gives it the one that is taught.
     """
 
     is_the_student = True
 
-    def __init__(self, count: int = DEFAULT_SAMPLES, student: HeadScorer | None = None) -> None:
+    def __init__(self, count: int = DEFAULT_SAMPLES) -> None:
         check_count(count, "the number of samples")
         super().__init__(f"samples:{count}")
-        self._count, self._student = count, student
-        if student is not None:
-            self.prepare(student, Decoding())
+        self._count = count
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
+        if student.reads_a_column:
+            raise InputError(
+                f"The teacher `{self.name}` draws answers from the model, so it needs --model. For a model behind "
+                "an API, give its URL as the teacher, or another of its answers as `column:NAME`."
+            )
         # A student that samples its own reply must not find that very draw among the votes.
         seed = decoding.seed + 1 if decoding.temperature else 0
         super().prepare(student, Decoding(temperature=1.0, seed=seed, batch_size=2 * decoding.batch_size))
         self._student = student
 
     def digest(self) -> str:
-        return f"{self.name} {self._model.reader_digest()} {self.decoding.digest()}"
-
-    def check(self, rows: Table, *, answered: bool = True) -> None:
-        super().check(rows, answered=answered)
-        _ = self._model
+        return f"{self.name} {self._student.reader_digest()} {self.decoding.digest()}"
 
     def cost(self, rows: Table) -> str:
         return f"{self._count * len(rows):,} replies, written here"
@@ -47,17 +47,8 @@ class SamplesTeacher(AnsweringTeacher):
     def ask(self, rows: Table) -> Outcomes:
         return self.by_passage(rows, -(-2 * self.decoding.batch_size // self._count), self._sampled)
 
-    @property
-    def _model(self) -> HeadScorer:
-        if self._student is None or self._student.reads_a_column:
-            raise InputError(
-                f"The teacher `{self.name}` draws answers from the model, so it needs --model. For a model behind "
-                "an API, give its URL as the teacher, or another of its answers as `column:NAME`."
-            )
-        return self._student
-
     def _sampled(self, rows: Table) -> list[Row]:
         repeated = rows.select(index for index in range(len(rows)) for _ in range(self._count))
         drawn = repeated.with_rows({**row, "sample": i % self._count} for i, row in enumerate(repeated))
-        texts = [reply["text"] for reply in self._model.replies(drawn, self.decoding)]
+        texts = [reply["text"] for reply in self._student.replies(drawn, self.decoding)]
         return [{"replies": texts[start : start + self._count]} for start in range(0, len(texts), self._count)]

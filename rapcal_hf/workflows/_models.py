@@ -85,7 +85,9 @@ def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
     """A copy with heads and adapters of its own. The backbone's weights are frozen, so they need no second copy."""
     # New objects on the same memory, so that moving the copy leaves the model. Quantised weights never move.
     frozen = (weight for weight in model.backbone.parameters() if not weight.requires_grad)
-    return copy.deepcopy(model, {id(w): copy.copy(w) if type(w) is torch.nn.Parameter else w for w in frozen})
+    shared = {id(weight): copy.copy(weight) if type(weight) is torch.nn.Parameter else weight for weight in frozen}
+    # A backend is made when it is needed, and one that has run holds gigabytes of cached keys.
+    return copy.deepcopy(model, {**shared, id(model._backends): {}})
 
 
 def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) -> Model:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.nli import NLIJudge
@@ -47,7 +48,9 @@ def test_samples_are_a_vote_among_the_models_own_draws():
     drawn = [[answer.text for answer in answers] for answers in model.sample(asked, 4)]
     rows = [{"question": question, "prediction": texts[0]} for question, texts in zip(asked, drawn, strict=True)]
     votes = [texts.count(texts[0]) / 4 if texts[0].isalpha() else None for texts in drawn]
-    found = confidences(SamplesTeacher(4, model.scorer), rows)
+    teacher = SamplesTeacher(4)
+    teacher.prepare(model.scorer, Decoding())
+    found = confidences(teacher, rows)
     assert [share for share, vote in zip(found, votes, strict=True) if vote] == list(filter(None, votes))
     assert len(set(found)) > 1
 
