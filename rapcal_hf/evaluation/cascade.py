@@ -54,19 +54,28 @@ class PairedAnswers(NamedTuple):
         return CascadeCurve(thresholds, below(np.ones(n)) / n, accuracy, cost)
 
     def threshold(self, max_loss: float | None, max_cost: float | None) -> float | None:
-        """The threshold that spends `max_cost`, or else the lowest from which on the loss is within `max_loss`.
+        """The highest threshold within `max_cost`, or else the lowest from which on the loss is within `max_loss`.
 
         Neither takes the best-looking point of the curve, which is mostly luck. None if no threshold will do.
         """
         curve = self.curve()
         if max_cost is not None:
-            index = int(np.searchsorted(curve.cost, max_cost, side="right")) - 1
+            index = self._last_affordable(curve, max_cost)
         else:
             losses = self.large_correct.mean() - curve.accuracy
             index = int(np.flatnonzero(losses > (max_loss or 0) + 1e-12).max(initial=-1)) + 1
         if not 0 <= index < len(curve.cost):
             return None
         return _roundest(self.confidence[self.confidence < curve.threshold[index]], float(curve.threshold[index]))
+
+    def _last_affordable(self, curve: CascadeCurve, max_cost: float) -> int:
+        """One standard error is left unspent, or new requests would overrun the budget half of the time."""
+        index = int(np.searchsorted(curve.cost, max_cost, side="right")) - 1
+        if index < 0:
+            return index
+        excess = self.outcomes(curve.threshold[index])[1] - curve.cost[index] * self.large_cost
+        error = np.linalg.norm(excess) / self.large_cost.sum()
+        return max(0, int(np.searchsorted(curve.cost, max_cost - error, side="right")) - 1)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def cascade_threshold(
         escalate_to: The large model's answers, with `correct`. Rows are matched by `id`, or else by their question.
         costs: What a request costs the small and the large model, or the column of both tables that says so.
         max_loss: Save as much as losing this much accuracy allows. It is 0.01, one point, unless `max_cost` is given.
-        max_cost: Spend this share of what the large model alone would cost.
+        max_cost: Spend up to this share of what the large model alone would cost.
         model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
         report: An HTML file to plot the accuracy against the cost in.
         options: How to read `data`. Its renamed columns hold for `escalate_to` too, except for the confidence.

@@ -151,7 +151,14 @@ def _profiles(
                 f"A reference needs {FEWEST_DRAWS} different questions; {rows.source} has {profile['n']}."
             )
         return [profile], f"the rows of {public_name(rows)}"
-    if profiles := recorded_traffic(storage.read_config(folder)):
+    config = storage.read_config(folder)
+    if profiles := recorded_traffic(config):
+        if config.training.get("bundled") and not config.training.get("recalibrated_on"):
+            warnings.append(
+                "The head learned from the bundled rows alone and has seen none of your traffic, so expect drift "
+                "until it is calibrated on a log. To watch for changes meanwhile, give an early log as --reference."
+            )
+            return profiles, "the bundled rows that the head learned from"
         return profiles, "the rows that the head learned from"
     lack = (
         f"The head stores no profile of its training rows: it is from an earlier release, or had under {FEWEST_DRAWS}."

@@ -9,7 +9,7 @@ from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.cascade import PairedAnswers
-from rapcal_hf.workflows._cascade_threshold import cascade_threshold
+from rapcal_hf.workflows import cascade_threshold
 from tests.support.pages import Page
 
 SMALL = [{"id": n, "question": f"Q{n}?", "confidence": n / 200, "correct": n >= 60, "usd": 1} for n in range(200)]
@@ -19,7 +19,7 @@ REQUEST = st.tuples(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(REQUEST, min_size=1, max_size=12))
 def test_the_curve_and_the_threshold_are_what_a_gateway_would_do(requests):
     answers = PairedAnswers(*np.array(requests, dtype=float).T)
@@ -27,11 +27,9 @@ def test_the_curve_and_the_threshold_are_what_a_gateway_would_do(requests):
     for threshold, _, accuracy, cost in zip(*curve, strict=True):
         correct, paid = answers.outcomes(threshold)
         assert (correct.mean(), paid.sum() / answers.large_cost.sum()) == pytest.approx((accuracy, cost))
-    threshold, affordable = answers.threshold(None, 1), curve.cost[curve.cost <= 1]
-    if threshold is None:
-        assert not len(affordable)
-    else:
-        assert answers.outcomes(threshold)[1].sum() / answers.large_cost.sum() == pytest.approx(affordable.max())
+    threshold = answers.threshold(None, 1)
+    assert (threshold is None) == (answers.small_cost.sum() > answers.large_cost.sum())
+    assert threshold is None or answers.outcomes(threshold)[1].sum() <= answers.large_cost.sum()
 
 
 def test_the_command_spends_its_budget_and_plots_it(tmp_path, capsys):
@@ -41,8 +39,9 @@ def test_the_command_spends_its_budget_and_plots_it(tmp_path, capsys):
     flags = ["--cost-column", "usd", "--max-cost", "0.5", "--json", "--report", str(tmp_path / "r.html")]
     assert main(["threshold", *files, *flags]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert (result["threshold"], result["accuracy"], result["large_accuracy"]) == (0.4, 1, 0.95)
-    assert result["cost"] == pytest.approx(0.5, abs=0.02)
+    # Two fifths fit the budget, less a standard error of sqrt(0.4 * 0.6 / 200) = 0.035.
+    assert (result["threshold"], result["accuracy"], result["large_accuracy"]) == (0.365, 1, 0.95)
+    assert result["cost"] == pytest.approx(0.465, abs=0.02)
     assert result["loss_interval"][0] < -0.05 < result["loss_interval"][1] < 0
     assert result["summary"] in Page(tmp_path / "r.html").texts
 

@@ -101,6 +101,28 @@ def test_a_large_log_gives_a_bounded_page_that_shows_the_doubtful_sentence(tmp_p
     assert "200 of 501; the surer ones are left out" in page.texts
 
 
+def test_fields_are_labelled_from_their_gold_and_listed_by_name(tmp_path):
+    text = '{"tags": ["a", "b"], "city": "Lima"}'
+    places = {"/tags/0": (10, 13, 0.9), "/tags/1": (15, 18, 0.7), "/city": (29, 35, 0.4), "/zip": (35, 35, 0.6)}
+    spans = [{"name": name, "start": start, "end": end, "confidence": p} for name, (start, end, p) in places.items()]
+    rows = [
+        {
+            "context": "Lima",
+            "prediction": text,
+            "confidence": 0.2,
+            "spans": spans,
+            "fields": {"tags": ["a", "b"], "city": city},
+        }
+        for city in ("Lima", "Cusco")
+    ]
+    summary = evaluate(rows, report=tmp_path / "r.html", **QUICK)
+    by_name = {name: (field["n"], field["accuracy"]) for name, field in summary["spans"]["by_name"].items()}
+    assert list(by_name.items()) == [("/city", (2, 0.5)), ("/zip", (2, 1)), ("/tags/*", (4, 1))]
+    assert summary["accuracy"] == 0.5
+    assert Page(tmp_path / "r.html").marks[3]["data-name"] == "no /zip"
+    assert threshold(rows * 60, max_error=0.1, spans=True).unit == "field"
+
+
 def test_refusals_are_counted_and_bend_no_figure():
     answers = [{"confidence": 1.0, "correct": True}, {"confidence": 0.0, "correct": False}]
     refusals = [{"confidence": 0.0, "correct": right, "flags": ["refused"]} for right in (True, True, False, None)]

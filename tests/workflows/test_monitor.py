@@ -13,8 +13,7 @@ from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
 from rapcal_hf.evaluation.traffic import Traffic
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.records import record_traffic, recorded_traffic
-from rapcal_hf.workflows import fit, score
-from rapcal_hf.workflows._monitor import monitor
+from rapcal_hf.workflows import adapt, fit, monitor, recalibrate, score
 from tests.support.pages import Page
 
 RELEASED = Path(__file__).parents[1] / "heads" / "released" / "v1"
@@ -96,6 +95,14 @@ def test_other_heads_refusals_and_tool_calls_bend_no_estimate(head, log):
     assert result["estimated_accuracy"] == pytest.approx(np.mean([row["confidence"] for row in log[:200]]))
     with pytest.raises(InputError, match="has nothing to compare"):
         monitor([{"id": 1}], model=head)
+
+
+def test_a_repaired_head_is_at_home_in_the_new_traffic(head, tmp_path):
+    adapt(traffic(200, 2, "Who won in"), source=head, out=tmp_path / "adapted", disable_tqdm=True)
+    recalibrate(labelled(traffic(64, 2, "Who won in")), model=head, out=tmp_path / "corrected")
+    for repaired in tmp_path / "adapted", tmp_path / "corrected":
+        assert not monitor(score(traffic(200, 3, "Who won in"), model=repaired), model=repaired)["drifted"]
+        assert monitor(traffic(200, 3), model=repaired)["drifted"]
 
 
 def test_a_head_knows_each_of_its_domains_and_keeps_the_larger_profile():
