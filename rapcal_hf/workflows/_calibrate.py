@@ -1,0 +1,230 @@
+"""From a model to a head in one call, with whatever rows, labels and teachers there are."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from rapcal_hf._checks import check_count
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
+from rapcal_hf.data import Data, ReadOptions, Table, write_table
+from rapcal_hf.data.output import check_output
+from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
+from rapcal_hf.data.splits import as_held_out, few_groups_warning, question_key
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import GraderSpec, checked_grader
+from rapcal_hf.heads.columns import column_to_read
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.records import record_traffic
+from rapcal_hf.heads.task_of import checked_task, task_of
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.choosing import with_task
+from rapcal_hf.teachers import TeacherConfig
+from rapcal_hf.teachers.panel import Panel
+from rapcal_hf.training import labels
+from rapcal_hf.training.em import EMCalibrationConfig
+from rapcal_hf.training.examples import Examples, Model
+from rapcal_hf.training.rank_push import RankPushConfig
+from rapcal_hf.training.span_rows import one_a_reply
+from rapcal_hf.training.start import ModelLike
+from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
+from rapcal_hf.workflows._calibrate_steps import Steps
+from rapcal_hf.workflows._calibrate_verdict import SCORED_FILE, History, verdict_of
+from rapcal_hf.workflows._fit import HELD_OUT_SHARE
+from rapcal_hf.workflows._head_folder import Folder, head_folder
+from rapcal_hf.workflows._head_runs import new_scorer, read_all, record_held_out
+from rapcal_hf.workflows._models import ModelOptions, open_model, processes
+from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel
+
+logger = logging.getLogger(__name__)
+# A fit needs as many right answers, and as many wrong ones.
+_FEWEST_OF_A_KIND = 5
+
+
+def calibrate(
+    data: Data | Sequence[Data] | None = None,
+    *,
+    model: ModelLike | None = None,
+    out: Folder | None = None,
+    task: str | None = None,
+    choices: Sequence[str] | None = None,
+    schema: object = None,
+    teachers: TeacherLike | Sequence[TeacherLike] | None = None,
+    teacher_config: TeacherConfig | None = None,
+    bundled_rows: int = SOURCE_ROWS,
+    held_out: float = HELD_OUT_SHARE,
+    grader: GraderSpec = "default",
+    sampling_temperature: float = 0.0,
+    top_p: float = 1.0,
+    seed: int = 0,
+    batch_size: int = DEFAULT_BATCH_SIZE,
+    model_options: ModelOptions | None = None,
+    options: ReadOptions | None = None,
+    force: bool = False,
+) -> Model:
+    """Make a head from the task's bundled rows, adapt it to `data`, and use whatever labels that has.
+
+    Returns the model with its new head. Its `verdict` says what the head learned from, what is known of it, and what
+    to do next. `out` also gets `scored.jsonl`: the rows of `data` with their answers and confidences.
+
+    Args:
+        data: Rows like those that the model will get, or a list of such tables. Any of them may have a `prediction`,
+            and a label or gold in a form that the task knows.
+        model: The backbone, by name or loaded. A head brings its prompt and task, and is the source in place of the
+            bundled rows. Without a model the head reads `token_probs` or `raw_confidence`.
+        out: The folder to save in. A run that was stopped goes on from what it left there.
+        task: What is asked and judged, by default `short`.
+        choices: The options of rows that have none of their own, for the task `choice`.
+        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
+        teachers: They judge the rows of `data`, as in `adapt`.
+        teacher_config: The model at a teacher's URL, the cap on the cost, and what may fail.
+        bundled_rows: The most bundled rows to learn from.
+        held_out: The share of the labelled rows that is kept for measuring and for `threshold`, if there are 100.
+        grader: Decides the `correct` of a row of `data` where it is not given.
+        sampling_temperature: Above 0, the answers are sampled, as they should be if they will be in use.
+        top_p: Sample only among the likeliest tokens that together reach this probability.
+        seed: For the samples and the splits.
+        batch_size: Rows at once when the backbone answers or reads.
+        model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype` or `instruction`.
+        options: How to read `data`.
+        force: Whether `out` may be a folder with other files in it, or an input.
+
+    >>> marked = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
+    >>> calibrate(marked).verdict.commands
+    ['rapcal threshold --model path/to/head --data path/to/head/held_out.jsonl --max-error 0.2']
+    """
+    check_count(bundled_rows, "bundled_rows")
+    grader, teachers = checked_grader(grader), as_list(teachers)
+    model_options = with_task(model_options, task, choices=choices, schema=schema)
+    rows = Table([]) if data is None else read_all(data, options)
+    asked = checked_task(model, model_options, rows) if rows else task_of(model, model_options)
+    plan = plan_for(rows, asked, held_out, seed, has_teachers=bool(teachers))
+    _check(model, rows, asked, plan, has_teachers=bool(teachers))
+    with head_folder(out, force=force, inputs=[model, *teachers]) as folder:
+        if rows:
+            check_output(folder / SCORED_FILE, inputs=rows, force=force)
+        # The passes are journalled, and training on their features takes seconds, so there are no checkpoints.
+        shared: dict[str, Any] = {"output_dir": str(folder), "save_strategy": "no", "disable_tqdm": True, "seed": seed}
+        shared |= {"sampling_temperature": sampling_temperature, "top_p": top_p, "inference_batch_size": batch_size}
+        fitting, adapting = EMCalibrationConfig(**shared), RankPushConfig(**shared)
+        if panel := open_panel(teachers, teacher_config, model_options):
+            panel.check(rows.select(plan.adapting), asked, answered=model is None)
+        opened = (
+            new_scorer(None, rows, fitting, None, model_options) if model is None else open_model(model, model_options)
+        )
+        steps, history = Steps(opened, fitting, adapting), History(asked, plan, fitting.decoding)
+        if rows:
+            steps.scorer.check(rows, answered=False)
+        if rows and steps.head.is_trained:
+            history.starts_from_head = plan.needs_source
+        elif plan.needs_source:
+            _learn_from_bundled(steps, rows, bundled_rows, history)
+        if rows:
+            _learn_from_rows(steps, rows, panel, grader, history)
+        _save(steps, history, folder)
+    steps.head.name_or_path = None if out is None else str(out)
+    return cast(Model, steps.scorer.model)
+
+
+def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_teachers: bool) -> None:
+    """Refuse what can be refused before the model loads."""
+    if not rows:
+        if model is None:
+            raise InputError(
+                "Give --model, the id or folder of a language model. For one behind an API, give --data with its "
+                "`token_probs` or `raw_confidence`, and some labels or a --teacher."
+            )
+        if has_teachers:
+            raise InputError("A teacher judges your own rows, since the bundled ones have labels. Give --data too.")
+    elif (column := column_to_read(rows)) is None and model is not None:
+        task.shown_rows(rows).require("question")
+        labels.require_no_stray_labels(rows)
+    elif column and model is None and not (plan.labelled or has_teachers):
+        raise InputError(
+            f"{rows.source} has no labels, and nothing is bundled for a head on `{column}`, whose meaning differs "
+            "from model to model. Add `correct` to some rows (`rapcal pick` draws 64), or give a --teacher, such as "
+            "column:NAME with a stronger model's answers. Or give --model, a local one that reads these answers."
+        )
+
+
+def _learn_from_bundled(steps: Steps, rows: Table, size: int, history: History) -> None:
+    """Leave the model with a head that is fitted on the task's bundled rows, or else with an untrained one."""
+    task = steps.scorer.task
+    if steps.scorer.reads_a_column or not task.sources:
+        if not rows:
+            what = f"a head on `{steps.head.config.reads}`" if task.sources else f"the task `{task.name}`"
+            raise InputError(f"No rows are bundled for {what}. Give --data, with some labels or a --teacher.")
+        return
+    # The user's conversations may change the prompt, and both passes must have the same.
+    steps.restart(rows)
+    # A question of the user's must stay new to the head, or no figure on it would be honest.
+    own, bundled = set(map(question_key, rows)), mixed_sample(task.sources, size)
+    if not (bundled := bundled.select(i for i, row in enumerate(bundled) if question_key(row) not in own)):
+        return
+    examples = steps.read(bundled, "default", "Bundled rows")
+    history.bundled = steps.scored(examples)
+    if _has_both_kinds(steps, examples):
+        steps.fit(examples, HELD_OUT_SHARE, expect_shift=True)
+        steps.head.config.training["bundled"] = history.learned_from_bundled = True
+
+
+def _learn_from_rows(steps: Steps, rows: Table, panel: Panel | None, grader: GraderSpec, history: History) -> None:
+    """Adapt the present head and correct it, or else fit a new one, whichever cross-validates better."""
+    plan = history.plan
+    source = steps.as_source() if plan.adapting and steps.head.is_trained else None
+    if plan.adapting or not plan.needs_source:
+        steps.restart(rows)
+    if panel is not None:
+        panel.prepare(
+            steps.scorer, rows.select(plan.adapting), source, history.decoding, answered=steps.scorer.reads_a_column
+        )
+    examples = steps.read(rows, grader, "Your rows")
+    labelled = steps.teachable(steps.select(examples, plan.labelled))
+    history.labels = len(one_a_reply(labelled.table))
+    if plan.can_fit and _has_both_kinds(steps, labelled):
+        history.fitted_brier = steps.fit(labelled)
+    if plan.needs_source or history.fitted_brier is None:
+        if history.fitted_brier is not None:
+            steps.restart(rows)
+        if source is not None or panel is not None:
+            steps.adapt(steps.select(examples, plan.adapting), source, panel)
+        if len(labelled):
+            history.corrected_brier = steps.correct(labelled)
+            steps.head.config.training.pop("bundled", None)
+        if history.fit_wins:
+            steps.restart(rows)
+            steps.fit(labelled)
+    if any(rows[index].get("correct") is None and rows[index].get("answers") for index in plan.labelled):
+        steps.head.config.grader = steps.scorer.task.grader_for(grader).name
+    history.scored = steps.scored(examples)
+    if plan.adapting or len(labelled):
+        record_traffic(steps.head.config, history.scored)
+    _measure(steps.head, history)
+
+
+def _has_both_kinds(steps: Steps, examples: Examples) -> bool:
+    """Whether there are enough right and wrong answers to fit on. A wrong option still says which one is right."""
+    marks = [row.get("correct") for row in steps.teachable(examples).table]
+    right = marks.count(True)
+    return min(right, len(marks) - right) >= _FEWEST_OF_A_KIND
+
+
+def _measure(head: CalibrationHead, history: History) -> None:
+    """Put the head's figures on the held-out rows, if any has a label, in the place of those that it has."""
+    plan, scored = history.plan, history.scored
+    if measured := scored.select(index for index in plan.held_out if scored[index].get("correct") is not None):
+        among = scored.select([*plan.labelled, *plan.held_out])
+        if warning := few_groups_warning(among):
+            logger.warning("%s", warning)
+        head.config.training = {k: v for k, v in head.config.training.items() if not k.startswith("held_out")}
+        record_held_out(head, as_held_out(measured, among=among))
+        history.is_held_out = True
+
+
+def _save(steps: Steps, history: History, folder: Path) -> None:
+    training = steps.head.config.training
+    training["verdict"] = verdict_of(history, training).stored(steps.head.fingerprint)
+    if processes().is_main_process:
+        if history.scored:
+            write_table(history.scored, folder / SCORED_FILE)
+        steps.scorer.model.save_pretrained(folder)

@@ -1,0 +1,62 @@
+"""What `calibrate` does with each of the user's rows. It is settled before any model runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rapcal_hf.data import Table
+from rapcal_hf.data.splits import split_by_question
+from rapcal_hf.tasks import Task
+from rapcal_hf.training.labels import labels_or_gold
+
+# Adapted to fewer rows, a head is worse than its source. Fewer labels are too few to fit on, or to spare any.
+FEWEST_ROWS = 100
+# With as many, a source adds nothing that is worth its pass.
+ENOUGH_LABELS = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Positions of rows, by their use.
+
+    Attributes:
+        adapting: The head is adapted to these, without their labels. There are none if they would be too few.
+        labelled: Their labels are learned from.
+        held_out: Labelled rows that nothing learns from, not even a teacher's opinion of them.
+    """
+
+    adapting: Sequence[int] = ()
+    labelled: Sequence[int] = ()
+    held_out: Sequence[int] = ()
+
+    @property
+    def needs_source(self) -> bool:
+        """Whether there is anything to gain from a head that has learned elsewhere."""
+        return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
+
+    @property
+    def can_fit(self) -> bool:
+        """Whether the labels may be enough for a head of their own."""
+        return len(self.labelled) + len(self.held_out) >= FEWEST_ROWS
+
+
+def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teachers: bool) -> Plan:
+    """Divide the rows. `held_out` is the share of the labelled ones that is set aside, if they are enough.
+
+    >>> rows = Table({"question": f"What is {n} + 1?", "answers": [str(n + 1)] * (n < 200)} for n in range(300))
+    >>> plan = plan_for(rows, Task.named("short"), 0.2, seed=0, has_teachers=False)
+    >>> len(plan.adapting), len(plan.labelled), len(plan.held_out)
+    (260, 160, 40)
+    """
+    has_label = labels_or_gold(rows, task)
+    labelled, unlabelled = ([i for i, flag in enumerate(has_label) if flag is wanted] for wanted in (True, False))
+    parts = split_by_question(rows.select(labelled), held_out, seed)  # It also refuses a bad share.
+    spared: list[int] = []
+    if len(labelled) >= FEWEST_ROWS:
+        labelled, spared = ([labelled[i] for i in part] for part in parts)
+    adapting = sorted([*unlabelled, *labelled])
+    if has_teachers and len(unlabelled) >= FEWEST_ROWS:
+        # A head does well on a row that it was taught on, which would mislead the correction from its label.
+        adapting = unlabelled
+    elif not has_teachers and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
+        adapting = []
+    return Plan(adapting, labelled, spared)

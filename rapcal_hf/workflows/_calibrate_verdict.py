@@ -1,0 +1,176 @@
+"""The words in which `calibrate` tells what it did, what is known of the head, and what to do next."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.data import Table
+from rapcal_hf.evaluation.summary import percent
+from rapcal_hf.heads.records import held_out_verdict
+from rapcal_hf.heads.storage import HELD_OUT_FILE
+from rapcal_hf.heads.verdict import HEAD, Verdict
+from rapcal_hf.tasks import Task
+from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
+
+# In the head's folder: the user's rows with their answers and confidences. It is never uploaded.
+SCORED_FILE = "scored.jsonl"
+_TO_MARK = 64
+# From here on a guarantee is worth more than further labels.
+_AMPLE_LABELS = 500
+
+
+@dataclass
+class History:
+    """What happened in one run.
+
+    Attributes:
+        starts_from_head: Whether the model came with a head, which was the source.
+        bundled: The bundled rows that were answered and graded.
+        learned_from_bundled: Whether they had enough right and wrong answers to fit a head.
+        scored: The user's rows, with the confidences of the finished head.
+        labels: How many of them had a label that it learned from.
+        fitted_brier: The cross-validated score of a head that is fitted on those labels alone, if one was tried.
+        corrected_brier: The same for the head that is corrected on them.
+        is_held_out: Whether the head's figures are of rows of the user's that it never learned from.
+    """
+
+    task: Task
+    plan: Plan
+    decoding: Decoding
+    starts_from_head: bool = False
+    bundled: Table = field(default_factory=lambda: Table([]))
+    learned_from_bundled: bool = False
+    scored: Table = field(default_factory=lambda: Table([]))
+    labels: int = 0
+    fitted_brier: float | None = None
+    corrected_brier: float | None = None
+    is_held_out: bool = False
+
+    @property
+    def fit_wins(self) -> bool:
+        """Whether the head is the one that is fitted on the user's labels alone."""
+        fitted, corrected = self.fitted_brier, self.corrected_brier
+        return fitted is not None and (corrected is None or fitted < corrected)
+
+    @property
+    def has_source(self) -> bool:
+        return self.starts_from_head or self.learned_from_bundled
+
+
+def verdict_of(history: History, training: Mapping[str, Any]) -> Verdict:
+    """The verdict on the head of this `config.training`."""
+    parts = (list(part(history, training)) for part in (_learned, _measured, _estimated))
+    return Verdict(*parts, *_next_step(history, training))
+
+
+def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
+    labels, plan = _count(history.labels, "label"), history.plan
+    if history.fit_wins:
+        yield f"Your {labels} alone."
+        if history.corrected_brier is not None:
+            yield f"Correcting {_other_head(history)} on them did worse {_in_cross_validation(history)}."
+        return
+    if history.starts_from_head:
+        yield "The head that it was given."
+    elif history.learned_from_bundled:
+        yield f"{_count(len(history.bundled), 'bundled, model-written row')} of the task `{history.task.name}`."
+    elif history.bundled:
+        right = sum(row.get("correct") is True for row in history.bundled)
+        yield (
+            f"None of the bundled rows: the model got {right:,} of {len(history.bundled):,} right, and a head needs "
+            "some right answers and some wrong ones."
+        )
+    if is_adapted := bool(plan.adapting) and "adaptation" in training:
+        yield f"It was adapted to {len(plan.adapting):,} of your rows, without labels."
+    elif not history.has_source:
+        yield f"It {'starts from' if history.labels else 'only gives'} the model's own probability of its answer."
+    elif history.scored and not plan.adapting:
+        yield f"Your {_count(len(history.scored), 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
+    if history.labels:
+        yield f"It was {'then ' * is_adapted}corrected on your {labels}."
+    if history.fitted_brier is not None:
+        yield f"A head fitted on those alone did no better {_in_cross_validation(history)}."
+
+
+def _measured(history: History, training: Mapping[str, Any]) -> Iterator[str]:
+    if "held_out" not in training:
+        yield "Nothing: that takes labelled rows."
+        return
+    figures, n = training["held_out"], training["held_out"]["n"]
+    if history.is_held_out:
+        rows = f"{n:,} of your rows that it never learned from"
+    elif history.labels:
+        rows = f"your {_count(n, 'labelled row')}, each scored without its own label"
+    else:
+        rows = _count(n, "earlier row" if history.starts_from_head else "bundled row") + " that it did not learn from"
+    yield f"On {rows}, {figures['accuracy']:.0%} of them right: {_figures(figures)}."
+    if "held_out_likelihood" in training:
+        yield f"The answer's plain likelihood gets {_figures(training['held_out_likelihood'])}."
+    yield held_out_verdict(training)
+    if n < FEWEST_ROWS:
+        yield "On so few rows these figures are rough."
+
+
+def _estimated(history: History, training: Mapping[str, Any]) -> Iterator[str]:
+    plan, scored = history.plan, history.scored
+    if not scored:
+        yield "Anything on your own questions."
+        if history.learned_from_bundled:
+            yield "The bundled ones are easier than most, so the head is cautious, and may look too unsure on them."
+        return
+    if not (history.labels or history.is_held_out):
+        yield "Anything on your rows, as none has a label that could be used."
+    if unlabelled := [row["confidence"] for row in scored if row.get("correct") is None]:
+        yield (
+            f"The head expects {sum(unlabelled) / len(unlabelled):.0%} of your "
+            f"{_count(len(unlabelled), 'unlabelled answer')} to be right, which is only an estimate."
+        )
+    if not history.labels and training.get("adaptation", {}).get("collapsed"):
+        yield "Nearly all its confidences are close to one half, so they say little."
+    if history.labels and not history.is_held_out:
+        yield "No row was held out, so a threshold from these figures is only approximate."
+        if training.get("teachers") and not set(plan.adapting).isdisjoint(plan.labelled):
+            yield "They flatter the head too, since the teachers judged the same rows."
+    if training.get("teachers") and 0 < len(plan.adapting) < FEWEST_ROWS:
+        yield f"A teacher can pass on little through fewer than {FEWEST_ROWS} rows."
+    if history.is_held_out:
+        yield "Rows of another kind than yours may get confidences that are far off."
+
+
+def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list[str]]:
+    unlabelled = [row for row in history.scored if row.get("correct") is None]
+    can_pick = len(unlabelled) >= _TO_MARK // 2 and all(row.get("prediction") is not None for row in unlabelled)
+    if history.is_held_out and (history.labels >= _AMPLE_LABELS or not can_pick):
+        advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."
+        return advice, [f"rapcal threshold --model {HEAD} --data {HEAD}/{HELD_OUT_FILE} --max-error 0.2"]
+    if can_pick:
+        advice = (
+            f"Draw {min(_TO_MARK, len(unlabelled))} of your answers, mark each in the column `correct`, and then "
+            "correct the head on them. That also measures it."
+        )
+        pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
+        return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-marks.csv --out {HEAD}-corrected"]
+    wanted = ", with labels" if history.labels or not training else ". They need no labels"
+    advice = f"Put a few hundred {'more ' * bool(history.scored)}of your own questions in rows.csv{wanted}."
+    decoding, command = history.decoding, f"rapcal calibrate --model {HEAD} --data rows.csv --out {HEAD}-adapted"
+    sampling = f" --sampling-temperature {decoding.temperature:g} --top-p {decoding.top_p:g}"
+    return advice, [command + sampling * (decoding.temperature > 0)]
+
+
+def _other_head(history: History) -> str:
+    return "an adapted head" if history.has_source else "the model's own probability or its teachers'"
+
+
+def _in_cross_validation(history: History) -> str:
+    better, worse = sorted(filter(None, (history.fitted_brier, history.corrected_brier)))
+    return f"in cross-validation (a Brier score of {percent(worse)}% against {percent(better)}%)"
+
+
+def _figures(metrics: Mapping[str, float | None]) -> str:
+    titles = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
+    return ", ".join(f"{title} {percent(metrics[key])}%" for key, title in titles.items() if metrics[key] is not None)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,240 @@
+import random
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from rapcal_hf import CalibratedCausalLM, CalibrationHead
+from rapcal_hf.backends import Trace, register_backend
+from rapcal_hf.cli import main
+from rapcal_hf.data import read_table, write_table
+from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample
+from rapcal_hf.errors import InputError
+from rapcal_hf.workflows import _calibrate, _calibrate_plan, score
+from rapcal_hf.workflows._calibrate import calibrate
+from tests.support.tiny import SHORT_PROMPT, labelled_rows
+
+BUNDLED = 110
+GOLD = {row["question"]: row["answers"][0] for row in mixed_sample(SAMPLE_NAMES, BUNDLED) if row["answers"]}
+
+
+@register_backend
+class Pupil:
+    """Is as often right as it is sure, but on the questions that begin with "Trick" it is the other way round."""
+
+    name = "pupil"
+    provides = frozenset({"token_probs"})
+
+    def __init__(self, fails_on=None):
+        self.runs, self.fails_on = Counter(), fails_on
+
+    def digest(self):
+        return self.name
+
+    def check(self, rows, *, writing):
+        rows.require("question")
+
+    def write(self, rows, task, decoding):
+        return ((position, self._trace(row, task)) for position, row in enumerate(rows))
+
+    def read(self, rows, task, batch_size, advance=None):
+        return [self._trace(row, task) for row in rows]
+
+    def _trace(self, row, task):
+        question = row["question"]
+        if question == self.fails_on:
+            raise KeyboardInterrupt
+        self.runs[question] += 1
+        draws = random.Random(question)
+        sure = draws.uniform(0.02, 0.98)
+        is_right = (draws.random() < sure) != question.startswith("Trick")
+        reply = row.get("prediction") or (GOLD.get(question, "owl") if is_right else "zebra")
+        return Trace.from_probabilities(reply, task.spans(row, reply), [sure])
+
+
+def own_rows(count, labels=0, kind="Riddle"):
+    return [{"question": f"{kind} {n}?", **({"answers": ["owl"]} if n < labels else {})} for n in range(count)]
+
+
+def marked_rows(count):
+    draws = random.Random(0)
+    sure = [draws.uniform(0.5, 0.99) for _ in range(count)]
+    return [
+        {"question": f"Riddle {n}?", "prediction": "owl", "raw_confidence": p, "correct": draws.random() < p**3}
+        for n, p in enumerate(sure)
+    ]
+
+
+def run(data=None, backend=None, **settings):
+    return calibrate(data, model=backend or Pupil(), bundled_rows=BUNDLED, **settings)
+
+
+def follow(command):
+    program, *arguments = shlex.split(command)
+    assert program == "rapcal"
+    assert main(arguments) == 0
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_with_no_data_the_head_learns_from_every_bundled_set():
+    head = run(out="head")
+    training = head.config.training
+    assert training["domains"] == [f"{name}.jsonl" for name in SAMPLE_NAMES]
+    assert training["bundled"]
+    assert training["rows"] + training["held_out"]["n"] == BUNDLED
+    assert f"On {training['held_out']['n']} bundled rows" in head.verdict.measured[0]
+    assert head.verdict.estimated[0] == "Anything on your own questions."
+    assert CalibrationHead.from_pretrained("head").verdict == head.verdict
+    assert head.verdict.measured[0] in Path("head/README.md").read_text()
+
+
+def test_bare_questions_are_answered_once_and_the_advice_runs_to_a_measured_head():
+    backend = Pupil()
+    head = run(own_rows(100), backend, out="my head")
+    assert set(backend.runs.values()) == {1}
+    assert len(backend.runs) == BUNDLED + 100
+    assert head.config.training["stage"] == "adapt"
+    assert "held_out" not in head.config.training
+    scored = read_table("my head/scored.jsonl").rows
+    assert [row["confidence"] for row in score(scored, model="my head")] == [row["confidence"] for row in scored]
+    assert f"expects {sum(row['confidence'] for row in scored):.0f}% of your 100" in head.verdict.estimated[1]
+
+    picking, correcting = head.verdict.commands
+    follow(picking)
+    marks = read_table("my head-marks.csv")
+    write_table([{**row, "correct": row["prediction"] == "owl"} for row in marks], "my head-marks.csv")
+    follow(correcting)
+    corrected = CalibrationHead.from_pretrained("my head-corrected")
+    assert corrected.config.training["held_out"]["n"] == 64
+    assert corrected.verdict is None
+
+
+def test_held_out_rows_shape_nothing_and_give_a_threshold():
+    rows, asked = own_rows(130, labels=130), []
+
+    def teacher(batch):
+        asked.extend(row["question"] for row in batch)
+        return [row["prediction"] == "owl" for row in batch]
+
+    head = run(rows, out="head", teachers=[teacher])
+    held_out = {row["question"] for row in head.record.held_out}
+    assert len(held_out) == 26
+    assert held_out.isdisjoint(asked)
+    flipped = [{**row, "answers": ["zebra"]} if row["question"] in held_out else row for row in rows]
+    assert run(flipped, teachers=[teacher]).fingerprint == head.fingerprint
+    assert "26 of your rows that it never learned from" in head.verdict.measured[0]
+    follow(*head.verdict.commands)
+
+
+def test_the_labels_alone_win_where_the_source_misleads():
+    head = run(own_rows(200, labels=200, kind="Trick"))
+    assert head.verdict.learned[0] == "Your 160 labels alone."
+    assert head.config.training["stage"] == "fit"
+    assert head.config.training["held_out"]["auroc"] > 0.7
+
+
+def test_a_few_labels_correct_the_adapted_head_and_none_is_spared():
+    head = run(own_rows(100, labels=20))
+    training = head.config.training
+    assert (training["stage"], training["recalibrated_on"], training["held_out"]["n"]) == ("adapt", 20, 20)
+    assert all("out_of_fold" in row["flags"] for row in head.record.held_out)
+    assert "only approximate" in " ".join(head.verdict.estimated)
+
+
+def test_enough_labels_need_no_bundled_row(monkeypatch):
+    monkeypatch.setattr(_calibrate_plan, "ENOUGH_LABELS", 80)
+    backend = Pupil()
+    assert run(own_rows(100, labels=100), backend).verdict.learned == ["Your 80 labels alone."]
+    assert len(backend.runs) == 100
+
+
+def test_a_head_is_the_source_and_a_small_file_leaves_it_as_it_is():
+    first = run(out="first")
+    write_table(own_rows(3), "rows.csv")
+    follow(*first.verdict.commands)
+    second = CalibrationHead.from_pretrained("first-adapted")
+    assert second.fingerprint == first.fingerprint
+    assert "Your 3 rows fell short" in second.verdict.learned[1]
+    assert len(read_table("first-adapted/scored.jsonl")) == 3
+
+
+def test_a_question_of_the_users_is_left_out_of_the_bundled_rows():
+    question, backend = next(iter(GOLD)), Pupil()
+    assert not run([{"question": question}], backend).record.has_seen({"question": question})
+    assert backend.runs[question] == 1
+
+
+def test_a_stopped_run_goes_on_to_the_same_head():
+    rows = own_rows(100)
+    with pytest.raises(KeyboardInterrupt):
+        run(rows, Pupil(fails_on="Riddle 50?"), out="head")
+    assert not Path("head/calibration_config.json").exists()
+    backend = Pupil()
+    assert run(rows, backend, out="head").fingerprint == run(rows).fingerprint
+    assert GOLD.keys().isdisjoint(backend.runs)
+
+
+def test_a_model_that_gets_nothing_right_gives_its_likelihood_and_says_so(backbone_folder, capsys):
+    assert (
+        main(["calibrate", "--model", backbone_folder, "--out", "head", "--bundled-rows", "6", "--examples", "none"])
+        == 0
+    )
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "the model got 0 of 6 right" in printed
+    assert "It only gives the model's own probability" in printed
+    answer = CalibratedCausalLM.from_pretrained("head").answer("Why?")
+    assert answer.confidence == pytest.approx(answer.likelihood, abs=1e-4)
+
+
+def test_a_loaded_model_is_adapted_in_place_and_its_card_names_the_teacher(head_folder):
+    rows = [{**row, "check": float(row["correct"]), "correct": None} for row in labelled_rows(30, seed=5)]
+    model = CalibratedCausalLM.from_pretrained(head_folder)
+    assert calibrate(rows, model=model, teachers="column:check", out="head") is model
+    assert "Teacher `column:check` judged 30 rows" in Path("head/README.md").read_text()
+    assert model.prompt.instruction == SHORT_PROMPT["instruction"]
+    scored = read_table("head/scored.jsonl")
+    assert CalibratedCausalLM.from_pretrained("head").score(scored) == pytest.approx(
+        [row["confidence"] for row in scored], abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("count", [1, 40, 200])
+def test_without_a_model_any_number_of_labels_tames_a_raw_confidence(count):
+    rows = marked_rows(count)
+    rows[0]["correct"] = False
+    head = calibrate(rows)
+    assert head.config.reads == "raw_confidence"
+    assert head.score([{"raw_confidence": 0.7}])[0] < (0.7 if count == 1 else 0.55)
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (None, {"model": None}, "Give --model"),
+        (None, {"teachers": "samples"}, "Give --data too"),
+        (None, {"task": "poem"}, "no task called 'poem'"),
+        (None, {"top_p": 2}, "top_p must be"),
+        (None, {"held_out": 1}, "held-out fraction"),
+        (None, {"bundled_rows": 0}, "bundled_rows"),
+        ([{"text": "Why?"}], {}, "no `question` column"),
+        ([{"question": "Why?", "correct": True}], {}, "row 1 has `correct` but no `prediction`"),
+        ([{"question": "Why?"}], {"teachers": "column:other"}, "other"),
+        ([{"raw_confidence": 0.5}], {"model": None}, "nothing is bundled for a head on `raw_confidence`"),
+    ],
+)
+def test_bad_input_is_refused_before_the_model_loads(data, settings, message, backbone_folder, monkeypatch):
+    monkeypatch.setattr(_calibrate, "open_model", pytest.fail)
+    with pytest.raises(InputError, match=message):
+        calibrate(data, **{"model": backbone_folder, "out": "head", **settings})
+    assert not Path("head").exists()
+
+
+def test_marks_in_the_scored_file_are_not_overwritten_by_their_own_run():
+    calibrate(marked_rows(10), out="head")
+    with pytest.raises(InputError, match="also the input"):
+        calibrate("head/scored.jsonl", out="head")
