@@ -7,6 +7,7 @@ from rapcal_hf._lazy import lazy_attributes
 if TYPE_CHECKING:
     from rapcal_hf.workflows._adapt import adapt
     from rapcal_hf.workflows._answer import answer
+    from rapcal_hf.workflows._calibrate import calibrate
     from rapcal_hf.workflows._cascade_threshold import cascade_threshold
     from rapcal_hf.workflows._demo import demo
     from rapcal_hf.workflows._evaluate import evaluate
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "adapt",
     "answer",
+    "calibrate",
     "cascade_threshold",
     "demo",
     "evaluate",
