@@ -15,7 +15,7 @@ class Fallback(nn.Module):
         directions: Orthonormal rows, along which the training rows' standardised states vary most.
         band: The strangeness up to which a row is familiar, and that from which it is unfamiliar.
         trust: The share of the head's own confidence in a familiar row, and in an unfamiliar one.
-        weight: The cautious logit's weight on each statistic. The first is the likelihood's logit.
+        weight: What each standardised statistic adds to the likelihood's logit in the cautious confidence.
     """
 
     directions: torch.Tensor
@@ -39,6 +39,6 @@ class Fallback(nn.Module):
         """The logits of the mixture, from the head's own and from the features, raw and standardised."""
         (low, high), (familiar, unfamiliar) = self.band, self.trust
         trust = familiar.lerp(unfamiliar, ((self.strangeness(design) - low) / (high - low)).clamp(0, 1))
-        both = torch.stack([logits, features[:, : len(self.weight)] @ self.weight])
+        both = torch.stack([logits, features[:, 0] + design[:, : len(self.weight)] @ self.weight])
         shares = torch.stack([trust, 1 - trust]).log()
         return (shares + logsigmoid(both)).logsumexp(0) - (shares + logsigmoid(-both)).logsumexp(0)

@@ -28,7 +28,7 @@ class EMCalibrationConfig(CalibrationConfig):
         em_cycles: A cycle is an epoch, and the first has hard labels. 1 is no EM, and 3 is the paper's.
         em_folds: Folds for the E-step's scores, if the head is solved on a frozen backbone. 1 is none.
         trust_elsewhere: The share of the head's own confidence in an answer unlike those that it learned from; the
-            rest falls back to the likelihood. By default about a quarter, or what leaving a domain out shows. At 1
+            rest falls back to the likelihood. By default a fifth, or what leaving a domain out shows. At 1
             the head never falls back. It applies to a solved head on a frozen backbone, for the task `short`.
         expect_shift: The head is for other domains than its rows'. Penalties are then chosen by leaving domains
             out, and every answer counts as unfamiliar.

@@ -12,8 +12,10 @@ from rapcal_hf.heads.fitting import Penalties
 from rapcal_hf.heads.head import CalibrationHead, Features
 from rapcal_hf.training.cross_validation import CrossValidation
 
-# These three were chosen by fitting on one real domain and testing on the others.
-_USUAL_TRUST = 0.25
+# These four were chosen by fitting on one real domain and testing on the others.
+_USUAL_TRUST = 0.2
+# A portable statistic keeps its sign in another domain, but not its full weight.
+_PORTABLE_SHARE = 0.6
 # The shares of the source's own unseen rows that are wholly familiar, and that are at least partly so.
 _BAND = (0.3, 0.8)
 _MOST_DIRECTIONS = 128
@@ -43,7 +45,8 @@ def add_fallback(
         return
     weight = _cautious_weight(head, head.task.portable_statistics)
     if trust is None:
-        trust = _trust_elsewhere(sample, penalties, expit(sample.features[:, : len(weight)] @ weight))
+        cautious = expit(sample.features[:, 0] + sample.design[:, : len(weight)] @ weight)
+        trust = _trust_elsewhere(sample, penalties, cautious)
     if trust == 1:
         return
     states = sample.design[~unseen, config.n_statistics : -1]
@@ -70,11 +73,10 @@ def confidence_elsewhere(head: CalibrationHead, features: Features) -> np.ndarra
 
 
 def _cautious_weight(head: CalibrationHead, portable: Sequence[str]) -> np.ndarray:
-    """1 on the likelihood's logit, and the head's own weights on the portable statistics, in their raw units."""
     config = head.config
     names = [*config.statistics, *config.text_statistics, *config.trace_statistics]
-    own = ((head.weight * head.prior_scale)[:-1] / head.spread).detach().cpu().double().numpy()
-    return np.array([1.0, *(own[index] * (name in portable) for index, name in enumerate(names) if index)])
+    own = (head.weight * head.prior_scale)[: len(names)].detach().cpu().double().numpy()
+    return _PORTABLE_SHARE * own * np.isin(names, portable)
 
 
 def _trust_elsewhere(sample: CrossValidation, penalties: Penalties, cautious: np.ndarray) -> float:

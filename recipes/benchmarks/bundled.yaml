@@ -10,7 +10,7 @@ sets:
   arc_easy: {data: choice/arc_easy.jsonl, limit: 1000}  # Asked without its options.
 sources: [bundled]
 targets: [sciq, triviaqa, nq_open, pararel, webquestions, arc_easy]
-seeds: [0, 1, 2]
+seeds: [0, 1]
 methods:
   - likelihood
   - {method: rapcal_source, fit_settings: {expect_shift: true}}

@@ -1,6 +1,6 @@
 # How confidence survives a change of domain, with no target labels and with a few.
 #   rapcal benchmark --config recipes/benchmarks/shift.yaml --data-dir DATA --cache-dir runs/cache --out runs/shift
-models: [HuggingFaceTB/SmolLM2-135M-Instruct, HuggingFaceTB/SmolLM2-360M-Instruct]
+models: [HuggingFaceTB/SmolLM2-135M-Instruct]
 sets:
   sciq: qa/sciq.jsonl
   triviaqa: qa/triviaqa.jsonl
@@ -13,7 +13,7 @@ targets: [sciq, triviaqa, nq_open, pararel, webquestions, arc_easy, places, work
 groups:
   public sets: [sciq, triviaqa, nq_open, pararel, webquestions, arc_easy]
   bundled sets: [places, works]
-seeds: [0, 1, 2]
+seeds: [0, 1]
 methods:
   - likelihood
   - rapcal_source

@@ -124,10 +124,13 @@ def test_a_head_keeps_its_gain_at_home_and_falls_back_abroad(start):
     likelihood = expit(abroad.features[:, 0])
     assert brier(falling.predict(abroad.features), abroad) < brier(likelihood, abroad)
     assert brier(plain.predict(abroad.features), abroad) > brier(likelihood, abroad)
-    plain_rows = abroad.features[:, RESTATES] == 0
-    mixture = 0.25 * plain.predict(abroad.features) + 0.75 * likelihood
-    assert falling.predict(abroad.features)[plain_rows] == pytest.approx(mixture[plain_rows], abs=1e-5)
-    assert falling.predict(abroad.features)[~plain_rows].mean() < likelihood[~plain_rows].mean() / 2
+    weight = (plain.weight * plain.prior_scale)[RESTATES].item() / plain.spread[RESTATES].item()
+    assert weight < -2
+    cautious = expit(
+        abroad.features[:, 0] + 0.6 * weight * (abroad.features[:, RESTATES] - plain.mean[RESTATES].item())
+    )
+    mixture = 0.2 * plain.predict(abroad.features) + 0.8 * cautious
+    assert falling.predict(abroad.features) == pytest.approx(mixture, abs=1e-5)
 
 
 def test_a_likelihood_that_is_far_too_sure_is_not_fallen_back_to(start):
@@ -138,7 +141,7 @@ def test_domains_that_disagree_lower_the_trust_and_raise_the_penalty_of_a_head_f
     def both(signal):
         return joined(domain("a", 200), domain("b", 200, seed=1, signal=signal))
 
-    assert chosen(start(both(-1)), "trust_elsewhere") < 0.25 < chosen(start(both(2)), "trust_elsewhere")
+    assert chosen(start(both(-1)), "trust_elsewhere") < 0.2 < chosen(start(both(2)), "trust_elsewhere")
     for_elsewhere = start(both(0), expect_shift=True)
     assert chosen(for_elsewhere, "l2_states") > 2 * chosen(start(both(0)), "l2_states")
     assert for_elsewhere.head.fallback.trust.tolist() == pytest.approx(
@@ -153,7 +156,7 @@ def test_a_saved_head_falls_back_as_it_did_and_its_threshold_is_for_unfamiliar_r
     trainer.head.save_pretrained(tmp_path / "head")
     loaded, rows = CalibrationHead.from_pretrained(tmp_path / "head"), domain("b", axes=slice(3, 9)).features
     assert loaded.predict(rows).tolist() == trainer.head.predict(rows).tolist()
-    loaded.fallback.trust.fill_(0.25)
+    loaded.fallback.trust.fill_(0.2)
     above = (loaded.predict(source.features) > loaded.config.atc_threshold).mean()
     assert above == pytest.approx(np.mean([row["correct"] for row in source.table]), abs=0.003)
 
