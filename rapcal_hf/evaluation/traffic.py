@@ -94,7 +94,9 @@ class Traffic:
     """
 
     def __init__(self, rows: Sequence[AnyRow]) -> None:
-        self.rows = _independent_rows(rows)
+        # No head learns from a reply whose flag voids it, such as a refusal, so a log is compared without them too.
+        judged = [row for row in rows if not (row.get("flags") and row.get("confidence") == 0)]
+        self.rows = _independent_rows(judged or rows)
 
     def numbers(self, signal: str) -> Floats:
         """The signal's value in each row that has one, rounded so that a copy of the file gives the same."""

@@ -57,6 +57,12 @@ def test_a_repeated_question_or_a_passage_counts_once():
     assert len(Traffic([row | {"context": "the one manual"} for row in log]).rows) == 100
 
 
+def test_void_replies_are_no_drift_unless_there_is_nothing_else():
+    answered = [{"confidence": n / 100} for n in range(1, 100)]
+    void, profile = [{"confidence": 0.0, "flags": ["truncated"]}] * 50, Traffic(answered).profile()
+    assert [has_drifted(compare(Traffic(log), profile)) for log in (answered + void, void)] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("truth", "accuracy", "widest"),
     [(lambda p: p, 0.5, 0.85), (lambda p: p / 2, 0.25, 1), (lambda p: 1 - p, 0.5, 1)],
