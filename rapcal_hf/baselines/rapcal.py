@@ -1,6 +1,5 @@
 """This package's heads as a `Method`, trained as `rapcal fit` and `rapcal adapt` train them."""
 
-import copy
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from peft import PeftConfig
-from torch.nn import Parameter
 
 from rapcal_hf.baselines.caching import SHOWN_COLUMNS, CachingBackend
 from rapcal_hf.baselines.protocol import Method
@@ -17,7 +15,6 @@ from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.heads.readings import Readings
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
 from rapcal_hf.training.config import CalibrationConfig
@@ -27,6 +24,7 @@ from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.start import with_new_head
 from rapcal_hf.workflows._fit import train_source
+from rapcal_hf.workflows._models import sharing_weights
 
 Config = TypeVar("Config", bound=CalibrationConfig)
 
@@ -107,10 +105,3 @@ def examples_for(head: CalibrationHead, rows: Table, backend: CachingBackend) ->
     traces = backend.read(rows)
     lengths = np.array([len(trace.token_probs) for trace in traces])
     return Examples(rows, head.features_of_traces(rows, traces, backend.layers).numpy(), lengths)
-
-
-def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
-    """A copy that can take a LoRA of its own. The backbone's weights are frozen, so they need no second copy."""
-    # New objects on the same memory, so that moving the copy leaves the model. Quantised weights never move.
-    shared = {id(w): copy.copy(w) if type(w) is Parameter else w for w in model.backbone.parameters()}
-    return copy.deepcopy(model, shared)

@@ -9,7 +9,7 @@ from rapcal_hf.benchmark.cached_models import cached_backend
 from rapcal_hf.benchmark.pools import draw_pool, locate_set, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.data import ReadOptions, Table, read_table
-from rapcal_hf.data.sample import mixed_sample
+from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import get_grader
 
@@ -67,7 +67,7 @@ class AnsweredPools:
     def _draw(self, name: str) -> Table:
         entry = self.recipe.sets.get(name, name)
         if entry == BUNDLED:
-            return read_table(mixed_sample(TASK.sources))[: self.recipe.limit]
+            return mixed_sample(TASK.sources, self.recipe.limit or SOURCE_ROWS)
         options = dict(entry) if isinstance(entry, Mapping) else {"data": entry}
         try:
             data, reading = options.pop("data"), ReadOptions(**{"limit": self.recipe.limit, **options})

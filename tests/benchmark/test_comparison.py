@@ -8,10 +8,12 @@ import yaml
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark import run_benchmark, runner
+from rapcal_hf.benchmark.answered_pools import AnsweredPools
 from rapcal_hf.benchmark.pools import draw_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
+from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample
 from rapcal_hf.errors import InputError
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, save_backbone
 
@@ -69,6 +71,13 @@ def test_another_prompt_is_not_served_from_the_cache(tmp_path, recipe, without_p
         run_benchmark(recipe, out=tmp_path / "out", methods=["likelihood"], prompt=prompt)
         found.append(results(tmp_path / "out")[0]["brier"])
     assert found[0] != found[1]
+
+
+def test_the_bundled_source_has_rows_of_every_set_and_is_used_whole(tmp_path, recipe):
+    pools = AnsweredPools(Recipe.read({**recipe, "sources": ["bundled"], "limit": 22}), tmp_path, tmp_path)
+    rows = pools.source_rows("bundled", str(recipe["models"][0]), seed=1)
+    assert [row["id"] for row in rows] == [row["id"] for row in mixed_sample(SAMPLE_NAMES, 22)]
+    assert len(rows.sources) == len(SAMPLE_NAMES)
 
 
 def test_label_free_methods_are_never_handed_target_labels(tmp_path, recipe, monkeypatch, without_plots):
