@@ -1,0 +1,144 @@
+"""Each method's confidences in one set of replies. No head has learned from the group of a row that it scores."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.studies.chat.settings import ChatSettings, ReplySet
+from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.splits import fold_ids
+from rapcal_hf.evaluation.word_overlap import passages_of, word_overlap
+from rapcal_hf.grading.refusals import is_refusal
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.trace import Trace
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.chat import Chat
+from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.teachers import NLITeacher
+from rapcal_hf.teachers.outcomes import Outcomes
+from rapcal_hf.workflows import adapt, calibrate, fit
+
+TASK = Chat()
+_QUIET = {"save_strategy": "no", "disable_tqdm": True}
+
+
+class CachedNLI(NLITeacher):
+    """Every fold and set asks it about the same rows, so it keeps its outcomes beside the model's traces."""
+
+    def __init__(self, name: str, model: CachedModel) -> None:
+        super().__init__(name)
+        self.task, self._per_row = TASK, model.backend.per_row
+
+    def ask(self, rows: Table) -> Outcomes:
+        ask = super().ask
+
+        def compute(missing: Table) -> list[Row]:
+            return [outcome for _, outcome in sorted(ask(missing), key=lambda pair: pair[0])]
+
+        yield from enumerate(self._per_row(rows, compute, self.digest()))
+
+
+class Reader:
+    """A backbone, with what all sets share: its head from the bundled rows, and the teacher."""
+
+    def __init__(self, name: str, settings: ChatSettings, cache_dir: Path) -> None:
+        self.model, self._settings = CachedModel(name, TASK.name, cache_dir), settings
+
+    @cached_property
+    def bundled_head(self) -> CalibrationHead:
+        return cast(CalibrationHead, calibrate(model=self.model.scorer(), bundled_rows=self._settings.bundled_rows))
+
+    @cached_property
+    def teacher(self) -> CachedNLI:
+        return CachedNLI(self._settings.nli, self.model)
+
+    def fitted(self, rows: Table) -> CalibrationHead:
+        return cast(CalibrationHead, fit(rows, model=self.model.scorer(), held_out=0, **_QUIET))
+
+    def taught(self, rows: Table, source: HeadScorer | None = None) -> CalibrationHead:
+        head = adapt(rows, model=self.model.scorer(), source=source, teachers=[self.teacher], **_QUIET)
+        return cast(CalibrationHead, head)
+
+
+def labelled_replies(wanted: ReplySet, reader: Reader, data_dir: Path) -> Table:
+    """The set's sample with its replies, their `spans`, and all labels.
+
+    Refusals are left out, as `evaluate` leaves them out: their confidence is 0 by rule.
+    """
+    rows = _drawn(read_table(data_dir / wanted.file), wanted.by, wanted.take)
+    rows = rows.with_rows({**row, "group": row.get(wanted.split_by)} for row in rows)
+    if "prediction" not in rows.columns:
+        decoding = Decoding(wanted.max_new_tokens, wanted.temperature)
+        traces = write_in_order(reader.model.backend, TASK.shown_rows(rows), TASK, decoding)
+        rows = rows.with_rows({**row, "prediction": one.text} for row, one in zip(rows, traces, strict=True))
+    return with_labels(rows.select(i for i, row in enumerate(rows) if not is_refusal(row["prediction"])), TASK)
+
+
+def scores_by_method(rows: Table, wanted: ReplySet, reader: Reader, folds: int) -> dict[str, Sequence[Row]]:
+    """For each method, the rows with its `confidence` in them and in their `spans`."""
+    traces = reader.model.backend.read(TASK.shown_rows(rows), TASK)
+    found: dict[str, Sequence[Row]] = {
+        "likelihood": list(map(partial(_by_tokens, np.sum), rows, traces)),
+        "mean token probability": list(map(partial(_by_tokens, np.mean), rows, traces)),
+    }
+    if any(map(passages_of, rows)):
+        found["word overlap"] = list(map(_by_overlap, rows, traces))
+    if wanted.from_bundled:
+        found["head, bundled rows"] = reader.model.scorer(reader.bundled_head).score_rows(rows)
+    fold = fold_ids(rows, folds)
+    if wanted.taught_replies:
+        judged = {row["id"] for row in judged_replies(rows, wanted)}
+        is_judged = np.array([row["id"] in judged for row in rows])
+        found["head, nli"] = _out_of_fold(rows, fold, is_judged, reader.taught, reader.model)
+        if wanted.from_bundled:
+            learn = partial(reader.taught, source=reader.model.scorer(reader.bundled_head))
+            found["head, bundled rows and nli"] = _out_of_fold(rows, fold, is_judged, learn, reader.model)
+    found["head, labels"] = _out_of_fold(rows, fold, np.ones(len(rows), bool), reader.fitted, reader.model)
+    return found
+
+
+def judged_replies(rows: Table, wanted: ReplySet) -> Table:
+    """Those that the teacher is asked about."""
+    return _drawn(rows, "id", wanted.taught_replies)
+
+
+def _drawn(rows: Table, column: str, count: int | None) -> Table:
+    """The rows of `count` values of a column, in an order by hash, so that a smaller sample begins a larger one."""
+    rows.require(column)
+    lots = [hashlib.sha256(str(row[column]).encode()).digest() for row in rows]
+    chosen = set(sorted(set(lots))[:count])
+    return rows.select(sorted((index for index, lot in enumerate(lots) if lot in chosen), key=lots.__getitem__))
+
+
+def _out_of_fold(
+    rows: Table, fold: np.ndarray, may_learn: np.ndarray, learn: Callable[[Table], CalibrationHead], model: CachedModel
+) -> list[Row]:
+    scored: dict[int, Row] = {}
+    for number in np.unique(fold):
+        head = learn(rows.select(np.flatnonzero((fold != number) & may_learn).tolist()))
+        own = np.flatnonzero(fold == number).tolist()
+        scored.update(zip(own, model.scorer(head).score_rows(rows.select(own)), strict=True))
+    return [scored[index] for index in range(len(rows))]
+
+
+def _by_tokens(pool: Callable[[np.ndarray], float], row: Row, trace: Trace) -> Row:
+    parts = [trace.log_probs, *(trace.log_probs[trace.tokens_of(span)] for span in trace.spans)]
+    whole, *spans = (math.exp(pool(part.astype(float))) if len(part) else 0.0 for part in parts)
+    return _scored(row, whole, spans)
+
+
+def _by_overlap(row: Row, trace: Trace) -> Row:
+    whole, *spans = word_overlap([trace.text, *(span.text for span in trace.spans)], passages_of(row))
+    return _scored(row, whole, spans)
+
+
+def _scored(row: Row, whole: float, spans: Sequence[float]) -> Row:
+    own = [{**span, "confidence": value} for span, value in zip(row["spans"], spans, strict=True)]
+    return {**row, "confidence": whole, "spans": own}

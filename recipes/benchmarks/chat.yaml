@@ -1,0 +1,18 @@
+# Confidences in chat replies and their sentences. About 45 minutes on one CPU core; leave out `take` for whole sets.
+#   rapcal benchmark --config recipes/benchmarks/chat.yaml --data-dir DATA --out runs/chat
+study: chat
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+sets:
+  - {file: long/ragtruth_qa.jsonl, take: 70, taught_replies: 24}
+  - {file: long/ragtruth_summary.jsonl, take: 55, taught_replies: 24}
+  - {file: long/faithbench.jsonl, take: 35, taught_replies: 24}
+  - {file: reading/squad2.jsonl, take: 60, by: context, split_by: title, max_new_tokens: 64}
+  - file: qa/triviaqa.jsonl
+    model: HuggingFaceTB/SmolLM2-360M-Instruct
+    take: 400
+    by: question
+    split_by: question
+    temperature: 0.7
+    max_new_tokens: 64
+    from_bundled: false
+cost: {file: long/ragtruth_qa.jsonl, rows: 8, max_new_tokens: 96, rounds: 1}
