@@ -6,9 +6,10 @@ from typing import ClassVar
 from rapcal_hf._reasoning import final_answer, final_answer_span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of
+from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, question_text
 from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
-from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, has_passage
+from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, TOOL_ROLES, has_passage
 from rapcal_hf.tasks.grounding import Evidence, read_words
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.sentences import sentence_bounds
@@ -17,6 +18,7 @@ from rapcal_hf.tasks.task import Task, TraceStatistic
 
 # A reply of more words than this, in several sentences, is no short answer.
 _LONG_REPLY = 30
+_ROLES = ("system", "developer", "user", "assistant", *TOOL_ROLES)
 
 
 class Chat(Task):
@@ -36,6 +38,10 @@ class Chat(Task):
     spans_depend = True
     sources = ("chat_replies", "chat_questions")
 
+    def check(self, rows: Table) -> None:
+        super().check(rows)
+        for_each_row(rows, _check_roles)
+
     def looks_like(self, row: Row) -> bool:
         reply = final_answer(row.get("prediction") or "")
         is_long = len(reply.split()) > _LONG_REPLY and len(sentence_bounds(reply)) > 1
@@ -45,7 +51,7 @@ class Chat(Task):
         """The row without its passages and its tools' results."""
         if not has_passage(row):
             return None
-        turns = [{**turn, "content": ""} if turn["role"] == "tool" else turn for turn in row.get("messages") or ()]
+        turns = [{**turn, "content": ""} if turn["role"] in TOOL_ROLES else turn for turn in row.get("messages") or ()]
         return {**row, "context": None, **({"messages": turns} if turns else {})}
 
     def spans(self, row: Row, reply: str) -> list[Span]:
@@ -97,6 +103,15 @@ class Chat(Task):
         if marks is None or (not marks and row.get("correct") is False):
             return implied
         return [is_unmarked(span.start, span.end, marks) if span.correct is None else span.correct for span in spans]
+
+
+def _check_roles(row: Row) -> None:
+    """A template may drop a turn whose role it does not know, and its words would still count as evidence."""
+    for number, turn in enumerate(row.get("messages") or (), 1):
+        if turn["role"] not in _ROLES:
+            raise InputError(
+                f"turn {number} of `messages` has the unknown role {turn['role']!r:.60}. Use {', '.join(_ROLES)}."
+            )
 
 
 def _marked_verdict(row: Row) -> bool | None:

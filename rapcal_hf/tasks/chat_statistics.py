@@ -23,13 +23,15 @@ from rapcal_hf.tasks.task import TraceStatistic
 if TYPE_CHECKING:
     from rapcal_hf.heads.trace import Trace
 
+# The roles under which logs keep what a tool returned.
+TOOL_ROLES = ("tool", "function", "ipython")
 _CITES = re.compile(r"(?i)\b(?:passage|context|article|text|document)s?\b")
 _ANNOUNCES = re.compile(r"[:：][\s*_]{0,4}\Z")
 
 
 def has_passage(row: Row) -> bool:
     """Whether the row has a `context`, or a tool's result among its `messages`."""
-    results = (turn.get("content") for turn in row.get("messages") or () if turn["role"] == "tool")
+    results = (turn.get("content") for turn in row.get("messages") or () if turn["role"] in TOOL_ROLES)
     return bool(join_passages(row.get("context")).strip()) or any(results)
 
 

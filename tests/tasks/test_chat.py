@@ -70,6 +70,14 @@ def test_a_question_is_prompted_as_a_conversation_of_one_turn():
     assert chat_messages(asked, CHAT.prompt) == chat_messages(logged, CHAT.prompt)
 
 
+def test_an_unknown_role_is_refused_with_its_row_and_turn():
+    rows = [
+        {"messages": [{"role": "user", "content": "Hi"}, {"role": role, "content": "Hi"}]} for role in ("tool", "bot")
+    ]
+    with pytest.raises(InputError, match="row 2: turn 2 of `messages` has the unknown role 'bot'"):
+        CHAT.check(Table(rows))
+
+
 def test_the_contrast_has_neither_passages_nor_the_results_of_tools():
     turns = [{"role": "user", "content": "Who?"}, {"role": "tool", "content": "Ann."}]
     bare = CHAT.contrast({"messages": turns, "context": "Bo."})

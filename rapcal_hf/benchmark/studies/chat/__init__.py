@@ -9,7 +9,14 @@ import numpy as np
 
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.studies.chat.cost import measure_cost
-from rapcal_hf.benchmark.studies.chat.scores import TASK, Reader, judged_replies, labelled_replies, scores_by_method
+from rapcal_hf.benchmark.studies.chat.scores import (
+    TASK,
+    Reader,
+    has_sentence_labels,
+    judged_replies,
+    labelled_replies,
+    scores_by_method,
+)
 from rapcal_hf.benchmark.studies.chat.settings import ChatSettings, ReplySet
 from rapcal_hf.data import Row, Table
 from rapcal_hf.evaluation.intervals import resample
@@ -44,7 +51,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
 def _measure(rows: Table, scores: Mapping[str, Sequence[Row]], wanted: ReplySet) -> list[Record]:
     """Each method's figures on the replies and, if every sentence has a label, on those."""
     units = {"replies": lambda row: [row]}
-    if all("correct" in span for row in rows for span in row["spans"]):
+    if has_sentence_labels(rows):
         units = {"sentences": lambda row: row["spans"], **units}
     records = []
     for unit, parts_of in units.items():

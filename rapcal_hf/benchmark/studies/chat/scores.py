@@ -13,6 +13,7 @@ from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.studies.chat.settings import ChatSettings, ReplySet
 from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.evaluation.word_overlap import passages_of, word_overlap
 from rapcal_hf.grading.refusals import is_refusal
@@ -100,8 +101,16 @@ def scores_by_method(rows: Table, wanted: ReplySet, reader: Reader, folds: int) 
         if wanted.from_bundled:
             learn = partial(reader.taught, source=reader.model.scorer(reader.bundled_head))
             found["head, bundled rows and nli"] = _out_of_fold(rows, fold, is_judged, learn, reader.model)
-    found["head, labels"] = _out_of_fold(rows, fold, np.ones(len(rows), bool), reader.fitted, reader.model)
+    every = np.ones(len(rows), bool)
+    if has_sentence_labels(rows):
+        whole = rows.with_rows({**without_labels(row), "correct": row["correct"]} for row in rows)
+        found["head, labels of replies alone"] = _out_of_fold(whole, fold, every, reader.fitted, reader.model)
+    found["head, labels"] = _out_of_fold(rows, fold, every, reader.fitted, reader.model)
     return found
+
+
+def has_sentence_labels(rows: Table) -> bool:
+    return all("correct" in span for row in rows for span in row["spans"])
 
 
 def judged_replies(rows: Table, wanted: ReplySet) -> Table:
