@@ -126,10 +126,7 @@ class Calibrator(BaseEstimator, ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted calibrator to a JSON file, which `load_calibrator` reads."""
-        check_is_fitted(self, "n_logits_")
-        text = json.dumps(
-            {"format_version": FORMAT_VERSION, **_record(self)}, default=_encode, allow_nan=False, indent=1
-        )
+        text = json.dumps({"format_version": FORMAT_VERSION, **stored_calibrator(self)}, indent=1)
         with atomic_file(Path(path)) as temporary:
             temporary.write_text(text + "\n", encoding="utf-8")
 
@@ -150,6 +147,12 @@ class Calibrator(BaseEstimator, ABC):
     @abstractmethod
     def _probabilities(self, scores: Scores) -> Floats:
         """Return the calibrated probability of each class."""
+
+
+def stored_calibrator(calibrator: Calibrator) -> dict[str, object]:
+    """A fitted calibrator as JSON values."""
+    check_is_fitted(calibrator, "n_logits_")
+    return json.loads(json.dumps(_record(calibrator), default=_encode, allow_nan=False))
 
 
 def _record(calibrator: object) -> dict[str, object]:

@@ -34,10 +34,12 @@ class _Record(TypedDict):
     fitted: NotRequired[dict[str, object]]
 
 
-def _decode(record: _Record) -> Calibrator:
+def restored_calibrator(record: _Record) -> Calibrator:
+    """What `stored_calibrator` was given."""
+
     def restore(value: object, as_sequence: Callable[[list[object]], object]) -> object:
         if isinstance(value, dict):
-            return _decode(cast(_Record, value))
+            return restored_calibrator(cast(_Record, value))
         return as_sequence(value) if isinstance(value, list) else value
 
     parameters = {name: restore(value, tuple) for name, value in record["parameters"].items()}
@@ -67,7 +69,7 @@ def load_calibrator(path: str | os.PathLike[str]) -> Calibrator:
     try:
         record = json.loads(content, parse_float=_finite, parse_constant=_finite)
         if record["format_version"] <= FORMAT_VERSION:
-            calibrator = _decode(record)
+            calibrator = restored_calibrator(record)
             # One prediction shows damage now that would otherwise surface in use.
             n_logits = calibrator.n_logits_
             with np.errstate(divide="raise", invalid="raise"):

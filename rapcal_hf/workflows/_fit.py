@@ -11,12 +11,14 @@ from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.task_of import checked_task
+from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
-from rapcal_hf.training.examples import Examples, Model, head_of
+from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, head_of
 from rapcal_hf.training.span_rows import by_reply, one_a_reply
 from rapcal_hf.training.start import ModelLike
+from rapcal_hf.workflows._choices import fit_choices, read_choices
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import (
     config_of,
@@ -27,7 +29,7 @@ from rapcal_hf.workflows._head_runs import (
     record_held_out,
     resolve_lora,
 )
-from rapcal_hf.workflows._models import ModelOptions
+from rapcal_hf.workflows._models import ModelOptions, processes
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
 
 logger = logging.getLogger(__name__)
@@ -86,6 +88,11 @@ def fit(
     with head_folder(out, force=force, inputs=[model]) as folder:
         args.output_dir, lora = str(folder), resolve_lora(peft_config, args)
         scorer = new_scorer(model, table, args, lora, model_options)
+        if isinstance(scorer, ChoiceScorer):
+            fit_choices(scorer, read_choices(scorer, table, folder / WORK_FOLDER, args.decoding), args, held_out)
+            if processes().is_main_process:
+                scorer.model.save_pretrained(folder)
+            return cast(Model, scorer.model)
         examples, decide = examples_for(scorer, table, args), scorer.task.grader_for(grader)
         graded = examples.with_rows(labels.graded(examples.table, scorer.task, decide))
         trainer = train_source(cast(Model, scorer.model), graded, args, lora, held_out)

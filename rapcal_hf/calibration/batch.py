@@ -1,0 +1,106 @@
+"""A rule for a list of classes from unlabelled rows: Batch Calibration, self-training, and a mixture's clusters."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.calibration.option_rules import LinearRule
+
+# More rows than these change no direction or mean enough to be worth their time.
+MOST_ROWS = 4096
+_MOST_DIRECTIONS = 512
+_SELF_TRAINING_ROUNDS, _RIDGE = 5, 0.03
+_MIXTURE_ROUNDS, _ADDED_VARIANCE = 20, 0.1
+# The spread of the logits from which soft labels are taken.
+_LABEL_SHARPNESS = 3.0
+# The most of a class's bias that Batch Calibration leaves, in standard deviations of the scores.
+_MOST_KEPT = 0.5
+
+
+class StateBasis(NamedTuple):
+    """The main directions of the standardised states. A row's coordinates have a squared length of about 1."""
+
+    mean: Floats
+    directions: Floats
+
+    @classmethod
+    def of(cls, states: Floats) -> Self:
+        sample = states[:: -(-len(states) // MOST_ROWS)]
+        mean, spread = sample.mean(axis=0), sample.std(axis=0)
+        # A feature that only rounding moves must not be blown up to unit size.
+        scale = np.where(spread > 1e-4 * np.abs(mean).clip(1e-2), spread, np.inf) * np.sqrt(states.shape[1])
+        directions = np.linalg.svd((sample - mean) / scale, full_matrices=False).Vh[:_MOST_DIRECTIONS].T
+        return cls(mean, directions / scale[:, None])
+
+    def coordinates(self, states: Floats) -> Floats:
+        return (states - self.mean) @ self.directions
+
+    def added_to(self, rule: LinearRule, weights: Floats) -> LinearRule:
+        """The rule whose logits are greater by `coordinates @ weights`."""
+        on_states = self.directions @ weights
+        padded = np.pad(on_states, ((len(rule.bias), 0), (0, 0)))
+        return LinearRule(rule.weights + padded, rule.bias - self.mean @ on_states, rule.labels)
+
+
+def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
+    """A rule whose logits have a spread of 1, from the `class_features` of unlabelled rows.
+
+    >>> scores = np.array([[4.0, -4.0], [2.0, -2.0]] * 5)  # The model always prefers the first class.
+    >>> balanced_rule(scores, 2).logits(scores[:2]).argmax(axis=1).tolist()
+    [0, 1]
+    """
+    features = features[:: -(-len(features) // MOST_ROWS)]
+    return _clustered(_self_trained(_batch_calibrated(features, n_classes), features), features)
+
+
+def _batch_calibrated(features: Floats, n_classes: int) -> LinearRule:
+    """Take from each class's score its mean over the rows (Zhou et al. 2024)."""
+    scores = features[:, :n_classes]
+    log_probs = scores - logsumexp(scores, axis=1, keepdims=True)
+    # The mean of the logarithms favours a class that is ruled out in most rows, and the mean probability one that
+    # never is.
+    bias = (log_probs.mean(axis=0) + logsumexp(log_probs, axis=0)) / 2
+    bias, spread = bias - bias.mean(), _spread(scores)
+    # A slight preference may be right, for the classes need not be equally common.
+    bias -= np.clip(bias / 2, -_MOST_KEPT * spread, _MOST_KEPT * spread)
+    return LinearRule(np.eye(features.shape[1], n_classes) / spread, -bias / spread)
+
+
+def _self_trained(start: LinearRule, features: Floats) -> LinearRule:
+    """Add what the states predict of the rule's own choices. Rows that are alike then correct each other's noise."""
+    states, rule = features[:, len(start.bias) :], start
+    basis = StateBasis.of(states)
+    coordinates = basis.coordinates(states)
+    # The coordinates are uncorrelated, so ridge regression needs no solver.
+    shrinkage = 1 / (np.square(coordinates).sum(axis=0) + _RIDGE * len(states))
+    for _ in range(_SELF_TRAINING_ROUNDS):
+        labels = softmax(_LABEL_SHARPNESS * rule.logits(features), axis=1)
+        weights = shrinkage[:, None] * (coordinates.T @ labels)
+        rule = basis.added_to(start, weights / _spread(coordinates @ weights))
+        rule = rule.scaled(1 / _spread(rule.logits(features)))
+    return rule
+
+
+def _clustered(rule: LinearRule, features: Floats) -> LinearRule:
+    """Move the boundaries to those of a Gaussian mixture of the logits, so that a common class keeps its rows."""
+    logits = rule.logits(features)
+    labels, identity = softmax(_LABEL_SHARPNESS * logits, axis=1), np.eye(logits.shape[1])
+    # scikit-learn's mixture cannot start from soft labels, and they are what ties a component to its class.
+    for _ in range(_MIXTURE_ROUNDS):
+        sizes = labels.sum(axis=0) + 1e-6
+        means = labels.T @ logits / sizes[:, None]
+        covariance = (logits.T @ logits - means.T * sizes @ means) / len(logits)
+        weights = np.linalg.solve(covariance + _ADDED_VARIANCE * identity, means.T)
+        bias = np.log(sizes + 1) - (means * weights.T).sum(axis=1) / 2
+        labels = softmax(logits @ weights + bias, axis=1)
+    weights -= weights.mean(axis=1, keepdims=True)
+    moved = LinearRule(rule.weights @ weights, rule.bias @ weights + bias - bias.mean())
+    return moved.scaled(1 / _spread(logits @ weights))
+
+
+def _spread(logits: Floats) -> float:
+    """How much the logits vary from row to row; 1 if they do not."""
+    spread = float((logits - logits.mean(axis=0)).std())
+    return spread if spread > 1e-6 else 1.0

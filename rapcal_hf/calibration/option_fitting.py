@@ -1,0 +1,201 @@
+"""How the rules of a head of the task `choice` are learned: from rows alone, and from labels or opinions."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+from sklearn.base import clone
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
+from rapcal_hf.calibration.base import Calibrator
+from rapcal_hf.calibration.batch import StateBasis, balanced_rule
+from rapcal_hf.calibration.option_rules import (
+    ABSENT,
+    Classes,
+    LinearRule,
+    OptionRules,
+    OptionScores,
+    class_features,
+    class_scores,
+    grouped,
+    padded_scores,
+)
+from rapcal_hf.calibration.softmax import Evidence, SoftmaxProblem, best_scale
+from rapcal_hf.calibration.storage import CALIBRATORS
+from rapcal_hf.errors import InputError
+
+# Options that so many rows share are classes.
+FEWEST_ROWS = 10
+# A source's rule from so many labels is better than one from none, on any rows that have its classes.
+_TRUSTED_LABELS = 100
+# How far labels may move a weight, in standard deviations of its prior.
+_RESCALING, _BIAS, _TRAITS = 0.5, 1.0, np.array([0.5, 0.2, 0.5])
+# Cross-validation chooses that of the states among these.
+_STATES = (0.5, 1.5, 4.0, 10.0)
+
+
+class Labelled(NamedTuple):
+    """A row, and that its right option is at one of the positions `named`, with the probability `support`."""
+
+    scores: OptionScores
+    named: Sequence[int]
+    support: float = 1.0
+
+
+def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
+    """The rules for these unlabelled rows. Lists of classes that none of them has are dropped."""
+    counts = Counter(row.classes for row in rows)
+    known = {classes for classes, count in counts.items() if count >= FEWEST_ROWS or classes in rules.by_classes}
+    by_classes: dict[Classes, LinearRule | Calibrator] = {}
+    calibrator = rules.calibrator
+    for classes, places in grouped(rows, known).items():
+        part = [rows[place] for place in places]
+        if classes is None:
+            if calibrator and (part := [row for row in part if len(row.options) <= calibrator.n_logits_]):
+                calibrator = _settled(calibrator, padded_scores(part, calibrator.n_logits_))
+        elif isinstance(rule := rules.by_classes.get(classes), Calibrator):
+            by_classes[classes] = _settled(rule, class_scores(part))
+        elif rule is not None and (rule.labels >= _TRUSTED_LABELS or len(part) < FEWEST_ROWS):
+            by_classes[classes] = rule
+        else:
+            by_classes[classes] = balanced_rule(class_features(part), len(classes)).scaled(rules.sharpness)
+    return replace(rules, by_classes=by_classes, calibrator=calibrator)
+
+
+def with_sharpness(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
+    """Rules that were made without labels, at the one sharpness that suits these rows. Later rules get it too."""
+    if not (rows := [row for row in labelled if row.scores.classes in rules.by_classes]):
+        return rules
+    found, width = rules.probabilities([row.scores for row in rows]), _width(rows)
+    logits = np.array([np.pad(np.log(own), (0, width - len(own)), constant_values=ABSENT) for own in found])
+    factor = best_scale(logits, _evidence(rows))
+    scaled = {key: rule.scaled(factor) for key, rule in rules.by_classes.items() if isinstance(rule, LinearRule)}
+    return replace(rules, by_classes=scaled, sharpness=factor * rules.sharpness)
+
+
+def corrected(
+    rules: OptionRules, labelled: Sequence[Labelled], folds: NDArray[np.integer], calibrator: str = "default"
+) -> tuple[OptionRules, list[Floats]]:
+    """The rules with what the labels teach, and each row's probabilities from rules that left its fold out.
+
+    Args:
+        rules: Where the default calibrator starts from. The others start from the plain reading.
+        labelled: Rows with gold, marks or opinions.
+        folds: Each row's fold.
+        calibrator: `default`; or `temperature`, `vector` or `spline`, perhaps after `ace-`.
+    """
+    scores, found = [row.scores for row in labelled], {}
+    new = {key: rule for key, rule in adapted(rules, scores).by_classes.items() if key not in rules.by_classes}
+    by_classes = {**rules.by_classes, **new}
+    for classes, places in grouped(scores, by_classes).items():
+        rows, own_folds = [labelled[place] for place in places], folds[places]
+        if classes is None and calibrator == "default":
+            weights, held_out = _fit_traits(rules.weights, rows, own_folds)
+            rules = replace(rules, weights=weights, calibrator=None)
+        elif classes is None:
+            plain = padded_scores([row.scores for row in rows], _width(rows))
+            fitted, held_out = _fit_calibrator(calibrator, plain, _evidence(rows), own_folds)
+            rules = replace(rules, calibrator=fitted)
+        else:
+            by_classes[classes], held_out = _fit_classes(by_classes[classes], rows, own_folds, calibrator)
+        for place, row, values in zip(places, rows, held_out, strict=True):
+            found[place] = (own := values[: len(row.scores.options)]) / own.sum()
+    return replace(rules, by_classes=by_classes), [found[place] for place in range(len(labelled))]
+
+
+def _fit_classes(
+    start: LinearRule | Calibrator, rows: Sequence[Labelled], folds: NDArray[np.integer], calibrator: str
+) -> tuple[LinearRule | Calibrator, Floats]:
+    scores, order = [row.scores for row in rows], np.array([row.scores.class_order for row in rows])
+    named, support = _evidence(rows)
+    evidence = Evidence(np.take_along_axis(named, order, axis=1), support)
+    rule: LinearRule | Calibrator
+    if calibrator != "default":
+        rule, held_out = _fit_calibrator(calibrator, class_scores(scores), evidence, folds)
+    else:
+        features, count = class_features(scores), order.shape[1]
+        if isinstance(start, Calibrator):
+            start = LinearRule(np.eye(features.shape[1], count), np.zeros(count))
+        rule, held_out = _fit_linear(start, features, evidence, folds)
+    return rule, np.take_along_axis(held_out, np.argsort(order, axis=1), axis=1)
+
+
+def _fit_linear(
+    start: LinearRule, features: Floats, evidence: Evidence, folds: NDArray[np.integer]
+) -> tuple[LinearRule, Floats]:
+    """Rescale the rule, and add to it the plain scores, a bias for each class and a linear term in the state."""
+    count, offset = len(start.bias), start.logits(features)
+    basis = StateBasis.of(features[:, count:])
+    traits = _RESCALING * np.stack([offset, features[:, :count]], axis=2)
+    coordinates, biases = basis.coordinates(features[:, count:]), np.full((len(features), 1), _BIAS)
+    trials = []
+    for spread in _STATES:
+        problem = SoftmaxProblem(offset, traits, np.hstack([biases, spread * coordinates]))
+        held_out = problem.out_of_fold(evidence, folds)
+        factor = best_scale(held_out, evidence)
+        trials.append((evidence.loss(factor * held_out)[0], spread, problem, held_out, factor))
+    _, spread, problem, held_out, factor = min(trials, key=lambda trial: trial[0])
+    shared, own = problem.solve(evidence)
+    of_rule, of_scores = _RESCALING * shared
+    rule = LinearRule(
+        (1 + of_rule) * start.weights + of_scores * np.eye(*start.weights.shape),
+        (1 + of_rule) * start.bias + _BIAS * own[0],
+        start.labels + len(features),
+    )
+    return basis.added_to(rule, spread * own[1:]).scaled(factor), softmax(factor * held_out, axis=1)
+
+
+def _fit_traits(
+    start: Sequence[float], rows: Sequence[Labelled], folds: NDArray[np.integer]
+) -> tuple[list[float], Floats]:
+    width = _width(rows)
+    traits = np.array([np.pad(own := row.scores.traits, ((0, width - len(own)), (0, 0))) for row in rows])
+    absent = np.arange(width) >= np.array([[len(row.scores.options)] for row in rows])
+    problem = SoftmaxProblem(traits @ start + ABSENT * absent, traits * _TRAITS, np.empty((len(rows), 0)))
+    evidence = _evidence(rows)
+    weights = start + _TRAITS * problem.solve(evidence)[0]
+    return weights.tolist(), softmax(problem.out_of_fold(evidence, folds), axis=1)
+
+
+def _fit_calibrator(
+    name: str, logits: Floats, evidence: Evidence, folds: NDArray[np.integer]
+) -> tuple[Calibrator, Floats]:
+    if (evidence.support < 1).any():
+        raise InputError(
+            f"The calibrator `{name}` needs the right option of every labelled row. Give gold `answers`, or leave "
+            "out --calibrator."
+        )
+    unfitted = CALIBRATORS[name.removeprefix("ace-")]()
+    if name.startswith("ace-"):
+        # A language model that is surer on a target is seldom more often right there.
+        unfitted = AdaptiveCalibratorEnsemble(unfitted, extrapolate=False)
+    truth = np.where(evidence.named, logits, -np.inf).argmax(axis=1)
+
+    def fitted_on(rows: NDArray[np.bool_]) -> Calibrator:
+        return _settled(clone(unfitted).fit(logits[rows], truth[rows]), logits[rows])
+
+    whole, held_out = fitted_on(np.ones(len(logits), bool)), np.empty_like(logits)
+    for own in (folds == fold for fold in np.unique(folds)):
+        held_out[own] = fitted_on(~own).predict_proba(logits[own])
+    return whole, held_out
+
+
+def _settled(calibrator: Calibrator, logits: Floats) -> Calibrator:
+    """ACE with its weight taken from these rows. Other calibrators learn nothing without labels."""
+    is_ace = isinstance(calibrator, AdaptiveCalibratorEnsemble)
+    return copy.copy(calibrator).adapt(logits) if is_ace else calibrator
+
+
+def _width(rows: Sequence[Labelled]) -> int:
+    return max(len(row.scores.options) for row in rows)
+
+
+def _evidence(rows: Sequence[Labelled]) -> Evidence:
+    positions = np.arange(_width(rows))
+    return Evidence(np.array([np.isin(positions, row.named) for row in rows]), np.array([row.support for row in rows]))

@@ -1,0 +1,178 @@
+"""What a head of the task `choice` stores: rules from a model's scores of some options to their probabilities."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax, softmax
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.calibration.base import Calibrator, stored_calibrator
+from rapcal_hf.calibration.storage import restored_calibrator
+
+# A list of classes, sorted, so that their order in a row plays no part.
+Classes: TypeAlias = tuple[str, ...]
+# Of an option's log-probability, its number of tokens, and whether it is listed first.
+PLAIN_WEIGHTS = (1.0, 0.0, 0.0)
+# The log-probability that stands for an option which a row lacks.
+ABSENT = -50.0
+# No option is ruled out, whatever a calibrator says.
+_FLOOR = 1e-9
+
+
+class OptionScores(NamedTuple):
+    """What a model made of one row's options.
+
+    Attributes:
+        log_probs: Of each option as the whole reply.
+        lengths: The tokens of each.
+        state: The hidden state, averaged over the options; empty if the backend has none.
+    """
+
+    options: Sequence[str]
+    log_probs: Floats
+    lengths: NDArray[np.integer]
+    state: NDArray[np.float32]
+
+    @property
+    def classes(self) -> Classes:
+        return tuple(sorted(self.options))
+
+    @property
+    def class_order(self) -> NDArray[np.intp]:
+        """The position of each of `classes` among the options."""
+        return np.array(sorted(range(len(self.options)), key=self.options.__getitem__))
+
+    @property
+    def traits(self) -> Floats:
+        """`(options, 3)`: what `PLAIN_WEIGHTS` weighs."""
+        return np.column_stack([log_softmax(self.log_probs), self.lengths, np.arange(len(self.options)) == 0])
+
+
+def class_scores(rows: Sequence[OptionScores]) -> Floats:
+    """`(rows, classes)`: the plain log-probabilities of rows that share their classes."""
+    return log_softmax([row.log_probs[row.class_order] for row in rows], axis=1)
+
+
+def class_features(rows: Sequence[OptionScores]) -> Floats:
+    """`(rows, classes + state)`: those scores less each row's mean, and then the state."""
+    scores = class_scores(rows)
+    return np.hstack([scores - scores.mean(axis=1, keepdims=True), [row.state for row in rows]])
+
+
+def padded_scores(rows: Sequence[OptionScores], width: int) -> Floats:
+    """`(rows, width)`: the plain log-probabilities of rows with options of their own, by position."""
+    pads = ((log_softmax(row.log_probs), (0, width - len(row.options))) for row in rows)
+    return np.array([np.pad(scores, pad, constant_values=ABSENT) for scores, pad in pads])
+
+
+@dataclass(frozen=True)
+class LinearRule:
+    """The logits of some classes, as `class_features @ weights + bias`.
+
+    Attributes:
+        labels: The number of labels or opinions that shaped it.
+    """
+
+    weights: Floats
+    bias: Floats
+    labels: int = 0
+
+    def logits(self, features: Floats) -> Floats:
+        return features @ self.weights + self.bias
+
+    def scaled(self, factor: float) -> "LinearRule":
+        return LinearRule(factor * self.weights, factor * self.bias, self.labels)
+
+
+@dataclass(frozen=True)
+class OptionRules:
+    """Without any learning, they give the plain reading: the softmax of the options' log-probabilities.
+
+    >>> row = OptionScores(["yes", "no"], np.log([0.3, 0.1]), np.ones(2, int), np.empty(0, np.float32))
+    >>> OptionRules().probabilities([row])[0].round(2).tolist()
+    [0.75, 0.25]
+
+    Attributes:
+        by_classes: The rule of each list of classes that recurred in training.
+        weights: For all other rows, those of their `traits`.
+        calibrator: Takes the place of `weights` in rows that have no more options than it has logits.
+        sharpness: The spread of the logits of a rule that is made without labels.
+    """
+
+    by_classes: Mapping[Classes, LinearRule | Calibrator] = field(default_factory=dict)
+    weights: Sequence[float] = PLAIN_WEIGHTS
+    calibrator: Calibrator | None = None
+    sharpness: float = 1.5
+
+    def probabilities(self, rows: Sequence[OptionScores]) -> list[Floats]:
+        """Those of each row's options, in their order. They depend on that row alone."""
+        found: dict[int, Floats] = {}
+        for classes, places in grouped(rows, self.by_classes).items():
+            part = [rows[place] for place in places]
+            own = map(self._of_own_options, part) if classes is None else self._of_classes(classes, part)
+            found.update(zip(places, own, strict=True))
+        floored = (np.maximum(found[place], _FLOOR) for place in range(len(rows)))
+        return [values / values.sum() for values in floored]
+
+    def to_dict(self) -> dict[str, object]:
+        """As JSON values."""
+        return {
+            "weights": list(map(float, self.weights)),
+            "calibrator": self.calibrator and stored_calibrator(self.calibrator),
+            "sharpness": self.sharpness,
+            "by_classes": [{"classes": list(classes), **_stored(rule)} for classes, rule in self.by_classes.items()],
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """What `to_dict` gave. An empty one is the plain reading."""
+        if not stored:
+            return cls()
+        return cls(
+            {tuple(entry["classes"]): _restored(entry) for entry in stored["by_classes"]},
+            np.asarray_chkfinite(stored["weights"], float).reshape(len(PLAIN_WEIGHTS)).tolist(),
+            stored["calibrator"] and restored_calibrator(stored["calibrator"]),
+            float(stored["sharpness"]),
+        )
+
+    def _of_classes(self, classes: Classes, rows: Sequence[OptionScores]) -> list[Floats]:
+        if isinstance(rule := self.by_classes[classes], LinearRule):
+            found = softmax(rule.logits(class_features(rows)), axis=1)
+        else:
+            found = rule.predict_proba(class_scores(rows))
+        return [values[np.argsort(row.class_order)] for row, values in zip(rows, found, strict=True)]
+
+    def _of_own_options(self, row: OptionScores) -> Floats:
+        if self.calibrator is None or len(row.options) > self.calibrator.n_logits_:
+            return softmax(row.traits @ self.weights)
+        return self.calibrator.predict_proba(padded_scores([row], self.calibrator.n_logits_))[0, : len(row.options)]
+
+
+def grouped(rows: Sequence[OptionScores], known: Collection[Classes]) -> dict[Classes | None, list[int]]:
+    """The positions of the rows of each `known` list of classes, and under None those of all others."""
+    groups = defaultdict(list)
+    for place, row in enumerate(rows):
+        groups[classes if (classes := row.classes) in known else None].append(place)
+    return groups
+
+
+def _stored(rule: LinearRule | Calibrator) -> dict[str, object]:
+    if isinstance(rule, Calibrator):
+        return {"calibrator": stored_calibrator(rule)}
+    # As numbers in JSON, the weights of many classes would fill tens of thousands of lines.
+    weights = base64.b64encode(rule.weights.astype("<f8").tobytes()).decode()
+    return {"labels": rule.labels, "bias": rule.bias.tolist(), "weights": weights}
+
+
+def _restored(entry: Mapping[str, Any]) -> LinearRule | Calibrator:
+    if "calibrator" in entry:
+        return restored_calibrator(entry["calibrator"])
+    count = len(entry["classes"])
+    weights = np.frombuffer(base64.b64decode(entry["weights"], validate=True), "<f8").reshape(-1, count)
+    bias = np.asarray_chkfinite(entry["bias"], float).reshape(count)
+    return LinearRule(np.asarray_chkfinite(weights), bias, int(entry["labels"]))

@@ -1,0 +1,171 @@
+"""The scorer of the task `choice`: every option is read after one prompt, and the head's rules weigh them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import cast
+
+import numpy as np
+from scipy.special import logit, softmax
+
+from rapcal_hf._checks import Floats
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
+from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.heads.head import digest_of
+from rapcal_hf.heads.trace import LOG_PROB, STOP, Trace
+from rapcal_hf.scoring.answer import Answer
+from rapcal_hf.scoring.head import GREEDY, HeadScorer, Reply
+from rapcal_hf.tasks.choice import NOT_AN_OPTION, MultipleChoice, one_line, option_meant
+from rapcal_hf.tasks.span import span_column
+
+# Options whose traces are held at once.
+_OPTIONS_AT_ONCE = 2048
+
+
+@dataclass
+class OptionRows:
+    """Rows with what the model made of their options. They suit any head on that model and prompt."""
+
+    table: Table
+    scores: Sequence[OptionScores]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def select(self, indices: Sequence[int]) -> "OptionRows":
+        return OptionRows(self.table.select(indices), [self.scores[index] for index in indices])
+
+    def with_rows(self, rows: Sequence[Row]) -> "OptionRows":
+        return OptionRows(self.table.with_rows(rows), self.scores)
+
+
+class ChoiceScorer(HeadScorer):
+    """A `HeadScorer` whose replies are options. What its head has learned is in `rules`, not in its weights."""
+
+    @property
+    def task(self) -> MultipleChoice:
+        return cast(MultipleChoice, self.head.task)
+
+    @property
+    def rules(self) -> OptionRules:
+        """What turns the model's scores into probabilities. Setting it changes the head."""
+        try:
+            return OptionRules.from_dict(self.head.config.options)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise HeadError(
+                f"The `options` in this head's config are damaged ({error!r}). Copy or download the head again."
+            ) from error
+
+    @rules.setter
+    def rules(self, rules: OptionRules) -> None:
+        self.head.config.options = rules.to_dict()
+
+    def read_options(
+        self, rows: Table, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
+    ) -> list[OptionScores]:
+        """Read each option of each row as a reply. The backend runs what they have in common once."""
+        options, shown, found = list(map(self.task.options, rows)), self.task.shown_rows(rows), []
+        for part in _parts(list(map(len, options))):
+            pairs = [(index, one_line(option)) for index in part for option in options[index]]
+            asked = shown.select(index for index, _ in pairs)
+            asked = asked.with_rows({**shown[index], "prediction": option} for index, option in pairs)
+            traces = iter(self.backend.read(asked, self.task, batch_size))
+            for index in part:
+                found.append(scores := _scores_of(options[index], list(islice(traces, len(options[index])))))
+                if not (np.isfinite(scores.log_probs).all() and np.isfinite(scores.state).all()):
+                    raise InputError(
+                        f"{rows.where(index)}: the backbone's output is not finite. If it runs in float16, load it "
+                        "in bfloat16 or float32."
+                    )
+            advance(len(part))
+        return found
+
+    def replies(self, rows: Table, decoding: Decoding = GREEDY, advance: Advance = silent) -> list[Reply]:
+        """Each row's prediction or, where it has none, the option that the head chooses."""
+        return self._replies(OptionRows(rows, self.read_options(rows, decoding.batch_size, advance)), decoding)
+
+    def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
+        """A reply that was written elsewhere says nothing of the other options, so all are read."""
+        pairs = zip(rows, traces, strict=True)
+        return self.replies(rows.with_rows({**row, "prediction": trace.text} for row, trace in pairs))
+
+    def scored(self, read: OptionRows, probabilities: Sequence[Floats] | None = None) -> list[Row]:
+        """The rows as `score_rows` gives them, with no pass. `probabilities` stand in for the head's own."""
+        return self.score_replies(read.table, self._replies(read, GREEDY, probabilities)) if len(read) else []
+
+    def answers(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[Answer]:
+        answers = []
+        for row, reply, answer in zip(
+            rows, replies, super().answers(list(map(self.task.with_options, rows)), replies), strict=True
+        ):
+            options, probabilities = reply["columns"]["choices"], reply["columns"]["choice_probs"]
+            # The head's own arithmetic is in float32, and the confidence is to equal its entry.
+            meant = option_meant(answer.text, options, question_text(row))
+            confidence = probabilities[meant] if meant is not None and answer.confidence else 0.0
+            spans = tuple(replace(span, confidence=confidence) for span in answer.spans)
+            answers.append(
+                replace(answer, confidence=confidence, spans=spans, choices=options, choice_probs=probabilities)
+            )
+        return answers
+
+    def with_reply(self, row: Row, reply: Reply) -> Row:
+        return super().with_reply(without_columns(self.task.with_options(row), ("choice_set",)), reply)
+
+    def _replies(
+        self, read: OptionRows, decoding: Decoding, probabilities: Sequence[Floats] | None = None
+    ) -> list[Reply]:
+        found = self.rules.probabilities(read.scores) if probabilities is None else probabilities
+        return [self._choose(*each, decoding) for each in zip(read.table, read.scores, found, strict=True)]
+
+    def _choose(self, row: Row, scores: OptionScores, probabilities: Floats, decoding: Decoding) -> Reply:
+        text = row.get("prediction")
+        if text is None:
+            drawn_for = [question_text(row), row.get("context"), scores.options, row.get("sample") or 0]
+            text = scores.options[_drawn(probabilities, decoding, drawn_for)]
+        meant = option_meant(text, scores.options, question_text(row))
+        features = np.zeros((1, self.head.config.n_features), np.float32)
+        # With weights of zero, the head gives its first feature back.
+        features[0, 0] = logit(np.clip(0 if meant is None else probabilities[meant], 1e-12, 1 - 1e-12))
+        return {
+            "text": text,
+            "likelihood": 0.0 if meant is None else float(softmax(scores.log_probs)[meant]),
+            "flags": [NOT_AN_OPTION] * (meant is None),
+            "spans": span_column(self.task.spans(row, text)),
+            "columns": {"choices": list(scores.options), "choice_probs": probabilities.tolist()},
+            "lengths": [0 if meant is None else int(scores.lengths[meant])],
+            "features": features,
+        }
+
+
+def _scores_of(options: Sequence[str], traces: Sequence[Trace]) -> OptionScores:
+    # The chance of stopping there tells an option from a longer one that begins alike.
+    log_probs = [trace.statistics[:-1, LOG_PROB].sum(dtype=float) + trace.statistics[-1, STOP] for trace in traces]
+    states = [np.empty(0) if trace.states is None else trace.states[0, :1].ravel() for trace in traces]
+    lengths = [len(trace.statistics) - 1 for trace in traces]
+    return OptionScores(options, np.array(log_probs), np.array(lengths), np.mean(states, axis=0, dtype=np.float32))
+
+
+def _parts(counts: Sequence[int]) -> Iterator[range]:
+    """Runs of rows that have a bounded number of options together."""
+    start = total = 0
+    for index, count in enumerate(counts):
+        if total + count > _OPTIONS_AT_ONCE:
+            yield range(start, index)
+            start, total = index, 0
+        total += count
+    yield range(start, len(counts))
+
+
+def _drawn(probabilities: Floats, decoding: Decoding, row: object) -> int:
+    """The likeliest option or, at a temperature above 0, one that is drawn for this row and seed alone."""
+    if not decoding.temperature:
+        return int(probabilities.argmax())
+    tempered = (probabilities / probabilities.max()) ** (1 / decoding.temperature)
+    ranked = np.argsort(-tempered, kind="stable")
+    nucleus = ranked[: 1 + (np.cumsum(tempered[ranked])[:-1] < decoding.top_p * tempered.sum()).sum()]
+    rng = np.random.default_rng(int(digest_of([int(decoding.seed), row]), 16))
+    return int(rng.choice(nucleus, p=tempered[nucleus] / tempered[nucleus].sum()))

@@ -1,0 +1,198 @@
+"""The steps of `fit`, `adapt` and `recalibrate` for the task `choice`. Each changes the head, and none saves it.
+
+Learning changes which option is chosen, and with it the label that a trainer would hold fixed. So these heads are
+solved over all the options at once, without a trainer.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rapcal_hf.backends.backend import Advance, Decoding
+from rapcal_hf.calibration.option_fitting import FEWEST_ROWS, Labelled, adapted, corrected, with_sharpness
+from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
+from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.splits import as_held_out, few_groups_warning, fold_ids, split_by_question
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.heads.adaptation import assess_adaptation
+from rapcal_hf.heads.records import TrainingRecord, record_traffic
+from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
+from rapcal_hf.scoring.scorer import Scorer
+from rapcal_hf.tasks.choice import MultipleChoice, option_meant
+from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.workflows._head_runs import record_held_out
+from rapcal_hf.workflows._models import processes
+
+logger = logging.getLogger(__name__)
+# Given rows with the head's own choices and confidences, each with another `confidence`, or None for no opinion.
+Opinions = Callable[[Table], Sequence[Row | None]]
+_FOLDS = 5
+_READ_COLUMNS = ("question", "context", "messages", "choices")
+
+
+def read_choices(
+    scorer: ChoiceScorer, table: Table, work_folder: Path, decoding: Decoding, title: str = "Reading"
+) -> OptionRows:
+    """Read every option of every row. Finished chunks are kept in `work_folder`, for a run that is stopped."""
+    scorer.check(table, answered=False)
+    table = table.with_rows(map(scorer.task.with_options, table))
+    asked = table.with_rows({column: row[column] for column in _READ_COLUMNS if column in row} for row in table)
+
+    def step(rows: Table, advance: Advance) -> list[Row]:
+        return [scores._asdict() for scores in scorer.read_options(rows, decoding.batch_size, advance)]
+
+    journal = Journal(None, scorer.reader_digest() + "options", folder=work_folder)
+    journal.run(chunks_of(asked), all_at_once(step), title=title, total=len(table), processes=processes())
+    return OptionRows(table, [OptionScores(**row) for _, rows in journal.outcomes(chunks_of(asked)) for row in rows])
+
+
+def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: CalibrationConfig, held_out: float) -> None:
+    """Hold some labelled questions out, learn from all other rows, and measure."""
+    read, head = _without_old_choices(read, scorer.task), scorer.head
+    labelled = _labelled_positions(read, scorer.task)
+    if len(labelled) < len(read):
+        logger.warning("Using %d labelled rows; %d are unlabelled.", len(labelled), len(read) - len(labelled))
+    among = read.table.select(labelled)
+    trained, measured = ([labelled[at] for at in part] for part in split_by_question(among, held_out, args.seed))
+    if held_out and not measured:
+        logger.warning("All rows ask one question or share one `group`, so none is held out and nothing is measured.")
+    elif held_out and (warning := few_groups_warning(among)):
+        logger.warning("%s", warning)
+    shown, training = read.select(sorted(set(range(len(read))) - set(measured))), read.select(trained)
+    labels = _labels(training, scorer.task)
+    rules = with_sharpness(adapted(OptionRules(), shown.scores), labels)
+    # Sources that only stand in for the user's rows are no place for a calibrator that cannot travel.
+    calibrator = "default" if getattr(args, "expect_shift", False) else _calibrator(scorer)
+    scorer.rules, _ = corrected(rules, labels, fold_ids(training.table, _FOLDS, args.seed), calibrator)
+    head.config.training, head.record = _described("fit", training), TrainingRecord()
+    head.record.add_seen(training.table)
+    record_traffic(head.config, _scored(scorer, shown))
+    if measured:
+        rows = scorer.task.graded(_scored(scorer, read.select(measured)))
+        record_held_out(head, as_held_out(rows, among=among), args.n_bins)
+
+
+def inherits(scorer: ChoiceScorer, source: Scorer | None) -> bool:
+    """Whether the source's rules suit `scorer` too. Any other source can only give opinions."""
+    if not isinstance(source, ChoiceScorer) or source.head.config.has_adapter:
+        return False
+    ours, theirs = scorer.head.config, source.head.config
+    return all(getattr(ours, name) == getattr(theirs, name) for name in ("reads", "backbone", "prompt", "layer"))
+
+
+def adapt_choices(
+    scorer: ChoiceScorer, read: OptionRows, source: Scorer | None = None, opinions: Opinions | None = None
+) -> None:
+    """Learn from the rows without their labels, and then from any opinions of the choices that this gives.
+
+    Args:
+        scorer: Its head gets the new rules.
+        read: The target's rows.
+        source: If `scorer` `inherits` from it, its rules are the start. It may be `scorer` itself.
+        opinions: The teachers, or a source of another kind.
+    """
+    read, head = read.with_rows([without_labels(row) for row in read.table]), scorer.head
+    start, seen = OptionRules(), set()
+    if isinstance(source, ChoiceScorer) and inherits(scorer, source):
+        start, seen = source.rules, source.head.record.seen
+    before = np.array([found.max() for found in start.probabilities(read.scores)])
+    scorer.rules = rules = adapted(start, read.scores)
+    if not rules.by_classes and opinions is None:
+        logger.warning(
+            "No %d rows share their options, so there is no bias for a class to remove, and the head is as it began. "
+            "A --teacher or a few labels would teach it more.",
+            FEWEST_ROWS,
+        )
+    head.config.training, head.record = _described("adapt", read), TrainingRecord(set(seen))
+    if opinions is not None and (judged := _judged(scorer, read, opinions)):
+        before = np.array([row["confidence"] for row in judged.table])
+        labels = [
+            Labelled(scores, _predicted(row, scores), row["confidence"])
+            for row, scores in zip(judged.table, judged.scores, strict=True)
+        ]
+        scorer.rules, _ = corrected(rules, labels, fold_ids(judged.table, _FOLDS))
+    replies = _scored(scorer, read)
+    after = np.array([row["confidence"] for row in replies])
+    head.config.training["adaptation"] = assess_adaptation(before, after, None)
+    record_traffic(head.config, replies)
+
+
+def recalibrate_choices(scorer: ChoiceScorer, read: OptionRows) -> None:
+    """Correct the head's rules, and record how it does on each row when that row's fold is left out."""
+    read, head = _without_old_choices(read, scorer.task), scorer.head
+    read, earlier_rules = read.select(_labelled_positions(read, scorer.task)), scorer.rules
+    if seen := sum(map(head.record.has_seen, read.table)):
+        logger.warning("The head has already learned from %d of these rows, so the figures flatter it.", seen)
+    labels, folds = _labels(read, scorer.task), fold_ids(read.table, _FOLDS)
+    scorer.rules, out_of_fold = corrected(earlier_rules, labels, folds, _calibrator(scorer))
+    rows = scorer.task.graded(read.table.with_rows(scorer.scored(read, out_of_fold)))
+    before = scorer.scored(read.with_rows(rows), earlier_rules.probabilities(read.scores))
+    earlier = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
+    head.config.training = {**earlier, "recalibrated_on": earlier.get("recalibrated_on", 0) + len(read)}
+    flagged = [{**row, "flags": [*row["flags"], "out_of_fold"]} for row in rows]
+    record_held_out(head, flagged, before=[row["confidence"] for row in before])
+    head.record.add_seen(read.table)
+    record_traffic(head.config, rows)
+
+
+def _scored(scorer: ChoiceScorer, read: OptionRows) -> Table:
+    return read.table.with_rows(scorer.scored(read))
+
+
+def _judged(scorer: ChoiceScorer, read: OptionRows, opinions: Opinions) -> OptionRows:
+    """The rows of which there is an opinion, with it as their `confidence`."""
+    replies = _scored(scorer, read)
+    asked = [index for index, row in enumerate(replies) if not scorer.task.is_void(row)]
+    given = zip(asked, opinions(replies.select(asked)), strict=True)
+    found = {index: {**replies[index], "confidence": row["confidence"]} for index, row in given if row is not None}
+    return read.select(list(found)).with_rows(list(found.values()))
+
+
+def _without_old_choices(read: OptionRows, task: MultipleChoice) -> OptionRows:
+    """Where the right option is known, a head is judged by its own choice, and not by an earlier one."""
+    return read.with_rows([task.unanswered(row) if task.has_gold(row) else row for row in read.table])
+
+
+def _labelled_positions(read: OptionRows, task: MultipleChoice) -> list[int]:
+    positions = [
+        index
+        for index, (row, scores) in enumerate(zip(read.table, read.scores, strict=True))
+        if task.has_gold(row) or (row.get("correct") is not None and _predicted(row, scores))
+    ]
+    if not positions:
+        raise InputError(
+            f"{read.table.source} has no labels. Add gold `answers`, or `correct` beside a `prediction` that is one "
+            "of the options."
+        )
+    return positions
+
+
+def _labels(read: OptionRows, task: MultipleChoice) -> list[Labelled]:
+    return [
+        Labelled(scores, task.gold_positions(row))
+        if task.has_gold(row)
+        else Labelled(scores, _predicted(row, scores), float(row["correct"]))
+        for row, scores in zip(read.table, read.scores, strict=True)
+    ]
+
+
+def _predicted(row: Row, scores: OptionScores) -> list[int]:
+    meant = option_meant(row.get("prediction") or "", scores.options, question_text(row))
+    return [] if meant is None else [meant]
+
+
+def _calibrator(scorer: ChoiceScorer) -> str:
+    return str(scorer.task.settings.get("calibrator", "default"))
+
+
+def _described(stage: str, read: OptionRows) -> Row:
+    return {
+        "stage": stage,
+        "rows": len(read),
+        "domains": [Path(source).name if Path(source).exists() else source for source in read.table.sources],
+    }

@@ -1,0 +1,108 @@
+"""Give each choice a set of options that holds the right one at a stated rate."""
+
+import logging
+import os
+
+from rapcal_hf.calibration.conformal import conformal_sets
+from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
+from rapcal_hf.data.journal import claim
+from rapcal_hf.data.labels import for_each_row
+from rapcal_hf.data.output import check_output
+from rapcal_hf.data.reading import Rows
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.choices import Choice
+from rapcal_hf.tasks.choice import MultipleChoice
+from rapcal_hf.workflows._samples import scoring_head, seen_in_training
+
+logger = logging.getLogger(__name__)
+
+
+def choice_sets(
+    data: Data,
+    *,
+    labels: Data,
+    coverage: float = 0.9,
+    options: ReadOptions | None = None,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+) -> Rows:
+    """Add `choice_set`, the plausible options with the likeliest first, and return the rows as they came in.
+
+    Args:
+        data: Rows with `choices` and `choice_probs`, as `answer` gives them.
+        labels: Such rows with gold `answers`, from the same head and drawn at random from the same traffic. A head's
+            `held_out.jsonl` serves.
+        coverage: The share of sets that hold the right option, on average over the draw of `labels`.
+        options: How to read `data`.
+        out: A file to write the rows to.
+        force: Whether `out` may be an input.
+
+    >>> asked = {"choices": ["refund", "delivery", "account"], "choice_probs": [0.3, 0.6, 0.1]}
+    >>> marked = [{**asked, "answers": [gold]} for gold in ("refund", "delivery") * 10]
+    >>> choice_sets([asked], labels=marked)[0]["choice_set"]
+    ['delivery', 'refund']
+    """
+    for source in (data, labels):
+        check_output(out, inputs=source, force=force)
+    with claim(out):
+        table, labelled = read_table(data, options), _with_gold(read_table(labels))
+        scoring_head(Table.concat([labelled, table]))
+        asked, marked = for_each_row(table, _choice), for_each_row(labelled, _choice)
+        truth = [list(one.probabilities).index(max(one.right, key=one.probabilities.__getitem__)) for one in marked]
+        found = conformal_sets(_probabilities(asked), _probabilities(marked), truth, coverage)
+        sets = [[list(one.probabilities)[at] for at in kept] for one, kept in zip(asked, found, strict=True)]
+        for doubt in _doubts(labelled, marked, asked):
+            logger.warning("%s", doubt)
+        logger.info("%s", _summary(asked, sets, len(marked)))
+        table = table.with_rows({**row, "choice_set": kept} for row, kept in zip(table, sets, strict=True))
+        if out is not None:
+            write_table(table, out)
+    return like_input(table, data)
+
+
+def _with_gold(table: Table) -> Table:
+    """The rows whose right option is known. A mark of `correct` alone would leave out every wrong choice."""
+    labelled = table.select(index for index, row in enumerate(table) if row.get("answers"))
+    if not labelled:
+        table.require("answers", hint="A coverage needs the right option of each row.")
+    if len(labelled) < len(table):
+        logger.warning(
+            "Left out %s of %s rows that have no `answers`. The coverage needs the others to be a random sample.",
+            *(f"{len(table) - len(labelled):,}", f"{len(table):,}"),
+        )
+    return labelled
+
+
+def _choice(row: Row) -> Choice:
+    if (choice := Choice.of(row)) is None:
+        raise InputError("it lacks `choices` or `choice_probs`. `rapcal answer --task choice` gives them.")
+    MultipleChoice().gold_positions(row)
+    return choice
+
+
+def _probabilities(choices: list[Choice]) -> list[list[float]]:
+    return [list(choice.probabilities.values()) for choice in choices]
+
+
+def _doubts(labelled: Table, marked: list[Choice], asked: list[Choice]) -> list[str]:
+    """What the rows show that may void the coverage."""
+    theirs, ours = ({frozenset(choice.probabilities) for choice in part} for part in (marked, asked))
+    conditions = {
+        "The head was trained on some of the labelled rows (flag seen_in_training), so the sets may be too small. "
+        "Label other rows.": seen_in_training(labelled),
+        "The labelled rows were scored by rules that each left some out (flag out_of_fold), so the coverage is only "
+        "approximate.": any("out_of_fold" in (row.get("flags") or ()) for row in labelled),
+        "No labelled row has the classes of these rows, so the coverage does not hold for them. Label some of "
+        "these.": len(ours) == 1 < len(asked) and ours.isdisjoint(theirs),
+    }
+    return [message for message, applies in conditions.items() if applies]
+
+
+def _summary(asked: list[Choice], sets: list[list[str]], n_labelled: int) -> str:
+    sizes = list(map(len, sets))
+    hits = [not set(kept).isdisjoint(one.right) for one, kept in zip(asked, sets, strict=True) if one.right]
+    measured = f" Of the {len(hits):,} rows with `answers`, {sum(hits) / len(hits):.1%} are covered." if hits else ""
+    return (
+        f"From {n_labelled:,} labelled rows: a set has {sum(sizes) / len(sizes):.2f} options on average, and "
+        f"{sizes.count(1) / len(sizes):.0%} have only one.{measured}"
+    )
