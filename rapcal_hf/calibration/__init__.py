@@ -1,4 +1,4 @@
-"""Scores in, scores out: soft labels, the rank push, calibrators, ACE and abstention thresholds."""
+"""Scores in, scores out: soft labels, the rank push, calibrators, ACE, sets and abstention thresholds."""
 
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
     from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
     from rapcal_hf.calibration.base import Calibrator
+    from rapcal_hf.calibration.conformal import conformal_sets
     from rapcal_hf.calibration.scaling import TemperatureScaling, VectorScaling
     from rapcal_hf.calibration.storage import load_calibrator
     from rapcal_hf.calibration.top_label import IsotonicCalibration, PlattScaling, SplineCalibration
@@ -25,6 +26,7 @@ __all__ = [
     "VectorScaling",
     "bin_accuracy_labels",
     "certify_threshold",
+    "conformal_sets",
     "load_calibrator",
     "rank_push_labels",
 ]
@@ -42,6 +44,7 @@ __getattr__ = lazy_attributes(
         "TemperatureScaling": ".scaling",
         "VectorScaling": ".scaling",
         "certify_threshold": ".abstention",
+        "conformal_sets": ".conformal",
         "load_calibrator": ".storage",
     },
 )

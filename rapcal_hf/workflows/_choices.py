@@ -5,7 +5,6 @@ solved over all the options at once, without a trainer.
 """
 
 import logging
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,17 +19,19 @@ from rapcal_hf.data.splits import as_held_out, few_groups_warning, fold_ids, spl
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.adaptation import assess_adaptation
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.records import TrainingRecord, record_traffic
+from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.tasks.choice import MultipleChoice, option_meant
-from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.teachers.panel import Panel
+from rapcal_hf.training.em import EMCalibrationConfig
+from rapcal_hf.training.examples import WORK_FOLDER
 from rapcal_hf.workflows._head_runs import record_held_out
 from rapcal_hf.workflows._models import processes
 
 logger = logging.getLogger(__name__)
-# Given rows with the head's own choices and confidences, each with another `confidence`, or None for no opinion.
-Opinions = Callable[[Table], Sequence[Row | None]]
 _FOLDS = 5
 _READ_COLUMNS = ("question", "context", "messages", "choices")
 
@@ -51,7 +52,7 @@ def read_choices(
     return OptionRows(table, [OptionScores(**row) for _, rows in journal.outcomes(chunks_of(asked)) for row in rows])
 
 
-def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: CalibrationConfig, held_out: float) -> None:
+def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: EMCalibrationConfig, held_out: float) -> None:
     """Hold some labelled questions out, learn from all other rows, and measure."""
     read, head = _without_old_choices(read, scorer.task), scorer.head
     labelled = _labelled_positions(read, scorer.task)
@@ -67,7 +68,7 @@ def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: CalibrationConfig,
     labels = _labels(training, scorer.task)
     rules = with_sharpness(adapted(OptionRules(), shown.scores), labels)
     # Sources that only stand in for the user's rows are no place for a calibrator that cannot travel.
-    calibrator = "default" if getattr(args, "expect_shift", False) else _calibrator(scorer)
+    calibrator = "default" if args.expect_shift else _calibrator(scorer)
     scorer.rules, _ = corrected(rules, labels, fold_ids(training.table, _FOLDS, args.seed), calibrator)
     head.config.training, head.record = _described("fit", training), TrainingRecord()
     head.record.add_seen(training.table)
@@ -77,48 +78,43 @@ def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: CalibrationConfig,
         record_held_out(head, as_held_out(rows, among=among), args.n_bins)
 
 
-def inherits(scorer: ChoiceScorer, source: Scorer | None) -> bool:
-    """Whether the source's rules suit `scorer` too. Any other source can only give opinions."""
-    if not isinstance(source, ChoiceScorer) or source.head.config.has_adapter:
-        return False
-    ours, theirs = scorer.head.config, source.head.config
-    return all(getattr(ours, name) == getattr(theirs, name) for name in ("reads", "backbone", "prompt", "layer"))
-
-
 def adapt_choices(
-    scorer: ChoiceScorer, read: OptionRows, source: Scorer | None = None, opinions: Opinions | None = None
+    scorer: ChoiceScorer, read: OptionRows, folder: Path, source: Scorer | None = None, panel: Panel | None = None
 ) -> None:
     """Learn from the rows without their labels, and then from any opinions of the choices that this gives.
 
     Args:
         scorer: Its head gets the new rules.
         read: The target's rows.
-        source: If `scorer` `inherits` from it, its rules are the start. It may be `scorer` itself.
-        opinions: The teachers, or a source of another kind.
+        folder: The head's, where opinions are kept.
+        source: A head of the same task, model and prompt hands on its rules, and may be `scorer` itself. Any other
+            source gives opinions.
+        panel: Teachers that have been prepared.
     """
     read, head = read.with_rows([without_labels(row) for row in read.table]), scorer.head
     start, seen = OptionRules(), set()
-    if isinstance(source, ChoiceScorer) and inherits(scorer, source):
-        start, seen = source.rules, source.head.record.seen
-    before = np.array([found.max() for found in start.probabilities(read.scores)])
+    if isinstance(source, ChoiceScorer) and _read_alike(head.config, source.head.config):
+        start, seen, source = source.rules, source.head.record.seen, None
+    before = [found.max() for found in start.probabilities(read.scores)]
     scorer.rules = rules = adapted(start, read.scores)
-    if not rules.by_classes and opinions is None:
-        logger.warning(
-            "No %d rows share their options, so there is no bias for a class to remove, and the head is as it began. "
-            "A --teacher or a few labels would teach it more.",
-            FEWEST_ROWS,
-        )
     head.config.training, head.record = _described("adapt", read), TrainingRecord(set(seen))
-    if opinions is not None and (judged := _judged(scorer, read, opinions)):
-        before = np.array([row["confidence"] for row in judged.table])
+    if source is None and panel is None:
+        if not rules.by_classes:
+            logger.warning(
+                "No %d rows share their options, so there is no bias for a class to remove. A --teacher or a few "
+                "labels would teach the head more.",
+                FEWEST_ROWS,
+            )
+    elif judged := _judged(scorer, read, folder, source, panel):
+        before = [row["confidence"] for row in judged.table]
         labels = [
             Labelled(scores, _predicted(row, scores), row["confidence"])
             for row, scores in zip(judged.table, judged.scores, strict=True)
         ]
         scorer.rules, _ = corrected(rules, labels, fold_ids(judged.table, _FOLDS))
     replies = _scored(scorer, read)
-    after = np.array([row["confidence"] for row in replies])
-    head.config.training["adaptation"] = assess_adaptation(before, after, None)
+    after = [row["confidence"] for row in replies]
+    head.config.training["adaptation"] = assess_adaptation(np.array(before), np.array(after), None)
     record_traffic(head.config, replies)
 
 
@@ -144,13 +140,28 @@ def _scored(scorer: ChoiceScorer, read: OptionRows) -> Table:
     return read.table.with_rows(scorer.scored(read))
 
 
-def _judged(scorer: ChoiceScorer, read: OptionRows, opinions: Opinions) -> OptionRows:
-    """The rows of which there is an opinion, with it as their `confidence`."""
-    replies = _scored(scorer, read)
-    asked = [index for index, row in enumerate(replies) if not scorer.task.is_void(row)]
-    given = zip(asked, opinions(replies.select(asked)), strict=True)
-    found = {index: {**replies[index], "confidence": row["confidence"]} for index, row in given if row is not None}
-    return read.select(list(found)).with_rows(list(found.values()))
+def _read_alike(ours: HeadConfig, theirs: HeadConfig) -> bool:
+    shared = ("reads", "backbone", "prompt", "layer", "has_adapter")
+    return all(getattr(ours, name) == getattr(theirs, name) for name in shared)
+
+
+def _judged(
+    scorer: ChoiceScorer, read: OptionRows, folder: Path, source: Scorer | None, panel: Panel | None
+) -> OptionRows:
+    """The rows on whose choice there is an opinion, with that as their `confidence`."""
+    read = read.with_rows(scorer.scored(read))
+    read = read.select([index for index, row in enumerate(read.table) if not scorer.task.is_void(row)])
+    if source is not None:
+        journal, step = Journal(None, source.digest(), folder=folder / WORK_FOLDER), all_at_once(source.score_rows)
+        journal.run(chunks_of(read.table), step, title="Scoring", total=len(read), processes=processes())
+        found = (row["confidence"] for _, rows in journal.outcomes(chunks_of(read.table)) for row in rows)
+        read = read.with_rows(list(map(with_confidence, read.table, found)))
+    if panel is None:
+        return read
+    lesson = panel.teach(read.table, folder)
+    scorer.head.config.training["teachers"] = list(lesson.teachers)
+    judged = {index: row for index, row in enumerate(lesson.rows) if row is not None}
+    return read.select(list(judged)).with_rows(list(judged.values()))
 
 
 def _without_old_choices(read: OptionRows, task: MultipleChoice) -> OptionRows:
