@@ -30,7 +30,7 @@ def run(argv: Sequence[str]) -> None:
     add_output_flags(parser)
     args = parser.parse_args(argv)
 
-    from rapcal_hf.workflows._sets import choice_sets  # MAPIE is slow to import, and --help needs none.
+    from rapcal_hf.workflows._choice_sets import choice_sets  # MAPIE is slow to import, and --help needs none.
 
     options = read_options(args)
     choice_sets(args.data, labels=args.labels, coverage=args.coverage, options=options, out=args.out, force=args.force)
