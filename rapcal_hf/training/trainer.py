@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, TypeAlias, cast
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -77,6 +77,8 @@ class CalibrationTrainer(Trainer, ABC):
     # With `get_batch_samples` and `compute_loss`, this makes accumulation equal the larger batch.
     loss_is_scaled_for_ga = True
     optimizer: torch.optim.Optimizer | None
+    train_dataset: CalibrationDataset
+    eval_dataset: Any  # One `CalibrationDataset`, a dictionary of them, or None.
 
     def __init__(
         self,
