@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rapcal_hf.workflows._answer import answer
     from rapcal_hf.workflows._calibrate import calibrate
     from rapcal_hf.workflows._cascade_threshold import cascade_threshold
+    from rapcal_hf.workflows._choice_sets import choice_sets
     from rapcal_hf.workflows._demo import demo
     from rapcal_hf.workflows._evaluate import evaluate
     from rapcal_hf.workflows._fit import fit
@@ -26,6 +27,7 @@ __all__ = [
     "answer",
     "calibrate",
     "cascade_threshold",
+    "choice_sets",
     "demo",
     "evaluate",
     "fit",
