@@ -12,7 +12,7 @@ import rapcal_hf.calibration, rapcal_hf.data, rapcal_hf.evaluation, rapcal_hf.wo
 from rapcal_hf.cli import main
 
 for line in sys.argv[1:]:
-    assert main(line.split()) == 0
+    assert main(line.split()) in ((0, 1) if line.startswith("monitor") else (0,))
 print(sorted({"torch", "transformers", "evaluate"} & set(sys.modules)))
 """
 
@@ -25,6 +25,7 @@ def test_the_light_commands_run_without_a_deep_learning_library(tmp_path, head_f
         "grade --data picked.csv --out graded.csv",
         "evaluate --data graded.csv --json",
         f"threshold --data graded.csv --model {head_folder} --max-error 0.2",
+        f"monitor --data graded.csv --model {head_folder}",
     ]
     command = [sys.executable, "-c", _LIGHT_COMMANDS, *lines]
     assert subprocess.run(command, capture_output=True, check=True, cwd=tmp_path).stdout.splitlines()[-1] == b"[]"
