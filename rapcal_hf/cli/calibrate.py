@@ -36,6 +36,7 @@ def run(argv: Sequence[str]) -> None:
         ("--seed", int, 0, "N", "for the samples and the splits"),
     ]:
         group.add_argument(flag, type=kind, default=default, metavar=metavar, help=f"{help} (default: %(default)s)")
+    group.add_argument("--calibrator", metavar="NAME", help="how labels calibrate the options, for --task choice")
     add_grader_flag(group)
     add_data_flags(parser, repeat=True, required=False)
     args = parser.parse_args(argv)

@@ -23,12 +23,12 @@ from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training import labels
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.examples import Examples, Model
+from rapcal_hf.training.examples import Model
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.span_rows import one_a_reply
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
-from rapcal_hf.workflows._calibrate_steps import Steps
+from rapcal_hf.workflows._calibrate_steps import Steps, steps_for
 from rapcal_hf.workflows._calibrate_verdict import SCORED_FILE, History, verdict_of
 from rapcal_hf.workflows._fit import HELD_OUT_SHARE
 from rapcal_hf.workflows._head_folder import Folder, head_folder
@@ -37,8 +37,6 @@ from rapcal_hf.workflows._models import ModelOptions, open_model, processes
 from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel
 
 logger = logging.getLogger(__name__)
-# A fit needs as many right answers, and as many wrong ones.
-_FEWEST_OF_A_KIND = 5
 
 
 def calibrate(
@@ -112,7 +110,7 @@ def calibrate(
         opened = (
             new_scorer(None, rows, fitting, None, model_options) if model is None else open_model(model, model_options)
         )
-        steps, history = Steps(opened, fitting, adapting), History(asked, plan, fitting.decoding)
+        steps, history = steps_for(opened, fitting, adapting), History(asked, plan, fitting.decoding)
         if rows:
             steps.scorer.check(rows, answered=False)
         if rows and steps.head.is_trained:
@@ -147,7 +145,7 @@ def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_
         )
 
 
-def _learn_from_bundled(steps: Steps, rows: Table, size: int, history: History) -> None:
+def _learn_from_bundled(steps: Steps[Any], rows: Table, size: int, history: History) -> None:
     """Leave the model with a head that is fitted on the task's bundled rows, or else with an untrained one."""
     task = steps.scorer.task
     if steps.scorer.reads_a_column or not task.sources:
@@ -163,12 +161,15 @@ def _learn_from_bundled(steps: Steps, rows: Table, size: int, history: History) 
         return
     examples = steps.read(bundled, "default", "Bundled rows")
     history.bundled = steps.scored(examples)
-    if _has_both_kinds(steps, examples):
+    if steps.can_fit(examples):
         steps.fit(examples, HELD_OUT_SHARE, expect_shift=True)
-        steps.head.config.training["bundled"] = history.learned_from_bundled = True
+        steps.head.config.training["bundled"] = True
+        history.learned_from_bundled = len(bundled) - len(steps.head.record.held_out)
 
 
-def _learn_from_rows(steps: Steps, rows: Table, panel: Panel | None, grader: GraderSpec, history: History) -> None:
+def _learn_from_rows(
+    steps: Steps[Any], rows: Table, panel: Panel | None, grader: GraderSpec, history: History
+) -> None:
     """Adapt the present head and correct it, or else fit a new one, whichever cross-validates better."""
     plan = history.plan
     source = steps.as_source() if plan.adapting and steps.head.is_trained else None
@@ -181,7 +182,7 @@ def _learn_from_rows(steps: Steps, rows: Table, panel: Panel | None, grader: Gra
     examples = steps.read(rows, grader, "Your rows")
     labelled = steps.teachable(steps.select(examples, plan.labelled))
     history.labels = len(one_a_reply(labelled.table))
-    if plan.can_fit and _has_both_kinds(steps, labelled):
+    if plan.tries_fit and steps.can_fit(labelled):
         history.fitted_brier = steps.fit(labelled)
     if plan.needs_source or history.fitted_brier is None:
         if history.fitted_brier is not None:
@@ -202,13 +203,6 @@ def _learn_from_rows(steps: Steps, rows: Table, panel: Panel | None, grader: Gra
     _measure(steps.head, history)
 
 
-def _has_both_kinds(steps: Steps, examples: Examples) -> bool:
-    """Whether there are enough right and wrong answers to fit on. A wrong option still says which one is right."""
-    marks = [row.get("correct") for row in steps.teachable(examples).table]
-    right = marks.count(True)
-    return min(right, len(marks) - right) >= _FEWEST_OF_A_KIND
-
-
 def _measure(head: CalibrationHead, history: History) -> None:
     """Put the head's figures on the held-out rows, if any has a label, in the place of those that it has."""
     plan, scored = history.plan, history.scored
@@ -221,9 +215,9 @@ def _measure(head: CalibrationHead, history: History) -> None:
         history.is_held_out = True
 
 
-def _save(steps: Steps, history: History, folder: Path) -> None:
-    training = steps.head.config.training
-    training["verdict"] = verdict_of(history, training).stored(steps.head.fingerprint)
+def _save(steps: Steps[Any], history: History, folder: Path) -> None:
+    head = steps.head
+    head.config.training["verdict"] = verdict_of(history, head).stored(head.fingerprint)
     if processes().is_main_process:
         if history.scored:
             write_table(history.scored, folder / SCORED_FILE)

@@ -22,21 +22,18 @@ class Plan:
         adapting: The head is adapted to these, without their labels. There are none if they would be too few.
         labelled: Their labels are learned from.
         held_out: Labelled rows that nothing learns from, not even a teacher's opinion of them.
+        tries_fit: Whether a head that is fitted on the labels alone is a candidate too.
     """
 
     adapting: Sequence[int] = ()
     labelled: Sequence[int] = ()
     held_out: Sequence[int] = ()
+    tries_fit: bool = False
 
     @property
     def needs_source(self) -> bool:
         """Whether there is anything to gain from a head that has learned elsewhere."""
         return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
-
-    @property
-    def can_fit(self) -> bool:
-        """Whether the labels may be enough for a head of their own."""
-        return len(self.labelled) + len(self.held_out) >= FEWEST_ROWS
 
 
 def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teachers: bool) -> Plan:
@@ -51,12 +48,13 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     labelled, unlabelled = ([i for i, flag in enumerate(has_label) if flag is wanted] for wanted in (True, False))
     parts = split_by_question(rows.select(labelled), held_out, seed)  # It also refuses a bad share.
     spared: list[int] = []
-    if len(labelled) >= FEWEST_ROWS:
+    if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)
     adapting = sorted([*unlabelled, *labelled])
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that it was taught on, which would mislead the correction from its label.
         adapting = unlabelled
-    elif not has_teachers and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
+    # A choice gains accuracy from a few rows already, and its correction is the same as its fit.
+    elif not (has_teachers or task.has_options) and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
         adapting = []
-    return Plan(adapting, labelled, spared)
+    return Plan(adapting, labelled, spared, tries_fit=has_many and not task.has_options)

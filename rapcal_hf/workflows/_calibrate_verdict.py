@@ -7,15 +7,18 @@ from typing import Any
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
 from rapcal_hf.evaluation.summary import percent
+from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_verdict
 from rapcal_hf.heads.storage import HELD_OUT_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
+from rapcal_hf.workflows._samples import seen_in_training
 
 # In the head's folder: the user's rows with their answers and confidences. It is never uploaded.
 SCORED_FILE = "scored.jsonl"
 _TO_MARK = 64
+_MARKING = "mark each answer true or false in the column `correct`"
 # From here on a guarantee is worth more than further labels.
 _AMPLE_LABELS = 500
 
@@ -27,7 +30,7 @@ class History:
     Attributes:
         starts_from_head: Whether the model came with a head, which was the source.
         bundled: The bundled rows that were answered and graded.
-        learned_from_bundled: Whether they had enough right and wrong answers to fit a head.
+        learned_from_bundled: How many of them a head was fitted on. None, without both right and wrong answers.
         scored: The user's rows, with the confidences of the finished head.
         labels: How many of them had a label that it learned from.
         fitted_brier: The cross-validated score of a head that is fitted on those labels alone, if one was tried.
@@ -40,7 +43,7 @@ class History:
     decoding: Decoding
     starts_from_head: bool = False
     bundled: Table = field(default_factory=lambda: Table([]))
-    learned_from_bundled: bool = False
+    learned_from_bundled: int = 0
     scored: Table = field(default_factory=lambda: Table([]))
     labels: int = 0
     fitted_brier: float | None = None
@@ -55,13 +58,15 @@ class History:
 
     @property
     def has_source(self) -> bool:
-        return self.starts_from_head or self.learned_from_bundled
+        return self.starts_from_head or self.learned_from_bundled > 0
 
 
-def verdict_of(history: History, training: Mapping[str, Any]) -> Verdict:
-    """The verdict on the head of this `config.training`."""
-    parts = (list(part(history, training)) for part in (_learned, _measured, _estimated))
-    return Verdict(*parts, *_next_step(history, training))
+def verdict_of(history: History, head: CalibrationHead) -> Verdict:
+    """The verdict on a finished head."""
+    training, seen = head.config.training, seen_in_training(Table(head.record.held_out))
+    parts = _learned(history, training), _measured(history, training, seen), _estimated(history, head)
+    learned, measured, estimated = map(list, parts)
+    return Verdict(learned, measured, estimated, *_next_step(history, training))
 
 
 def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
@@ -74,7 +79,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     if history.starts_from_head:
         yield "The head that it was given."
     elif history.learned_from_bundled:
-        yield f"{_count(len(history.bundled), 'bundled, model-written row')} of the task `{history.task.name}`."
+        yield f"{history.learned_from_bundled:,} bundled, model-written rows of the task `{history.task.name}`."
     elif history.bundled:
         right = sum(row.get("correct") is True for row in history.bundled)
         yield (
@@ -93,13 +98,13 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
         yield f"A head fitted on those alone did no better {_in_cross_validation(history)}."
 
 
-def _measured(history: History, training: Mapping[str, Any]) -> Iterator[str]:
+def _measured(history: History, training: Mapping[str, Any], seen: int) -> Iterator[str]:
     if "held_out" not in training:
         yield "Nothing: that takes labelled rows."
         return
     figures, n = training["held_out"], training["held_out"]["n"]
     if history.is_held_out:
-        rows = f"{n:,} of your rows that it never learned from"
+        rows = f"{n:,} of your rows that were held out"
     elif history.labels:
         rows = f"your {_count(n, 'labelled row')}, each scored without its own label"
     else:
@@ -108,15 +113,17 @@ def _measured(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     if "held_out_likelihood" in training:
         yield f"The answer's plain likelihood gets {_figures(training['held_out_likelihood'])}."
     yield held_out_verdict(training)
+    if seen:
+        yield f"Its source had learned from {seen:,} of these rows, so the figures flatter it."
     if n < FEWEST_ROWS:
         yield "On so few rows these figures are rough."
 
 
-def _estimated(history: History, training: Mapping[str, Any]) -> Iterator[str]:
-    plan, scored = history.plan, history.scored
+def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
+    plan, scored, training = history.plan, history.scored, head.config.training
     if not scored:
         yield "Anything on your own questions."
-        if history.learned_from_bundled:
+        if head.fallback is not None:
             yield "The bundled ones are easier than most, so the head is cautious, and may look too unsure on them."
         return
     if not (history.labels or history.is_held_out):
@@ -145,13 +152,13 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
         advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."
         return advice, [f"rapcal threshold --model {HEAD} --data {HEAD}/{HELD_OUT_FILE} --max-error 0.2"]
     if can_pick:
-        advice = (
-            f"Draw {min(_TO_MARK, len(unlabelled))} of your answers, mark each in the column `correct`, and then "
-            "correct the head on them. That also measures it."
-        )
+        # The right option teaches far more than a mark on the chosen one.
+        label = "put each one's right option in a column `answers`" if history.task.has_options else _MARKING
+        count = min(_TO_MARK, len(unlabelled))
+        advice = f"Draw {count} of your rows, {label}, and correct the head on them. That also measures it."
         pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
         return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-marks.csv --out {HEAD}-corrected"]
-    wanted = ", with labels" if history.labels or not training else ". They need no labels"
+    wanted = ", with labels" if history.labels or not training else ". Labels are optional, and even a few help"
     advice = f"Put a few hundred {'more ' * bool(history.scored)}of your own questions in rows.csv{wanted}."
     decoding, command = history.decoding, f"rapcal calibrate --model {HEAD} --data rows.csv --out {HEAD}-adapted"
     sampling = f" --sampling-temperature {decoding.temperature:g} --top-p {decoding.top_p:g}"

@@ -1,6 +1,8 @@
 import random
+import re
 import shlex
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,12 +13,14 @@ from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads import card
 from rapcal_hf.workflows import _calibrate, _calibrate_plan, score
 from rapcal_hf.workflows._calibrate import calibrate
-from tests.support.tiny import SHORT_PROMPT, labelled_rows
+from tests.support.tiny import SHORT_PROMPT, labelled_rows, tiny_backbone, tiny_tokenizer
 
 BUNDLED = 110
-GOLD = {row["question"]: row["answers"][0] for row in mixed_sample(SAMPLE_NAMES, BUNDLED) if row["answers"]}
+cached_sample = cache(mixed_sample)
+GOLD = {row["question"]: row["answers"][0] for row in cached_sample(SAMPLE_NAMES, BUNDLED) if row["answers"]}
 
 
 @register_backend
@@ -79,6 +83,18 @@ def follow(command):
 @pytest.fixture(autouse=True)
 def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # These two would take most of the time.
+    monkeypatch.setattr(_calibrate, "mixed_sample", cached_sample)
+    monkeypatch.setattr(card, "_draw_diagram", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def roomy_backbone(tmp_path_factory):
+    """Its window holds any task's bundled rows."""
+    folder = tmp_path_factory.mktemp("backbone")
+    tiny_backbone(max_position_embeddings=2048).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return str(folder)
 
 
 def test_with_no_data_the_head_learns_from_every_bundled_set():
@@ -127,7 +143,7 @@ def test_held_out_rows_shape_nothing_and_give_a_threshold():
     assert held_out.isdisjoint(asked)
     flipped = [{**row, "answers": ["zebra"]} if row["question"] in held_out else row for row in rows]
     assert run(flipped, teachers=[teacher]).fingerprint == head.fingerprint
-    assert "26 of your rows that it never learned from" in head.verdict.measured[0]
+    assert "26 of your rows that were held out" in head.verdict.measured[0]
     follow(*head.verdict.commands)
 
 
@@ -238,3 +254,31 @@ def test_marks_in_the_scored_file_are_not_overwritten_by_their_own_run():
     calibrate(marked_rows(10), out="head")
     with pytest.raises(InputError, match="also the input"):
         calibrate("head/scored.jsonl", out="head")
+
+
+SCHEMA = {"type": "object", "properties": {"city": {"enum": ["Lima", "Oslo"]}}, "required": ["city"]}
+TASK_ROWS = {
+    "chat": [{"question": f"Why {n}?", "prediction": "It is so. It is not.", "correct": n % 2 > 0} for n in range(4)],
+    "choice": [{"question": f"Why {n}?", "answers": ["Lima", "Oslo"][n % 2 :][:1]} for n in range(4)],
+    "json": [
+        {"context": f"Room {n}", "prediction": '{"city": "Lima"}', "fields": {"city": city}}
+        for n, city in enumerate(["Lima", "Oslo"] * 2)
+    ],
+    "reasoning": [{"question": f"Add {n}.", "prediction": "So #### 2", "answers": [str(n)]} for n in range(4)],
+}
+
+
+@pytest.mark.parametrize("task", TASK_ROWS)
+def test_each_task_learns_from_its_own_form_of_label_and_has_a_card_that_runs(task, roomy_backbone):
+    settings = {"choice": {"choices": ["Lima", "Oslo"]}, "json": {"schema": SCHEMA}}.get(task, {})
+    options = {"examples": (), "max_new_tokens": 24}
+    model = calibrate(
+        TASK_ROWS[task], model=roomy_backbone, task=task, **settings, bundled_rows=2, model_options=options, out="head"
+    )
+    assert "corrected on your 4 labels" in " ".join(model.verdict.learned)
+    assert model.head.config.training["held_out"]["n"] == 4
+    card = Path("head/README.md").read_text()
+    assert f"- Task: `{task}`" in card
+    example = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
+    exec(example.replace("path/to/head", "head").replace("path/to/backbone", roomy_backbone), names := {})
+    assert 0 <= names["answer"].confidence <= 1
