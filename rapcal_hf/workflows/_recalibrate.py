@@ -14,11 +14,13 @@ from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.task_of import checked_task
+from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
 from rapcal_hf.training.span_rows import by_reply
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.training.whole_replies import labelled_examples
+from rapcal_hf.workflows._choices import read_choices, recalibrate_choices
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import read_all, record_held_out
 from rapcal_hf.workflows._models import ModelOptions, open_head, processes
@@ -55,8 +57,12 @@ def recalibrate(
     usable = labels.rows_with_labels_or_gold(table, checked_task(model, model_options or {}, table))
     with head_folder(out, force=force, inputs=[model]) as folder:
         scorer = open_head(model, model_options, merge=False)
-        examples = featurise(scorer, usable, folder / WORK_FOLDER, Decoding(batch_size=batch_size))
-        correct(scorer.head, labelled_examples(examples.without_void(scorer.task), scorer.head, grader))
+        work_folder, decoding = folder / WORK_FOLDER, Decoding(batch_size=batch_size)
+        if isinstance(scorer, ChoiceScorer):
+            recalibrate_choices(scorer, read_choices(scorer, usable, work_folder, decoding))
+        else:
+            examples = featurise(scorer, usable, work_folder, decoding)
+            correct(scorer.head, labelled_examples(examples.without_void(scorer.task), scorer.head, grader))
         if processes().is_main_process:
             scorer.model.save_pretrained(folder)
     return cast(Model, scorer.model)
