@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rapcal_hf.cli._teacher_flags import add_teacher_flags, teacher_arguments
 from rapcal_hf.cli._training_flags import TrainingParser
 from rapcal_hf.heads.adaptation import adaptation_report
+from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.heads.teaching import teaching_report
 from rapcal_hf.training.examples import head_of
 from rapcal_hf.training.rank_push import RankPushConfig
@@ -37,7 +38,8 @@ def run(argv: Sequence[str]) -> None:
     given = {"backbone": flags.source_backbone, "api_key_env": flags.api_key_env}
     source_options = {name: value for name, value in given.items() if value is not None}
     config = arguments["args"]
-    if flags.source is None and not flags.teacher and config.pivot is None and config.atc_threshold is None:
+    is_guided = flags.source or flags.teacher or config.pivot is not None or config.atc_threshold is not None
+    if not is_guided and not task_of(arguments["model"], arguments["model_options"]).has_options:
         logging.getLogger(__name__).info(
             "Tip: give the source's `atc_threshold` (in its calibration_config.json) as --atc_threshold, or use "
             "--source. Without it the accuracy estimate is the mean confidence, which moves too little."

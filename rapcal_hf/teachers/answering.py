@@ -36,15 +36,17 @@ class AnsweringTeacher(Teacher):
     def opinion(self, row: Row, outcome: Row) -> Opinion:
         spans = judged_spans(row, self.task)
         votes = [self.task.agree(row, spans, reply) for reply in outcome["replies"]]
-        return Opinion(np.mean(votes, axis=0).tolist(), outcome.get("sureness"))
+        # Sureness is of a whole reply. That of a long one is near 0, and says nothing of any one span.
+        return Opinion(np.mean(votes, axis=0).tolist(), None if self.task.lists_spans else outcome.get("sureness"))
 
     def questions(self, rows: Table) -> Table:
         """The rows without their labels and replies, and with the student's `choices` or `schema`."""
         return rows.with_rows(map(self._question, rows))
 
     def prompt_of(self, student: HeadScorer) -> PromptConfig:
-        """The student's prompt, in a chat or not as suits the teacher."""
-        return replace(student.head.config.prompt or self.task.prompt, use_chat_template=None)
+        """The student's prompt. Whether that model has a chat template says nothing of this one."""
+        usual = self.task.prompt
+        return replace(student.head.config.prompt or usual, use_chat_template=usual.use_chat_template)
 
     def by_passage(self, rows: Table, size: int, answer: Callable[[Table], Sequence[Row]]) -> Outcomes:
         """Have the questions answered in batches. Those that share a passage go together, so that it is read once."""

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible server as a teacher."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.api import ApiBackend
@@ -47,7 +48,7 @@ class ApiTeacher(AnsweringTeacher):
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
         super().prepare(student, Decoding())
-        self._api.prompt = self.prompt_of(student)
+        self._api.prompt = replace(self.prompt_of(student), use_chat_template=None)  # Few servers take plain text.
 
     def digest(self) -> str:
         return self._api.digest()

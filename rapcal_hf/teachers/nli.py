@@ -13,10 +13,10 @@ from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.tasks import Span
-from rapcal_hf.teachers.evidence import Evidence
 from rapcal_hf.teachers.outcomes import Outcomes, in_batches
 from rapcal_hf.teachers.replies import judged_spans
 from rapcal_hf.teachers.teacher import Teacher
+from rapcal_hf.teachers.windows import Windows
 
 _ROWS_AT_ONCE = 8
 _QUOTE = '"'
@@ -69,8 +69,8 @@ class NLITeacher(Teacher):
         for row, own in zip(rows, claims, strict=True):
             if not any(passage.strip() for passage in passages_of(row)):
                 raise InputError("`context` is blank.")
-            evidence = Evidence(passages_of(row), lambda text: len(self._judge.tokenizer.tokenize(text)))
-            pairs += [(evidence.window_for(claim.text, self._window), claim.text) for claim in own if claim]
+            windows = Windows(passages_of(row), lambda text: len(self._judge.tokenizer.tokenize(text)))
+            pairs += [(windows.best_for(claim.text, self._window), claim.text) for claim in own if claim]
         entailed = iter(self._judge.entails(pairs))
         # A span that claims nothing cannot be unsupported.
         return [{"support": [abs(c.is_denied - next(entailed)) if c else 1.0 for c in own]} for own in claims]

@@ -31,7 +31,7 @@ class Opinion(NamedTuple):
 
     @property
     def face_value(self) -> list[float]:
-        """The support, less what a guess is worth less than an answer that the teacher is sure of."""
+        """The support, discounted where the teacher was guessing: two models often share a wrong guess."""
         # The root, because a likelihood is shared among the ways of wording one answer.
         return [value * (1.0 if self.sureness is None else self.sureness**0.5) for value in self.support]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.accuracy_estimate import recentre
@@ -19,8 +19,11 @@ from rapcal_hf.calibration.logistic import fit_logistic
 _LEAST_OF_EACH = 5
 # A strong teacher has this precision and this recall, and catches half of the errors.
 _STRONG = 0.8
-# The spread of a weight before any row is seen, in logits.
-_PRIOR_SCALE = 3.0
+# The share of teachers that could not be measured, beside a source.
+_UNMEASURED_WEIGHT = 0.75
+# Before any row is seen, the intercept may lie so many logits from 0.
+_INTERCEPT_SCALE = 3.0
+_MOST_STRETCH, _TINY = 2.0, 1e-3
 
 
 class Votes(NamedTuple):
@@ -54,50 +57,60 @@ def is_strong(votes: Votes, labels: Floats) -> bool:
     return bool(said @ right >= _STRONG * max(said.sum(), right.sum()) and said[right == 0].mean() <= 0.5)
 
 
-def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) -> tuple[Floats, set[int]]:
+def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) -> tuple[Floats, list[int]]:
     """Each span's target, or NaN where no teacher spoke; and the teachers whose trust was learned.
 
     >>> votes = {0: Votes(*[np.array([1, 0, np.nan])] * 2), 1: Votes(*[np.array([0.5, np.nan, np.nan])] * 2)}
     >>> combined(votes, None, Trial(np.empty(0), np.empty(0), {}))[0].tolist()
     [0.75, 0.0, nan]
     """
-    strong = {key for key, own in trial.votes.items() if is_strong(own, trial.labels)}
-    learned = trial.votes.keys() - strong
-    voices = [own.face_value for key, own in votes.items() if key not in learned]
-    if learned:
-        assert source is not None
-        fitted = _fitted(
-            [votes[key] for key in sorted(learned)], source, [trial.votes[key] for key in sorted(learned)], trial
-        )
-        if not strong:
-            return _mean([*voices, fitted]), learned
-        # Weaker teachers only fill in where the others failed.
-        return np.where(np.isnan(said := _mean(voices)), fitted, said), learned
-    said = _mean(voices)
-    return (said if strong or source is None else _with_source(said, source, 0.75)), learned
+    strong = [key for key, own in trial.votes.items() if is_strong(own, trial.labels)]
+    weak = [key for key in trial.votes if key not in strong]
+    voices = [own.support if key in strong else own.face_value for key, own in votes.items() if key not in weak]
+    if source is None or (strong and not weak):
+        return _mean(voices), weak
+    if not weak:
+        return _with_source(_mean(voices), source), weak
+    fitted = _fitted([votes[key] for key in weak], source, [trial.votes[key] for key in weak], trial)
+    if strong:  # The weaker only fill in where the others failed.
+        return np.where(np.isnan(said := _mean(voices)), fitted, said), weak
+    return _mean([*voices, fitted]), weak
 
 
 def _fitted(votes: Sequence[Votes], source: Floats, tried: Sequence[Votes], trial: Trial) -> Floats:
-    centre = np.nanmean(np.concatenate(tried), axis=1)
+    """A logistic fit of the labels on the votes, mixed with the source by how much each knew on the trial."""
+    centre, spread = np.nanmean(known := _features(tried), axis=0), np.nanstd(known, axis=0).clip(min=_TINY)
 
     def design(own: Sequence[Votes]) -> Floats:
-        columns = np.nan_to_num(np.concatenate(own).T - centre)
-        return _PRIOR_SCALE * np.column_stack([columns, np.ones(len(columns))])
+        columns = np.nan_to_num((_features(own) - centre) / spread)
+        return np.column_stack([columns, np.full(len(columns), _INTERCEPT_SCALE)])
 
-    rows, on_trial = np.flatnonzero(np.any([own.given for own in tried], axis=0)), design(tried)
+    rows, on_trial = np.flatnonzero(_any_given(tried)), design(tried)
     weights = fit_logistic(on_trial.__getitem__, rows, trial.labels, np.zeros(len(trial.labels)))
     seen, labels = expit(on_trial[rows] @ weights), trial.labels[rows]
-    floor = seen.min()
-    said = ((expit(design(votes) @ weights) - floor) * seen.mean() / max(seen.mean() - floor, 1e-9)).clip(0, 1)
-    said[~np.any([own.given for own in votes], axis=0)] = np.nan
-    own, rival = (max(1e-3, 1 - np.mean((p - labels) ** 2) / labels.var()) for p in (seen, trial.source[rows]))
-    return _with_source(said, source, own**2 / (own**2 + rival**2))
+    # A fit shrinks toward the source's accuracy. Stretching it about that, as far as there is room, undoes some.
+    mean = seen.mean()
+    room = min(mean / max(mean - seen.min(), _TINY), (1 - mean) / max(seen.max() - mean, _TINY), _MOST_STRETCH)
+    said = np.where(_any_given(votes), (mean + room * (expit(design(votes) @ weights) - mean)).clip(0, 1), np.nan)
+    own, rival = (max(_TINY, 1 - np.mean((p - labels) ** 2) / labels.var()) ** 2 for p in (seen, trial.source[rows]))
+    return (own * said + rival * source) / (own + rival)
 
 
-def _with_source(said: Floats, source: Floats, weight: float) -> Floats:
+def _features(votes: Sequence[Votes]) -> Floats:
+    """With the logit too, for a teacher whose probabilities crowd at 0 or 1."""
+    odds = [logit(own.support.clip(_TINY, 1 - _TINY)) for own in votes]
+    return np.column_stack([*np.concatenate(votes), *odds])
+
+
+def _any_given(votes: Sequence[Votes]) -> NDArray[np.bool_]:
+    return np.any([own.given for own in votes], axis=0)
+
+
+def _with_source(said: Floats, source: Floats) -> Floats:
     """The teachers set the level, which travels worst in a source, and the source has a say in the order."""
     given, mixed = ~np.isnan(said), said.copy()
-    mixed[given] = weight * said[given] + (1 - weight) * recentre(source[given], float(said[given].mean()))
+    levelled = recentre(source[given], float(said[given].mean()))
+    mixed[given] = _UNMEASURED_WEIGHT * said[given] + (1 - _UNMEASURED_WEIGHT) * levelled
     return mixed
 
 

@@ -9,11 +9,11 @@ from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
-from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.heads.adaptation import assess_adaptation
-from rapcal_hf.heads.task_of import checked_task
+from rapcal_hf.heads.task_of import checked_task, task_of
 from rapcal_hf.heads.teaching import Teaching
 from rapcal_hf.scoring.answer import with_confidence
+from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.teachers import TeacherConfig
@@ -29,6 +29,7 @@ from rapcal_hf.training.rank_push import (
 )
 from rapcal_hf.training.span_rows import by_reply, by_span, one_a_reply, replies_in, with_opinion
 from rapcal_hf.training.start import ModelLike
+from rapcal_hf.workflows._choices import adapt_choices, read_choices
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import (
     config_of,
@@ -41,7 +42,7 @@ from rapcal_hf.workflows._head_runs import (
 from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source, processes
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
 from rapcal_hf.workflows._samples import scoring_head
-from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel
+from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel, stored_opinions
 
 
 def adapt(
@@ -92,7 +93,8 @@ def adapt(
     args = config_of(args, RankPushConfig, settings)
     model_options = options_for_new_head(args, model_options, task, choices=choices, schema=schema)
     teachers = as_list(teachers)
-    if source is None and not teachers:
+    # A choice head learns from the bare rows too.
+    if source is None and not teachers and not task_of(model, model_options).has_options:
         require_scored_predictions(table)
         scoring_head(table)  # Ranks mean nothing across heads.
     with head_folder(out, force=force, inputs=[model, source, *teachers]) as folder:
@@ -105,6 +107,12 @@ def adapt(
         target = new_scorer(model, table, args, lora, model_options)
         if panel is not None:
             panel.prepare(target, table, scorer, args.decoding, answered=model is None)
+        if isinstance(target, ChoiceScorer):
+            read = read_choices(target, table, folder / WORK_FOLDER, args.decoding)
+            adapt_choices(target, read, folder, scorer, panel)
+            if processes().is_main_process:
+                target.model.save_pretrained(folder)
+            return cast(Model, target.model)
         taught = teach(examples_for(target, table, args), args, scorer, panel)
         del scorer, panel  # Their backbones may be large, and training needs the memory.
         save_trained(train_target(taught, args, lora))
@@ -170,10 +178,7 @@ def _opinions(
 ) -> tuple[Sequence[Row], dict[str, float] | None]:
     """Each reply as the source scores it and, for a head, how far the replies lie from its training rows."""
     if not isinstance(source, HeadScorer):
-        # All processes read the same stored opinions, as they must to train on the same targets.
-        journal, step = Journal(None, source.digest(), folder=work_folder), all_at_once(source.score_rows)
-        journal.run(chunks_of(replies), step, title="Scoring", total=len(replies), processes=processes())
-        return [row for _, rows in journal.outcomes(chunks_of(replies)) for row in rows], None
+        return stored_opinions(source, replies, work_folder), None
     if source.reader_digest() != target.reader_digest():
         examples = featurise(source, replies, work_folder, decoding, "Scoring")
     head = source.head

@@ -10,6 +10,8 @@ import torch
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import Scorer
@@ -48,6 +50,13 @@ def open_panel(
 
 def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[TeacherLike]:
     return [] if teachers is None else list(teachers) if isinstance(teachers, list | tuple) else [teachers]
+
+
+def stored_opinions(source: Scorer, replies: Table, work_folder: Path) -> list[Row]:
+    """The replies as a source scores them. All processes read the same, as they must to train on the same targets."""
+    journal, step = Journal(None, source.digest(), folder=work_folder), all_at_once(source.score_rows)
+    journal.run(chunks_of(replies), step, title="Scoring", total=len(replies), processes=processes())
+    return [row for _, rows in journal.outcomes(chunks_of(replies)) for row in rows]
 
 
 def _open(teacher: TeacherLike, config: TeacherConfig, models: Iterator[str], options: ModelOptions) -> Teacher:

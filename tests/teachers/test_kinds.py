@@ -7,6 +7,7 @@ from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.nli import NLIJudge
 from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.tasks import Task
 from rapcal_hf.teachers import ColumnTeacher, NLITeacher, TeacherConfig, TeacherError
 from rapcal_hf.teachers.samples import SamplesTeacher
 from rapcal_hf.workflows import adapt, fit
@@ -148,3 +149,33 @@ def test_nli_needs_a_passage(judge):
         NLITeacher(judge).check(Table([{"question": "Q", "prediction": "cat"}]))
     with pytest.raises(TeacherError, match=r"row 2.*`context` is blank"):
         confidences(NLITeacher(judge), [{"context": text, "prediction": "cat"} for text in ("cat", " ")])
+
+
+@pytest.mark.parametrize(
+    ("task", "prediction", "other", "settings", "expected"),
+    [
+        (
+            "json",
+            '{"city": "Lima", "year": 1535}',
+            {"year": 1535, "city": "Cusco"},
+            {"schema": {"type": "object"}},
+            [0, 1],
+        ),
+        ("reasoning", "3 + 4 = 7, so the answer is 7.", "Count on.\n#### 7.0", {}, [1]),
+        ("chat", "The capital is Lima. It was founded in 1535.", "Lima, founded in 1492.", {}, [1, 0]),
+    ],
+)
+def test_agreement_is_the_tasks(task, prediction, other, settings, expected):
+    teacher = ColumnTeacher("other")
+    teacher.task = Task.named(task, **settings)
+    (row,) = teacher.score_rows(
+        Table([{"question": "What is the capital?", "prediction": prediction, "other": other}])
+    )
+    assert [span["confidence"] for span in row["spans"]] == expected
+
+
+def test_a_model_teaches_a_choice_with_the_students_options():
+    rows = [{"question": question} for question in questions(12)]
+    model = adapt(rows, model=tiny_model(), choices=["ba", "de", "fi"], teachers=tiny_model(seed=1), **QUIET)
+    (record,) = model.head.config.training["teachers"]
+    assert (record["rows"], record["failed"], record["trust"]) == (12, 0, "as it is")

@@ -14,13 +14,13 @@ _PIECE_CHARACTERS = 300
 _REPEAT_WORTH = 0.2
 
 
-class Evidence:
+class Windows:
     """The sentences of a row's passages, from which each claim gets a window of its own.
 
     A claim often joins facts that lie far apart, so a window need not be one stretch of the text.
 
-    >>> evidence = Evidence(["It opened in 1990. Tea is free. The owner is Ann."], lambda text: len(text.split()))
-    >>> evidence.window_for("Ann opened it.", size=8)
+    >>> windows = Windows(["It opened in 1990. Tea is free. The owner is Ann."], lambda text: len(text.split()))
+    >>> windows.best_for("Ann opened it.", size=8)
     'It opened in 1990. The owner is Ann.'
 
     Args:
@@ -36,7 +36,7 @@ class Evidence:
         counts = Counter(word for words in self._words for word in words)
         self._rarity = {word: math.log1p(len(self._pieces) / count) for word, count in counts.items()}
 
-    def window_for(self, claim: str, size: int) -> str:
+    def best_for(self, claim: str, size: int) -> str:
         """The sentences that together have most of the claim's rare words and fit in `size`, in their own order."""
         worth = {word: self._rarity[word] for word in words_of(claim) if word in self._rarity}
         chosen: list[int] = []
