@@ -1,6 +1,7 @@
 """Why a request is not served, in the shape that its route's clients expect."""
 
 import logging
+import re
 from collections.abc import Mapping
 
 from starlette.requests import ClientDisconnect
@@ -10,6 +11,8 @@ from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 OPENAI_PREFIX = "/v1/"
+# A chat request becomes a row, which its client has never heard of.
+_PLACE = re.compile(r"\Athe (?:data|request), row \d+: ")
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
@@ -45,7 +48,8 @@ class Refused(Exception):
         if not path.startswith(OPENAI_PREFIX):
             return {"detail": str(self)}
         kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
-        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+        message = _PLACE.sub("", str(self))
+        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
 
     def response(self, path: str) -> JSONResponse:
         return JSONResponse(self.body(path), self.status, self.headers)

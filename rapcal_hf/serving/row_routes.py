@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from rapcal_hf.backends.api import takes_schema
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.errors import InputError
@@ -19,6 +20,7 @@ from rapcal_hf.serving.connections import while_connected
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.refusals import as_refusal
 from rapcal_hf.serving.schemas import AnswerRequest, Refusal, Rows, ScoreRequest
+from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 
 _REFUSALS: dict[int | str, dict[str, object]] = {
@@ -46,11 +48,7 @@ def row_routes(
         check_threshold(body.min_confidence, body.scored_by, fingerprint)
         if not body.rows:
             return []
-        table = _table_of(body.rows, max_rows)
-        for name, value in {"choices": body.choices, "schema": body.reply_schema}.items():
-            if value is not None:
-                task.stored_setting(name, value)
-                table = table.with_rows({**row, name: row.get(name) or value} for row in table)
+        table = _with_settings(_table_of(body.rows, max_rows), body, task)
         if isinstance(body, AnswerRequest):
             table = to_answer(table, body.overwrite)
             scorer.backend.check(task.shown_rows(table), writing=True)
@@ -80,6 +78,17 @@ def row_routes(
         return await reply(request, body)
 
     return router
+
+
+def _with_settings(table: Table, body: ScoreRequest, task: Task) -> Table:
+    """The request's `choices` or `schema` in each row that has none. The task is shared, and must not keep them."""
+    settings = [("choices", body.choices, task.has_options), ("schema", body.reply_schema, takes_schema(task))]
+    for name, value, is_taken in settings:
+        if value is not None:
+            if not is_taken:
+                raise InputError(f"This head's task, `{task.name}`, takes no `{name}`.")
+            table = table.with_rows({**row, name: row.get(name) or value} for row in table)
+    return table
 
 
 def _table_of(rows: list[Row], max_rows: int) -> Table:

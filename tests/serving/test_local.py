@@ -38,7 +38,7 @@ def scripted(script, **prompt):
 @pytest.fixture(scope="module")
 def local(_no_keys_from_outside):
     script = {":": {" ba": 0.6, " de": 0.4}, " ba": {" fi": 0.9, " go": 0.1}, " fi": " ku"}
-    with chatting(scripted(script)) as server:
+    with chatting(scripted(script, positions=512)) as server:
         yield server
 
 
@@ -120,8 +120,9 @@ def test_response_format_holds_under_any_task(local):
     ids=range(8),
 )
 def test_what_the_model_cannot_do_is_refused(local, fields, words):
-    with pytest.raises(openai.BadRequestError, match=words):
+    with pytest.raises(openai.BadRequestError, match=words) as caught:
         local.ask(**fields)
+    assert "row 1" not in caught.value.body["message"]
 
 
 def test_a_request_joins_a_running_reply_which_ends_when_its_client_goes(monkeypatch):

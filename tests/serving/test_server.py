@@ -133,10 +133,11 @@ def test_the_schema_describes_the_routes_and_columns(url):
         ('{"rows": [{"question": "a", "own": ' + "[" * 500 + "]" * 500 + "}]}", 422, "nested deeper"),
         ('{"rows": [{"own": ' + "1" * 4400 + "}]}", 422, "4300 digits"),
         ('{"rows": [], "scored_by": "\\ud800"}', 422, "scored_by"),
+        ('{"rows": [{"question": "a"}], "choices": ["a", "b"]}', 422, "takes no `choices`"),
         (" " * 5001, 413, "limit of 5,000 bytes"),
         ([b" " * 3000] * 2, 413, "limit of 5,000 bytes"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_request_is_refused_with_its_reason(url, body, status, reason):
     data = body if isinstance(body, str | bytes) else iter(body)  # An iterator is sent without a length.

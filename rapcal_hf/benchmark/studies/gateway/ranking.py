@@ -1,6 +1,8 @@
 """How much ranking a head loses when it sees only what a server lists, and not the model's states."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -54,9 +56,9 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
             theirs = _answers_of(
                 server, settings.model, pool[: server.rows], cache_dir / f"{name}-{server.rows}.jsonl"
             )
-            local_head = _local_head(own[: server.rows], local, settings.folds)
-            found = {**_column_heads(theirs, settings.folds), "local": local_head}
-            records.append({"set": name, "replies": "the server's", "rows": len(theirs), **found})
+            found = {"set": name, "rows": len(theirs), **_column_heads(theirs, settings.folds)}
+            for replies, judged in {"the server's": theirs, "each its own": own[: server.rows]}.items():
+                records.append({**found, "replies": replies, "local": _local_head(judged, local, settings.folds)})
     return write_results(out, records, _markdown(records, settings.folds), {})
 
 
@@ -108,7 +110,8 @@ def _local_head(rows: Table, local: CachedModel, folds: int) -> float:
 
 
 def _fitted(rows: Table, scorer: HeadScorer | None = None) -> Model:
-    return fit(rows, model=scorer, held_out=0, save_strategy="no", disable_tqdm=True)
+    with redirect_stdout(sys.stderr):
+        return fit(rows, model=scorer, held_out=0, save_strategy="no", disable_tqdm=True)
 
 
 def _markdown(records: Sequence[Record], folds: int) -> str:
@@ -122,7 +125,7 @@ def _markdown(records: Sequence[Record], folds: int) -> str:
         for record in records
     ]
     about = (
-        f"AUROC in per cent, the mean of {folds} folds. The local head always judges the local model's replies. For "
-        "those, `top_probs` are the two likeliest tokens of its own distributions; a server lists five."
+        f"AUROC in per cent, the mean of {folds} folds. For the local model's replies, `top_probs` are its two "
+        "likeliest tokens. A server lists five, and answers otherwise, since its reply cannot be begun for it."
     )
     return f"{about}\n\n{markdown_table(header, rows)}"
