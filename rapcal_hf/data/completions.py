@@ -104,7 +104,8 @@ class Completion:
         try:
             if not isinstance(body, Mapping):
                 raise TypeError
-            choice = body["choices"][0] if "choices" in body else body
+            # One choice from our own gateway may have `choices` too: its options.
+            choice = body["choices"][0] if "choices" in body and "choice_probs" not in body else body
             details = (body.get("usage") or {}).get("completion_tokens_details") or {}
             return cls._of_choice(choice, bool(details.get("reasoning_tokens")))
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:

@@ -89,8 +89,8 @@ class Gateway:
                 # The head knows the first model's mistakes, and says nothing of this one's.
                 unjudged = {"confidence": None, "spans": [], "flags": [UNSCORED, *reply.instead]}
                 outcome = {"abstain": False, "escalated": True}
-                first = {"first_confidence": choices[index]["confidence"]}
-                choices[index] = {**choice, "index": index, **unjudged, **outcome, **first}
+                first = {"index": choices[index]["index"], "first_confidence": choices[index]["confidence"]}
+                choices[index] = {**choice, **unjudged, **outcome, **first}
                 rows[index] |= {**outcome, "escalated_prediction": reply.content}
         for index in (index for index in due if not rows[index]["escalated"]):
             rows[index] = with_flags(rows[index], "escalation_failed")
