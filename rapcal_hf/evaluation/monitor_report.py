@@ -26,7 +26,7 @@ def _timeline_figure(periods: Sequence[Period], held_out: float | None, accuracy
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     style_axes(above, "", "Accuracy")
     style_axes(below, "The start of each period", "Distance")
-    places = np.arange(len(periods))
+    places = list(range(len(periods)))
     estimates = np.array([period["estimated_accuracy"] for period in periods], dtype=float)
     above.plot(places, estimates, color=COLOURS[0], marker="o", lw=2, label="estimated: the mean confidence")
     if held_out is not None:
@@ -39,7 +39,7 @@ def _timeline_figure(periods: Sequence[Period], held_out: float | None, accuracy
     above.set_ylim(-0.02, 1.02)
     above.yaxis.set_major_formatter(PercentFormatter(1))
     below.set(xlim=(-0.6, len(periods) - 0.4), ylim=(0, 1))
-    below.xaxis.set_major_locator(FixedLocator(places.tolist()))
+    below.xaxis.set_major_locator(FixedLocator(places))
     below.xaxis.set_major_formatter(FixedFormatter([short_time(period["start"], "\n") for period in periods]))
     for axes in above, below:
         add_legend(axes, *axes.get_legend_handles_labels())

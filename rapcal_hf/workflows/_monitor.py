@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict, TypeGuard
+from typing import TypedDict
 
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.labels import for_each_row
@@ -110,7 +110,10 @@ def monitor(
         if not (drifted := has_drifted(verdict.signals)) and verdict.draws < _FEW_DRAWS:
             warnings.append(f"With only {verdict.draws} different questions, only a very large change would show.")
         names = times or [f"row {number:,}" for number in table.numbers]
-        estimate, accuracy = estimated_accuracy(table.rows), _measured_accuracy(table, labels, model)
+        sample = None if labels is None else read_table(labels)
+        estimate, accuracy = estimated_accuracy(table.rows), _measured_accuracy(table, sample, model)
+        # Bare ids and marks are enough to measure with, but a head can learn only from whole rows.
+        inputs = [data, *([labels] if sample and all(row.get("prediction") is not None for row in sample) else [])]
         is_belied = bool(accuracy and estimate is not None and not _holds(accuracy, estimate))
         result: Monitoring = {
             "drifted": drifted,
@@ -124,7 +127,7 @@ def monitor(
             "held_out_accuracy": training.get("held_out", {}).get("accuracy"),
             "accuracy": accuracy,
             "refusals": sum(map(is_void_refusal, table)),
-            "repair": _repair(model, data, labels, options) if drifted or is_belied else None,
+            "repair": _repair(model, inputs, options) if drifted or is_belied else None,
             "summary": [],
             "warnings": warnings,
         }
@@ -134,8 +137,7 @@ def monitor(
         if report is not None:
             from rapcal_hf.evaluation.monitor_report import render_monitor_report  # matplotlib is slow to import.
 
-            bare = [os.path.basename(item) if _is_name(item) else None for item in (model, data, labels)]
-            repair = result["repair"] and _repair(*bare, options)
+            repair = result["repair"] and _repair(model, inputs, options, public=True)
             write_report(report, render_monitor_report({**result, "repair": repair}, public_name(table)))
     return result
 
@@ -168,7 +170,7 @@ def _profiles(
         return [profile], "the head's held-out rows"
     raise InputError(
         f"{lack} Give --reference FILE, with rows that it is known to suit: its training rows, or an early log. Or "
-        f"make a head that has a profile: {_repair(model, None, None, None)}"
+        f"make a head that has a profile: {_repair(model, [None])}"
     )
 
 
@@ -210,14 +212,14 @@ def _time_of(row: Row) -> datetime:
         raise BadValue(f"`time` must be like 2025-01-31T09:30:00Z, or a Unix time, found {show(text)}") from None
 
 
-def _measured_accuracy(log: Table, labels: Data | None, model: Head) -> MeasuredAccuracy | None:
+def _measured_accuracy(log: Table, labels: Table | None, model: Head) -> MeasuredAccuracy | None:
     if labels is None:
         if all(row.get("correct") is None and not row.get("error_spans") for row in log):
             return None
         marked = marked_rows(with_true_labels(log))
         marked = marked.select(index for index, row in enumerate(marked) if row.get("confidence") is not None)
     else:
-        marked = _marked_sample(read_table(labels), log, model)
+        marked = _marked_sample(labels, log, model)
     answers, confidences = [row for row in marked if not is_void_refusal(row)], answer_confidences(log.rows)
     if labels is not None and not confidences:
         raise InputError(f"{log.source} has no confidences of this head for the labels to check. Run `rapcal score`.")
@@ -246,18 +248,22 @@ def _holds(accuracy: MeasuredAccuracy, value: float) -> bool:
     return accuracy["interval"][0] <= value <= accuracy["interval"][1]
 
 
-def _is_name(data: object) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(data, str | os.PathLike)
+def _repair(
+    model: Head, inputs: Sequence[Data | None], options: ReadOptions | None = None, *, public: bool = False
+) -> str:
+    """The command. A `public` one, for a page that gets passed around, names no folders."""
 
+    def name(item: object) -> str:
+        if not isinstance(item, str | os.PathLike):
+            return "LOG"
+        return Path(item).resolve().name if public and os.path.exists(item) else os.fspath(item)
 
-def _repair(model: Head | None, data: Data | None, labels: Data | None, options: ReadOptions | None) -> str:
-    head = os.fspath(model or "HEAD")
-    words = ["rapcal", "calibrate", "--model", head, "--data", os.fspath(data) if _is_name(data) else "LOG"]
-    if _is_name(labels):
-        words += ["--data", os.fspath(labels)]
+    words = ["rapcal", "calibrate", "--model", name(model)]
+    for item in inputs:
+        words += ["--data", name(item)]
     for ours, theirs in options.columns.items() if options else ():
         words += [column_flag(ours), theirs]
-    return shlex.join([*words, "--out", f"{Path(head).resolve().name}-repaired"])
+    return shlex.join([*words, "--out", f"{Path(model).resolve().name}-repaired"])
 
 
 def _sentences(result: Monitoring) -> list[str]:

@@ -83,6 +83,7 @@ def test_labels_join_by_id_and_show_an_overconfident_head(head, log):
     assert (result["accuracy"]["labels"], result["repair"]) == (100, None)
     wrong = monitor(log, model=head, labels=[mark | {"correct": False} for mark in marks])
     assert (wrong["drifted"], "overconfident" in wrong["summary"][2], bool(wrong["repair"])) == (False, True, True)
+    assert wrong["repair"].count("--data") == 1
     with pytest.raises(InputError, match="row 2: `confidence` is blank"):
         monitor(log, model=head, labels=[marks[0], {"id": "unknown", "correct": True}])
 
