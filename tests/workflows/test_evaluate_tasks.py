@@ -130,6 +130,32 @@ def test_refusals_are_counted_and_bend_no_figure():
     assert (summary["n"], summary["ece"], summary["refusals"]) == (2, 0, {"n": 4, "labelled": 3, "right": 2})
 
 
+def choice(gold, *probabilities, options=("a", "<b>", "c")):
+    best = max(probabilities)
+    chosen = options[probabilities.index(best)]
+    scores = {"choice_probs": list(probabilities), "prediction": chosen, "confidence": best}
+    return {"question": "Which?", "choices": list(options), "answers": [gold], **scores}
+
+
+def test_choices_get_log_loss_classes_and_a_confusion_matrix(tmp_path):
+    rows = [choice("a", 0.5, 0.25, 0.25), choice("<b>", 0.5, 0.25, 0.25), choice("<b>", 0.25, 0.5, 0.25)]
+    write_table(rows, tmp_path / "rows.csv")
+    found = evaluate(tmp_path / "rows.csv", report=tmp_path / "r.html", **QUICK)["choices"]
+    assert found["log_loss"] == pytest.approx(4 * math.log(2) / 3)
+    assert found["constant_log_loss"] == pytest.approx(-(math.log(1 / 3) + 2 * math.log(2 / 3)) / 3)
+    assert found["confusion"] == {"<b>": {"<b>": 1, "a": 1}, "a": {"a": 1}}
+    assert [found["by_class"]["a"][key] for key in ("recall", "precision", "f1")] == [1, 0.5, pytest.approx(2 / 3)]
+    assert {"Confusion matrix", "<b>"} <= set(Page(tmp_path / "r.html").texts)
+
+
+def test_exam_questions_have_no_classes_and_bad_probabilities_are_named():
+    rows = [choice(f"x{i}", 0.8, 0.2, options=(f"x{i}", f"y{i}")) for i in range(3)]
+    found = evaluate(rows, **QUICK)["choices"]
+    assert (found["by_class"], found["constant_log_loss"]) == ({}, pytest.approx(math.log(2)))
+    summary = evaluate([*rows, rows[0] | {"choice_probs": [1.0]}], **QUICK)
+    assert "row 4: `choice_probs` has 1 probabilities for 2 `choices`" in summary["warnings"][0]
+
+
 def test_a_threshold_for_sentences_counts_a_reply_as_one_draw(tmp_path, capsys):
     write_table(marked(200), tmp_path / "rows.jsonl")
     assert main(["threshold", "--data", str(tmp_path / "rows.jsonl"), "--max-error", "0.1", "--spans", "--json"]) == 0
