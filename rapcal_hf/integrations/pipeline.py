@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, NotRequired, TypeAlias, TypedDict, cast
 
 from huggingface_hub import CommitInfo
 from torch.utils.data import IterableDataset
@@ -12,19 +12,20 @@ from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
-from rapcal_hf.data import Table
+from rapcal_hf.data import Row, Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows
 from rapcal_hf.scoring.answer import Answer
+from rapcal_hf.tasks.span import span_column
 
 __all__ = ["CalibratedQAPipeline"]
 
 logger = logging.getLogger(__name__)
 TASK = "calibrated-qa"
 # They go to `CalibratedCausalLM.answer`.
-_PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "top_p", "seed")
+_PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "top_p", "seed", "choices", "schema")
 _Settings: TypeAlias = dict[str, object]
 
 
@@ -36,6 +37,11 @@ class Result(TypedDict):
     likelihood: float
     flags: list[str]
     abstain: bool
+    spans: NotRequired[list[Row]]
+    choices: NotRequired[Sequence[str]]
+    choice_probs: NotRequired[Sequence[float]]
+    final_answer: NotRequired[str]
+    value: NotRequired[object]
 
 
 class CalibratedQAPipeline(Pipeline):
@@ -44,9 +50,10 @@ class CalibratedQAPipeline(Pipeline):
     >>> qa = pipeline("calibrated-qa", model="you/my-head")  # doctest: +SKIP
     >>> qa("What gas do plants give off?")["confidence"]  # doctest: +SKIP
 
-    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. `batch_size`, `max_new_tokens`,
-    `min_confidence`, `scored_by`, `temperature`, `top_p` and `seed` are those of `CalibratedCausalLM.answer`, and can
-    be given here or in each call. The stages work on many rows at once, because the model makes its own batches.
+    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`, and what its task adds to an `Answer`.
+    `batch_size`, `max_new_tokens`, `min_confidence`, `scored_by`, `temperature`, `top_p`, `seed`, `choices` and
+    `schema` are those of `CalibratedCausalLM.answer`, and can be given here or in each call. The stages work on many
+    rows at once, because the model makes its own batches.
     """
 
     # The head brings its tokenizer.
@@ -124,16 +131,7 @@ class CalibratedQAPipeline(Pipeline):
 
     def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Result | list[Result]:
         answers, single = model_outputs
-        results: list[Result] = [
-            {
-                "answer": answer.text,
-                "confidence": answer.confidence,
-                "likelihood": answer.likelihood,
-                "flags": list(answer.flags),
-                "abstain": answer.abstain,
-            }
-            for answer in answers
-        ]
+        results = list(map(self._result, answers))
         return results[0] if single else results
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **options: object) -> None:
@@ -143,6 +141,14 @@ class CalibratedQAPipeline(Pipeline):
     def push_to_hub(self, repo_id: str, **options: object) -> CommitInfo:
         """Upload the head, as `CalibratedCausalLM.push_to_hub` does."""
         return self.model.push_to_hub(repo_id, **options)
+
+    def _result(self, answer: Answer) -> Result:
+        result: Row = {"answer": answer.text, "confidence": answer.confidence, "likelihood": answer.likelihood}
+        result |= {"flags": list(answer.flags), "abstain": answer.abstain}
+        if self.model.head.task.lists_spans or answer.value is not None:
+            result["spans"] = span_column(answer.spans)
+        others = {name: getattr(answer, name) for name in ("choices", "choice_probs", "final_answer", "value")}
+        return cast(Result, result | {name: value for name, value in others.items() if value is not None})
 
 
 class _Loader:
