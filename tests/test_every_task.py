@@ -1,0 +1,93 @@
+"""Each task goes through every step, from a file as a spreadsheet holds it to the Hub and the server."""
+
+import json
+import random
+
+import pytest
+import requests
+from transformers import pipeline
+
+from rapcal_hf import CalibratedCausalLM, CalibratedQAPipeline, workflows
+from rapcal_hf.cli import main
+from rapcal_hf.data import read_table, write_table
+from tests.support.mock_hub import serving_hub
+from tests.support.serving import client_of, said, served
+from tests.support.tiny import WORDS, questions
+
+SCHEMA = {"type": "object", "properties": {"w": {"enum": ["ba", "de"]}}, "required": ["w"]}
+SETTINGS = {"chat": {}, "choice": {"choices": ["ba", "de"]}, "json": {"schema": SCHEMA}, "reasoning": {}}
+PROMPT = {"instruction": "", "examples": (), "max_new_tokens": 12}
+
+
+def reply_and_gold(task, draw):
+    word, other = draw.choice(["ba", "de"]), draw.choice(["ba", "de"])
+    if task == "chat":
+        marks = [] if word == other else [{"start": 0, "end": 2}]
+        return {"context": f"{other} fi", "prediction": f"{word} go. Fi {draw.choice(WORDS)}.", "error_spans": marks}
+    if task == "json":
+        return {"prediction": json.dumps({"w": word}), "fields": {"w": other}}
+    if task == "reasoning":
+        return {"prediction": f"{word} = 4. The answer is {len(word) + (word == other)}.", "answers": ["3"]}
+    return {"prediction": word, "answers": [other]}
+
+
+def rows_of(task, count, seed):
+    draw = random.Random(seed)
+    return [{"question": question, **reply_and_gold(task, draw)} for question in questions(count, seed)]
+
+
+@pytest.fixture(scope="module", params=SETTINGS)
+def task(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def head(task, backbone_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(task)
+    write_table(rows_of(task, 40, 0), folder / "labelled.csv")
+    settings = {"task": task, "model_options": PROMPT, "disable_tqdm": True, **SETTINGS[task]}
+    workflows.fit(folder / "labelled.csv", model=backbone_folder, out=folder / "head", **settings)
+    return folder / "head"
+
+
+def test_the_commands_follow_one_another(task, head, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    pairs = zip(rows_of(task, 24, 1), rows_of(task, 24, 5), strict=True)
+    write_table([{**row, "other": other["prediction"]} for row, other in pairs], "rows.csv")
+    write_table([{"question": question} for question in questions(3, 9)], "bare.csv")
+    for line in (
+        f"adapt --model {head} --source {head} --teacher column:other --data rows.csv --out adapted",
+        "calibrate --model adapted --data rows.csv --out calibrated",
+        "recalibrate --model adapted --data rows.csv --out corrected",
+        "score --model corrected --data rows.csv --out scored.xlsx",
+        "answer --model calibrated --data bare.csv --out answered.csv",
+        "pick --model calibrated --data answered.csv --n 2 --out picked.csv",
+        "threshold --data calibrated/scored.jsonl --max-error 0.9",
+        "evaluate --data scored.xlsx --report report.html --json",
+    ):
+        capsys.readouterr()
+        assert main(line.split()) == 0, (line, capsys.readouterr().err)
+    figures, scored = json.loads(capsys.readouterr().out), read_table("scored.xlsx")
+    assert figures["accuracy"] == pytest.approx(sum(row["correct"] for row in scored) / 24)
+    assert 0 < figures["accuracy"] < 1
+    assert ("choices" if task == "choice" else "spans") in figures
+
+
+def test_a_reply_has_one_confidence_wherever_it_is_scored(task, head, backbone_folder, tmp_path):
+    rows, model = rows_of(task, 3, 2), CalibratedCausalLM.from_pretrained(head)
+    expected = pytest.approx([answer.confidence for answer in model.review(rows)], abs=1e-4)
+    assert [row["confidence"] for row in workflows.score(rows, model=head)] == expected
+    with serving_hub(tmp_path):
+        model.push_to_hub("you/head")
+        assert CalibratedCausalLM.from_pretrained("you/head", backbone=backbone_folder).score(rows) == expected
+    question = rows[0]["question"]
+    own, qa = model.answer(question), pipeline("calibrated-qa", model=model)
+    assert isinstance(qa, CalibratedQAPipeline)
+    piped = qa(question)
+    assert ("choice_probs" if task == "choice" else "spans") in piped
+    with served(head) as server:
+        scored = requests.post(f"{server.url}/score", json={"rows": rows}, timeout=60).json()["rows"]
+        (choice,) = client_of(server).chat.completions.create(model="any", messages=said(question)).choices
+    assert [row["confidence"] for row in scored] == expected
+    for found in (piped["answer"], piped["confidence"]), (choice.message.content, choice.confidence):
+        assert found == (own.text, pytest.approx(own.confidence, abs=1e-4))
