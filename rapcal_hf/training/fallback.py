@@ -17,7 +17,7 @@ _USUAL_TRUST = 0.2
 # A portable statistic keeps its sign in another domain, but not its full weight.
 _PORTABLE_SHARE = 0.6
 # The shares of the source's own unseen rows that are wholly familiar, and that are at least partly so.
-_BAND = (0.3, 0.8)
+_BAND = (0.5, 0.9)
 _MOST_DIRECTIONS = 128
 _FEWEST_UNSEEN_ROWS = 20
 # What the usual trust counts for against the source's own domains, which are few and often alike.
