@@ -66,7 +66,7 @@ def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) ->
     """
     strong = [key for key, own in trial.votes.items() if is_strong(own, trial.labels)]
     weak = [key for key in trial.votes if key not in strong]
-    voices = [own.support if key in strong else own.face_value for key, own in votes.items() if key not in weak]
+    voices = [own.face_value for key, own in votes.items() if key not in weak]
     if source is None or (strong and not weak):
         return _mean(voices), weak
     if not weak:

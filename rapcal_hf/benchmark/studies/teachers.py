@@ -1,0 +1,184 @@
+"""What a teacher is worth: heads that `adapt` makes with no target label, between the likelihood and a fitted head.
+
+Local models answer pools of questions. API models come as a table of their answers to shared questions, in which
+one model's answers are the others' `column:` teacher.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import permutations
+from pathlib import Path
+from statistics import fmean
+from typing import Any, cast
+
+from pydantic import Field
+
+from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.pools import draw_pool, locate_set
+from rapcal_hf.benchmark.results import Record, markdown_table, stored, write_results
+from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings, Some
+from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.sample import mixed_sample
+from rapcal_hf.data.splits import split_by_question
+from rapcal_hf.evaluation.metrics import FigureName, calibration_metrics
+from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.task import DEFAULT_TASK
+from rapcal_hf.training.examples import Model
+from rapcal_hf.workflows import adapt, fit
+
+# A linear head is solved before its first step, and further steps leave it there.
+_QUICK: dict[str, Any] = {"max_steps": 1, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
+_FIGURES: tuple[FigureName, ...] = ("ece", "brier", "auroc")
+_START, _FITTED = "the model's own probability", "fitted on the target's labels"
+_SOURCE, _ALONE, _BESIDE = "source alone", "teacher alone", "teacher and source"
+# The source of `rapcal calibrate`.
+_BUNDLED = "bundled"
+
+
+class _Comparison(Settings):
+    """One teacher on some targets. `rows` keeps only the first of each target's training rows."""
+
+    teacher: Name
+    targets: Some[str]
+    source: str | None = None
+    rows: Count | None = None
+
+
+class _ApiModels(Settings):
+    """Tables with `group`, `generator`, `prediction`, `logprob` and `correct`. Each is the others' source."""
+
+    sets: Some[Name]
+    teacher: str
+    few_labels: Count = 64
+
+
+class _Settings(Settings):
+    student: Name
+    sets: dict[str, Name] = Field(default={})
+    pool_rows: Count = 2000
+    train_share: Fraction = 0.6
+    comparisons: dict[str, _Comparison] = Field(default={})
+    api_models: _ApiModels | None = None
+
+
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+    """Run the study. Each finished target is kept in `out`, so a stopped run goes on."""
+    settings, parts = _Settings.read(config), out / "parts"
+    shared, local = settings.model_dump(exclude={"comparisons", "api_models"}), _Local(settings, data_dir, cache_dir)
+    found: dict[str, list[Record]] = defaultdict(list)
+    for title, comparison in settings.comparisons.items():
+        for target in comparison.targets:
+            key = [shared, comparison.model_dump(exclude={"targets"}), target]
+            found[title] += stored(parts, key, partial(local.records, comparison, target))
+    if (api := settings.api_models) is not None:
+        title = f"API models, taught by {api.teacher}"
+        found[title] = stored(parts, api.model_dump(), lambda: list(_api_records(api, data_dir)))
+    records = [{"comparison": title, **record} for title, own in found.items() for record in own]
+    tables = (f"## {title}\n\n{_table(own)}" for title, own in found.items())
+    return write_results(out, records, "\n\n".join(["ECE / Brier / AUROC in per cent.", *tables]), {})
+
+
+class _Local:
+    """The student, with its answered pools and its source heads, each made once."""
+
+    def __init__(self, settings: _Settings, data_dir: Path, cache_dir: Path) -> None:
+        self._settings, self._data_dir = settings, data_dir
+        self._model = cache(lambda name: CachedModel(name, DEFAULT_TASK, cache_dir))
+        self._pool, self._source = cache(self._answered), cache(self._fitted_source)
+
+    def records(self, comparison: _Comparison, target: str) -> list[Record]:
+        (training, test), spec = self._pool(target), comparison.teacher
+        training, teacher = (
+            training[: comparison.rows],
+            spec if spec.startswith("samples") else self._model(spec).scorer(),
+        )
+        guides: dict[str, dict[str, Any]] = {_ALONE: {"teachers": teacher}}
+        if comparison.source is not None:
+            source = self._student(self._source(comparison.source))
+            guides = {_SOURCE: {"source": source}, **guides, _BESIDE: {"source": source, "teachers": teacher}}
+        heads = {name: adapt(training, model=self._student(), **guide, **_QUICK) for name, guide in guides.items()}
+        heads[_FITTED] = fit(training, model=self._student(), held_out=0, **_QUICK)
+        scores = {_START: [row["likelihood"] for row in test]}
+        for name, head in heads.items():
+            scores[name] = [row["confidence"] for row in self._student(head).score_rows(test)]
+        return list(_measured(scores, test, target=target, rows=len(training)))
+
+    def _student(self, head: Model | None = None) -> HeadScorer:
+        return self._model(self._settings.student).scorer(cast(CalibrationHead | None, head))
+
+    def _answered(self, name: str) -> tuple[Table, Table]:
+        table = read_table(locate_set(self._settings.sets.get(name, name), self._data_dir))
+        table = table.select(draw_pool(table, self._settings.pool_rows))
+        table = grade_rows(table.with_rows(self._student().score_rows(table)))
+        cut = round(self._settings.train_share * len(table))
+        return table[:cut], table[cut:]
+
+    def _fitted_source(self, name: str) -> Model:
+        student = self._student()
+        if name == _BUNDLED:
+            return fit(mixed_sample(student.task.sources), model=student, expect_shift=True, **_QUICK)
+        return fit(self._pool(name)[0], model=student, **_QUICK)
+
+
+def _api_records(settings: _ApiModels, data_dir: Path) -> Iterator[Record]:
+    tables = {Path(name).stem: _by_model(read_table(data_dir / name), settings.teacher) for name in settings.sets}
+    for source_name, target in permutations(tables, 2):
+        for model, rows in tables[target].items():
+            training, test = ([rows[index] for index in part] for part in split_by_question(rows, 0.5))
+            source = fit(tables[source_name][model], **_QUICK)
+            few = [training[index] for index in draw_pool(training, settings.few_labels)]
+            # A model that is seldom wrong may have no wrong answer among a few, and then `fit` refuses.
+            can_fit = len({row["correct"] for row in few}) == 2
+            heads = {
+                _SOURCE: adapt(training, source=source, **_QUICK),
+                _ALONE: adapt(training, teachers="column:teacher", **_QUICK),
+                _BESIDE: adapt(training, source=source, teachers="column:teacher", **_QUICK),
+                f"fitted on {settings.few_labels} labels": fit(few, held_out=0, **_QUICK) if can_fit else source,
+                _FITTED: fit(training, held_out=0, **_QUICK),
+            }
+            scores = {_START: [row["raw_confidence"] for row in test]}
+            scores |= {name: cast(CalibrationHead, head).score(test) for name, head in heads.items()}
+            yield from _measured(scores, test, target=target, model=model, rows=len(training))
+
+
+def _by_model(table: Table, teacher: str) -> dict[str, list[Row]]:
+    """Each other model's rows, with the teacher's answer to the same question in the column `teacher`."""
+    table.require("group", "generator", "correct")
+    theirs = {row["group"]: row["prediction"] for row in table if row["generator"] == teacher}
+    found = defaultdict(list)
+    for row in table:
+        if row["generator"] != teacher and row.get("logprob") is not None:
+            own = {"raw_confidence": math.exp(row["logprob"]), "teacher": theirs.get(row["group"])}
+            found[row["generator"]].append({**row, **own})
+    return found
+
+
+def _measured(scores: Mapping[str, Sequence[float]], test: Sequence[Row], **about: object) -> Iterator[Record]:
+    for method, confidences in scores.items():
+        metrics = calibration_metrics(confidences, [row["correct"] for row in test])
+        yield {**about, "method": method, "test_rows": len(test), **{name: metrics[name] for name in _FIGURES}}
+
+
+def _table(records: Sequence[Record]) -> str:
+    """A row for each method, with each target's Brier score, the mean figures, and the share of the gap closed."""
+    methods, targets = (list(dict.fromkeys(record[key] for record in records)) for key in ("method", "target"))
+
+    def mean(figure: str, method: str, target: str | None = None) -> float:
+        own = (record for record in records if record["method"] == method and target in (None, record["target"]))
+        return 100 * fmean(record[figure] for record in own if record[figure] is not None)
+
+    start, gap = mean("brier", _START), mean("brier", _START) - mean("brier", _FITTED)
+    rows = [
+        [
+            method,
+            *(f"{mean('brier', method, target):.1f}" for target in targets),
+            " / ".join(f"{mean(figure, method):.1f}" for figure in _FIGURES),
+            f"{(start - mean('brier', method)) / gap:.0%}" if gap > 0 else "no gap",
+        ]
+        for method in methods
+    ]
+    return markdown_table(["method", *(f"Brier: {target}" for target in targets), "mean", "Brier gap closed"], rows)
