@@ -2,13 +2,13 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import clone
 
 from rapcal_hf._checks import Floats
@@ -16,15 +16,15 @@ from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
 from rapcal_hf.calibration.base import Calibrator
 from rapcal_hf.calibration.batch import StateBasis, balanced_rule
 from rapcal_hf.calibration.option_rules import (
-    ABSENT,
     Classes,
     LinearRule,
     OptionRules,
     OptionScores,
+    calibrated,
     class_features,
     class_scores,
     grouped,
-    padded_scores,
+    padded,
 )
 from rapcal_hf.calibration.softmax import Evidence, SoftmaxProblem, best_scale
 from rapcal_hf.calibration.storage import CALIBRATORS
@@ -35,9 +35,11 @@ FEWEST_ROWS = 10
 # A source's rule from so many labels is better than one from none, on any rows that have its classes.
 _TRUSTED_LABELS = 100
 # How far labels may move a weight, in standard deviations of its prior.
-_RESCALING, _BIAS, _TRAITS = 0.5, 1.0, np.array([0.5, 0.2, 0.5])
-# Cross-validation chooses that of the states among these.
-_STATES = (0.5, 1.5, 4.0, 10.0)
+_RESCALING, _BIAS = 0.5, 1.0
+# Cross-validation chooses that of the states among these, for classes and for options of a row's own.
+_CLASS_STATES, _OWN_STATES = (0.5, 1.5, 4.0, 10.0), (0.0, 0.5, 1.0, 2.0)
+# Real rows are harder than those written to stand in for them.
+_DOUBT_OF_STAND_INS = 0.8
 
 
 class Labelled(NamedTuple):
@@ -58,7 +60,7 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
         part = [rows[place] for place in places]
         if classes is None:
             if calibrator and (part := [row for row in part if len(row.options) <= calibrator.n_logits_]):
-                calibrator = _settled(calibrator, padded_scores(part, calibrator.n_logits_))
+                calibrator = _settled(calibrator, _plain(part, calibrator.n_logits_))
         elif isinstance(rule := rules.by_classes.get(classes), Calibrator):
             by_classes[classes] = _settled(rule, class_scores(part))
         elif rule is not None and (rule.labels >= _TRUSTED_LABELS or len(part) < FEWEST_ROWS):
@@ -72,11 +74,19 @@ def with_sharpness(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRu
     """Rules that were made without labels, at the one sharpness that suits these rows. Later rules get it too."""
     if not (rows := [row for row in labelled if row.scores.classes in rules.by_classes]):
         return rules
-    found, width = rules.probabilities([row.scores for row in rows]), _width(rows)
-    logits = np.array([np.pad(np.log(own), (0, width - len(own)), constant_values=ABSENT) for own in found])
+    logits = padded(map(np.log, rules.probabilities([row.scores for row in rows])), _width(rows))
     factor = best_scale(logits, _evidence(rows))
     scaled = {key: rule.scaled(factor) for key, rule in rules.by_classes.items() if isinstance(rule, LinearRule)}
     return replace(rules, by_classes=scaled, sharpness=factor * rules.sharpness)
+
+
+def for_any_domain(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
+    """Of the rules that were fitted on these stand-ins for a user's rows, what holds elsewhere."""
+    rules = replace(rules, scale=1.0, direction=np.empty(0), sharpness=_DOUBT_OF_STAND_INS * rules.sharpness)
+    if not (rows := [row for row in labelled if row.scores.classes not in rules.by_classes]):
+        return rules
+    factor = best_scale(_plain([row.scores for row in rows], _width(rows)), _evidence(rows))
+    return replace(rules, scale=_DOUBT_OF_STAND_INS * factor)
 
 
 def corrected(
@@ -96,10 +106,9 @@ def corrected(
     for classes, places in grouped(scores, by_classes).items():
         rows, own_folds = [labelled[place] for place in places], folds[places]
         if classes is None and calibrator == "default":
-            weights, held_out = _fit_traits(rules.weights, rows, own_folds)
-            rules = replace(rules, weights=weights, calibrator=None)
+            rules, held_out = _fit_own_options(rules, rows, own_folds)
         elif classes is None:
-            plain = padded_scores([row.scores for row in rows], _width(rows))
+            plain = _plain([row.scores for row in rows], _width(rows))
             fitted, held_out = _fit_calibrator(calibrator, plain, _evidence(rows), own_folds)
             rules = replace(rules, calibrator=fitted)
         else:
@@ -134,33 +143,57 @@ def _fit_linear(
     basis = StateBasis.of(features[:, count:])
     traits = _RESCALING * np.stack([offset, features[:, :count]], axis=2)
     coordinates, biases = basis.coordinates(features[:, count:]), np.full((len(features), 1), _BIAS)
-    trials = []
-    for spread in _STATES:
-        problem = SoftmaxProblem(offset, traits, np.hstack([biases, spread * coordinates]))
-        held_out = problem.out_of_fold(evidence, folds)
-        factor = best_scale(held_out, evidence)
-        trials.append((evidence.loss(factor * held_out)[0], spread, problem, held_out, factor))
-    _, spread, problem, held_out, factor = min(trials, key=lambda trial: trial[0])
-    shared, own = problem.solve(evidence)
+    spread, (shared, own), factor, held_out = _cross_validated(
+        {
+            spread: SoftmaxProblem(offset, traits, np.hstack([biases, spread * coordinates]))
+            for spread in _CLASS_STATES
+        },
+        evidence,
+        folds,
+    )
     of_rule, of_scores = _RESCALING * shared
     rule = LinearRule(
         (1 + of_rule) * start.weights + of_scores * np.eye(*start.weights.shape),
         (1 + of_rule) * start.bias + _BIAS * own[0],
         start.labels + len(features),
     )
-    return basis.added_to(rule, spread * own[1:]).scaled(factor), softmax(factor * held_out, axis=1)
+    return basis.added_to(rule, spread * own[1:]).scaled(factor), held_out
 
 
-def _fit_traits(
-    start: Sequence[float], rows: Sequence[Labelled], folds: NDArray[np.integer]
-) -> tuple[list[float], Floats]:
-    width = _width(rows)
-    traits = np.array([np.pad(own := row.scores.traits, ((0, width - len(own)), (0, 0))) for row in rows])
-    absent = np.arange(width) >= np.array([[len(row.scores.options)] for row in rows])
-    problem = SoftmaxProblem(traits @ start + ABSENT * absent, traits * _TRAITS, np.empty((len(rows), 0)))
-    evidence = _evidence(rows)
-    weights = start + _TRAITS * problem.solve(evidence)[0]
-    return weights.tolist(), softmax(problem.out_of_fold(evidence, folds), axis=1)
+def _fit_own_options(
+    rules: OptionRules, rows: Sequence[Labelled], folds: NDArray[np.integer]
+) -> tuple[OptionRules, Floats]:
+    """Rescale the logits, and add a linear term in each option's contrast."""
+    scores, width, size = [row.scores for row in rows], _width(rows), len(rows[0].scores.state)
+    contrasts = np.zeros((len(rows), width, size), np.float32)
+    for own, row in zip(contrasts, scores, strict=True):
+        own[: len(row.options), : row.contrasts.shape[1]] = row.contrasts
+    basis = StateBasis.of(contrasts[[[place < len(row.options) for place in range(width)] for row in scores]])
+    offset = padded((log_softmax(rules.own_logits(row)) for row in scores), width)
+    rescaling, coordinates = _RESCALING * offset[..., None], contrasts @ basis.directions
+    spread, (shared, _), factor, held_out = _cross_validated(
+        {
+            spread: SoftmaxProblem(offset, np.dstack([rescaling, spread * coordinates]), np.empty((len(rows), 0)))
+            for spread in _OWN_STATES
+        },
+        _evidence(rows),
+        folds,
+    )
+    kept = 1 + _RESCALING * shared[0]
+    direction = spread * basis.directions @ shared[1:] + (kept * rules.direction if len(rules.direction) else 0)
+    return replace(
+        rules, scale=float(factor * kept * rules.scale), direction=factor * direction, calibrator=None
+    ), held_out
+
+
+def _cross_validated(
+    problems: Mapping[float, SoftmaxProblem], evidence: Evidence, folds: NDArray[np.integer]
+) -> tuple[float, tuple[Floats, Floats], float, Floats]:
+    """The best problem's key and solution, the factor that its logits need, and its out-of-fold probabilities."""
+    logits = {key: problem.out_of_fold(evidence, folds) for key, problem in problems.items()}
+    factors = {key: best_scale(own, evidence) for key, own in logits.items()}
+    best = min(problems, key=lambda key: evidence.loss(factors[key] * logits[key])[0])
+    return best, problems[best].solve(evidence), factors[best], softmax(factors[best] * logits[best], axis=1)
 
 
 def _fit_calibrator(
@@ -182,7 +215,7 @@ def _fit_calibrator(
 
     whole, held_out = fitted_on(np.ones(len(logits), bool)), np.empty_like(logits)
     for own in (folds == fold for fold in np.unique(folds)):
-        held_out[own] = fitted_on(~own).predict_proba(logits[own])
+        held_out[own] = calibrated(fitted_on(~own), logits[own])
     return whole, held_out
 
 
@@ -190,6 +223,10 @@ def _settled(calibrator: Calibrator, logits: Floats) -> Calibrator:
     """ACE with its weight taken from these rows. Other calibrators learn nothing without labels."""
     is_ace = isinstance(calibrator, AdaptiveCalibratorEnsemble)
     return copy.copy(calibrator).adapt(logits) if is_ace else calibrator
+
+
+def _plain(rows: Sequence[OptionScores], width: int) -> Floats:
+    return padded((log_softmax(row.log_probs) for row in rows), width)
 
 
 def _width(rows: Sequence[Labelled]) -> int:

@@ -2,7 +2,7 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -13,15 +13,15 @@ from scipy.special import log_softmax, softmax
 from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.base import Calibrator, stored_calibrator
 from rapcal_hf.calibration.storage import restored_calibrator
+from rapcal_hf.calibration.top_label import SplineCalibration
 
 # A list of classes, sorted, so that their order in a row plays no part.
 Classes: TypeAlias = tuple[str, ...]
-# Of an option's log-probability, its number of tokens, and whether it is listed first.
-PLAIN_WEIGHTS = (1.0, 0.0, 0.0)
 # The log-probability that stands for an option which a row lacks.
 ABSENT = -50.0
 # No option is ruled out, whatever a calibrator says.
 _FLOOR = 1e-9
+_LEAD = 1e-6
 
 
 class OptionScores(NamedTuple):
@@ -29,14 +29,14 @@ class OptionScores(NamedTuple):
 
     Attributes:
         log_probs: Of each option as the whole reply.
-        lengths: The tokens of each.
         state: The hidden state, averaged over the options; empty if the backend has none.
+        contrasts: Each option's own state less that one. Without columns if there are too many options to keep it.
     """
 
     options: Sequence[str]
     log_probs: Floats
-    lengths: NDArray[np.integer]
     state: NDArray[np.float32]
+    contrasts: NDArray[np.float32]
 
     @property
     def classes(self) -> Classes:
@@ -46,11 +46,6 @@ class OptionScores(NamedTuple):
     def class_order(self) -> NDArray[np.intp]:
         """The position of each of `classes` among the options."""
         return np.array(sorted(range(len(self.options)), key=self.options.__getitem__))
-
-    @property
-    def traits(self) -> Floats:
-        """`(options, 3)`: what `PLAIN_WEIGHTS` weighs."""
-        return np.column_stack([log_softmax(self.log_probs), self.lengths, np.arange(len(self.options)) == 0])
 
 
 def class_scores(rows: Sequence[OptionScores]) -> Floats:
@@ -64,10 +59,9 @@ def class_features(rows: Sequence[OptionScores]) -> Floats:
     return np.hstack([scores - scores.mean(axis=1, keepdims=True), [row.state for row in rows]])
 
 
-def padded_scores(rows: Sequence[OptionScores], width: int) -> Floats:
-    """`(rows, width)`: the plain log-probabilities of rows with options of their own, by position."""
-    pads = ((log_softmax(row.log_probs), (0, width - len(row.options))) for row in rows)
-    return np.array([np.pad(scores, pad, constant_values=ABSENT) for scores, pad in pads])
+def padded(logits: Iterable[Floats], width: int) -> Floats:
+    """`(rows, width)`: the log-probabilities of rows that differ in their number of options."""
+    return np.array([np.pad(own, (0, width - len(own)), constant_values=ABSENT) for own in logits])
 
 
 @dataclass(frozen=True)
@@ -93,19 +87,20 @@ class LinearRule:
 class OptionRules:
     """Without any learning, they give the plain reading: the softmax of the options' log-probabilities.
 
-    >>> row = OptionScores(["yes", "no"], np.log([0.3, 0.1]), np.ones(2, int), np.empty(0, np.float32))
+    >>> row = OptionScores(["yes", "no"], np.log([0.3, 0.1]), np.empty(0), np.empty((2, 0)))
     >>> OptionRules().probabilities([row])[0].round(2).tolist()
     [0.75, 0.25]
 
     Attributes:
         by_classes: The rule of each list of classes that recurred in training.
-        weights: For all other rows, those of their `traits`.
-        calibrator: Takes the place of `weights` in rows that have no more options than it has logits.
+        scale, direction: For all other rows, the weights of an option's log-probability and of its contrast.
+        calibrator: Takes their place in rows that have no more options than it has logits.
         sharpness: The spread of the logits of a rule that is made without labels.
     """
 
     by_classes: Mapping[Classes, LinearRule | Calibrator] = field(default_factory=dict)
-    weights: Sequence[float] = PLAIN_WEIGHTS
+    scale: float = 1.0
+    direction: Floats = field(default_factory=lambda: np.empty(0))
     calibrator: Calibrator | None = None
     sharpness: float = 1.5
 
@@ -122,7 +117,8 @@ class OptionRules:
     def to_dict(self) -> dict[str, object]:
         """As JSON values."""
         return {
-            "weights": list(map(float, self.weights)),
+            "scale": self.scale,
+            "direction": _encoded(self.direction),
             "calibrator": self.calibrator and stored_calibrator(self.calibrator),
             "sharpness": self.sharpness,
             "by_classes": [{"classes": list(classes), **_stored(rule)} for classes, rule in self.by_classes.items()],
@@ -135,7 +131,8 @@ class OptionRules:
             return cls()
         return cls(
             {tuple(entry["classes"]): _restored(entry) for entry in stored["by_classes"]},
-            np.asarray_chkfinite(stored["weights"], float).reshape(len(PLAIN_WEIGHTS)).tolist(),
+            float(stored["scale"]),
+            _decoded(stored["direction"]),
             stored["calibrator"] and restored_calibrator(stored["calibrator"]),
             float(stored["sharpness"]),
         )
@@ -144,13 +141,35 @@ class OptionRules:
         if isinstance(rule := self.by_classes[classes], LinearRule):
             found = softmax(rule.logits(class_features(rows)), axis=1)
         else:
-            found = rule.predict_proba(class_scores(rows))
+            found = calibrated(rule, class_scores(rows))
         return [values[np.argsort(row.class_order)] for row, values in zip(rows, found, strict=True)]
+
+    def own_logits(self, row: OptionScores) -> Floats:
+        """Those of a row with options of its own, by `scale` and `direction`."""
+        from_states = row.contrasts @ self.direction if row.contrasts.shape[1] == len(self.direction) else 0.0
+        return self.scale * log_softmax(row.log_probs) + from_states
 
     def _of_own_options(self, row: OptionScores) -> Floats:
         if self.calibrator is None or len(row.options) > self.calibrator.n_logits_:
-            return softmax(row.traits @ self.weights)
-        return self.calibrator.predict_proba(padded_scores([row], self.calibrator.n_logits_))[0, : len(row.options)]
+            return softmax(self.own_logits(row))
+        plain = padded([log_softmax(row.log_probs)], self.calibrator.n_logits_)
+        return calibrated(self.calibrator, plain)[0, : len(row.options)]
+
+
+def calibrated(calibrator: Calibrator, logits: Floats) -> Floats:
+    """A calibrator's probabilities. A spline speaks of the model's own choice alone, so that stays the likeliest."""
+    found = calibrator.predict_proba(logits)
+    if not isinstance(getattr(calibrator, "calibrator", calibrator), SplineCalibration):
+        return found
+    is_top = np.arange(logits.shape[1]) == logits.argmax(axis=1, keepdims=True)
+    is_rival = (logits > ABSENT) & ~is_top
+    rivals = is_rival.sum(axis=1, keepdims=True).clip(1)
+    top = np.maximum(found[is_top][:, None], 1 / (rivals + 1) + _LEAD)
+    shares = softmax(np.where(is_top, -np.inf, logits), axis=1) * (1 - top)
+    # The rivals move towards equal shares, just so far that none overtakes it.
+    even, best = (1 - top) / rivals, shares.max(axis=1, keepdims=True)
+    kept = ((top - _LEAD - even) / (best - even).clip(_FLOOR)).clip(0, 1)
+    return np.where(is_top, top, kept * shares + (1 - kept) * even * is_rival)
 
 
 def grouped(rows: Sequence[OptionScores], known: Collection[Classes]) -> dict[Classes | None, list[int]]:
@@ -164,15 +183,21 @@ def grouped(rows: Sequence[OptionScores], known: Collection[Classes]) -> dict[Cl
 def _stored(rule: LinearRule | Calibrator) -> dict[str, object]:
     if isinstance(rule, Calibrator):
         return {"calibrator": stored_calibrator(rule)}
-    # As numbers in JSON, the weights of many classes would fill tens of thousands of lines.
-    weights = base64.b64encode(rule.weights.astype("<f8").tobytes()).decode()
-    return {"labels": rule.labels, "bias": rule.bias.tolist(), "weights": weights}
+    return {"labels": rule.labels, "bias": rule.bias.tolist(), "weights": _encoded(rule.weights)}
 
 
 def _restored(entry: Mapping[str, Any]) -> LinearRule | Calibrator:
     if "calibrator" in entry:
         return restored_calibrator(entry["calibrator"])
     count = len(entry["classes"])
-    weights = np.frombuffer(base64.b64decode(entry["weights"], validate=True), "<f8").reshape(-1, count)
     bias = np.asarray_chkfinite(entry["bias"], float).reshape(count)
-    return LinearRule(np.asarray_chkfinite(weights), bias, int(entry["labels"]))
+    return LinearRule(_decoded(entry["weights"]).reshape(-1, count), bias, int(entry["labels"]))
+
+
+def _encoded(weights: Floats) -> str:
+    """As numbers in JSON, the weights of many classes would fill tens of thousands of lines."""
+    return base64.b64encode(weights.astype("<f8").tobytes()).decode()
+
+
+def _decoded(text: str) -> Floats:
+    return np.asarray_chkfinite(np.frombuffer(base64.b64decode(text, validate=True), "<f8"))

@@ -24,6 +24,8 @@ from rapcal_hf.tasks.span import span_column
 
 # Options whose traces are held at once.
 _OPTIONS_AT_ONCE = 2048
+# More options than these are nearly always classes, which need no state of their own.
+_MOST_CONTRASTED = 10
 
 
 @dataclass
@@ -136,7 +138,7 @@ class ChoiceScorer(HeadScorer):
             "flags": [NOT_AN_OPTION] * (meant is None),
             "spans": span_column(self.task.spans(row, text)),
             "columns": {"choices": list(scores.options), "choice_probs": probabilities.tolist()},
-            "lengths": [0 if meant is None else int(scores.lengths[meant])],
+            "lengths": [1],
             "features": features,
         }
 
@@ -144,9 +146,10 @@ class ChoiceScorer(HeadScorer):
 def _scores_of(options: Sequence[str], traces: Sequence[Trace]) -> OptionScores:
     # The chance of stopping there tells an option from a longer one that begins alike.
     log_probs = [trace.statistics[:-1, LOG_PROB].sum(dtype=float) + trace.statistics[-1, STOP] for trace in traces]
-    states = [np.empty(0) if trace.states is None else trace.states[0, :1].ravel() for trace in traces]
-    lengths = [len(trace.statistics) - 1 for trace in traces]
-    return OptionScores(options, np.array(log_probs), np.array(lengths), np.mean(states, axis=0, dtype=np.float32))
+    states = np.array([() if trace.states is None else trace.states[0, :1].ravel() for trace in traces], np.float32)
+    state = states.mean(axis=0)
+    contrasts = states - state if len(options) <= _MOST_CONTRASTED else np.empty((len(options), 0), np.float32)
+    return OptionScores(options, np.array(log_probs), state, contrasts)
 
 
 def _parts(counts: Sequence[int]) -> Iterator[range]:

@@ -10,7 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from rapcal_hf.backends.backend import Advance, Decoding
-from rapcal_hf.calibration.option_fitting import FEWEST_ROWS, Labelled, adapted, corrected, with_sharpness
+from rapcal_hf.calibration.option_fitting import (
+    FEWEST_ROWS,
+    Labelled,
+    adapted,
+    corrected,
+    for_any_domain,
+    with_sharpness,
+)
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
@@ -67,9 +74,11 @@ def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: EMCalibrationConfi
     shown, training = read.select(sorted(set(range(len(read))) - set(measured))), read.select(trained)
     labels = _labels(training, scorer.task)
     rules = with_sharpness(adapted(OptionRules(), shown.scores), labels)
-    # Sources that only stand in for the user's rows are no place for a calibrator that cannot travel.
-    calibrator = "default" if args.expect_shift else _calibrator(scorer)
-    scorer.rules, _ = corrected(rules, labels, fold_ids(training.table, _FOLDS, args.seed), calibrator)
+    folds = fold_ids(training.table, _FOLDS, args.seed)
+    if args.expect_shift:
+        scorer.rules = for_any_domain(corrected(rules, labels, folds)[0], labels)
+    else:
+        scorer.rules, _ = corrected(rules, labels, folds, _calibrator(scorer))
     head.config.training, head.record = _described("fit", training), TrainingRecord()
     head.record.add_seen(training.table)
     record_traffic(head.config, _scored(scorer, shown))
@@ -92,17 +101,17 @@ def adapt_choices(
         panel: Teachers that have been prepared.
     """
     read, head = read.with_rows([without_labels(row) for row in read.table]), scorer.head
-    start, seen = OptionRules(), set()
+    start, seen, has_start = OptionRules(), set(), source is not None
     if isinstance(source, ChoiceScorer) and _read_alike(head.config, source.head.config):
         start, seen, source = source.rules, source.head.record.seen, None
     before = [found.max() for found in start.probabilities(read.scores)]
     scorer.rules = rules = adapted(start, read.scores)
     head.config.training, head.record = _described("adapt", read), TrainingRecord(set(seen))
     if source is None and panel is None:
-        if not rules.by_classes:
+        if not rules.by_classes and not has_start:
             logger.warning(
-                "No %d rows share their options, so there is no bias for a class to remove. A --teacher or a few "
-                "labels would teach the head more.",
+                "No %d rows share their options, so there is no bias for a class to remove, and the head gives the "
+                "plain reading. Use `rapcal calibrate`, a --source or a --teacher.",
                 FEWEST_ROWS,
             )
     elif judged := _judged(scorer, read, folder, source, panel):

@@ -16,9 +16,6 @@ class ToyClassifier:
     name = "toy_classifier"
     provides = frozenset({"token_probs", "distributions", "states"})
 
-    def __init__(self):
-        self.options_read = 0
-
     def digest(self):
         return self.name
 
@@ -29,7 +26,6 @@ class ToyClassifier:
         raise AssertionError("options are read, never written")
 
     def read(self, rows, task, batch_size, advance=lambda _: None):
-        self.options_read += len(rows)
         return [self._trace(row["question"].partition("Text: ")[2], row["prediction"], task) for row in rows]
 
     def _trace(self, text, option, task):
