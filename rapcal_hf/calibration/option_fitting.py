@@ -35,9 +35,10 @@ FEWEST_ROWS = 10
 # A source's rule from so many labels is better than one from none, on any rows that have its classes.
 _TRUSTED_LABELS = 100
 # How far labels may move a weight, in standard deviations of its prior.
-_RESCALING, _BIAS = 0.5, 1.0
+_RESCALING, _BIAS = 0.5, 0.5
 # Cross-validation chooses that of the states among these, for classes and for options of a row's own.
 _CLASS_STATES, _OWN_STATES = (0.5, 1.5, 4.0, 10.0), (0.0, 0.5, 1.0, 2.0)
+_FEWEST_TO_CHOOSE = 20
 # Real rows are harder than those written to stand in for them.
 _DOUBT_OF_STAND_INS = 0.8
 
@@ -141,7 +142,9 @@ def _fit_linear(
     """Rescale the rule, and add to it the plain scores, a bias for each class and a linear term in the state."""
     count, offset = len(start.bias), start.logits(features)
     basis = StateBasis.of(features[:, count:])
-    traits = _RESCALING * np.stack([offset, features[:, :count]], axis=2)
+    # The scores still hold the model's bias, so a few labels must not be able to give them much weight.
+    scales = _RESCALING / np.array([1, 2 * max(1, features[:, :count].std())])
+    traits = scales * np.stack([offset, features[:, :count]], axis=2)
     coordinates, biases = basis.coordinates(features[:, count:]), np.full((len(features), 1), _BIAS)
     spread, (shared, own), factor, held_out = _cross_validated(
         {
@@ -151,7 +154,7 @@ def _fit_linear(
         evidence,
         folds,
     )
-    of_rule, of_scores = _RESCALING * shared
+    of_rule, of_scores = scales * shared
     rule = LinearRule(
         (1 + of_rule) * start.weights + of_scores * np.eye(*start.weights.shape),
         (1 + of_rule) * start.bias + _BIAS * own[0],
@@ -190,6 +193,8 @@ def _cross_validated(
     problems: Mapping[float, SoftmaxProblem], evidence: Evidence, folds: NDArray[np.integer]
 ) -> tuple[float, tuple[Floats, Floats], float, Floats]:
     """The best problem's key and solution, the factor that its logits need, and its out-of-fold probabilities."""
+    if len(folds) < _FEWEST_TO_CHOOSE:
+        problems = {min(problems): problems[min(problems)]}
     logits = {key: problem.out_of_fold(evidence, folds) for key, problem in problems.items()}
     factors = {key: best_scale(own, evidence) for key, own in logits.items()}
     best = min(problems, key=lambda key: evidence.loss(factors[key] * logits[key])[0])

@@ -37,6 +37,7 @@ from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER
 from rapcal_hf.workflows._head_runs import record_held_out
 from rapcal_hf.workflows._models import processes
+from rapcal_hf.workflows._teachers import stored_opinions
 
 logger = logging.getLogger(__name__)
 _FOLDS = 5
@@ -161,9 +162,7 @@ def _judged(
     read = read.with_rows(scorer.scored(read))
     read = read.select([index for index, row in enumerate(read.table) if not scorer.task.is_void(row)])
     if source is not None:
-        journal, step = Journal(None, source.digest(), folder=folder / WORK_FOLDER), all_at_once(source.score_rows)
-        journal.run(chunks_of(read.table), step, title="Scoring", total=len(read), processes=processes())
-        found = (row["confidence"] for _, rows in journal.outcomes(chunks_of(read.table)) for row in rows)
+        found = (row["confidence"] for row in stored_opinions(source, read.table, folder / WORK_FOLDER))
         read = read.with_rows(list(map(with_confidence, read.table, found)))
     if panel is None:
         return read

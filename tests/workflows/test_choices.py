@@ -9,10 +9,10 @@ from rapcal_hf import CalibratedCausalLM, CalibrationHead
 from rapcal_hf.cli import main
 from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.tasks.choice import CALIBRATOR_NAMES
 from rapcal_hf.workflows import adapt, answer, choice_sets, fit, recalibrate, score
 from tests.support.toy_classifier import CLASSES, toy_rows, toy_scorer
 
+CALIBRATORS = ["default", "temperature", "vector", "ace-temperature", "ace-spline"]
 TEST = toy_rows(90, start=1000)
 BRIEF = {"examples": (), "instruction": ""}
 
@@ -31,10 +31,10 @@ def log_loss(rows):
 
 @pytest.fixture(scope="module")
 def heads():
-    return {name: fit(toy_rows(90), model=toy_scorer(calibrator=name)) for name in CALIBRATOR_NAMES}
+    return {name: fit(toy_rows(90), model=toy_scorer(calibrator=name)) for name in CALIBRATORS}
 
 
-@pytest.mark.parametrize("name", CALIBRATOR_NAMES)
+@pytest.mark.parametrize("name", CALIBRATORS)
 def test_a_saved_head_scores_one_row_as_it_scores_many(heads, name, tmp_path):
     heads[name].save_pretrained(tmp_path)
     loaded, many = CalibrationHead.from_pretrained(tmp_path), scored(heads[name], TEST[:20])
