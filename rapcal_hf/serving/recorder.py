@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -71,7 +72,9 @@ class Recorder:
 
 
 def _readable(row: Row) -> Row:
-    """The commands that read a log know by `failed` to leave out a row that has no confidence."""
+    """The commands that read a log join labels by `id`, and know by `failed` to leave out a row."""
+    if row.get("id") is None:
+        row = {**row, "id": f"row-{secrets.token_hex(12)}"}
     return with_flags(row, "failed") if row.get("confidence") is None and not has_no_answer(row) else row
 
 

@@ -108,11 +108,11 @@ def test_the_log_holds_the_first_models_replies_as_the_commands_read_them(cascad
 
 def test_the_servers_threshold_and_log_hold_for_rows_too(cascade):
     def score(**fields):
-        body = {"rows": [{"id": "r", "token_probs": [0.1]}], **fields}
+        body = {"rows": [{"token_probs": [0.1]}], **fields}
         return requests.post(f"{cascade.url}/score", json=body, timeout=60).json()["rows"][0]["abstain"]
 
     assert (score(), score(min_confidence=0)) == (True, False)
-    assert [row["id"] for row in read_table(cascade.log)] == ["r", "r"]
+    assert len({row["id"] for row in read_table(cascade.log)}) == 2
 
 
 def test_metrics_count_by_route_and_hold_no_path_of_a_clients(cascade):
