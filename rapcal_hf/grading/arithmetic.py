@@ -10,12 +10,13 @@ from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.rewriting import Rewrites, rewrite
 
 _FIGURES = r"\d{1,30}(?:\.\d{1,30})?"
-_TERM = rf"\(*+ *-?{_FIGURES}%? *+\)*+"
+_TERM = rf"\({{0,4}}+ *+-?{_FIGURES}%? *+\)*+"
 _EQUATION = re.compile(
     rf"(?<![\w.)^])({_TERM}(?: *+[-+*/] *+{_TERM}){{1,30}}) *+= *+"
     rf"(?=(-?{_FIGURES}(?:/\d{{1,30}})?%?)(?![\w^]|\.\d)( *[-+*/] *[\d(])?)"
 )
 _NOTATION: Rewrites = [
+    (r"[ \t]+", " "),
     (r"\\(?:times|cdot)|[×·]|(?:(?<=[\d)]) ?x ?| x )(?=[\d($])", " * "),
     (r"\\div|÷", "/"),
     (r"\\[dt]?frac\{([\d.]+)\}\{([\d.]+)\}", r"(\1/\2)"),
@@ -39,6 +40,15 @@ class Calculation(NamedTuple):
     holds: bool
 
 
+def numbers_in(text: str) -> list[Fraction]:
+    """The numbers in figures, without their signs.
+
+    >>> numbers_in("$1,200 less 0.5")
+    [Fraction(1200, 1), Fraction(1, 2)]
+    """
+    return list(map(Fraction, re.findall(_FIGURES, plain_numerals(text))))
+
+
 def calculations(working: str) -> Iterator[Calculation]:
     """Each step that has only numbers on its left and one number on its right.
 
@@ -57,13 +67,11 @@ def calculations(working: str) -> Iterator[Calculation]:
         places = len(right.partition(".")[2])
         slack = Fraction(1, 10 ** min(places, 9)) if places else Fraction(0)
         holds = any(abs(true - meant) < slack or true == meant for meant in (stated, _value(right.rstrip("%"))))
-        yield Calculation(list(map(Fraction, re.findall(_FIGURES, left))), stated, holds)
+        yield Calculation(numbers_in(left), stated, holds)
 
 
 def _value(expression: str) -> Fraction:
     pieces = _PIECE.findall(expression)[::-1]
-    if len(pieces) > 200:
-        raise ValueError("too long")
     value = _operation(pieces, 0)
     if pieces:
         raise ValueError("unbalanced brackets")

@@ -97,19 +97,15 @@ class JsonFields(Task):
         stop_at_newline=False,
     )
     grader = _BY_FIELDS
-    statistics = (
-        "joint_logit",
-        "first_logit",
-        "lowest_logit",
-        "strongest_rival",
-        "first_entropy",
-        "mean_entropy",
-        "log_length",
-    )
+    statistics = ("joint_logit", "mean_entropy", "log_length")
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = FIELD_STATISTICS
     void_flags = frozenset({"truncated", "refused", INVALID_JSON, SCHEMA_MISMATCH})
     spans_depend = True
-    sources = ("json_records",)
+    # One set a schema, so that penalties are chosen by leaving whole schemas out.
+    sources = tuple(
+        f"json_{kind}"
+        for kind in ("contacts", "flats", "flights", "invoices", "orders", "reminders", "reviews", "tickets")
+    )
 
     def __init__(self) -> None:
         self._schema: Schema | None = None

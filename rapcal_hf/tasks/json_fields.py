@@ -24,7 +24,6 @@ class Field:
         start: Where the value starts in the reply, after the quote of a string.
         end: Where it ends, before such a quote. A field that is left out ends where it starts.
         rules: What the schema says of it.
-        optional_key: Where its name stands, if the reply was free to leave it out and did not.
     """
 
     path: tuple[str, ...]
@@ -32,7 +31,6 @@ class Field:
     start: int
     end: int
     rules: Rules
-    optional_key: tuple[int, int] | None = None
 
     @property
     def pointer(self) -> str:
@@ -89,22 +87,17 @@ def read_reply(reply: str, schema: Schema) -> JsonReply:
     return JsonReply(node.value, tuple(fields), None if schema.accepts(node.value) else SCHEMA_MISMATCH)
 
 
-def _walk(
-    node: Node, schema: Schema, subschema: Rules | bool, path: tuple[str, ...], key: tuple[int, int] | None = None
-) -> Iterator[Field]:
+def _walk(node: Node, schema: Schema, subschema: Rules | bool, path: tuple[str, ...]) -> Iterator[Field]:
     rules = schema.rules_for(subschema, node.value)
     declared = rules.get("properties", {}) if isinstance(node.value, dict) else {}
     if not node.children and not declared:
         quote = isinstance(node.value, str)
-        yield Field(path, node.value, node.start + quote, node.end - quote, rules, key)
+        yield Field(path, node.value, node.start + quote, node.end - quote, rules)
     for name, child in node.children.items():
         if child.key is None:
             yield from _walk(child, schema, _item_schema(rules, int(name)), (*path, name))
         else:
-            own = None if name in rules.get("required", ()) else (child.key, child.key + len(name))
-            yield from _walk(
-                child, schema, declared.get(name, rules.get("additionalProperties", True)), (*path, name), own
-            )
+            yield from _walk(child, schema, declared.get(name, rules.get("additionalProperties", True)), (*path, name))
     yield from _left_out(node, schema, declared, path)
 
 

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.labels import answerable_of, for_each_row
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
-from rapcal_hf.grading.rows import grade_rows, has_no_answer
+from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.reasoning_features import WORKING_STATISTICS
@@ -54,7 +55,7 @@ class WorkedSolution(Task):
     )
     stop = ("\nProblem:",)
     grader = NamedGrader("value", same_result)
-    statistics = ("joint_logit",)
+    statistics = ()
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = WORKING_STATISTICS
     void_flags = frozenset({"truncated", "refused", NO_FINAL_ANSWER})
     reply_columns = ("final_answer",)
@@ -91,9 +92,11 @@ class WorkedSolution(Task):
 
         def reduced(row: Row) -> Row:
             reply = row.get("prediction")
-            return row if reply is None or has_no_answer(row) else {**row, "prediction": final_answer_of(reply) or ""}
+            if reply is None or has_no_answer(row) or answerable_of(row) is False:
+                return row
+            return {**row, "prediction": final_answer_of(reply) or ""}
 
-        found = grade_rows(rows.with_rows(map(reduced, rows)), self.grader_for(grader))
+        found = super().graded(rows.with_rows(for_each_row(rows, reduced)), grader)
         return rows.with_rows(
             {**new, "prediction": row["prediction"], **self.columns(row, row["prediction"])}
             if row.get("prediction")

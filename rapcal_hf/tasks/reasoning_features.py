@@ -1,8 +1,96 @@
 """What a head sees of a whole solution. Saved heads name these, so a definition never changes."""
 
-from rapcal_hf.grading.arithmetic import calculations
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from rapcal_hf.data import Row
+from rapcal_hf.evaluation.word_overlap import passages_of
+from rapcal_hf.grading.arithmetic import calculations, numbers_in
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.mathematics import number_value
+from rapcal_hf.grading.solutions import final_answer_of
 from rapcal_hf.tasks.task import TraceStatistic
 
+if TYPE_CHECKING:
+    from rapcal_hf.heads.trace import Trace
+
+_COUNTS = "one two three four five six seven eight nine ten eleven twelve"
+_IN_WORDS = {word: value for value, word in enumerate(_COUNTS.split(), 1)}
+_IN_WORDS |= {"twice": 2, "half": 2, "double": 2, "triple": 3, "third": 3, "quarter": 4, "dozen": 12, "twenty": 20}
+# A problem need not state the days of a week, the minutes of an hour or what per cent means.
+_COMMON_KNOWLEDGE = {1, 7, 12, 24, 60, 100, Fraction(1, 2), Fraction(1, 100)}
+# The ends of what float32 can tell of a probability.
+_LOWEST_LOG_PROB, _HIGHEST_LOG_PROB = -20.0, -1e-3
+
+
+class _Working:
+    """A solution's sums, beside the numbers that its problem gives."""
+
+    def __init__(self, problem: str, reply: str) -> None:
+        self.given = Counter(numbers_in(problem))
+        self.spelt = {Fraction(_IN_WORDS[word]) for word in re.findall(r"\w+", problem.lower()) if word in _IN_WORDS}
+        # A step that is written twice, as for a calculator, counts once.
+        self.steps = list({(tuple(step.operands), step.result): step for step in calculations(reply)}.values())
+        self.used = Counter(operand for step in self.steps for operand in step.operands)
+        self.result = number_value(final_answer_of(reply) or "")
+
+    def has_wrong_sum(self) -> bool:
+        return not all(step.holds for step in self.steps)
+
+    def unused_share(self) -> float:
+        return len(self.given.keys() - self.used.keys()) / max(1, len(self.given))
+
+    def log_reuses(self) -> float:
+        return math.log1p(sum(max(0, self.used[number] - count) for number, count in self.given.items()))
+
+    def log_inventions(self) -> float:
+        """How many operands come neither from the problem nor from an earlier step."""
+        known, count = {*self.given, *self.spelt, *(number / 100 for number in self.given), *_COMMON_KNOWLEDGE}, 0
+        for step in self.steps:
+            count += sum(operand not in known for operand in step.operands)
+            known.add(abs(step.result))
+        return math.log1p(count)
+
+    def has_dead_end(self) -> bool:
+        return any(abs(step.result) not in self.used and step.result != self.result for step in self.steps)
+
+    def has_odd_result(self) -> bool:
+        """Whether it is no number, is not above zero, or is a fraction where all that is given is whole."""
+        if self.result is None or self.result <= 0:
+            return True
+        return self.result.denominator > 1 and all(number.denominator == 1 for number in self.given)
+
+
+_working = lru_cache(maxsize=16)(_Working)
+
+
+def _of_working(compute: Callable[[_Working], float]) -> TraceStatistic:
+    def for_trace(row: Row, trace: "Trace") -> list[float]:
+        return [compute(_working("\n".join([*passages_of(row), question_text(row)]), trace.text))]
+
+    return TraceStatistic(for_trace)
+
+
+def _mean_logit(_: Row, trace: "Trace") -> list[float]:
+    mean = float(trace.log_probs.mean()) if len(trace.log_probs) else _LOWEST_LOG_PROB
+    mean = min(max(mean, _LOWEST_LOG_PROB), _HIGHEST_LOG_PROB)
+    return [mean - math.log(-math.expm1(mean))]
+
+
+# The first is a head's starting point. The final answer's own tokens would be a poor one: they copy the last result.
 WORKING_STATISTICS = {
-    "has_wrong_sum": TraceStatistic(lambda _, trace: [any(not step.holds for step in calculations(trace.text))]),
+    "working_mean_logit": TraceStatistic(_mean_logit),
+    "working_log_surprise": TraceStatistic(lambda _, trace: [math.log1p(abs(trace.log_probs.sum()))]),
+    "has_wrong_sum": _of_working(_Working.has_wrong_sum),
+    "log_steps": _of_working(lambda working: math.log1p(len(working.steps))),
+    "unused_share": _of_working(_Working.unused_share),
+    "log_reuses": _of_working(_Working.log_reuses),
+    "log_inventions": _of_working(_Working.log_inventions),
+    "has_dead_end": _of_working(_Working.has_dead_end),
+    "has_odd_result": _of_working(_Working.has_odd_result),
 }

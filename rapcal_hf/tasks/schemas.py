@@ -2,13 +2,16 @@
 
 import copy
 import json
+from collections.abc import Iterator
+from fractions import Fraction
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jsonschema
 from llguidance import LLMatcher
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -49,14 +52,18 @@ class Schema:
     def __init__(self, document: Rules, model: "type[BaseModel] | None" = None) -> None:
         self.document, self.model, self.text = document, model, json.dumps(document)
         declared = {"$schema": str(document.get("$schema"))}
-        self._draft = draft = jsonschema.validators.validator_for(declared, default=jsonschema.Draft202012Validator)
+        draft = jsonschema.validators.validator_for(declared, default=jsonschema.Draft202012Validator)
+        if draft is jsonschema.Draft3Validator:
+            raise InputError("The schema is written in draft-03, which is not supported. Use draft-04 or later.")
         self._dialect = draft.ID_OF(draft.META_SCHEMA)
         self._specification = specification_with(self._dialect)
+        self._meta_validator = draft(draft.META_SCHEMA, registry=Registry())
         self._check_form(document)
-        # A registry of our own retrieves nothing. jsonschema's default one would download.
-        self._validator = draft(document, registry=Registry())
         self._resolver = self._resolver_of(document)
-        self._check_references()
+        self._check_support()
+        # A `$schema` would switch back to the stock keywords, and jsonschema's default registry would download.
+        validator = jsonschema.validators.extend(draft, {"pattern": _pattern, "multipleOf": _multiple_of})
+        self._validator = validator(self._without("$schema"), registry=Registry())
         self.grammar = self._compile()
 
     @staticmethod
@@ -80,10 +87,10 @@ class Schema:
     @cached_property
     def shown(self) -> str:
         """The schema as a prompt gives it."""
-        document = copy.deepcopy(self.document)
+        document = self._without(*_UNSHOWN)
         for rules in self._subschemas(document):
-            for keyword in (*_UNSHOWN, *["additionalProperties"] * (rules.get("additionalProperties") is False)):
-                rules.pop(keyword, None)
+            if rules.get("additionalProperties") is False:
+                del rules["additionalProperties"]
         return json.dumps(document, ensure_ascii=False)
 
     def accepts(self, value: Json) -> bool:
@@ -101,7 +108,7 @@ class Schema:
     def unknown_keys(self, gold: object) -> set[str]:
         """The keys of a gold object that have a value, and that a schema with named properties does not ask for."""
         rules = self.rules_for(self.document, None)
-        is_open = any(map(rules.get, ("additionalProperties", "patternProperties", "anyOf", "oneOf")))
+        is_open = any(map(rules.get, ("additionalProperties", "anyOf", "oneOf")))
         if is_open or not rules["properties"] or not isinstance(gold, dict):
             return set()
         return {key for key, value in gold.items() if value is not None} - {*rules["properties"], *rules["required"]}
@@ -125,6 +132,12 @@ class Schema:
         properties = {name: rule for rules in found for name, rule in rules.get("properties", {}).items()}
         required = [name for rules in found for name in rules.get("required", ())]
         return {**merged, "properties": properties, "required": required}
+
+    def _without(self, *keywords: str) -> Rules:
+        document = copy.deepcopy(self.document)
+        for rules, keyword in product(self._subschemas(document), keywords):
+            rules.pop(keyword, None)
+        return document
 
     def _subschemas(self, document: Rules) -> list[Rules]:
         """The schema, or a copy of it, and all within it. That includes what only a `$ref` reaches, as in OpenAPI."""
@@ -150,19 +163,25 @@ class Schema:
         return Registry().resolver_with_root(self._specification.create_resource(document))
 
     def _check_form(self, schema: Rules | bool) -> None:
-        """With the check of formats, by which a `pattern` must be a regular expression."""
-        draft = self._draft
-        meta = draft(draft.META_SCHEMA, registry=Registry(), format_checker=jsonschema.FormatChecker(["regex"]))
-        if fault := jsonschema.exceptions.best_match(meta.iter_errors(schema)):
+        if fault := jsonschema.exceptions.best_match(self._meta_validator.iter_errors(schema)):
             place = "".join(f"/{step}" for step in fault.absolute_path) or "its top"
             raise InputError(
                 f"The schema is invalid at {place}: {fault.message[:300]}.{_GAPS * (fault.instance is None)}"
             )
 
-    def _check_references(self) -> None:
+    def _check_support(self) -> None:
         for subschema in self._subschemas(self.document):
             if subschema is not self.document and (own := self._specification.id_of(subschema)):
                 raise InputError(f"The schema has an inner $id, {show(own)}, which is not supported. Remove it.")
+            if "patternProperties" in subschema:  # jsonschema matches them by backtracking, which may never end.
+                raise InputError("The schema has patternProperties, which is not supported. Use additionalProperties.")
+            try:
+                _matcher_of(subschema.get("pattern", ""))
+            except SchemaError as error:
+                cause = str(error).rpartition("error: ")[2]
+                raise InputError(
+                    f"The schema's pattern {show(subschema['pattern'])} cannot be used: {cause}."
+                ) from None
             combined: list[object] = [subschema]
             for rules in combined:  # It grows as it is read.
                 if isinstance(rules, dict):
@@ -175,7 +194,7 @@ class Schema:
                     )
 
     def _compile(self) -> str:
-        document = {**copy.deepcopy(self.document), "$schema": self._dialect}
+        document = {**self._without("$schema", "x-guidance"), "$schema": self._dialect}
         grammar = _grammar(document)
         if problem := LLMatcher.validate_grammar(grammar):
             cause = " ".join(problem.partition("Enable '")[0].split()).replace(
@@ -240,6 +259,23 @@ def _referred(rules: Rules, resolver: "Resolver[Rules]") -> list[Rules | bool]:
         raise InputError(f"The schema's $ref {show(reference)} points to nothing in it.") from None
 
 
+def _pattern(_: object, pattern: str, value: Json, __: Rules) -> Iterator[jsonschema.ValidationError]:
+    if isinstance(value, str) and not _matcher_of(pattern).isinstance_python(value):
+        yield jsonschema.ValidationError(f"does not match {pattern}")
+
+
+@lru_cache(maxsize=256)
+def _matcher_of(pattern: str) -> SchemaValidator:
+    """Rust's engine, whose time is linear in the text. Python's may never finish on a client's pattern."""
+    return SchemaValidator(core_schema.str_schema(pattern=pattern))
+
+
+def _multiple_of(_: object, step: float, value: Json, __: Rules) -> Iterator[jsonschema.ValidationError]:
+    """In decimals, as it is decoded. As floats, 0.07 is no multiple of 0.01."""
+    if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"is no multiple of {step}")
+
+
 def _shares_its_keys(rules: Rules) -> bool:
     """Whether several schemas describe one object here, so that none of them lists all of its keys."""
     sources = len(rules.get("allOf", ())) + sum(
@@ -250,7 +286,6 @@ def _shares_its_keys(rules: Rules) -> bool:
 
 def _grammar(document: Rules) -> str:
     """One line with the usual spaces, so that no reply can spend its tokens on white space."""
-    document = {keyword: rule for keyword, rule in document.items() if keyword != "x-guidance"}
     return LLMatcher.grammar_from_json_schema(
         json.dumps(document), overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     )

@@ -21,7 +21,7 @@ sets:
   AddToPlaylist:
     file: extraction/snips.jsonl
     where: {intent: AddToPlaylist}
-    rows: 120
+    rows: 80
     schema:
       type: object
       properties:
@@ -33,7 +33,7 @@ sets:
   RateBook:
     file: extraction/snips.jsonl
     where: {intent: RateBook}
-    rows: 120
+    rows: 80
     schema:
       type: object
       properties:
@@ -47,7 +47,7 @@ sets:
   GetWeather:
     file: extraction/snips.jsonl
     where: {intent: GetWeather}
-    rows: 120
+    rows: 80
     schema:
       type: object
       properties:
@@ -63,7 +63,7 @@ sets:
   SearchScreeningEvent:
     file: extraction/snips.jsonl
     where: {intent: SearchScreeningEvent}
-    rows: 120
+    rows: 80
     schema:
       type: object
       properties:

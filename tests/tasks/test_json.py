@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, field_validator
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
-from rapcal_hf.data import read_table, write_table
-from rapcal_hf.data.sample import sample_path
+from rapcal_hf.data import write_table
+from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.fields import value_at
 from rapcal_hf.heads.config import HeadConfig
@@ -191,7 +191,7 @@ def test_forced_punctuation_and_keys_carry_no_weight():
 
     def features(forced):
         probabilities = np.full(len(reply), forced)
-        for free in ("pens", "quantity", "2"):
+        for free in ("pens", "2"):
             probabilities[reply.index(free) : reply.index(free) + len(free)] = 0.8
         return head.features_of_traces([row], [Trace.from_probabilities(reply, spans, probabilities, offsets)])
 
@@ -238,8 +238,29 @@ def test_a_saved_head_keeps_its_schema_and_learns_what_the_text_supports(tmp_pat
 
 
 def test_the_bundled_gold_fits_its_schemas():
-    rows = read_table(sample_path(*TASK.sources))
+    rows = mixed_sample(TASK.sources)
     for row in rows:
         schema = Schema.of(row["schema"])
         assert schema.accepts(dict.fromkeys(schema.document.get("required", ())) | row["fields"])
     assert len(rows) > 100
+
+
+def test_each_field_is_set_beside_the_text():
+    schema = {
+        "properties": {
+            "to": {"description": "a town"},
+            "via": {},
+            "cabin": {"enum": ["first", "sleeper"]},
+            "petsAllowed": {},
+        }
+    }
+    row = TASK.shown({"context": "A sleeper to San José, with pets.", "schema": schema})
+    reply = '{"to": "san jose", "via": "Jose town", "cabin": "first"}'
+    trace = Trace.from_probabilities(reply, TASK.spans(row, reply), [0.5])
+    found = {name: list(statistic.compute(row, trace)) for name, statistic in TASK.trace_statistics.items()}
+    assert found["is_quoted"] == [1, 0, 0, 0]
+    assert found["word_overlap"] == [1, 0.5, 0, 0]
+    assert found["shares_words"] == [1, 1, 0, 0]
+    assert found["other_option_in_text"] == [0, 0, 1, 0]
+    assert found["blank_name_in_text"] == [0, 0, 0, 0.5]
+    assert found["blank_log_prob"] == [0, 0, 0, np.log(0.5)]

@@ -23,7 +23,9 @@ def allows(schema, text):
     ("schema", "named"),
     [
         ({"properties": {"size": {"type": "whole"}}}, "invalid at /properties/size/type"),
-        ({"type": "string", "pattern": "("}, "invalid at /pattern"),
+        ({"type": "string", "pattern": "("}, "pattern .* unclosed group"),
+        ({"patternProperties": {"^a": {}}}, "patternProperties"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#", "required": True}, "draft-03"),
         ({"properties": {"size": None}}, "store schemas as JSON text"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"x-guidance": {"lenient": True}, "not": {"type": "string"}}, '"not"'),
@@ -86,6 +88,13 @@ def test_keys_stay_free_where_the_schema_wants_that():
     assert allows({"type": "object", "allOf": parts}, '{"a": 1, "b": 2}')
     assert allows({"type": "object", **parts[0], "additionalProperties": True}, '{"a": 1, "x": 2}')
     assert allows({"type": "object"}, '{"x": [null]}')
+
+
+def test_patterns_and_steps_are_validated_as_they_are_decoded():
+    text = Schema.of({"$schema": "http://json-schema.org/draft-07/schema#", "type": "string", "pattern": "^(a+)+$"})
+    assert [text.accepts(value) for value in ("aaa", "a" * 99 + "b")] == [True, False]
+    price = Schema.of({"type": "number", "multipleOf": 0.01})
+    assert [price.accepts(value) for value in (0.07, 0.075)] == [True, False]
 
 
 def test_a_recursive_class_is_supported():

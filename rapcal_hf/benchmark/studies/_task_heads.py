@@ -5,12 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, markdown_table
-from rapcal_hf.data import Row, Table, read_table
-from rapcal_hf.data.sample import sample_path
+from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import fold_ids, group_of
 from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.workflows import fit
 
@@ -23,15 +21,10 @@ def drawn(rows: Table, count: int) -> Table:
     return rows.select(sorted((index for index, key in enumerate(keys) if key in kept), key=keys.__getitem__))
 
 
-def bundled(task: str) -> Table:
-    """The rows that `calibrate` learns from."""
-    return Table.concat(read_table(sample_path(name)) for name in Task.named(task).sources)
-
-
-def fitted(model: CachedModel, rows: Table) -> CalibrationHead:
-    """A head with the default settings, on all of these rows."""
+def fitted(model: CachedModel, rows: Table, *, expect_shift: bool = False) -> CalibrationHead:
+    """A head with the default settings, on all of these rows. `calibrate` fits its first one with `expect_shift`."""
     scorer = model.scorer()
-    fit(rows, model=scorer, held_out=0, save_strategy="no", disable_tqdm=True)
+    fit(rows, model=scorer, held_out=0, expect_shift=expect_shift, save_strategy="no", disable_tqdm=True)
     return scorer.head
 
 

@@ -13,8 +13,9 @@ from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, stored, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
-from rapcal_hf.benchmark.studies._task_heads import bundled, cross_fitted, drawn, figures, fitted, scored, table_by_set
+from rapcal_hf.benchmark.studies._task_heads import cross_fitted, drawn, figures, fitted, scored, table_by_set
 from rapcal_hf.data import Table, read_table
+from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH
 
@@ -32,7 +33,9 @@ class ExtractionSet(Settings):
     def load(self, data_dir: Path) -> Table:
         table = read_table(data_dir / self.file)
         table = drawn(table.select(i for i, row in enumerate(table) if self.where.items() <= row.items()), self.rows)
-        return table.with_rows({**row, "schema": json.dumps(self.json_schema)} for row in table)
+        # Named apart, since a head chooses its penalties by leaving out one source at a time.
+        source = f"{table.source} {self.where or ''}".strip()
+        return Table(({**row, "schema": json.dumps(self.json_schema)} for row in table), source, table.numbers)
 
 
 class JsonSettings(Settings):
@@ -47,15 +50,15 @@ class JsonSettings(Settings):
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
     """Run the study. Fields of replies that are cut or invalid are left out, since any score finds those."""
     settings = JsonSettings.read(config)
-    model, source = CachedModel(settings.model, TASK, cache_dir), bundled(TASK)
+    model, source = CachedModel(settings.model, TASK, cache_dir), mixed_sample(Task.named(TASK).sources)
     sets = {name: one.load(data_dir) for name, one in settings.sets.items()}
-    start, task = fitted(model, source), Task.named(TASK)
+    start, task = fitted(model, source, expect_shift=True), Task.named(TASK)
     of_fields, of_replies, flags = [], [], []
     for name, rows in sets.items():
         others = Table.concat([source, *(other for other in sets.values() if other is not rows)])
         found = {
             "a head of the bundled rows": scored(model, start, rows),
-            "a head of those and the other sets": scored(model, fitted(model, others), rows),
+            "a head of those and the other sets": scored(model, fitted(model, others, expect_shift=True), rows),
             "a head of this set's other rows": cross_fitted(model, rows, settings.folds),
         }
         first = next(iter(found.values()))
