@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rapcal_hf._reasoning import final_answer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.table import without_columns
+from rapcal_hf.grading.graders import question_text
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.teachers.outcomes import Outcomes, in_batches
@@ -36,8 +38,7 @@ class AnsweringTeacher(Teacher):
     def opinion(self, row: Row, outcome: Row) -> Opinion:
         spans = judged_spans(row, self.task)
         votes = [self.task.agree(row, spans, reply) for reply in outcome["replies"]]
-        # Sureness is of a whole reply. That of a long one is near 0, and says nothing of any one span.
-        return Opinion(np.mean(votes, axis=0).tolist(), None if self.task.lists_spans else outcome.get("sureness"))
+        return Opinion(np.mean(votes, axis=0).tolist(), self._worth(row, outcome.get("sureness")))
 
     def questions(self, rows: Table) -> Table:
         """The rows without their labels and replies, and with the student's `choices` or `schema`."""
@@ -53,6 +54,16 @@ class AnsweringTeacher(Teacher):
         order = sorted(range(len(rows)), key=lambda index: str(rows[index].get("context") or ""))
         for position, outcome in in_batches(self.questions(rows.select(order)), size, answer):
             yield order[position], outcome
+
+    def _worth(self, row: Row, sureness: float | None) -> float:
+        """Two models often share a wrong guess, and above all an echo of the question."""
+        # Sureness is of a whole reply. That of a long one is near 0, and says nothing of any one span.
+        if sureness is None or self.task.lists_spans:
+            return 1.0
+        restates = self.task.text_statistics.get("restates_question")
+        is_echo = restates is not None and restates(question_text(row), final_answer(row["prediction"]))
+        # Otherwise a root, because a likelihood is shared among the ways of wording one answer.
+        return sureness ** (3 if is_echo else 1 / 3)
 
     def _question(self, row: Row) -> Row:
         bare = without_columns(self.task.unanswered(without_labels(row)), ["sample"])

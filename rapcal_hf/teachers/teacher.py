@@ -23,17 +23,16 @@ class Opinion(NamedTuple):
 
     Attributes:
         support: How far it bears out each span, from 0 to 1.
-        sureness: Its confidence in its own answer, if it gave one and has one.
+        worth: Below 1 where the teacher was only guessing.
     """
 
     support: Sequence[float]
-    sureness: float | None = None
+    worth: float = 1.0
 
     @property
     def face_value(self) -> list[float]:
-        """The support, discounted where the teacher was guessing: two models often share a wrong guess."""
-        # The root, because a likelihood is shared among the ways of wording one answer.
-        return [value * (1.0 if self.sureness is None else self.sureness**0.5) for value in self.support]
+        """The confidences of a teacher that is taken as it is."""
+        return [self.worth * value for value in self.support]
 
 
 class Teacher(ABC):

@@ -65,7 +65,7 @@ def test_a_model_is_prompted_as_the_student_and_stays_as_it_was():
     ]
     head = adapt(rows, model=student, teachers=teacher, **QUIET).head
     sure = [
-        answer.likelihood**0.5
+        answer.likelihood ** (1 / 3)
         for answer in tiny_model().answer([row["question"] for row in rows[1::2]])
         if answer.text
     ]

@@ -13,11 +13,11 @@ import pytest
 
 from rapcal_hf import CalibrationHead
 from rapcal_hf.cli import main
-from rapcal_hf.data import write_table
+from rapcal_hf.data import Table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.teachers import TeacherConfig, TeacherError
+from rapcal_hf.teachers import ApiTeacher, TeacherConfig, TeacherError
 from rapcal_hf.workflows import adapt, fit
-from tests.support.mock_openai import chat_reply, failure, mock_server, question_of
+from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 
 QUIET = {"disable_tqdm": True, "save_strategy": "no", "max_steps": 1}
 
@@ -202,6 +202,13 @@ def test_a_server_is_asked_once_a_row_whatever_is_rerun(tmp_path, monkeypatch, c
     assert b"sk-secret" not in saved
     assert b"127.0.0.1" not in saved
     assert record(CalibrationHead.from_pretrained(out))["name"] == "api:big"
+
+
+def test_agreement_is_worth_less_from_a_guess_and_least_on_an_echo():
+    rows = [{"question": "What is the capital of Peru?", "prediction": text} for text in ("Lima", "Peru")]
+    for row, expected in zip(rows, (0.5, 0.125**3), strict=True):
+        with mock_server(lambda _, text=row["prediction"]: chat_reply(text, [token(text, 0.125)])) as server:
+            assert ApiTeacher(server.url, "big").score_rows(Table([row]))[0]["confidence"] == pytest.approx(expected)
 
 
 def test_a_request_that_fails_or_is_filtered_is_no_disagreement():
