@@ -34,11 +34,24 @@ def structure_of(row: Row, column: str) -> object:
 
 
 def answerable_of(row: Row) -> bool | None:
-    """Whether the question has an answer, if the row says."""
+    """Whether the question has an answer, if the row says so with a boolean."""
     try:
         return _boolean(row.get("answerable"))
-    except BadValue as error:
-        raise BadValue(f"`answerable` {error}") from None
+    except BadValue:
+        return None
+
+
+def check_answerable(rows: Sequence[Row]) -> None:
+    """Refuse a stray value among the booleans of `answerable`. A column with none is of some other kind."""
+
+    def check(row: Row) -> None:
+        try:
+            _boolean(row.get("answerable"))
+        except BadValue as error:
+            raise BadValue(f"`answerable` {error}. If the column means something else, rename it") from None
+
+    if any(answerable_of(row) is not None for row in rows):
+        for_each_row(rows, check)
 
 
 def spans_of(row: Row) -> list[Row] | None:
@@ -76,6 +89,8 @@ def is_unmarked(start: int, end: int, error_spans: Iterable[Row]) -> bool:
 def without_labels(row: Row) -> Row:
     """The row as a scorer may see it: with no gold and no marks, and of its `spans` without their `correct`."""
     bare = {column: value for column, value in row.items() if column not in LABEL_COLUMNS}
+    if isinstance(own := row.get("fields"), str) and not own.lstrip().startswith(("{", "[")):
+        bare["fields"] = own  # Plain text is no gold of a JSON reply.
     try:
         spans = spans_of(row)
     except BadValue:  # Some other kind of column. A task that reads it refuses it.

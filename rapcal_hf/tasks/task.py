@@ -12,7 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.labels import answerable_of, error_spans_of, for_each_row, spans_of, without_labels
+from rapcal_hf.data.labels import (
+    answerable_of,
+    check_answerable,
+    error_spans_of,
+    for_each_row,
+    spans_of,
+    without_labels,
+)
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
@@ -137,7 +144,8 @@ class Task:
 
     def check(self, rows: Table) -> None:
         """Raise `InputError` if a column that the task reads is bad in some row. It runs before the model loads."""
-        for read in (answerable_of, *(spans_of, error_spans_of) * self.lists_spans):
+        check_answerable(rows)
+        for read in (spans_of, error_spans_of) * self.lists_spans:
             for_each_row(rows, read)
 
     def looks_like(self, row: Row) -> bool:

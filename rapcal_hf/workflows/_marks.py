@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import fields
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.labels import error_spans_of, for_each_row, spans_of, structure_of
 from rapcal_hf.data.plain import BadValue
 from rapcal_hf.errors import InputError
@@ -15,13 +17,14 @@ from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import DEFAULT_TASK
 
 logger = logging.getLogger(__name__)
+_SPAN_KEYS = {field.name for field in fields(Span)}
 
 
 def with_marks(table: Table) -> Table:
     """Return the rows with their `spans` parsed, and `correct` in a reply and its spans wherever marks imply it."""
     if all(row.get("spans") is None and row.get("error_spans") is None for row in table):
         return table
-    spans = _parsed(table, "spans", spans_of, lambda entry: {"confidence", "correct"} & set(entry))
+    spans = _parsed(table, "spans", spans_of, _is_judged_span)
     errors = _parsed(table, "error_spans", error_spans_of, lambda entry: {"start", "end"} <= set(entry))
     # The task `chat` says what marks mean. It is shown no gold, so that it grades nothing.
     chat, marked = Task.named("chat"), []
@@ -55,7 +58,7 @@ def answered_rows(table: Table) -> Table:
 
 def scoring_task(table: Table) -> str:
     """The task that wrote the scores of these rows of `with_marks`, as the columns that it alone writes show."""
-    if any(row.get("choice_probs") is not None for row in table):
+    if (weighed := [row for row in table if row.get("choice_probs") is not None]) and all(map(_is_choice, weighed)):
         return "choice"
     if not any(map(scored_spans, table)):
         return DEFAULT_TASK
@@ -71,6 +74,16 @@ def with_true_labels(table: Table) -> Table:
     """The answered rows with their marks, and with the labels that gold gives exactly, without a grader's guess."""
     table = with_marks(answered_rows(table))
     return with_gold_labels(table, task) if (task := scoring_task(table)) in ("choice", "json") else table
+
+
+def _is_choice(row: Row) -> bool:
+    options = choices_of(row).values()
+    return bool(options and (row.get("scored_by") or row.get("prediction") in (None, *options)))
+
+
+def _is_judged_span(entry: Row) -> bool:
+    """Other tools' spans, such as named entities, have a `confidence` too, but keys of their own beside it."""
+    return entry.keys() <= _SPAN_KEYS and not entry.keys().isdisjoint(("confidence", "correct"))
 
 
 def _parsed(
@@ -90,6 +103,6 @@ def _parsed(
         return for_each_row(table, parse)
     except InputError as error:
         if any(map(has_ours, table)):
-            raise
+            raise InputError(f"{error} If the column means something else, rename it.") from error
         logger.warning("The column `%s` is left unused. %s", column, error)
         return [None] * len(table)

@@ -3,7 +3,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rapcal_hf.data import Table, read_table, write_table
-from rapcal_hf.data.labels import answerable_of, error_spans_of, for_each_row, is_unmarked, spans_of, without_labels
+from rapcal_hf.data.labels import (
+    answerable_of,
+    check_answerable,
+    error_spans_of,
+    for_each_row,
+    is_unmarked,
+    spans_of,
+    without_labels,
+)
 from rapcal_hf.errors import InputError
 
 REPLY = "Lima 🦙. In Chile."
@@ -58,6 +66,12 @@ def test_a_scorer_is_shown_no_label():
     row = {"prediction": REPLY, "spans": SPANS, "error_spans": [], "answers": ["a"], "fields": {}, "answerable": 1}
     assert without_labels(row) == {"prediction": REPLY, "spans": [{"start": 0, "end": 7}, SPANS[1]]}
     assert without_labels({"prediction": "", "spans": "three"})["spans"] == "three"
+    assert [without_labels({"fields": cell}) for cell in ("physics", '{"a": 1}')] == [{"fields": "physics"}, {}]
+
+
+def test_a_stray_value_among_booleans_is_refused():
+    with pytest.raises(InputError, match="row 2: `answerable` must be true or false"):
+        check_answerable([{"answerable": "no"}, {"answerable": "partly"}])
 
 
 STRETCH = st.tuples(st.integers(0, 20), st.integers(1, 8)).map(lambda pair: range(pair[0], sum(pair)))

@@ -171,3 +171,19 @@ def test_pick_passes_over_marked_spans_and_rows_without_an_answer(tmp_path):
     write_table(marked(2), tmp_path / "picked.jsonl")
     with pytest.raises(InputError, match="may hold someone's labels"):
         pick([blank], out=tmp_path / "picked.jsonl")
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"choice_probs": [0.4, 0.6]},
+        {"choice_probs": [0.4, 0.6], "choices": ["open", "closed"]},
+        {"spans": [{"start": 30, "end": 34, "label": "CITY", "confidence": 0.9}]},
+        {"answerable": "partly"},
+    ],
+)
+def test_a_short_answer_is_graded_as_ever_beside_a_column_of_the_users_own(own):
+    rows = [
+        {"prediction": said, "answers": ["Lima"], "confidence": 0.6, **own} for said in ["Lima"] * 3 + ["Quito"] * 2
+    ]
+    assert evaluate(rows)["accuracy"] == pytest.approx(0.6)
