@@ -1,0 +1,71 @@
+"""What `calibrate` makes of no data, of bare questions, and of more and more labels."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import NonNegativeInt
+
+from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.pools import draw_pool, locate_set
+from rapcal_hf.benchmark.results import Record, markdown_table, write_results
+from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
+from rapcal_hf.data import Table, read_table
+from rapcal_hf.data.labels import without_labels
+from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.tasks.task import DEFAULT_TASK
+from rapcal_hf.training.examples import head_of
+from rapcal_hf.workflows._calibrate import calibrate
+
+_FIGURES = ("ece", "brier", "auroc")
+
+
+class _Settings(Settings):
+    """Each of `cases` is a number of rows, and how many of those have gold answers."""
+
+    model: Name
+    sets: dict[str, Name]
+    cases: Some[tuple[Count, NonNegativeInt]]
+    test_rows: Count = 800
+
+
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+    """Run the study."""
+    settings = _Settings.read(config)
+    records = list(_records(settings, data_dir, cache_dir))
+    lines = []
+    for case in dict.fromkeys(record["case"] for record in records):
+        own = [record for record in records if record["case"] == case]
+        lines.append([case, *(_cell([record]) for record in own), _cell(own)])
+    table = markdown_table(["confidence", *settings.sets, "mean"], lines)
+    return write_results(out, records, f"ECE / Brier / AUROC in per cent.\n\n{table}", {})
+
+
+def _records(settings: _Settings, data_dir: Path, cache_dir: Path) -> Iterator[Record]:
+    model, most_rows = CachedModel(settings.model, DEFAULT_TASK, cache_dir), max(rows for rows, _ in settings.cases)
+    source = head_of(calibrate(model=model.scorer()))
+    for name, file in settings.sets.items():
+        table = read_table(locate_set(file, data_dir))
+        pool = table.select(draw_pool(table, most_rows + settings.test_rows))
+        own, test = pool[: -settings.test_rows], pool[-settings.test_rows :]
+        heads: dict[str, CalibrationHead | None] = {"the likelihood": None, "no data": source}
+        for rows, labels in settings.cases:
+            # Given as the model, the bundled rows' head does what it would have done in the same call.
+            given = model.scorer(copy.deepcopy(source))
+            heads[f"{rows:,} rows, {labels:,} labels"] = head_of(calibrate(_keeping(own[:rows], labels), model=given))
+        for case, head in heads.items():
+            scored = grade_rows(model.scorer(head).score_rows(test))
+            confidence = [row["confidence" if head else "likelihood"] for row in scored]
+            yield {"set": name, "case": case, **calibration_metrics(confidence, [row["correct"] for row in scored])}
+
+
+def _keeping(rows: Table, labels: int) -> Table:
+    return rows.with_rows(row if index < labels else without_labels(row) for index, row in enumerate(rows))
+
+
+def _cell(records: list[Record]) -> str:
+    means = (None if any(r[key] is None for r in records) else fmean(r[key] for r in records) for key in _FIGURES)
+    return " / ".join("-" if mean is None else f"{100 * mean:.1f}" for mean in means)
