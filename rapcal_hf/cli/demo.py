@@ -1,5 +1,6 @@
 """`rapcal demo`."""
 
+import shlex
 from collections.abc import Sequence
 
 from rapcal_hf import workflows
@@ -13,12 +14,12 @@ def run(argv: Sequence[str]) -> None:
     """Run the demo, and print the three scores side by side and a few answers."""
     parser = command_parser(
         "demo",
-        "Fit a head on labelled science questions, adapt it to unlabelled culture questions, and measure it on "
+        "Run `rapcal calibrate` with no data, then on unlabelled culture questions, and measure both heads on "
         "others of those. The questions are bundled and model-written; nothing is precomputed.",
     )
     parser.add_argument("--out", default="rapcal-demo", metavar="DIR", help="for the heads and report.html")
     parser.add_argument("--model", metavar="NAME", help="the backbone (default: SmolLM2-135M-Instruct)")
-    parser.add_argument("--limit", type=positive_int, metavar="N", help="use N questions of each domain")
+    parser.add_argument("--limit", type=positive_int, metavar="N", help="use N bundled questions, and N about culture")
     parser.add_argument("--force", action="store_true", help="let --out be a folder with other files")
     args = parser.parse_args(argv)
     result = workflows.demo(out=args.out, model=args.model, limit=args.limit, force=args.force)
@@ -32,4 +33,6 @@ def run(argv: Sequence[str]) -> None:
         row = ranked[index]
         verdict = "right" if row["correct"] else "wrong"
         print(f"  {row['confidence']:.2f}  {verdict}  {row['question']}  ->  {row['prediction']}")
-    print(f"\nThe report is in {result.report}")
+    print(f"\nThe report is in {result.report}. For a head on your own questions:\n")
+    head = shlex.quote(str(result.report.with_name("source-head")))
+    print(f"  rapcal calibrate --model {head} --data questions.csv --out my-head")

@@ -1,29 +1,30 @@
-"""The whole flow on the bundled sample."""
+"""`calibrate` on the bundled rows, and a test of its heads."""
 
+import copy
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.data import ReadOptions, Row, read_table, write_table
-from rapcal_hf.data.sample import sample_path
+from rapcal_hf.data import Row, read_table, write_table
+from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample, sample_path
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.metrics import Metrics
 from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.training.examples import WORK_FOLDER, featurise, head_of
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.training.examples import WORK_FOLDER, featurise, head_of, scored_replies
 from rapcal_hf.training.start import ModelLike
-from rapcal_hf.workflows._adapt import adapt
+from rapcal_hf.workflows._calibrate import calibrate
 from rapcal_hf.workflows._evaluate import evaluate
-from rapcal_hf.workflows._fit import fit
 from rapcal_hf.workflows._head_folder import head_folder
 
 logger = logging.getLogger(__name__)
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SOURCE, _TARGET = "science", "culture"
+_TARGET = "culture"
 _SCORES = {"likelihood": "likelihood", "source head": "source_confidence", "adapted head": "confidence"}
 
 
@@ -43,12 +44,12 @@ def demo(
     limit: int | None = None,
     force: bool = False,
 ) -> DemoResult:
-    """Fit on labelled science questions, adapt to unlabelled culture questions, and measure on others of those.
+    """Run `calibrate` with no data, then on unlabelled culture questions, and measure both heads on others of those.
 
     Args:
         out: Receives both heads, `answers.jsonl` and `report.html`.
         model: The backbone, by default SmolLM2-135M-Instruct.
-        limit: Use only so many questions of each domain.
+        limit: Use only so many bundled questions, and as many about culture.
         force: Whether `out` may be a folder with other files in it.
     """
     folder = Path(out).expanduser()
@@ -58,26 +59,24 @@ def demo(
         and (folder.is_file() or (any(folder.iterdir()) and not (folder / "source-head").is_dir()))
     ):
         raise InputError(f"{folder} is not empty and holds no earlier demo. Choose another --out, or add --force.")
-    source_rows, target_rows = (read_table(sample_path(n), ReadOptions(limit=limit)) for n in (_SOURCE, _TARGET))
-    unlabelled, held_out = (target_rows.select(part) for part in split_by_question(target_rows, 0.5))
+    size = limit or SOURCE_ROWS
+    bundled = {row["id"] for row in mixed_sample(Task.named(DEFAULT_TASK).sources, size)}
+    target = read_table(sample_path(_TARGET))
+    target = target.select(index for index, row in enumerate(target) if row["id"] not in bundled)[:limit]
+    unlabelled, held_out = (target.select(part) for part in split_by_question(target, 0.5))
 
-    logger.info("1/3 Fitting a head on %d labelled %s questions.", len(source_rows), _SOURCE)
-    loaded = fit(source_rows, model=DEMO_MODEL if model is None else model, out=folder / "source-head")
-    logger.info("2/3 Adapting it to %d %s questions, without their answers.", len(unlabelled), _TARGET)
-    adapt(unlabelled, model=loaded, source=loaded, out=folder / "adapted-head")
-    logger.info("3/3 Answering %d other %s questions.", len(held_out), _TARGET)
+    logger.info("1/3 Calibrating with no data, on %d bundled questions.", len(bundled))
+    loaded = calibrate(model=DEMO_MODEL if model is None else model, out=folder / "source-head", bundled_rows=size)
+    source = copy.deepcopy(head_of(loaded))
+    logger.info("2/3 Calibrating on %d other questions, about %s, without their answers.", len(unlabelled), _TARGET)
+    calibrate(unlabelled.with_rows(map(without_labels, unlabelled)), model=loaded, out=folder / "adapted-head")
+    logger.info("3/3 Answering %d more of those.", len(held_out))
     with head_folder(None, force=False) as scratch:
         examples = featurise(loaded, held_out, scratch / WORK_FOLDER, Decoding(), "Answering")
 
     # Both heads read the same features of the same backbone, so one pass serves the two.
-    heads = {
-        "source_confidence": CalibrationHead.from_pretrained(folder / "source-head"),
-        "confidence": head_of(loaded),
-    }
-    rows = [{**row, "scored_by": head_of(loaded).fingerprint} for row in grade_rows(examples.table)]
-    for column, head in heads.items():
-        for row, confidence in zip(rows, head.predict(examples.features).tolist(), strict=True):
-            row[column] = confidence
+    pairs = zip(grade_rows(scored_replies(examples, head_of(loaded))), scored_replies(examples, source), strict=True)
+    rows = [{**row, "source_confidence": before["confidence"]} for row, before in pairs]
     write_table(rows, folder / "answers.jsonl")
     evaluate(folder / "answers.jsonl", report=folder / "report.html", compare=["source_confidence"])
     correct = [row["correct"] for row in rows]
