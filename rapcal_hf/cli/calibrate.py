@@ -37,7 +37,7 @@ def run(argv: Sequence[str]) -> None:
     ]:
         group.add_argument(flag, type=kind, default=default, metavar=metavar, help=f"{help} (default: %(default)s)")
     group.add_argument("--calibrator", metavar="NAME", help="how labels calibrate the options, for --task choice")
-    add_grader_flag(group)
+    add_grader_flag(parser)
     add_data_flags(parser, repeat=True, required=False)
     args = parser.parse_args(argv)
     if args.limit is not None and not args.data:

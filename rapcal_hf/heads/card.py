@@ -21,8 +21,7 @@ from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
 from rapcal_hf.heads.redaction import hub_dataset, public_config
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
-from rapcal_hf.heads.teaching import teaching_report
-from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, read_verdict
+from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, on_teachers, read_verdict
 
 # What the usage example loads until an upload gives the head an id.
 PLACEHOLDER = json.dumps(UNKNOWN_FOLDER)
@@ -64,7 +63,7 @@ def render_card(
         scores=held_out_scores(training, _SCORES) if "held_out" in training else {},
         against_constant=held_out_verdict(training) if "held_out" in training else None,
         verdict=read_verdict(training, fingerprint, quote=_code),
-        teachers=teaching_report({**one, "name": _code(one["name"])} for one in training.get("teachers", ())),
+        teachers=on_teachers(training, _code),
         adaptation=adaptation_report(training["adaptation"]) if "adaptation" in training else [],
         examples=["\n".join([*context, question, answer]) for question, answer, *context in examples],
         diagram=DIAGRAM_FILE if has_diagram else None,

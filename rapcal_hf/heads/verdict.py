@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rapcal_hf.heads.teaching import teaching_report
+from rapcal_hf.heads.teaching import Teaching, teaching_report
 
 # Stands for the head's folder in a stored command, so that a head can be moved and shared.
 HEAD = "{head}"
@@ -83,6 +83,11 @@ def read_verdict(
     verdict, path = Verdict(**stored), Path(folder or UNKNOWN_FOLDER).expanduser()
     # A new head is named after this one, and a name that starts with a hyphen would be taken for a flag.
     head = shlex.quote(str(path.resolve() if path.name in ("", "..") or str(path).startswith("-") else path))
-    teachers = teaching_report({**one, "name": quote(one["name"])} for one in training.get("teachers", ()))
     commands = [command.replace(HEAD, head) for command in verdict.commands]
-    return replace(verdict, learned=[*verdict.learned, *teachers], commands=commands)
+    return replace(verdict, learned=[*verdict.learned, *on_teachers(training, quote)], commands=commands)
+
+
+def on_teachers(training: Mapping[str, Any], quote: Callable[[str], str]) -> list[str]:
+    """A sentence on each teacher in a head's `config.training`. Its name is the user's text, so it is quoted."""
+    teachers: Sequence[Teaching] = training.get("teachers", ())
+    return teaching_report({**teacher, "name": quote(teacher["name"])} for teacher in teachers)
