@@ -7,13 +7,13 @@ only from passages therefore doubts such a reply, and one that has seen both kin
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.data import Row
 from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
 from rapcal_hf.tasks.grounding import Evidence, Support, Word, read_words
@@ -23,6 +23,7 @@ from rapcal_hf.tasks.task import TraceStatistic
 if TYPE_CHECKING:
     from rapcal_hf.heads.trace import Trace
 
+_PerToken: TypeAlias = NDArray[np.floating]
 # The roles under which logs keep what a tool returned.
 TOOL_ROLES = ("tool", "function", "ipython")
 _CITES = re.compile(r"(?i)\b(?:passage|context|article|text|document)s?\b")
@@ -73,7 +74,7 @@ class _Sentence:
         return [word for word in self.support.new if word.is_name or word.is_number]
 
     @property
-    def gains(self) -> Floats:
+    def gains(self) -> _PerToken:
         """For each token, how much likelier the passage makes it, in nats."""
         tokens = self.trace.tokens_of(self.trace.spans[self.number])
         return _gains(self.trace)[tokens.start : tokens.stop]
@@ -82,7 +83,7 @@ class _Sentence:
         """That of the sentence so many places on, or 0 if there is none."""
         return self.supports[self.number + step].new_share if 0 <= self.number + step < len(self.supports) else 0
 
-    def of_words(self, values: Floats, words: Sequence[Word]) -> Floats:
+    def of_words(self, values: _PerToken, words: Sequence[Word]) -> _PerToken:
         """From a value for each token of the reply, those of the tokens that spell these words."""
         if self.trace.offsets is None or not words:
             return values[:0]
@@ -97,11 +98,12 @@ class _Sentence:
         return math.log1p(max(0, -self.of_words(self.trace.log_probs, words).sum()))
 
 
-def _gains(trace: "Trace") -> Floats:
-    return np.zeros_like(trace.log_probs) if trace.contrast is None else trace.log_probs - trace.contrast[:-1, 0]
+def _gains(trace: "Trace") -> _PerToken:
+    without = trace if trace.contrast is None else replace(trace, statistics=trace.contrast)
+    return trace.log_probs - without.log_probs
 
 
-def _mean(values: Floats) -> float:
+def _mean(values: _PerToken | NDArray[np.bool_]) -> float:
     return float(values.sum()) / max(1, len(values))
 
 

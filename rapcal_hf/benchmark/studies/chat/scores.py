@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from rapcal_hf.teachers.outcomes import Outcomes
 from rapcal_hf.workflows import adapt, calibrate, fit
 
 TASK = Chat()
-_QUIET = {"save_strategy": "no", "disable_tqdm": True}
+_QUIET: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True}
 
 
 class CachedNLI(NLITeacher):
