@@ -91,3 +91,12 @@ def test_a_reply_has_one_confidence_wherever_it_is_scored(task, head, backbone_f
     assert [row["confidence"] for row in scored] == expected
     for found in (piped["answer"], piped["confidence"]), (choice.message.content, choice.confidence):
         assert found == (own.text, pytest.approx(own.confidence, abs=1e-4))
+
+
+def test_a_flag_from_an_earlier_score_does_not_outlast_its_cause(backbone_folder):
+    model = CalibratedCausalLM.from_pretrained(backbone_folder, schema=SCHEMA, **PROMPT)
+    (row,) = model.scorer.score_rows(read_table([{"question": "ba?", "prediction": '{"w": "fi"}'}]))
+    assert (row["confidence"], row["flags"]) == (0, ["schema_mismatch"])
+    (again,) = model.scorer.score_rows(read_table([{**row, "schema": {"type": "object"}, "spans": None}]))
+    assert again["confidence"] > 0
+    assert again["flags"] == []

@@ -146,7 +146,10 @@ class HeadConfig:
     def require_task(self, task: str | None) -> None:
         """Refuse any task but the head's own."""
         if task not in (None, self.task):
-            raise HeadError(f"This head was trained for the task `{self.task}`, not `{task}`. Leave out --task.")
+            raise HeadError(
+                f"This head was trained for the task `{self.task}`, not `{task}`. Leave out --task, and any `choices` "
+                "or `schema`, or use the plain backbone or a head of that task."
+            )
 
     def changed_prompt(self, changes: Mapping[str, Any]) -> PromptConfig:
         """The head's prompt with these fields changed. A trained head allows only the token limits to change."""

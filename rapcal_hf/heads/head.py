@@ -122,8 +122,9 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def set_task_settings(self, **settings: object) -> None:
         """Give other `choices` or another `schema` to the rows that have none of their own."""
-        self.task = Task.named(self.config.task, **{**self.config.task_settings, **settings})
-        self.config.task_settings = dict(self.task.settings)
+        if settings:  # Otherwise the task stays, with any pydantic class that its schema came from.
+            self.task = Task.named(self.config.task, **{**self.config.task_settings, **settings})
+            self.config.task_settings = dict(self.task.settings)
 
     def reply_confidence(self, confidences: Sequence[float]) -> float:
         """The probability that a whole reply is right, from those of its spans."""
@@ -203,7 +204,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         found, confidences = iter(self.predict(self.features_of_traces(table, traces)).tolist()), []
         for row, trace in zip(table, traces, strict=True):
             confidence = self.reply_confidence(list(islice(found, len(trace.spans))))
-            flags = [*(row.get("flags") or ()), *(self.task.flags(row, trace.text) if trace.text else ())]
+            flags = [*self.task.standing_flags(row), *(self.task.flags(row, trace.text) if trace.text else ())]
             confidences.append(0.0 if self.task.is_void({**row, "flags": flags}) else confidence)
         return confidences
 

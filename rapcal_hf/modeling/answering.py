@@ -36,10 +36,11 @@ def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Gen
 
 def scorer_for_task(scorer: HeadScorer, name: str | None) -> HeadScorer:
     """`scorer` if it suits the task. A plain backbone takes on any other for one call, with its prompt."""
-    if scorer.head.is_trained or name in (None, scorer.task.name):
+    like = scorer.backend
+    if scorer.head.is_trained or name in (None, scorer.task.name) or not isinstance(like, LocalBackend):
         scorer.head.config.require_task(name)
         return scorer
-    like, task = cast(LocalBackend, scorer.backend), Task.named(str(name))
+    task = Task.named(str(name))
     backend = LocalBackend(like.backbone, like.tokenizer, task.prompt)
     config = HeadConfig.for_backend(backend.name, backend.provides, task.name, prompt=task.prompt)
     return head_scorer(CalibrationHead(config), backend)

@@ -376,8 +376,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if kind not in HEAD_KINDS:
             raise InputError(f"Expected kind to be {' or '.join(HEAD_KINDS)}, found {kind!r}.")
         prompt, task = prompt or self.prompt, task or self.head.config.task
-        if self.heads and task == self.head.config.task:
-            settings = {"task_settings": self.head.config.task_settings, **settings}
+        named = self.head.task if self.heads and task == self.head.config.task else Task.named(task)
+        settings = {"task_settings": dict(named.settings), **settings}
         depth, width_at = text_config(self.backbone).num_hidden_layers, lambda n: trial_width(self.backbone, [n])
         config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
@@ -389,6 +389,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
                 self._adapters.create(self.active_head, peft_config)
         config.has_adapter = self.adapter_name is not None
         self._place(self.active_head, CalibrationHead(config))
+        self.head.task = named
         return self.head
 
     def load_head(self, path: Name, name: str = "default", **hub_options: Unpack[storage.HubOptions]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError
+from rapcal_hf.backends.window import CONTEXT_CUT
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import spans_of
 from rapcal_hf.errors import HeadError, InputError
@@ -114,7 +115,7 @@ class HeadScorer:
         answers = []
         for row, reply in zip(rows, replies, strict=True):
             text, confidences = reply["text"], list(islice(found, len(reply["spans"])))
-            given = (row.get("flags") or ()) if row.get("prediction") is not None else ()
+            given = self.task.standing_flags(row) if row.get("prediction") is not None else ()
             if self.task.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
                 confidences = [0.0] * len(confidences)
             spans = tuple(
@@ -137,9 +138,10 @@ class HeadScorer:
         if row.get("prediction") is None and not self.reads_a_column:
             row = self.task.unanswered(row)
         own = {**reply["columns"], **({"spans": _with_given(row, reply["spans"])} if self.task.lists_spans else {})}
-        flags = list(dict.fromkeys([*(row.get("flags") or ()), *reply["flags"]]))
+        standing = [flag for flag in self.task.standing_flags(row) if self.reads_a_column or flag != CONTEXT_CUT]
+        flags = list(dict.fromkeys([*standing, *reply["flags"]]))
         if self.reads_a_column:
-            return {**row, **({"flags": flags} if flags else {}), **own}
+            return {**row, **({"flags": flags} if flags or row.get("flags") else {}), **own}
         likelihood = reply["likelihood"] if row.get("likelihood") is None else row["likelihood"]
         return {**row, "prediction": reply["text"], "likelihood": likelihood, "flags": flags, **own}
 

@@ -186,6 +186,12 @@ class Task:
         """What the text of a reply shows to be odd about it."""
         return ["refused"] * is_refusal(reply)
 
+    def standing_flags(self, row: Row) -> list[str]:
+        """A row's flags, less those that `flags` gave it earlier: its text or its settings may have changed."""
+        # These two may come from whoever wrote the reply.
+        found_again = {"no_claim", *self.void_flags} - {"truncated", "refused"}
+        return [flag for flag in row.get("flags") or () if flag not in found_again]
+
     def columns(self, row: Row, reply: str) -> Row:
         """The further columns that a reply gives its row."""
         return {}
@@ -238,4 +244,6 @@ class Task:
         """Whether each span of a graded row is right: by its own label, or as far as the reply's implies it."""
         whole = row.get("correct")
         implied = whole if whole or len(spans) == 1 else None
+        if whole is not None and (len(spans) == 1 or all(span.correct for span in spans)):
+            return [implied] * len(spans)  # Theirs may be what an earlier label of the reply implied.
         return [implied if span.correct is None else span.correct for span in spans]

@@ -1,5 +1,6 @@
 """From whatever was given as the model to one with a new, untrained head."""
 
+import copy
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import TrainingRecord
+from rapcal_hf.modeling.answering import scorer_for_task
 from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
@@ -45,6 +47,19 @@ def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]
     scorer.head.config.require_task(task)
     scorer.head.set_task_settings(**settings_in(options))
     return scorer
+
+
+def borrowed_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
+    """As `as_scorer`, for a caller that only answers and scores: the model keeps its own task and settings."""
+    if isinstance(model, Backend):
+        return as_scorer(model, options)
+    scorer = scorer_for_task(scorer_of(model), task_name_in(options))
+    if not (settings := settings_in(options)):
+        return scorer
+    head = copy.copy(scorer.head)
+    head.config = copy.copy(head.config)
+    head.set_task_settings(**settings)
+    return head_scorer(head, scorer.backend, scorer.model)
 
 
 def with_new_head(
