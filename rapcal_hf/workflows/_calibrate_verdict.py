@@ -19,6 +19,8 @@ from rapcal_hf.workflows._samples import seen_in_training
 SCORED_FILE = "scored.jsonl"
 _TO_MARK = 64
 _MARKING = "mark each answer true or false in the column `correct`"
+# The right option teaches far more than a mark on the chosen one.
+_NAMING_OPTIONS = "give each its right option in a new column `answers` (better than marking `correct`)"
 # From here on a guarantee is worth more than further labels.
 _AMPLE_LABELS = 500
 
@@ -127,7 +129,7 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
             yield "The bundled ones are easier than most, so the head is cautious, and may look too unsure on them."
         return
     if not (history.labels or history.is_held_out):
-        yield "Anything on your rows, as none has a label that could be used."
+        yield f"Anything on your rows, as none has a {'usable ' * bool(plan.labelled)}label."
     if unlabelled := [row["confidence"] for row in scored if row.get("correct") is None]:
         yield (
             f"The head expects {sum(unlabelled) / len(unlabelled):.0%} of your "
@@ -152,8 +154,7 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
         advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."
         return advice, [f"rapcal threshold --model {HEAD} --data {HEAD}/{HELD_OUT_FILE} --max-error 0.2"]
     if can_pick:
-        # The right option teaches far more than a mark on the chosen one.
-        label = "put each one's right option in a column `answers`" if history.task.has_options else _MARKING
+        label = _NAMING_OPTIONS if history.task.has_options else _MARKING
         count = min(_TO_MARK, len(unlabelled))
         advice = f"Draw {count} of your rows, {label}, and correct the head on them. That also measures it."
         pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
