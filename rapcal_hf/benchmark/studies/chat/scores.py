@@ -1,33 +1,30 @@
 """Each method's confidences in one set of replies. No head has learned from the group of a row that it scores."""
 
-import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.studies._task_heads import cross_fitted, drawn, fitted
 from rapcal_hf.benchmark.studies.chat.settings import ChatSettings, ReplySet
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
-from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.evaluation.word_overlap import passages_of, word_overlap
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.trace import Trace
-from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.chat import Chat
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.teachers import NLITeacher
 from rapcal_hf.teachers.outcomes import Outcomes
-from rapcal_hf.workflows import adapt, calibrate, fit
+from rapcal_hf.workflows import adapt, calibrate
 
 TASK = Chat()
-_QUIET: dict[str, Any] = {"save_strategy": "no", "disable_tqdm": True}
 
 
 class CachedNLI(NLITeacher):
@@ -60,13 +57,6 @@ class Reader:
     def teacher(self) -> CachedNLI:
         return CachedNLI(self._settings.nli, self.model)
 
-    def fitted(self, rows: Table) -> CalibrationHead:
-        return cast(CalibrationHead, fit(rows, model=self.model.scorer(), held_out=0, **_QUIET))
-
-    def taught(self, rows: Table, source: HeadScorer | None = None) -> CalibrationHead:
-        head = adapt(rows, model=self.model.scorer(), source=source, teachers=[self.teacher], **_QUIET)
-        return cast(CalibrationHead, head)
-
 
 def labelled_replies(wanted: ReplySet, reader: Reader, data_dir: Path) -> Table:
     """The set's sample with its replies, their `spans`, and all labels.
@@ -93,20 +83,16 @@ def scores_by_method(rows: Table, wanted: ReplySet, reader: Reader, folds: int) 
         found["word overlap"] = list(map(_by_overlap, rows, traces))
     if wanted.from_bundled:
         found["head, bundled rows"] = reader.model.scorer(reader.bundled_head).score_rows(rows)
-    fold = fold_ids(rows, folds)
+    learners: dict[str, Callable[[CachedModel, Table], CalibrationHead]] = {}
     if wanted.taught_replies:
-        judged = {row["id"] for row in judged_replies(rows, wanted)}
-        is_judged = np.array([row["id"] in judged for row in rows])
-        found["head, nli"] = _out_of_fold(rows, fold, is_judged, reader.taught, reader.model)
+        taught = partial(_taught, judged={row["id"] for row in judged_replies(rows, wanted)}, teacher=reader.teacher)
+        learners["head, nli"] = taught
         if wanted.from_bundled:
-            learn = partial(reader.taught, source=reader.model.scorer(reader.bundled_head))
-            found["head, bundled rows and nli"] = _out_of_fold(rows, fold, is_judged, learn, reader.model)
-    every = np.ones(len(rows), bool)
+            learners["head, bundled rows and nli"] = partial(taught, source=reader.bundled_head)
     if has_sentence_labels(rows):
-        whole = rows.with_rows({**without_labels(row), "correct": row["correct"]} for row in rows)
-        found["head, labels of replies alone"] = _out_of_fold(whole, fold, every, reader.fitted, reader.model)
-    found["head, labels"] = _out_of_fold(rows, fold, every, reader.fitted, reader.model)
-    return found
+        learners["head, labels of replies alone"] = _fitted_on_replies
+    learners["head, labels"] = fitted
+    return found | {name: cross_fitted(reader.model, rows, folds, learn) for name, learn in learners.items()}
 
 
 def has_sentence_labels(rows: Table) -> bool:
@@ -119,22 +105,26 @@ def judged_replies(rows: Table, wanted: ReplySet) -> Table:
 
 
 def _drawn(rows: Table, column: str, count: int | None) -> Table:
-    """The rows of `count` values of a column, in an order by hash, so that a smaller sample begins a larger one."""
+    """The rows of `count` values of a column, or of all."""
     rows.require(column)
-    lots = [hashlib.sha256(str(row[column]).encode()).digest() for row in rows]
-    chosen = set(sorted(set(lots))[:count])
-    return rows.select(sorted((index for index, lot in enumerate(lots) if lot in chosen), key=lots.__getitem__))
+    places = Table({"id": index, "group": row[column]} for index, row in enumerate(rows))
+    return rows.select(place["id"] for place in drawn(places, count or len(rows)))
 
 
-def _out_of_fold(
-    rows: Table, fold: np.ndarray, may_learn: np.ndarray, learn: Callable[[Table], CalibrationHead], model: CachedModel
-) -> list[Row]:
-    scored: dict[int, Row] = {}
-    for number in np.unique(fold):
-        head = learn(rows.select(np.flatnonzero((fold != number) & may_learn).tolist()))
-        own = np.flatnonzero(fold == number).tolist()
-        scored.update(zip(own, model.scorer(head).score_rows(rows.select(own)), strict=True))
-    return [scored[index] for index in range(len(rows))]
+def _taught(
+    model: CachedModel,
+    rows: Table,
+    judged: Container[object],
+    teacher: CachedNLI,
+    source: CalibrationHead | None = None,
+) -> CalibrationHead:
+    scorer, own = model.scorer(), rows.select(index for index, row in enumerate(rows) if row["id"] in judged)
+    adapt(own, model=scorer, source=source and model.scorer(source), teachers=teacher, disable_tqdm=True)
+    return scorer.head
+
+
+def _fitted_on_replies(model: CachedModel, rows: Table) -> CalibrationHead:
+    return fitted(model, rows.with_rows({**without_labels(row), "correct": row["correct"]} for row in rows))
 
 
 def _by_tokens(pool: Callable[[np.ndarray], float], row: Row, trace: Trace) -> Row:
