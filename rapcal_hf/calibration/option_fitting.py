@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -218,9 +219,11 @@ def _fit_calibrator(
     def fitted_on(rows: NDArray[np.bool_]) -> Calibrator:
         return _settled(clone(unfitted).fit(logits[rows], truth[rows]), logits[rows])
 
-    whole, held_out = fitted_on(np.ones(len(logits), bool)), np.empty_like(logits)
+    whole, held_out = fitted_on(np.ones(len(logits), bool)), softmax(logits, axis=1)
     for own in (folds == fold for fold in np.unique(folds)):
-        held_out[own] = calibrated(fitted_on(~own), logits[own])
+        # Where the other folds are too few to fit on, or all right or all wrong, the plain reading stays.
+        with suppress(InputError):
+            held_out[own] = calibrated(fitted_on(~own), logits[own])
     return whole, held_out
 
 

@@ -115,7 +115,9 @@ class ChoiceScorer(HeadScorer):
         return answers
 
     def with_reply(self, row: Row, reply: Reply) -> Row:
-        return super().with_reply(without_columns(self.task.with_options(row), ("choice_set",)), reply)
+        # A likelihood is a share among the options, which may have changed since the row got it.
+        stale = ("choice_set", *["likelihood"] * (row.get("choice_probs") is not None))
+        return super().with_reply(without_columns(self.task.with_options(row), stale), reply)
 
     def _replies(
         self, read: OptionRows, decoding: Decoding, probabilities: Sequence[Floats] | None = None

@@ -121,6 +121,18 @@ def test_a_given_prediction_gets_its_own_entry(heads):
     assert (durian["prediction"], durian["confidence"], durian["flags"]) == ("durian", 0, ["not_an_option"])
 
 
+def test_a_row_whose_options_are_mended_is_scored_afresh():
+    (flagged,) = scored(None, [{**TEST[0], "prediction": "durian"}])
+    (mended,) = scored(None, [{**flagged, "choices": [*CLASSES, "durian"]}])
+    assert mended["flags"] == []
+    assert mended["likelihood"] == pytest.approx(mended["confidence"]) == mended["choice_probs"][3]
+
+
+def test_a_named_calibrator_fits_on_rows_of_one_group():
+    head = fit([{**row, "group": "all"} for row in toy_rows(30)], model=toy_scorer(calibrator="vector"))
+    assert log_loss(scored(head)) < log_loss(scored(None))
+
+
 def test_samples_follow_the_probabilities():
     rows = answer(TEST[1:2], model=toy_scorer(), temperature=2, samples=300)
     drawn, tempered = Counter(row["prediction"] for row in rows), np.sqrt(rows[0]["choice_probs"])
