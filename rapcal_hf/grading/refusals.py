@@ -1,6 +1,7 @@
 """Recognise English replies that decline to answer, and those that assert nothing.
 
-Both tests are strict: a reply with one clause that may be a claim is an answer, and is judged as one.
+Both tests are strict: a reply with one clause that may be a claim is an answer, and is judged as one. The features
+of saved `chat` heads read them, so a released phrase stays.
 """
 
 import re
@@ -26,14 +27,16 @@ _DECLINES = re.compile(
     r"(?:i (?:really |simply |just |honestly )?)?(?:do not|don'?t) (?:really )?(?:know|recall|remember)"
     r"(?:\W*$| (?:the|that|this|wh\w+|how|if|about|any\w*|enough|exactly|for)\b)"
     r"|i (?:really )?(?:can ?not|can'?t|could not|couldn't|won't|will not) (?:\w+ly )?"
-    r"(?:answer|say|tell|recall|remember|determine|find|provide|give|confirm|access|assist|be sure"
+    r"(?:answer|say|tell|recall|remember|determine|provide|give|confirm|access|assist|be sure"
     r"|help (?:you|with))\b"
+    r"|i (?:can ?not|can'?t|could not|couldn't) find (?:\w+ ){0,3}(?:answer|information|details?|mention|that|wh\w+)\b"
     r"|(?:i(?:'m| am| was) )?(?:unable|not able) to (?:answer|say|tell|determine|find|provide|give|help|assist)\b"
     r"|(?:i(?:'m| am) )?(?:not (?:sure|certain)|unsure)(?:\W*$| (?:wh\w+|how|if|about|of)\b)"
     r"|i (?:have no|(?:do not|don'?t) have)(?: \w+){0,3}? (?:idea|clue|information|access|knowledge|answer|data)\b"
     r"|(?:no (?:idea|clue|answer)|unanswerable|(?:not enough|insufficient) information|cannot be determined)\W*$"
     r"|(?:(?:this|that|the|your) question|it) (?:is unanswerable|can(?: ?not|'t) be (?:answered|determined))"
-    r"|it is (?:not possible|impossible) to (?:answer|say|tell|determine)\b"
+    r"|it is (?:not possible|impossible) to (?:answer|say|tell|determine (?:wh\w+|if|this|that|the \w+\W*$))"
+    r"|(?:the|that|this) information is (?:not |un)available\W*$"
     rf"|{_SOURCE} (?:do|does|did)(?: not|n't) (?:\w+ly )?"
     r"(?:say|state|mention|specify|provide|contain|give|include|answer)\b"
     rf"|there is (?:no|not enough) (?:\w+ )?(?:information|mention)\b.* {_SOURCE}\b"
@@ -43,6 +46,12 @@ _DECLINES = re.compile(
 )
 _AN_ANSWER_FOLLOWS = re.compile(
     r"\b(?:maybe|perhaps|probably|possibly|i (?:think|believe|guess)|my (?:best )?guess)\b"
+    r"| (?:and|because) (?:the|it|he|she|they)\b.*\b(?:is|was|are|were) (?!no|un|missing|against|beyond|outside)"
+)
+# Where else to look is part of a refusal, though alone it is an answer.
+_REFERRAL = re.compile(
+    r"(?:please|you (?:could|can|may|might|should)(?: want to)?|i (?:suggest|recommend)|try) "
+    r"(?:check|consult|contact|ask|refer)(?:r?ing)?\b"
 )
 _COURTESY = re.compile(
     r"(?:(?:hello|hi|hey|greetings)(?: there| again)?|good (?:morning|afternoon|evening)|welcome"
@@ -53,10 +62,11 @@ _COURTESY = re.compile(
     r"|(?:i(?:'m| am|'d be| would be) )?(?:happy|glad|here) to (?:help|assist)(?: you)?(?: with that)?"
     r"|(?:i )?hope (?:this|that) helps|as an ai(?: language model| assistant)?"
     rf"|(?:based on|according to|from) {_SOURCE})?\W*$"
-    r"|(?:please )?(?:let me know|feel free to)\b|please (?:provide|clarify|specify|rephrase|tell me)\b"
+    r"|(?:please )?(?:let me know|feel free to)\b"
+    r"|please (?:provide (?:more|additional|further)|clarify|specify|rephrase|tell me)\b"
     r"|if you (?:have|need) any(?:thing)? (?:other|more|further|else)\b"
-    r"|(?:how|what|which|who|where|when|why|can|could|would|will|do|did|are|is|may|shall|have)\b(?! you know\b)"
-    r"(?=.*\b(?:you|your|i|we)\b).*\?\W*$"
+    r"|(?:(?:how|what|which|who|where|when|why)\b(?! about\b)"
+    r"|(?:can|could|would|will|do|did|are|is|may|shall|have)\b(?! you know\b)(?=.*\b(?:you|your|i|we)\b)).*\?\W*$"
 )
 # These answer a question by themselves, unless more of the reply declines or asks.
 _ASSENT = re.compile(r"(?:sure|certainly|of course|ok(?:ay)?|no problem)\W*$")
@@ -75,7 +85,7 @@ def is_refusal(text: str) -> bool:
     said = final_answer(text)
     if len(said) > _LONGEST_REFUSAL or _is_title(said):
         return False
-    claims = [clause for clause in _clauses(said) if not _COURTESY.match(clause) and not _ASSENT.match(clause)]
+    claims = [one for one in _clauses(said) if not any(kind.match(one) for kind in (_COURTESY, _ASSENT, _REFERRAL))]
     return bool(claims) and all(_DECLINES.match(claim) and not _AN_ANSWER_FOLLOWS.search(claim) for claim in claims)
 
 
@@ -86,11 +96,11 @@ def makes_no_claim(text: str) -> bool:
     (True, False)
     """
     said = final_answer(text)
-    if len(said) > _LONGEST_REFUSAL:
+    if len(said) > _LONGEST_REFUSAL or (said.endswith("?") and _is_title(said)):
         return False
     clauses = [clause for clause in _clauses(said) if clause and not _ASSENT.match(clause)]
     # A lone word without its punctuation may be a short answer, as "Hello" is to "How do you say hola?".
-    is_speech = said.endswith(("!", "?")) or len(said.split()) > 2
+    is_speech = said.endswith((".", "!", "?")) or len(said.split()) > 2
     return is_speech and any(map(str.isalpha, "".join(clauses))) and all(map(_COURTESY.match, clauses))
 
 
@@ -101,6 +111,6 @@ def _clauses(text: str) -> list[str]:
 
 
 def _is_title(text: str) -> bool:
-    """Whether every long word after the first word has a capital."""
-    long_words = re.findall(r" ([^\W\d][\w'’]{3,})", text)
+    """Whether every long word that does not open a sentence has a capital."""
+    long_words = re.findall(r"(?<![.!?]) ([^\W\d][\w'’]{3,})", text)
     return bool(long_words) and not text.isupper() and all(word[0].isupper() for word in long_words)

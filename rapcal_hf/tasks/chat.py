@@ -97,12 +97,12 @@ class Chat(Task):
         return super().graded(rows.with_rows(for_each_row(rows, by_marks)), grader)
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
-        """Each sentence's own label, or else whether it is clear of `error_spans`, or what the reply's implies."""
+        """Wrong if `error_spans` or its own label says so. With no marks, its own or what the reply's implies."""
         marks, implied = error_spans_of(row), super().span_labels(row, spans)
         # A reply that is wrong with nothing marked does not say where.
         if marks is None or (not marks and row.get("correct") is False):
             return implied
-        return [is_unmarked(span.start, span.end, marks) if span.correct is None else span.correct for span in spans]
+        return [is_unmarked(span.start, span.end, marks) and span.correct is not False for span in spans]
 
 
 def _check_roles(row: Row) -> None:

@@ -17,8 +17,9 @@ _PROSE = r".*(?:(?:(?<=[\w,])|(?<=[\w,][ \r]))\n(?=[a-z][^.)]).*)*"
 _BLOCK = re.compile(rf"^[ \t]*(?:{_CODE}|{_FORMULA}|{_TABLE_ROW}|{_MARKER}(?P<prose>{_PROSE}))", re.MULTILINE)
 # The library cuts "**Done.** Next" right after the full stop.
 _CLOSING_MARKUP = re.compile(r"(?<=\S)[*_`~]+(?=\s)")
-# Each becomes one space, which keeps the offsets: the library would cut at a line break, and cannot take a surrogate.
-_UNREADABLE = re.compile("[\r\n\ud800-\udfff]")
+# Each becomes one plain space, which keeps the offsets. The library would cut at a line break, panics at a space of
+# several bytes before a full stop, and cannot take a surrogate.
+_UNREADABLE = re.compile(r"[^\S ]|[\ud800-\udfff]")
 
 
 def sentence_bounds(text: str) -> list[tuple[int, int]]:

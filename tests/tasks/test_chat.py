@@ -30,6 +30,7 @@ def marked(first, second):
         ({"spans": marked(True, None)}, (None, [True, None])),
         ({"error_spans": [{"start": 23, "end": 28}]}, (False, [True, False])),
         ({"error_spans": "[[6, 14]]"}, (False, [False, False])),
+        ({"spans": marked(True, True), "error_spans": [[23, 28]]}, (False, [True, False])),
         ({"error_spans": []}, (True, [True, True])),
         ({"error_spans": [], "correct": False}, (False, [None, None])),
         ({"error_spans": [{"start": 23, "end": 28}], "answers": ["Lima"]}, (False, [True, False])),

@@ -26,6 +26,7 @@ CODE = "```py\nx = a.b. C\n\ny = 1\n```"
         ("北京是首都。上海很大！", ["北京是首都。", "上海很大！"]),
         ("यह एक है। वह दो है।", ["यह एक है।", "वह दो है।"]),
         ("The 👨‍👩‍👧 ate at a cafe\u0301. Good! 🎉", ["The 👨‍👩‍👧 ate at a cafe\u0301.", "Good! 🎉"]),
+        ("Plan A\u00a0. Then go.", ["Plan A\u00a0.", "Then go."]),
         ("Half \ud83d an emoji. Next one.", ["Half \ud83d an emoji.", "Next one."]),
     ],
     ids=ascii,
@@ -34,7 +35,21 @@ def test_a_reply_is_cut_where_a_reader_would_cut_it(text, parts):
     assert [text[start:end] for start, end in sentence_bounds(text)] == parts
 
 
-PIECES = [*'.!?。"()|*$\n\r\t ', "```", "\u0301", "😀", "北", "Word", "word", "1. ", "- ", "\u2028", "\x85"]
+PIECES = [
+    *'.!?。"()|*$\n\r\t ',
+    "```",
+    "\u0301",
+    "😀",
+    "北",
+    "Word",
+    "A",
+    "\xa0",
+    "word",
+    "1. ",
+    "- ",
+    "\u2028",
+    "\x85",
+]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
