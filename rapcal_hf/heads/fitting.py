@@ -53,6 +53,15 @@ def out_of_fold_confidence(
     return _LinearProblem.of_weights(head, features).out_of_fold(targets, folds)
 
 
+def trial_confidence(
+    head: CalibrationHead, features: Features, targets: np.ndarray, penalties: Penalties
+) -> np.ndarray:
+    """Each row's confidence from a quick fit on all of them. The head stays as it is."""
+    problem = _LinearProblem(head, features, penalties.prior_scale(head), np.array(features[:, 0], dtype=float))
+    rows = np.arange(len(targets))
+    return expit(problem.logits(fit_logistic(problem.design, rows, targets, problem.offset, tolerance=1e-5), rows))
+
+
 def correct_head(
     head: CalibrationHead, features: Features, labels: np.ndarray, penalties: Penalties, folds: np.ndarray
 ) -> np.ndarray:
@@ -83,11 +92,13 @@ class _LinearProblem:
     def solve(self, targets: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         return fit_logistic(self.design, np.arange(len(targets)) if rows is None else rows, targets, self.offset)
 
+    def logits(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        parts = np.array_split(rows, len(rows) // 4096 + 1)
+        return self.offset[rows] + np.concatenate([self.design(part) @ weights for part in parts])
+
     def out_of_fold(self, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
         logits = self.offset.copy()
         for fold in np.unique(folds):
             if len(others := np.flatnonzero(folds != fold)):
-                weights, own = self.solve(targets, others), np.flatnonzero(folds == fold)
-                for rows in np.array_split(own, len(own) // 4096 + 1):
-                    logits[rows] += self.design(rows) @ weights
+                logits[folds == fold] = self.logits(self.solve(targets, others), np.flatnonzero(folds == fold))
         return expit(logits)

@@ -11,11 +11,13 @@ from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table, labels
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.answer import SEEN
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.span_rows import REPLY_CORRECT
 from rapcal_hf.training.trainer import CalibrationTrainer
 
 
@@ -85,7 +87,7 @@ class RankPushConfig(CalibrationConfig):
 
 
 def without_labels(table: Table) -> Table:
-    return table.with_rows(map(labels.without_labels, table))
+    return table.with_rows(without_columns(labels.without_labels(row), [REPLY_CORRECT]) for row in table)
 
 
 def source_confidence(table: Table) -> np.ndarray:

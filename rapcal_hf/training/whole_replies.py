@@ -2,19 +2,17 @@
 
 import numpy as np
 import torch
-from scipy.special import expit
 
-from rapcal_hf.calibration.logistic import fit_logistic
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.dependence import fit_dependence
-from rapcal_hf.heads.fitting import out_of_fold_confidence
+from rapcal_hf.heads.fitting import Penalties, out_of_fold_confidence, standardise_on, trial_confidence
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.training import labels
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.span_rows import REPLY_CONFIDENCE, REPLY_CORRECT, replies_in
 
-_ROUNDS, _FOLDS = 20, 5
+_ROUNDS, _FOLDS = 12, 5
 _SUREST = 1 - 1e-6
 
 
@@ -28,7 +26,7 @@ def _with_inferred_labels(examples: Examples, head: CalibrationHead) -> Examples
     """Give each span that has no label of its own its probability of being right, given its reply's label.
 
     Leaving such spans out would keep every span of the right replies and none of the wrong ones. A trained head
-    says where the error is likeliest. For a new one, EM fits the statistics alone: states could bear out any guess.
+    says where the error is likeliest. A new one is fitted by EM, under penalties too strong to bear out a guess.
     """
     table = examples.table
     known = np.array([row.get("correct") for row in table], dtype=float)
@@ -42,12 +40,13 @@ def _with_inferred_labels(examples: Examples, head: CalibrationHead) -> Examples
     prior = head.predict(examples.features) if head.is_trained else np.full(len(table), 0.5)
     soft = _expected_labels(known, prior, unplaced)
     if not head.is_trained:
-        statistics = np.asarray(examples.features[:, : head.config.n_statistics], dtype=float)
-        spread = np.maximum(statistics.std(0), 1e-3)
-        design = np.column_stack([(statistics - statistics.mean(0)) / spread, np.full(len(table), 3.0)])
+        standardise_on(head, examples.features)
+        # The statistics together may move a logit by about 1, and so may the states.
+        count = head.config.n_statistics
+        penalties = Penalties(count, max(1, head.config.n_features - count))
         for _ in range(_ROUNDS):
-            weights = fit_logistic(design.__getitem__, np.arange(len(table)), soft, np.zeros(len(table)))
-            soft = _expected_labels(known, expit(design @ weights), unplaced)
+            fitted = trial_confidence(head, examples.features, soft, penalties)
+            soft = _expected_labels(known, fitted, unplaced)
     return examples.with_rows({**row, "correct": label} for row, label in zip(table, soft.tolist(), strict=True))
 
 

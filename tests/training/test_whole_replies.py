@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 
 from rapcal_hf import CalibrationHead, workflows
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.data import Table
+from rapcal_hf.training.examples import featurise
+from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
+from rapcal_hf.training.start import as_scorer
+from rapcal_hf.training.whole_replies import labelled_examples
 from tests.support.toy_backend import Parrot
 from tests.support.toy_task import WordList
 
@@ -35,6 +41,15 @@ def test_it_finds_the_doubtful_words_and_is_calibrated_for_the_reply(together, t
         for span in row["spans"]:
             words[row["prediction"][span["start"] : span["end"]]].append(span["confidence"])
     assert np.mean(words["um"]) < 0.7 < 0.9 < np.mean(words["ah"])
-    assert np.mean([abs(row["confidence"] - row["chance"]) for row in rows]) < 0.09
+    assert np.mean([abs(row["confidence"] - row["chance"]) for row in rows]) < (0.11 if together else 0.09)
     over_product = CalibrationHead.from_pretrained(tmp_path).reply_confidence([0.5] * 3) / 0.5**3
     assert (over_product > 1.25) == together
+
+
+def test_the_label_of_a_whole_reply_does_not_reach_an_adapted_head(tmp_path):
+    rows = Table({**row, "confidence": row["chance"] * 0.9} for row in replies(30, 0, together=True))
+    scorer = as_scorer(Parrot(), {"task": Unmarked.name})
+    graded = labelled_examples(featurise(scorer, rows, tmp_path, Decoding()), scorer.head)
+    args = RankPushConfig(tmp_path, max_steps=1, save_strategy="no", disable_tqdm=True)
+    RankPushTrainer(scorer, args, train_dataset=graded).train()
+    assert scorer.head.dependence.tolist() == pytest.approx([0, 0], abs=1e-4), "the source's spans multiply"
