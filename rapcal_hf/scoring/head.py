@@ -194,11 +194,12 @@ class HeadScorer:
 
 
 def _with_given(row: Row, spans: Sequence[Row]) -> list[Row]:
-    """The spans, each with the label and whatever else the row has given for the same characters."""
+    """The spans, each with the label and whatever else the row has given for the same characters or name."""
     given = {(span["start"], span["end"], span.get("name")): span for span in spans_of(row) or ()}
+    named = {name: span for (*_, name), span in given.items() if name is not None}
 
     def given_for(span: Row) -> Row:
-        place = span["start"], span["end"]
-        return given.get((*place, span.get("name"))) or given.get((*place, None), {})
+        place, name = (span["start"], span["end"]), span.get("name")
+        return given.get((*place, name)) or given.get((*place, None)) or named.get(name, {})
 
     return [{**given_for(span), **span} for span in spans]
