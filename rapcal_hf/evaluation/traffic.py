@@ -21,6 +21,7 @@ from rapcal_hf.grading.graders import question_text
 # Fewer rows than this say too little, and their counts might give one of them away.
 FEWEST_DRAWS = 20
 _MOST_DRAWS = 5000
+_ASKED = ("question", "context", "messages")
 _BUCKETS = 256
 _CHARACTERS_READ = 2000
 _QUANTILES = np.arange(1, 20) / 20
@@ -94,9 +95,10 @@ class Traffic:
     """
 
     def __init__(self, rows: Sequence[AnyRow]) -> None:
-        # No head learns from a reply whose flag voids it, such as a refusal, so a log is compared without them too.
-        judged = [row for row in rows if not (row.get("flags") and row.get("confidence") == 0)]
-        self.rows = _independent_rows(judged or rows)
+        self.rows = _independent_rows(rows)
+        # No head learns from a reply whose flag voids it, such as a refusal. What was asked is traffic all the same.
+        if not all(map(_is_void, self.rows)):
+            self.rows = [{key: row.get(key) for key in _ASKED} if _is_void(row) else row for row in self.rows]
 
     def numbers(self, signal: str) -> Floats:
         """The signal's value in each row that has one, rounded so that a copy of the file gives the same."""
@@ -155,6 +157,10 @@ def numbers_in(line: str) -> Floats:
 
 def _line(numbers: NDArray[np.number]) -> str:
     return " ".join(map(str, numbers.tolist()))
+
+
+def _is_void(row: AnyRow) -> bool:
+    return bool(row.get("flags")) and row.get("confidence") == 0
 
 
 def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:

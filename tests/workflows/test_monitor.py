@@ -126,3 +126,11 @@ def test_a_head_without_a_profile_has_a_way_forward(head, log, tmp_path):
     path.write_text(json.dumps(config))
     result = monitor(log[:200], model=path.parent)
     assert (result["drifted"], result["reference"]) == (False, "the head's held-out rows")
+
+
+def test_new_questions_are_drift_even_if_the_model_refuses_them_all(head, log):
+    refusal = {"prediction": "I don't know.", "flags": ["refused"], "confidence": 0.0}
+    refused = [row | refusal for row in log[100:500]]
+    assert not monitor(log[:100] + refused, model=head)["drifted"]
+    foreign = [row | {"question": f"Wer gewann {number}?"} for number, row in enumerate(refused)]
+    assert monitor(log[:100] + foreign, model=head)["drifted"]
