@@ -17,6 +17,7 @@ from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.grading.json_replies import parse_reply
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.grading.structured import is_json, same_json
+from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.json_constraint import json_constraint
 from rapcal_hf.tasks.json_features import FIELD_STATISTICS
 from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, JsonReply, read_reply
@@ -199,6 +200,7 @@ class JsonFields(Task):
                 "there is no schema for its reply. Give --schema FILE (in Python, schema=), or a `schema` column. "
                 'For any object at all, the schema is {"type": "object"}.'
             )
+        refuse_stray_labels(row, self)
         for gold in _given_golds(row):
             if unknown := sorted(schema.unknown_keys(gold) - self._warned_of):
                 self._warned_of.update(unknown)

@@ -5,11 +5,14 @@ from typing import ClassVar
 
 from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.labels import answerable_of, for_each_row
+from rapcal_hf.data.plain import is_blank
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
+from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.reasoning_features import WORKING_STATISTICS
 from rapcal_hf.tasks.span import Span
@@ -61,6 +64,10 @@ class WorkedSolution(Task):
     reply_columns = ("final_answer",)
     sources = ("reasoning_problems",)
 
+    def check(self, rows: Table) -> None:
+        super().check(rows)
+        for_each_row(rows, lambda row: refuse_stray_labels(row, self))
+
     def looks_like(self, row: Row) -> bool:
         if reply := row.get("prediction"):
             return "\\boxed" in reply or (
@@ -79,7 +86,11 @@ class WorkedSolution(Task):
         return [] if result_span(reply) else [*super().flags(row, reply), NO_FINAL_ANSWER]
 
     def columns(self, row: Row, reply: str) -> Row:
-        return {"final_answer": final_answer_of(reply)}
+        """A `final_answer` that the row brought, which in some data sets is the gold, is kept aside."""
+        found, given, kept = final_answer_of(reply), row.get("final_answer"), dict(row)
+        if not is_blank(given) and not row.get("scored_by") and (given != found or row.get("prediction") is None):
+            keep_original(kept, "final_answer", given)
+        return {"final_answer": found, **{column: kept[column] for column in kept.keys() - row.keys()}}
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
         """One vote: whether another solution reaches the same value, by whatever way."""

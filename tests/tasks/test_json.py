@@ -157,6 +157,7 @@ def test_files_of_any_kind_give_the_same_labels(tmp_path, suffix):
         ({"schema": {"type": "list"}}, "invalid at /type"),
         ({"schema": SMALL, "fields": "3"}, "`fields` must be an object"),
         ({"schema": SMALL, "answers": ["Lima"]}, "is not JSON"),
+        ({"prediction": '{"w": "ba"}', "spans": [{"start": 6, "end": 10, "correct": False}]}, "'/w', from 7 to 9"),
     ],
 )
 def test_a_bad_row_is_named_before_the_model_loads(tmp_path, row, problem):

@@ -3,6 +3,7 @@ import pytest
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
 from rapcal_hf.data import read_table
 from rapcal_hf.data.sample import sample_path
+from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Task
 from tests.support.tiny import tiny_backbone, tiny_tokenizer
 
@@ -37,6 +38,13 @@ def test_the_final_answer_is_graded_and_not_the_working():
 def test_another_grader_gets_the_final_answer():
     (row,) = workflows.grade([solved(3, 4, 8)], task="reasoning", grader=lambda prediction, _: prediction == "8")
     assert row["correct"] is True
+
+
+def test_a_given_final_answer_is_kept_aside_and_a_label_on_a_step_is_refused():
+    (row,) = workflows.grade([{**solved(3, 4, 8), "final_answer": "7"}], task="reasoning")
+    assert (row["final_answer"], row["final_answer_original"]) == ("8", "7")
+    with pytest.raises(InputError, match="row 1: `spans` labels characters 0 to 9"):
+        workflows.grade([{**solved(3, 4, 8), "spans": [{"start": 0, "end": 9, "correct": False}]}], task="reasoning")
 
 
 def test_a_vote_compares_values_and_not_words():

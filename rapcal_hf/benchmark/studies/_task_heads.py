@@ -9,6 +9,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import fold_ids, group_of
 from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.workflows import fit
 
@@ -52,6 +53,11 @@ def figures(judged: Sequence[Row], column: str = "confidence") -> Record:
     scores = [item[column] for item in judged]
     metrics = calibration_metrics(scores, [item["correct"] for item in judged])
     return {**metrics, "ece_floor": ece_noise_floor(scores)["mean"]}
+
+
+def figures_of_replies(rows: Sequence[Row], column: str, task: Task) -> Record:
+    """`figures`, where every score gives a void reply 0, as a head does by rule."""
+    return figures([{**row, column: 0.0} if task.is_void(row) else row for row in rows], column)
 
 
 def table_by_set(records: Sequence[Mapping[str, object]]) -> str:

@@ -13,7 +13,15 @@ from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, stored, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
-from rapcal_hf.benchmark.studies._task_heads import cross_fitted, drawn, figures, fitted, scored, table_by_set
+from rapcal_hf.benchmark.studies._task_heads import (
+    cross_fitted,
+    drawn,
+    figures,
+    figures_of_replies,
+    fitted,
+    scored,
+    table_by_set,
+)
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.tasks import Task
@@ -33,9 +41,7 @@ class ExtractionSet(Settings):
     def load(self, data_dir: Path) -> Table:
         table = read_table(data_dir / self.file)
         table = drawn(table.select(i for i, row in enumerate(table) if self.where.items() <= row.items()), self.rows)
-        # Named apart, since a head chooses its penalties by leaving out one source at a time.
-        source = f"{table.source} {self.where or ''}".strip()
-        return Table(({**row, "schema": json.dumps(self.json_schema)} for row in table), source, table.numbers)
+        return table.with_rows({**row, "schema": json.dumps(self.json_schema)} for row in table)
 
 
 class JsonSettings(Settings):
@@ -55,10 +61,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     start, task = fitted(model, source, expect_shift=True), Task.named(TASK)
     of_fields, of_replies, flags = [], [], []
     for name, rows in sets.items():
-        others = Table.concat([source, *(other for other in sets.values() if other is not rows)])
         found = {
             "a head of the bundled rows": scored(model, start, rows),
-            "a head of those and the other sets": scored(model, fitted(model, others, expect_shift=True), rows),
             "a head of this set's other rows": cross_fitted(model, rows, settings.folds),
         }
         first = next(iter(found.values()))
@@ -70,7 +74,9 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         for score, table, column in columns:
             spans = [span for row in table if not task.is_void(row) for span in row["spans"]]
             of_fields.append({"judged": "fields", "set": name, "score": score, **figures(spans, column)})
-            of_replies.append({"judged": "replies", "set": name, "score": score, **figures(table, column)})
+            of_replies.append(
+                {"judged": "replies", "set": name, "score": score, **figures_of_replies(table, column, task)}
+            )
     whole = [own for own in flags if "truncated" not in own]
     valid = {
         "replies": len(flags),

@@ -10,7 +10,14 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
-from rapcal_hf.benchmark.studies._task_heads import cross_fitted, drawn, figures, fitted, scored, table_by_set
+from rapcal_hf.benchmark.studies._task_heads import (
+    cross_fitted,
+    drawn,
+    figures_of_replies,
+    fitted,
+    scored,
+    table_by_set,
+)
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Task
@@ -117,5 +124,6 @@ def _beside(rows: Table, **columns: Sequence[float]) -> Table:
 
 def _records(name: str, rows: Sequence[Row], scores: Mapping[str, str]) -> list[Record]:
     task = Task.named(TASK)
-    rows = [{**row, **dict.fromkeys(scores.values(), 0.0)} if task.is_void(row) else row for row in rows]
-    return [{"set": name, "score": score, **figures(rows, column)} for score, column in scores.items()]
+    return [
+        {"set": name, "score": score, **figures_of_replies(rows, column, task)} for score, column in scores.items()
+    ]
