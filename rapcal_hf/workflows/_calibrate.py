@@ -107,10 +107,14 @@ def calibrate(
         fitting, adapting = EMCalibrationConfig(**shared), RankPushConfig(**shared)
         if panel := open_panel(teachers, teacher_config, model_options):
             panel.check(rows.select(plan.adapting), asked, answered=model is None)
-        opened = (
-            new_scorer(None, rows, fitting, None, model_options) if model is None else open_model(model, model_options)
+        steps = steps_for(
+            new_scorer(None, rows, fitting, None, model_options)
+            if model is None
+            else open_model(model, model_options),
+            fitting,
+            adapting,
         )
-        steps, history = steps_for(opened, fitting, adapting), History(asked, plan, fitting.decoding)
+        history = History(asked, plan, fitting.decoding, has_teachers=bool(teachers))
         if rows:
             steps.scorer.check(rows, answered=False)
         if rows and steps.head.is_trained:
@@ -182,12 +186,13 @@ def _learn_from_rows(
     examples = steps.read(rows, grader, "Your rows")
     labelled = steps.teachable(steps.select(examples, plan.labelled))
     history.labels = len(one_a_reply(labelled.table))
-    if plan.tries_fit and steps.can_fit(labelled):
+    has_guide, is_contest = source is not None or panel is not None, plan.needs_source and steps.can_compare(labelled)
+    if plan.tries_fit and steps.can_fit(labelled) and (is_contest or not has_guide):
         history.fitted_brier = steps.fit(labelled)
-    if plan.needs_source or history.fitted_brier is None:
+    if is_contest or history.fitted_brier is None:
         if history.fitted_brier is not None:
             steps.restart(rows)
-        if source is not None or panel is not None:
+        if has_guide:
             steps.adapt(steps.select(examples, plan.adapting), source, panel)
         if len(labelled):
             history.corrected_brier = steps.correct(labelled)
@@ -221,4 +226,6 @@ def _save(steps: Steps[Any], history: History, folder: Path) -> None:
     if processes().is_main_process:
         if history.scored:
             write_table(history.scored, folder / SCORED_FILE)
+        else:
+            (folder / SCORED_FILE).unlink(missing_ok=True)  # It would be an earlier head's.
         steps.scorer.model.save_pretrained(folder)

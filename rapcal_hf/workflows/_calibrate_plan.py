@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rapcal_hf.data import Table
-from rapcal_hf.data.splits import split_by_question
+from rapcal_hf.data.splits import group_of, split_by_question, what_is_asked
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import labels_or_gold
 
@@ -50,6 +50,9 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     spared: list[int] = []
     if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)
+    # A log repeats its questions, and a held-out one must stay new to the head.
+    questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (what_is_asked, group_of))
+    unlabelled = [i for i in unlabelled if what_is_asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
     adapting = sorted([*unlabelled, *labelled])
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that it was taught on, which would mislead the correction from its label.

@@ -15,7 +15,6 @@ from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.labelling import has_label_or_gold
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training import labels
 from rapcal_hf.training.em import EMCalibrationConfig
@@ -79,6 +78,10 @@ class Steps(ABC, Generic[Read]):
     @abstractmethod
     def can_fit(self, read: Read) -> bool:
         """Whether the labels differ enough for a fit."""
+
+    def can_compare(self, read: Read) -> bool:
+        """Whether `fit` and `correct` are scored on the same labels. Each infers those that spans lack for itself."""
+        return all(row.get("correct") is not None for row in read.table)
 
     @abstractmethod
     def fit(self, read: Read, held_out: float = 0.0, *, expect_shift: bool = False) -> float | None:
@@ -158,7 +161,9 @@ class OptionSteps(Steps[OptionRows]):
         return read.select(positions)
 
     def teachable(self, read: OptionRows) -> OptionRows:
-        return read.select([index for index, row in enumerate(read.table) if has_label_or_gold(row, self.scorer.task)])
+        task, rows = self.scorer.task, enumerate(self.scored(read))
+        # A mark on a prediction that is no option says nothing of the options.
+        return read.select([i for i, row in rows if has_label(row) and not task.is_void(row)])
 
     def can_fit(self, read: OptionRows) -> bool:
         return True  # Gold says which option is right, however often the model misses it.

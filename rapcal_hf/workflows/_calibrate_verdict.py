@@ -43,6 +43,7 @@ class History:
     task: Task
     plan: Plan
     decoding: Decoding
+    has_teachers: bool
     starts_from_head: bool = False
     bundled: Table = field(default_factory=lambda: Table([]))
     learned_from_bundled: int = 0
@@ -156,7 +157,7 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
     if can_pick:
         label = _NAMING_OPTIONS if history.task.has_options else _MARKING
         count = min(_TO_MARK, len(unlabelled))
-        advice = f"Draw {count} of your rows, {label}, and correct the head on them. That also measures it."
+        advice = f"Draw {count} of your unlabelled rows, {label}, and correct and measure the head on them."
         pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
         return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-marks.csv --out {HEAD}-corrected"]
     wanted = ", with labels" if history.labels or not training else ". Labels are optional, and even a few help"
@@ -167,7 +168,7 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
 
 
 def _other_head(history: History) -> str:
-    return "an adapted head" if history.has_source else "the model's own probability or its teachers'"
+    return "an adapted head" if history.has_source or history.has_teachers else "the model's own probability"
 
 
 def _in_cross_validation(history: History) -> str:

@@ -131,7 +131,7 @@ def test_bare_questions_are_answered_once_and_the_advice_runs_to_a_measured_head
 
 
 def test_held_out_rows_shape_nothing_and_give_a_threshold():
-    rows, asked = own_rows(130, labels=130), []
+    rows, asked = own_rows(130, labels=130) + own_rows(20), []
 
     def teacher(batch):
         asked.extend(row["question"] for row in batch)
@@ -141,8 +141,8 @@ def test_held_out_rows_shape_nothing_and_give_a_threshold():
     held_out = {row["question"] for row in head.record.held_out}
     assert len(held_out) == 26
     assert held_out.isdisjoint(asked)
-    flipped = [{**row, "answers": ["zebra"]} if row["question"] in held_out else row for row in rows]
-    assert run(flipped, teachers=[teacher]).fingerprint == head.fingerprint
+    flipped = [{**row, "answers": ["zebra"]} if row["question"] in held_out else row for row in rows[:130]]
+    assert run(flipped + rows[130:], teachers=[teacher]).fingerprint == head.fingerprint
     assert "26 of your rows that were held out" in head.verdict.measured[0]
     follow(*head.verdict.commands)
 
@@ -248,6 +248,18 @@ def test_bad_input_is_refused_before_the_model_loads(data, settings, message, ba
     with pytest.raises(InputError, match=message):
         calibrate(data, **{"model": backbone_folder, "out": "head", **settings})
     assert not Path("head").exists()
+
+
+def test_a_mark_on_no_option_is_no_label(roomy_backbone):
+    rows = [{"question": "Why?", "prediction": "Paris", "correct": False}]
+    model = calibrate(rows, model=roomy_backbone, choices=["Lima", "Oslo"], bundled_rows=2)
+    assert "none has a usable label" in model.verdict.estimated[0]
+
+
+def test_an_earlier_heads_scores_do_not_stay_beside_a_new_one():
+    calibrate(marked_rows(10), out="head")
+    calibrate(model=Pupil(), bundled_rows=2, out="head")
+    assert not Path("head/scored.jsonl").exists()
 
 
 def test_marks_in_the_scored_file_are_not_overwritten_by_their_own_run():
