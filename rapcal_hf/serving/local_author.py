@@ -70,7 +70,11 @@ class LocalAuthor:
         self, rows: Table, chat: Chat, completion: Json, relay: Relay | None
     ) -> tuple[list[Row], list[Json | None], tuple[int, int]]:
         pieces: asyncio.Queue[Json | None] = asyncio.Queue()
-        post = partial(asyncio.get_running_loop().call_soon_threadsafe, pieces.put_nowait)
+        loop = asyncio.get_running_loop()
+
+        def post(piece: Json | None) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
         replies = _Replies(self._scorer, rows, chat, post if relay else None)
         future = self._batcher.join(replies)
         future.add_done_callback(lambda _: post(None))

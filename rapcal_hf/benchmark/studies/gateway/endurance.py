@@ -65,7 +65,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
 async def _load(
     settings: _Settings, gateway: str, restart: Callable[[], None]
 ) -> tuple[Counter[str], set[object], list[float]]:
-    outcomes, replied, end = Counter({_REPLY: 0, _LOST: 0}), set(), time.monotonic() + settings.seconds
+    outcomes, end = Counter({_REPLY: 0, _LOST: 0}), time.monotonic() + settings.seconds
+    replied: set[object] = set()
 
     async def client(number: int) -> None:
         await asyncio.sleep(settings.reply_seconds * number / settings.clients)

@@ -47,8 +47,9 @@ def _body(tokens: int, listed: int) -> bytes:
 @cache
 def _events(tokens: int, listed: int) -> tuple[bytes, bytes]:
     """The first half of a stream, and the second."""
-    choices = [{"delta": {"content": e["token"]}, "logprobs": {"content": [e]}} for e in _entries(tokens, listed, 0)]
-    chunks = [{"choices": [{"index": 0, **choice}]} for choice in (*choices, {"delta": {}, "finish_reason": "stop"})]
+    entries = _entries(tokens, listed, 0)
+    choices = [{"index": 0, "delta": {"content": e["token"]}, "logprobs": {"content": [e]}} for e in entries]
+    chunks = [{"choices": [choice]} for choice in (*choices, {"index": 0, "delta": {}, "finish_reason": "stop"})]
     events = [f"data: {data}\n\n".encode() for data in (*map(json.dumps, chunks), "[DONE]")]
     return b"".join(events[: tokens // 2]), b"".join(events[tokens // 2 :])
 
