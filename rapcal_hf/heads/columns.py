@@ -1,6 +1,7 @@
 """The traces that rows carry in their own columns, for heads without a backbone. Nothing here needs torch."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import cast
 
@@ -22,9 +23,13 @@ def column_to_read(rows: Sequence[Row]) -> str | None:
 
     >>> column_to_read([{"token_probs": [0.5], "top_probs": [[0.5, 0.2]]}, {"token_probs": [0.9]}])
     'token_probs'
+    >>> [column_to_read([{"token_probs": [0.5], "top_probs": own}]) for own in ([[0.5, 0.2]], [0.5, 0.2])]
+    ['top_probs', 'token_probs']
     """
-    if all(not is_blank(row.get("top_probs")) and row.get("token_probs") is not None for row in rows):
-        return "top_probs"
+    if rows and all(not is_blank(row.get("top_probs")) and row.get("token_probs") is not None for row in rows):
+        with suppress(BadValue):  # A column of that name and another shape is the user's own.
+            _top_probs(rows[0], len(rows[0]["token_probs"]))
+            return "top_probs"
     present = (name for name in ("token_probs", "raw_confidence") if any(row.get(name) is not None for row in rows))
     return next(present, None)
 

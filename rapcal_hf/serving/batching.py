@@ -32,6 +32,15 @@ class _Abandoned(Exception):
     """Nobody waits for the running batch."""
 
 
+def _as_exception(error: BaseException) -> Exception:
+    """A panic in a Rust library is no `Exception`, and must end neither the worker nor the event loop."""
+    if isinstance(error, Exception):
+        return error
+    ordinary = RuntimeError(f"{type(error).__name__}: {error}")
+    ordinary.__cause__ = error
+    return ordinary
+
+
 class _Part(NamedTuple):
     """At most a batch of a request's rows. The parts of a request share its `future` and its `finished` rows."""
 
@@ -132,8 +141,8 @@ class Batcher:
                     if work in joined and not future.done():
                         work.begin()
                     rows = None if future.done() else work.poll()
-                except Exception as error:
-                    future.set_exception(error)
+                except BaseException as error:
+                    future.set_exception(_as_exception(error))
                 else:
                     if rows is not None:
                         self.finished_rows += len(rows)
@@ -146,11 +155,11 @@ class Batcher:
         assert self._step is not None
         try:
             self._step()
-        except Exception as error:  # A pass belongs to all who share it.
+        except BaseException as error:  # A pass belongs to all who share it.
             for work, future in self._running.items():
                 work.cancel()
                 with suppress(InvalidStateError):
-                    future.set_exception(error)
+                    future.set_exception(_as_exception(error))
             self._running.clear()
 
     def _next_batch(self, gather: bool) -> list[_Part] | None:
@@ -183,10 +192,10 @@ class Batcher:
         try:
             joined = Table.concat(part.table for part in batch)
             rows = iter(joined.with_rows(self._process(joined, between_steps)))
-        except Exception as error:
+        except BaseException as error:
             if len(batch) == 1:
                 with suppress(InvalidStateError):  # It was cancelled meanwhile.
-                    batch[0].future.set_exception(error)
+                    batch[0].future.set_exception(_as_exception(error))
                 return
         else:
             self.finished_rows += len(joined)

@@ -53,7 +53,9 @@ class ChatRequest(BaseModel):
                 return None
             case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
                 return schema
-            case {"type": "json_object"} | {"type": "json_schema", "json_schema": {"schema": None}}:
+            case {"type": "json_schema", "json_schema": {"schema": other}} if other is not None:
+                pass
+            case {"type": "json_object"} | {"type": "json_schema", "json_schema": dict()}:
                 return {"type": "object"}
         raise InputError("`response_format` must be `text`, `json_object`, or `json_schema` with its `schema`.")
 

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from rapcal_hf.backends.api import takes_schema
 from rapcal_hf.backends.backend import Decoding
@@ -32,7 +33,9 @@ class LocalAuthor:
 
     def __init__(self, scorer: HeadScorer, batcher: Batcher) -> None:
         self._scorer, self._batcher = scorer, batcher
-        self._name = str((scorer.head.config.backbone or {}).get("name") or scorer.backend.name)
+        name = str((scorer.head.config.backbone or {}).get("name") or scorer.backend.name)
+        # Where a folder lies on the server is none of a client's business.
+        self._name = Path(name).name if Path(name).is_absolute() else name
 
     async def models(self) -> Json:
         return model_list(self._name)
@@ -180,6 +183,9 @@ def _check_supported(chat: Chat, writes_tokens: bool) -> None:
         if asked.get(name):
             advice = "Leave it out, or start the server with --upstream."
             raise Refused(400, f"This model cannot honour `{name}`. {advice}", "unsupported_parameter", param=name)
+    for name in ("max_tokens", "max_completion_tokens"):
+        if asked.get(name) is not None and asked[name] < 1:
+            raise Refused(400, f"`{name}` must be at least 1.", "invalid_value", param=name)
     if (chat.request.top_logprobs or 0) > _MOST_ALTERNATIVES:
         reason = f"`top_logprobs` must be at most {_MOST_ALTERNATIVES}."
         raise Refused(400, reason, "invalid_value", param="top_logprobs")

@@ -135,3 +135,18 @@ def test_a_failed_step_fails_those_who_share_it_and_not_the_worker():
     later = batcher.submit(table(2))
     batcher.close()
     assert later.result(0) == [{"inverse": 0.5}]
+
+
+def test_a_panic_fails_its_request_and_not_the_worker():
+    class Panic(BaseException):
+        pass
+
+    def process(rows, advance):
+        if rows[0]["n"] == 0:
+            raise Panic
+        return list(rows)
+
+    batcher = Batcher(process, batch_rows=1, max_queue_rows=8)
+    bad, later = batcher.submit(table(0)), batcher.submit(table(1))
+    drain(batcher)
+    assert (type(bad.exception(0)), later.result(0)) == (RuntimeError, [{"n": 1}])

@@ -48,6 +48,7 @@ def test_a_lone_message_gets_the_heads_own_answer(head_folder):
     with chatting(model) as server:
         reply, talk = server.ask("ba de fi?"), server.ask("ba?", "de", "fi?")
         assert [one.id for one in server.client.models.list()] == [reply.model]
+        assert "/" not in reply.model
     (choice,) = reply.choices
     assert (choice.message.content, choice.confidence) == (own.text, pytest.approx(own.confidence, abs=1e-4))
     assert (reply.usage.prompt_tokens, choice.flags) == (len(prompt), list(own.flags))
@@ -103,6 +104,8 @@ def test_log_probabilities_are_the_models(local):
 
 def test_response_format_holds_under_any_task(local):
     assert set(json.loads(local.ask(response_format=FORMAT).choices[0].message.content)) == {"ok"}
+    any_object = local.ask(response_format={**FORMAT, "json_schema": {"name": "reply"}}, max_tokens=2)
+    assert any_object.choices[0].message.content.startswith("{")
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_response_format_holds_under_any_task(local):
     [
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "cannot honour `tools`"),
         ({"temperature": -1}, "temperature"),
-        ({"max_tokens": 0}, "at least 1"),
+        ({"max_tokens": 0}, "`max_tokens` must be at least 1"),
         ({"messages": said("ba " * 600), "stream": True}, "too long for this model"),
         ({"messages": said([{"type": "image_url"}])}, "image_url"),
         ({"messages": said("ba?", "de")}, "the assistant's"),
