@@ -100,3 +100,9 @@ def test_a_flag_from_an_earlier_score_does_not_outlast_its_cause(backbone_folder
     (again,) = model.scorer.score_rows(read_table([{**row, "schema": {"type": "object"}, "spans": None}]))
     assert again["confidence"] > 0
     assert again["flags"] == []
+
+
+def test_the_options_of_one_call_leave_a_loaded_model_as_it_was(backbone_folder):
+    model = CalibratedCausalLM.from_pretrained(backbone_folder, choices=["ba", "de"], **PROMPT)
+    assert workflows.answer([{"question": "fi?"}], model=model, choices=["go", "ku"])[0]["choices"] == ["go", "ku"]
+    assert model.answer("fi?").choices == ["ba", "de"]

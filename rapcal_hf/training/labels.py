@@ -43,8 +43,8 @@ def require_labels_or_gold(table: Table, task: Task | None = None) -> None:
     if not any(labels_or_gold(table, task or Task.named(DEFAULT_TASK))):
         raise InputError(
             f"{table.source} has no labels. Its columns are: {', '.join(table.columns)}. Add gold `answers` (or "
-            "name their column with --answers-column), or `prediction` with `correct`. Without labels, use "
-            "`rapcal calibrate` or `rapcal adapt`."
+            "name their column with --answers-column), or `prediction` with `correct`. `--task json` also takes "
+            "gold `fields`, and `chat` takes `error_spans`. Without labels, use `rapcal calibrate` or `rapcal adapt`."
         )
 
 
