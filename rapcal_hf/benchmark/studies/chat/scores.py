@@ -134,8 +134,8 @@ def _by_tokens(pool: Callable[[np.ndarray], float], row: Row, trace: Trace) -> R
 
 
 def _by_overlap(row: Row, trace: Trace) -> Row:
-    whole, *spans = word_overlap([trace.text, *(span.text for span in trace.spans)], passages_of(row))
-    return _scored(row, whole, spans)
+    spans = word_overlap((span.text for span in trace.spans), passages_of(row))
+    return _scored(row, min(spans), spans)
 
 
 def _scored(row: Row, whole: float, spans: Sequence[float]) -> Row:
