@@ -169,7 +169,7 @@ def _fit_own_options(
 ) -> tuple[OptionRules, Floats]:
     """Rescale the logits, and add a linear term in each option's contrast."""
     scores, width, size = [row.scores for row in rows], _width(rows), len(rows[0].scores.state)
-    contrasts = np.zeros((len(rows), width, size), np.float32)
+    contrasts = np.zeros((len(rows), width, size))
     for own, row in zip(contrasts, scores, strict=True):
         own[: len(row.options), : row.contrasts.shape[1]] = row.contrasts
     basis = StateBasis.of(contrasts[[[place < len(row.options) for place in range(width)] for row in scores]])

@@ -8,7 +8,7 @@ sets:
   AG News: {file: choice/agnews.jsonl, rows: 400}
   Yelp: {file: sentiment/yelp.jsonl, rows: 490, classes: [negative, positive]}
   Yelp, mostly positive: {file: sentiment/yelp.jsonl, rows: 490, classes: [negative, positive], mostly: positive}
-  SST-2: {file: sentiment/sst2.jsonl, rows: 400, classes: [negative, positive], source: Yelp}
+  SST-2: {file: sentiment/sst2.jsonl, rows: 300, classes: [negative, positive], source: Yelp}
   Banking77: {file: choice/banking77.jsonl, rows: 300}
   ARC-Easy: {file: choice/arc_easy.jsonl, rows: 400}
   OpenBookQA: {file: choice/openbookqa.jsonl, rows: 300}

@@ -147,7 +147,9 @@ def _set_figures(rows: Sequence[Row], coverage: float) -> Record:
     """Means over draws of the rows that give the cut."""
     probabilities = [row["choice_probs"] for row in rows]
     truth = [MultipleChoice().gold_positions(row)[0] for row in rows]
-    covered, sizes, rng = [], [], np.random.default_rng(0)
+    covered: list[bool] = []
+    sizes: list[int] = []
+    rng = np.random.default_rng(0)
     for _ in range(_SET_DRAWS):
         labelled, others = np.split(rng.permutation(len(rows)), [min(_SET_LABELS, len(rows) // 2)])
         sets = conformal_sets(
