@@ -1,14 +1,14 @@
 # The server of one head. docs/serve.md says how to build and run it.
 FROM python:3.11-slim
 
-# For a GPU: --build-arg TORCH_INDEX=https://pypi.org/simple
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# The usual torch has CUDA. For an image without it, several GB smaller, set this to the URL of PyTorch's CPU index.
+ARG TORCH_INDEX
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 
 # torch has a layer of its own, so that a change to the source does not download it again.
 WORKDIR /src
 COPY constraints.txt ./
-RUN pip install --no-deps --index-url "$TORCH_INDEX" --constraint constraints.txt torch
+RUN pip install --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} --constraint constraints.txt torch
 COPY pyproject.toml setup.py README.md LICENSE ./
 COPY rapcal_hf rapcal_hf
 RUN pip install --constraint constraints.txt ".[serve]" && useradd --create-home rapcal
