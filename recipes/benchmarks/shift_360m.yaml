@@ -6,6 +6,6 @@ sets:
   triviaqa: qa/triviaqa.jsonl
   pararel: qa/pararel.jsonl
 sources: [sciq, triviaqa]
-targets: [sciq, triviaqa, pararel]
+targets: [sciq, pararel]
 methods: [likelihood, rapcal_source, rapcal, target_head]
 diagrams: [rapcal, likelihood]
