@@ -97,7 +97,8 @@ def _walk(node: Node, schema: Schema, subschema: Rules | bool, path: tuple[str, 
         if child.key is None:
             yield from _walk(child, schema, _item_schema(rules, int(name)), (*path, name))
         else:
-            yield from _walk(child, schema, declared.get(name, rules.get("additionalProperties", True)), (*path, name))
+            own = declared[name] if name in declared else rules.get("additionalProperties", True)
+            yield from _walk(child, schema, own, (*path, name))
     yield from _left_out(node, schema, declared, path)
 
 

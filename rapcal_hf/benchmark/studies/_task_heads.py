@@ -39,7 +39,8 @@ def cross_fitted(
     model: CachedModel, rows: Table, n_folds: int, train: Callable[[CachedModel, Table], CalibrationHead] = fitted
 ) -> Table:
     """Each row as scored by a head that was fitted without its fold."""
-    folds, found = fold_ids(rows, n_folds).tolist(), {}
+    folds = fold_ids(rows, n_folds).tolist()
+    found: dict[int, Row] = {}
     for fold in set(folds):
         own, others = (
             [index for index, its in enumerate(folds) if (its == fold) is wanted] for wanted in (True, False)
