@@ -7,6 +7,8 @@ validation:
 nav:
   - index.md
   - Guides:
+      - calibrate.md
+      - teachers.md
       - train.md
       - answer.md
       - abstain.md
@@ -15,11 +17,18 @@ nav:
       - data.md
       - api.md
       - serve.md
+      - routes.md
+      - monitor.md
       - share.md
       - scale.md
       - speed.md
       - calibrators.md
       - compare.md
+  - Tasks:
+      - chat.md
+      - choice.md
+      - json.md
+      - reasoning.md
   - method.md
   - results.md
   - architecture.md

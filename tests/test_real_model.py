@@ -50,6 +50,7 @@ def test_the_saved_head_answers_and_scores_as_in_the_demo(demo):
 def test_the_readmes_python_examples_run(demo):
     examples = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
     names = {}
+    (demo[0] / "head").symlink_to(demo[0] / "rapcal-demo" / "source-head")  # What `calibrate` makes of no data.
     with chdir(demo[0]):
         for example in examples:
             exec(example, names)
