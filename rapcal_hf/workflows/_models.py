@@ -20,7 +20,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import ScoreFunction, Scorer
 from rapcal_hf.scoring.served import ServedScorer
 from rapcal_hf.training.examples import Model
-from rapcal_hf.training.start import ModelLike, as_scorer
+from rapcal_hf.training.start import ModelLike, as_scorer, borrowed_scorer
 
 # The keywords of `CalibratedCausalLM.from_pretrained`.
 ModelOptions: TypeAlias = Mapping[str, Any]
@@ -44,7 +44,7 @@ def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: 
         model = _load(model, options, merge)
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model)
-    return as_scorer(model, options)
+    return (borrowed_scorer if merge else as_scorer)(model, options)
 
 
 def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = True) -> HeadScorer:
