@@ -32,7 +32,8 @@ class _Working:
     """A solution's sums, beside the numbers that its problem gives."""
 
     def __init__(self, problem: str, reply: str) -> None:
-        self.given = Counter(numbers_in(problem))
+        self.n_words = len(problem.split())
+        self.given = set(numbers_in(problem))
         self.spelt = {Fraction(_IN_WORDS[word]) for word in re.findall(r"\w+", problem.lower()) if word in _IN_WORDS}
         # A step that is written twice, as for a calculator, counts once.
         self.steps = list({(tuple(step.operands), step.result): step for step in calculations(reply)}.values())
@@ -43,10 +44,7 @@ class _Working:
         return not all(step.holds for step in self.steps)
 
     def unused_share(self) -> float:
-        return len(self.given.keys() - self.used.keys()) / max(1, len(self.given))
-
-    def log_reuses(self) -> float:
-        return math.log1p(sum(max(0, self.used[number] - count) for number, count in self.given.items()))
+        return len(self.given - self.used.keys()) / max(1, len(self.given))
 
     def log_inventions(self) -> float:
         """How many operands come neither from the problem nor from an earlier step."""
@@ -57,13 +55,28 @@ class _Working:
         return math.log1p(count)
 
     def has_dead_end(self) -> bool:
-        return any(abs(step.result) not in self.used and step.result != self.result for step in self.steps)
+        """Whether a step's result is neither used later nor the final answer."""
+        needed = {self.result}
+        for step in reversed(self.steps):
+            if needed.isdisjoint((step.result, -step.result)):
+                return True
+            needed.update(step.operands)
+        return False
+
+    def log_mismatch(self) -> float:
+        """To join n numbers takes n - 1 operations: how far the solution is from that."""
+        operations = self.used.total() - len(self.steps)
+        return math.log1p(abs(operations - len({*self.given, *self.spelt}) + 1))
+
+    def has_odd_step(self) -> bool:
+        return any(self._is_odd(step.result) for step in self.steps)
 
     def has_odd_result(self) -> bool:
-        """Whether it is no number, is not above zero, or is a fraction where all that is given is whole."""
-        if self.result is None or self.result <= 0:
-            return True
-        return self.result.denominator > 1 and all(number.denominator == 1 for number in self.given)
+        return self.result is None or self._is_odd(self.result)
+
+    def _is_odd(self, value: Fraction) -> bool:
+        """Whether it is not above zero, or is a fraction where all that is given is whole."""
+        return value <= 0 or (value.denominator > 1 and all(number.denominator == 1 for number in self.given))
 
 
 _working = lru_cache(maxsize=16)(_Working)
@@ -87,10 +100,12 @@ WORKING_STATISTICS = {
     "working_mean_logit": TraceStatistic(_mean_logit),
     "working_log_surprise": TraceStatistic(lambda _, trace: [math.log1p(abs(trace.log_probs.sum()))]),
     "has_wrong_sum": _of_working(_Working.has_wrong_sum),
-    "log_steps": _of_working(lambda working: math.log1p(len(working.steps))),
+    "has_no_sum": _of_working(lambda working: not working.steps),
     "unused_share": _of_working(_Working.unused_share),
-    "log_reuses": _of_working(_Working.log_reuses),
     "log_inventions": _of_working(_Working.log_inventions),
     "has_dead_end": _of_working(_Working.has_dead_end),
+    "log_mismatch": _of_working(_Working.log_mismatch),
+    "log_problem_words": _of_working(lambda working: math.log1p(working.n_words)),
+    "has_odd_step": _of_working(_Working.has_odd_step),
     "has_odd_result": _of_working(_Working.has_odd_result),
 }

@@ -4,6 +4,7 @@ from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
 from rapcal_hf.data import read_table
 from rapcal_hf.data.sample import sample_path
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks import Task
 from tests.support.tiny import tiny_backbone, tiny_tokenizer
 
@@ -55,6 +56,22 @@ def test_a_vote_compares_values_and_not_words():
         "1 / 2 = 0.5, so we",
     ]
     assert [TASK.agree(row, TASK.spans(row, row["prediction"]), other) for other in others] == [[1], [0], [0]]
+
+
+@pytest.mark.parametrize(
+    ("reply", "faults"),
+    [
+        ("3 * 4 = 12. 12 - 5 = 7. The answer is 7.", set()),
+        ("3 * 4 = 13. 13 - 5 = 8. The answer is 8.", {"has_wrong_sum"}),
+        ("3 * 4 = 12. 3 - 5 = -2. The answer is -2.", {"has_dead_end", "has_odd_step", "has_odd_result"}),
+        ("3 * 9 = 27. The answer is 27.", {"unused_share", "log_inventions", "log_mismatch"}),
+    ],
+)
+def test_the_faults_of_a_working_show(reply, faults):
+    row = {"question": "Ann has 3 bags of 4 figs, and eats 5. How many are left?"}
+    trace = Trace.from_probabilities(reply, TASK.spans(row, reply), [0.5])
+    shown = {name for name, statistic in TASK.trace_statistics.items() if statistic.compute(row, trace)[0]}
+    assert shown - {"working_log_surprise", "working_mean_logit", "log_problem_words"} == faults
 
 
 def test_a_head_learns_to_doubt_a_wrong_sum_and_trusts_no_unfinished_reply():

@@ -31,7 +31,7 @@ class ProblemSet(Settings):
 
     file: Name
     rows: Count
-    voted: Count
+    voted: int = Field(default=0, ge=0)
 
 
 class SolutionSettings(Settings):
@@ -88,7 +88,15 @@ def _own(settings: SolutionSettings, data_dir: Path, cache_dir: Path) -> dict[st
         found = _beside(found, own=[row["confidence"] for row in cross_fitted(model, rows, settings.folds)])
         records += _records(name, found, scores)
         voted[name] = found[: settings.sets[name].voted]
-    pooled = Table.concat(voted.values())
+    parts = {"The model's own solutions": records}
+    if pooled := Table.concat(voted.values()):
+        parts["Those with a vote"] = _against_votes(model, pooled, settings, scores)
+    return parts
+
+
+def _against_votes(
+    model: CachedModel, pooled: Table, settings: SolutionSettings, scores: Mapping[str, str]
+) -> list[Record]:
     asked = pooled.with_rows(map(model.scorer().task.unanswered, pooled))
 
     def taught(model: CachedModel, rows: Table) -> CalibrationHead:
@@ -100,8 +108,8 @@ def _own(settings: SolutionSettings, data_dir: Path, cache_dir: Path) -> dict[st
     pooled = _beside(
         pooled, vote=votes, taught=[row["confidence"] for row in cross_fitted(model, asked, settings.folds, taught)]
     )
-    scores |= {f"a vote of {settings.samples} samples": "vote", "a head taught by votes on other rows": "taught"}
-    return {"The model's own solutions": records, "Those with a vote": _records("all sets", pooled, scores)}
+    others = {f"a vote of {settings.samples} samples": "vote", "a head taught by votes on other rows": "taught"}
+    return _records("all sets", pooled, {**scores, **others})
 
 
 def _votes(model: CachedModel, rows: Table, count: int) -> list[float]:
