@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.plain import BadValue, is_blank, listing
 from rapcal_hf.data.values import PARSERS, parse_text
 from rapcal_hf.errors import InputError
 from rapcal_hf.teachers.outcomes import Outcomes, failure, support_outcome
-from rapcal_hf.teachers.replies import judged_spans
+from rapcal_hf.teachers.replies import is_gold, judged_spans
 from rapcal_hf.teachers.teacher import Opinion, Teacher
 
 logger = logging.getLogger(__name__)
@@ -31,8 +30,11 @@ class ColumnTeacher(Teacher):
 
     def __init__(self, column: str) -> None:
         super().__init__(f"column:{column}")
-        if column in LABEL_COLUMNS:
-            raise InputError(f"`{column}` holds labels, which no teacher sees. With labels, use `rapcal fit`.")
+        if is_gold(column):
+            raise InputError(
+                f"A column called `{column}` holds labels, which no teacher sees. With labels, use `rapcal fit`. If "
+                "it holds something else, rename it."
+            )
         self.column = column
 
     def digest(self) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,16 @@ from rapcal_hf._checks import Floats
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import ALONE, Processes
+from rapcal_hf.data.paths import canonical
 from rapcal_hf.data.splits import question_key
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.teaching import Teaching, Trust
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.task import TASK_SETTINGS
 from rapcal_hf.teachers.asking import opinions_of
 from rapcal_hf.teachers.config import TeacherConfig
 from rapcal_hf.teachers.journal import OpinionJournal, key_of
@@ -41,16 +45,25 @@ class Lesson(NamedTuple):
 
 
 class Panel:
-    """Several teachers as one. `prepare` comes before any costly work, and `teach` once the student has replied."""
+    """Several teachers as one. `prepare` comes before any costly work, and `teach` once the student has replied.
 
-    def __init__(self, teachers: Sequence[Teacher], config: TeacherConfig, processes: Processes = ALONE) -> None:
-        self._teachers, self._config, self._processes = teachers, config, processes
+    No teacher sees the columns whose canonical names are in `gold`.
+    """
+
+    def __init__(
+        self,
+        teachers: Sequence[Teacher],
+        config: TeacherConfig,
+        processes: Processes = ALONE,
+        gold: Container[str] = (),
+    ) -> None:
+        self._teachers, self._config, self._processes, self._gold = teachers, config, processes, gold
 
     def check(self, rows: Table, task: Task, *, answered: bool) -> None:
         """Raise `InputError` if a teacher cannot judge the rows. It needs no student, so it may come much earlier."""
         for teacher in self._teachers:
             teacher.task = task
-            teacher.check(rows, answered=answered)
+            teacher.check(self._without_gold(rows), answered=answered)
 
     def prepare(
         self, student: HeadScorer, rows: Table, source: Scorer | None, decoding: Decoding, *, answered: bool
@@ -62,7 +75,10 @@ class Panel:
         """
         self.check(rows, student.task, answered=answered)
         self._task, self._has_source = student.task, source is not None
-        self._labelled = _labelled_rows(source, student.task)
+        labelled = _labelled_rows(source, student.task)
+        # A column that only the source has may be its gold, under a name that is not known here.
+        foreign = set(labelled.columns) - {*rows.columns, *PARSERS, *TASK_SETTINGS, "spans"}
+        self._labelled = self._without_gold(labelled.with_rows(without_columns(row, foreign) for row in labelled))
         is_alike = isinstance(source, HeadScorer) and source.reader_digest() == student.reader_digest()
         # How many of the labelled rows each teacher is tried on.
         self._trials: dict[Teacher, int] = {}
@@ -111,6 +127,10 @@ class Panel:
         pairs = ((row, list(islice(found, count))) for row, count in zip(replies, counts, strict=True))
         return Lesson([None if math.isnan(own[0]) else with_support(row, task, own) for row, own in pairs], records)
 
+    def _without_gold(self, rows: Table) -> Table:
+        gold = [column for column in rows.columns if canonical(column) in self._gold]
+        return rows.with_rows(without_columns(row, gold) for row in rows)
+
     def _trial_size(self, teacher: Teacher, target_rows: int) -> int:
         """Under a cap, the source's rows get what the target's leave, and at least a quarter."""
         count, cap = len(self._labelled), self._config.max_rows
@@ -133,7 +153,7 @@ class Panel:
     ) -> tuple[dict[int, Opinion], Teaching]:
         chosen = self._chosen(teacher, replies)
         found, fault = opinions_of(
-            teacher, replies.select(chosen), journal, self._config.max_failures, self._processes
+            teacher, self._without_gold(replies.select(chosen)), journal, self._config.max_failures, self._processes
         )
         failed, opinions = len(chosen) - len(found), list(found.values())
         if failed:

@@ -2,17 +2,29 @@
 
 from collections.abc import Sequence
 
-from rapcal_hf.data import Row
+from rapcal_hf.data import ReadOptions, Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
-from rapcal_hf.data.paths import canonical
+from rapcal_hf.data.paths import canonical, dotted
+from rapcal_hf.data.values import PARSERS
 from rapcal_hf.scoring.answer import SEEN, with_confidence
 from rapcal_hf.tasks import Span, Task
 from rapcal_hf.tasks.span import span_column
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}
 # Scores are hidden too: a teacher's opinion is to be its own.
-_HIDDEN = {*_GOLD, "confidence", "likelihood", "choice_probs", "scored_by", "abstain", "flags"}
+_SCORES = {"confidence", "likelihood", "choice_probs", "scored_by", "abstain", "flags"}
+
+
+def is_gold(column: str) -> bool:
+    """Whether readers take a column of this name for gold or labels, or kept one of those under it."""
+    return _stem(column) in _GOLD
+
+
+def renamed_gold(options: ReadOptions | None) -> set[str]:
+    """The canonical names of the user's own columns that labels were read from. Readers leave those in the rows."""
+    paths = [str(theirs) for ours, theirs in (options.columns if options else {}).items() if ours in LABEL_COLUMNS]
+    return {canonical(name) for path in paths for name in (path, dotted(path).partition(".")[0])} - PARSERS.keys()
 
 
 def judged_spans(row: Row, task: Task) -> list[Span]:
@@ -30,7 +42,7 @@ def as_judged(row: Row, task: Task) -> Row:
     {'prediction': 'Lima', 'city': 7}
     """
     bare = without_labels(row)
-    shown = {name: bare[name] for name in bare if canonical(name).rstrip("_").removesuffix("_original") not in _HIDDEN}
+    shown = {name: value for name, value in bare.items() if not is_gold(name) and _stem(name) not in _SCORES}
     if task.lists_spans:
         spans = judged_spans(row, task)
         shown["spans"] = [{"start": s.start, "end": s.end, "text": s.text, "name": s.name} for s in spans]
@@ -44,3 +56,7 @@ def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
         entries = row.get("spans") or span_column(judged_spans(row, task))
         scored["spans"] = [{**entry, "confidence": value} for entry, value in zip(entries, support, strict=True)]
     return scored
+
+
+def _stem(column: str) -> str:
+    return canonical(column).rstrip("_").removesuffix("_original")

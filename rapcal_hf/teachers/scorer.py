@@ -42,6 +42,8 @@ class ScorerTeacher(Teacher):
         return list(map(self._outcome, rows, scored))
 
     def _outcome(self, row: Row, scored: Row) -> Row:
-        theirs = {(span["start"], span["end"]): span.get("confidence") for span in scored.get("spans") or ()}
-        own = [theirs.get((span.start, span.end)) for span in judged_spans(row, self.task)]
+        # Fields that a reply leaves out may share their offsets, and differ by name.
+        theirs = {(s["start"], s["end"], s.get("name")): s.get("confidence") for s in scored.get("spans") or ()}
+        spans = judged_spans(row, self.task)
+        own = [theirs.get((s.start, s.end, s.name), theirs.get((s.start, s.end, None))) for s in spans]
         return support_outcome(scored.get("confidence") if None in own else own, len(own))

@@ -9,6 +9,7 @@ from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.task_of import checked_task, task_of
 from rapcal_hf.heads.teaching import Teaching
@@ -19,7 +20,7 @@ from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training.callbacks import silence_logs
-from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise
+from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, scored_replies
 from rapcal_hf.training.rank_push import (
     RankPushConfig,
     RankPushTrainer,
@@ -103,7 +104,7 @@ def adapt(
         if scorer is not None:
             scorer.check(table, answered=model is None)
         checked_task(model, model_options, table)
-        panel = open_panel(teachers, teacher_config, model_options)
+        panel = open_panel(teachers, teacher_config, model_options, options)
         target = new_scorer(model, table, args, lora, model_options)
         if panel is not None:
             panel.prepare(target, table, scorer, args.decoding, answered=model is None)
@@ -178,6 +179,9 @@ def _opinions(
 ) -> tuple[Sequence[Row], dict[str, float] | None]:
     """Each reply as the source scores it and, for a head, how far the replies lie from its training rows."""
     if not isinstance(source, HeadScorer):
+        if target.task.lists_spans:  # As whole replies, without the columns that mark a span's row.
+            replies = scored_replies(examples, target.head)
+            replies = replies.with_rows(without_columns(row, ("confidence", "scored_by")) for row in replies)
         return stored_opinions(source, replies, work_folder), None
     if source.reader_digest() != target.reader_digest():
         examples = featurise(source, replies, work_folder, decoding, "Scoring")

@@ -10,7 +10,7 @@ import torch
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
-from rapcal_hf.data import Row, Table
+from rapcal_hf.data import ReadOptions, Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
@@ -19,6 +19,7 @@ from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITe
 from rapcal_hf.teachers.function import TeacherFunction
 from rapcal_hf.teachers.model import ModelTeacher
 from rapcal_hf.teachers.panel import Panel
+from rapcal_hf.teachers.replies import renamed_gold
 from rapcal_hf.teachers.samples import SamplesTeacher
 from rapcal_hf.teachers.scorer import ScorerTeacher
 from rapcal_hf.teachers.teacher import Teacher
@@ -31,9 +32,12 @@ _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
 def open_panel(
-    teachers: TeacherLike | Sequence[TeacherLike] | None, config: TeacherConfig | None, model_options: ModelOptions
+    teachers: TeacherLike | Sequence[TeacherLike] | None,
+    config: TeacherConfig | None,
+    model_options: ModelOptions,
+    options: ReadOptions | None = None,
 ) -> Panel | None:
-    """The teachers as one, or None if there is none. `model_options` are the student's."""
+    """The teachers as one, or None if there is none. `model_options` are the student's, and `options` the data's."""
     given = as_list(teachers)
     config = config or TeacherConfig()
     names = [config.models] if isinstance(config.models, str) else list(config.models)
@@ -45,7 +49,7 @@ def open_panel(
         )
     models = iter(names)
     opened = [_open(teacher, config, models, model_options) for teacher in given]
-    return Panel(opened, config, processes()) if opened else None
+    return Panel(opened, config, processes(), renamed_gold(options)) if opened else None
 
 
 def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[TeacherLike]:

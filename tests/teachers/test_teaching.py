@@ -13,7 +13,7 @@ import pytest
 
 from rapcal_hf import CalibrationHead
 from rapcal_hf.cli import main
-from rapcal_hf.data import Table, write_table
+from rapcal_hf.data import ReadOptions, Table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.teachers import ApiTeacher, TeacherConfig, TeacherError
 from rapcal_hf.workflows import adapt, fit
@@ -57,6 +57,16 @@ def test_a_function_gets_one_row_with_the_users_columns_and_no_gold():
     taught(rows, lambda rows: seen.append(list(rows)) or is_lima(rows))
     assert [len(call) for call in seen] == [1] * 12
     assert {column for (row,) in seen for column in row} == {"question", "prediction", "expert", "raw_confidence"}
+
+
+def test_gold_under_the_users_own_name_is_hidden_in_the_target_and_the_source():
+    def with_column(name, rows):
+        return [{**row, name: "Lima"} for row in rows]
+
+    seen, source = set(), fit(with_column("key", overconfident_rows(120, seed=1)), **QUIET)
+    rows, options = with_column("Truth", overconfident_rows(12)), ReadOptions(columns={"answers": "truth"})
+    head = adapt(rows, source=source, teachers=lambda one: seen.update(*one) or is_lima(one), options=options, **QUIET)
+    assert (seen, record(head)["source_rows"]) == ({"question", "prediction", "expert", "raw_confidence"}, 24)
 
 
 @pytest.mark.parametrize(
@@ -241,7 +251,7 @@ def test_a_function_by_name_is_asked_again_only_once_it_is_edited(tmp_path, monk
         ("samples", "needs --model"),
         ("column:", "Expected --teacher to be one of"),
         ("column:other", "no values in `other`.*expert"),
-        ("column:correct", "holds labels"),
+        ("column:Correct_Answer", "holds labels"),
         ("no_such_module:check", "Could not import.*ModuleNotFoundError"),
         ("math:pi", "is no function"),
         ("http://127.0.0.1:8000/v1", "needs one --teacher-model"),
