@@ -6,6 +6,7 @@ from typing import Any
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
+from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_verdict
@@ -66,8 +67,8 @@ class History:
 
 def verdict_of(history: History, head: CalibrationHead) -> Verdict:
     """The verdict on a finished head."""
-    training, seen = head.config.training, seen_in_training(Table(head.record.held_out))
-    parts = _learned(history, training), _measured(history, training, seen), _estimated(history, head)
+    training = head.config.training
+    parts = _learned(history, training), _measured(history, head), _estimated(history, head)
     learned, measured, estimated = map(list, parts)
     return Verdict(learned, measured, estimated, *_next_step(history, training))
 
@@ -101,7 +102,8 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
         yield f"A head fitted on those alone did no better {_in_cross_validation(history)}."
 
 
-def _measured(history: History, training: Mapping[str, Any], seen: int) -> Iterator[str]:
+def _measured(history: History, head: CalibrationHead) -> Iterator[str]:
+    training, held_out = head.config.training, head.record.held_out
     if "held_out" not in training:
         yield "Nothing: that takes labelled rows."
         return
@@ -115,8 +117,14 @@ def _measured(history: History, training: Mapping[str, Any], seen: int) -> Itera
     yield f"On {rows}, {figures['accuracy']:.0%} of them right: {_figures(figures)}."
     if "held_out_likelihood" in training:
         yield f"The answer's plain likelihood gets {_figures(training['held_out_likelihood'])}."
-    yield held_out_verdict(training)
-    if seen:
+    if 0 < figures["accuracy"] < 1:  # Otherwise nothing can beat a constant.
+        yield held_out_verdict(training)
+    spans = [span for row in held_out for span in row["spans"]] if history.task.lists_spans else []
+    # Where only whole replies are marked, the spans that have a label are no fair sample.
+    if len(spans) > n and all(span.get("correct") is not None for span in spans):
+        found = calibration_metrics(*([span[key] for span in spans] for key in ("confidence", "correct")))
+        yield f"On their {len(spans):,} spans, {found['accuracy']:.0%} of them right: {_figures(found)}."
+    if seen := seen_in_training(Table(held_out)):
         yield f"Its source had learned from {seen:,} of these rows, so the figures flatter it."
     if n < FEWEST_ROWS:
         yield "On so few rows these figures are rough."
@@ -176,7 +184,7 @@ def _in_cross_validation(history: History) -> str:
     return f"in cross-validation (a Brier score of {percent(worse)}% against {percent(better)}%)"
 
 
-def _figures(metrics: Mapping[str, float | None]) -> str:
+def _figures(metrics: Mapping[str, Any]) -> str:
     titles = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
     return ", ".join(f"{title} {percent(metrics[key])}%" for key, title in titles.items() if metrics[key] is not None)
 

@@ -14,6 +14,7 @@ from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import card
+from rapcal_hf.tasks import Task
 from rapcal_hf.workflows import _calibrate, _calibrate_plan, score
 from rapcal_hf.workflows._calibrate import calibrate
 from tests.support.tiny import SHORT_PROMPT, labelled_rows, tiny_backbone, tiny_tokenizer
@@ -254,6 +255,23 @@ def test_a_mark_on_no_option_is_no_label(roomy_backbone):
     rows = [{"question": "Why?", "prediction": "Paris", "correct": False}]
     model = calibrate(rows, model=roomy_backbone, choices=["Lima", "Oslo"], bundled_rows=2)
     assert "none has a usable label" in model.verdict.estimated[0]
+
+
+def test_a_bundled_question_is_the_users_whatever_its_options(roomy_backbone):
+    twin = mixed_sample(Task.named("choice").sources, 2)[0]
+    first = {"question": twin["question"]}
+    model = calibrate([first], model=roomy_backbone, choices=["Lima", "Oslo"], bundled_rows=3)
+    assert model.head.record.seen
+    assert not model.head.record.has_seen(twin)
+
+
+def test_fields_are_measured_where_no_whole_reply_is_right():
+    schema = {"type": "object", "properties": {"city": {"type": "string"}, "rooms": {"type": "integer"}}}
+    reply = {"prediction": '{"city": "Lima", "rooms": 2}', "fields": {"city": "Lima", "rooms": 3}}
+    rows = [{"context": f"Flat {n}", "token_probs": [0.9, 0.8], **reply} for n in range(4)]
+    measured = " ".join(calibrate(rows, schema=schema).verdict.measured)
+    assert "On their 8 spans, 50% of them right" in measured
+    assert "constant" not in measured
 
 
 def test_an_earlier_heads_scores_do_not_stay_beside_a_new_one():
