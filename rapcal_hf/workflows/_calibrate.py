@@ -107,7 +107,7 @@ def calibrate(
         shared: dict[str, Any] = {"output_dir": str(folder), "save_strategy": "no", "disable_tqdm": True, "seed": seed}
         shared |= {"sampling_temperature": sampling_temperature, "top_p": top_p, "inference_batch_size": batch_size}
         fitting, adapting = EMCalibrationConfig(**shared), RankPushConfig(**shared)
-        if panel := open_panel(teachers, teacher_config, model_options):
+        if panel := open_panel(teachers, teacher_config, model_options, options):
             panel.check(rows.select(plan.adapting), asked, answered=model is None)
         steps = steps_for(
             new_scorer(None, rows, fitting, None, model_options)
