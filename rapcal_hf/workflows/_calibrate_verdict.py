@@ -122,7 +122,7 @@ def _measured(history: History, head: CalibrationHead) -> Iterator[str]:
     spans = [span for row in held_out for span in row["spans"]] if history.task.lists_spans else []
     # Where only whole replies are marked, the spans that have a label are no fair sample.
     if len(spans) > n and all(span.get("correct") is not None for span in spans):
-        found = calibration_metrics(*([span[key] for span in spans] for key in ("confidence", "correct")))
+        found = calibration_metrics([span["confidence"] for span in spans], [span["correct"] for span in spans])
         yield f"On their {len(spans):,} spans, {found['accuracy']:.0%} of them right: {_figures(found)}."
     if seen := seen_in_training(Table(held_out)):
         yield f"Its source had learned from {seen:,} of these rows, so the figures flatter it."
