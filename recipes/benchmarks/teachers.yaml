@@ -12,7 +12,12 @@ comparisons:
   The 360M:
     teacher: HuggingFaceTB/SmolLM2-360M-Instruct
     source: bundled
-    targets: [pararel, sciq, triviaqa, nq_open, webquestions]
+    targets: [pararel, sciq, triviaqa, nq_open]
+  The 360M, on 600 rows of a set that chose no setting:
+    teacher: HuggingFaceTB/SmolLM2-360M-Instruct
+    source: bundled
+    targets: [webquestions]
+    rows: 600
   The 360M, on two bundled sets:
     teacher: HuggingFaceTB/SmolLM2-360M-Instruct
     source: sciq
@@ -22,14 +27,14 @@ comparisons:
     source: sciq
     targets: [pararel, triviaqa]
     rows: 400
-  The 360M, on 300 rows:
+  The 360M, on 200 rows:
     teacher: HuggingFaceTB/SmolLM2-360M-Instruct
     targets: [pararel]
-    rows: 300
-  The 1.7B, on 300 rows:
+    rows: 200
+  The 1.7B, on 200 rows:
     teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct
     targets: [pararel]
-    rows: 300
+    rows: 200
 api_models:
   sets: [api_models/mmlu.jsonl, api_models/triviaqa.jsonl]
   teacher: gpt-4o

@@ -33,7 +33,7 @@ from rapcal_hf.workflows import adapt, fit
 # A linear head is solved before its first step, and further steps leave it there.
 _QUICK: dict[str, Any] = {"max_steps": 1, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
 _FIGURES: tuple[FigureName, ...] = ("ece", "brier", "auroc")
-_START, _FITTED = "the model's own probability", "fitted on the target's labels"
+_START, _FITTED = "the model's own probability", "fitted on the same rows' labels"
 _SOURCE, _ALONE, _BESIDE = "source alone", "teacher alone", "teacher and source"
 # The source of `rapcal calibrate`.
 _BUNDLED = "bundled"
@@ -131,13 +131,11 @@ def _api_records(settings: _ApiModels, data_dir: Path) -> Iterator[Record]:
             training, test = ([rows[index] for index in part] for part in split_by_question(rows, 0.5))
             source = fit(tables[source_name][model], **_QUICK)
             few = [training[index] for index in draw_pool(training, settings.few_labels)]
-            # A model that is seldom wrong may have no wrong answer among a few, and then `fit` refuses.
-            can_fit = len({row["correct"] for row in few}) == 2
             heads = {
                 _SOURCE: adapt(training, source=source, **_QUICK),
                 _ALONE: adapt(training, teachers="column:teacher", **_QUICK),
                 _BESIDE: adapt(training, source=source, teachers="column:teacher", **_QUICK),
-                f"fitted on {settings.few_labels} labels": fit(few, held_out=0, **_QUICK) if can_fit else source,
+                f"fitted on {settings.few_labels} labels": fit(few, held_out=0, **_QUICK),
                 _FITTED: fit(training, held_out=0, **_QUICK),
             }
             scores = {_START: [row["raw_confidence"] for row in test]}

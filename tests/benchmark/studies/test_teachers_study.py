@@ -22,6 +22,6 @@ def test_a_teacher_that_is_always_right_is_worth_the_labels(tmp_path):
     records = json.loads((tmp_path / "results.json").read_text())
     brier = {record["method"]: record["brier"] for record in records if record["target"] == "two"}
     assert {(record["model"], record["rows"], record["test_rows"]) for record in records} == {("small", 60, 60)}
-    assert brier["teacher alone"] == pytest.approx(brier["fitted on the target's labels"], abs=0.005)
+    assert brier["teacher alone"] == pytest.approx(brier["fitted on the same rows' labels"], abs=0.005)
     assert brier["teacher alone"] < brier["the model's own probability"] - 0.1
     assert "| 100% |" in table
