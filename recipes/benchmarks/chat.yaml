@@ -1,4 +1,4 @@
-# Confidences in chat replies and their sentences. About 45 minutes on one CPU core; leave out `take` for whole sets.
+# Confidences in chat replies and their sentences. About 40 minutes on one CPU core; leave out `take` for whole sets.
 #   rapcal benchmark --config recipes/benchmarks/chat.yaml --data-dir DATA --out runs/chat
 study: chat
 model: HuggingFaceTB/SmolLM2-135M-Instruct
