@@ -2,9 +2,9 @@
 study: worked_solutions
 reader: HuggingFaceTB/SmolLM2-135M-Instruct
 solutions: maths/gsm8k_solutions.jsonl
-questions: 160
+questions: 50
 writer: HuggingFaceTB/SmolLM2-360M-Instruct
 samples: 4
 sets:
-  MAWPS: {file: maths/mawps.jsonl, rows: 160, voted: 48}
-  SVAMP: {file: maths/svamp.jsonl, rows: 100, voted: 48}
+  MAWPS: {file: maths/mawps.jsonl, rows: 64, voted: 20}
+  SVAMP: {file: maths/svamp.jsonl, rows: 48}
