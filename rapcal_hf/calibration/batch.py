@@ -17,6 +17,8 @@ _MIXTURE_ROUNDS, _ADDED_VARIANCE = 20, 0.1
 _LABEL_SHARPNESS = 3.0
 # The most of a class's bias that Batch Calibration leaves, in standard deviations of the scores.
 _MOST_KEPT = 0.5
+# With fewer rows a class, self-training hands most of them to a few classes, and there are no clusters to find.
+_FEWEST_A_CLASS = 4
 
 
 class StateBasis(NamedTuple):
@@ -52,7 +54,10 @@ def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
     [0, 1]
     """
     features = features[:: -(-len(features) // MOST_ROWS)]
-    return _clustered(_self_trained(_batch_calibrated(features, n_classes), features), features)
+    rule = _batch_calibrated(features, n_classes)
+    if len(features) < _FEWEST_A_CLASS * n_classes:
+        return rule
+    return _clustered(_self_trained(rule, features), features)
 
 
 def _batch_calibrated(features: Floats, n_classes: int) -> LinearRule:

@@ -1,4 +1,4 @@
-# Probabilities over options, with no labels and with 200. About 12 minutes on one CPU core.
+# Probabilities over options, with no labels and with 200. About 20 minutes on one CPU core.
 #   rapcal benchmark --config recipes/benchmarks/choice.yaml --data-dir DATA --out runs/choice
 study: choice
 model: HuggingFaceTB/SmolLM2-135M-Instruct

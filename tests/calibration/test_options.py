@@ -37,6 +37,12 @@ def test_a_bias_is_removed_without_evening_out_the_classes(share):
     assert (chosen == truth).mean() > 0.95 > (features[:, :2].argmax(axis=1) == truth).mean()
 
 
+def test_few_rows_a_class_teach_the_states_nothing():
+    features = np.random.default_rng(0).normal(size=(80, 30))
+    assert not balanced_rule(features[:79], 20).weights[20:].any()
+    assert balanced_rule(features, 20).weights[20:].any()
+
+
 def test_rows_that_are_all_alike_give_finite_logits():
     features = np.tile([1.0, -1.0, 5.0, 5.0], (12, 1))
     assert np.isfinite(balanced_rule(features, 2).logits(features)).all()
