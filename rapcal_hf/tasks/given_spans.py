@@ -10,10 +10,10 @@ def refuse_stray_labels(row: Row, task: Task) -> None:
     """Raise `InputError` if a given span has a label and is none of the task's, since that label would be lost."""
     labelled = [span for span in spans_of(row) or () if span.get("correct") is not None]
     own = task.spans(row, row["prediction"]) if labelled else []
-    known = {(span.start, span.end, name) for span in own for name in (span.name, None)}
+    names, unnamed = {span.name for span in own}, {(span.start, span.end, None) for span in own}
     for span in labelled:
-        if (span["start"], span["end"], span.get("name")) not in known:
-            nearest = min(own, key=lambda ours: (ours.name != span.get("name"), abs(ours.start - span["start"])))
+        if span.get("name") not in names and (span["start"], span["end"], span.get("name")) not in unnamed:
+            nearest = min(own, key=lambda ours: abs(ours.start - span["start"]))
             raise InputError(
                 f"`spans` labels characters {span['start']} to {span['end']}, which are no span of the task "
                 f"`{task.name}`. The nearest is {nearest.name!r}, from {nearest.start} to {nearest.end}. Label the "

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, field_validator
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
-from rapcal_hf.data import write_table
+from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.fields import value_at
@@ -133,6 +133,13 @@ def test_a_list_that_ends_early_makes_the_reply_wrong_and_no_field():
 def test_gold_that_the_schema_does_not_ask_for_is_named(caplog):
     assert labels('{"items": []}', {"items": [], "colour": "red"})[0] is True
     assert "'colour' are not in the schema" in caplog.text
+
+
+def test_a_given_label_goes_by_its_pointer():
+    span = {"start": 6, "end": 10, "name": "/w", "correct": False}
+    (row,) = workflows.grade([{"prediction": '{"w": "ba"}', "spans": [span]}], task="json")
+    (row,) = small_model().scorer.score_rows(read_table([{**row, "context": "ba"}]))
+    assert [(span["start"], span["correct"]) for span in row["spans"]] == [(7, False)]
 
 
 def test_another_grader_gets_the_gold_as_json():
