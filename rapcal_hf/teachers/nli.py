@@ -41,6 +41,9 @@ class NLITeacher(Teacher):
     >>> NLITeacher().score_rows(Table([row]))[0]["confidence"]  # doctest: +SKIP
     """
 
+    # It seldom finds a true sentence entailed if that draws on several of the passage's, or rewords them.
+    knows_level = False
+
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 100) -> None:
         super().__init__(f"nli:{model}")
         check_count(window, "window")

@@ -120,6 +120,9 @@ class Panel:
             logger.warning("No teacher is left, so the head learns from %s.", left)
             return Lesson(replies, records)
         source = _confidences(replies, task) if self._has_source else None
+        for number, own in votes.items():
+            if source is not None and number not in on_trial and not self._teachers[number].knows_level:
+                votes[number] = own.at_level_of(source)
         targets, learned = combined(votes, source, Trial(labels, _confidences(self._labelled, task), on_trial))
         for number in learned:
             records[number]["trust"] = "learned"

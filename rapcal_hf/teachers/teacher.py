@@ -47,10 +47,12 @@ class Teacher(ABC):
         is_free: Whether asking again is quicker than keeping its outcomes.
         is_the_student: Whether its opinions say nothing of another model's replies.
         is_lasting: Whether `digest` covers enough for its outcomes to be kept after a run has finished.
+        knows_level: Whether the mean of its opinions estimates the accuracy. If not, a source's mean stands in.
     """
 
     atc_threshold: float | None = None
     is_free, is_the_student, is_lasting = False, False, True
+    knows_level = True
 
     def __init__(self, name: str) -> None:
         self.name, self.task, self.decoding = name, Task.named(DEFAULT_TASK), Decoding()

@@ -36,6 +36,12 @@ class Votes(NamedTuple):
     def given(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.support)
 
+    def at_level_of(self, source: Floats) -> "Votes":
+        """The same votes, with their face value moved to the mean that `source` has in the spans that they judge."""
+        moved, given = self.face_value.copy(), self.given
+        moved[given] = recentre(moved[given], float(source[given].mean()))
+        return self._replace(face_value=moved)
+
 
 class Trial(NamedTuple):
     """Labelled source spans: their labels, the source's out-of-sample confidences, and the votes by teacher."""

@@ -15,7 +15,7 @@ from rapcal_hf import CalibrationHead
 from rapcal_hf.cli import main
 from rapcal_hf.data import ReadOptions, Table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.teachers import ApiTeacher, TeacherConfig, TeacherError
+from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, TeacherConfig, TeacherError
 from rapcal_hf.workflows import adapt, fit
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 
@@ -180,6 +180,16 @@ def test_trust_is_learned_on_the_rows_that_the_source_held_out():
         assert (record(head)["trust"], record(head)["source_rows"]) == (trust, 200)
         assert np.abs(head.score(rows) - truth).mean() < 0.08
     assert np.abs(taught(rows, "column:shy").score(rows) - truth).mean() > 0.15
+
+
+@pytest.mark.parametrize("knows_level", [False, True])
+def test_the_source_sets_the_level_only_for_a_teacher_that_does_not_know_it(knows_level):
+    source = fit(overconfident_rows(300, seed=1), **QUIET)
+    rows = [{**row, "shy": 0.02 + 0.1 * row["correct"]} for row in overconfident_rows(200)]
+    teacher = ColumnTeacher("shy")
+    teacher.knows_level = knows_level
+    expected = [row["shy"] for row in rows] if knows_level else source.score(rows)
+    assert np.mean(taught(rows, teacher, source=source).score(rows)) == pytest.approx(np.mean(expected), abs=0.04)
 
 
 def test_a_check_that_cannot_judge_the_sources_rows_is_taken_as_it_is():
