@@ -10,6 +10,7 @@ from transformers import pipeline
 from rapcal_hf import CalibratedCausalLM, CalibratedQAPipeline, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
+from rapcal_hf.errors import InputError
 from tests.support.mock_hub import serving_hub
 from tests.support.serving import client_of, said, served
 from tests.support.tiny import WORDS, questions
@@ -106,3 +107,8 @@ def test_the_options_of_one_call_leave_a_loaded_model_as_it_was(backbone_folder)
     model = CalibratedCausalLM.from_pretrained(backbone_folder, choices=["ba", "de"], **PROMPT)
     assert workflows.answer([{"question": "fi?"}], model=model, choices=["go", "ku"])[0]["choices"] == ["go", "ku"]
     assert model.answer("fi?").choices == ["ba", "de"]
+
+
+def test_a_grader_that_a_choice_head_would_not_use_is_refused(backbone_folder):
+    with pytest.raises(InputError, match="uses no grader"):
+        workflows.fit(rows_of("choice", 4, 0), model=backbone_folder, grader="exact", **SETTINGS["choice"])

@@ -48,6 +48,13 @@ def require_labels_or_gold(table: Table, task: Task | None = None) -> None:
         )
 
 
+def require_usable_grader(grader: GraderSpec, task: Task) -> None:
+    if task.has_options and grader != "default":
+        raise InputError(
+            "A `choice` head learns which option is the gold one, and uses no grader. Leave out --grader."
+        )
+
+
 def labels_or_gold(table: Table, task: Task) -> list[bool]:
     """Whether each row has a label, or will have one once it is answered and graded."""
     return for_each_row(table, lambda row: has_label_or_gold(row, task))

@@ -98,6 +98,7 @@ def calibrate(
     model_options = with_task(model_options, task, choices=choices, schema=schema)
     rows = Table([]) if data is None else read_all(data, options)
     asked = checked_task(model, model_options, rows) if rows else task_of(model, model_options)
+    labels.require_usable_grader(grader, asked)
     plan = plan_for(rows, asked, held_out, seed, has_teachers=bool(teachers))
     _check(model, rows, asked, plan, has_teachers=bool(teachers))
     with head_folder(out, force=force, inputs=[model, *teachers]) as folder:

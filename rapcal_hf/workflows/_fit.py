@@ -81,6 +81,7 @@ def fit(
     args = config_of(args, EMCalibrationConfig, settings)
     model_options = options_for_new_head(args, model_options, task, choices=choices, schema=schema)
     asked = checked_task(model, model_options, table)
+    labels.require_usable_grader(grader, asked)
     labels.require_labels_or_gold(table, asked)
     if not asked.lists_spans and all(row.get("correct") is not None for row in table):
         labels.require_both_classes(table)

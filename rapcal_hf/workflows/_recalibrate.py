@@ -54,7 +54,9 @@ def recalibrate(
     25
     """
     grader, table = checked_grader(grader), read_all(data, options)
-    usable = labels.rows_with_labels_or_gold(table, checked_task(model, model_options or {}, table))
+    task = checked_task(model, model_options or {}, table)
+    labels.require_usable_grader(grader, task)
+    usable = labels.rows_with_labels_or_gold(table, task)
     with head_folder(out, force=force, inputs=[model]) as folder:
         scorer = open_head(model, model_options, merge=False)
         work_folder, decoding = folder / WORK_FOLDER, Decoding(batch_size=batch_size)
