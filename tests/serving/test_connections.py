@@ -1,5 +1,6 @@
 import socket
 import threading
+import time
 from concurrent.futures import Future
 
 import pytest
@@ -62,12 +63,12 @@ def test_half_of_a_second_request_is_not_waited_for(client):
     "opening", [b"GET / HTTP/1.1\r\nHost: ", b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9999\r\n\r\n"]
 )
 def test_a_trickle_of_headers_or_of_a_refused_body_gains_no_time(client, opening):
-    connection, was_closed = client
+    connection, _ = client
     connection.sendall(opening)
     with pytest.raises(ConnectionError):  # noqa: PT012
         for _ in range(1000):
             connection.sendall(b"a")
-            was_closed.wait(TIMEOUT / 10)
+            time.sleep(TIMEOUT / 10)  # Not `was_closed`, which is set a moment before the socket closes.
 
 
 def test_a_request_that_is_being_served_has_no_deadline(client):
