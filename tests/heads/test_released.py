@@ -8,7 +8,7 @@ import json
 import pytest
 
 from rapcal_hf.heads.config import FORMAT_VERSION
-from tests.release.saved import HEAD_MAKERS, HEADS, head_results, open_head
+from tests.release.saved import HEAD_MAKERS, HEADS, TASK_SETTINGS, head_results, open_head, task_head_results
 
 
 @pytest.mark.parametrize("name", HEAD_MAKERS)
@@ -20,6 +20,14 @@ def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name,
     for found in (head_results(folder / name), head_results(tmp_path)):
         for key, values in expected.items():
             assert found[key] == pytest.approx(values, abs=1e-4), key
+
+
+@pytest.mark.parametrize("task", TASK_SETTINGS)
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_released_head_of_each_task_gives_what_it_gave(version, task):
+    found = task_head_results(HEADS / f"v{version}" / task)
+    for key, values in json.loads((HEADS / f"v{version}/results.json").read_text())[task].items():
+        assert found[key] == pytest.approx(values, abs=1e-4), key
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp_lora", "token_probs"])

@@ -12,6 +12,7 @@ import argparse
 import json
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import rapcal_hf
@@ -36,11 +37,12 @@ def pin_heads(folder):
     folder.mkdir(exist_ok=True)
     path = folder / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
-    for name, make in saved.HEAD_MAKERS.items():
+    for name, make in {**saved.HEAD_MAKERS, **{t: partial(saved.task_head, t) for t in saved.TASK_SETTINGS}}.items():
         if not (folder / name).exists():
             make().save_pretrained(folder / name)
             drop_card(folder / name)
-        results.setdefault(name, saved.head_results(folder / name))
+        measure = saved.task_head_results if name in saved.TASK_SETTINGS else saved.head_results
+        results.setdefault(name, measure(folder / name))
     write_json(path, results)
 
 

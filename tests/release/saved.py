@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,46 @@ HEAD_MAKERS = {
     "token_probs": lambda: workflows.fit(_without("raw_confidence")),
     "raw_confidence": lambda: workflows.fit(_without("token_probs")),
 }
+
+
+_SCHEMA = {"properties": {"w": {"type": "string"}, "n": {"type": "integer"}}}
+TASK_SETTINGS = {"chat": {}, "choice": {"choices": ["ba", "de"]}, "json": {"schema": _SCHEMA}, "reasoning": {}}
+
+
+def task_rows(task, count, seed):
+    """Labelled replies that move the task's own statistics."""
+    draw, made = random.Random(seed), []
+    for _ in range(count):
+        (said, gold), (a, b) = draw.choices(["ba", "de"], k=2), draw.choices(range(2, 6), k=2)
+        by_task = {
+            "chat": {
+                "context": f"{gold} go {a}. Fi ku.",
+                "prediction": f"{said} go {b}. Fi {draw.choice(WORDS)}.",
+                "error_spans": [{"start": 0, "end": 2}] * (said != gold),
+            },
+            "choice": {"prediction": said, "answers": [gold]},
+            "json": {
+                "context": f"{gold} {a}",
+                "prediction": json.dumps({"w": said, "n": b}),
+                "fields": {"w": gold, "n": a},
+            },
+            "reasoning": {"prediction": f"{a} + 3 = {b + 3}. The answer is {b + 3}.", "answers": [str(a + 3)]},
+        }
+        made.append({"question": f"{' '.join(draw.choices(WORDS, k=3))} {a} 3?", **by_task[task]})
+    return made
+
+
+def task_head(task):
+    bare = new_model()
+    model = CalibratedCausalLM(bare.backbone, bare.tokenizer, bare.prompt, task=task)
+    return workflows.fit(task_rows(task, 30, seed=0), model=model, **TASK_SETTINGS[task])
+
+
+def task_head_results(folder):
+    scored = workflows.score(task_rows(folder.name, 6, seed=2), model=open_head(folder))
+    parts = [[span["confidence"] for span in row.get("spans") or ()] or row["choice_probs"] for row in scored]
+    confidences = [row["confidence"] for row in scored]
+    return {"confidence": confidences, "parts": [*chain(*parts)], "scored_by": scored[0]["scored_by"]}
 
 
 def open_head(folder):
