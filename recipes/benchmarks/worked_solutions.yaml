@@ -2,7 +2,7 @@
 study: worked_solutions
 reader: HuggingFaceTB/SmolLM2-135M-Instruct
 solutions: maths/gsm8k_solutions.jsonl
-questions: 50
+questions: 200
 writer: HuggingFaceTB/SmolLM2-360M-Instruct
 samples: 4
 sets:
