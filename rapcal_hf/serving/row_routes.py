@@ -13,6 +13,7 @@ from rapcal_hf.backends.api import takes_schema
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.questions import with_settings
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
@@ -87,7 +88,7 @@ def _with_settings(table: Table, body: ScoreRequest, task: Task) -> Table:
         if value is not None:
             if not is_taken:
                 raise InputError(f"This head's task, `{task.name}`, takes no `{name}`.")
-            table = table.with_rows({**row, name: row.get(name) or value} for row in table)
+            table = with_settings(table, {name: value})
     return table
 
 
