@@ -32,7 +32,15 @@ from rapcal_hf.modeling.config import CalibratedConfig
 from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
-from rapcal_hf.modeling.questions import Contexts, Questions, as_rows, unanswered, with_predictions, with_settings
+from rapcal_hf.modeling.questions import (
+    Contexts,
+    Questions,
+    as_rows,
+    numbered_repeats,
+    unanswered,
+    with_predictions,
+    with_settings,
+)
 from rapcal_hf.modeling.saved_head import SavedHead, write_head
 from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.answer import Answer, check_threshold
@@ -198,10 +206,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         """
         check_count(n, "n")
         rows, single = as_rows(questions, contexts)
-        repeated = rows.select(index for index in range(len(rows)) for _ in range(n))
-        drawn = repeated.with_rows({**row, "sample": index % n} for index, row in enumerate(repeated))
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
-        answers = answers_to(unanswered(drawn, self.head.task), self.scorer, decoding)
+        answers = answers_to(unanswered(numbered_repeats(rows, n), self.head.task), self.scorer, decoding)
         return answers if single else [answers[start : start + n] for start in range(0, len(answers), n)]
 
     def stream(

@@ -37,6 +37,12 @@ def with_settings(rows: Table, settings: Mapping[str, object]) -> Table:
     return rows.with_rows({**row, **{key: row.get(key) or value for key, value in settings.items()}} for row in rows)
 
 
+def numbered_repeats(rows: Table, count: int) -> Table:
+    """Each row `count` times, numbered by `sample`, so that each gets its own draw."""
+    repeated = rows.select(index for index in range(len(rows)) for _ in range(count))
+    return repeated.with_rows({**row, "sample": index % count} for index, row in enumerate(repeated))
+
+
 def unanswered(rows: Table, task: Task) -> Table:
     """The rows without any replies that they have."""
     return rows.with_rows(map(task.unanswered, rows))

@@ -4,6 +4,7 @@ from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.questions import numbered_repeats
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.teachers.answering import AnsweringTeacher
 from rapcal_hf.teachers.outcomes import Outcomes
@@ -48,7 +49,6 @@ class SamplesTeacher(AnsweringTeacher):
         return self.by_passage(rows, -(-2 * self.decoding.batch_size // self._count), self._sampled)
 
     def _sampled(self, rows: Table) -> list[Row]:
-        repeated = rows.select(index for index in range(len(rows)) for _ in range(self._count))
-        drawn = repeated.with_rows({**row, "sample": i % self._count} for i, row in enumerate(repeated))
+        drawn = numbered_repeats(rows, self._count)
         texts = [reply["text"] for reply in self._student.replies(drawn, self.decoding)]
         return [{"replies": texts[start : start + self._count]} for start in range(0, len(texts), self._count)]
