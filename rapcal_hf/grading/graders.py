@@ -4,8 +4,8 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,12 @@ from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
 from rapcal_hf.grading.matching import matches
+from rapcal_hf.grading.readings import Case, Decide, Locate, Reads, unanimous, verdicts
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
 
 Grader = Callable[[str, Sequence[str], str], bool]
 GraderSpec = str | Callable[..., object]
-# From a prediction, the gold answers, the question and its choices.
-_Decide = Callable[[str, Sequence[str], str, Sequence[str]], bool]
 
 # Each measure, and the value from which it counts as right.
 _MEASURES = {
@@ -42,6 +41,7 @@ class NamedGrader:
         name: What a head records of its grader.
         decide: Grades a final answer that is not empty.
         warned: What `grade_rows` has warned of, so that a run in many chunks says each thing once.
+        reads: Which numbers `decide` is given in plain figures, where a row is not English.
 
     >>> grader = get_grader("f1:0.6")
     >>> grader.name, grader("<think>Bohr?</think> Einstein", ["Albert Einstein"])
@@ -49,16 +49,32 @@ class NamedGrader:
     """
 
     name: str
-    decide: _Decide
+    decide: Decide
     warned: set[str] = field(default_factory=set, compare=False, repr=False)
+    reads: Reads = "text"
 
     def __call__(
         self, prediction: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()
     ) -> bool:
-        """Say whether `prediction` is right. Only the default grader reads `choices`, whose first is A."""
-        prediction = final_answer(prediction)
-        gold = [answers] if isinstance(answers, str) else list(answers)
-        return bool(prediction) and self.decide(prediction, gold, question, choices)
+        """Say whether `prediction` is right, as it is likeliest meant.
+
+        Only the default grader reads `choices`, whose first is A.
+        """
+        return bool(next(self._verdicts(Case(prediction, answers, question, choices), str)))
+
+    def label(self, case: Case, locate: Locate = str) -> bool | None:
+        """The same, but None where the rules cannot read the answer for certain. `locate` finds it in a reply.
+
+        >>> [get_grader().label(Case("1.000", ["1000"], question, ())) for question in ("Wie viel?", "How much?", "")]
+        [True, False, None]
+        """
+        return unanimous(self._verdicts(case, locate))
+
+    def _verdicts(self, case: Case, locate: Locate) -> Iterator[bool | None]:
+        gold = [case.answers] if isinstance(case.answers, str) else list(case.answers)
+        # `locate` is given the thoughts too, since what follows one may be a bare answer.
+        said = final_answer(case.prediction) if locate is str else case.prediction
+        return verdicts(self.decide, case._replace(prediction=said, answers=gold), self.reads, locate)
 
 
 def get_grader(grader: GraderSpec = "default") -> NamedGrader:
@@ -90,7 +106,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
         raise InputError(f"Expected a grader's name or a function, found {grader!r}.")
     name, colon, argument = grader.partition(":")
     if grader == "default":
-        return _built_in(grader, matches)
+        return _built_in(grader, matches, "words")
     if grader in _MEASURES:
         return _from_measure(grader, *_MEASURES[grader])
     if name in _ADJUSTABLE:
@@ -98,7 +114,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     if name == "nli":
         from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge  # Only this grader needs torch.
 
-        return get_grader(NLIJudge(argument or DEFAULT_MODEL))
+        return replace(get_grader(NLIJudge(argument or DEFAULT_MODEL)), reads="figures")
     if colon and argument.isidentifier() and all(part.isidentifier() for part in name.split(".")):
         return _from_function(_import_function(name, argument), grader)
     raise InputError(f"Unknown grader {grader!r}. Choose {', '.join(GRADER_NAMES)}, nli or module:function.")
@@ -122,7 +138,7 @@ def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: floa
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
         return any(measure(prediction, gold) >= cut_off and not _rules_out(prediction, gold) for gold in answers)
 
-    return _built_in(name, decide)
+    return _built_in(name, decide, "figures")
 
 
 def _rules_out(prediction: str, answer: str) -> bool:
@@ -132,14 +148,14 @@ def _rules_out(prediction: str, answer: str) -> bool:
     return differs_in_notation(prediction, answer) or differs_in_measure(prediction, answer)
 
 
-def _built_in(name: str, compare: _Decide) -> NamedGrader:
+def _built_in(name: str, compare: Decide, reads: Reads) -> NamedGrader:
     """Our graders compare words, so they pass over markup. A user's function gets the text as it is."""
 
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
         golds, options = ([without_markup(str(text)) for text in texts] for texts in (answers, choices))
         return compare(without_markup(prediction), golds, without_markup(question), options)
 
-    return NamedGrader(name, decide)
+    return NamedGrader(name, decide, reads=reads)
 
 
 def _import_function(module: str, name: str) -> Callable[..., object]:

@@ -63,7 +63,7 @@ def _is_same(said: str, gold: str, question: str, choices: Sequence[str]) -> boo
         scales = [Fraction(1), *[Fraction(100) ** (is_gold_share - is_share)] * (is_share != is_gold_share)]
         return any(abs(ours * scale - theirs) <= slack for scale in scales)
     if choices or _PROSE.search(f"{said} {gold}") or not re.search(r"[\d\\+^]", said + gold):
-        return get_grader()(said, [gold], question, choices)
+        return bool(said) and get_grader().decide(said, [gold], question, choices)
     return max(len(said), len(gold)) <= _LONGEST_FORMULA and _same_formula(_latex(said), _latex(gold))
 
 

@@ -10,9 +10,11 @@ from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.table import Row, Table, where
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
+from rapcal_hf.grading.readings import Case, Locate
 from rapcal_hf.grading.suitability import suitability_warnings
 
 logger = logging.getLogger(__name__)
+_UNREADABLE = 'a number such as "1.000" may have two values, or the answer is in words that the rules cannot read'
 
 
 def has_no_answer(row: Row) -> bool:
@@ -31,24 +33,38 @@ def can_grade(row: Row) -> bool:
 
 
 @overload
-def grade_rows(rows: Table, grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ...) -> Table: ...
+def grade_rows(
+    rows: Table, grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ..., locate: Locate = ...
+) -> Table: ...
 @overload
 def grade_rows(
-    rows: Sequence[Row], grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ...
+    rows: Sequence[Row],
+    grader: GraderSpec = ...,
+    *,
+    regrade: bool = ...,
+    long_replies: bool = ...,
+    locate: Locate = ...,
 ) -> Sequence[Row]: ...
 def grade_rows(
-    rows: Sequence[Row], grader: GraderSpec = "default", *, regrade: bool = False, long_replies: bool = False
+    rows: Sequence[Row],
+    grader: GraderSpec = "default",
+    *,
+    regrade: bool = False,
+    long_replies: bool = False,
+    locate: Locate = str,
 ) -> Sequence[Row]:
     """Return copies of the rows with `correct` added wherever it can be graded.
 
-    A row without gold answers, without a prediction or with no answer to judge stays as it is. A warning counts
-    the last kind, and another says if a built-in grader does not suit the answers.
+    A row without gold answers, without a prediction or with no answer to judge stays as it is. One that the
+    rules cannot read for certain gets None. Warnings count the last two kinds, and say if a built-in grader does not
+    suit the answers.
 
     Args:
         rows: Rows with `prediction` and `answers`. A `Table` comes back as a `Table`, and anything else as a list.
         grader: As for `get_grader`. To warn only once over several calls, pass what that returns.
         regrade: Replace a given `correct` too. Otherwise it wins.
         long_replies: Whether the gold is meant to be found in long replies, which then get no warning.
+        locate: Finds the part of a prediction to grade, if that is not all of it.
 
     Raises:
         InputError: If the grader fails on a row, which is named.
@@ -63,10 +79,11 @@ def grade_rows(
         row = copies[index]
         choices = list(choices_of(row).values())
         try:
-            row["correct"] = decide(row["prediction"], row["answers"], question_text(row), choices)
+            row["correct"] = decide.label(Case(row["prediction"], row["answers"], question_text(row), choices), locate)
         except InputError as error:
             raise InputError(f"{where(rows, index)}: {error}") from error
-    graded = {index: copies[index] for index in due}
+    warn_of_unreadable(rows, [index for index in due if copies[index]["correct"] is None])
+    graded = {index: {**copies[index], "prediction": locate(copies[index]["prediction"]) or ""} for index in due}
     for warning, found in suitability_warnings(decide.name, graded, long_replies=long_replies).items():
         if warning not in decide.warned:
             decide.warned.add(warning)
@@ -79,3 +96,12 @@ def grade_rows(
             *(f"{len(unanswered):,}", f"{len(rows):,}", where(rows, unanswered[0])),
         )
     return rows.with_rows(copies) if isinstance(rows, Table) else copies
+
+
+def warn_of_unreadable(rows: Sequence[Row], positions: Sequence[int], reason: str = _UNREADABLE) -> None:
+    """Count the rows that were left without a label, for which a guess would have been wrong too often."""
+    if positions:
+        logger.warning(
+            "Left %s of %s rows ungraded: %s. The first is %s. Give their `correct` yourself.",
+            *(f"{len(positions):,}", f"{len(rows):,}", reason, where(rows, positions[0])),
+        )

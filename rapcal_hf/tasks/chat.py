@@ -8,7 +8,8 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, question_text
-from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
+from rapcal_hf.grading.refusal_phrases import declines
+from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, TOOL_ROLES, has_passage
 from rapcal_hf.tasks.grounding import Evidence, read_words
 from rapcal_hf.tasks.prompt_config import PromptConfig
@@ -75,7 +76,7 @@ class Chat(Task):
         [1.0, 0.0]
         """
         asked, theirs = Evidence([question_text(row)]), final_answer(other)
-        if not theirs or is_refusal(theirs):
+        if not theirs or declines(theirs, question_text(row)):
             return [0.0] * len(spans)
         evidence, shares = Evidence([theirs]), []
         for span in spans:

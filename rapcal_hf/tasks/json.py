@@ -12,15 +12,16 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, structure_of
 from rapcal_hf.data.plain import BadValue, is_blank, listing, show
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.fields import paths_in
-from rapcal_hf.grading.graders import GraderSpec, NamedGrader
+from rapcal_hf.grading.fields import is_local_figure, paths_in, same_local_figure, value_at
+from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.json_replies import parse_reply
-from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.grading.language import language_of
+from rapcal_hf.grading.rows import has_no_answer, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.json_constraint import json_constraint
 from rapcal_hf.tasks.json_features import FIELD_STATISTICS
-from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, JsonReply, read_reply
+from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.schemas import Schema, read_schema
 from rapcal_hf.tasks.span import Span
@@ -168,7 +169,9 @@ class JsonFields(Task):
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
         """Another grader than the task's gets the gold fields as its one answer, in JSON."""
         if self.grader_for(grader) is _BY_FIELDS:
-            return rows.with_rows(for_each_row(rows, self._graded))
+            graded = rows.with_rows(for_each_row(rows, self._graded))
+            warn_of_unreadable(rows, [index for index, row in enumerate(graded) if self._is_due(row)])
+            return graded
         golds = for_each_row(
             rows, lambda row: row.get("answers") or [json.dumps(gold, default=str) for gold in self._golds(row)]
         )
@@ -179,8 +182,8 @@ class JsonFields(Task):
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
         fields = self._read(row, row["prediction"]).fields
-        verdicts = [{field.pointer: field.agrees_with(gold) for field in fields} for gold in self._golds(row)]
-        closest = max(verdicts, key=lambda verdict: sum(verdict.values()), default={})
+        verdicts = [{field.pointer: _verdict(row, field, gold) for field in fields} for gold in self._golds(row)]
+        closest = max(verdicts, key=lambda verdict: sum(map(bool, verdict.values())), default={})
         return [
             closest.get(span.name or "", implied) if span.correct is None else span.correct
             for span, implied in zip(spans, super().span_labels(row, spans), strict=True)
@@ -213,23 +216,34 @@ class JsonFields(Task):
             for gold in _given_golds(row)
         ]
 
+    def _is_due(self, row: Row) -> bool:
+        is_answered = row.get("prediction") is not None and not has_no_answer(row)
+        return row.get("correct") is None and is_answered and self.has_gold(row)
+
     def _graded(self, row: Row) -> Row:
         """Right if it is valid, each of its fields is right, and it lacks no gold value, as a short list would."""
-        if (
-            row.get("correct") is not None
-            or row.get("prediction") is None
-            or has_no_answer(row)
-            or not self.has_gold(row)
-        ):
+        if not self._is_due(row):
             return dict(row)
         reply = self._read(row, row["prediction"])
         said = {field.path for field in reply.fields}
 
-        def is_right(gold: object) -> bool:
+        def is_right(gold: object) -> bool | None:
             is_whole = all(any(path[:size] in said for size in range(len(path) + 1)) for path in paths_in(gold))
-            return is_whole and all(field.agrees_with(gold) for field in reply.fields)
+            found = {is_whole, *(_verdict(row, field, gold) for field in reply.fields)}
+            return False not in found and (None if None in found else True)
 
-        return {**row, "correct": reply.fault is None and any(map(is_right, self._golds(row)))}
+        found = set() if reply.fault else set(map(is_right, self._golds(row)))
+        return {**row, "correct": True in found or (None if None in found else False)}
+
+
+def _verdict(row: Row, field: Field, gold: object) -> bool | None:
+    """Whether a field is right. A number that is written as text is read in the language of the row."""
+    agrees, theirs = field.agrees_with(gold), value_at(gold, field.path)
+    if not is_local_figure(field.value, theirs):
+        return agrees
+    context = row.get("context") or question_text(row)
+    language = language_of(*map(str, context if isinstance(context, list) else [context]))
+    return same_local_figure(field.value, theirs, language, as_english=agrees)
 
 
 def _given_golds(row: Row) -> list[object]:

@@ -6,11 +6,10 @@ from typing import ClassVar
 from rapcal_hf._reasoning import final_answer_span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
-from rapcal_hf.data.labels import answerable_of, for_each_row
+from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import is_blank
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
-from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.prompt_config import PromptConfig
@@ -57,7 +56,8 @@ class WorkedSolution(Task):
         stop_at_newline=False,
     )
     stop = ("\nProblem:",)
-    grader = NamedGrader("value", same_result)
+    grader = NamedGrader("value", same_result, reads="words")
+    locate = final_answer_of
     statistics = ()
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = WORKING_STATISTICS
     void_flags = frozenset({"truncated", "refused", NO_FINAL_ANSWER})
@@ -95,22 +95,14 @@ class WorkedSolution(Task):
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
         """One vote: whether another solution reaches the same value, by whatever way."""
         ours, theirs = final_answer_of(row["prediction"]), final_answer_of(other)
+        decide = self.grader_for("default")
         pairs = [(ours, theirs), (theirs, ours)] if ours and theirs else []
-        return [float(any(same_result(one, [two], question_text(row)) for one, two in pairs))] * len(spans)
+        return [float(any(decide(one, [two], question_text(row)) for one, two in pairs))] * len(spans)
 
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
-        """Any grader is given the final answer, not the working. A reply without one is wrong."""
-
-        def reduced(row: Row) -> Row:
-            reply = row.get("prediction")
-            if reply is None or has_no_answer(row) or answerable_of(row) is False:
-                return row
-            return {**row, "prediction": final_answer_of(reply) or ""}
-
-        found = super().graded(rows.with_rows(for_each_row(rows, reduced)), grader)
+        """Any grader is given the final answer, not the working. An English reply without one is wrong."""
+        found = super().graded(rows, grader)
         return rows.with_rows(
-            {**new, "prediction": row["prediction"], **self.columns(row, row["prediction"])}
-            if row.get("prediction")
-            else new
+            {**new, **self.columns(row, row["prediction"])} if row.get("prediction") else new
             for row, new in zip(rows, found, strict=True)
         )

@@ -23,8 +23,9 @@ from rapcal_hf.data.labels import (
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
-from rapcal_hf.grading.refusals import is_refusal
-from rapcal_hf.grading.rows import grade_rows, has_no_answer
+from rapcal_hf.grading.readings import Locate
+from rapcal_hf.grading.refusal_phrases import declines, is_in_unread_language, refusal_label
+from rapcal_hf.grading.rows import grade_rows, has_no_answer, warn_of_unreadable
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.span import Span
 
@@ -39,6 +40,7 @@ TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | NDArray[np.bool
 # A number for a span, from the row's question and the span's text.
 TextStatistic: TypeAlias = Callable[[str, str], float]
 DEFAULT_TASK = "short"
+UNREAD_LANGUAGE = "unread_language"
 # Each setting, and the task that it stands for where none is named.
 TASK_SETTINGS = {"choices": "choice", "calibrator": "choice", "schema": "json"}
 _TASKS: dict[str, type["Task"]] = {}
@@ -71,6 +73,7 @@ class Task:
         prompt: The default prompt, with where a reply stops.
         stop: Texts that end a local model's reply, and are no part of it.
         grader: Decides `correct` from gold answers, unless the user names another grader.
+        locate: Finds the part of a reply that any grader is given, if that is not all that follows a thought.
         statistics: The token statistics of a new head on a backbone. The first feature is its starting point.
         text_statistics: The features that need words and no model. Saved heads name them, so they never change.
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
@@ -93,6 +96,7 @@ class Task:
     prompt: ClassVar[PromptConfig] = PromptConfig()
     stop: ClassVar[Sequence[str]] = ()
     grader: ClassVar[GraderSpec] = "default"
+    locate: ClassVar[Locate] = str
     statistics: ClassVar[Sequence[str]] = ("joint_logit",)
     text_statistics: ClassVar[Mapping[str, TextStatistic]] = {}
     weighted_by_likelihood: ClassVar[Sequence[str]] = ()
@@ -184,12 +188,15 @@ class Task:
 
     def flags(self, row: Row, reply: str) -> list[str]:
         """What the text of a reply shows to be odd about it."""
-        return ["refused"] * is_refusal(reply)
+        question = question_text(row)
+        if declines(reply, question):
+            return ["refused"]
+        return [UNREAD_LANGUAGE] if is_in_unread_language(reply, question) else []
 
     def standing_flags(self, row: Row) -> list[str]:
         """A row's flags, less those that `flags` gave it earlier: its text or its settings may have changed."""
         # These two may come from whoever wrote the reply.
-        found_again = {"no_claim", *self.void_flags} - {"truncated", "refused"}
+        found_again = {"no_claim", UNREAD_LANGUAGE, *self.void_flags} - {"truncated", "refused"}
         return [flag for flag in row.get("flags") or () if flag not in found_again]
 
     def columns(self, row: Row, reply: str) -> Row:
@@ -203,7 +210,7 @@ class Task:
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
         """How far another reply to the row bears out each span of its `prediction`, from 0 to 1."""
         decide, theirs = self.grader_for("default"), other[slice(*final_answer_span(other))]
-        if not theirs or is_refusal(theirs):
+        if not theirs or declines(theirs, question_text(row)):
             return [0.0] * len(spans)
         pairs = ([(span.text, theirs), (theirs, span.text)] if span.text else [] for span in spans)
         return [float(any(decide(one, [two], question_text(row)) for one, two in both)) for both in pairs]
@@ -229,16 +236,27 @@ class Task:
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
         """Copies of the rows with `correct` wherever it can be had. A given label wins.
 
-        Where `answerable` is false, a refusal is right and anything else is wrong.
+        Where `answerable` is false, a refusal is right and an answer is wrong.
         """
 
-        def by_refusal(row: Row) -> Row:
+        def is_unanswerable(row: Row) -> bool:
             is_due = row.get("correct") is None and row.get("prediction") is not None and not has_no_answer(row)
-            is_unanswerable = is_due and answerable_of(row) is False
-            return {**row, "correct": is_refusal(row["prediction"])} if is_unanswerable else row
+            return is_due and answerable_of(row) is False
 
-        rows = rows.with_rows(for_each_row(rows, by_refusal))
-        return grade_rows(rows, self.grader_for(grader), long_replies=not self.prompt.stop_at_newline)
+        labels = {
+            index: refusal_label(row["prediction"], question_text(row), str(row.get("context") or ""))
+            for index, (row, is_due) in enumerate(zip(rows, for_each_row(rows, is_unanswerable), strict=True))
+            if is_due
+        }
+        unread = [index for index, label in labels.items() if label is None]
+        warn_of_unreadable(rows, unread, "they are not `answerable`, and the reply may be a refusal in its language")
+        others = rows.with_rows({} if index in labels else row for index, row in enumerate(rows))
+        found = grade_rows(
+            others, self.grader_for(grader), long_replies=not self.prompt.stop_at_newline, locate=type(self).locate
+        )
+        return rows.with_rows(
+            {**rows[index], "correct": labels[index]} if index in labels else row for index, row in enumerate(found)
+        )
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
         """Whether each span of a graded row is right: by its own label, or as far as the reply's implies it."""

@@ -71,7 +71,7 @@ def labelled_positions(table: Table) -> list[int]:
     if not any(map(has_label, table)):
         require_labels_or_gold(table)
         table.require("prediction", hint="Gold `answers` give a label only with a prediction to grade.")
-        table.require("correct", hint="Label the row, or give its `prediction` to grade.")
+        table.require("correct", hint="No row could be graded. Give `correct` yourself, or name a --grader.")
     return _counted(list(map(has_label, table)))
 
 

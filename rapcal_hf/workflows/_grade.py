@@ -66,11 +66,15 @@ def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Tabl
         table = table.with_rows(_without_old_labels(row, task) if _can_grade(row, task) else row for row in table)
     given = sum(row.get("correct") is not None for row in table)
     graded = table.with_rows({**row, "correct": row.get("correct")} for row in with_labels(table, task, grader))
-    if all(row["correct"] is None for row in graded):
+    if all(row["correct"] is None and not _can_grade(row, task) for row in graded):
         table.require("prediction", hint="Run `rapcal answer` first.")
         table.require("answers", hint="Grading needs gold answers.")
-    # `grade_rows` has counted those without an answer.
-    unlabelled = [index for index, row in enumerate(graded) if row["correct"] is None and not has_no_answer(row)]
+    # The task has counted those without an answer, and those that it cannot read.
+    unlabelled = [
+        index
+        for index, row in enumerate(graded)
+        if row["correct"] is None and not has_no_answer(row) and not _can_grade(row, task)
+    ]
     if given:
         advice = "" if regrade else " To grade those too, add --regrade."
         logger.info("Kept the given `correct` of %s of %s rows.%s", f"{given:,}", f"{len(table):,}", advice)

@@ -1,0 +1,75 @@
+"""The language of a question and its reply.
+
+Either identifier errs on a few words, so a language other than English needs the support of the second. That one takes
+over half a second to load, which plain English never pays.
+"""
+
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import pycld2
+
+if TYPE_CHECKING:
+    from py3langid.langid import LanguageIdentifier
+
+_ENOUGH_CHARACTERS = 600
+# CLD2's codes that are not CLDR's. What it takes for Scots or Pig Latin is English.
+_CODES = {"iw": "he", "jw": "jv", "tl": "fil", "zh-Hant": "zh", "sco": "en", "zzp": "en", "un": ""}
+
+
+class Language(NamedTuple):
+    """An ISO 639 code, which is empty if the language cannot be told, and whether it is more than a default."""
+
+    code: str
+    is_sure: bool = True
+
+    @property
+    def is_english(self) -> bool:
+        return self.code == "en"
+
+
+ENGLISH, PERHAPS_ENGLISH, UNKNOWN = Language("en"), Language("en", is_sure=False), Language("", is_sure=False)
+
+
+@lru_cache(maxsize=1024)
+def language_of(*texts: str) -> Language:
+    """The language of some texts together.
+
+    >>> language_of("Wie viel?", "1.000").code, language_of("How much?").code, language_of("2 * 500", "1.000").code
+    ('de', 'en', '')
+    """
+    # CLD2 refuses control characters.
+    words = " ".join(text[:_ENOUGH_CHARACTERS] for text in texts).split()
+    text = " ".join(word for word in words if word.isprintable() and any(map(str.isalpha, word)))
+    if _first_opinion(text) == "en":
+        return ENGLISH
+    if not (guess := _first_opinion(text, bestEffort=True)):
+        return UNKNOWN
+    # With nothing to go by, CLD2 says English, or whatever it is hinted.
+    if guess == "en" and _first_opinion(text, bestEffort=True, hintLanguage="de") == "en" and text.isascii():
+        return ENGLISH
+    if guess == "en" and text.isascii() and " " not in text:
+        return PERHAPS_ENGLISH if len(text) > 3 else UNKNOWN
+    ranked = [(_CODES.get(code, code), probability) for code, probability in _second_identifier().rank(text)[:3]]
+    best, probability = ranked[0]
+    if best == "en":
+        return ENGLISH if guess == "en" or probability >= 0.5 else PERHAPS_ENGLISH
+    if probability >= 0.5 and best != "zxx" and guess != _first_opinion(text):
+        return Language(best)
+    if guess == "en":
+        return PERHAPS_ENGLISH
+    if guess in dict(ranked):
+        return Language(guess)
+    return Language(best) if probability >= 0.5 and best != "zxx" else UNKNOWN
+
+
+def _first_opinion(text: str, **options: object) -> str:
+    code = pycld2.detect(text, isPlainText=True, **options)[2][0][1]
+    return _CODES.get(code, code)
+
+
+@cache
+def _second_identifier() -> "LanguageIdentifier":
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

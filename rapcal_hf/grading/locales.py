@@ -1,0 +1,57 @@
+"""What CLDR says of a language's numbers. Babel is imported only when a row is not English."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from babel import Locale
+
+
+@cache
+def _locale(code: str) -> "Locale | None":
+    from babel import Locale, localedata
+
+    return Locale.parse(code) if code and localedata.exists(code) else None
+
+
+def separators(code: str) -> tuple[str, str] | None:
+    """The mark between groups of thousands and the decimal mark, or None if CLDR lacks the language.
+
+    >>> separators("de"), separators("es_419")
+    (('.', ','), (',', '.'))
+    """
+    if (locale := _locale(code)) is None:
+        return None
+    symbols = locale.number_symbols["latn"]
+    return symbols["group"], symbols["decimal"]
+
+
+def scale_words(code: str) -> dict[str, int]:
+    """Each form of the words for a thousand, a million and so on, in lower case.
+
+    >>> scale_words("de")["milliarden"], scale_words("zh")["万"]
+    (1000000000, 10000)
+    """
+    locale = _locale(code)
+    plurals = locale.compact_decimal_formats.get("long", {}).values() if locale else ()
+    return {
+        parts[1].lower(): int(size)
+        for patterns in plurals
+        for size, pattern in patterns.items()
+        if (parts := re.fullmatch(r"0\s*([^\s\d']\D*)", pattern.pattern))
+    }
+
+
+def percent_words(code: str) -> set[str]:
+    """The ways to write out the per cent sign after a number.
+
+    >>> percent_words("fr")
+    {'pour cent'}
+    """
+    if (locale := _locale(code)) is None:
+        return set()
+    from babel.units import format_unit
+
+    written = (format_unit(number, "concentr-percent", locale=locale) for number in (1, 2, 5))
+    return {" ".join(text[1:].split()) for text in written if text[0].isdigit() and "%" not in text} - {""}

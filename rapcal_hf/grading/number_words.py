@@ -1,0 +1,164 @@
+"""Numbers in the words of other languages than English, turned into figures.
+
+text2num parses seven languages. CLDR's rules only spell, so in the others a number is put together from the spellings
+of its parts.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from rapcal_hf.grading.locales import percent_words, scale_words
+from rapcal_hf.grading.text import UNSPACED
+
+if TYPE_CHECKING:
+    from unicode_rbnf import RbnfEngine
+
+PARSED_LANGUAGES = ("da", "de", "es", "fr", "it", "nl", "pt")
+_PARTS = (*range(101), *range(200, 1001, 100))
+_FIGURE = r"(?<![\d.,])\d{1,15}(?:\.\d{1,15})?"
+# A letter of a script that puts spaces between words. The vowel signs of India's are no `\w`.
+_LETTER = rf"(?:[^\W\d{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])"
+_TOKEN = re.compile(r"[^\W\d]+(?:-[^\W\d]+)*|\S")
+_WORD_FOLLOWS = re.compile(r" ?[^\W\d]")
+
+
+class _Words(NamedTuple):
+    parts: dict[str, int]
+    scales: dict[str, int]
+    piece: re.Pattern[str]
+    run: re.Pattern[str]
+    percent: re.Pattern[str]
+    minus: re.Pattern[str]
+
+
+class _Token(NamedTuple):
+    """As text2num wants it."""
+
+    match: re.Match[str]
+
+    def text(self) -> str:
+        return self.match[0]
+
+    def nt_separated(self, previous: object) -> bool:
+        return False
+
+    def not_a_number_part(self) -> bool:
+        return False
+
+
+def has_number_words(code: str) -> bool:
+    """Whether the libraries know the language's words for numbers."""
+    return _speller(code) is not None
+
+
+def in_figures(text: str, code: str) -> str:
+    """Write in figures the numbers of a text whose own figures are plain. A "one" before a word may be an article.
+
+    >>> in_figures("Eine Spinne hat acht Beine, und 2.5 Millionen Arten", "de"), in_figures("сто пять тысяч", "ru")
+    ('Eine Spinne hat 8 Beine, und 2500000 Arten', '105000')
+    """
+    if not has_number_words(code):
+        return text
+    words, text = _words(code), unicodedata.normalize("NFC", text)
+    text = words.percent.sub("%", text)
+    text = words.run.sub(lambda run: _figure(_value(run[0], words), run[0], text[run.end() :]), text)
+    if code in PARSED_LANGUAGES:
+        text = _parsed(text, code)
+    return words.minus.sub("-", text)
+
+
+def spellings(value: Decimal, code: str) -> set[str]:
+    """A number as the language spells it, in each gender and case, in lower case.
+
+    >>> "три" in spellings(Decimal(3), "ru"), spellings(Decimal("3.14"), "zh")
+    (True, {'三点一四'})
+    """
+    from unicode_rbnf.engine import RbnfError
+
+    if (speller := _speller(code)) is not None and abs(value) < 10**15:
+        with suppress(RbnfError):
+            spelled = speller.format_number(int(value) if value == int(value) else value).text_by_ruleset
+            # The numerals of cheques and calendars are ordinary words too.
+            texts = (text for rules, text in spelled.items() if not rules.endswith(("financial", "days")))
+            return {unicodedata.normalize("NFC", text).lower() for text in texts if not re.search(r"\d", text)} - {""}
+    return set()
+
+
+@cache
+def _speller(code: str) -> "RbnfEngine | None":
+    from unicode_rbnf import RbnfEngine
+
+    return RbnfEngine.for_language(code) if code in RbnfEngine.get_supported_languages() else None
+
+
+@cache
+def _words(code: str) -> _Words:
+    scales, parts, ones = scale_words(code), {}, spellings(Decimal(1), code)
+    if code not in PARSED_LANGUAGES:
+        parts = {text: number for number in _PARTS for text in spellings(Decimal(number), code)}
+        for size in (100, 1000):
+            bare = (text.removeprefix(one).strip() for text in spellings(Decimal(size), code) for one in ones)
+            scales = {min(bare, key=lambda text: (len(text), text), default=""): size, **scales}
+    scale = _any_of(scales)
+    piece = rf"{_FIGURE} ?{scale}" + (f"|{_any_of({*parts, *scales})}" if parts else "")
+    run = rf"(?<!{_LETTER})(?:{piece})(?:[ -]?(?:{piece})){{0,11}}(?:(?<=[{UNSPACED}])\d{{1,4}}(?!\d))?(?!{_LETTER})"
+    minus = {text.removesuffix(one).strip() for text in spellings(Decimal(-1), code) for one in ones}
+    return _Words(
+        parts,
+        scales,
+        piece=re.compile(rf"{_any_of({*parts, *scales})}|\d+(?:\.\d+)?"),
+        run=re.compile(run, re.IGNORECASE),
+        percent=re.compile(rf"(?i)(?<!{_LETTER}){_any_of(percent_words(code))}(?!{_LETTER})"),
+        minus=re.compile(rf"(?i)(?<!{_LETTER})(?<!\d ){_any_of(minus)} ?(?=\d)"),
+    )
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    longest_first = sorted(filter(None, texts), key=lambda text: (-len(text), text))
+    return f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
+
+
+def _value(run: str, words: _Words) -> Decimal | None:
+    """A scale multiplies the smaller parts before it, and other parts add up. None if they do not fit together."""
+    found: list[Decimal] = []
+    is_figure = False
+    for piece in words.piece.findall(run.lower()):
+        if scale := words.scales.get(piece):
+            if not found and piece not in words.parts and re.match(f"[{UNSPACED}]", piece):
+                return None  # As the 京 of 東京.
+            smaller = found if len(found) == 1 and is_figure else [part for part in found if part < scale]
+            found = [*found[: len(found) - len(smaller)], (sum(smaller, Decimal()) if smaller else Decimal(1)) * scale]
+            is_figure = False
+            continue
+        part, is_figure = Decimal(words.parts.get(piece, piece)), piece not in words.parts
+        if found and (not found[-1] or found[-1] % 10 ** len(str(int(part)))):
+            return None
+        found += [part] if part or not found else []
+    return sum(found, Decimal()) if found else None
+
+
+def _figure(value: Decimal | None, written: str, following: str) -> str:
+    if value is None or (value == 1 and _WORD_FOLLOWS.match(following)):
+        return written
+    return f"{value.normalize():f}"
+
+
+def _parsed(text: str, code: str) -> str:
+    for start, end, value in reversed(list(_numbers(text, code))):
+        text = text[:start] + _figure(value, text[start:end], text[end:]) + text[end:]
+    return text
+
+
+def _numbers(text: str, code: str) -> Iterator[tuple[int, int, Decimal]]:
+    from text_to_num import find_numbers
+
+    tokens = list(map(_Token, _TOKEN.finditer(text)))
+    for number in find_numbers(tokens, code, 0):
+        # The "segundos" of "ocho segundos" is no ordinal.
+        if not number.is_ordinal or " " not in text:
+            yield tokens[number.start].match.start(), tokens[number.end - 1].match.end(), Decimal(str(number.value))
