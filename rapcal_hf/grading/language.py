@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
 
 _ENOUGH_CHARACTERS = 600
-# CLD2's codes that are not CLDR's. What it takes for Scots or Pig Latin is English.
-_CODES = {"iw": "he", "jw": "jv", "tl": "fil", "zh-Hant": "zh", "sco": "en", "zzp": "en", "un": ""}
+_CODES = {
+    **{"iw": "he", "jw": "jv", "tl": "fil", "zh-Hant": "zh", "un": ""},  # As CLDR has them.
+    # A short text does not tell these from their neighbours. The last is Pig Latin.
+    **{"wuu": "zh", "yue": "zh", "ary": "ar", "arz": "ar", "nn": "no", "sco": "en", "zzp": "en"},
+}
 
 
 class Language(NamedTuple):

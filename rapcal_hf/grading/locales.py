@@ -34,12 +34,14 @@ def scale_words(code: str) -> dict[str, int]:
     (1000000000, 10000)
     """
     locale = _locale(code)
-    plurals = locale.compact_decimal_formats.get("long", {}).values() if locale else ()
+    formats = locale.compact_decimal_formats if locale else {}
     return {
         parts[1].lower(): int(size)
-        for patterns in plurals
+        # A shorter abbreviation than "Mio" may be a unit.
+        for length, fewest in [("short", 3), ("long", 1)]
+        for patterns in formats.get(length, {}).values()
         for size, pattern in patterns.items()
-        if (parts := re.fullmatch(r"0\s*([^\s\d']\D*)", pattern.pattern))
+        if (parts := re.fullmatch(r"0\s*([^\s\d'][^\d']*)(?:'\.')?", pattern.pattern)) and len(parts[1]) >= fewest
     }
 
 

@@ -30,6 +30,7 @@ _WORD_FOLLOWS = re.compile(r" ?[^\W\d]")
 class _Words(NamedTuple):
     parts: dict[str, int]
     scales: dict[str, int]
+    ones: set[str]
     piece: re.Pattern[str]
     run: re.Pattern[str]
     percent: re.Pattern[str]
@@ -42,7 +43,7 @@ class _Token(NamedTuple):
     match: re.Match[str]
 
     def text(self) -> str:
-        return self.match[0]
+        return self.match[0].encode(errors="replace").decode()  # It panics at half a character.
 
     def nt_separated(self, previous: object) -> bool:
         return False
@@ -66,10 +67,16 @@ def in_figures(text: str, code: str) -> str:
         return text
     words, text = _words(code), unicodedata.normalize("NFC", text)
     text = words.percent.sub("%", text)
-    text = words.run.sub(lambda run: _figure(_value(run[0], words), run[0], text[run.end() :]), text)
+    text = words.run.sub(lambda run: _figure(_value(run[0], words), text, *run.span(), words), text)
     if code in PARSED_LANGUAGES:
         text = _parsed(text, code)
     return words.minus.sub("-", text)
+
+
+def has_unread_scale(text: str, code: str) -> bool:
+    """Whether `in_figures` has left a word for a million or more in a text, for want of what multiplies it."""
+    scales = _words(code).scales if has_number_words(code) else {}
+    return any(scales.get(word, 0) >= 10**6 for word in _TOKEN.findall(text.lower()))
 
 
 def spellings(value: Decimal, code: str) -> set[str]:
@@ -106,11 +113,14 @@ def _words(code: str) -> _Words:
             scales = {min(bare, key=lambda text: (len(text), text), default=""): size, **scales}
     scale = _any_of(scales)
     piece = rf"{_FIGURE} ?{scale}" + (f"|{_any_of({*parts, *scales})}" if parts else "")
-    run = rf"(?<!{_LETTER})(?:{piece})(?:[ -]?(?:{piece})){{0,11}}(?:(?<=[{UNSPACED}])\d{{1,4}}(?!\d))?(?!{_LETTER})"
+    pieces = rf"(?:{piece})(?:[ -]?(?:{piece})){{0,11}}(?:(?<=[{UNSPACED}])\d{{1,4}}(?!\d))?"
+    # Korean joins the unit to a figure's scale.
+    run = rf"(?<!{_LETTER})(?:(?=\d[\d.]*[가-힣]){pieces}|{pieces}(?!{_LETTER}))"
     minus = {text.removesuffix(one).strip() for text in spellings(Decimal(-1), code) for one in ones}
     return _Words(
         parts,
         scales,
+        ones,
         piece=re.compile(rf"{_any_of({*parts, *scales})}|\d+(?:\.\d+)?"),
         run=re.compile(run, re.IGNORECASE),
         percent=re.compile(rf"(?i)(?<!{_LETTER}){_any_of(percent_words(code))}(?!{_LETTER})"),
@@ -142,15 +152,18 @@ def _value(run: str, words: _Words) -> Decimal | None:
     return sum(found, Decimal()) if found else None
 
 
-def _figure(value: Decimal | None, written: str, following: str) -> str:
-    if value is None or (value == 1 and _WORD_FOLLOWS.match(following)):
+def _figure(value: Decimal | None, text: str, start: int, end: int, words: _Words) -> str:
+    """What replaces a part of the text. An article stays, and so does the million of "half a million"."""
+    written, before = text[start:end], text[max(start - 30, 0) : start].lower().split()[-1:]
+    is_multiplied = words.scales.get(written.lower(), 0) >= 10**6 and not words.ones.issuperset(before)
+    if value is None or is_multiplied or (value == 1 and _WORD_FOLLOWS.match(text, end)):
         return written
     return f"{value.normalize():f}"
 
 
 def _parsed(text: str, code: str) -> str:
     for start, end, value in reversed(list(_numbers(text, code))):
-        text = text[:start] + _figure(value, text[start:end], text[end:]) + text[end:]
+        text = text[:start] + _figure(value, text, start, end, _words(code)) + text[end:]
     return text
 
 

@@ -12,7 +12,7 @@ from rapcal_hf._reasoning import final_answer
 from rapcal_hf.grading.language import ENGLISH, Language, language_of
 from rapcal_hf.grading.matching.reply import OR
 from rapcal_hf.grading.matching.terms import terms
-from rapcal_hf.grading.number_words import PARSED_LANGUAGES, has_number_words, in_figures, spellings
+from rapcal_hf.grading.number_words import PARSED_LANGUAGES, has_number_words, has_unread_scale, in_figures, spellings
 from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.separators import Grouping, ambiguous_figures, groupings, with_plain_figures
 from rapcal_hf.grading.structured import is_code, is_json
@@ -119,7 +119,7 @@ def _by_words(decide: Decide, case: Case, language: Language, locate: Locate) ->
         if language.is_english or declines(case.prediction, case.question):
             return
         if values or all(map(_QUANTITY.fullmatch, case.answers)):
-            if _may_be_misread(written, said, golds, is_right):
+            if _may_be_misread(written, said, golds, is_right) or has_unread_scale(said, code):
                 yield None
         elif code and not (is_right or has_number_words(code) or any(map(_has_number, golds))) and said.isdecimal():
             yield None  # The gold may be this number, in words.

@@ -66,6 +66,11 @@ def label(question, prediction, gold, **options):
         ("de", "acht oder neun", "8", False),
         ("de", "minus drei", "3", False),
         ("de", "drei Komma fünf", "3.5", True),
+        ("de", "3 Mio.", "3000000", True),
+        ("de", "eine Million", "1000000", True),
+        ("de", "eine halbe Million", "1000000", None),
+        ("de", "acht \x85\x00", "8", True),
+        ("얼마입니까?", "3만원", "30000", True),
         ("de", "ein Dutzend", "12", None),
         ("de", "drei Viertel", "0.75", None),
         ("de", "Das weiß ich nicht.", "8", False),
@@ -158,6 +163,10 @@ def test_a_number_in_words_is_its_value_and_no_part_of_it(code, number):
     words = min(spellings(Decimal(number), code))
     assert label(code, words, str(number)) is True
     assert not any(label(code, words, str(part)) for part in {number % 100, number // 1000, number + 1} - {number})
+
+
+def test_half_a_character_is_passed_over():
+    assert in_figures("acht \ud800", "de") == "8 \ud800"
 
 
 def test_a_place_is_no_number():
