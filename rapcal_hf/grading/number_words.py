@@ -67,7 +67,7 @@ def in_figures(text: str, code: str) -> str:
         return text
     words, text = _words(code), unicodedata.normalize("NFC", text)
     text = words.percent.sub("%", text)
-    text = words.run.sub(lambda run: _figure(_value(run[0], words), text, *run.span(), words), text)
+    text = words.run.sub(lambda run: _figure(_value(run[0], words), text, run.start(), run.end(), words), text)
     if code in PARSED_LANGUAGES:
         text = _parsed(text, code)
     return words.minus.sub("-", text)
