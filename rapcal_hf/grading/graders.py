@@ -5,7 +5,9 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
 from rapcal_hf.grading.matching import matches
-from rapcal_hf.grading.readings import Case, Decide, Locate, Reads, unanimous, verdicts
+from rapcal_hf.grading.readings import Case, Decide, Locate, Reads, UndecidedError, unanimous, verdicts
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
 
@@ -42,6 +44,7 @@ class NamedGrader:
         decide: Grades a final answer that is not empty.
         warned: What `grade_rows` has warned of, so that a run in many chunks says each thing once.
         reads: Which numbers `decide` is given in plain figures, where a row is not English.
+        code: The source of a user's function, by which a stopped run knows that it was edited.
 
     >>> grader = get_grader("f1:0.6")
     >>> grader.name, grader("<think>Bohr?</think> Einstein", ["Albert Einstein"])
@@ -52,6 +55,7 @@ class NamedGrader:
     decide: Decide
     warned: set[str] = field(default_factory=set, compare=False, repr=False)
     reads: Reads = "text"
+    code: str = field(default="", compare=False, repr=False)
 
     def __call__(
         self, prediction: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()
@@ -74,7 +78,10 @@ class NamedGrader:
         gold = [case.answers] if isinstance(case.answers, str) else list(case.answers)
         # `locate` is given the thoughts too, since what follows one may be a bare answer.
         said = final_answer(case.prediction) if locate is str else case.prediction
-        return verdicts(self.decide, case._replace(prediction=said, answers=gold), self.reads, locate)
+        try:
+            yield from verdicts(self.decide, case._replace(prediction=said, answers=gold), self.reads, locate)
+        except UndecidedError:
+            yield None
 
 
 def get_grader(grader: GraderSpec = "default") -> NamedGrader:
@@ -207,7 +214,17 @@ def _from_function(function: Callable[..., object], name: str) -> NamedGrader:
             raise InputError(f"The grader {name} must return True or False, but returned {verdict!r}.")
         return bool(verdict)
 
-    return NamedGrader(name, decide)
+    return NamedGrader(name, decide, code=_source_of(function))
+
+
+def _source_of(function: Callable[..., object]) -> str:
+    """That of its whole module, which holds its helpers too. A notebook's function has only its own."""
+    function = function.func if isinstance(function, partial) else function
+    for owner in (inspect.getmodule(function), function):
+        with suppress(OSError, TypeError):
+            if owner is not None and not getattr(owner, "__name__", "").startswith("rapcal_hf."):
+                return inspect.getsource(owner)
+    return ""
 
 
 def question_text(row: Mapping[str, Any]) -> str:

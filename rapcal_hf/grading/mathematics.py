@@ -17,6 +17,7 @@ from rapcal_hf.data.plain import show
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.grading.graders import get_grader
 from rapcal_hf.grading.numerals import plain_numerals
+from rapcal_hf.grading.readings import UndecidedError
 from rapcal_hf.grading.text import without_markup
 
 logger = logging.getLogger(__name__)
@@ -100,14 +101,20 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\\a-z])(pi|sin|cos|tan|log|ln)\b", r"\\\1", text).replace("**", "^").translate(_SYMBOLS)
 
 
-@lru_cache(maxsize=4096)
 def _same_formula(said: str, gold: str) -> bool:
+    if (verdict := _compared(said, gold)) is None:
+        raise UndecidedError(f"Comparing {show(said)} with {show(gold)} took over {SECONDS_A_COMPARISON:g} seconds.")
+    return verdict
+
+
+@lru_cache(maxsize=4096)
+def _compared(said: str, gold: str) -> bool | None:
     if (verdict := _WORKER.compare(said, gold)) is None:
         logger.warning(
-            "Comparing %s with %s took over %g seconds, so they count as different.",
+            "Comparing %s with %s took over %g seconds, so the row gets no label.",
             *(show(said), show(gold), SECONDS_A_COMPARISON),
         )
-    return bool(verdict)
+    return verdict
 
 
 class _Worker:

@@ -9,7 +9,8 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from rapcal_hf._reasoning import final_answer
-from rapcal_hf.grading.language import ENGLISH, Language, language_of
+from rapcal_hf.errors import RapcalError
+from rapcal_hf.grading.language import ENGLISH, UNKNOWN, Language, language_of
 from rapcal_hf.grading.matching.reply import OR
 from rapcal_hf.grading.matching.terms import terms
 from rapcal_hf.grading.number_words import PARSED_LANGUAGES, has_number_words, has_unread_scale, in_figures, spellings
@@ -26,10 +27,15 @@ Reads = Literal["text", "figures", "words"]
 Locate = Callable[[str], str | None]
 
 _NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30})?")
+_THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
 _QUANTITY = re.compile(r"\W{0,3}\d[\d./]*\D*")
 _WORD = re.compile(r"(?<![\\\w])[^\W\d]{2}|(?![\x00-\u03ff])[^\W\d]")
 _NEIGHBOURS = re.compile(rf"\d(?: [^\W\d]+ | |[{UNSPACED}])(?=\d)")
 _WRAPPING = " \t\n.!。*\"'"
+
+
+class UndecidedError(RapcalError):
+    """A grader cannot tell whether an answer is right, so its row gets no label."""
 
 
 class Case(NamedTuple):
@@ -46,6 +52,8 @@ def verdicts(decide: Decide, case: Case, reads: Reads, locate: Locate = str) -> 
     language = language_of(case.question, final_answer(case.prediction))
     golds = map(str, case.answers)
     is_as_written = language == ENGLISH or reads == "text" or any(is_json(gold) or is_code(gold) for gold in golds)
+    if language == UNKNOWN and _THOUSANDS.search(case.prediction) and _is_right_in_english(decide, case, locate):
+        is_as_written = True  # Nobody writes 1,000 for one where the gold happens to be a thousand.
     for reading in [case] if is_as_written else figure_readings(case, language):
         if reads == "words" and not is_as_written:
             yield from _by_words(decide, reading, language, locate)
@@ -78,6 +86,10 @@ def figure_readings(case: Case, language: Language) -> Iterator[Case]:
     # Gold often comes from a program or an English data set, in any row. Neither writes a decimal's last zero.
     foreign = [(way, {one for one in own if _may_be_english(one, way)}) for way in ways]
     return iter(dict.fromkeys([*(read(way, set()) for way in ways), *(read(*way) for way in foreign if way[1])]))
+
+
+def _is_right_in_english(decide: Decide, case: Case, locate: Locate) -> bool:
+    return bool((said := locate(case.prediction)) and decide(said, *case[1:]))
 
 
 def _may_be_english(figure: str, grouping: Grouping) -> bool:

@@ -122,7 +122,8 @@ def label(question, prediction, gold, **options):
         ("", "1.000", "7", False),
         ("", "1.000,5", "1000.5", True),
         ("", "3.142", "3.142", True),
-        ("2 * 500 = ?", "1,000", "1000", None),
+        ("2 * 500 = ?", "1,000", "1000", True),
+        ("2 * 500 = ?", "1.000", "1000", None),
         ("Compute 5*200", "1,000", "1000", True),
         ("en", "1.000", "1", True),
         ("en", "1.000", "1000", False),
@@ -219,8 +220,8 @@ def test_the_command_counts_what_it_cannot_read(tmp_path, capsys, caplog):
     (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     main(["grade", "--data", str(data), "--out", str(out := tmp_path / "graded.jsonl")])
     said = "".join(capsys.readouterr()) + caplog.text
-    assert [json.loads(line)["correct"] for line in out.read_text().splitlines()] == [True, None, None]
-    assert "Left 2 of 3 rows ungraded" in said
+    assert [json.loads(line)["correct"] for line in out.read_text().splitlines()] == [True, None, True]
+    assert "Left 1 of 3 rows ungraded" in said
     assert "rows.jsonl, row 2" in said
     assert "for want of gold" not in said
 

@@ -4,6 +4,8 @@ import pytest
 
 from rapcal_hf.grading import mathematics
 from rapcal_hf.grading.mathematics import same_result
+from rapcal_hf.grading.readings import Case
+from rapcal_hf.tasks import Task
 
 
 @pytest.mark.parametrize(
@@ -50,6 +52,6 @@ def test_an_expression_is_never_executed(tmp_path):
 def test_an_endless_comparison_is_stopped_off_the_main_thread_too(monkeypatch, caplog):
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(mathematics, "SECONDS_A_COMPARISON", 0.3)
-        assert pool.submit(same_result, "9^{9^{9^9}}", ["2"]).result() is False
+        assert pool.submit(Task.named("reasoning").grader.label, Case("9^{9^{9^9}}", ["2"], "", ())).result() is None
     assert "took over 0.3 seconds" in caplog.text
     assert same_result("2^3", ["8"])
