@@ -166,6 +166,9 @@ def _of_split(records: Records, source: str, split: str) -> Records:
     with closing(records):
         for position, (number, record) in enumerate(records):
             if position == 0 and "split" not in record:
+                # A recipe says `train`, and may be run on a plain file. Any other split would get training rows.
+                if split != "train":
+                    raise InputError(f"{source} has no `split` column to find {split!r} in. Leave out --split.")
                 logger.warning("%s has no `split` column, so --split does not apply: reading every row.", source)
                 yield number, record
                 yield from records

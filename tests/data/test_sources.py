@@ -197,3 +197,10 @@ def test_require_names_the_row_or_the_columns():
         table.require("correct", hint="Grade it.")
     with pytest.raises(InputError, match=r"no `confidence` column.*'correct'\. Score it\..*--confidence-column"):
         table.require("confidence", hint="Score it.")
+
+
+def test_a_split_that_a_file_cannot_have_is_refused_unless_it_is_the_whole_file():
+    rows = [{"id": "a"}, {"id": "b"}]
+    assert read_table(rows, ReadOptions(split="train")).rows == rows
+    with pytest.raises(InputError, match="no `split` column to find 'test' in"):
+        read_table(rows, ReadOptions(split="test"))
