@@ -3,13 +3,14 @@
 import os
 import re
 import secrets
-import shutil
 import socket
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rapcal_hf._permissions import create
 from rapcal_hf.errors import InputError
 
 # Process ids mean something only on their own machine, and cluster nodes share their disks.
@@ -18,17 +19,19 @@ _DRAFT = re.compile(rf"\.rapcal-{_MACHINE}-(\d+)-[0-9a-f]{{8}}\.tmp")
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix. It becomes `path` if the block ends well."""
+def atomic_file(path: str | os.PathLike[str], umask: int = 0) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix. It becomes `path` if the block ends well.
+
+    The file keeps the permissions of the one that it replaces, less `umask`.
+    """
     target = _prepare(path)
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
     draft = _draft_beside(target, Path(path).suffix)
     try:
+        create(draft, umask, stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR if target.exists() else None)
         yield draft
         _flush(draft)
-        if target.exists():
-            shutil.copymode(target, draft)
         os.replace(draft, target)
         _flush_listing(target.parent)
     except OSError as error:

@@ -12,6 +12,23 @@ class InputError(RapcalError, ValueError):
     """A file, row, array or setting cannot be used as it is."""
 
 
+class WouldReplaceError(InputError):
+    """Writing would lose something of the user's, and `force` was not given.
+
+    Attributes:
+        loss: The sentence that names the file, and what it is or holds.
+    """
+
+    loss = ""
+
+    @classmethod
+    def of(cls, place: object, what: str, other_way: str = "") -> "WouldReplaceError":
+        remedy = "Choose another place to write to, or replace it with --force (in Python, force=True)."
+        error = cls(f"{place} {what}. {remedy} {other_way}".rstrip())
+        error.loss = f"{place} {what}."
+        return error
+
+
 class HeadError(RapcalError):
     """A saved head is damaged, too new, or does not belong to this backbone.
 

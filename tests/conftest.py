@@ -1,10 +1,14 @@
 import os
+import tempfile
 
 # Tiny models gain nothing from threads, and the test workers share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+# Receipts of what commands wrote go there.
+_ASSETS = tempfile.TemporaryDirectory()
+os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
 
-import pytest
+import pytest  # noqa: E402
 
 
 @pytest.fixture(scope="session")

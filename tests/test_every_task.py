@@ -56,6 +56,7 @@ def test_the_commands_follow_one_another(task, head, tmp_path, monkeypatch, caps
     pairs = zip(rows_of(task, 24, 1), rows_of(task, 24, 5), strict=True)
     write_table([{**row, "other": other["prediction"]} for row, other in pairs], "rows.csv")
     write_table([{"question": question} for question in questions(3, 9)], "bare.csv")
+    write_table(rows_of(task, 24, 7), "new.csv")
     for line in (
         f"adapt --model {head} --source {head} --teacher column:other --data rows.csv --out adapted",
         "calibrate --model adapted --data rows.csv --out calibrated",
@@ -63,7 +64,8 @@ def test_the_commands_follow_one_another(task, head, tmp_path, monkeypatch, caps
         "score --model corrected --data rows.csv --out scored.xlsx",
         "answer --model calibrated --data bare.csv --out answered.csv",
         "pick --model calibrated --data answered.csv --n 2 --out picked.csv",
-        "threshold --data calibrated/scored.jsonl --max-error 0.9",
+        "score --model calibrated --data new.csv --out new.jsonl",
+        "threshold --data new.jsonl --model calibrated --max-error 0.9",
         "evaluate --data scored.xlsx --report report.html --json",
     ):
         capsys.readouterr()

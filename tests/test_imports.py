@@ -18,7 +18,7 @@ print(sorted({"torch", "transformers", "evaluate"} & set(sys.modules)))
 
 
 def test_the_light_commands_run_without_a_deep_learning_library(tmp_path, head_folder):
-    rows = workflows.score(labelled_rows(4), model=head_folder)
+    rows = workflows.score(labelled_rows(4, seed=7), model=head_folder)
     write_table([{**row, "answers": ["ba"], "correct": None} for row in rows], tmp_path / "a.csv")
     lines = [
         f"pick --data a.csv --model {head_folder} --out picked.csv",

@@ -109,7 +109,7 @@ class ApiBackend(ColumnBackend):
         self.base_url = checked_url(base_url, flag_names.url, "http://127.0.0.1:8000/v1")
         self.model, self.prompt, self.concurrency = name, prompt, concurrency
         self._is_chat = prompt.use_chat_template is not False
-        self._extra_body = dict(extra_body or {})
+        self.extra_body = dict(extra_body or {})
         self._key = key_from_environment(api_key_env, _DEFAULT_KEY_VARIABLE, flag_names.key)
         self._openai = import_extra("openai", "api")
         # The client insists on a key, and local servers ignore it.
@@ -128,8 +128,7 @@ class ApiBackend(ColumnBackend):
 
     def digest(self) -> str:
         """A key for a stopped run, of all that shapes the answers besides the decoding."""
-        fields = json.dumps(self._extra_body, sort_keys=True)
-        return repr((self.base_url, self.model, self.prompt, fields)) + " top_probs" * self._top_logprobs
+        return json.dumps([self.base_url, self.model, self.prompt.key(), self.extra_body, self.name], sort_keys=True)
 
     def check(self, rows: Table, *, writing: bool) -> None:
         """Raise `InputError` unless each row has a question to ask, or probabilities to read."""
@@ -245,7 +244,7 @@ class ApiBackend(ColumnBackend):
             body |= {**prompt_fields(row, task, self.prompt), "logprobs": True, "top_logprobs": listed}
         else:
             body |= {"prompt": plain_prompt(row, self.prompt), "logprobs": listed}
-        return {field: value for field, value in (body | self._extra_body).items() if value is not None}
+        return {field: value for field, value in (body | self.extra_body).items() if value is not None}
 
     def _request(self, body: Mapping[str, object]) -> Completion:
         path = "/chat/completions" if self._is_chat else "/completions"

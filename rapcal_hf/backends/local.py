@@ -1,5 +1,6 @@
 """The backend of a model in this process: rows to prompts, through the engine, to traces."""
 
+import json
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -105,7 +106,7 @@ class LocalBackend:
         self.engine.clear_cache()
 
     def digest(self) -> str:
-        return repr((self.prompt, self.layers))
+        return json.dumps([self.prompt.key(), self.layers], sort_keys=True)
 
     @staticmethod
     def check(rows: Table, *, writing: bool) -> None:

@@ -107,7 +107,13 @@ def add_output_flags(parser: argparse.ArgumentParser, *, required: bool = True) 
         metavar="FILE",
         help="the file to write; its suffix sets the format: .jsonl, .json, .csv, .tsv, .xlsx or .parquet",
     )
-    group.add_argument("--force", action="store_true", help="let --out replace the input file")
+    add_force_flag(group)
+
+
+def add_force_flag(group: argparse._ActionsContainer) -> None:
+    """Add `--force`, which means the same in every command."""
+    text = "let the output replace what is no earlier result: an input, labels, checkpoints or an edited card"
+    group.add_argument("--force", action="store_true", help=text)
 
 
 def positive_int(text: str) -> int:

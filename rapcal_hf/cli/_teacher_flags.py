@@ -41,6 +41,8 @@ def add_teacher_flags(parser: argparse.ArgumentParser) -> None:
         ("max-failures", "SHARE", float, f"stop if one fails on more rows (default: {TeacherConfig.max_failures})"),
     ]:
         add_flag(group, f"teacher-{name}", metavar=metavar, type=kind, help=help)
+    text = "let a URL on another machine judge the source's held-out rows too, to learn how far to trust it"
+    add_flag(group, "teacher-send-source-rows", action="store_true", default=None, help=text)
 
 
 def teacher_arguments(flags: argparse.Namespace) -> TeacherArguments:

@@ -11,7 +11,7 @@ from peft import PeftConfig
 from transformers import TrainingArguments
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
-from rapcal_hf.cli._flags import add_data_flags, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, read_options
 from rapcal_hf.cli._model_flags import add_flag, add_location_flags, add_prompt_flags, model_options
 from rapcal_hf.errors import InputError, RapcalError, import_extra
 from rapcal_hf.training.config import CalibrationConfig
@@ -48,7 +48,7 @@ class TrainingParser(TrlParser):
         self.main.add_argument("--model", dest="model_name_or_path", metavar="NAME", help="the backbone")
         self.main.add_argument("--out", dest="output_dir", metavar="DIR", help="the folder for the head")
         self.main.add_argument("--config", metavar="FILE", help="a YAML recipe of flags; those given here win")
-        self.main.add_argument("--force", action="store_true", help="let --out be a folder with other files")
+        add_force_flag(self.main)
         add_location_flags(self.main)
         self.add_main_flag("calibrator", metavar="NAME", help="how labels calibrate the options, for --task choice")
         add_data_flags(self, repeat=True, required=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rapcal_hf.cli._flags import add_data_flags, command_parser, positive_int, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, positive_int, read_options
 from rapcal_hf.cli._model_flags import add_model_flags, add_prompt_flags, model_options
 from rapcal_hf.cli._teacher_flags import add_teacher_flags, teacher_arguments
 from rapcal_hf.cli.grade import add_grader_flag
@@ -23,7 +23,7 @@ def run(argv: Sequence[str]) -> None:
     )
     parser.usage = "rapcal calibrate [--model NAME] [--data FILE] [--task NAME] [--teacher SPEC]... --out DIR [flags]"
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the head")
-    parser.add_argument("--force", action="store_true", help="let --out be --model, or a folder with other files")
+    add_force_flag(parser)
     add_model_flags(parser, "a language model, or a head to start from: a folder or a Hub id", required=False)
     add_prompt_flags(parser)
     add_teacher_flags(parser)

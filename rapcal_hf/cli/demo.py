@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from rapcal_hf import workflows
-from rapcal_hf.cli._flags import command_parser, positive_int
+from rapcal_hf.cli._flags import add_force_flag, command_parser, positive_int
 from rapcal_hf.cli._printing import figure_table
 
 _SHOWN_ANSWERS = 8
@@ -20,7 +20,7 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--out", default="rapcal-demo", metavar="DIR", help="for the heads and report.html")
     parser.add_argument("--model", metavar="NAME", help="the backbone (default: SmolLM2-135M-Instruct)")
     parser.add_argument("--limit", type=positive_int, metavar="N", help="use N bundled questions, and N about culture")
-    parser.add_argument("--force", action="store_true", help="let --out be a folder with other files")
+    add_force_flag(parser)
     args = parser.parse_args(argv)
     result = workflows.demo(out=args.out, model=args.model, limit=args.limit, force=args.force)
     accuracy = result.figures["likelihood"]["accuracy"]

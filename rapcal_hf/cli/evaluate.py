@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import cast
 
-from rapcal_hf.cli._flags import add_data_flags, command_parser, positive_int, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, positive_int, read_options
 from rapcal_hf.cli._printing import aligned
 from rapcal_hf.cli.grade import add_grader_flag
 from rapcal_hf.evaluation.summary import (
@@ -55,11 +55,13 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="seed of the resamples (default: 0)")
     add_grader_flag(parser)
     parser.add_argument("--task", help="grade as this task does (default: as the one that scored the rows)")
+    add_force_flag(parser)
     add_data_flags(parser)
     args = parser.parse_args(argv)
     summary = evaluate(
         args.data,
         report=args.report,
+        force=args.force,
         compare=args.compare,
         grader=args.grader,
         task=args.task,

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from rapcal_hf.cli._flags import add_data_flags, command_parser, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, read_options
 from rapcal_hf.cli._printing import aligned
 from rapcal_hf.evaluation.drift import describe
 from rapcal_hf.evaluation.summary import percent
@@ -28,6 +28,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--reference", metavar="FILE", help="compare with these rows, not with the head's profile")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with figures as fractions")
     parser.add_argument("--report", metavar="FILE.html", help="write a self-contained page with a plot")
+    add_force_flag(parser)
     add_data_flags(parser)
     args = parser.parse_args(argv)
     result = monitor(
@@ -36,6 +37,7 @@ def run(argv: Sequence[str]) -> int:
         labels=args.labels,
         reference=args.reference,
         report=args.report,
+        force=args.force,
         options=read_options(args),
     )
     print(json.dumps(result, allow_nan=False) if args.json else format_monitoring(result))

@@ -10,13 +10,17 @@ def run(argv: Sequence[str]) -> None:
     """Upload a head and print its commit's address."""
     parser = command_parser(
         "push",
-        "Upload a head, its LoRA and its card to the Hugging Face Hub. Held-out rows, checkpoints and local paths "
-        "stay here. The token is that of `hf auth login`, or HF_TOKEN.",
+        "Upload a head, its LoRA and its card to the Hugging Face Hub. A new repo is private. Rows, checkpoints and "
+        "file names stay here, and any text of yours that goes is listed. The token is that of `hf auth login`, or "
+        "HF_TOKEN.",
     )
     add = parser.add_argument
     add("--model", required=True, metavar="DIR", help="the folder of the head")
     add("--repo", "--repo-id", "--hub-model-id", dest="repo_id", required=True, metavar="ID", help="as in you/my-head")
-    add("--private", action="store_true", default=None, help="make a new repo private")
+    add_access = parser.add_mutually_exclusive_group().add_argument
+    add_access("--public", dest="private", action="store_false", default=None, help="make a new repo public")
+    add_access("--private", action="store_true", default=None, help="refuse a repo that exists and is public")
+    add("--force", action="store_true", help="replace a card that was edited on the Hub")
     add("--backbone", metavar="ID", help="the Hub id of a backbone that was loaded from disk")
     add("--revision", metavar="BRANCH", help="the branch to commit to; it is created if need be")
     add("--subfolder", metavar="NAME", help="where the head goes in the repo")

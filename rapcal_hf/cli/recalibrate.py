@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rapcal_hf import workflows
-from rapcal_hf.cli._flags import add_data_flags, command_parser, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, read_options
 from rapcal_hf.cli._model_flags import add_model_flags, model_options
 from rapcal_hf.cli._printing import print_held_out
 from rapcal_hf.cli.grade import add_grader_flag
@@ -18,7 +18,7 @@ def run(argv: Sequence[str]) -> None:
         "`rapcal pick` chooses rows to label.",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the new head")
-    parser.add_argument("--force", action="store_true", help="let --out be --model, or a folder with other files")
+    add_force_flag(parser)
     add_grader_flag(parser)
     add_model_flags(parser, "the head to correct: a folder or a Hub id")
     add_data_flags(parser, repeat=True)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias
 
@@ -19,8 +20,9 @@ from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from rapcal_hf._atomic import atomic_file
+from rapcal_hf._keys import Key
 from rapcal_hf.data.formats.common import to_json, unwritable
-from rapcal_hf.data.table import Row, Table
+from rapcal_hf.data.table import Row, Table, umask_of
 from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError
 
@@ -30,8 +32,10 @@ logger = logging.getLogger(__name__)
 CHUNK_ROWS = 512
 LOCK_FILE = ".rapcal-lock"
 _SECONDS_BETWEEN_SAVES = 2.0
-# A journal's chunks, and the drafts of chunks that a kill cut short.
-_JOURNAL_FILE = re.compile(r"[0-9a-f]{16}-\d{6,}\.json|\.rapcal-.*\.tmp\.json")
+# The kind of key whose chunks may have been paid for. No other run removes them.
+PAID = "requests"
+# Chunks that can be computed again, and the drafts of chunks that a kill cut short.
+_DISPOSABLE = re.compile(rf"v\d+-(?!{PAID}-)\w+-[0-9a-f]{{16}}-\d{{6,}}\.json|\.rapcal-.*\.tmp\.json")
 
 # Told how many more rows are finished. A negative number takes back rows that must be done again.
 Advance: TypeAlias = Callable[[int], object]
@@ -113,8 +117,11 @@ class Journal:
     [{'n': 2}, {'n': 4}]
     """
 
-    def __init__(self, out: str | os.PathLike[str] | None, key: str, *, folder: Path | None = None) -> None:
-        self._out, self._key, self._by_content = out, _digest([key])[:16], folder is not None
+    def __init__(self, out: str | os.PathLike[str] | None, key: Key | str, *, folder: Path | None = None) -> None:
+        self._out, self._by_content = out, folder is not None
+        # Chunks are written under the first name, and copied to it from the other.
+        names, unversioned = ([key.name], key.v1) if isinstance(key, Key) else ([], key)
+        self._names = names if unversioned is None else [*names, _digest([unversioned])[:16]]
         self.folder = folder or (None if out is None else Path(f"{Path(out).expanduser()}.partial"))
         self.in_memory: dict[int, list[Row]] = {}
 
@@ -162,8 +169,12 @@ class Journal:
         if self.folder is None:
             return self.in_memory.get(chunk_index)
         digest = _digest(chunk_rows)
-        stored = self._load(chunk_index, digest)
-        return stored["rows"] if stored and stored["input"] == digest else None
+        for name in self._names:
+            if (stored := self._load(name, chunk_index, digest)) and stored["input"] == digest:
+                if name != self._names[0]:
+                    self.put(chunk_index, chunk_rows, stored["rows"])
+                return stored["rows"]
+        return None
 
     def put(self, chunk_index: int, chunk_rows: Iterable[Row], output_rows: Iterable[Row]) -> None:
         """Store the output of one chunk, whole or not at all."""
@@ -177,18 +188,24 @@ class Journal:
             except (TypeError, ValueError) as error:
                 place = f"{position + 1} of chunk {chunk_index + 1}"
                 raise unwritable(str(self._out or self.folder), place, error) from None
-        with atomic_file(self._file(chunk_index, digest)) as draft:
+        with atomic_file(self._file(self._names[0], chunk_index, digest), umask_of(chunk_rows)) as draft:
             draft.write_text(f'{{"input": "{digest}", "rows": [{", ".join(lines)}]}}', "ascii")
 
-    def finish(self, n_chunks: int) -> None:
-        """Write the first `n_chunks` chunks to the result file, one at a time, and remove the journal."""
+    def finish(self, n_chunks: int, write: Callable[[Iterable[Row]], None] | None = None) -> None:
+        """Write the first `n_chunks` chunks, by default to the result file, and remove the journal."""
         assert self._out is not None
-        assert self.folder is not None
-        stored = (self._load(index) or self._missing(index) for index in range(n_chunks))
-        write_table((row for chunk in stored for row in chunk["rows"]), self._out)
+        stored = (self._load(self._names[0], index) or self._missing(index) for index in range(n_chunks))
+        (write or partial(write_table, path=self._out))(row for chunk in stored for row in chunk["rows"])
+        self.remove()
+
+    def remove(self) -> None:
+        """Remove this run's chunks, and those of other runs that were not paid for."""
+        if self.folder is None:
+            return
+        own = re.compile(rf"({'|'.join(self._names)})-\d{{6,}}\.json")
         with suppress(OSError):  # The user may have had a folder of this name, and their files stay.
             for entry in list(self.folder.iterdir()):
-                if _JOURNAL_FILE.fullmatch(entry.name):
+                if own.fullmatch(entry.name) or _DISPOSABLE.fullmatch(entry.name):
                     entry.unlink()
             self.folder.rmdir()
 
@@ -204,13 +221,13 @@ class Journal:
             if unsaved_since is not None:
                 self.put(index, chunk, outcomes)
 
-    def _file(self, chunk_index: int, digest: str = "") -> Path:
+    def _file(self, name: str, chunk_index: int, digest: str) -> Path:
         assert self.folder is not None
-        return self.folder / f"{self._key}-{digest[:32] if self._by_content else f'{chunk_index:06d}'}.json"
+        return self.folder / f"{name}-{digest[:32] if self._by_content else f'{chunk_index:06d}'}.json"
 
-    def _load(self, chunk_index: int, digest: str = "") -> dict[str, Any] | None:
+    def _load(self, name: str, chunk_index: int, digest: str = "") -> dict[str, Any] | None:
         try:
-            stored = json.loads(self._file(chunk_index, digest).read_bytes(), object_hook=_untagged)
+            stored = json.loads(self._file(name, chunk_index, digest).read_bytes(), object_hook=_untagged)
         except (FileNotFoundError, ValueError):
             return None
         return stored if isinstance(stored, dict) and stored.keys() == {"input", "rows"} else None

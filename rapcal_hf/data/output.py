@@ -1,16 +1,90 @@
-"""Check where a result will go, before the work that makes it."""
+"""The one rule for outputs: a command replaces its own earlier result, and anything else only with `force`."""
 
+import hashlib
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rapcal_hf.data.formats import format_of
-from rapcal_hf.data.journal import Journal
-from rapcal_hf.data.table import Table
-from rapcal_hf.errors import InputError
+from rapcal_hf.data.journal import Journal, claim
+from rapcal_hf.data.losses import Grade, loss_in
+from rapcal_hf.data.reading import local_path
+from rapcal_hf.data.receipts import Receipt, receipt_of
+from rapcal_hf.data.table import Row, Table
+from rapcal_hf.data.writing import write_table
+from rapcal_hf.errors import InputError, WouldReplaceError
 
 __all__ = ["Journal", "check_output"]
+
+
+@dataclass
+class Origin:
+    """What a result is made from.
+
+    Attributes:
+        command: Its name, with the settings that choose which of the input's rows and labels it passes on.
+        inputs: All that it reads: names of files, tables, or lists of such. Other things are passed over.
+        tables: Gives the input's rows, as often as it is called.
+        grade: How it labels rows.
+    """
+
+    command: str
+    inputs: object
+    tables: Callable[[], Iterable[Table]]
+    grade: Grade = lambda table: table
+
+    @cached_property
+    def receipt(self) -> Receipt:
+        """The same for every run of this command on these files, whatever they hold by then."""
+        files = sorted({str(file.resolve()) for file in files_of(self.inputs)})
+        digest = hashlib.sha256(ascii([self.command, files]).encode())
+        for table in () if files else self.tables():
+            digest.update(ascii(table.rows).encode())
+        return Receipt(digest.hexdigest(), files)
+
+    def require_replaceable(self, path: Path) -> None:
+        """Refuse a table that holds what this command would not write again."""
+        if not path.exists() or not path.stat().st_size:
+            return
+        earlier = receipt_of(path)
+        if earlier is None or earlier.command != self.receipt.command:
+            loss = loss_in(path, self.tables(), self.grade, is_untouched=earlier is not None)
+            if loss:
+                raise WouldReplaceError.of(path, f"holds {loss}")
+
+
+class TableOutput:
+    """The file that a command's rows go to, checked before the work and again after it."""
+
+    def __init__(self, out: str | os.PathLike[str], origin: Origin, *, force: bool) -> None:
+        self._out, self._path, self._origin, self._force = out, Path(out).expanduser(), origin, force
+        self._checked_as: tuple[int, int] | None = None
+        self._check()
+
+    def write(self, rows: Iterable[Row], umask: int = 0) -> None:
+        """Replace the file, unless someone has marked it meanwhile."""
+        self._check()
+        write_table(rows, self._out, umask=umask)
+        self._origin.receipt.issue(self._path)
+
+    def _check(self) -> None:
+        if self._path.exists() and not self._force:
+            status = self._path.stat()
+            if (state := (status.st_mtime_ns, status.st_size)) != self._checked_as:
+                self._origin.require_replaceable(self._path)
+                self._checked_as = state
+
+
+@contextmanager
+def table_output(out: str | os.PathLike[str] | None, origin: Origin, *, force: bool) -> Iterator[TableOutput | None]:
+    """Check `out` and be its only writer. Without one there is nothing to write to."""
+    check_output(out, inputs=origin.inputs, force=force)
+    with claim(out):
+        yield None if out is None else TableOutput(out, origin, force=force)
 
 
 def check_output(
@@ -20,9 +94,7 @@ def check_output(
     force: bool = False,
     suffixes: Collection[str] | None = None,
 ) -> None:
-    """Refuse, before any work is done, a result file that could not or should not be written.
-
-    Its folder is created. An earlier result may be replaced, and an input only with `force`.
+    """Refuse, before any work is done, a file that cannot be written or that is an input. Its folder is created.
 
     Args:
         out: The file to write, or None where nothing is written.
@@ -39,13 +111,10 @@ def check_output(
         format_of(path)
     elif path.suffix.lower() not in suffixes:
         raise InputError(f"{out}: expected a name that ends in {' or '.join(suffixes)}.")
-    if path.exists():
-        if not force and any(file.exists() and path.samefile(file) for file in _files_of(inputs)):
-            raise InputError(
-                f"{out} is also the input. Write to another file, or replace it with --force (in Python, force=True)."
-            )
-        if not os.access(path, os.W_OK):
-            raise InputError(f"{out} is read-only. Write to another file.")
+    if not force:
+        require_no_input([path], inputs)
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"{out} is read-only. Write to another file.")
     folder = path.resolve().parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -55,11 +124,20 @@ def check_output(
         raise InputError(f"{out} cannot be written in {folder}: {cause}. Choose another place.") from error
 
 
-def _files_of(inputs: object) -> Iterator[Path]:
-    if isinstance(inputs, str | os.PathLike):
-        yield Path(os.path.expanduser(inputs))
-    elif isinstance(inputs, Table):
-        yield from _files_of(inputs.sources)
+def require_no_input(replaced: Sequence[Path], inputs: object) -> None:
+    """Refuse to replace one of the `inputs`, under any name."""
+    for file in files_of(inputs):
+        for path in replaced:
+            if path.exists() and path.samefile(file):
+                raise WouldReplaceError.of(path, "is also the input")
+
+
+def files_of(inputs: object) -> Iterator[Path]:
+    """The files and folders among names, tables and lists of such."""
+    if isinstance(inputs, Table):
+        yield from files_of(inputs.sources)
     elif isinstance(inputs, list | tuple | set):
         for item in inputs:
-            yield from _files_of(item)
+            yield from files_of(item)
+    elif path := local_path(inputs):
+        yield path

@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
+from rapcal_hf._permissions import umask_of_file
 from rapcal_hf.data.columns import RowParser
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.sources import FRAME_SOURCE, is_instance_of, open_records
@@ -66,7 +68,7 @@ def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2
         yield from (whole[start : start + rows] for start in range(0, len(whole), rows))
         return
     source, records = open_records(data, options)
-    parser = RowParser(source, options)
+    parser, umask = RowParser(source, options), umask_of_file(path) if (path := local_path(data)) else 0
     chunk: list[Row] = []
     numbers: list[int] = []
     count = 0
@@ -78,13 +80,19 @@ def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2
                 break
             if len(chunk) == rows:
                 parser.check_renames()
-                yield Table(chunk, source, numbers)
+                yield Table(chunk, source, numbers, umask)
                 chunk, numbers = [], []
     if not count:
         raise InputError(f"{source} has no rows.")
     if chunk:
         parser.check_renames()
-        yield Table(chunk, source, numbers)
+        yield Table(chunk, source, numbers, umask)
+
+
+def local_path(data: object) -> Path | None:
+    """The file or folder that `data` names, if it is on this machine."""
+    is_local = isinstance(data, str | os.PathLike) and os.path.exists(os.path.expanduser(data))
+    return Path(cast(str, data)).expanduser() if is_local else None
 
 
 def like_input(table: Table, data: Data) -> Rows:

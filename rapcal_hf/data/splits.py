@@ -3,8 +3,9 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,18 @@ __all__ = ["fold_ids", "question_key", "split_by_question"]
 
 # Cells are of many types, which the table's parsers have checked.
 AnyRow = Mapping[str, Any]
+Name = TypeVar("Name", str, str | int)
 # A held-out row's column for the size of the largest group on either side of the split.
 LARGEST_GROUP = "largest_group"
+# And for the number of epochs of which the held-out rows chose the best.
+CHOSEN_AMONG = "chosen_among"
+# The flags of a row whose question a head has learned from, and of one that is that very asking of it.
+SEEN, TRAINING_ROW = "seen_in_training", "training_row"
+# Opens a `group`'s key. A question's is in lower case, so none is taken for a group's.
+_GIVEN = "Group "
 _FEW_GROUPS = 30
+# Rows that their passages join into fewer parts cannot be split by passage.
+_FEWEST_PARTS = 5
 
 
 def question_key(row: AnyRow) -> str:
@@ -56,6 +66,11 @@ def user_turns_key(row: AnyRow) -> str:
     return _normalised(" ".join(asked) or row.get("question")) or _answer_key(row)
 
 
+def asking_name(row: AnyRow) -> str:
+    """Return what tells one asking of a question from another: its `id` and `time`, as far as it has them."""
+    return " ".join(str(row[column]) for column in ("id", "time") if row.get(column) not in (None, ""))
+
+
 def group_of(row: AnyRow) -> str | None:
     """Return a row's `group` as text, so that it is the same in any file format; None if it is blank."""
     group = row.get("group")
@@ -70,6 +85,23 @@ def groups_of(rows: Sequence[AnyRow]) -> list[str | None] | None:
     return groups if any(groups) else None
 
 
+def with_passage_groups(rows: Sequence[AnyRow]) -> list[Row]:
+    """Return copies of the rows in which those that share a passage, directly or through others, share a `group`.
+
+    A passage that every row has, such as a manual, is the setting of the traffic, and joins nothing.
+
+    >>> [row["group"] for row in with_passage_groups([{"context": ["A", "B"]}, {"context": "B"}, {"context": "C"}])]
+    ['passage of 0', 'passage of 0', None]
+    """
+    keys = [f"{_GIVEN}{group}" if (group := group_of(row)) else f"passage of {i}" for i, row in enumerate(rows)]
+    names = _roots(keys, _passage_links(rows, keys))
+    sizes = Counter(names)
+    return [
+        {**row, "group": name.removeprefix(_GIVEN) if sizes[name] > 1 else group_of(row)}
+        for row, name in zip(rows, names, strict=True)
+    ]
+
+
 def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
     """What to tell a user whose `group` makes the rows count as a few draws. It may mean something else to them."""
     groups = groups_of(rows) or []
@@ -82,11 +114,13 @@ def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
     )
 
 
-def split_by_question(rows: Sequence[AnyRow], fraction: float, seed: int = 0) -> tuple[list[int], list[int]]:
+def split_by_question(
+    rows: Sequence[AnyRow], fraction: float, seed: int = 0, *, by_passage: bool = False
+) -> tuple[list[int], list[int]]:
     """Return the positions of the training rows and of the held-out rows, each in rising order.
 
     About `fraction` of the rows are held out: at least one question if it is above zero, and never all. The repeats
-    of a question stay together, and so do rows that share a `group`.
+    of a question stay together, and so do rows that share a `group` or, with `by_passage`, a passage.
 
     >>> rows = [{"question": f"Question {index}?", "group": f"passage {index // 2}"} for index in range(6)]
     >>> split_by_question(rows, 0.3)
@@ -96,7 +130,9 @@ def split_by_question(rows: Sequence[AnyRow], fraction: float, seed: int = 0) ->
         raise InputError(f"The held-out fraction must be at least 0 and below 1, found {fraction}.")
     wanted = max(1, round(fraction * len(rows))) if fraction else 0
     held_out: set[int] = set()
-    groups = _shuffled_groups(rows, seed)
+    groups = _shuffled_groups(rows, seed, by_passage)
+    if by_passage and len(groups) < _FEWEST_PARTS:
+        groups = _shuffled_groups(rows, seed)
     for group in groups[:-1]:
         # A much-repeated question is passed over where it would overshoot by more than it fills.
         if len(group) < 2 * (wanted - len(held_out)):
@@ -137,7 +173,10 @@ def as_held_out(held_out: Sequence[AnyRow], among: Sequence[AnyRow]) -> list[Row
     >>> as_held_out(rows[3:], among=rows)
     [{'question': 'Parking?', 'largest_group': 3}]
     """
-    marked = [{column: value for column, value in row.items() if column != LARGEST_GROUP} for row in held_out]
+    marked = [
+        {column: value for column, value in row.items() if column not in (LARGEST_GROUP, CHOSEN_AMONG)}
+        for row in held_out
+    ]
     largest = max(map(len, _belonging_together(among).values()), default=1)
     for key, positions in _belonging_together(held_out).items():
         for row in (marked[position] for position in positions):
@@ -156,34 +195,48 @@ def _answer_key(row: AnyRow) -> str:
     return json.dumps([row.get(column) for column in ("id", "prediction", "token_probs", "raw_confidence")])
 
 
-def _belonging_together(rows: Sequence[AnyRow]) -> dict[str | int, list[int]]:
-    """Gather the positions of rows that share a question or a `group`, directly or through other rows."""
-    # A question's key is in lower case, so none is taken for a group's.
-    groups = [group and f"Group {group}" for group in map(group_of, rows)]
+def _belonging_together(rows: Sequence[AnyRow], by_passage: bool = False) -> dict[str | int, list[int]]:
+    """Gather the positions of rows that share a question, a `group` or perhaps a passage, also through others."""
+    groups = [group and f"{_GIVEN}{group}" for group in map(group_of, rows)]
     keys: list[str | int] = [what_is_asked(row) or groups[index] or index for index, row in enumerate(rows)]
-    joined: dict[str | int, str | int] = {}
+    links: list[tuple[str | int, str | int]] = [(key, group) for key, group in zip(keys, groups, strict=True) if group]
+    together: dict[str | int, list[int]] = {}
+    for index, key in enumerate(_roots(keys, [*links, *(_passage_links(rows, keys) if by_passage else ())])):
+        together.setdefault(key, []).append(index)
+    return together
 
-    def root(key: str | int) -> str | int:
+
+def _passage_links(rows: Sequence[AnyRow], keys: Sequence[Name]) -> Iterator[tuple[Name, Name]]:
+    """Pairs of the keys of rows that have a passage in common, which some other row lacks."""
+    holders: dict[str, list[Name]] = {}
+    for row, key in zip(rows, keys, strict=True):
+        context = row.get("context")
+        for passage in set(map(_normalised, context if isinstance(context, list | tuple) else [context])) - {""}:
+            holders.setdefault(passage, []).append(key)
+    return ((first, other) for first, *rest in holders.values() if len(rest) + 1 < len(rows) for other in rest)
+
+
+def _roots(keys: Sequence[Name], links: Iterable[tuple[Name, Name]]) -> list[Name]:
+    """For each key, the smallest one that it is linked to, so that the order of the rows plays no part."""
+    joined: dict[Name, Name] = {}
+
+    def root(key: Name) -> Name:
         while key in joined:
             joined[key] = joined.get(joined[key], joined[key])
             key = joined[key]
         return key
 
-    for key, group in zip(keys, groups, strict=True):
-        # The smaller key names both, so that the order of the rows plays no part.
-        if group is not None and len(ends := sorted({root(key), root(group)})) == 2:
+    for link in links:
+        if len(ends := sorted(set(map(root, link)))) == 2:
             joined[ends[1]] = ends[0]
-    together: dict[str | int, list[int]] = {}
-    for index, key in enumerate(keys):
-        together.setdefault(root(key), []).append(index)
-    return together
+    return list(map(root, keys))
 
 
 def _lot(key: str | int, seed: int) -> bytes:
     return hashlib.sha256(f"{seed}:{key!a}".encode()).digest()
 
 
-def _shuffled_groups(rows: Sequence[AnyRow], seed: int) -> list[list[int]]:
+def _shuffled_groups(rows: Sequence[AnyRow], seed: int, by_passage: bool = False) -> list[list[int]]:
     """A hash orders the groups, so the order of the rows plays no part."""
-    groups = _belonging_together(rows)
+    groups = _belonging_together(rows, by_passage)
     return [groups[key] for key in sorted(groups, key=lambda key: _lot(key, seed))]

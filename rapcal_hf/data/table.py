@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import TYPE_CHECKING, overload
 
 from rapcal_hf.data.columns import keep_original
@@ -31,6 +33,11 @@ def where(rows: Sequence[Row], index: int) -> str:
     return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"
 
 
+def umask_of(rows: Iterable[Row]) -> int:
+    """The permissions that a copy of the rows must not have, if they know their file."""
+    return rows.umask if isinstance(rows, Table) else 0
+
+
 def without_columns(row: Row, columns: Container[str]) -> Row:
     """A copy that lacks `columns`. A `scored_by` that is no fingerprint is the user's own, and is kept aside."""
     kept = {column: value for column, value in row.items() if column not in columns}
@@ -46,15 +53,18 @@ class Table(Sequence[Row]):
         rows: The rows, in the input's order. A blank value is None or absent.
         source: The name of the data, for messages.
         numbers: Each row's number in its source, from 1.
+        umask: The permissions that a copy of the rows must not have, since their file lacks them.
 
     >>> table = Table([{"question": "Why?"}, {"question": "How?"}], "run.csv", numbers=[2, 3])
     >>> table.select([1]).where(0)
     'run.csv, row 3'
     """
 
-    def __init__(self, rows: Iterable[Row], source: str = "the data", numbers: Sequence[int] | None = None):
+    def __init__(
+        self, rows: Iterable[Row], source: str = "the data", numbers: Sequence[int] | None = None, umask: int = 0
+    ):
         self.rows = list(rows)
-        self.source = source
+        self.source, self.umask = source, umask
         self.numbers = range(1, len(self.rows) + 1) if numbers is None else numbers
         self._sources = [source] * len(self.rows)
 
@@ -116,13 +126,13 @@ class Table(Sequence[Row]):
     def select(self, indices: Iterable[int]) -> Table:
         """Return the rows at these positions."""
         positions = list(indices)
-        table = Table((self.rows[i] for i in positions), self.source, [self.numbers[i] for i in positions])
+        table = Table((self.rows[i] for i in positions), self.source, [self.numbers[i] for i in positions], self.umask)
         table._sources = [self._sources[i] for i in positions]
         return table
 
     def with_rows(self, rows: Iterable[Row]) -> Table:
         """Return a table in which each of `rows` takes the place, and the origin, of one of these."""
-        table = Table(rows, self.source, self.numbers)
+        table = Table(rows, self.source, self.numbers, self.umask)
         if len(table) != len(self):
             raise ValueError(f"Expected {len(self)} rows, one for each of {self.source}, found {len(table)}.")
         table._sources = self._sources
@@ -136,6 +146,7 @@ class Table(Sequence[Row]):
             chain.from_iterable(parts),
             " + ".join(dict.fromkeys(part.source for part in parts)) or "the data",
             [number for part in parts for number in part.numbers],
+            reduce(or_, (part.umask for part in parts), 0),
         )
         joined._sources = [source for part in parts for source in part._sources]
         return joined

@@ -3,29 +3,33 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import yaml
 from huggingface_hub import CardData, RepoCard
+from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
 from rapcal_hf.data.splits import groups_of
-from rapcal_hf.errors import InputError
+from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.evaluation.intervals import Interval
 from rapcal_hf.evaluation.summary import with_interval
 from rapcal_hf.heads.adaptation import adaptation_report
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
-from rapcal_hf.heads.redaction import hub_dataset, public_config
-from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE
+from rapcal_hf.heads.redaction import hub_dataset, public_config, without_paths
+from rapcal_hf.heads.seals import seal_of, sealed
+from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE, read_config
 from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, on_teachers, read_verdict
 
 # What the usage example loads until an upload gives the head an id.
 PLACEHOLDER = json.dumps(UNKNOWN_FOLDER)
-# The newest first. The template can write each, so that an untouched card of an older head is known for one.
+# The newest first. The template can write each, so that an untouched card without a seal is known for one.
 _EDITIONS = (3, 2, 1)
 _SCORES = {
     "held_out": "this head",
@@ -39,7 +43,7 @@ def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None
     if record.held_out:
         _draw_diagram(record, folder / DIAGRAM_FILE)
     text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=read_fingerprint(folder))
-    (folder / CARD_FILE).write_bytes(text.encode())
+    (folder / CARD_FILE).write_bytes(sealed(text, "generated").encode())
 
 
 def render_card(
@@ -71,10 +75,40 @@ def render_card(
     return text.encode(errors="backslashreplace").decode()
 
 
-def is_generated(text: str, config: HeadConfig, *, has_diagram: bool, fingerprint: str) -> bool:
-    """Whether `text` is the card that was written for this `public_config`, and nobody has edited it."""
-    cards = (render_card(config, has_diagram=has_diagram, fingerprint=fingerprint, edition=one) for one in _EDITIONS)
-    return any(text.splitlines() == card.splitlines() for card in cards)  # Git may have changed the ends of lines.
+def edited_card(folder: Path) -> str | None:
+    """The folder's card, unless it has none or that is as it was generated."""
+    if not (folder / CARD_FILE).exists():
+        return None
+    text = (folder / CARD_FILE).read_bytes().decode(errors="replace")
+    return None if is_generated(text, folder) else text
+
+
+def is_generated(text: str, folder: Path | None, location: str = PLACEHOLDER) -> bool:
+    """Whether nobody has edited this card. One from before seals is compared with that of the head in `folder`."""
+    if seal_of(text) == "generated":
+        return True
+    with suppress(OSError, RapcalError):  # Without a whole head beside it, it is the user's.
+        if folder is not None:
+            config, name = without_paths(read_config(folder)), read_fingerprint(folder)
+            # An upload adds metadata of its own.
+            lines = str.splitlines if location == PLACEHOLDER else lambda card: body_of(card).splitlines()
+            return any(
+                lines(text)
+                == lines(render_card(config, has_diagram=has, fingerprint=name, location=location, edition=n))
+                for n, has in product(_EDITIONS, (True, False))
+            )
+    return False
+
+
+def body_of(text: str) -> str:
+    """A card without its metadata."""
+    return REGEX_YAML_BLOCK.sub("", text, count=1).strip()
+
+
+def given_metadata(text: str) -> dict[str, object]:
+    """What a trainer's `create_model_card` can have added to a generated card."""
+    data = RepoCard(text).data.to_dict()
+    return {key: data[key] for key in ("language", "license", "tags", "datasets") if key in data}
 
 
 def with_metadata(text: str, config: HeadConfig, metadata: Mapping[str, object]) -> str:

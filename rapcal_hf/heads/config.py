@@ -11,13 +11,14 @@ from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 HEAD_KINDS = ("linear", "mlp")
 _POOLINGS = ("answer_mean",)
 # What each format added, with the values that stand for it in earlier ones.
 _ADDED_IN: dict[int, dict[str, object]] = {
     2: {"task": DEFAULT_TASK},
     3: {"trace_statistics": [], "task_settings": {}, "options": {}, "fallback_directions": None},
+    4: {"adapter_digest": None},
 }
 # All that token probabilities alone can give. The first is the head's starting point: an API's answers can be long,
 # and then the joint probability is far too low.
@@ -60,6 +61,8 @@ class HeadConfig:
         task_settings: That task's `choices` or `schema`, for rows that have none of their own.
         options: What a head of the task `choice` has learned.
         fallback_directions: The size of the head's `Fallback`; None if it has none.
+        adapter_digest: That adapter's part in the fingerprint. A head from before format 4 has None until its
+            adapter changes, and so keeps the fingerprint that its thresholds name.
     """
 
     kind: str = "linear"
@@ -82,6 +85,7 @@ class HeadConfig:
     task_settings: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     fallback_directions: int | None = None
+    adapter_digest: str | None = None
 
     @classmethod
     def for_backbone(

@@ -20,6 +20,8 @@ def fingerprint_of(config: HeadConfig, weights: Mapping[str, np.ndarray]) -> str
     digest = hashlib.sha256(f"{config.reads} {float(config.shift)} {float(config.temperature)}".encode())
     if config.options:
         digest.update(json.dumps(config.options, sort_keys=True).encode())
+    if config.adapter_digest:
+        digest.update(config.adapter_digest.encode())
     for name in sorted(weights):
         digest.update(weights[name].astype("<f4").tobytes())
     # It starts with a letter, so that no spreadsheet takes it for a number.
@@ -34,5 +36,6 @@ def read_fingerprint(name: str | os.PathLike[str], **hub_options: Unpack[storage
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
         raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
-    storage.require_intact(path)
+    for name in storage.checksums(folder):  # The adapter's too, for which the config vouches.
+        storage.require_intact(folder / name)
     return fingerprint_of(config, weights)

@@ -25,6 +25,7 @@ from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.columns import traces_in_column
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
+from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.fallback import Fallback
 from rapcal_hf.heads.features import TOKEN_STATISTICS, bounded_parts
 from rapcal_hf.heads.fingerprint import fingerprint_of
@@ -84,6 +85,8 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         self.config, self.record = config, TrainingRecord()
         self.task = Task.named(config.task, **config.task_settings)
         self.name_or_path: str | None = None
+        # The digest of the adapter that it was loaded with, if its fingerprint does not cover that one.
+        self.uncovered_adapter: str | None = None
         size = config.n_features
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
@@ -243,11 +246,13 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def load_weights(self, folder: Path) -> None:
         self.load_state_dict(storage.read_tensors(folder / storage.WEIGHTS_FILE, self.state_dict()))
 
-    def save_pretrained(self, folder: str | os.PathLike[str], state_dict: Tensors | None = None, **_: object) -> None:
-        """Save into `folder`, replacing an earlier head there in one step."""
+    def save_pretrained(
+        self, folder: str | os.PathLike[str], state_dict: Tensors | None = None, *, force: bool = False, **_: object
+    ) -> None:
+        """Save into `folder`, replacing an earlier head there in one step; what was edited there only with `force`."""
         if self.config.has_adapter:
             raise HeadError("This head belongs with a LoRA. Save both, with CalibratedCausalLM.save_pretrained.")
-        with storage.replacing_head(Path(folder)) as staged:
+        with saving_head(Path(folder), force=force) as staged:
             self.write_files(staged, state_dict)
 
     def write_files(self, folder: Path, state_dict: Tensors | None = None) -> None:
@@ -260,14 +265,20 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         self.record.write(folder)
         write_card(folder, self.config, self.record)
 
+    def backbone_digest(self) -> str:
+        """A head on its own has no backbone."""
+        return ""
+
     def reader_digest(self) -> str:
-        """A key for caches, of all that shapes the features. Heads that share it can share a pass."""
-        own = ("shift", "temperature", "hidden_width", "grader", "training", "options", "fallback_directions")
-        return digest_of({key: value for key, value in self.config.to_dict().items() if key not in own})
+        """A key for caches, of what the head asks and reads. Heads that share it and a backend can share a pass."""
+        config = self.config
+        features = [config.statistics, config.text_statistics, config.trace_statistics, config.layer, config.poolings]
+        asked = [config.task, config.task_settings, config.prompt and config.prompt.key()]
+        return digest_of([config.reads, features, asked])
 
     def digest(self) -> str:
-        """A key for caches, of all that shapes the confidences and flags."""
-        return digest_of([self.config.to_dict(), sorted(self.record.seen)], self.state_dict())
+        """A key for caches, of all that makes confidences and flags of the features."""
+        return digest_of([self.reader_digest(), self.fingerprint, sorted(self.record.seen)])
 
     def _traces_in(self, table: Table) -> list[Trace]:
         if self.config.reads not in PROBABILITY_COLUMNS:

@@ -1,6 +1,7 @@
 """Sharing a head on the Hugging Face Hub."""
 
 import json
+import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,11 +13,15 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import httpx
 
 from rapcal_hf import __version__
-from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.errors import HeadError, InputError, WouldReplaceError
 from rapcal_hf.heads import card, storage
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.disclosure import own_text
 from rapcal_hf.heads.fingerprint import read_fingerprint
-from rapcal_hf.heads.redaction import HUB_ID, public_config
+from rapcal_hf.heads.redaction import HUB_ID, LOCAL_NAME, private_names, public_config
+from rapcal_hf.heads.seals import seal_of, sealed
+
+logger = logging.getLogger(__name__)
 
 
 class PushToHubMixin:
@@ -38,19 +43,23 @@ class PushToHubMixin:
         backbone: str | None = None,
         tags: Sequence[str] = (),
         license: str | None = None,
+        force: bool = False,
     ) -> CommitInfo:
-        """Upload the head, its LoRA and its card in one commit. Nothing that came from a training row goes.
+        """Upload the head, its LoRA and its card in one commit. No row and no file name goes.
+
+        The prompt, with its examples, and the options or schema are part of the head. They are listed in the log.
 
         Args:
             repo_id: `user/name`, or `name` for your own account. The repo is created if need be.
             commit_message, commit_description: Describe the commit.
-            private: Whether a new repo is private.
+            private: A new repo is private unless this is False. If it is True, a public repo is refused.
             token: By default that of `hf auth login` or `HF_TOKEN`.
             revision: The branch to commit to. It is created if need be.
             subfolder: Where the head goes in the repo, so that one repo can hold several.
             create_pr: Open a pull request instead.
             backbone: The Hub id of a backbone that was loaded from disk, so that others need not give a path.
             tags, license: For the card's metadata.
+            force: Whether to replace a card that was edited on the Hub.
         """
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
@@ -64,6 +73,7 @@ class PushToHubMixin:
             revision=revision,
             subfolder=subfolder,
             create_pr=create_pr,
+            force=force,
         )
 
 
@@ -108,8 +118,11 @@ class Upload:
             copied.append(storage.DIAGRAM_FILE)
         files |= {name: (folder / name).read_bytes() for name in copied}
         given = {key: value for key, value in (metadata or {}).items() if value}
-        fingerprint = read_fingerprint(folder)
-        return cls(config, fingerprint, files, given, _edited_card(folder, local, fingerprint))
+        if (edited := card.edited_card(folder)) is not None:
+            edited = _without_local_names(edited, local)
+        elif (path := folder / storage.CARD_FILE).exists():
+            given = {**card.given_metadata(path.read_text(encoding="utf-8")), **given}
+        return cls(config, read_fingerprint(folder), files, given, edited)
 
     def send(
         self,
@@ -122,6 +135,7 @@ class Upload:
         revision: str | None = None,
         subfolder: str | None = None,
         create_pr: bool = False,
+        force: bool = False,
     ) -> CommitInfo:
         """Commit the files, and delete those of an earlier head that this one lacks."""
         place = PurePosixPath(subfolder or "")
@@ -130,7 +144,12 @@ class Upload:
         api = HfApi(token=token, library_name="rapcal_hf", library_version=__version__)
         with hub_errors(repo_id):
             _require_valid_metadata(api, self._card(repo_id, revision, subfolder))
-            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
+            is_private = api.model_info(repo_id).private is not False
+            if private and not is_private:
+                raise InputError(
+                    f"{repo_id} exists and is public. Make it private on the Hub, or choose another repo."
+                )
             if revision not in (None, "main") and not create_pr and not str(revision).startswith("refs/pr/"):
                 api.create_branch(repo_id, branch=str(revision), exist_ok=True)
             listed = set(api.list_repo_files(repo_id, revision=revision))
@@ -140,6 +159,9 @@ class Upload:
                     f"{repo_id} holds another model, whose files a head would replace. Choose another repo, or a "
                     "subfolder."
                 )
+            if storage.CARD_FILE in present and not (force or create_pr):
+                self._require_replaceable_card(api, repo_id, revision, subfolder)
+            self._disclose(repo_id, is_private=is_private)
             files = {**self.files, storage.CARD_FILE: self._card(repo_id, revision, subfolder).encode()}
             operations: list[CommitOperationAdd | CommitOperationDelete] = [
                 CommitOperationAdd(str(place / name), data) for name, data in files.items()
@@ -155,18 +177,51 @@ class Upload:
             )
 
     def _card(self, repo_id: str, revision: str | None, subfolder: str | None) -> str:
-        keywords = {"revision": revision, "subfolder": subfolder}
-        location = ", ".join([json.dumps(repo_id), *(f"{k}={json.dumps(v)}" for k, v in keywords.items() if v)])
+        location = _location(repo_id, revision, subfolder)
         if self.edited_card is not None:
-            return card.with_metadata(self.edited_card, self.config, self.metadata).replace(card.PLACEHOLDER, location)
+            text = card.with_metadata(self.edited_card, self.config, self.metadata).replace(card.PLACEHOLDER, location)
+            return sealed(text, "uploaded")
         has_diagram = storage.DIAGRAM_FILE in self.files
-        return card.render_card(
+        text = card.render_card(
             self.config,
             has_diagram=has_diagram,
             fingerprint=self.fingerprint,
             location=location,
             metadata=self.metadata,
         )
+        return sealed(text, "generated")
+
+    def _require_replaceable_card(self, api: HfApi, repo_id: str, revision: str | None, subfolder: str | None) -> None:
+        place: storage.HubOptions = {"revision": revision, "subfolder": subfolder, "token": api.token}
+        theirs = Path(api.hf_hub_download(repo_id, storage.CARD_FILE, **place)).read_bytes().decode(errors="replace")
+        body, seal = card.body_of(theirs), seal_of(theirs)
+        if seal == "generated" or (seal and self.edited_card) or body in self._card(repo_id, revision, subfolder):
+            return
+        folder = None if seal else storage.find_head(repo_id, **place)
+        # A new branch begins with the card of the main one.
+        if not any(card.is_generated(theirs, folder, _location(repo_id, at, subfolder)) for at in (revision, None)):
+            raise WouldReplaceError.of(f"The card of {repo_id}", "was edited, and the edits would be lost")
+
+    def _disclose(self, repo_id: str, *, is_private: bool) -> None:
+        own = [*own_text(self.config), *[f"the {storage.CARD_FILE} that you edited"] * (self.edited_card is not None)]
+        listed = "This text of yours goes with the head:" + "".join(f"\n  {line}" for line in own)
+        logger.log(
+            logging.WARNING if own and not is_private else logging.INFO,
+            "%s is %s. %s",
+            *(
+                repo_id,
+                "private" if is_private else "public",
+                listed if own else "No text of yours goes with the head.",
+            ),
+        )
+
+
+def _location(repo_id: str, revision: str | None, subfolder: str | None) -> str:
+    """The source text of the arguments that load the head."""
+    keywords = {"revision": revision, "subfolder": subfolder}
+    return ", ".join(
+        [json.dumps(repo_id), *(f"{key}={json.dumps(value)}" for key, value in keywords.items() if value)]
+    )
 
 
 @contextmanager
@@ -194,15 +249,12 @@ def _require_valid_metadata(api: HfApi, text: str) -> None:
         ) from error
 
 
-def _edited_card(folder: Path, config: HeadConfig, fingerprint: str) -> str | None:
-    if not (folder / storage.CARD_FILE).exists():
-        return None
-    text = (folder / storage.CARD_FILE).read_bytes().decode(errors="replace")
-    has_diagram = (folder / storage.DIAGRAM_FILE).exists()
-    if card.is_generated(text, public_config(config), has_diagram=has_diagram, fingerprint=fingerprint):
-        return None
+def _without_local_names(text: str, config: HeadConfig) -> str:
+    """An edited card may have begun as a generated one that named them."""
     if config.backbone is not None and config.backbone["is_local"] and config.backbone["name"]:
         text = text.replace(config.backbone["name"], "path/to/backbone")
+    for name in private_names(config):
+        text = text.replace(f"`{name}`", f"`{LOCAL_NAME}`")
     return text
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rapcal_hf._atomic import atomic_file
+from rapcal_hf._permissions import umask_of_file
 from rapcal_hf.data import Row, Table, read_table, write_table
-from rapcal_hf.data.splits import AnyRow, groups_of, question_key, user_turns_key, what_is_asked
+from rapcal_hf.data.splits import (
+    SEEN,
+    TRAINING_ROW,
+    AnyRow,
+    asking_name,
+    groups_of,
+    question_key,
+    user_turns_key,
+    what_is_asked,
+)
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
 from rapcal_hf.evaluation.intervals import Intervals, constant_figures, resample
@@ -24,6 +36,7 @@ from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
 
 # Marks the hash of a whole row. One without it is of the user turns alone, and a file may hold both kinds.
 _WHOLE_ROW = "row:"
+_ASKING = "asking:"
 # A profile of fewer rows is too vague to vouch for any traffic by itself.
 _FEWEST_IN_A_DOMAIN = 100
 _MOST_DOMAINS = 16
@@ -33,7 +46,8 @@ _MOST_DOMAINS = 16
 class TrainingRecord:
     """Hashes of the questions whose labels shaped the head, and the scored rows that were held out.
 
-    Its files stay beside the head and are never uploaded.
+    Its files stay beside the head and are never uploaded. They lack the permissions in `umask`, which is that of
+    the rows.
 
     >>> record = TrainingRecord()
     >>> record.add_seen([{"question": "What is the total?", "context": "Tea: 3"}])
@@ -43,9 +57,27 @@ class TrainingRecord:
 
     seen: set[str] = field(default_factory=set)
     held_out: list[Row] = field(default_factory=list)
+    umask: int = 0
 
     def add_seen(self, rows: Iterable[AnyRow]) -> None:
+        """Record the rows' questions and, of a `Table`, which askings of them they are."""
         self.seen.update(_WHOLE_ROW + _digest(question_key(row)) for row in rows)
+        if isinstance(rows, Table):
+            self.seen.update(map(_asking_key, rows, rows.numbers))
+
+    @property
+    def knows_askings(self) -> bool:
+        """A head from before format 4 recorded its questions alone."""
+        return any(key.startswith(_ASKING) for key in self.seen)
+
+    def with_training_flag(self, scored: Table) -> Table:
+        """Flag the scored rows that are training rows themselves, and not later askings of their questions."""
+        return scored.with_rows(
+            {**row, "flags": [*row["flags"], TRAINING_ROW]}
+            if SEEN in (row.get("flags") or ()) and _asking_key(row, number) in self.seen
+            else row
+            for row, number in zip(scored, scored.numbers, strict=True)
+        )
 
     def has_seen(self, row: AnyRow) -> bool:
         # Two rows with nothing but a `raw_confidence` are alike by chance, not because they are one.
@@ -55,20 +87,25 @@ class TrainingRecord:
 
     def write(self, folder: Path) -> None:
         if self.seen:
-            (folder / SEEN_FILE).write_text(json.dumps(sorted(self.seen)))
+            with atomic_file(folder / SEEN_FILE, self.umask) as draft:
+                draft.write_text(json.dumps(sorted(self.seen)))
         if self.held_out:
-            write_table(self.held_out, folder / HELD_OUT_FILE)
+            write_table(self.held_out, folder / HELD_OUT_FILE, umask=self.umask)
 
     @classmethod
     def read(cls, folder: Path, n_held_out: int | None = None) -> "TrainingRecord":
         """Read the files that `folder` has. `n_held_out`, from the config, shows a cut at the end of a line."""
         record = cls()
-        if (path := folder / SEEN_FILE).exists():
+        # They may be private to whoever trained the head, and it scores the same without them.
+        readable = [path for path in (folder / SEEN_FILE, folder / HELD_OUT_FILE) if os.access(path, os.R_OK)]
+        for path in readable:
+            record.umask |= umask_of_file(path)
+        if (path := folder / SEEN_FILE) in readable:
             try:
                 record.seen = set(json.loads(path.read_bytes()))
             except (ValueError, TypeError) as error:
                 raise HeadError(f"{path} is damaged ({error}). Restore or delete it.") from error
-        if (path := folder / HELD_OUT_FILE).exists():
+        if (path := folder / HELD_OUT_FILE) in readable:
             remedy = "Copy the head again, or delete this file: the head scores the same without it."
             try:
                 table = read_table(path)
@@ -79,6 +116,11 @@ class TrainingRecord:
                 raise HeadError(f"{path} is cut short: it has {len(table):,} of its {n_held_out:,} rows. {remedy}")
             record.held_out = table.rows
         return record
+
+
+def _asking_key(row: AnyRow, number: int) -> str:
+    """An asking is known by its `id` and `time` or, without those, by its place in the table."""
+    return _ASKING + _digest(json.dumps([question_key(row), asking_name(row) or number]))
 
 
 def _digest(key: str) -> str:

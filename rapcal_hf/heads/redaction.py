@@ -1,23 +1,51 @@
-"""A head's config as others may see it: without the paths of the machine that trained it."""
+"""A head's config as others may see it: without the names of the files on the machine that trained it."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
+
+from rapcal_hf.grading.graders import GRADER_NAMES
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.storage import CONFIG_FILE, MARKER_FILE
 
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 # From where an absolute, home or dotted path (or a URL's host) begins, up to its last part.
 _FOLDERS = re.compile(r"(?:^|(?<=[\s:=('\"]))(?:~[\w.-]*|\.{1,2}|[A-Za-z]:)?[\\/](?:.*[\\/])?", re.DOTALL)
 _SPLIT = re.compile(r" \([^()]*\)$")
+LOCAL_NAME = "local"
+# Teachers and graders whose names hold no file's.
+_NAMELESS_KINDS = ("samples", "column", *GRADER_NAMES)
 
 
 def public_config(config: HeadConfig, backbone_id: str | None = None) -> HeadConfig:
-    """A copy without local paths. A local backbone loses its name, or takes `backbone_id` for one.
+    """A copy that names no local file, folder or module. A local backbone takes any `backbone_id` for its name.
 
     The prompt stays as it is, whatever it holds: the head is valid with no other.
     """
+    public = without_paths(config, backbone_id)
+    training = public.training
+    if "domains" in training:
+        training["domains"] = list(filter(hub_dataset, training["domains"]))
+    if "teachers" in training:
+        training["teachers"] = [{**one, "name": _public_name(one["name"])} for one in config.training["teachers"]]
+    return replace(public, grader=config.grader and _public_name(config.grader))
+
+
+def private_names(config: HeadConfig) -> list[str]:
+    """The local names that `public_config` leaves out, as a card from before format 4 shows them."""
+    training = without_paths(config).training
+    files = [name for name in training.get("domains", ()) if not hub_dataset(name)]
+    named = [config.grader, *(teacher["name"] for teacher in config.training.get("teachers", ()))]
+    return [*files, *(_without_folders(name) for name in named if name and _public_name(name) != name)]
+
+
+def without_paths(config: HeadConfig, backbone_id: str | None = None) -> HeadConfig:
+    """A copy in which each local path has only its last part, and a local backbone no name."""
     backbone = config.backbone
     if backbone is not None and (backbone_id or backbone["is_local"]):
         backbone = {**backbone, "name": backbone_id, "is_local": not backbone_id, "revision": None, "subfolder": None}
@@ -25,6 +53,29 @@ def public_config(config: HeadConfig, backbone_id: str | None = None) -> HeadCon
     if "domains" in training:
         training["domains"] = [_domain(name) for name in config.training["domains"]]
     return replace(config, backbone=backbone, grader=_without_folders(config.grader), training=training)
+
+
+def _public_name(name: str) -> str:
+    """A teacher's or grader's name, unless it is that of the user's own file, folder or code."""
+    kind, _, argument = name.partition(":")
+    if kind in _NAMELESS_KINDS or (
+        kind == "api" and _without_folders(name) == name and not argument.endswith(".gguf")
+    ):
+        return name
+    if kind == "api":
+        return kind
+    if kind == "nli":
+        return name if _is_from_hub(argument) else kind
+    return name if _is_from_hub(name) else LOCAL_NAME
+
+
+def _is_from_hub(name: str) -> bool:
+    """A relative path reads like a Hub id, so only one that is in the Hub's cache counts."""
+    if not HUB_ID.fullmatch(name):
+        return False
+    with suppress(HFValidationError):
+        return any(isinstance(try_to_load_from_cache(name, file), str) for file in (MARKER_FILE, CONFIG_FILE))
+    return False
 
 
 def hub_dataset(domain: str) -> str | None:

@@ -42,7 +42,11 @@ DIAGRAM_FILE = "reliability.png"
 # These two come from the training rows, so they stay on the user's disk.
 SEEN_FILE = "seen_questions.json"
 HELD_OUT_FILE = "held_out.jsonl"
+# Written by `calibrate` alone: the user's rows with their answers and confidences.
+SCORED_FILE = "scored.jsonl"
 PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)
+# All that saving a head replaces or removes.
+HEAD_FILES = (*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE)
 HUB_OPTIONS = tuple(HubOptions.__annotations__)
 _TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
@@ -212,7 +216,7 @@ def _finish_replacing(folder: Path) -> None:
         names = json.loads((committed / _MANIFEST).read_text())
     except (FileNotFoundError, NotADirectoryError):
         names = []
-    for name in {*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE}.difference(names) if names else ():
+    for name in set(HEAD_FILES).difference(names) if names else ():
         (folder / name).unlink(missing_ok=True)
     for name in names:
         # An earlier attempt, or another process, may have moved it already.

@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from rapcal_hf.backends.architecture import Backbone, text_config
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.head import Tensors
+from rapcal_hf.heads.head import Tensors, digest_of
 from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors, require_intact
 from rapcal_hf.modeling import adapters
 
@@ -26,6 +26,15 @@ def adapter_tensors(backbone: PeftModel, name: str, state_dict: Tensors | None =
     tensors = get_peft_model_state_dict(backbone, state_dict, adapter_name=name, save_embedding_layers=False)
     adapters.require_in_memory(tensors)
     return tensors
+
+
+def adapter_digest(backbone: PeftModel, name: str, state_dict: Tensors | None = None) -> str:
+    """Sixteen characters that change whenever the adapter's effect does. Fingerprints hold them: never redefine it."""
+    scalings = [getattr(layer, "scaling", None) for layer in adapters.tuner_layers(backbone)]
+    own = [float(scaling[name]) for scaling in scalings if isinstance(scaling, dict) and name in scaling]
+    tensors = adapter_tensors(backbone, name, state_dict)
+    # Rounded, so that a model in bfloat16 gives the same.
+    return digest_of(own, {key: tensors[key].bfloat16() for key in sorted(tensors)})[:16]
 
 
 def save_adapter(backbone: PeftModel, name: str, folder: Path, state_dict: Tensors | None, **about: object) -> None:

@@ -1,8 +1,6 @@
 """Attaching, switching, merging and removing PEFT adapters, in place."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model
@@ -23,6 +21,11 @@ _REWRITING_STARTS = ("pissa", "olora", "corda", "loftq", "lora_ga")
 def tuner_layers(module: nn.Module) -> list[BaseTunerLayer]:
     """The layers that PEFT has put around the weights that it adapts."""
     return [layer for layer in module.modules() if isinstance(layer, BaseTunerLayer)]
+
+
+def auxiliary_layers(module: nn.Module) -> list[AuxiliaryTrainingWrapper]:
+    """The layers that PEFT has put around the weights that it trains whole, or row by row."""
+    return [layer for layer in module.modules() if isinstance(layer, AuxiliaryTrainingWrapper)]
 
 
 def require_readable(config: PeftConfig) -> None:
@@ -151,21 +154,6 @@ def activate(backbone: Backbone, name: str | None) -> None:
             backbone.base_model.enable_adapter_layers()
             backbone.set_adapter(name)
     backbone.requires_grad_(False)
-
-
-@contextmanager
-def unfrozen_on_error(backbone: Backbone) -> Iterator[None]:
-    """Leave a caller's model ready to train, as far as it was, if the block fails after freezing it."""
-    trainable = [weight for weight in backbone.parameters() if weight.requires_grad]
-    training = [module for module in backbone.modules() if module.training]
-    try:
-        yield
-    except BaseException:
-        for weight in trainable:
-            weight.requires_grad = True
-        for module in training:
-            module.training = True
-        raise
 
 
 def merge_if_exact(backbone: Backbone) -> bool:

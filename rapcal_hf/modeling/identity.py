@@ -4,8 +4,9 @@ import copy
 import hashlib
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NotRequired, TypeAlias, TypedDict
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
 import torch
 from accelerate.utils import align_module_device
@@ -15,7 +16,7 @@ from transformers import PreTrainedTokenizerBase
 from rapcal_hf.backends.architecture import Backbone, decoder_layers, text_config
 from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.modeling.adapters import remove_layers
+from rapcal_hf.modeling.adapters import auxiliary_layers, remove_layers, tuner_layers
 from rapcal_hf.modeling.loading import hub_location, tokenizer_for
 from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 
@@ -26,6 +27,8 @@ AddedTokens: TypeAlias = list[dict[str, object]]
 _SAMPLED_VALUES = 8
 # bfloat16 keeps 8 bits, so a weight moves by at most 0.4% between any two floating-point types.
 _TOLERANCE = 0.01
+# Where a merged LoRA nearly cancels a weight, the rounding is that of a usual one. This is a share of their mean size.
+_NEAR_ZERO = 0.002
 _ADAPTER_WEIGHT = re.compile("lora_|modules_to_save|trainable_tokens_")
 _ADAPTER_WRAPPER = re.compile(r"(base_layer|original_module|token_adapter)\.")
 
@@ -35,7 +38,7 @@ class BackboneDescription(TypedDict):
 
     Attributes:
         name: The id on the Hub, or with `is_local` the folder.
-        weights: A few values of each weight in the embeddings and the outer layers.
+        weights: A few values of each weight in the embeddings and in every layer.
         prompt_digest: Of the tokens that the head's prompt gives for one fixed question.
         is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
         added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
@@ -126,6 +129,15 @@ def check_backbone(
         )
 
 
+def is_same_backbone(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> bool:
+    """Whether two heads describe one backbone. They may have sampled different parts of it."""
+    if first is None or second is None:
+        return first is second
+    return {**first, "weights": None} == {**second, "weights": None} and _same_weights(
+        first["weights"], second["weights"]
+    )
+
+
 def merged_weights(recorded: BackboneDescription, backbone: Backbone, head: str) -> WeightSample:
     """The sample of a `PeftModel` with its adapter merged, for a head that has no adapter of its own.
 
@@ -172,24 +184,41 @@ def _prompt_digest(tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig) -> 
 
 
 def _sample_weights(backbone: Backbone, *, merge: bool = False) -> WeightSample:
-    """Packed bits are left out. So are adapters, unless they are merged, into a copy."""
-    layers, sample = decoder_layers(backbone), {}
-    parts = nn.ModuleDict({"embeddings": backbone.get_input_embeddings(), "first": layers[0], "last": layers[-1]})
-    if merge:
-        remove_layers(parts := copy.deepcopy(parts), merge=True)
-    for prefix, module in parts.named_modules(remove_duplicate=False):
-        with align_module_device(module):  # Fetches offloaded weights.
-            for name, weight in module.named_parameters(prefix, recurse=False):
-                is_plain = type(weight) is nn.Parameter and weight.is_floating_point() and weight.element_size() > 1
-                if is_plain and weight.numel() and not weight.is_meta and not _ADAPTER_WEIGHT.search(name):
-                    at = torch.arange(_SAMPLED_VALUES) * (weight.numel() - 1) // (_SAMPLED_VALUES - 1)
-                    values = weight.detach().flatten()[at.to(weight.device)].tolist()
-                    sample[_ADAPTER_WRAPPER.sub("", name)] = [float(f"{value:.5g}") for value in values]
+    """Packed bits are left out. So are adapters, unless they are merged, into a copy of one part at a time."""
+    sample = {}
+    for label, part in _parts(backbone).items():
+        holder = nn.ModuleDict({label: part})
+        if merge and tuner_layers(holder) + auxiliary_layers(holder):
+            remove_layers(holder := copy.deepcopy(holder), merge=True)
+        for prefix, module in holder.named_modules(remove_duplicate=False):
+            with align_module_device(module):  # Fetches offloaded weights.
+                for name, weight in module.named_parameters(prefix, recurse=False):
+                    if _is_plain(weight) and not _ADAPTER_WEIGHT.search(name):
+                        at = torch.arange(_SAMPLED_VALUES) * (weight.numel() - 1) // (_SAMPLED_VALUES - 1)
+                        values = weight.detach().flatten()[at.to(weight.device)].tolist()
+                        sample[_ADAPTER_WRAPPER.sub("", name)] = [float(f"{value:.5g}") for value in values]
     return sample
 
 
+def _parts(backbone: Backbone) -> dict[str, nn.Module]:
+    """All that text passes through, under the names that heads store. Those before format 4 have the first three."""
+    layers = decoder_layers(backbone)
+    parts = {"embeddings": backbone.get_input_embeddings(), "first": layers[0], "last": layers[-1]}
+    parts |= {f"layer{number}": layer for number, layer in enumerate(layers[1:-1], 1)}
+    owner = next(module for module in backbone.modules() if any(child is layers for child in module.children()))
+    others = {f"decoder_{name}": child for name, child in owner.named_children() if child is not layers}
+    others["output"] = backbone.get_output_embeddings()
+    return parts | {name: part for name, part in others.items() if part not in (None, parts["embeddings"])}
+
+
+def _is_plain(weight: nn.Parameter) -> bool:
+    is_float = type(weight) is nn.Parameter and weight.is_floating_point() and weight.element_size() > 1
+    return is_float and weight.numel() > 0 and not weight.is_meta
+
+
 def _same_weights(recorded: WeightSample, found: WeightSample) -> bool:
+    pairs = ((torch.tensor(recorded[name]), torch.tensor(found[name])) for name in recorded.keys() & found.keys())
     return all(
-        torch.allclose(torch.tensor(recorded[name]), torch.tensor(found[name]), rtol=_TOLERANCE, atol=1e-6)
-        for name in recorded.keys() & found.keys()
+        torch.allclose(ours, theirs, rtol=_TOLERANCE, atol=max(1e-6, _NEAR_ZERO * float(ours.abs().mean())))
+        for ours, theirs in pairs
     )

@@ -21,11 +21,12 @@ from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
+from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.trace import STOP
 from rapcal_hf.heads.verdict import Verdict
-from rapcal_hf.modeling import adapter_files, adapters, identity
+from rapcal_hf.modeling import adapter_files, identity
 from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, scorer_for_task
 from rapcal_hf.modeling.causality import require_causal
 from rapcal_hf.modeling.config import CalibratedConfig
@@ -41,7 +42,8 @@ from rapcal_hf.modeling.questions import (
     with_predictions,
     with_settings,
 )
-from rapcal_hf.modeling.saved_head import SavedHead, write_head
+from rapcal_hf.modeling.saved_head import SavedHead, part_of, write_head
+from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.factory import head_scorer
@@ -65,8 +67,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     >>> model.answer("What gas do plants give off?").confidence  # doctest: +SKIP
 
     Args:
-        backbone: Any causal language model, perhaps for images too. It is frozen, in place. The adapter of a
-            `PeftModel` stays on for every head, and is saved with it.
+        backbone: Any causal language model, perhaps for images too. It is left as it was: `self.backbone` is a
+            frozen copy that shares its weights. The adapter of a `PeftModel` stays on for every head, and is saved
+            with it.
         tokenizer: By default the backbone's own.
         prompt: By default the task's.
         task: What is asked and judged.
@@ -85,6 +88,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     ) -> None:
         # No `post_init`: it would initialise LoRA and the heads anew.
         super().__init__(CalibratedConfig())
+        backbone = weight_sharing_copy(backbone)
         self._adapters, self.backbone = HeadAdapters(backbone), backbone
         self.tokenizer = tokenizer_for(backbone) if tokenizer is None else tokenizer
         require_causal(backbone)
@@ -142,9 +146,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if backbone is None or isinstance(backbone, str | os.PathLike):
             backbone = saved.load_backbone(backbone, **options)
         tokenizer = tokenizer or saved.load_tokenizer(backbone, **options)
-        with adapters.unfrozen_on_error(backbone):
-            model = cls(backbone, tokenizer, saved.prompt, task=saved.head.config.task)
-            model._install(saved, "default")
+        model = cls(backbone, tokenizer, saved.prompt, task=saved.head.config.task)
+        model._install(saved, "default")
         model.set_prompt(**changes)
         return model
 
@@ -321,6 +324,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     @property
     def fingerprint(self) -> str:
         """What the active head's confidences carry as `scored_by`."""
+        self.update_fingerprint()
         return self.head.fingerprint
 
     @property
@@ -387,6 +391,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         depth, width_at = text_config(self.backbone).num_hidden_layers, lambda n: trial_width(self.backbone, [n])
         config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
+        # A loaded head may have recorded less of the backbone than this.
+        self._weights = [config.backbone["weights"], config.backbone["quantization"]]
         if self._adapters.fine_tuning:
             config.backbone["is_fine_tuned"] = True
         # Last, so that a refusal leaves the present head its adapter.
@@ -441,18 +447,23 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         state_dict: Tensors | None = None,
         is_main_process: bool = True,
         push_to_hub: bool = False,
+        *,
+        force: bool = False,
         **options: Any,
     ) -> None:
         """Save the active head and its LoRA, never the backbone. An earlier head there is replaced in one step.
 
-        With `push_to_hub` it is also uploaded to `repo_id`, by default the folder's name.
+        A card or held-out rows that were edited there are replaced only with `force`. With `push_to_hub` it is also
+        uploaded to `repo_id`, by default the folder's name.
         """
         if not is_main_process:
             return
+        self.update_fingerprint(state_dict)
         place = self.head_names.index(self.active_head)
-        write_head(Path(folder), self.head, self.backbone, self.adapter_name, state_dict, f"heads.{place}.")
+        with saving_head(Path(folder), force=force) as staged:
+            write_head(staged, self.head, self.backbone, self.adapter_name, state_dict, f"heads.{place}.")
         if push_to_hub:
-            self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, **options)
+            self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, force=force, **options)
 
     def load_weights(self, folder: Path) -> None:
         """Load a checkpoint of the active head and its LoRA in place, so that an optimiser stays valid."""
@@ -460,10 +471,27 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if self.adapter_name and self.head.config.has_adapter:
             adapter_files.load_adapter_weights(self.backbone, self.adapter_name, folder)
 
+    def update_fingerprint(self, state_dict: Tensors | None = None) -> None:
+        """Let the active head's fingerprint cover its adapter as that is now. A sharded model gives its weights."""
+        if self.adapter_name and self.head.config.has_adapter:
+            gathered = part_of(state_dict, "backbone.")
+            found = adapter_files.adapter_digest(self.backbone, self.adapter_name, gathered)
+            self.head.config.adapter_digest = None if found == self.head.uncovered_adapter else found
+
+    def adapter_tensors(self) -> dict[str, torch.Tensor]:
+        """The tensors of the active head's adapter, if it has one."""
+        name = self.adapter_name
+        return {} if name is None else adapter_files.adapter_tensors(self.backbone, name)
+
+    def backbone_digest(self) -> str:
+        """A key for caches, of the backbone and the adapter that run, wherever they were loaded from."""
+        adapter = self.adapter_name and adapter_files.adapter_digest(self.backbone, self.adapter_name)
+        tokens = (self.head.config.backbone or {})["prompt_digest"]
+        return digest_of([self._weights, str(self.backbone.dtype), tokens, adapter])
+
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the answers and their features."""
-        adapter = {} if self.adapter_name is None else adapter_files.adapter_tensors(self.backbone, self.adapter_name)
-        return digest_of([self.head.reader_digest(), str(self.backbone.dtype)], adapter)
+        return digest_of([self.backbone_digest(), self.head.reader_digest()])
 
     def digest(self) -> str:
         """A key for caches, of all that shapes the answers and their confidences."""
@@ -489,6 +517,12 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
                 self._adapters.load(name, saved.folder)
             else:
                 self._adapters.remove(name)
+        if (adapter := self._adapters.of(name)) and saved.head.config.has_adapter:
+            found = adapter_files.adapter_digest(self.backbone, adapter)
+            if saved.head.config.adapter_digest is None:
+                saved.head.uncovered_adapter = found
+            else:
+                saved.head.config.adapter_digest = found
         self._added_tokens = self._added_tokens or saved.recorded.get("added_tokens", [])
         self._place(name, saved.head)
 

@@ -11,28 +11,28 @@ from transformers import AddedToken, PreTrainedTokenizerBase
 from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead, Tensors
-from rapcal_hf.heads.storage import CONFIG_FILE, replacing_head
+from rapcal_hf.heads.storage import CONFIG_FILE
 from rapcal_hf.modeling import identity, loading
 from rapcal_hf.modeling.adapter_files import save_adapter, with_fine_tuning
 from rapcal_hf.modeling.identity import BackboneDescription
 from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
+def part_of(state_dict: Tensors | None, prefix: str) -> dict[str, torch.Tensor] | None:
+    """The tensors of one module, if there are any."""
+    items = (state_dict or {}).items()
+    return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
+
+
 def write_head(
     folder: Path, head: CalibrationHead, backbone: Backbone, adapter: str | None, gathered: Tensors | None, prefix: str
 ) -> None:
-    """Save a head with its `adapter`. A sharded model's weights come `gathered`, the head's under `prefix`."""
-
-    def part(prefix: str) -> dict[str, torch.Tensor] | None:
-        items = (gathered or {}).items()
-        return {key.removeprefix(prefix): value for key, value in items if key.startswith(prefix)} or None
-
-    with replacing_head(folder) as staged:
-        if adapter and head.config.has_adapter:
-            recorded = head.config.backbone or {}
-            about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
-            save_adapter(backbone, adapter, staged, part("backbone."), **about)
-        head.write_files(staged, part(prefix))
+    """Write a head with its `adapter`. A sharded model's weights come `gathered`, the head's under `prefix`."""
+    if adapter and head.config.has_adapter:
+        recorded = head.config.backbone or {}
+        about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
+        save_adapter(backbone, adapter, folder, part_of(gathered, "backbone."), **about)
+    head.write_files(folder, part_of(gathered, prefix))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.data import Row
+from rapcal_hf.data.splits import SEEN, TRAINING_ROW
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Span
-
-SEEN = "seen_in_training"
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Answer:
 def with_confidence(row: Row, confidence: float, scored_by: str | None = None, *, seen: bool = False) -> Row:
     """The row with a new confidence. What spoke of the old one, or of the head that gave it, goes."""
     kept = without_columns(row, ("abstain", "scored_by"))
-    flags = [flag for flag in row.get("flags") or () if flag != SEEN] + [SEEN] * seen
+    flags = [flag for flag in row.get("flags") or () if flag not in (SEEN, TRAINING_ROW)] + [SEEN] * seen
     return {**kept, "flags": flags, "confidence": confidence, **({"scored_by": scored_by} if scored_by else {})}
 
 

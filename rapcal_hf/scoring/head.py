@@ -13,13 +13,15 @@ import numpy as np
 from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
 from rapcal_hf.backends.endpoints import RequestError
+from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.window import CONTEXT_CUT
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import spans_of
+from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
-from rapcal_hf.scoring.answer import SEEN, Answer, with_confidence
+from rapcal_hf.scoring.answer import Answer, with_confidence
 from rapcal_hf.tasks import Span, Task
 from rapcal_hf.tasks.span import span_column
 
@@ -42,9 +44,9 @@ class Reply(TypedDict):
 class Model(Protocol):
     """What holds a head: a `CalibratedCausalLM`, or the head itself."""
 
-    def reader_digest(self) -> str: ...
+    def backbone_digest(self) -> str: ...
 
-    def save_pretrained(self, folder: Path) -> None: ...
+    def save_pretrained(self, folder: Path, *, force: bool = False) -> None: ...
 
 
 class HeadScorer:
@@ -68,9 +70,14 @@ class HeadScorer:
     def task(self) -> Task:
         return self.head.task
 
+    def writer_digest(self) -> str:
+        """A key for caches, of all that shapes the text of the replies."""
+        backend = self.backend.prompt.key() if isinstance(self.backend, LocalBackend) else self.backend.digest()
+        return digest_of([self.model.backbone_digest(), backend, self.task.name])
+
     def reader_digest(self) -> str:
         """A key for caches, of all that shapes the replies and their features. Heads that share it share a pass."""
-        return digest_of([self.model.reader_digest(), self.backend.digest()])
+        return digest_of([self.writer_digest(), self.head.reader_digest()])
 
     def digest(self) -> str:
         return digest_of([self.reader_digest(), self.head.digest()])

@@ -17,6 +17,10 @@ _EXAMPLES = (
     ("What do bees collect from flowers to make honey?", "nectar"),
     ("In what year did the Berlin Wall fall?", "1989"),
 )
+_FIRST_FIELDS = (
+    *("instruction", "examples", "template", "use_chat_template"),
+    *("max_new_tokens", "stop_at_newline", "max_thinking_tokens"),
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,14 @@ class PromptConfig:
         if self.max_new_tokens < 1:
             raise InputError(f"max_new_tokens must be at least 1, but it is {self.max_new_tokens}.")
 
+    def key(self) -> dict[str, object]:
+        """Its part in the key of stored work. A field that is added later counts only where it is set."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name in _FIRST_FIELDS or getattr(self, field.name) != field.default
+        }
+
 
 PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
 
@@ -62,6 +74,9 @@ class UnopenedPromptConfig(PromptConfig):
 
     Heads from version 0.1 learned with it. Loading knows them by their prompt's digest, so it is never stored.
     """
+
+    def key(self) -> dict[str, object]:
+        return {**super().key(), "unopened": True}
 
 
 def join_passages(context: str | Sequence[str] | None) -> str:

@@ -2,7 +2,9 @@
 
 from contextlib import closing
 from dataclasses import replace
+from urllib.parse import urlsplit
 
+from rapcal_hf._keys_v1 import backend_key
 from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import Decoding
@@ -45,6 +47,7 @@ class ApiTeacher(AnsweringTeacher):
             needs_probabilities=False,
             flag_names=_FLAGS,
         )
+        self.is_remote = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
         super().prepare(student, Decoding())
@@ -52,6 +55,9 @@ class ApiTeacher(AnsweringTeacher):
 
     def digest(self) -> str:
         return self._api.digest()
+
+    def _key_v1(self) -> str:
+        return backend_key(self._api)
 
     def cost(self, rows: Table) -> str:
         prompt = self._api.prompt

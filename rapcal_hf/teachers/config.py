@@ -24,6 +24,8 @@ class TeacherConfig:
         timeout: The seconds that a request, or a function's call on one row, may take.
         max_rows: The most rows that each teacher is asked about, labelled source rows included.
         max_failures: The share of rows that a teacher may fail on before the run stops.
+        send_source_rows: Whether a server on another machine may be asked about the source head's held-out rows,
+            to learn how far to trust it. Bundled rows are always sent.
     """
 
     models: str | Sequence[str] = ()
@@ -33,6 +35,7 @@ class TeacherConfig:
     timeout: float = 60.0
     max_rows: int | None = None
     max_failures: float = 0.2
+    send_source_rows: bool = False
 
     def __post_init__(self) -> None:
         check_count(self.concurrency, "--teacher-concurrency")

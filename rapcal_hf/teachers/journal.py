@@ -4,6 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from rapcal_hf._keys import Key
+from rapcal_hf._permissions import create
 from rapcal_hf.data import Row
 from rapcal_hf.teachers.outcomes import ERROR
 
@@ -20,17 +22,19 @@ class OpinionJournal:
 
     Args:
         folder: Where the files are. Without one, the outcomes stay in memory.
-        digest: The teacher's.
+        key: The teacher's.
         writer: Each process of a run appends to a file of its own, and reads them all.
+        umask: That of the rows which it is asked about.
 
-    >>> journal = OpinionJournal(None, "a teacher")
+    >>> journal = OpinionJournal(None, Key("opinions", "a teacher"))
     >>> journal.add(key_of("Capital of Peru?"), {"replies": ["Lima"]})
     >>> journal.has_opinion(key_of("Capital of Peru?"))
     True
     """
 
-    def __init__(self, folder: Path | None, digest: str, writer: int = 0) -> None:
-        self.folder, self._name, self._writer = folder, key_of(digest), writer
+    def __init__(self, folder: Path | None, key: Key, writer: int = 0, umask: int = 0) -> None:
+        self.folder, self._writer, self._umask = folder, writer, umask
+        self._names = key.name, key_of(key.v1)
         self.outcomes: dict[str, Row] = {}
         self.catch_up()
 
@@ -41,13 +45,16 @@ class OpinionJournal:
         self.outcomes[key] = outcome
         if self.folder is not None:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / f"{self._name}-{self._writer}.jsonl").open("a", encoding="ascii") as file:
+            create(path := self.folder / f"{self._names[0]}-{self._writer}.jsonl", self._umask)
+            with path.open("a", encoding="ascii") as file:
                 # The line break goes first, so that a line which a kill cut short spoils no other.
                 file.write("\n" + json.dumps({"key": key, "outcome": outcome}))
 
     def catch_up(self) -> None:
         """Read what earlier runs and other processes have written."""
-        for path in sorted(self.folder.glob(f"{self._name}-*.jsonl")) if self.folder else ():
+        if self.folder is None:
+            return
+        for path in sorted(path for name in self._names for path in self.folder.glob(f"{name}-*.jsonl")):
             for line in path.read_bytes().splitlines():
                 try:
                     entry = json.loads(line)

@@ -1,5 +1,6 @@
 """Another model in this process as a teacher."""
 
+from rapcal_hf._keys_v1 import reader_key, scorer_key
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Row, Table
@@ -43,7 +44,12 @@ class ModelTeacher(AnsweringTeacher):
             self._scorer = head_scorer(CalibrationHead(config), backend)
 
     def digest(self) -> str:
-        return f"{self._given.digest()} {self._scorer.reader_digest()}"
+        if self._given.head.is_trained:
+            return self._given.digest()
+        return f"{self._given.model.backbone_digest()} {self._scorer.writer_digest()}"
+
+    def _key_v1(self) -> str:
+        return f"{scorer_key(self._given)} {reader_key(self._scorer)}"
 
     def cost(self, rows: Table) -> str:
         return f"{len(rows):,} replies, written here"

@@ -50,6 +50,9 @@ class NLITeacher(Teacher):
         self._judge, self._window = NLIJudge(model), window
 
     def digest(self) -> str:
+        return digest_of(self._window, dict(list(self._judge.model.named_parameters())[-2:]))
+
+    def _key_v1(self) -> str:
         return digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
 
     def check(self, rows: Table, *, answered: bool = True) -> None:

@@ -80,11 +80,21 @@ class Panel:
         foreign = set(labelled.columns) - {*rows.columns, *PARSERS, *TASK_SETTINGS, "spans"}
         self._labelled = self._without_gold(labelled.with_rows(without_columns(row, foreign) for row in labelled))
         is_alike = isinstance(source, HeadScorer) and source.reader_digest() == student.reader_digest()
+        # The user chose to send these rows to a teacher, and may not know that the source brings others.
+        training = source.head.config.training if isinstance(source, HeadScorer) else {}
+        may_leave = self._config.send_source_rows or (training.get("bundled") and not training.get("recalibrated_on"))
         # How many of the labelled rows each teacher is tried on.
         self._trials: dict[Teacher, int] = {}
         for teacher in self._teachers:
             teacher.prepare(student, decoding)
             can_try = is_alike or not teacher.is_the_student
+            if teacher.is_remote and self._labelled and not may_leave:
+                can_try = False
+                logger.info(
+                    "The source's labelled rows are not sent to `%s`, so it is taken as it is. To learn from them how "
+                    "far to trust it, add --teacher-send-source-rows.",
+                    teacher.name,
+                )
             self._trials[teacher] = tried = self._trial_size(teacher, len(rows)) if can_try else 0
             asked = rows.select(self._chosen(teacher, rows))
             logger.info(
@@ -105,9 +115,10 @@ class Panel:
         votes: dict[int, Votes] = {}
         on_trial: dict[int, Votes] = {}
         labels = np.array([label for row in self._labelled for label in _labels(row, task)], dtype=float)
+        umask = replies.umask | self._labelled.umask
         for number, teacher in enumerate(self._teachers):
             kept = None if teacher.is_free else folder / (OPINIONS_FOLDER if teacher.is_lasting else WORK_FOLDER)
-            journal = OpinionJournal(kept, teacher.digest(), self._processes.process_index)
+            journal = OpinionJournal(kept, teacher.key(), self._processes.process_index, umask)
             opinions, record = self._on_target(teacher, replies, journal)
             records.append(record)
             if record["trust"] == "left out":
@@ -192,7 +203,7 @@ def _by_lot(rows: Sequence[Row]) -> list[int]:
 def _labelled_rows(source: Scorer | None, task: Task) -> Table:
     rows = Table([], "the source's held-out rows")
     if isinstance(source, HeadScorer) and source.task.name == task.name:
-        rows = Table(source.head.record.held_out, rows.source)
+        rows = Table(source.head.record.held_out, rows.source, umask=source.head.record.umask)
     usable = [index for index in _by_lot(rows) if not task.is_void(rows[index])]
     # Where only whole replies are marked, the spans that have a label are all right, and no fair sample.
     return rows.select([] if any(None in _labels(rows[index], task) for index in usable) else usable)

@@ -6,8 +6,9 @@ from rapcal_hf.data import ReadOptions, Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
 from rapcal_hf.data.paths import canonical, dotted
+from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.values import PARSERS
-from rapcal_hf.scoring.answer import SEEN, with_confidence
+from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.tasks import Span, Task
 from rapcal_hf.tasks.span import span_column
 

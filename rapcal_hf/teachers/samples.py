@@ -1,6 +1,7 @@
 """The student's own sampled answers as a teacher."""
 
 from rapcal_hf._checks import check_count
+from rapcal_hf._keys_v1 import reader_key
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
@@ -40,7 +41,10 @@ class SamplesTeacher(AnsweringTeacher):
         self._student = student
 
     def digest(self) -> str:
-        return f"{self.name} {self._student.reader_digest()} {self.decoding.digest()}"
+        return f"{self.name} {self._student.writer_digest()} {self.decoding.digest()}"
+
+    def _key_v1(self) -> str:
+        return f"{self.name} {reader_key(self._student)} {self.decoding.digest()}"
 
     def cost(self, rows: Table) -> str:
         return f"{self._count * len(rows):,} replies, written here"

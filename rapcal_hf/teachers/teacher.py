@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rapcal_hf._keys import Key
 from rapcal_hf.backends.backend import Advance, Decoding, silent
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import RapcalError
@@ -47,12 +48,13 @@ class Teacher(ABC):
         is_free: Whether asking again is quicker than keeping its outcomes.
         is_the_student: Whether its opinions say nothing of another model's replies.
         is_lasting: Whether `digest` covers enough for its outcomes to be kept after a run has finished.
+        is_remote: Whether the rows that it is asked about leave this machine.
         knows_level: Whether the mean of its opinions estimates the accuracy. If not, a source's mean stands in.
     """
 
     atc_threshold: float | None = None
     is_free, is_the_student, is_lasting = False, False, True
-    knows_level = True
+    is_remote, knows_level = False, True
 
     def __init__(self, name: str) -> None:
         self.name, self.task, self.decoding = name, Task.named(DEFAULT_TASK), Decoding()
@@ -64,6 +66,13 @@ class Teacher(ABC):
     @abstractmethod
     def digest(self) -> str:
         """A key for the journal, of all that shapes an outcome besides what is `asked`."""
+
+    def key(self) -> Key:
+        """What its outcomes are stored under."""
+        return Key("opinions", self.digest(), self._key_v1())
+
+    def _key_v1(self) -> str:
+        return self.digest()
 
     @abstractmethod
     def check(self, rows: Table, *, answered: bool = True) -> None:

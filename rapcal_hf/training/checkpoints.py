@@ -1,17 +1,24 @@
-"""Finding a trainer's checkpoints, and the file in each that Trainer knows nothing of: the rows' targets."""
+"""Finding a trainer's checkpoints, and the files in each that Trainer knows nothing of: the targets and the run."""
 
 import json
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
+from rapcal_hf._atomic import atomic_file
 from rapcal_hf.errors import InputError
+from rapcal_hf.training.examples import WORK_FOLDER
 
 TARGETS_FILE = "targets.safetensors"
+_RUN_FILE = "run.json"
+_DISCARDED_FILE = "discarded.json"
 
 
 def checkpoint_folders(output_dir: str | Path) -> list[Path]:
@@ -20,22 +27,61 @@ def checkpoint_folders(output_dir: str | Path) -> list[Path]:
     return sorted((path for path in steps if steps[path].isdecimal()), key=lambda path: int(steps[path]))
 
 
+def whole_checkpoints(output_dir: str | Path) -> list[Path]:
+    """Those that a kill did not cut short. Trainer writes its state last."""
+    return [folder for folder in checkpoint_folders(output_dir) if _json_in(folder / TRAINER_STATE_NAME) is not None]
+
+
 def last_whole_checkpoint(output_dir: str | Path) -> str | None:
-    """The newest checkpoint that a kill did not cut short. Trainer writes its state last."""
-    for folder in reversed(checkpoint_folders(output_dir)):
-        try:
-            json.loads((folder / TRAINER_STATE_NAME).read_bytes())
-        except (OSError, ValueError):
-            continue
-        return str(folder)
-    return None
+    """The newest of those."""
+    return next(map(str, reversed(whole_checkpoints(output_dir))), None)
 
 
-def begin_checkpoint(folder: Path, targets: torch.Tensor, epoch: int) -> None:
-    """Write the targets and the epoch that they were made for. The folder is not whole until Trainer is done."""
+def begin_checkpoint(folder: Path, targets: torch.Tensor, epoch: int, run: Mapping[str, object] | None) -> None:
+    """Write the targets, their epoch, and any command's run. The folder is not whole until Trainer is done."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
+    for name in (TRAINER_STATE_NAME, _RUN_FILE):
+        (folder / name).unlink(missing_ok=True)
     save_file({"targets": targets, "epoch": torch.tensor(epoch)}, folder / TARGETS_FILE)
+    if run is not None:
+        (folder / _RUN_FILE).write_text(json.dumps(run))
+
+
+def read_run(folder: Path) -> dict[str, Any] | None:
+    """The run that `begin_checkpoint` was given."""
+    return _json_in(folder / _RUN_FILE)
+
+
+def is_our_checkpoint(checkpoint: Path) -> bool:
+    if (checkpoint / TARGETS_FILE).exists():
+        return True
+    # A kill may have left one half written or half removed. Only a stock Trainer stores its arguments.
+    return (checkpoint.parent / WORK_FOLDER).is_dir() and not (checkpoint / TRAINING_ARGS_NAME).exists()
+
+
+def discard_checkpoints(output_dir: Path, *, keep_whole: bool = False) -> None:
+    """Delete our checkpoints. They are listed first, since a run must not resume from what a kill leaves of them."""
+    kept = whole_checkpoints(output_dir) if keep_whole else []
+    names = [path.name for path in checkpoint_folders(output_dir) if is_our_checkpoint(path) and path not in kept]
+    with atomic_file(output_dir / WORK_FOLDER / _DISCARDED_FILE) as draft:
+        draft.write_text(json.dumps({"names": names}))
+    finish_discarding(output_dir)
+
+
+def finish_discarding(output_dir: Path) -> None:
+    """Delete what `discard_checkpoints` has listed."""
+    if listed := _json_in(path := output_dir / WORK_FOLDER / _DISCARDED_FILE):
+        for checkpoint in checkpoint_folders(output_dir):
+            if checkpoint.name in listed["names"]:
+                shutil.rmtree(checkpoint)
+        path.unlink()
+
+
+def _json_in(path: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 def read_targets(folder: Path, rows: int) -> tuple[torch.Tensor, int]:

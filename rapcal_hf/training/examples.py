@@ -12,6 +12,8 @@ from typing import TypeAlias, cast
 import numpy as np
 from accelerate import PartialState
 
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import reader_key
 from rapcal_hf.backends.backend import Advance, Decoding
 from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.data import Row, Table
@@ -95,7 +97,10 @@ def scorer_of(model: Model | HeadScorer) -> HeadScorer:
     """The model's head with its backend. A head on its own gets the one that it names."""
     if isinstance(model, CalibrationHead):
         return head_scorer(model, backend_named(model.config.reads))
-    return model if isinstance(model, HeadScorer) else model.scorer
+    scorer = model if isinstance(model, HeadScorer) else model.scorer
+    if isinstance(scorer.model, CalibratedCausalLM):
+        scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
+    return scorer
 
 
 def featurise(
@@ -116,10 +121,8 @@ def featurise(
         journal, processes, title = Journal(None, ""), ALONE, ""
     else:
         require_no_stray_labels(table)
-        journal, processes = (
-            Journal(None, scorer.reader_digest() + decoding.digest(), folder=work_folder),
-            PartialState(),
-        )
+        key = Key("features", [scorer.reader_digest(), decoding.digest()], reader_key(scorer) + decoding.digest())
+        journal, processes = Journal(None, key, folder=work_folder), PartialState()
     journal.run(chunks_of(shown), all_at_once(step), title=title, total=len(table), processes=processes)
 
     def stored() -> Iterable[Reply]:

@@ -11,9 +11,9 @@ from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table, labels
+from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
-from rapcal_hf.scoring.answer import SEEN
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples

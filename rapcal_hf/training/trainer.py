@@ -23,14 +23,16 @@ from transformers.trainer_utils import EvalLoopOutput, IntervalStrategy, TrainOu
 from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
 from rapcal_hf.data import Data, Table, read_table
-from rapcal_hf.errors import InputError
+from rapcal_hf.data.output import require_no_input
+from rapcal_hf.errors import InputError, WouldReplaceError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.edits import require_unedited_rows
 from rapcal_hf.heads.fitting import Penalties, solve_weights, standardise_on
-from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.head import CalibrationHead, Tensors
 from rapcal_hf.heads.hub import hub_errors
 from rapcal_hf.heads.records import record_traffic
-from rapcal_hf.heads.storage import read_config
+from rapcal_hf.heads.storage import HEAD_FILES, read_config
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
@@ -70,6 +72,8 @@ class CalibrationTrainer(Trainer, ABC):
 
     Attributes:
         targets: What each training row's confidence is trained toward in this epoch.
+        force: Whether saving may replace a card or held-out rows that were edited, also on the Hub.
+        run_record: What a command stores in each checkpoint, to know it for its own.
     """
 
     config_class: ClassVar[type[CalibrationConfig]]
@@ -77,6 +81,8 @@ class CalibrationTrainer(Trainer, ABC):
     # With `get_batch_samples` and `compute_loss`, this makes accumulation equal the larger batch.
     loss_is_scaled_for_ga = True
     optimizer: torch.optim.Optimizer | None
+    force = False
+    run_record: dict[str, object] | None = None
     train_dataset: CalibrationDataset
     eval_dataset: Any  # One `CalibrationDataset`, a dictionary of them, or None.
 
@@ -103,6 +109,7 @@ class CalibrationTrainer(Trainer, ABC):
         rows = train_dataset
         if not isinstance(rows, Examples):
             rows = with_answers(read_table(rows))
+            _check_output_dir(Path(args.output_dir), [rows, *_values(eval_dataset)])
             rows = self._training_rows(rows, checked_task(model, cast(dict, args.model_init_kwargs or {}), rows))
         self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
         if self._scorer.task.has_options:
@@ -187,6 +194,10 @@ class CalibrationTrainer(Trainer, ABC):
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
             self._read_as(read_config(Path(str(checkpoint))))
         output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
+        if self._reader is not None:
+            gathered = self._gathered_weights()
+            if gathered is None or self.args.should_save:  # Only that process is given them.
+                self._reader.update_fingerprint(gathered)
         if self.head.task.spans_depend:
             learn_dependence(self.head, self.examples, self._first_targets(), self.args.seed)
         accuracy = float(np.mean(self._first_targets()))
@@ -269,6 +280,7 @@ class CalibrationTrainer(Trainer, ABC):
             "longest_answer": int(examples.lengths.max()),
             "settings": args.method_settings(),
         }
+        head.record.umask |= examples.table.umask
         standardise_on(head, examples.features)
         if head.config.kind == "linear":
             self._start_linear_head()
@@ -400,15 +412,19 @@ class CalibrationTrainer(Trainer, ABC):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save the head and its LoRA. Trainer's own would also pickle the arguments, Hub token included."""
         folder = Path(output_dir or self.args.output_dir)
-        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
-        state_dict = self.accelerator.get_state_dict(self.model_wrapped) if is_sharded else None
+        state_dict = self._gathered_weights()
         if self.args.should_save:
             # Trainer begins each checkpoint with this call.
             if _internal_call and output_dir is not None:
-                checkpoints.begin_checkpoint(folder, self.targets, self.targets_epoch)
-            self._unwrapped.save_pretrained(folder, state_dict=state_dict)
+                checkpoints.begin_checkpoint(folder, self.targets, self.targets_epoch, self.run_record)
+            self._unwrapped.save_pretrained(folder, state_dict=state_dict, force=self.force)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub("Model save")
+
+    def _gathered_weights(self) -> Tensors | None:
+        """All weights of a sharded model. Every process must call it."""
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        return self.accelerator.get_state_dict(self.model_wrapped) or {} if is_sharded else None
 
     def create_model_card(self, **card: object) -> None:
         """Save the head, whose card comes with it, and add `language`, `license`, `tags` or `dataset_name`."""
@@ -420,7 +436,9 @@ class CalibrationTrainer(Trainer, ABC):
         """As Trainer's. A `hub_strategy` that would upload checkpoints is refused."""
         self._uploader.check_strategy()
         with hub_errors(self.args.hub_model_id or Path(self.args.output_dir).absolute().name):
-            super().init_hf_repo(token=token, private=private)
+            asked = self.args.hub_private_repo if private is None else private
+            super().init_hf_repo(token=token, private=asked is not False)
+        self._uploader.private = asked
 
     def push_to_hub(
         self,
@@ -444,7 +462,14 @@ class CalibrationTrainer(Trainer, ABC):
             self.init_hf_repo(token=token, private=private)
         folder, repo_id = self.args.output_dir, self.hub_model_id
         return self._uploader.upload(
-            folder, repo_id, commit_message, blocking=blocking, token=token, revision=revision, card=card
+            folder,
+            repo_id,
+            commit_message,
+            blocking=blocking,
+            token=token,
+            revision=revision,
+            card=card,
+            force=self.force,
         )
 
     # ---- Private methods of Trainer. tests/training/test_trainer_contract.py fails if one of them changes.
@@ -470,7 +495,20 @@ class CalibrationTrainer(Trainer, ABC):
         if self.is_world_process_zero() and self._uploader.wants_checkpoint:
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             message = f"Training in progress, step {self.state.global_step}"
-            self._uploader.upload(checkpoint_folder, self.hub_model_id, message)
+            self._uploader.upload(checkpoint_folder, self.hub_model_id, message, force=self.force)
+
+
+def _values(data: Rows | dict[str, Rows] | None) -> list[Rows | None]:
+    return list(data.values()) if isinstance(data, dict) else [data]
+
+
+def _check_output_dir(folder: Path, inputs: object) -> None:
+    """Refuse now what saving would replace, or refuse only after the training."""
+    try:
+        require_no_input([folder / name for name in HEAD_FILES], inputs)
+        require_unedited_rows(folder)
+    except WouldReplaceError as error:
+        raise WouldReplaceError(f"{error.loss} Move it, or choose another output_dir.") from None
 
 
 def _scorer_for(

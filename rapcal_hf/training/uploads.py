@@ -11,9 +11,10 @@ from transformers.trainer_utils import HubStrategy
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
-from rapcal_hf.heads.card import with_metadata
+from rapcal_hf.heads.card import edited_card, with_metadata
 from rapcal_hf.heads.hub import Upload
 from rapcal_hf.heads.redaction import public_config
+from rapcal_hf.heads.seals import sealed
 
 logger = logging.getLogger(__name__)
 # The keywords of transformers' and trl's `create_model_card`, and the metadata that each sets.
@@ -30,7 +31,7 @@ class Uploader(TrainerCallback):
     """Uploads saved heads in the background, one after another: the head, its LoRA and its card, and nothing else."""
 
     def __init__(self, args: TrainingArguments) -> None:
-        self._args = args
+        self._args, self.private = args, args.hub_private_repo
         self._pending: Future[CommitInfo] | None = None
         self._metadata: dict[str, object] = {}
 
@@ -51,7 +52,8 @@ class Uploader(TrainerCallback):
         """Add the keywords of `create_model_card` to the card in the output folder, and to every later upload."""
         self._metadata, folder = _metadata(card), Path(self._args.output_dir)
         path, config = folder / storage.CARD_FILE, public_config(storage.read_config(folder))
-        path.write_bytes(with_metadata(path.read_bytes().decode(), config, self._metadata).encode())
+        text = with_metadata(path.read_bytes().decode(), config, self._metadata)
+        path.write_bytes((sealed(text, "generated") if edited_card(folder) is None else text).encode())
 
     def upload(
         self,
@@ -63,11 +65,13 @@ class Uploader(TrainerCallback):
         token: str | None = None,
         revision: str | None = None,
         card: Mapping[str, object] | None = None,
+        force: bool = False,
     ) -> CommitInfo | Future[CommitInfo]:
         """Upload the head in `folder`. It is read before this returns, so the folder is free to change."""
         self.wait()
         upload = Upload.of(Path(folder), metadata={**self._metadata, **_metadata(card or {})})
         options = {"token": token or self._args.hub_token, "revision": revision or self._args.hub_revision}
+        options |= {"private": self.private, "force": force}
         future = HfApi().run_as_future(upload.send, repo_id, commit_message=message, **options)
         if blocking:
             return future.result()

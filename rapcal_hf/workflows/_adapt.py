@@ -9,6 +9,7 @@ from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
+from rapcal_hf.data.output import Origin
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.task_of import checked_task, task_of
@@ -39,11 +40,13 @@ from rapcal_hf.workflows._head_runs import (
     options_for_new_head,
     read_all,
     resolve_lora,
+    save_head,
 )
-from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source, processes
+from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
 from rapcal_hf.workflows._samples import scoring_head
 from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel, stored_opinions
+from rapcal_hf.workflows._training_run import TrainingRun
 
 
 def adapt(
@@ -90,7 +93,8 @@ def adapt(
     >>> head.config.training["teachers"][0]["rows"]
     99
     """
-    table = without_labels(read_all(data, options))
+    given = read_all(data, options)
+    table = without_labels(given)
     args = config_of(args, RankPushConfig, settings)
     model_options = options_for_new_head(args, model_options, task, choices=choices, schema=schema)
     teachers = as_list(teachers)
@@ -98,8 +102,10 @@ def adapt(
     if source is None and not teachers and not task_of(model, model_options).has_options:
         require_scored_predictions(table)
         scoring_head(table)  # Ranks mean nothing across heads.
-    with head_folder(out, force=force, inputs=[model, source, *teachers]) as folder:
-        args.output_dir, lora = str(folder), resolve_lora(peft_config, args)
+    lora, origin = resolve_lora(peft_config, args), Origin("adapt", given, lambda: [given])
+    run = TrainingRun.of(table, args, lora, model_options, force=force, model=model, source=source)
+    with head_folder(out, origin, force=force, models=[model, source, *teachers], run=run) as folder:
+        args.output_dir = str(folder)
         scorer = None if source is None else open_source(source, source_options or {}, model, model_options)
         if scorer is not None:
             scorer.check(table, answered=model is None)
@@ -111,12 +117,11 @@ def adapt(
         if isinstance(target, ChoiceScorer):
             read = read_choices(target, table, folder / WORK_FOLDER, args.decoding)
             adapt_choices(target, read, folder, scorer, panel)
-            if processes().is_main_process:
-                target.model.save_pretrained(folder)
+            save_head(target, table, folder, force=force)
             return cast(Model, target.model)
         taught = teach(examples_for(target, table, args), args, scorer, panel)
         del scorer, panel  # Their backbones may be large, and training needs the memory.
-        save_trained(train_target(taught, args, lora))
+        save_trained(train_target(taught, args, lora, run=run))
     return cast(Model, target.model)
 
 
@@ -157,7 +162,12 @@ def teach(examples: Examples, args: RankPushConfig, source: Scorer | None, panel
 
 
 def train_target(
-    taught: Taught, args: RankPushConfig, lora: PeftConfig | None = None, *, quiet: bool = False
+    taught: Taught,
+    args: RankPushConfig,
+    lora: PeftConfig | None = None,
+    *,
+    run: TrainingRun | None = None,
+    quiet: bool = False,
 ) -> RankPushTrainer:
     """Train the head that the examples were made for, and record how it was adapted. Nothing is saved."""
     args, target = copy.copy(args), cast(HeadScorer, taught.examples.made_for)
@@ -166,7 +176,7 @@ def train_target(
     trainer = RankPushTrainer(target.model, args, train_dataset=taught.examples, peft_config=lora)
     if quiet:
         silence_logs(trainer)
-    train_resumably(trainer)
+    train_resumably(trainer, run)
     training, confidence = trainer.head.config.training, source_confidence(trainer.examples.table)
     training["adaptation"] = assess_adaptation(confidence, trainer.training_confidence(), taught.distance)
     if taught.teachers:

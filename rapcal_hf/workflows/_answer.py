@@ -5,13 +5,15 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rapcal_hf._checks import check_count
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import scorer_key
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
-from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
@@ -86,7 +88,7 @@ def answer(
         api_options: Any of `api_key_env`, `concurrency`, `max_retries`, `timeout`, `extra_body` and `top_logprobs`.
         skip_failed: Let a row whose request failed through, flagged `failed`. Otherwise it is an error.
         options: How to read `data`.
-        force: Whether `out` may be the input.
+        force: Whether `out` may be an input, or hold labels that the input lacks.
     """
     if (base_url is None) != (api_model is None):
         raise InputError("--base-url and --api-model go together: the server's address, and the model's name there.")
@@ -109,8 +111,8 @@ def answer(
     def prepare(chunk: Table) -> Table:
         return with_samples(ready_to_answer(chunk, overwrite, asked), samples)
 
-    with claim(out):
-        run = TableRun(data, options, out, prepare)
+    run, grade = TableRun(data, options, out, prepare), partial(with_labels, task=asked, grader=finishing.grader)
+    with run.writing(f"answer {overwrite}", grade, force=force, others=schema):
         run.check()
         warn_of_another_task(next(run.chunks()), asked)
         if run.answered:
@@ -124,7 +126,7 @@ def answer(
         scorer = open_model(model, settings, merge=True)
         run.check(lambda rows: scorer.backend.check(asked.shown_rows(rows), writing=True))
         finishing.use(scorer)
-        return run.complete(finishing, finishing.digest(), "Answering", processes())
+        return run.complete(finishing, finishing.key(), "Answering", processes())
 
 
 @dataclass
@@ -145,9 +147,11 @@ class _Finishing:
         check_threshold(self.min_confidence, self.scored_by, scorer.head.fingerprint if scorer else None)
         self.scorer = scorer
 
-    def digest(self) -> str:
-        scorer = self.scorer.digest() if self.scorer else (self.task.name, self.task.settings)
-        return repr((scorer, self.decoding.digest(), self.min_confidence, self.grader.name))
+    def key(self) -> Key:
+        scorer, task, settings = self.scorer, self.task, (self.decoding.digest(), self.min_confidence)
+        v1 = repr((scorer_key(scorer) if scorer else (task.name, task.settings), *settings, self.grader.name))
+        grader = [self.grader.name, self.grader.code]
+        return Key("answers", [scorer and scorer.digest(), task.name, task.settings, settings, grader], v1)
 
     def __call__(self, chunk: Table, advance: Advance) -> Table:
         # A row whose request failed has nothing to score, and is not for another model to answer.
@@ -155,7 +159,8 @@ class _Finishing:
         if self.scorer is None or not usable:
             return with_labels(chunk, self.task, self.grader)
         if self.scorer.head.is_trained:
-            scored = self.scorer.score_rows(usable, advance, self.decoding)
+            scored = usable.with_rows(self.scorer.score_rows(usable, advance, self.decoding))
+            scored = self.scorer.head.record.with_training_flag(scored)
             found = (with_abstention(row, self.min_confidence) for row in scored)
         else:
             found = (
@@ -198,5 +203,6 @@ def _answer_by_api(
     with closing(ApiBackend(*server, prompt, **api_options)) as api:
         asked = ApiRun(run, api, task, finishing.decoding)
         asked.ask(skip_failed)
-    # Its journal shares a folder with that of the answers, and finishing removes both.
-    return run.complete(finishing, finishing.digest(), "Scoring" if scorer else None, chunks=asked.answered_chunks)
+    result = run.complete(finishing, finishing.key(), "Scoring" if scorer else None, chunks=asked.answered_chunks)
+    asked.journal.remove()
+    return result

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import backend_key
 from rapcal_hf.backends.api import ERROR, ApiBackend
 from rapcal_hf.backends.backend import Advance, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.journal import Journal
+from rapcal_hf.data.journal import PAID, Journal
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows._table_runs import TableRun
 
@@ -22,16 +24,15 @@ class ApiRun:
 
     def __init__(self, run: TableRun, api: ApiBackend, task: Task, decoding: Decoding) -> None:
         self._run, self._api, self._task, self._decoding = run, api, task, decoding
-        self._journal = Journal(
-            run.out, api.digest() + decoding.digest() + (repr(task.settings) if task.settings else "")
-        )
+        v1 = backend_key(api) + decoding.digest() + (repr(task.settings) if task.settings else "")
+        self.journal = Journal(run.out, Key(PAID, [api.digest(), decoding.digest(), task.name, task.settings], v1))
         self._failures_in_a_row = 0
 
     def ask(self, skip_failed: bool) -> None:
         """Ask for every row that has no answer yet."""
         run = self._run
         try:
-            self._journal.run(run.chunks(), self._step, title="Answering", total=run.total, is_final=_is_answer)
+            self.journal.run(run.chunks(), self._step, title="Answering", total=run.total, is_final=_is_answer)
         except RequestError as error:
             raise RequestError(f"{error}{self._how_to_go_on()}") from None
         failed, first = 0, ""
@@ -76,12 +77,12 @@ class ApiRun:
 
     def _outcomes(self) -> Iterator[tuple[Table, list[Row]]]:
         for index, chunk in enumerate(self._run.chunks()):
-            yield chunk, self._journal.get(index, chunk) or [{} for _ in chunk]
+            yield chunk, self.journal.get(index, chunk) or [{} for _ in chunk]
 
     def _how_to_go_on(self) -> str:
-        if self._journal.folder is None or not any(any(map(_is_answer, found)) for _, found in self._outcomes()):
+        if self.journal.folder is None or not any(any(map(_is_answer, found)) for _, found in self._outcomes()):
             return ""
-        return f" The answers so far are kept in {self._journal.folder}: repeat the command to ask for the rest."
+        return f" The answers so far are kept in {self.journal.folder}: repeat the command to ask for the rest."
 
 
 def _is_answer(outcome: Row) -> bool:

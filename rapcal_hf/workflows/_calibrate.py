@@ -9,15 +9,16 @@ from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.data import Data, ReadOptions, Row, Table, write_table
 from rapcal_hf.data.gold import CHOICE_COLUMNS
-from rapcal_hf.data.output import check_output
 from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, question_key
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.columns import column_to_read
+from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import record_traffic
+from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.task_of import checked_task, task_of
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
@@ -31,10 +32,10 @@ from rapcal_hf.training.span_rows import one_a_reply
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
 from rapcal_hf.workflows._calibrate_steps import Steps, steps_for
-from rapcal_hf.workflows._calibrate_verdict import SCORED_FILE, History, verdict_of
+from rapcal_hf.workflows._calibrate_verdict import History, verdict_of
 from rapcal_hf.workflows._fit import HELD_OUT_SHARE
-from rapcal_hf.workflows._head_folder import Folder, head_folder
-from rapcal_hf.workflows._head_runs import new_scorer, read_all, record_held_out
+from rapcal_hf.workflows._head_folder import Folder, head_folder, require_replaceable_rows
+from rapcal_hf.workflows._head_runs import new_scorer, origin_of, read_all, record_held_out
 from rapcal_hf.workflows._models import ModelOptions, open_model, processes
 from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel
 
@@ -87,7 +88,7 @@ def calibrate(
         batch_size: Rows at once when the backbone answers or reads.
         model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype` or `instruction`.
         options: How to read `data`.
-        force: Whether `out` may be a folder with other files in it, or an input.
+        force: Whether `out` may hold an input, other files, or edits.
 
     >>> marked = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
     >>> calibrate(marked).verdict.commands
@@ -101,9 +102,8 @@ def calibrate(
     labels.require_usable_grader(grader, asked)
     plan = plan_for(rows, asked, held_out, seed, has_teachers=bool(teachers))
     _check(model, rows, asked, plan, has_teachers=bool(teachers))
-    with head_folder(out, force=force, inputs=[model, *teachers]) as folder:
-        if rows:
-            check_output(folder / SCORED_FILE, inputs=rows, force=force)
+    origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
+    with head_folder(out, origin, force=force, models=[model, *teachers], tables=tables) as folder:
         # The passes are journalled, and training on their features takes seconds, so there are no checkpoints.
         shared: dict[str, Any] = {"output_dir": str(folder), "save_strategy": "no", "disable_tqdm": True, "seed": seed}
         shared |= {"sampling_temperature": sampling_temperature, "top_p": top_p, "inference_batch_size": batch_size}
@@ -126,7 +126,9 @@ def calibrate(
             _learn_from_bundled(steps, rows, bundled_rows, history)
         if rows:
             _learn_from_rows(steps, rows, panel, grader, history)
-        _save(steps, history, folder)
+        if not force:  # Someone may have begun to mark the earlier rows meanwhile.
+            require_replaceable_rows(folder / SCORED_FILE, origin)
+        _save(steps, history, rows, folder, force=force)
     steps.head.name_or_path = None if out is None else str(out)
     return cast(Model, steps.scorer.model)
 
@@ -228,12 +230,14 @@ def _measure(head: CalibrationHead, history: History) -> None:
         history.is_held_out = True
 
 
-def _save(steps: Steps[Any], history: History, folder: Path) -> None:
+def _save(steps: Steps[Any], history: History, rows: Table, folder: Path, *, force: bool) -> None:
     head = steps.head
     head.config.training["verdict"] = verdict_of(history, head).stored(head.fingerprint)
+    head.record.umask |= rows.umask
     if processes().is_main_process:
-        if history.scored:
-            write_table(history.scored, folder / SCORED_FILE)
-        else:
+        with saving_head(folder, force=force) as staged:  # The head and its rows come in one step.
+            steps.scorer.model.save_pretrained(staged)
+            if history.scored:
+                write_table(head.record.with_training_flag(history.scored), staged / SCORED_FILE)
+        if not history.scored:
             (folder / SCORED_FILE).unlink(missing_ok=True)  # It would be an earlier head's.
-        steps.scorer.model.save_pretrained(folder)

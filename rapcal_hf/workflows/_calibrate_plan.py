@@ -46,7 +46,7 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     """
     has_label = labels_or_gold(rows, task)
     labelled, unlabelled = ([i for i, flag in enumerate(has_label) if flag is wanted] for wanted in (True, False))
-    parts = split_by_question(rows.select(labelled), held_out, seed)  # It also refuses a bad share.
+    parts = split_by_question(rows.select(labelled), held_out, seed, by_passage=True)  # It refuses a bad share.
     spared: list[int] = []
     if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)

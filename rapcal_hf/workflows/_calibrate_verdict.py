@@ -10,14 +10,12 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_verdict
-from rapcal_hf.heads.storage import HELD_OUT_FILE
+from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training
 
-# In the head's folder: the user's rows with their answers and confidences. It is never uploaded.
-SCORED_FILE = "scored.jsonl"
 _TO_MARK = 64
 _MARKING = "mark each answer true or false in the column `correct`"
 # The right option teaches far more than a mark on the chosen one.

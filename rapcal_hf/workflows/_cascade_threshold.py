@@ -17,7 +17,8 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.cascade import CascadeThreshold, PairedAnswers, choose_cascade
 from rapcal_hf.workflows._marks import with_true_labels
 from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
-from rapcal_hf.workflows._samples import Head, marked_rows, same_rows, scoring_head, seen_in_training
+from rapcal_hf.workflows._samples import Head, marked_rows, same_rows, scoring_head
+from rapcal_hf.workflows._unseen import has_flag, require_unseen
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def cascade_threshold(
     model: Head | None = None,
     report: Report | None = None,
     options: ReadOptions | None = None,
+    force: bool = False,
 ) -> CascadeThreshold:
     """Choose `min_confidence` for a gateway that escalates, from both models' answers to the same requests.
 
@@ -47,6 +49,7 @@ def cascade_threshold(
         model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
         report: An HTML file to plot the accuracy against the cost in.
         options: How to read `data`. Its renamed columns hold for `escalate_to` too, except for the confidence.
+        force: Whether `report` may replace a page that is no earlier report.
 
     >>> small = [{"id": n, "confidence": n / 100, "correct": n >= 30} for n in range(100)]
     >>> large = [{"id": n, "correct": True} for n in range(100)]
@@ -60,7 +63,7 @@ def cascade_threshold(
         check_fraction(max_cost, "max_cost")
     else:
         raise InputError("Give --max-loss or --max-cost, not both: either one sets the threshold.")
-    with claim_report(report, [data, escalate_to]):
+    with claim_report(report, [data, escalate_to], force=force):
         columns = {
             ours: theirs for ours, theirs in (options.columns if options else {}).items() if ours != "confidence"
         }
@@ -69,8 +72,8 @@ def cascade_threshold(
         scored_by, folds = scoring_head(small, model), fold_ids(small, _FOLDS)
         if not folds.any():
             raise InputError(f"The labelled rows of {small.source} are all of one question or `group`. Label others.")
-        if seen := seen_in_training(small):
-            logger.warning("The head was trained on %s of these rows, so the figures flatter it.", f"{seen:,}")
+        if not any(has_flag(row, "out_of_fold") for row in small):  # Those serve for an estimate.
+            require_unseen(small, model)
         answers = PairedAnswers(
             np.array([row["confidence"] for row in small]),
             np.array([row["correct"] for row in small], dtype=float),
@@ -83,7 +86,7 @@ def cascade_threshold(
             from rapcal_hf.evaluation.cascade_report import render_cascade_report  # matplotlib is slow to import.
 
             source = f"{public_name(small)}, escalated to {public_name(large)}"
-            write_report(report, render_cascade_report(result, answers, source))
+            write_report(report, render_cascade_report(result, answers, source), small, large)
     return result
 
 

@@ -4,15 +4,15 @@ import logging
 import os
 
 from rapcal_hf.calibration.conformal import conformal_sets
-from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
-from rapcal_hf.data.journal import claim
+from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table
 from rapcal_hf.data.labels import for_each_row
-from rapcal_hf.data.output import check_output
+from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.choices import Choice
 from rapcal_hf.tasks.choice import MultipleChoice
-from rapcal_hf.workflows._samples import scoring_head, seen_in_training
+from rapcal_hf.workflows._samples import scoring_head
+from rapcal_hf.workflows._unseen import require_unseen
 
 logger = logging.getLogger(__name__)
 
@@ -35,28 +35,27 @@ def choice_sets(
         coverage: The share of sets that hold the right option, on average over the draw of `labels`.
         options: How to read `data`.
         out: A file to write the rows to.
-        force: Whether `out` may be an input.
+        force: Whether `out` may be an input, or hold labels that the input lacks.
 
     >>> asked = {"choices": ["refund", "delivery", "account"], "choice_probs": [0.3, 0.6, 0.1]}
     >>> marked = [{**asked, "answers": [gold]} for gold in ("refund", "delivery") * 10]
     >>> choice_sets([asked], labels=marked)[0]["choice_set"]
     ['delivery', 'refund']
     """
-    for source in (data, labels):
-        check_output(out, inputs=source, force=force)
-    with claim(out):
-        table, labelled = read_table(data, options), _with_gold(read_table(labels))
+    given, labelled = read_table(data, options), read_table(labels)
+    with table_output(out, Origin(f"sets {options}", [given, labelled], lambda: [given]), force=force) as output:
+        table, labelled = given, _with_gold(labelled)
         scoring_head(Table.concat([labelled, table]))
+        require_unseen(labelled)
         asked, marked = for_each_row(table, _choice), for_each_row(labelled, _choice)
+        _require_same_classes(labelled, marked, asked)
         truth = [list(one.probabilities).index(max(one.right, key=one.probabilities.__getitem__)) for one in marked]
         found = conformal_sets(_probabilities(asked), _probabilities(marked), truth, coverage)
         sets = [[list(one.probabilities)[at] for at in kept] for one, kept in zip(asked, found, strict=True)]
-        for doubt in _doubts(labelled, marked, asked):
-            logger.warning("%s", doubt)
         logger.info("%s", _summary(asked, sets, len(marked)))
         table = table.with_rows({**row, "choice_set": kept} for row, kept in zip(table, sets, strict=True))
-        if out is not None:
-            write_table(table, out)
+        if output is not None:
+            output.write(table)
     return like_input(table, data)
 
 
@@ -84,18 +83,13 @@ def _probabilities(choices: list[Choice]) -> list[list[float]]:
     return [list(choice.probabilities.values()) for choice in choices]
 
 
-def _doubts(labelled: Table, marked: list[Choice], asked: list[Choice]) -> list[str]:
-    """What the rows show that may void the coverage."""
+def _require_same_classes(labelled: Table, marked: list[Choice], asked: list[Choice]) -> None:
     theirs, ours = ({frozenset(choice.probabilities) for choice in part} for part in (marked, asked))
-    conditions = {
-        "The head was trained on some of the labelled rows (flag seen_in_training), so the sets may be too small. "
-        "Label other rows.": seen_in_training(labelled),
-        "The labelled rows were scored by rules that each left some out (flag out_of_fold), so the coverage is only "
-        "approximate.": any("out_of_fold" in (row.get("flags") or ()) for row in labelled),
-        "No labelled row has the classes of these rows, so the coverage does not hold for them. Label some of "
-        "these.": len(ours) == 1 < len(asked) and ours.isdisjoint(theirs),
-    }
-    return [message for message, applies in conditions.items() if applies]
+    if len(ours) == 1 < len(asked) and ours.isdisjoint(theirs):
+        raise InputError(
+            f"No row of {labelled.source} has the classes of the rows that need sets, so no coverage holds for those. "
+            "Label some of them."
+        )
 
 
 def _summary(asked: list[Choice], sets: list[list[str]], n_labelled: int) -> str:

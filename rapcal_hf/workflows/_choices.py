@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import reader_key
 from rapcal_hf.backends.backend import Advance, Decoding
 from rapcal_hf.calibration.option_fitting import (
     FEWEST_ROWS,
@@ -28,6 +30,7 @@ from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.records import TrainingRecord, record_traffic
+from rapcal_hf.modeling.identity import is_same_backbone
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.scoring.scorer import Scorer
@@ -55,7 +58,7 @@ def read_choices(
     def step(rows: Table, advance: Advance) -> list[Row]:
         return [scores._asdict() for scores in scorer.read_options(rows, decoding.batch_size, advance)]
 
-    journal = Journal(None, scorer.reader_digest() + "options", folder=work_folder)
+    journal = Journal(None, Key("options", scorer.reader_digest(), reader_key(scorer) + "options"), folder=work_folder)
     journal.run(chunks_of(asked), all_at_once(step), title=title, total=len(table), processes=processes())
     return OptionRows(table, [OptionScores(**row) for _, rows in journal.outcomes(chunks_of(asked)) for row in rows])
 
@@ -67,7 +70,9 @@ def fit_choices(scorer: ChoiceScorer, read: OptionRows, args: EMCalibrationConfi
     if len(labelled) < len(read):
         logger.warning("Using %d labelled rows; %d are unlabelled.", len(labelled), len(read) - len(labelled))
     among = read.table.select(labelled)
-    trained, measured = ([labelled[at] for at in part] for part in split_by_question(among, held_out, args.seed))
+    trained, measured = (
+        [labelled[at] for at in part] for part in split_by_question(among, held_out, args.seed, by_passage=True)
+    )
     if held_out and not measured:
         logger.warning("All rows ask one question or share one `group`, so none is held out and nothing is measured.")
     elif held_out and (warning := few_groups_warning(among)):
@@ -151,8 +156,9 @@ def _scored(scorer: ChoiceScorer, read: OptionRows) -> Table:
 
 
 def _read_alike(ours: HeadConfig, theirs: HeadConfig) -> bool:
-    shared = ("reads", "backbone", "prompt", "layer", "has_adapter")
-    return all(getattr(ours, name) == getattr(theirs, name) for name in shared)
+    shared = ("reads", "prompt", "layer", "has_adapter")
+    is_alike = all(getattr(ours, name) == getattr(theirs, name) for name in shared)
+    return is_alike and is_same_backbone(ours.backbone, theirs.backbone)
 
 
 def _judged(

@@ -79,6 +79,7 @@ def evaluate(
     n_resamples: int | None = None,
     seed: int = 0,
     options: ReadOptions | None = None,
+    force: bool = False,
 ) -> Evaluation | Unmeasured:
     """Return `calibration_metrics`' figures for the labelled rows, with 95% intervals and baselines.
 
@@ -101,6 +102,7 @@ def evaluate(
         n_resamples: The number of bootstrap resamples. By default 1,000, and fewer past 100,000 rows.
         seed: Seeds the resamples.
         options: How to read `data`.
+        force: Whether `report` may replace a page that is no earlier report.
 
     >>> summary = evaluate([{"confidence": 0.9, "correct": True}, {"confidence": 0.2, "correct": False}] * 50)
     >>> round(summary["brier"], 3), summary["constant"]["brier"], summary["beats_constant"]
@@ -108,7 +110,7 @@ def evaluate(
     """
     if n_bins > _MOST_BINS:
         raise InputError(f"Expected at most {_MOST_BINS:,} bins, found {n_bins:,}. The usual number is 10.")
-    with claim_report(report, data):
+    with claim_report(report, data, force=force):
         table, graded_with = _with_labels(with_marks(answered_rows(read_table(data, options))), task, grader)
         marked = marked_rows(table)
         answers, labelled = _without_refusals(table), _without_refusals(marked)
@@ -161,7 +163,7 @@ def evaluate(
                 spans=None if spans is None else (findings["spans"], spans),
                 choices=findings.get("choices"),
             )
-            write_report(report, page)
+            write_report(report, page, table)
     return result
 
 

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, cast
 
 from peft import PeftConfig
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from rapcal_hf.data import Data, ReadOptions
-from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
+from rapcal_hf.data.splits import CHOSEN_AMONG, as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.scoring.choice import ChoiceScorer
@@ -25,12 +26,15 @@ from rapcal_hf.workflows._head_runs import (
     examples_for,
     new_scorer,
     options_for_new_head,
+    origin_of,
     read_all,
     record_held_out,
     resolve_lora,
+    save_head,
 )
-from rapcal_hf.workflows._models import ModelOptions, processes
+from rapcal_hf.workflows._models import ModelOptions
 from rapcal_hf.workflows._resumable_training import save_trained, train_resumably
+from rapcal_hf.workflows._training_run import TrainingRun
 
 logger = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.2
@@ -71,7 +75,7 @@ def fit(
         schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
         model_options: For `CalibratedCausalLM.from_pretrained`.
         options: How to read `data`.
-        force: Whether `out` may be a folder with other files in it, or an input.
+        force: Whether `out` may hold an input, other files, edits, or the checkpoints of another run.
 
     >>> marked = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]
     >>> fit(marked, disable_tqdm=True).config.training["held_out"]["n"]
@@ -86,17 +90,19 @@ def fit(
     if not asked.lists_spans and all(row.get("correct") is not None for row in table):
         labels.require_both_classes(table)
     split_by_question(table[:1], held_out)  # Refuses a bad share before any work is done.
-    with head_folder(out, force=force, inputs=[model]) as folder:
-        args.output_dir, lora = str(folder), resolve_lora(peft_config, args)
+    lora = resolve_lora(peft_config, args)
+    grading = {"held_out": held_out, "grader": asked.grader_for(grader).name}
+    run = TrainingRun.of(table, args, lora, model_options, force=force, model=model, **grading)
+    with head_folder(out, origin_of("fit", table, asked, grader), force=force, models=[model], run=run) as folder:
+        args.output_dir = str(folder)
         scorer = new_scorer(model, table, args, lora, model_options)
         if isinstance(scorer, ChoiceScorer):
             fit_choices(scorer, read_choices(scorer, table, folder / WORK_FOLDER, args.decoding), args, held_out)
-            if processes().is_main_process:
-                scorer.model.save_pretrained(folder)
+            save_head(scorer, table, folder, force=force)
             return cast(Model, scorer.model)
         examples, decide = examples_for(scorer, table, args), scorer.task.grader_for(grader)
         graded = examples.with_rows(labels.graded(examples.table, scorer.task, decide))
-        trainer = train_source(cast(Model, scorer.model), graded, args, lora, held_out)
+        trainer = train_source(cast(Model, scorer.model), graded, args, lora, held_out, run=run)
         was_graded = any(row.get("correct") is None and row.get("answers") for row in table)
         trainer.head.config.grader = decide.name if was_graded else None
         save_trained(trainer)
@@ -110,11 +116,15 @@ def train_source(
     lora: PeftConfig | None = None,
     held_out: float = HELD_OUT_SHARE,
     *,
+    run: TrainingRun | None = None,
     quiet: bool = False,
 ) -> EMCalibrationTrainer:
     """Hold some questions out, train on the rest, and measure."""
     labelled = examples.select(labels.labelled_positions(examples.table))
-    training, measured = map(labelled.select, split_by_question(labelled.table, held_out, args.seed))
+    by_passage = run is None or not run.resumes_v1(Path(args.output_dir))  # Such a run keeps the split that it had.
+    training, measured = map(
+        labelled.select, split_by_question(labelled.table, held_out, args.seed, by_passage=by_passage)
+    )
     if held_out and not len(measured):
         logger.warning("All rows ask one question or share one `group`, so none is held out and nothing is measured.")
     elif held_out and (warning := few_groups_warning(one_a_reply(labelled.table))):
@@ -139,9 +149,13 @@ def train_source(
     )
     if quiet:
         silence_logs(trainer)
-    train_resumably(trainer)
+    train_resumably(trainer, run)
     if len(measured):
         replies = by_reply(measured.table, head_of(model), trainer.predict(measured).predictions)
         if replies := replies.select(i for i, row in enumerate(replies) if row.get("correct") is not None):
-            record_held_out(trainer.head, as_held_out(replies, among=one_a_reply(labelled.table)), args.n_bins)
+            rows = as_held_out(replies, among=one_a_reply(labelled.table))
+            epochs = {entry["step"] for entry in trainer.state.log_history if "eval_loss" in entry}
+            if args.load_best_model_at_end and len(epochs) > 1:
+                rows = [{**row, CHOSEN_AMONG: len(epochs)} for row in rows]
+            record_held_out(trainer.head, rows, args.n_bins)
     return trainer

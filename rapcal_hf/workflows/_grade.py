@@ -3,11 +3,11 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 
-from rapcal_hf.data import Data, ReadOptions, Row, like_input, read_table, write_table
-from rapcal_hf.data.journal import claim
+from rapcal_hf.data import Data, ReadOptions, Row, like_input, read_table
 from rapcal_hf.data.labels import without_labels
-from rapcal_hf.data.output import check_output
+from rapcal_hf.data.output import Origin, check_output, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.table import Table
 from rapcal_hf.grading.graders import GraderSpec
@@ -42,7 +42,7 @@ def grade(
         schema: The same for `json`.
         options: How to read `data`.
         out: A file to write the rows to.
-        force: Whether `out` may be the input.
+        force: Whether `out` may be an input, or hold labels that the input lacks.
 
     Raises:
         InputError: If no row has both gold answers and a prediction, or another run is writing `out`.
@@ -52,10 +52,12 @@ def grade(
     """
     check_output(out, inputs=data, force=force)
     asked = task_in({"task": task, "choices": choices, "schema": schema})
-    with claim(out):
-        graded = _graded(read_table(data, options), asked, grader, regrade)
-        if out is not None:
-            write_table(graded, out)
+    table, label = read_table(data, options), partial(with_labels, task=asked, grader=grader)
+    origin = Origin(f"grade {regrade} {options}", [table, schema], lambda: [table], label)
+    with table_output(out, origin, force=force) as output:
+        graded = _graded(table, asked, grader, regrade)
+        if output is not None:
+            output.write(graded)
     return like_input(graded, data)
 
 

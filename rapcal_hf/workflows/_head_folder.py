@@ -10,23 +10,45 @@ from pathlib import Path
 from typing import TypeAlias
 
 from safetensors import SafetensorError
-from transformers.trainer import TRAINING_ARGS_NAME
 
 from rapcal_hf.data.journal import LOCK_FILE, claim
-from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.data.output import Origin, files_of, require_no_input
+from rapcal_hf.data.receipts import receipt_of
+from rapcal_hf.errors import InputError, RapcalError, WouldReplaceError
 from rapcal_hf.heads import storage
-from rapcal_hf.training.checkpoints import TARGETS_FILE, checkpoint_folders
+from rapcal_hf.heads.card import edited_card
+from rapcal_hf.heads.edits import require_unedited_rows
+from rapcal_hf.training import checkpoints
 from rapcal_hf.training.examples import OPINIONS_FOLDER, WORK_FOLDER
 from rapcal_hf.workflows._models import processes
+from rapcal_hf.workflows._training_run import TrainingRun
 
 Folder: TypeAlias = str | os.PathLike[str]
+_NOTHING = Origin("", (), list)
 # How safetensors and torch.save report a write that failed. Neither raises OSError.
 _FAILED_WRITE = re.compile(r"while serializing|PytorchStreamWriter|inline_container")
 
 
 @contextmanager
-def head_folder(out: Folder | None, *, force: bool, inputs: Sequence[object] = ()) -> Iterator[Path]:
-    """Claim `out` for a head, or a temporary folder without it. Its work files go once the block ends well."""
+def head_folder(
+    out: Folder | None,
+    origin: Origin = _NOTHING,
+    *,
+    force: bool,
+    models: Sequence[object] = (),
+    run: TrainingRun | None = None,
+    tables: Sequence[str] = (storage.HELD_OUT_FILE,),
+) -> Iterator[Path]:
+    """Claim `out` for a head, or a temporary folder without it. Its work files go once the block ends well.
+
+    Args:
+        out: The folder.
+        origin: The rows that the head is made from.
+        force: Whether what is the user's may be replaced.
+        models: The models, sources and teachers that are read.
+        run: The training whose checkpoints go there, if it writes any.
+        tables: The files of rows that are replaced with the head.
+    """
     if out is None:
         if processes().num_processes > 1:
             raise InputError("Several processes need a folder to share. Give --out.")
@@ -40,7 +62,12 @@ def head_folder(out: Folder | None, *, force: bool, inputs: Sequence[object] = (
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with claim(folder):
-            _check_folder(folder, force, inputs)
+            if state.is_main_process:
+                checkpoints.finish_discarding(folder)
+            state.wait_for_everyone()
+            _check_folder(folder)
+            if not force:
+                require_replaceable(folder, origin, models, run, tables)
             state.wait_for_everyone()
             (folder / WORK_FOLDER).mkdir(exist_ok=True)
             try:
@@ -52,7 +79,10 @@ def head_folder(out: Folder | None, *, force: bool, inputs: Sequence[object] = (
                 raise
             state.wait_for_everyone()
             if state.is_main_process:
-                shutil.rmtree(folder / WORK_FOLDER, ignore_errors=True)
+                for path in (folder / name for name in tables if (folder / name).exists()):
+                    origin.receipt.issue(path)
+                if run is not None or not checkpoints.checkpoint_folders(folder):  # Another run may still need them.
+                    shutil.rmtree(folder / WORK_FOLDER, ignore_errors=True)
     except Exception as error:
         with suppress(OSError):
             if is_new:
@@ -65,26 +95,47 @@ def head_folder(out: Folder | None, *, force: bool, inputs: Sequence[object] = (
         raise
 
 
-def _check_folder(folder: Path, force: bool, inputs: Sequence[object]) -> None:
+def require_replaceable_rows(path: Path, origin: Origin) -> None:
+    """Refuse rows beside a head, unless they are untouched copies of files that are still there."""
+    if (receipt := receipt_of(path)) is not None:
+        if all(Path(source).exists() and Path(source) != path.resolve() for source in receipt.sources):
+            return
+    elif path.name == storage.HELD_OUT_FILE:
+        return require_unedited_rows(path.parent)
+    origin.require_replaceable(path)
+
+
+def _check_folder(folder: Path) -> None:
     if storage.holds_other_model(folder):
         raise InputError(f"{folder} holds another model, whose files a head would replace. Choose another --out.")
-    for checkpoint in checkpoint_folders(folder):
-        if not is_our_checkpoint(checkpoint):
+    for checkpoint in checkpoints.checkpoint_folders(folder):
+        if not checkpoints.is_our_checkpoint(checkpoint):
             raise InputError(
                 f"{checkpoint} is another trainer's checkpoint, which training here would delete. Move it, or "
                 "choose another --out."
             )
-    if force:
-        return
-    if any(isinstance(name, str | os.PathLike) and Path(name).exists() and folder.samefile(name) for name in inputs):
-        raise InputError(f"{folder} is also an input. Choose another --out, or replace that head with --force.")
+
+
+def require_replaceable(
+    folder: Path, origin: Origin, models: Sequence[object], run: TrainingRun | None, tables: Sequence[str]
+) -> None:
+    """Refuse a folder in which a new head would replace anything but an earlier one. See `head_folder`."""
+    for given in files_of(models):
+        if given.samefile(folder):
+            raise WouldReplaceError.of(folder, "is also an input, whose head would be lost")
+    require_no_input([folder / name for name in (*storage.HEAD_FILES, *tables)], origin.inputs)
+    removed = [folder / WORK_FOLDER, *(checkpoints.checkpoint_folders(folder) if run else ())]
+    for given in files_of([origin.inputs, models]):
+        if any(given.resolve().is_relative_to(path.resolve()) for path in removed):
+            raise WouldReplaceError.of(given, "is an input, and lies where training here deletes files")
     names = set(os.listdir(folder)) - {LOCK_FILE}
     if names and names.isdisjoint((storage.CONFIG_FILE, WORK_FOLDER, OPINIONS_FOLDER)):
         raise InputError(f"{folder} is not empty and holds no head. Choose another --out, or add --force.")
-
-
-def is_our_checkpoint(checkpoint: Path) -> bool:
-    if (checkpoint / TARGETS_FILE).exists():
-        return True
-    # A kill may have left one half written or half removed. Only a stock Trainer stores its arguments.
-    return (checkpoint.parent / WORK_FOLDER).is_dir() and not (checkpoint / TRAINING_ARGS_NAME).exists()
+    if edited_card(folder) is not None:
+        raise WouldReplaceError.of(
+            folder / storage.CARD_FILE, "is a card that was edited, and the edits would be lost"
+        )
+    for name in tables:
+        require_replaceable_rows(folder / name, origin)
+    if run is not None:
+        run.owns(folder)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -10,19 +11,23 @@ from peft import PeftConfig
 
 from rapcal_hf.backends.columns import ColumnBackend
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
+from rapcal_hf.data.output import Origin
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.columns import column_to_read
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_figures
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
+from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER, Examples, featurise
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.start import ModelLike, with_new_head
-from rapcal_hf.workflows._models import ModelOptions, open_model
+from rapcal_hf.workflows._models import ModelOptions, open_model, processes
 
 Config = TypeVar("Config", bound=CalibrationConfig)
 
@@ -32,6 +37,11 @@ def read_all(data: Data | Sequence[Data], options: ReadOptions | None) -> Table:
     is_list_of_tables = isinstance(data, list | tuple) and len(data) > 0 and not isinstance(data[0], Mapping)
     parts = cast(Sequence[Data], data if is_list_of_tables else [data])
     return labels.with_answers(Table.concat(read_table(part, options) for part in parts))
+
+
+def origin_of(command: str, table: Table, task: Task, grader: GraderSpec = "default") -> Origin:
+    """What the rows in a new head's folder are made from."""
+    return Origin(command, table, lambda: [table], partial(with_labels, task=task, grader=grader))
 
 
 def config_of(args: Config | None, kind: type[Config], settings: Mapping[str, Any]) -> Config:
@@ -71,6 +81,13 @@ def options_for_new_head(
 ) -> ModelOptions:
     """All that a workflow was told of its model and its task, with `choices` and `schema` as `settings`."""
     return with_task({**cast(dict, args.model_init_kwargs or {}), **(model_options or {})}, task, **settings)
+
+
+def save_head(scorer: HeadScorer, rows: Table, folder: Path, *, force: bool) -> None:
+    """Save a head that has learned from `rows`. What it keeps of them is as private as they are."""
+    scorer.head.record.umask |= rows.umask
+    if processes().is_main_process:
+        scorer.model.save_pretrained(folder, force=force)
 
 
 def record_held_out(

@@ -15,6 +15,7 @@ from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.scorer import ScoreFunction, Scorer
@@ -83,11 +84,9 @@ def shared_options(options: ModelOptions) -> ModelOptions:
 
 def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
     """A copy with heads and adapters of its own. The backbone's weights are frozen, so they need no second copy."""
-    # New objects on the same memory, so that moving the copy leaves the model. Quantised weights never move.
-    frozen = (weight for weight in model.backbone.parameters() if not weight.requires_grad)
-    shared = {id(weight): copy.copy(weight) if type(weight) is torch.nn.Parameter else weight for weight in frozen}
+    trained = [*model.heads.parameters(), *(weight for weight in model.backbone.parameters() if weight.requires_grad)]
     # A backend is made when it is needed, and one that has run holds gigabytes of cached keys.
-    return copy.deepcopy(model, {**shared, id(model._backends): {}})
+    return weight_sharing_copy(model, trained, {id(model._backends): {}})
 
 
 def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) -> Model:

@@ -72,6 +72,7 @@ def monitor(
     reference: Data | None = None,
     report: Report | None = None,
     options: ReadOptions | None = None,
+    force: bool = False,
 ) -> Monitoring:
     """Compare a log with the profile that a head stored in training, and estimate the log's accuracy over time.
 
@@ -84,6 +85,7 @@ def monitor(
         reference: Rows to compare with, in place of the head's profile.
         report: An HTML file to write the report to.
         options: How to read `data`.
+        force: Whether `report` may replace a page that is no earlier report.
 
     >>> from tempfile import TemporaryDirectory
     >>> from rapcal_hf.workflows import fit
@@ -93,7 +95,7 @@ def monitor(
     ...     [monitor(log, model=head)["drifted"] for log in (marked[::2], marked[:100])]
     [False, True]
     """
-    with claim_report(report, [data, labels, reference]):
+    with claim_report(report, [data, labels, reference], force=force):
         folder, warnings = storage.require_head(model), list[str]()
         fingerprint, training = read_fingerprint(folder), storage.read_config(folder).training
         profiles, compared_with = _profiles(folder, model, reference, fingerprint, warnings)
@@ -138,7 +140,7 @@ def monitor(
             from rapcal_hf.evaluation.monitor_report import render_monitor_report  # matplotlib is slow to import.
 
             repair = result["repair"] and _repair(model, inputs, options, public=True)
-            write_report(report, render_monitor_report({**result, "repair": repair}, public_name(table)))
+            write_report(report, render_monitor_report({**result, "repair": repair}, public_name(table)), table)
     return result
 
 

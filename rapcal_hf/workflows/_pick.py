@@ -8,12 +8,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
-from pathlib import Path
 
 from rapcal_hf._checks import check_count
-from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table, write_table
-from rapcal_hf.data.journal import claim
-from rapcal_hf.data.output import check_output
+from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table
+from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.splits import groups_of, question_key, what_is_asked
 from rapcal_hf.errors import InputError
@@ -73,17 +71,14 @@ def pick(
     check_count(n, "n")
     if not isinstance(exclude, list | tuple) or (exclude and isinstance(exclude[0], dict)):
         raise InputError("Expected `exclude` to be a list of tables. Put a single one in brackets.")
-    check_output(out, inputs=[data, *exclude], force=force)
-    with claim(out):
-        if out is not None and not force:
-            _protect_marks(out)
-        table = read_table(data, options)
+    table = read_table(data, options)
+    with table_output(out, Origin(f"pick {options}", [table, *exclude], lambda: [table]), force=force) as output:
         picked = _draw(_candidates(answered_rows(table), exclude, model), n, seed)
         if len(picked) < n:
             logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
         picked = picked.with_rows(map(_with_blank_label, picked))
-        if out is not None:
-            write_table(picked, out)
+        if output is not None:
+            output.write(picked)
     return like_input(picked, data)
 
 
@@ -118,22 +113,6 @@ def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Ta
             f"{len(table) - len(unlabelled):,}",
         )
     return table.select(index for index in unlabelled if index not in excluded)
-
-
-def _protect_marks(out: str | os.PathLike[str]) -> None:
-    """Other results can be computed again, but a person's marks cannot."""
-    path = Path(out).expanduser()
-    if not path.exists() or not path.stat().st_size:
-        return
-    try:
-        marked = any(row.get("correct") is not None for row in with_marks(read_table(path)))
-    except InputError:
-        marked = True  # Perhaps only by a mistyped mark.
-    if marked:
-        raise InputError(
-            f"{out} exists and may hold someone's labels. Write to another file, or replace it with --force "
-            "(in Python, force=True)."
-        )
 
 
 def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:

@@ -27,6 +27,7 @@ def push(
     subfolder: str | None = None,
     commit_message: str | None = None,
     create_pr: bool = False,
+    force: bool = False,
 ) -> CommitInfo:
     """Upload the head in the folder `model`, without loading its backbone. A card that you edited is kept.
 
@@ -47,6 +48,7 @@ def push(
         revision=revision,
         subfolder=subfolder,
         create_pr=create_pr,
+        force=force,
     )
     if upload.config.backbone is not None and not upload.config.backbone["name"]:
         logger.warning(

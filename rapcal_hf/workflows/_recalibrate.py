@@ -22,8 +22,8 @@ from rapcal_hf.training.start import ModelLike
 from rapcal_hf.training.whole_replies import labelled_examples
 from rapcal_hf.workflows._choices import read_choices, recalibrate_choices
 from rapcal_hf.workflows._head_folder import Folder, head_folder
-from rapcal_hf.workflows._head_runs import read_all, record_held_out
-from rapcal_hf.workflows._models import ModelOptions, open_head, processes
+from rapcal_hf.workflows._head_runs import origin_of, read_all, record_held_out, save_head
+from rapcal_hf.workflows._models import ModelOptions, open_head
 
 logger = logging.getLogger(__name__)
 PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=10.0)
@@ -57,7 +57,7 @@ def recalibrate(
     task = checked_task(model, model_options or {}, table)
     labels.require_usable_grader(grader, task)
     usable = labels.rows_with_labels_or_gold(table, task)
-    with head_folder(out, force=force, inputs=[model]) as folder:
+    with head_folder(out, origin_of("recalibrate", table, task, grader), force=force, models=[model]) as folder:
         scorer = open_head(model, model_options, merge=False)
         work_folder, decoding = folder / WORK_FOLDER, Decoding(batch_size=batch_size)
         if isinstance(scorer, ChoiceScorer):
@@ -65,8 +65,7 @@ def recalibrate(
         else:
             examples = featurise(scorer, usable, work_folder, decoding)
             correct(scorer.head, labelled_examples(examples.without_void(scorer.task), scorer.head, grader))
-        if processes().is_main_process:
-            scorer.model.save_pretrained(folder)
+        save_head(scorer, table, folder, force=force)
     return cast(Model, scorer.model)
 
 

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import scorer_key
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
 from rapcal_hf.data import Data, ReadOptions, Table
-from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
@@ -50,8 +51,9 @@ def score(
         Decoding(batch_size=batch_size),
         with_task(model_options, None, choices=choices, schema=schema),
     )
-    with claim(out):
-        run, task = TableRun(data, options, out), task_of(model, settings)
+    run = TableRun(data, options, out)
+    with run.writing("score", lambda rows: with_labels(rows, task_of(model, settings)), force=force, others=schema):
+        task = task_of(model, settings)
         run.check(task.check)
         warn_of_another_task(next(run.chunks()), task)
         scorer = open_head(model, settings)
@@ -59,9 +61,12 @@ def score(
         run.check(scorer.check)
 
         def process(chunk: Table, advance: Advance) -> Table:
-            scored = scorer.score_rows(chunk, advance, decoding)
+            scored = scorer.head.record.with_training_flag(
+                chunk.with_rows(scorer.score_rows(chunk, advance, decoding))
+            )
             rows = chunk.with_rows(with_abstention(row, min_confidence) for row in scored)
             # The commands that follow have no head to ask for its task, and grade as for a short answer.
             return rows if task.name == DEFAULT_TASK else with_labels(rows, task)
 
-        return run.complete(process, repr((scorer.digest(), min_confidence)), "Scoring", processes())
+        key = Key("scores", [scorer.digest(), min_confidence], repr((scorer_key(scorer), min_confidence)))
+        return run.complete(process, key, "Scoring", processes())

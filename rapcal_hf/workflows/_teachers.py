@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 import torch
 
+from rapcal_hf._keys import Key
+from rapcal_hf._keys_v1 import scorer_key
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
 from rapcal_hf.data import ReadOptions, Row, Table
@@ -58,7 +60,8 @@ def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[Teache
 
 def stored_opinions(source: Scorer, replies: Table, work_folder: Path) -> list[Row]:
     """The replies as a source scores them. All processes read the same, as they must to train on the same targets."""
-    journal, step = Journal(None, source.digest(), folder=work_folder), all_at_once(source.score_rows)
+    key = Key("scores", source.digest(), scorer_key(source))
+    journal, step = Journal(None, key, folder=work_folder), all_at_once(source.score_rows)
     journal.run(chunks_of(replies), step, title="Scoring", total=len(replies), processes=processes())
     return [row for _, rows in journal.outcomes(chunks_of(replies)) for row in rows]
 

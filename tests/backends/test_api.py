@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from rapcal_hf._keys_v1 import backend_key
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.endpoints import RequestError
@@ -252,14 +253,14 @@ def test_each_span_of_a_task_gets_its_own_tokens():
     assert [trace.tokens_of(span) for span in trace.spans] == [range(1), range(1, 3)]
 
 
-def test_reading_asks_nothing_and_the_digest_keeps_its_form():
+def test_reading_asks_nothing_and_the_earlier_key_keeps_its_form():
     prompt = PromptConfig("I", examples=[("q", "a")])
     with deaf_url() as url, closing(ApiBackend(url, "m", prompt, extra_body={"n": 1})) as backend:
         assert isinstance(backend, Backend)
         (trace,) = backend.read(read_table([{"prediction": "a", "token_probs": [0.5, 0.5]}]), Task(), 1)
     assert trace.likelihood == pytest.approx(0.25)
     # A stopped run is found again by this text.
-    assert backend.digest() == (
+    assert backend_key(backend) == (
         f"('{url}', 'm', PromptConfig(instruction='I', examples=(('q', 'a'),), "
         "template='Question: {question}\\nAnswer:', use_chat_template=None, max_new_tokens=16, "
         "stop_at_newline=True, max_thinking_tokens=1024), '{\"n\": 1}')"

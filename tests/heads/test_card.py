@@ -51,12 +51,11 @@ def test_the_card_and_the_terminal_say_plainly_whether_a_constant_would_do(wrong
 
 @pytest.mark.parametrize("name", ["linear", "mlp_lora", "token_probs"])
 def test_an_untouched_card_of_the_release_is_known_and_its_head_gets_a_new_one(name):
-    config = public_config(read_config(Path(__file__).parent / "released" / "v1" / name))
+    config = public_config(read_config(folder := Path(__file__).parent / "released" / "v1" / name))
     text = (Path(__file__).parent / "released_cards" / f"{name}.md").read_text()
-    about = {"has_diagram": "held_out" in config.training, "fingerprint": "f00d"}
-    new = render_card(config, **about)
-    assert all(is_generated(card, config, **about) for card in (text, text.replace("\n", "\r\n"), new))
-    assert not is_generated(text.replace("## Limits", "Ask Ann first.\n\n## Limits"), config, **about)
+    new = render_card(config, has_diagram="held_out" in config.training, fingerprint="f00d")
+    assert all(is_generated(card, folder) for card in (text, text.replace("\n", "\r\n")))
+    assert not is_generated(text.replace("## Limits", "Ask Ann first.\n\n## Limits"), folder)
     assert "- Task: `short`\n- Fingerprint: `f00d`" in new
     assert ("| a constant |" in new) == ("held_out" in config.training)
 
@@ -73,30 +72,28 @@ def test_a_users_text_stays_text(backbone_folder, tmp_path):
     text = "``` `x`\n---\n# Title <img src=x> ![a](b) {{ 7 * 7 }} | é\n````"
     model = random_head(backbone_folder, instruction=text, examples=[(text, text)], template=text + "{question}")
     model.head.config.training["domains"] = [text, "allenai/sciq (train)"]
-    model.head.config.grader = "`<b>`"
+    teacher = {"name": "column:`<b>`", "rows": 1, "failed": 0, "trust": "learned", "source_rows": 1}
+    model.head.config.training |= {"stage": "adapt", "teachers": [teacher]}
     model.save_pretrained(tmp_path)
     card = ModelCard.load(tmp_path / "README.md")
     blocks = MarkdownIt().parse(card.text)
     inline = [child for block in blocks for child in block.children or ()]
     fenced = [block.content for block in blocks if block.info == "text"]
     assert fenced == [f"{text}\n", f"{text}\n{text}\n", text + "{question}\n"]
-    assert {" ".join(text.split()), "`<b>`"} <= {part.content for part in inline if part.type == "code_inline"}
+    assert "column:`<b>`" in {part.content for part in inline if part.type == "code_inline"}
     assert not {"image", "html_inline", "html_block", "hr"} & {part.type for part in blocks + inline}
     assert card.data.datasets == ["allenai/sciq"]
 
 
 @pytest.mark.parametrize(
-    ("local", "public"),
-    [
-        ("/home/ann/my data/quiz (train)", "quiz (train)"),
-        ("~/quiz.csv", "quiz.csv"),
-        (r"C:\Users\ann\quiz.csv", "quiz.csv"),
-        ("clients/acme/quiz.csv", "quiz.csv"),
-        ("allenai/sciq (train[:10])", "allenai/sciq (train[:10])"),
-    ],
+    "local", ["/home/ann/my data/quiz (train)", "~/quiz.csv", r"C:\Users\ann\quiz.csv", "acme/quiz.csv", "quiz"]
 )
-def test_a_domain_keeps_its_name_and_loses_its_folders(local, public):
-    config = HeadConfig(grader="nli:../models/judge", training={"domains": [local], "source": "org/model"})
+def test_no_local_name_is_public(local):
+    teachers = [{"name": name} for name in (local, f"nli:{local}", "quiz.checks:is_right", "api:/models/quiz.gguf")]
+    training = {"domains": [local, "allenai/sciq (train[:10])"], "teachers": [*teachers, {"name": "samples:5"}]}
+    config = HeadConfig(grader="quiz_graders:is_right", training=training)
     found = public_config(config)
-    assert (found.training, found.grader) == ({"domains": [public], "source": "org/model"}, "nli:judge")
-    assert config.training["domains"] == [local]
+    assert "quiz" not in found.to_json_string()
+    assert found.training["domains"] == ["allenai/sciq (train[:10])"]
+    assert [teacher["name"] for teacher in found.training["teachers"]] == ["local", "nli", "local", "api", "samples:5"]
+    assert config.training["domains"][0] == local

@@ -59,7 +59,7 @@ def test_from_a_csv_to_the_hub_to_a_clean_process(hub, tmp_path, capsys):
     assert main([*fit, "--use_peft", "--lora_r", "2", "--learning_rate", "0.01", "--num_train_epochs", "1"]) == 0
     (folder / "notes.txt").write_text("private")
     hub.requests.clear()
-    assert main(["push", "--model", str(folder), "--repo", "you/head", "--license", "mit"]) == 0
+    assert main(["push", "--model", str(folder), "--repo", "you/head", "--license", "mit", "--public"]) == 0
     assert f"{hub.url}/you/head/commit/" in capsys.readouterr().out
     assert not [request for request in hub.requests if "org/tiny" in request]
     files = hub.repos["you/head"].files()
@@ -148,7 +148,7 @@ def test_a_local_backbone_leaves_no_path(hub, backbone_folder, tmp_path):
         load("you/head")
     found = load("you/head", backbone=backbone_folder)
     assert found.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
-    assert found.head.config.training["domains"] == ["quiz (train)", "allenai/sciq (train)"]
+    assert found.head.config.training["domains"] == ["allenai/sciq (train)"]
     found.save_pretrained(tmp_path / "again")
     assert load(tmp_path / "again").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-6)
     workflows.push(tmp_path / "head", repo_id="you/head", backbone="org/tiny")

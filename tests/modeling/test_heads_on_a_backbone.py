@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
@@ -132,9 +132,11 @@ def test_another_prompt_is_refused_and_another_dtype_is_not(saved):
     assert load(folder, dtype=torch.bfloat16).score(ROWS) == pytest.approx(scores, abs=0.02)
 
 
-def test_a_loaded_backbone_serves_one_model_with_lora(backbone_folder, saved):
+def test_a_loaded_backbone_serves_several_models(backbone_folder, saved):
     backbone = AutoModelForCausalLM.from_pretrained(backbone_folder)
-    assert behaviour(load(saved["attention"][0], backbone=backbone)) == saved["attention"][1]
+    models = {name: load(saved[name][0], backbone=backbone) for name in ("attention", "frozen")}
+    assert {name: behaviour(model) for name, model in models.items()} == {name: saved[name][1] for name in models}
+    get_peft_model(backbone, LoraConfig(r=2))
     with pytest.raises(InputError, match="already carries a LoRA"):
         load(saved["frozen"][0], backbone=backbone)
 
@@ -228,11 +230,13 @@ def test_offloaded_layers_are_checked_and_take_no_lora(backbone_folder, saved, t
         load(tmp_path / "tuned", **options)
 
 
-def test_a_head_refuses_a_backbone_that_another_model_has_given_a_lora(backbone_folder, head_folder, tmp_path):
+def test_a_head_refuses_a_backbone_that_has_been_given_a_lora(backbone_folder, head_folder, tmp_path):
     random_head(backbone_folder, lora=True).save_pretrained(tmp_path)
     first = CalibratedCausalLM.from_pretrained(head_folder)
-    first.score(ROWS)
+    scores = first.score(ROWS)
     CalibratedCausalLM.from_pretrained(tmp_path, backbone=first.backbone)
+    assert first.score(ROWS) == pytest.approx(scores, abs=1e-6)
+    get_peft_model(first.backbone, LoraConfig(r=2))
     with pytest.raises(HeadError, match="A LoRA has been added to this head's backbone"):
         first.score(ROWS)
 

@@ -111,7 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
                 raise Refusal(404, "EntryNotFound", {"X-Repo-Commit": sha})
             return files[rest], {"X-Repo-Commit": sha, "ETag": f'"{_oid(files[rest])}"'}
         if action == "revision":
-            return {"id": repo.name, "sha": sha, "siblings": [{"rfilename": name} for name in files]}, {}
+            return {
+                "id": repo.name,
+                "sha": sha,
+                "private": repo.private,
+                "siblings": [{"rfilename": name} for name in files],
+            }, {}
         if action == "tree":
             inside = {name: data for name, data in files.items() if name.startswith(rest)}
             return [{"type": "file", "path": n, "size": len(d), "oid": _oid(d)} for n, d in inside.items()], {}

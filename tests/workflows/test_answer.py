@@ -79,7 +79,9 @@ def test_a_row_that_got_no_answer_teaches_nothing_and_is_never_confident(flag, c
 def test_a_damaged_work_file_is_computed_again(tmp_path, monkeypatch, cut):
     rows = labelled_rows(20)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr("rapcal_hf.workflows._fit.train_source", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "rapcal_hf.workflows._fit.train_source", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         workflows.fit(rows, model=tiny_model(), out=tmp_path)
     (chunk,) = tmp_path.glob(".rapcal-work/*.json")
     chunk.write_bytes(cut(chunk.read_bytes()))

@@ -169,7 +169,7 @@ def test_pick_passes_over_marked_spans_and_rows_without_an_answer(tmp_path):
     blank = reply(("Yes.", 0.5), id="blank")
     assert pick([*marked(2), blank, {"question": "Why?", "flags": ["tool_call"]}]) == [blank | {"correct": None}]
     write_table(marked(2), tmp_path / "picked.jsonl")
-    with pytest.raises(InputError, match="may hold someone's labels"):
+    with pytest.raises(InputError, match="holds the labels of 2 rows"):
         pick([blank], out=tmp_path / "picked.jsonl")
 
 

@@ -182,17 +182,19 @@ def test_a_rerun_does_only_what_is_left(tmp_path, jobs, job, kill_before, left):
     assert result(out) == result(reference)
 
 
-def test_a_rerun_with_other_labels_starts_anew(tmp_path, caplog):
+def test_a_rerun_with_other_labels_starts_anew_only_with_force(tmp_path, caplog):
     rows = labelled_rows(20)
     with Watch() as first:
         held_out = workflows.fit(rows, model=tiny_model(), out=tmp_path / "a", **SMALL).head.record.held_out
     with pytest.raises(Killed), Watch(first.moments.index("_finalize_training")):
         workflows.fit(rows, model=tiny_model(), out=tmp_path / "b", **SMALL)
     relabelled = [{**row, "correct": row["correct"] != (row["id"] == held_out[0]["id"])} for row in rows]
-    with Watch() as rerun:
+    with pytest.raises(InputError, match=r"checkpoint-6 is a checkpoint of a run that differs in: rows.*--force"):
         workflows.fit(relabelled, model=tiny_model(), out=tmp_path / "b", **SMALL)
+    with Watch() as rerun:
+        workflows.fit(relabelled, model=tiny_model(), out=tmp_path / "b", force=True, **SMALL)
     assert rerun.moments.count("training_step") == 6
-    assert "Starting anew" in caplog.text
+    assert "starting anew" in caplog.text
 
 
 def test_a_rerun_with_another_setting_keeps_no_stale_rows(tmp_path, head_folder):

@@ -140,7 +140,7 @@ def test_marks_in_a_workbook_are_read_back_and_never_overwritten_by_accident(tmp
     workbook.save(out)
 
     assert main(command) == 2
-    assert "may hold someone's labels" in capsys.readouterr().err
+    assert "holds the labels of 2 rows" in capsys.readouterr().err
     assert [row.get("correct") for row in read_table(out)] == [True, False, None]
 
     assert main([*command[:-1], str(tmp_path / "more.csv"), "--exclude", str(out)]) == 0

@@ -1,0 +1,33 @@
+"""The keys under which slow or paid work is stored.
+
+A key names what changes the result and nothing else: no path, batch size or file format, and no whole object, whose
+fields may grow. To change what a key holds, raise `VERSION` and keep the earlier form, as `_keys_v1.py` does.
+"""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+VERSION = 2
+
+
+class Key(NamedTuple):
+    """The key of one kind of work.
+
+    Attributes:
+        kind: A word for the work, which its files' names show.
+        parts: JSON values of all that shapes the results besides the rows.
+        v1: The key that the same work had in version 1. What is stored under it is still used.
+
+    >>> Key("answers", ["small", 0.7]).name
+    'v2-answers-0a2efcdcf39f5ab3'
+    """
+
+    kind: str
+    parts: object
+    v1: str | None = None
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
+        return f"v{VERSION}-{self.kind}-{digest[:16]}"

@@ -1,0 +1,96 @@
+"""What a table holds that a command's inputs cannot give again: labels, and the user's own columns."""
+
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from rapcal_hf.data.gold import CHOICE_COLUMNS
+from rapcal_hf.data.labels import LABEL_COLUMNS, spans_of, without_labels
+from rapcal_hf.data.plain import BadValue, Row, is_blank
+from rapcal_hf.data.reading import iter_tables
+from rapcal_hf.data.splits import CHOSEN_AMONG, LARGEST_GROUP, question_key
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, Table, without_columns
+from rapcal_hf.data.values import COLUMNS
+from rapcal_hf.errors import InputError
+
+# Gives rows the labels that follow from their gold and their marks, as the command does.
+Grade: TypeAlias = Callable[[Table], Table]
+_MARKS = ("correct", "error_spans", "spans")
+_LABELS = {*LABEL_COLUMNS, *_MARKS}
+_COMPUTED = {
+    *(*COLUMNS, *ABOUT_AN_ANSWER, LARGEST_GROUP, CHOSEN_AMONG),
+    *("choices", "choice_probs", "choice_set", "schema", "final_answer", "sample", "source_confidence"),
+} - _LABELS
+
+
+def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: bool) -> str | None:
+    """In words, what replacing the table at `path` would lose. None if it is only an earlier result.
+
+    Args:
+        path: The file.
+        inputs: The rows that the new result is made from.
+        grade: The command's way of labelling.
+        is_untouched: Whether a command wrote the file as it is. Its other columns are then mere copies.
+    """
+    given = {cell for table in inputs for row in table for cell in _cells(row).values()}
+    labelled, first, other = 0, 0, None
+    try:
+        for table in iter_tables(path):
+            for number, row, columns in zip(table.numbers, table, _not_given(table, given, grade), strict=True):
+                if columns & _LABELS:
+                    labelled, first = labelled + 1, first or number
+                elif columns and not is_untouched:
+                    other = other or f"values in `{min(columns)}` that the input lacks (the first in row {number})"
+                elif _is_only_asked(row) and not is_untouched:
+                    other = other or f"questions that no command has answered (the first in row {number})"
+    except InputError as error:
+        return f"what may be someone's labels, since it cannot be read ({str(error).rstrip('.')})"
+    if labelled:
+        return (
+            f"the labels of {labelled:,} row{'s' * (labelled > 1)}, which the input lacks (the first in row {first})"
+        )
+    return other
+
+
+def _not_given(table: Table, given: set[int], grade: Grade) -> list[set[str]]:
+    """For each row, the columns whose values are not in the input, and do not follow from it."""
+    missing = [{column for column, cell in _cells(row).items() if cell not in given} for row in table]
+    if marked := [index for index, columns in enumerate(missing) if columns and columns.issubset(_MARKS)]:
+        bare = table.select(marked).with_rows(_without(table[index], missing[index]) for index in marked)
+        for index, row in zip(marked, grade(bare), strict=True):
+            found, own = _cells(row), _cells(table[index])
+            missing[index] = {column for column in missing[index] if found.get(column) != own[column]}
+    return missing
+
+
+def _without(row: Row, marks: set[str]) -> Row:
+    bare = without_columns(row, marks - {"spans"})
+    return {**bare, "spans": without_labels(row)["spans"]} if "spans" in marks else bare
+
+
+def _cells(row: Row) -> dict[str, int]:
+    """A hash of each value that no command computes, with the question and, for a mark, the answer that it is of."""
+    values = {name: value for name, value in row.items() if name not in _COMPUTED and not name.endswith("_original")}
+    with suppress(BadValue):  # Otherwise the column is the user's own, and counts whole.
+        spans = spans_of(row) or ()
+        values["spans"] = [(s["start"], s["end"], s["correct"]) for s in spans if s.get("correct") is not None]
+    # An empty `error_spans` is a mark: it says that nothing is wrong.
+    values = {name: v for name, v in values.items() if not is_blank(v) and (v != [] or name == "error_spans")}
+    asked = question_key(without_columns(row, CHOICE_COLUMNS)) if values else ""
+    return {
+        name: hash((asked, row.get("prediction") if name in _MARKS else None, name, _as_text(value)))
+        for name, value in values.items()
+    }
+
+
+def _as_text(value: object) -> str:
+    """A cell as every file format would give it back."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return "".join(text.casefold().split()).strip('"').removesuffix(".0")
+
+
+def _is_only_asked(row: Row) -> bool:
+    is_result = any(row.get(column) is not None for column in ("prediction", "confidence", "choice_probs"))
+    return bool(row.get("question") or row.get("messages")) and not (is_result or row.get("flags"))

@@ -1,0 +1,55 @@
+"""What a user has changed in a head's folder, which a new head must not replace."""
+
+import logging
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rapcal_hf.data import read_table
+from rapcal_hf.errors import HeadError, InputError, WouldReplaceError
+from rapcal_hf.heads import card, storage
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def saving_head(folder: Path, *, force: bool = False) -> Iterator[Path]:
+    """As `replacing_head`. Without `force` an edited card stays, and edited held-out rows are an error."""
+    folder = folder.expanduser()
+    with storage.replacing_head(folder) as staged:
+        yield staged
+        if force:
+            return
+        if not _same_rows(folder / storage.HELD_OUT_FILE, staged / storage.HELD_OUT_FILE):
+            require_unedited_rows(folder)
+        if card.edited_card(folder) is not None:
+            shutil.copy2(folder / storage.CARD_FILE, staged)
+            logger.warning(
+                "Kept %s, which you edited. Its figures may be an earlier head's.", folder / storage.CARD_FILE
+            )
+
+
+def require_unedited_rows(folder: Path) -> None:
+    """Refuse a folder whose held-out rows are not those that its head was measured on."""
+    if (path := folder / storage.HELD_OUT_FILE).exists() and not has_own_held_out(folder):
+        raise WouldReplaceError.of(path, "holds other rows or labels than its head was measured on")
+
+
+def has_own_held_out(folder: Path) -> bool:
+    """Whether the file of held-out rows still gives the figures in the head's config."""
+    with suppress(OSError, HeadError, InputError, KeyError, TypeError):
+        figures, rows = storage.read_config(folder).training["held_out"], read_table(folder / storage.HELD_OUT_FILE)
+        brier = sum((row["confidence"] - row["correct"]) ** 2 for row in rows) / len(rows)
+        accuracy = sum(row["correct"] for row in rows) / len(rows)
+        found = {"n": len(rows), "brier": brier, "accuracy": accuracy}
+        return all(math.isclose(figures[name], value, abs_tol=1e-7) for name, value in found.items())
+    return False
+
+
+def _same_rows(first: Path, second: Path) -> bool:
+    """A head that was loaded with edited rows writes them back."""
+    with suppress(InputError):
+        return read_table(first).rows == read_table(second).rows
+    return False

@@ -1,0 +1,37 @@
+"""A copy of a model that costs no memory, so that freezing it, moving it or adding a LoRA leaves the model alone."""
+
+import copy
+from collections.abc import Iterable
+from typing import TypeVar
+
+from torch import nn
+
+from rapcal_hf.modeling.adapters import tuner_layers
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def weight_sharing_copy(
+    model: Module, own: Iterable[nn.Parameter] = (), replaced: dict[int, object] | None = None
+) -> Module:
+    """New modules and parameters on the model's memory.
+
+    Args:
+        model: What is copied.
+        own: The weights that the copy may change in place, and so gets memory of its own for.
+        replaced: What the copy has in place of some objects, by their `id`.
+    """
+    # Unmerging an adapter subtracts it from these.
+    merged = (weight for layer in tuner_layers(model) if layer.merged for weight in layer.parameters())
+    copied = set(map(id, (*own, *merged)))
+    # Quantised weights are of other types, and never move or learn.
+    memo: dict[int, object] = {
+        id(weight): copy.copy(weight) if type(weight) is nn.Parameter else weight
+        for weight in model.parameters()
+        if id(weight) not in copied
+    }
+    for module in model.modules():
+        # Accelerate's hook may hold the offloaded weights, and a user's may be a method of any object.
+        hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values(), vars(module).get("_hf_hook")]
+        memo |= {id(hook): hook for hook in hooks if hook is not None}
+    return copy.deepcopy(model, {**memo, **(replaced or {})})

@@ -1,0 +1,195 @@
+"""Which run a checkpoint belongs to. A run is known by what changes its result, and by nothing else."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from peft import PeftConfig
+from transformers.trainer import TRAINER_STATE_NAME
+
+from rapcal_hf._keys import VERSION
+from rapcal_hf.data import Table
+from rapcal_hf.data.labels import LABEL_COLUMNS
+from rapcal_hf.data.values import COLUMNS
+from rapcal_hf.errors import WouldReplaceError
+from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_tensors
+from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
+from rapcal_hf.tasks.task import TASK_SETTINGS
+from rapcal_hf.training import checkpoints
+from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.examples import WORK_FOLDER
+from rapcal_hf.training.trainer import CalibrationTrainer
+
+# Beside those that a head records, the settings of `TrainingArguments` that change what it learns.
+_STOCK_SETTINGS = (
+    *("max_steps", "gradient_accumulation_steps", "dataloader_drop_last", "train_sampling_strategy", "data_seed"),
+    *("lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "max_grad_norm", "neftune_noise_alpha"),
+    *("optim", "optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "bf16", "fp16", "world_size"),
+    *("load_best_model_at_end", "metric_for_best_model", "greater_is_better"),
+)
+_MODEL_OPTIONS = (*PROMPT_FIELDS, *TASK_SETTINGS, "task")
+_LORA_BOOKKEEPING = ("peft_version", "base_model_name_or_path", "revision", "inference_mode", "auto_mapping")
+_GIVEN_COLUMNS = sorted({*COLUMNS, *LABEL_COLUMNS, "choices", "schema", "spans", "top_probs"} - {"id", "scored_by"})
+_TRAINED_COLUMNS = ("question", "context", "messages", "prediction", "token_probs", "raw_confidence", "correct")
+# In the work folder of a run that stopped under version 1 of the keys.
+_RUN_FILE_V1 = "run.txt"
+_SAMPLED_BYTES = 1 << 20
+
+
+@dataclass
+class TrainingRun:
+    """One call of `fit` or `adapt`.
+
+    Attributes:
+        parts: What shapes its result, by name. Only the parts that both have are compared with a checkpoint's, so
+            one that is added later orphans nothing.
+        force: Whether other runs' checkpoints may be deleted.
+        resumes: The checkpoint that the user has named, if any.
+    """
+
+    parts: dict[str, object]
+    force: bool = False
+    resumes: str | None = None
+    _trainer: CalibrationTrainer | None = field(default=None, init=False)
+
+    @classmethod
+    def of(
+        cls,
+        rows: Table,
+        args: CalibrationConfig,
+        lora: PeftConfig | None,
+        model_options: Mapping[str, object],
+        *,
+        force: bool,
+        model: object,
+        source: object = None,
+        **others: object,
+    ) -> Self:
+        """All that is known before a model loads."""
+        settings = {**args.method_settings(), **{name: getattr(args, name) for name in _STOCK_SETTINGS}}
+        del settings["inference_batch_size"]
+        parts = {
+            "rows": _digest([[row.get(column) for column in _GIVEN_COLUMNS] for row in rows]),
+            **{name: _model_key(given) for name, given in (("model", model), ("source", source)) if _is_name(given)},
+            **{name: _digest(model_options[name]) for name in _MODEL_OPTIONS if name in model_options},
+            **others,
+            **settings,
+            **_lora_parts(lora and lora.to_dict()),
+        }
+        return cls(_as_json(parts), force, args.resume_from_checkpoint)
+
+    def add_trainer(self, trainer: CalibrationTrainer) -> None:
+        """Add what the model has made of the rows."""
+        self._trainer = trainer
+        # The held-out rows count too: a checkpoint remembers which epoch did best on them.
+        held_out = [] if trainer.eval_dataset is None else trainer.eval_dataset.examples.table
+        rows = [[row.get(name) for name in _TRAINED_COLUMNS] for row in (*trainer.examples.table, *held_out)]
+        self.parts |= {
+            "model or prompt": trainer.model.reader_digest(),
+            "answers or labels": _digest(rows),
+            "choice of the best epoch": trainer.args.load_best_model_at_end,
+        }
+
+    def record(self, **others: object) -> dict[str, object]:
+        """What each of its checkpoints holds."""
+        return {"version": VERSION, "parts": self.parts, **others}
+
+    def owns(self, folder: Path) -> bool:
+        """Whether all whole checkpoints in `folder` are this run's. Without `force`, any other is refused."""
+        whole = checkpoints.whole_checkpoints(folder)
+        if self.resumes and any(path.resolve() == Path(self.resumes).resolve() for path in whole):
+            return True
+        for checkpoint in reversed(whole):
+            if difference := self._difference(checkpoint):
+                if self.force:
+                    return False
+                raise WouldReplaceError.of(
+                    checkpoint,
+                    f"is a checkpoint of {difference}, and training here would delete the folder's {len(whole)}",
+                    "To go on from it, repeat that run's command or give --resume_from_checkpoint.",
+                )
+        return True
+
+    def resumes_v1(self, folder: Path) -> bool:
+        """Whether it goes on from a run that stopped under version 1 of the keys."""
+        is_stopped = (folder / WORK_FOLDER / _RUN_FILE_V1).exists() and checkpoints.whole_checkpoints(folder)
+        return bool(is_stopped) and self.owns(folder)
+
+    def _difference(self, checkpoint: Path) -> str | None:
+        if record := checkpoints.read_run(checkpoint):
+            parts = record["parts"]
+        elif (checkpoint.parent / WORK_FOLDER / _RUN_FILE_V1).exists():
+            parts = self._parts_v1(checkpoint)
+        else:
+            return "an earlier run"
+        changed = [name for name, value in self.parts.items() if parts.get(name, value) != value]
+        if self._trainer is not None and not changed:
+            changed = ["targets"] * (not _has_same_targets(checkpoint, self._trainer))
+            changed += ["rows or model"] * (record is None and not _has_same_features(checkpoint, self._trainer))
+        return f"a run that differs in: {', '.join(changed)}" if changed else None
+
+    def _parts_v1(self, checkpoint: Path) -> dict[str, object]:
+        """That key was one hash of every argument, so the checkpoint's own files are compared."""
+        stored = json.loads((checkpoint / CONFIG_FILE).read_bytes())
+        lora = json.loads((checkpoint / ADAPTER_FILES[0]).read_bytes()) if stored["has_adapter"] else None
+        # A head records the settings that were filled in for it, and an adapter the modules that it found.
+        chosen = ("l2_statistics", "l2_states", "atc_threshold", "LoRA's target_modules", "LoRA's target_parameters")
+        is_own_lora = not (stored["backbone"] or {}).get("is_fine_tuned")
+        parts = _as_json({**stored["training"]["settings"], **_lora_parts(lora if is_own_lora else None)})
+        return {name: value for name, value in parts.items() if name not in chosen or self.parts.get(name)}
+
+
+def _has_same_targets(checkpoint: Path, trainer: CalibrationTrainer) -> bool:
+    stored = read_tensors(checkpoint / checkpoints.TARGETS_FILE, verify=False)
+    theirs, ours = stored["targets"], trainer.targets
+    if theirs.shape != ours.shape:
+        return False
+    if trainer.stage == "fit" and stored["epoch"] > 0:  # An E-step keeps only the labels' sum.
+        return abs(float(theirs.double().sum() - ours.double().sum())) < 0.1
+    return theirs.allclose(ours, atol=1e-3)
+
+
+def _has_same_features(checkpoint: Path, trainer: CalibrationTrainer) -> bool:
+    """The mean of the features stands for the model and the rows, and the number of steps for the schedule."""
+    head, mean = trainer.head, read_tensors(checkpoint / WEIGHTS_FILE)["mean"]
+    # A head of format 1 has other statistics after the first, which a resumed run takes on.
+    compared = [0, *range(head.config.n_statistics, len(mean))]
+    steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
+    return (
+        json.loads((checkpoint / TRAINER_STATE_NAME).read_bytes())["max_steps"] == steps
+        and mean.shape == head.mean.shape
+        and mean[compared].allclose(head.mean.cpu()[compared], rtol=1e-3, atol=1e-4)
+    )
+
+
+def _lora_parts(config: Mapping[str, object] | None) -> dict[str, object]:
+    settings = {name: value for name, value in (config or {}).items() if name not in _LORA_BOOKKEEPING}
+    in_order = {
+        name: sorted(v) if name.endswith("modules") and isinstance(v, list) else v for name, v in settings.items()
+    }
+    return {"LoRA": config is not None, **{f"LoRA's {name}": value for name, value in in_order.items()}}
+
+
+def _is_name(model: object) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def _model_key(name: object) -> str:
+    """A folder is known by the start of its weights, so that it may be moved. Anything else by its name."""
+    digest = hashlib.sha256()
+    for path in (files := sorted(Path(str(name)).expanduser().glob("*.safetensors"))):
+        with path.open("rb") as file:
+            digest.update(file.read(_SAMPLED_BYTES))
+    return digest.hexdigest() if files else _digest(str(name))
+
+
+def _as_json(parts: Mapping[str, object]) -> dict[str, object]:
+    return json.loads(json.dumps(parts, default=lambda value: sorted(value) if isinstance(value, set) else str(value)))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
