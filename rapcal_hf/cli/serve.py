@@ -31,6 +31,9 @@ def run(argv: Sequence[str]) -> None:
         metavar="NAME",
         help="the environment variable with a key for every route but /health (default: RAPCAL_API_KEY, if set)",
     )
+    parser.add_argument(
+        "--allow-no-key", action="store_true", help="listen without a key on a --host that other machines can reach"
+    )
     add_min_confidence_flag(parser)
     parser.add_argument("--log", metavar="FILE", help="append a row for each reply, with users' text, to this .jsonl")
     gateway = _add_gateway_flags(parser)
@@ -50,6 +53,7 @@ def run(argv: Sequence[str]) -> None:
         host=args.host,
         port=args.port,
         api_key_env=args.api_key_env,
+        allow_no_key=args.allow_no_key,
         batch_size=args.batch_size,
         model_options=model_options(args),
         on_ready=lambda url, _: print(f"Serving on {url}", flush=True),

@@ -16,7 +16,7 @@ from rapcal_hf.backends.endpoints import (
 )
 from rapcal_hf.data import Row, Table
 from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
-from rapcal_hf.scoring.answer import SEEN, with_confidence
+from rapcal_hf.scoring.answer import with_confidence
 
 # Labels and the user's other columns never leave the machine.
 _SENT_COLUMNS = (
@@ -135,5 +135,5 @@ class ServedScorer:
 
 
 def _with_reply(row: Row, reply: Row) -> Row:
-    seen, spans = SEEN in (reply.get("flags") or ()), {"spans": reply["spans"]} if "spans" in reply else {}
-    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"), seen=seen)
+    spans = {"spans": reply["spans"]} if "spans" in reply else {}
+    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"))

@@ -138,6 +138,7 @@ class ChatReader:
         is_reshaped = request.reply_schema is not None and not takes_schema(task)
         if self._has_wording and len(turns) == 1 and not (is_reshaped or chat.body.get("tools")):
             row["question"], chat.prompt = row.pop("messages")[0]["content"], self._prompt
+            chat.flags.append("rewritten")
         elif self._has_wording and not self._knows_conversations:
             chat.flags.append("unfamiliar_prompt")
         table = Table([row], "the request")

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from rapcal_hf.data import Row
+from rapcal_hf.data.splits import SEEN
 from rapcal_hf.serving.chat_request import Chat, Json
 from rapcal_hf.serving.chunks import Relay
 
@@ -41,7 +42,12 @@ def judgment(row: Row, start: int = 0) -> Json:
         for span in row.get("spans") or whole
     ]
     own = {name: row[name] for name in _SHOWN_COLUMNS if row.get(name) is not None}
-    return {"confidence": confidence, "spans": spans, "flags": row["flags"], **own}
+    return {"confidence": confidence, "spans": spans, "flags": for_client(row)["flags"], **own}
+
+
+def for_client(row: Row) -> Row:
+    """The row without what only the log may tell: whether the head's training rows hold its question."""
+    return {**row, "flags": [flag for flag in row["flags"] if flag != SEEN]} if row.get("flags") else row
 
 
 def with_flags(row: Row, *flags: str) -> Row:

@@ -8,7 +8,7 @@ from rapcal_hf.data.completions import Completion
 from rapcal_hf.errors import InputError
 from rapcal_hf.serving.chat_request import Chat, Json
 from rapcal_hf.serving.chunks import Relay
-from rapcal_hf.serving.drafts import UNSCORED, Author, Draft, with_flags
+from rapcal_hf.serving.drafts import UNSCORED, Author, Draft, for_client, with_flags
 from rapcal_hf.serving.limits import Limits
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.refusals import QueueFull, Refused
@@ -94,7 +94,7 @@ class Gateway:
                 rows[index] |= {**outcome, "escalated_prediction": reply.content}
         for index in (index for index in due if not rows[index]["escalated"]):
             rows[index] = with_flags(rows[index], "escalation_failed")
-            choices[index]["flags"] = rows[index]["flags"]
+            choices[index]["flags"] = for_client(rows[index])["flags"]
         if isinstance(theirs.get("usage"), dict):
             completion["usage"] = _added(completion.get("usage"), theirs["usage"])
         if all(row["escalated"] for row in rows):

@@ -18,6 +18,7 @@ from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.connections import while_connected
+from rapcal_hf.serving.drafts import for_client
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.refusals import as_refusal
 from rapcal_hf.serving.schemas import AnswerRequest, Refusal, Rows, ScoreRequest
@@ -60,7 +61,7 @@ def row_routes(
             table = await asyncio.to_thread(with_labels, table, task, grader)
         cut = min_confidence if body.min_confidence is None else body.min_confidence
         recorder.record(rows := [with_abstention(row, cut) for row in table])
-        return rows
+        return list(map(for_client, rows))
 
     async def reply(request: Request, body: ScoreRequest) -> JSONResponse:
         try:

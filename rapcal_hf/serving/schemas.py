@@ -30,7 +30,7 @@ _COLUMNS = {
     "schema": ({"type": "object"}, "The JSON Schema of the reply, for a head of the task `json`."),
     "final_answer": (_TEXT, "The result of a worked solution."),
     "abstain": ({"type": "boolean"}, "Whether `confidence` is below `min_confidence`."),
-    "flags": (_TEXTS, "Such as `empty`, `truncated`, `censored` and `seen_in_training`."),
+    "flags": (_TEXTS, "Such as `empty`, `truncated` and `censored`."),
 }
 # Only described here: rows are checked by the parser that checks files, so that both accept the same.
 TableRow = Annotated[

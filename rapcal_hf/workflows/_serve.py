@@ -9,7 +9,7 @@ from functools import partial
 from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, FlagNames, key_from_environment
-from rapcal_hf.errors import import_extra
+from rapcal_hf.errors import InputError, import_extra
 from rapcal_hf.scoring.answer import check_threshold
 from rapcal_hf.serving.limits import Limits
 from rapcal_hf.serving.settings import DEFAULT_TIMEOUT, Endpoint, GatewaySettings, Wording
@@ -28,6 +28,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     api_key_env: str | None = None,
+    allow_no_key: bool = False,
     batch_size: int = DEFAULT_BATCH_SIZE,
     max_body_bytes: int = Limits.max_body_bytes,
     max_rows: int = Limits.max_rows,
@@ -59,6 +60,7 @@ def serve(
         host: The address to listen on. By default only this machine can connect.
         port: 0 takes any free one.
         api_key_env: The environment variable that holds the key; by default `RAPCAL_API_KEY`, if it is set.
+        allow_no_key: Whether to listen without a key on an address that other machines can reach.
         batch_size: How many rows of waiting requests go through the model together.
         max_body_bytes: A larger body gets HTTP 413.
         max_rows: A request with more rows gets HTTP 422.
@@ -101,7 +103,13 @@ def serve(
     with bound_socket(host, port) as listener:  # First, so that a taken port does not cost a model's loading.
         address = listener.getsockname()[0]
         if api_key is None and not ipaddress.ip_address(address).is_loopback:
-            logger.warning("Anyone who can reach %s can use this model. Set %s.", address, SERVER_KEY_VARIABLE)
+            if not allow_no_key:
+                raise InputError(
+                    f"Anyone who can reach {address} could use this model, and any upstream's key. Set "
+                    f"{SERVER_KEY_VARIABLE} or, behind a proxy that admits only your clients, add --allow-no-key (in "
+                    "Python, allow_no_key=True)."
+                )
+            logger.warning("There is no key: anyone who can reach %s can use this model.", address)
         scorer = open_head(model, model_options)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
         to_answer = partial(ready_to_answer, task=scorer.task)

@@ -43,7 +43,7 @@ def test_a_served_source_gives_the_head_that_it_gives_on_disk(head_folder, tmp_p
     assert url.head.weight.tolist() == pytest.approx(disk.head.weight.tolist(), abs=2e-3)
     fresh = labelled_rows(20, seed=9)
     assert url.score(fresh) == pytest.approx(disk.score(fresh), abs=1e-3)
-    assert url.head.record.seen == disk.head.record.seen != set()
+    assert url.head.record.seen == set() != disk.head.record.seen  # A server does not tell what it learned from.
 
 
 def test_labels_and_own_columns_stay_here_and_a_full_queue_is_waited_for():

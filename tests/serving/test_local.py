@@ -51,7 +51,7 @@ def test_a_lone_message_gets_the_heads_own_answer(head_folder):
         assert "/" not in reply.model
     (choice,) = reply.choices
     assert (choice.message.content, choice.confidence) == (own.text, pytest.approx(own.confidence, abs=1e-4))
-    assert (reply.usage.prompt_tokens, choice.flags) == (len(prompt), list(own.flags))
+    assert (reply.usage.prompt_tokens, choice.flags) == (len(prompt), [*own.flags, "rewritten"])
     assert "unfamiliar_prompt" in talk.choices[0].flags
 
 

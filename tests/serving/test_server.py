@@ -87,7 +87,7 @@ def test_answer_and_score_give_what_the_workflows_give(url, model):
     assert (
         post(f"{url}/answer", asked[-1:], overwrite=True).json()["rows"][0]["prediction"] == model.answer("de?").text
     )
-    given = labelled_rows(8)
+    given = labelled_rows(8, seed=7)
     assert post(f"{url}/score", given).json() == {"rows": about(workflows.score(given, model=model))}
 
 

@@ -333,7 +333,7 @@ def test_a_local_model_reads_the_replies_of_a_server_without_log_probabilities(h
         assert "logprobs" not in gateway.asked[0]["body"]
         gateway.reply = chat_reply("fi " * 900, [])
         (too_long,) = gateway.ask("ba de?").choices
-    assert (too_long.confidence, too_long.flags) == (None, ["unscored"])
+    assert (too_long.confidence, too_long.flags) == (None, ["rewritten", "unscored"])
 
 
 @pytest.mark.parametrize(
