@@ -4,8 +4,9 @@
     python scripts/simulate_threshold.py --real DATA  # the answers in DATA/llm_outputs and DATA/api_models
 
 Each draw takes a new log from a population whose labels are all known, so the true error rate of any threshold is too.
-The columns are four ways to a threshold: the guide's steps; the same labels used without care; the held_out.jsonl that
-`recalibrate` writes; and the one that `fit` writes. A draw takes about a second.
+The columns are three ways to a threshold: the guide's steps; the same labels used without care; and the held_out.jsonl
+that `fit` writes. A promise is broken if the rate that it states, with each group's weight capped, is over the limit.
+A draw takes about a second.
 """
 
 import argparse
@@ -23,12 +24,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rapcal_hf import CalibrationHead, workflows
-from rapcal_hf.calibration import certify_threshold
+from rapcal_hf.calibration import CertifiedThreshold, certify_threshold
 from rapcal_hf.cli import main as rapcal
 from rapcal_hf.data import Row, read_table, write_table
 
 MAX_ERROR, LOG_ROWS, POPULATION = 0.2, 1000, 200_000
-WAYS = ("guide", "careless", "out of fold", "held out")
+WAYS = ("guide", "careless", "held out")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Traffic:
         unit: Each answer's unit, from 0 and in rising order.
         chance: How often each unit arrives.
         skips_a_step: Whether its user forgets to score the log again after `recalibrate`, until that is refused.
+        column: What the rows of a unit share: `group`, or only their `context`.
     """
 
     raw: np.ndarray
@@ -47,30 +49,33 @@ class Traffic:
     unit: np.ndarray
     chance: np.ndarray
     skips_a_step: bool = False
+    column: str = "group"
 
     def log(self, n: int, rng: np.random.Generator, *, labelled: bool = False) -> list[Row]:
-        """About `n` rows as an application logs them: with no id, and with a `group` if units have several rows."""
+        """About `n` rows as an application logs them: with no id, and with the `column` if units have several rows."""
         sizes = np.bincount(self.unit)
-        ends, rows = np.cumsum(sizes), []
+        ends, is_grouped, rows = np.cumsum(sizes), sizes.max() > 1, []
         for arrival, unit in enumerate(rng.choice(len(sizes), round(n / (sizes @ self.chance)), p=self.chance)):
             for index in range(ends[unit] - sizes[unit], ends[unit]):
                 row = {"question": f"Question {index}?", "prediction": "An answer", "raw_confidence": self.raw[index]}
-                rows.append(row | ({"group": f"arrival {arrival}"} if sizes.max() > 1 else {}))
+                rows.append(row | ({self.column: f"arrival {arrival}"} if is_grouped else {}))
         return [row | {"correct": self.label(row)} for row in rows] if labelled else rows
 
     def label(self, row: Row) -> bool:
         return bool(self.correct[int(row["question"].removeprefix("Question ").removesuffix("?"))])
 
-    def outcome(self, head: str, threshold: float | None) -> Counter[str]:
+    def outcome(self, head: str, certified: CertifiedThreshold) -> Counter[str]:
         """What a threshold does to the whole population when it is used with `head`."""
-        if threshold is None:
+        if certified.threshold is None:
             return Counter(draws=1)
         levels, level = np.unique(self.raw, return_inverse=True)
         scores = np.array(CalibrationHead.from_pretrained(head).score([{"raw_confidence": raw} for raw in levels]))
         weight = self.chance[self.unit]
-        kept = weight * (scores[level] >= threshold)
-        broken = kept @ ~self.correct > MAX_ERROR * kept.sum()
-        return Counter(draws=1, found=1, broken=int(broken), kept=kept.sum() / weight.sum())
+        reach, cap = scores[level] >= certified.threshold, certified.largest_group
+        kept = weight * reach
+        capped = kept * (cap / np.maximum(np.bincount(self.unit, reach), cap))[self.unit]
+        broken, over = (int(rows @ ~self.correct > MAX_ERROR * rows.sum()) for rows in (capped, kept))
+        return Counter(draws=1, found=1, broken=broken, over=over, kept=kept.sum() / weight.sum())
 
 
 def made_up(
@@ -89,6 +94,15 @@ def made_up(
     return Traffic(raw, luck < truth(raw), unit, chance / chance.sum())
 
 
+def with_rare_groups(traffic: Traffic, size: int = 100, every: int = 1000) -> Traffic:
+    """One arrival in about `every` is a group of `size` answers that are sure and wrong."""
+    is_large = np.arange(POPULATION) % (every + size) < size
+    opens_unit = ~is_large | (np.arange(POPULATION) % (every + size) == 0)
+    unit = np.cumsum(opens_unit) - 1
+    chance = np.full(unit[-1] + 1, 1 / (unit[-1] + 1))
+    return Traffic(np.where(is_large, 0.95, traffic.raw), traffic.correct & ~is_large, unit, chance)
+
+
 def made_up_traffic(rng: np.random.Generator) -> dict[str, Traffic]:
     popular = made_up(rng, popularity=np.r_[POPULATION / 12, np.ones(POPULATION - 1)])
     popular.raw[0], popular.correct[0] = 0.7, False
@@ -102,6 +116,9 @@ def made_up_traffic(rng: np.random.Generator) -> dict[str, Traffic]:
         "21% wrong at every score": made_up(rng, lambda raw: 0.79 + 0 * raw, step=0.1),
         "21% wrong, in passages of 20": made_up(rng, lambda raw: 0.79 + 0 * raw, passage=20),
         "passages of 5 questions": made_up(rng, passage=5),
+        "passages of 5, with no group": replace(made_up(rng, passage=5), column="context"),
+        "passages of 20, with no group": replace(made_up(rng, passage=20), column="context"),
+        "a rare large group": with_rare_groups(made_up(rng)),
     }
 
 
@@ -135,12 +152,14 @@ def mark(path: str, traffic: Traffic) -> list[Row]:
     return rows
 
 
-def threshold_of(path: str, head: str) -> float | None:
-    return json.loads(run(f"threshold --data {path} --model {head} --max-error {MAX_ERROR} --json"))["threshold"]
+def threshold_of(path: str, head: str) -> CertifiedThreshold:
+    printed = json.loads(run(f"threshold --data {path} --model {head} --max-error {MAX_ERROR} --json"))
+    del printed["summary"]
+    return CertifiedThreshold(**printed)
 
 
 def follow_the_guide(traffic: Traffic, head: str, rng: np.random.Generator) -> dict[str, Counter[str]]:
-    """One draw, in the current folder. Returns the outcome of the guide's steps, and of two other ways."""
+    """One draw, in the current folder. Returns the outcome of the guide's steps, and of careless ones."""
     write_table(traffic.log(LOG_ROWS, rng), "log.jsonl")
     run(f"score --model {head} --data log.jsonl --out scored.jsonl")
     run("pick --data scored.jsonl --n 128 --out first.csv")
@@ -158,8 +177,7 @@ def follow_the_guide(traffic: Traffic, head: str, rng: np.random.Generator) -> d
     marked = [(confidence[row["question"]], row["correct"]) for row in second if row.get("correct") is not None]
     thresholds = {
         "guide": threshold_of("second.csv", "new-head"),
-        "careless": certify_threshold(*zip(*marked, strict=True), MAX_ERROR).threshold,
-        "out of fold": threshold_of("new-head/held_out.jsonl", "new-head"),
+        "careless": certify_threshold(*zip(*marked, strict=True), MAX_ERROR),
     }
     return {way: traffic.outcome("new-head", threshold) for way, threshold in thresholds.items()}
 
@@ -201,14 +219,16 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     rng = np.random.default_rng(0)
-    print(f"Promised: at most {MAX_ERROR:.0%} errors, with a risk of 10%. Cells: broken / found / draws (rows kept).")
+    print(f"Promised: at most {MAX_ERROR:.0%} errors, with a risk of 10%.")
+    print("Cells: broken / over the limit without the cap / found / draws (rows kept).")
     print("| traffic |", " | ".join(WAYS), "|\n" + "| --- " * (len(WAYS) + 1) + "|")
     with tempfile.TemporaryDirectory() as folder:
         head = fit_source_head(Path(folder), rng)
         kinds = real_traffic(args.real) if args.real else made_up_traffic(rng)
         for name in (name for name in kinds if args.only in name):
             cells = [
-                f"{way['broken']} / {way['found']} / {way['draws']} ({way['kept'] / (way['draws'] or 1):.0%})"
+                " / ".join(str(way[count]) for count in ("broken", "over", "found", "draws"))
+                + f" ({way['kept'] / (way['draws'] or 1):.0%})"
                 for way in simulate(kinds[name], head, args.draws, args.fits).values()
             ]
             print(f"| {name} |", " | ".join(cells), "|", flush=True)

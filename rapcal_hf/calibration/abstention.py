@@ -1,12 +1,16 @@
 """The lowest confidence at which an error rate can be guaranteed: Learn-then-Test on MAPIE's risk control.
 
 Each candidate threshold gets a test of "more than `max_error` of the kept answers are wrong": the exact binomial
-one, or Gaffke's where rows come in groups. The tests share one budget, `1 - confidence_level`, for the chance that
-any passes wrongly.
+one, and also Gaffke's where rows may come in groups. The candidates share one budget, `1 - confidence_level`, for the
+chance that any passes wrongly.
+
+No sample can bound the size of a group that it never saw. So in the promised rate each group weighs at most as much
+as `largest_group` answers, a number that must not depend on the sample.
 """
 
 import math
 from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -23,6 +27,8 @@ __all__ = ["CertifiedThreshold", "certify_threshold"]
 
 # From strict to lenient. The guarantee needs candidates and budget shares that do not depend on the rows.
 CANDIDATES = np.concatenate([np.arange(999, 990, -1) / 1000, np.arange(99, -1, -1) / 100])
+# The most rows in a usual group, such as the sentences of a reply.
+USUAL_GROUP = 10
 _MOST_LABELS = 1_000_000
 
 
@@ -44,6 +50,8 @@ class CertifiedThreshold:
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one. The threshold
             holds for no other.
         unit: What is kept or not: an `answer`, or a span of one, such as a `sentence` or a `field`.
+        largest_group: The cap on a group's weight in the promised rate. If more of a group's rows are kept, they
+            share this weight.
 
     >>> print(CertifiedThreshold(0.7, max_error=0.2, confidence_level=0.9, n=200, n_kept=90, share_kept=0.45))
     ... # doctest: +ELLIPSIS
@@ -61,6 +69,7 @@ class CertifiedThreshold:
     n_groups: int | None = None
     scored_by: str | None = None
     unit: str = "answer"
+    largest_group: int = 1
 
     def to_dict(self) -> dict[str, float | str | None]:
         """Return the attributes, ready for JSON."""
@@ -74,10 +83,13 @@ class CertifiedThreshold:
             sample += f" in {self.n_groups:,} group{'s' * (self.n_groups != 1)}"
         if self.threshold is not None:
             head = f" It holds for the head {self.scored_by} and no other." if self.scored_by else ""
+            group = "a passage or a `group`" if self.unit == "answer" else "a reply, a passage or a `group`"
+            cap = f"{self.largest_group:,} {self.unit}{'s' * (self.largest_group != 1)}"
             return (
                 f"Keep {self.unit}s with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
                 f"the {sample}, and with {level} confidence at most {error} of the "
-                f"{self.unit}s kept on questions like these are wrong.{head}"
+                f"{self.unit}s kept on questions like these are wrong, with each group's weight capped at {cap} "
+                f"(a group shares {group}).{head}"
             )
         failure = f"No threshold can be certified for at most {error} errors with {level} confidence from {sample}"
         if self.more_labels is not None:
@@ -156,19 +168,22 @@ def gaffke_p_value(excess: Floats, counts: Floats, worst: float) -> float:
     return float(ndtr(-root - math.log(wald / root) / root))
 
 
-class _Tests:
-    """Each candidate's test of "more than `max_error` of the kept answers are wrong" on one labelled sample."""
+class _Sample:
+    """Each candidate's p-value for "more than `max_error` of the kept answers are wrong" on some labelled rows."""
 
-    def __init__(self, scores: Floats, labels: Floats, group: NDArray[np.intp], largest: int, max_error: float):
+    def __init__(self, scores: Floats, labels: Floats, group: NDArray[np.intp], cap: int, max_error: float) -> None:
         self.kept, self.wrong = kept_and_wrong(scores, labels)
-        self.max_error, self.largest = max_error, largest
-        # For each candidate: the distinct numbers of kept and of wrong rows in a group, and how many groups have each.
-        self.kinds: list[tuple[Floats, ...]] = []
-        for candidate in CANDIDATES if largest > 1 else ():
+        self.max_error, self.cap = max_error, cap
+        # For each candidate: the distinct weights of a group's kept and wrong rows, and how many groups have each.
+        self.kinds: list[tuple[Floats, Floats, Floats]] = []
+        largest = int(np.bincount(group).max(initial=1))
+        for candidate in CANDIDATES if max(largest, cap) > 1 else ():
             reach = scores >= candidate
             # One number holds both counts: a kept row adds largest + 1, and a wrong one 1 more.
             codes, counts = np.unique(np.bincount(group, reach * (largest + 2 - labels)), return_counts=True)
-            self.kinds.append((*np.divmod(codes, largest + 1), counts.astype(float)))
+            kept, wrong = np.divmod(codes, largest + 1)
+            weight = cap / np.maximum(kept, cap)
+            self.kinds.append((weight * kept, weight * wrong, counts.astype(float)))
 
     def p_values(self, growth: float | None = None) -> Floats:
         """The sample's p-values; with `growth`, those to expect of one so many times as large."""
@@ -176,15 +191,27 @@ class _Tests:
         doubt = 0 if growth is None else 2
         added = doubt * (self.max_error * self.kept - self.wrong) / (self.kept + 2)
         times = growth or 1
+        by_row = binomial_p_values(times * self.kept, times * (self.wrong + added), self.max_error)
         if not self.kinds:
-            return binomial_p_values(times * self.kept, times * (self.wrong + added), self.max_error)
-        allowed, worst = self.max_error - added / np.maximum(self.kept, 1), (1 - self.max_error) * self.largest
-        return np.array(
-            [
-                gaffke_p_value(wrong - rate * kept, times * counts, worst)
-                for rate, (kept, wrong, counts) in zip(allowed, self.kinds, strict=True)
-            ]
-        )
+            return by_row
+        allowed, worst = self.max_error - added / np.maximum(self.kept, 1), (1 - self.max_error) * self.cap
+        by_group = [
+            gaffke_p_value(wrong - rate * kept, times * counts, worst)
+            for rate, (kept, wrong, counts) in zip(allowed, self.kinds, strict=True)
+        ]
+        # The rows must pass too, so that the cap never hides a large wrong group that the sample does show.
+        return np.maximum(by_row, by_group)
+
+
+class _Tests:
+    """A candidate passes if it does so on each of the samples. The first has all rows."""
+
+    def __init__(self, samples: Sequence[_Sample]) -> None:
+        self.samples, self.max_error = samples, samples[0].max_error
+        self.kept, self.wrong = samples[0].kept, samples[0].wrong
+
+    def p_values(self, growth: float | None = None) -> Floats:
+        return np.max([sample.p_values(growth) for sample in self.samples], axis=0)
 
     def lowest_certified(self, confidence_level: float, growth: float | None = None) -> int | None:
         procedure = FallbackTesting(budget_shares(self.max_error))
@@ -212,6 +239,7 @@ def certify_threshold(
     *,
     groups: Groups | None = None,
     largest_group: int = 1,
+    maybe_trained_on: ArrayLike | None = None,
 ) -> CertifiedThreshold:
     """Find the lowest threshold at which at most `max_error` of the kept answers are wrong.
 
@@ -225,8 +253,11 @@ def certify_threshold(
         max_error: The error rate that kept answers may have.
         confidence_level: The chance, over the draw of the rows, that the promise holds.
         groups: A name for each row. Rows that share one came together, as the questions on a passage do, and
-            count as one draw. The error rate is still a share of rows, so a large group weighs more.
-        largest_group: The most rows that a group can have, if it is more than these rows show.
+            count as one draw.
+        largest_group: The cap on a group's weight in the error rate, chosen before the rows are seen. If no group
+            can have more rows, the rate is the plain share of wrong answers.
+        maybe_trained_on: True for rows that the scorer may have been fitted on. A threshold must then pass both
+            with and without them.
 
     >>> confidence, correct = [0.9] * 50 + [0.3] * 50, [1] * 50 + [0] * 50
     >>> certify_threshold(confidence, correct, max_error=0.2).threshold
@@ -242,9 +273,14 @@ def certify_threshold(
     if not len(scores):
         raise InputError("Expected labelled rows to certify a threshold on, found none.")
     group = number_groups(groups, len(scores))
-    sizes = np.bincount(group)
-    tests = _Tests(scores, labels, group, max(int(sizes.max()), largest_group), max_error)
-    result = CertifiedThreshold(None, float(max_error), float(confidence_level), len(scores), n_groups=len(sizes))
+    subsets = [np.full(len(scores), True)]
+    if maybe_trained_on is not None and (suspect := check_labels(maybe_trained_on, len(scores))).any():
+        subsets.append(suspect == 0)
+    # The second cap is no part of the promise. It keeps a low one from hiding that longer groups fail more often.
+    caps = {largest_group, max(largest_group, min(int(np.bincount(group).max()), USUAL_GROUP))}
+    tests = _Tests([_Sample(scores[at], labels[at], group[at], cap, max_error) for at in subsets for cap in caps])
+    result = CertifiedThreshold(None, float(max_error), float(confidence_level), len(scores))
+    result = replace(result, n_groups=int(group.max()) + 1, largest_group=largest_group)
     best = tests.lowest_certified(confidence_level)
     if best is None:
         return replace(result, more_labels=tests.more_labels(confidence_level))

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Sequence
 
-from rapcal_hf.cli._flags import add_data_flags, command_parser, read_options
+from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, positive_int, read_options
 from rapcal_hf.workflows._cascade_threshold import cascade_threshold
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,8 @@ def run(argv: Sequence[str]) -> None:
         "threshold",
         "Find the lowest threshold t such that answers with `confidence` >= t meet an error rate. The rows "
         "need `confidence` and a true `correct`, and must be a random sample that the head was not trained on. Rows "
-        "that share a `group` count as one draw. The threshold holds for the head that scored them alone.",
+        "that share a `group` or a passage count as one draw. The threshold holds for the head that scored them "
+        "alone.",
     )
     aim = parser.add_mutually_exclusive_group(required=True)
     aim.add_argument(
@@ -43,6 +44,17 @@ def run(argv: Sequence[str]) -> None:
         "--spans", action="store_true", help="find a threshold for sentences or JSON fields, not for whole replies"
     )
     parser.add_argument(
+        "--largest-group",
+        type=positive_int,
+        metavar="N",
+        help="the most answers or spans that a group weighs in the promised rate (default: 1)",
+    )
+    parser.add_argument(
+        "--same-passages",
+        action="store_true",
+        help="the passages in use are those of these rows, so rows that share one are separate draws",
+    )
+    parser.add_argument(
         "--json", action="store_true", help="print one JSON object; its `threshold` is null if there is none"
     )
     parser.add_argument("--model", metavar="HEAD", help="refuse rows that this head did not score; it is not loaded")
@@ -55,6 +67,8 @@ def run(argv: Sequence[str]) -> None:
         _certify(args)
     elif args.spans or (args.costs or args.cost_column) is None:
         parser.error("--escalate-to needs --costs or --cost-column, and judges whole replies, not --spans")
+    elif args.largest_group or args.same_passages:
+        parser.error("--largest-group and --same-passages shape a guarantee, and a cascade has none")
     else:
         _cascade(args)
 
@@ -69,6 +83,7 @@ def _add_cascade_flags(parser: argparse.ArgumentParser) -> None:
     )
     aim.add_argument("--max-cost", type=float, metavar="SHARE", help="the share of the large model's cost to spend")
     group.add_argument("--report", metavar="FILE.html", help="write a page that plots accuracy against cost")
+    add_force_flag(group)
 
 
 def _cascade(args: argparse.Namespace) -> None:
@@ -80,6 +95,7 @@ def _cascade(args: argparse.Namespace) -> None:
         max_cost=args.max_cost,
         model=args.model,
         report=args.report,
+        force=args.force,
         options=read_options(args),
     )
     print(json.dumps({**result.to_dict(), "summary": str(result)}) if args.json else result)
@@ -97,6 +113,8 @@ def _certify(args: argparse.Namespace) -> None:
         max_error=args.max_error,
         confidence_level=args.confidence_level,
         spans=args.spans,
+        largest_group=args.largest_group,
+        same_passages=args.same_passages,
         model=args.model,
         options=read_options(args),
     )

@@ -4,13 +4,24 @@ import logging
 from collections import Counter
 from dataclasses import replace
 
-from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
+from rapcal_hf._checks import check_fraction
+from rapcal_hf.calibration.abstention import USUAL_GROUP, CertifiedThreshold, certify_threshold
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
-from rapcal_hf.data.splits import LARGEST_GROUP, few_groups_warning, group_of, groups_of, what_is_asked
+from rapcal_hf.data.splits import (
+    CHOSEN_AMONG,
+    LARGEST_GROUP,
+    TRAINING_ROW,
+    few_groups_warning,
+    group_of,
+    groups_of,
+    what_is_asked,
+    with_passage_groups,
+)
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.spans import has_span_labels, scored_spans, span_unit
 from rapcal_hf.workflows._marks import with_true_labels
-from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
+from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head
+from rapcal_hf.workflows._unseen import has_flag, require_unseen
 
 logger = logging.getLogger(__name__)
 
@@ -21,22 +32,28 @@ def threshold(
     max_error: float,
     confidence_level: float = 0.9,
     spans: bool = False,
+    largest_group: int | None = None,
+    same_passages: bool = False,
     model: Head | None = None,
     options: ReadOptions | None = None,
 ) -> CertifiedThreshold:
     """Certify the lowest threshold at which at most `max_error` of the kept answers are wrong.
 
-    The threshold holds for the head that scored the rows, which the result names. Rows of several heads are refused.
+    The threshold holds for the head that scored the rows, which the result names. Rows of several heads are refused,
+    and so are the head's training rows.
 
     Args:
         data: Rows with `confidence` and a true `correct`, drawn at random from where the model will be used.
-            Rows that share a `group` count as one draw. A blank `correct` takes the mark of the same answer to the
-            same question if nearly all else is marked; other blank rows are left out. Marks in `spans` or
-            `error_spans` serve too, and so does the gold of a JSON reply or a choice.
+            Rows that share a `group` or a passage count as one draw. A blank `correct` takes the mark of the same
+            answer to the same question if nearly all else is marked; other blank rows are left out. Marks in `spans`
+            or `error_spans` serve too, and so does the gold of a JSON reply or a choice.
         max_error: The error rate that answers with `confidence >= threshold` may have.
         confidence_level: The chance, over the draw of the rows, that the promise holds.
         spans: Find a threshold for sentences or JSON fields, not for whole replies. The spans of a reply count as
             one draw.
+        largest_group: The cap on one draw's weight in the promised rate: by default 1 answer or span, or what a
+            head's held-out rows say in their column `largest_group`.
+        same_passages: The passages in use are those of these rows, so rows that share one are separate draws.
         model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
         options: How to read `data`.
 
@@ -51,12 +68,23 @@ def threshold(
         hint = "A guarantee needs true labels: mark the rows of `rapcal pick`, or run `rapcal grade`."
         table.require("correct", hint=hint)
     labelled.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
-    scored_by, largest = scoring_head(labelled, model), _largest_group(labelled)
-    judged = _span_rows(labelled) if spans else labelled.rows
-    most_spans = max(len(scored_spans(row)) for row in labelled) if spans else 1
+    scored_by, largest = scoring_head(labelled, model), _count_in(labelled, LARGEST_GROUP)
+    require_unseen(labelled, model)
+    grouped = labelled if same_passages else labelled.with_rows(with_passage_groups(labelled))
+    judged = _span_rows(grouped) if spans else grouped.rows
     confidence, correct = ([row[column] for row in judged] for column in ("confidence", "correct"))
+    cap = largest * USUAL_GROUP if spans and largest > 1 else largest
+    # Rows that chose the best of several epochs may have been lucky for any one of them.
+    check_fraction(confidence_level, "confidence_level", ends=False)
+    risk = (1 - confidence_level) / _count_in(labelled, CHOSEN_AMONG)
     result = certify_threshold(
-        confidence, correct, max_error, confidence_level, groups=groups_of(judged), largest_group=largest * most_spans
+        confidence,
+        correct,
+        max_error,
+        1 - risk,
+        groups=groups_of(judged),
+        largest_group=cap if largest_group is None else largest_group,
+        maybe_trained_on=[has_flag(row, TRAINING_ROW) for row in judged],
     )
     if len(labelled) < len(table):
         logger.warning(
@@ -64,15 +92,20 @@ def threshold(
             f"{len(table) - len(labelled):,}",
             f"{len(table):,}",
         )
-    if largest > 1 and result.threshold is None:
+    if largest > 1 and largest_group is None and result.threshold is None:
         logger.warning(
             "These rows were held out a question or group at a time, and the head's data has one of %s rows, which "
             "the guarantee must allow to be wrong. A sample of rows from `rapcal pick` may give a threshold.",
             f"{largest:,}",
         )
-    for doubt in _doubts(labelled):
+    for doubt in _doubts(labelled, grouped):
         logger.warning("%s", doubt)
-    return replace(result, scored_by=scored_by, unit=span_unit(labelled) if spans else "answer")
+    return replace(
+        result,
+        confidence_level=float(confidence_level),
+        scored_by=scored_by,
+        unit=span_unit(labelled) if spans else "answer",
+    )
 
 
 def _span_rows(replies: Table) -> list[Row]:
@@ -88,7 +121,11 @@ def _span_rows(replies: Table) -> list[Row]:
             "a `correct` in each of the `spans`; or leave out --spans."
         )
     judged = [
-        {**span, "group": f"group {group}" if (group := group_of(row)) else f"reply {index}"}
+        {
+            **span,
+            "flags": row.get("flags"),
+            "group": f"group {group}" if (group := group_of(row)) else f"reply {index}",
+        }
         for index, row in enumerate(replies)
         for span in scored_spans(row)
     ]
@@ -97,39 +134,30 @@ def _span_rows(replies: Table) -> list[Row]:
     return [{**span, "correct": bool(span.get("correct"))} for span in judged]
 
 
-def _largest_group(table: Table) -> int:
-    """What a head's held-out rows say of the table that they were split from."""
+def _count_in(table: Table, column: str) -> int:
+    """What a head's held-out rows say in this column of how they were drawn and used."""
     largest = 1
     for index, row in enumerate(table):
         # A copy in another format may hold the number as text, or as 3.0.
-        if not (size := str(row.get(LARGEST_GROUP) or 1).removesuffix(".0")).isdecimal():
-            raise InputError(f"{table.where(index)}: `{LARGEST_GROUP}` must be a number of rows, found {size!r}.")
+        if not (size := str(row.get(column) or 1).removesuffix(".0")).isdecimal():
+            raise InputError(f"{table.where(index)}: `{column}` must be a whole number, found {size!r}.")
         largest = max(largest, int(size))
     return largest
 
 
-def _doubts(labelled: Table) -> list[str]:
-    """What the rows show that may void the guarantee, and that only their owner can judge."""
-    of_all, seen = f"of the {len(labelled):,} labelled rows", seen_in_training(labelled)
-    alone = [row for row in labelled if group_of(row) is None]
-    questions = Counter(filter(None, map(what_is_asked, alone)))
+def _doubts(labelled: Table, grouped: Table) -> list[str]:
+    """How the rows were counted, where only their owner can tell whether that is right."""
+    of_all = f"of the {len(labelled):,} labelled rows"
+    questions = Counter(filter(None, (what_is_asked(row) for row in grouped if group_of(row) is None)))
     repeats = questions.total() - len(questions)
-    passages = Counter({what_is_asked(row): str(row["context"]) for row in alone if row.get("context")}.values())
-    sharing = sum(count for count in passages.values() if count > 1)
-    few_groups = few_groups_warning(labelled)
+    joined = sum(group_of(row) != group_of(own) for row, own in zip(labelled, grouped, strict=True))
+    own, few_groups = sum(has_flag(row, TRAINING_ROW) for row in labelled), few_groups_warning(labelled)
     conditions = [
         (few_groups, str(few_groups)),
         (
-            seen,
-            f"The head was trained on {seen:,} {of_all}, or on their questions (flag seen_in_training). If these are "
-            "its training rows themselves, the guarantee does not hold: draw others with `rapcal pick --exclude`. "
-            "If the questions were asked again, keep them, as they will be in use too.",
-        ),
-        (
-            any("out_of_fold" in (row.get("flags") or ()) for row in labelled),
-            "The head was corrected on these rows, and their confidences come from corrections that each left some "
-            "out (flag out_of_fold), so the guarantee is only approximate. For a true one, score new rows with the "
-            "head and mark a sample from `rapcal pick`.",
+            own,
+            f"The head was trained on {own:,} {of_all} (flag {TRAINING_ROW}), so a threshold must pass both with and "
+            "without them. `rapcal pick --exclude` draws a sample that has none.",
         ),
         (
             repeats,
@@ -138,9 +166,9 @@ def _doubts(labelled: Table) -> list[str]:
             "--group-column question.",
         ),
         (
-            sharing and len(passages) > 1,
-            f"{sharing:,} {of_all} share a `context` with another question, and count as separate draws, so the "
-            "guarantee is for these passages. For new ones, add --group-column context.",
+            joined,
+            f"{joined:,} {of_all} share a passage with another, and those of one passage count as one draw, so the "
+            "promise holds for new passages. If only these passages will be asked about, add --same-passages.",
         ),
     ]
     return [message for applies, message in conditions if applies]

@@ -50,8 +50,8 @@ def test_the_printed_flags_fit_the_head_that_was_certified_and_no_other(head, tm
     workflows.recalibrate(f"{head}/held_out.jsonl", model=head, out=tmp_path / "new")
     score = ["score", "--data", f"{head}/held_out.jsonl", "--out", str(tmp_path / "out.jsonl"), *flags, "--model"]
     assert (main([*score, head]), main([*score, str(tmp_path / "new")])) == (0, 2)
-    assert main(["threshold", "--data", str(tmp_path / "new" / "held_out.jsonl"), "--max-error", "0.5"]) == 0
-    assert "only approximate" in capsys.readouterr().err
+    assert main(["threshold", "--data", str(tmp_path / "new" / "held_out.jsonl"), "--max-error", "0.5"]) == 2
+    assert "flag out_of_fold" in capsys.readouterr().err
 
 
 def test_held_out_rows_certify_nothing_where_a_popular_answer_is_wrong(tmp_path):

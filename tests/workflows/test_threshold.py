@@ -25,7 +25,8 @@ def test_it_prints_one_sentence(run):
     assert run(ROWS) == (
         0,
         "Keep answers with confidence >= 0.31: that keeps 60.0% of the 100 labelled answers, and with 90% "
-        "confidence at most 20% of the answers kept on questions like these are wrong.\n",
+        "confidence at most 20% of the answers kept on questions like these are wrong, with each group's "
+        "weight capped at 1 answer (a group shares a passage or a `group`).\n",
         "",
     )
 
@@ -43,16 +44,9 @@ def test_no_threshold_is_a_result_and_not_an_error(run):
     assert f"roughly {result['more_labels']} more labels" in result["summary"]
 
 
-@pytest.mark.parametrize(
-    ("extra", "warning"),
-    [
-        ({"flags": ["seen_in_training"]}, "trained on 100 of the 100"),
-        ({"question": "Why?"}, "99 of the 100 labelled rows repeat"),
-    ],
-)
-def test_rows_that_void_the_guarantee_are_warned_of(caplog, extra, warning):
-    assert threshold([row | extra for row in ROWS], max_error=0.2).threshold == 0.31
-    assert warning in caplog.text
+def test_repeats_are_separate_draws_and_are_pointed_out(caplog):
+    assert threshold([row | {"question": "Why?"} for row in ROWS], max_error=0.2).threshold == 0.31
+    assert "99 of the 100 labelled rows repeat" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -99,13 +93,38 @@ def test_rows_of_a_group_count_as_one_draw(run):
     assert "100 labelled answers in 5 groups" in result["summary"]
 
 
-def test_shared_passages_without_a_group_are_warned_of(caplog):
-    rows = [row | {"question": f"Q{i}?", "context": f"Passage {i // 2}"} for i, row in enumerate(ROWS)]
-    threshold([row | {"group": row["context"]} for row in rows], max_error=0.2)
-    threshold([row | {"context": "The one manual"} for row in rows], max_error=0.2)
-    assert not caplog.text
-    threshold(rows, max_error=0.2)
-    assert "--group-column context" in caplog.text
+def test_rows_that_share_a_passage_are_one_draw(run):
+    def draws(context_of, *flags):
+        rows = [row | {"question": f"Q{i}?", "context": context_of(i)} for i, row in enumerate(ROWS)]
+        return json.loads(run(rows, "--json", *flags)[1])["n_groups"]
+
+    assert draws(lambda i: f"Passage {i // 2}") == 50
+    assert draws(lambda i: f"Passage {i // 2}", "--same-passages") == 100
+    assert draws(lambda i: f"passage  {i // 2}" if i % 2 else f"Passage {i // 2}.") == 50
+    assert draws(lambda i: [f"Passage {i // 4}", f"Another {i}", "The one manual"]) == 25
+    assert draws(lambda i: "The one manual") == 100
+
+
+def test_a_group_does_not_hide_a_shared_passage():
+    rows = [row | {"group": f"asking {i // 2}", "context": f"Passage {i // 10}"} for i, row in enumerate(ROWS)]
+    assert threshold(rows, max_error=0.2).n_groups == 10
+
+
+def test_the_cap_is_stated_and_never_hides_a_large_wrong_group_of_the_sample(run):
+    right = [{"confidence": 0.9, "correct": True}] * 200
+    assert "capped at 1 answer " in run(right)[1]
+    assert "capped at 8 answers " in run(right, "--largest-group", "8")[1]
+    assert threshold(right, max_error=0.2, largest_group=100).threshold is None
+    assert (
+        threshold(right + [{"confidence": 0.9, "correct": False, "group": "a"}] * 60, max_error=0.2).threshold is None
+    )
+
+
+def test_rows_that_chose_among_epochs_need_more_evidence():
+    rows = [{"confidence": 0.9, "correct": True}] * 18
+    assert threshold(rows, max_error=0.2).threshold is not None
+    found = threshold([row | {"chosen_among": 3} for row in rows], max_error=0.2)
+    assert (found.threshold, found.confidence_level) == (None, 0.9)
 
 
 def asked(question, correct, prediction="A"):
