@@ -35,10 +35,11 @@ class Platt(Method):
     Args:
         ace: Whether the scaler is ACE's ensemble, weighted by the target's mean likelihood.
         seed: Draws the validation rows.
+        extrapolate: Whether ACE's weight may exceed 1, as in its paper.
     """
 
-    def __init__(self, ace: bool = False, seed: int = 0) -> None:
-        self.ace, self.seed = ace, seed
+    def __init__(self, ace: bool = False, seed: int = 0, extrapolate: bool = False) -> None:
+        self.ace, self.seed, self.extrapolate = ace, seed, extrapolate
 
     def _fit(self, rows: Table, backend: CachingBackend) -> None:
         training, validation = training_and_validation(rows, self.seed)
@@ -48,7 +49,8 @@ class Platt(Method):
             return self._validation_brier(scaler.predict(_likelihood(validation, backend, normalised)), validation)
 
         self.normalised_ = min((False, True), key=brier)
-        scaler = AdaptiveCalibratorEnsemble(PlattScaling()) if self.ace else PlattScaling()
+        plain = PlattScaling()
+        scaler = AdaptiveCalibratorEnsemble(plain, extrapolate=self.extrapolate) if self.ace else plain
         self.scaler_ = scaler.fit(_likelihood(rows, backend, self.normalised_), labels_of(rows))
 
     def _adapt(self, rows: Table, backend: CachingBackend) -> None:

@@ -33,7 +33,7 @@ class Method(BaseEstimator, ABC):
 
     >>> from rapcal_hf.baselines import Platt
     >>> Platt(ace=True).get_params()
-    {'ace': True, 'seed': 0}
+    {'ace': True, 'extrapolate': False, 'seed': 0}
     >>> Platt().fit(source_rows, model).adapt(target_rows, model).score(test_rows, model)  # doctest: +SKIP
     """
 

@@ -44,14 +44,14 @@ class AdaptiveCalibratorEnsemble(Calibrator):
     """Mix a calibrator with a twin that was fitted on mostly wrong answers, by how hard the target looks.
 
     The output is alpha x original + (1 - alpha) x hard, where alpha is the mean confidence on the unlabelled
-    target over the mean confidence on the calibration rows. Call `adapt` with target rows to settle alpha.
-    Until then each `predict` takes it from the rows that it is given, so it needs the whole target at once.
+    target over the mean confidence on the calibration rows, and at most 1. Call `adapt` with target rows to settle
+    alpha. Until then each `predict` takes it from the rows that it is given, so it needs the whole target at once.
 
     Args:
         calibrator: Any other calibrator. It is cloned, and is left as it was.
         alpha: A fixed weight, in place of the adaptive one.
-        extrapolate: Whether a target that looks easier gets a weight above 1, as the authors have it.
-            If false, such a target gets the original calibrator.
+        extrapolate: Whether a target that looks easier gets a weight above 1, as in the paper. That can push
+            wrong answers to a confidence of exactly 1. By default such a target gets the original calibrator.
         mix: Whether to mix "logits" or "probabilities". "auto" follows the authors' code: logits for
             temperature scaling, probabilities for the rest.
         hard_ratio: Right answers for each wrong one in the hard set.
@@ -78,7 +78,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
         calibrator: Calibrator,
         *,
         alpha: float | None = None,
-        extrapolate: bool = True,
+        extrapolate: bool = False,
         mix: Literal["auto", "logits", "probabilities"] = "auto",
         hard_ratio: float = 0.1,
         random_state: int = 333,

@@ -212,8 +212,7 @@ def _fit_calibrator(
         )
     unfitted = CALIBRATORS[name.removeprefix("ace-")]()
     if name.startswith("ace-"):
-        # A language model that is surer on a target is seldom more often right there.
-        unfitted = AdaptiveCalibratorEnsemble(unfitted, extrapolate=False)
+        unfitted = AdaptiveCalibratorEnsemble(unfitted)
     truth = np.where(evidence.named, logits, -np.inf).argmax(axis=1)
 
     def fitted_on(rows: NDArray[np.bool_]) -> Calibrator:

@@ -63,6 +63,17 @@ def test_the_two_likelihoods(model):
     assert normalised ** np.array([len(row["prediction"].split()) for row in TARGET]) == pytest.approx(joint)
 
 
+def test_platt_with_ace_extrapolates_only_if_asked(model):
+    rows = labelled_rows(120)
+    surer = [rows[index] for index in np.argsort(model.score(rows))[-10:]]
+    plain, capped, papers = (
+        Platt(**settings).fit(rows, model).adapt(surer, model).score(surer, model)
+        for settings in ({}, {"ace": True}, {"ace": True, "extrapolate": True})
+    )
+    assert capped == pytest.approx(plain)
+    assert papers != pytest.approx(plain)
+
+
 def test_rapcal_is_what_the_commands_train(model):
     source = fit(SOURCE, model=tiny_model())
     expected = adapt(TARGET, model=tiny_model(), source=source).score(TARGET)

@@ -33,8 +33,8 @@ def test_the_hard_set_keeps_the_rarer_outcome_whole(n_right, n_wrong, expected):
     [
         ({}, 0.6, 1 / 2),
         ({}, 0.3, 1 / 4 + 1 / 22),
-        ({}, 0.9, 3 / 4 - 1 / 22),
-        ({"extrapolate": False}, 0.9, 1 / 2),
+        ({}, 0.9, 1 / 2),
+        ({"extrapolate": True}, 0.9, 3 / 4 - 1 / 22),
         ({"alpha": 0}, 0.9, 1 / 11),
         ({"alpha": 5}, 0.9, 1),
         ({"mix": "logits"}, 0.3, 1 / (1 + 10**0.5)),
@@ -42,6 +42,18 @@ def test_the_hard_set_keeps_the_rarer_outcome_whole(n_right, n_wrong, expected):
 )
 def test_the_mix_by_hand(settings, target, expected):
     assert tied_ensemble(**settings).predict([target] * 50) == pytest.approx([expected] * 50)
+
+
+def test_a_surer_target_gets_no_certainty():
+    rng = np.random.default_rng(0)
+    source, target = rng.beta(1, 3, 500), rng.beta(3, 2, 500)
+    rows = source, rng.random(500) < source**0.5
+    capped, papers = (
+        AdaptiveCalibratorEnsemble(PlattScaling(), **form).fit(*rows).adapt(target).predict(target)
+        for form in ({}, {"extrapolate": True})
+    )
+    assert capped == pytest.approx(PlattScaling().fit(*rows).predict(target))
+    assert capped.max() < papers.max() == 1
 
 
 def test_temperature_scaling_is_mixed_as_logits():

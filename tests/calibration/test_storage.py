@@ -43,6 +43,10 @@ def test_files_of_format_1_still_load(kind, expected):
     assert load_calibrator(SAVED / f"{kind}.json").predict([0.9]) == pytest.approx([expected])
 
 
+def test_a_stored_ensemble_keeps_the_papers_form_when_it_adapts_again():
+    assert load_calibrator(SAVED / "ace.json").adapt([0.9] * 50).predict([0.9]) == pytest.approx([3 / 4 - 1 / 22])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -8,6 +8,12 @@ import pytest
 from tests.release import interface, saved
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+# Changed on purpose, because the released default gave wrong numbers. A value that a caller gives still wins.
+CHANGED_DEFAULTS = {
+    "rapcal_hf.calibration:AdaptiveCalibratorEnsemble": [
+        "__init__: the default of `extrapolate` was True and is False"
+    ],
+}
 
 
 def pinned(file):
@@ -20,7 +26,8 @@ def pinned(file):
 
 @pytest.mark.parametrize(("name", "released"), pinned("names.json"))
 def test_a_released_name_keeps_its_paths_members_and_parameters(name, released):
-    assert not (breaks := list(interface.name_breaks(released))), "\n".join([name, *breaks])
+    breaks = list(interface.name_breaks(released))
+    assert breaks == CHANGED_DEFAULTS.get(name, []), "\n".join([name, *breaks])
 
 
 @pytest.mark.parametrize(("command", "released"), pinned("flags.json"))

@@ -13,7 +13,7 @@ from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet, Tria
 # A table's columns: each title with the (source, target) pairs that it averages.
 Columns = Mapping[str, Sequence[tuple[str, str]]]
 
-_ACE_ROWS = {"ace": "+ ACE", "capped": "+ ACE, weight at most 1"}
+_ACE_ROWS = {"ace": "+ ACE", "extrapolated": "+ ACE, extrapolate=True"}
 
 
 def _select(trials: Sequence[Trial], **wanted: object) -> list[Trial]:
@@ -77,13 +77,13 @@ def _fixed_weights(trials: Sequence[Trial], settings: AceSettings) -> tuple[str,
     for axis, kind in zip(axes, kinds, strict=True):
         own = _select(trials, calibrator=kind, share=1)
         fixed = [_mean(_select(own, method="fixed", weight=weight)) for weight in weights]
-        adaptive, capped = (_mean(_select(own, method=method)) for method in _ACE_ROWS)
+        adaptive, extrapolated = (_mean(_select(own, method=method)) for method in _ACE_ROWS)
         best = int(np.argmin(fixed))
-        rows.append([kind, f"{adaptive:.1f}", f"{capped:.1f}", f"{fixed[best]:.1f}", f"{weights[best]:g}"])
+        rows.append([kind, f"{adaptive:.1f}", f"{extrapolated:.1f}", f"{fixed[best]:.1f}", f"{weights[best]:g}"])
         axis.plot(weights, fixed, "o-", color="C0", markersize=4, label="fixed weight")
         axis.axhline(adaptive, color="C1", label="adaptive weight")
-        axis.axhline(capped, color="C2", linestyle="--", label="adaptive, at most 1")
-    header = ["calibrator", "adaptive", "adaptive, at most 1", "best fixed, in hindsight", "that weight"]
+        axis.axhline(extrapolated, color="C2", linestyle="--", label="adaptive, extrapolated")
+    header = ["calibrator", "adaptive", "adaptive, extrapolated", "best fixed, in hindsight", "that weight"]
     return markdown_table(header, rows), _finish(figure)
 
 

@@ -93,7 +93,7 @@ class _Test:
 
 def _variants(ace: AdaptiveCalibratorEnsemble, weights: Sequence[float]) -> Iterator[tuple[Record, Calibrator]]:
     """The same two fitted calibrators under each rule for the weight, without fitting them again."""
-    yield {"method": "capped"}, copy.copy(ace).set_params(extrapolate=False)
+    yield {"method": "extrapolated"}, copy.copy(ace).set_params(extrapolate=True)
     for weight in weights:
         fixed = copy.copy(ace)
         fixed.alpha = fixed.alpha_ = weight

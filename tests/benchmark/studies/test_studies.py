@@ -57,13 +57,21 @@ def test_ace_repairs_a_shift_that_is_built_to_suit_it(tmp_path):
     ece = {r.get("weight", r["method"]): r["ece"] for r in records if r.get("target") == "hard"}
     assert ece["uncalibrated"] == pytest.approx(0.045)
     assert ece["plain"] == ece[1] == pytest.approx(0.355, abs=0.04)
-    assert ece["ace"] == ece["capped"] < 0.04
+    assert ece["ace"] == ece["extrapolated"] < 0.04
     assert f"{100 * ece['ace']:.1f} ({100 * (ece['ace'] - ece['plain']):+.1f};" in markdown
     assert "(1 refused)" in markdown
     assert sorted(path.name for path in (tmp_path / "out").glob("*.png")) == [
         "fixed_weights.png",
         "set_sizes.png",
     ]
+
+
+def test_the_study_caps_ace_and_shows_the_papers_form_beside_it():
+    sets = {name: scored(level, 0.6, [f"{name}{i}" for i in range(400)]) for name, level in (("a", 0.4), ("b", 0.8))}
+    settings = AceSettings(sets=sets, sources=["a"], calibrators={"isotonic": {}}, **SMALL)
+    records = [trial.record for trial in run_trials(sets, settings) if trial.draws]
+    brier = {record["method"]: record["brier"] for record in records if record["target"] == "b"}
+    assert brier["ace"] == brier["plain"] < brier["extrapolated"] - 0.1
 
 
 def test_calibration_questions_are_never_tested_and_target_labels_never_fitted():
