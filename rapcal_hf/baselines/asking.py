@@ -1,15 +1,21 @@
 """What the methods that ask the model about its own answer have in common."""
 
+import inspect
+import sys
 from abc import abstractmethod
-from dataclasses import asdict
 from typing import ClassVar
 
+from rapcal_hf._fingerprints import fingerprint
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.caching import CachingBackend, prompt_key
 from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
+from rapcal_hf.heads.head import digest_of
 from rapcal_hf.tasks.prompt_config import PromptConfig
+
+# Of `PTrue` and `Verbalised`.
+_RELEASED = ("7b484c27d21d", "5ba29315a95e")
 
 
 class AskingMethod(Method):
@@ -37,11 +43,19 @@ class AskingMethod(Method):
         """The confidence that the model expresses for each prompt, or None."""
 
     def _ask(self, rows: Table, backend: CachingBackend, prompt: PromptConfig) -> list[float | None]:
-        def compute(missing: Table) -> list[float | None]:
-            asked = missing.with_rows({"question": _shown(row), "context": row.get("context")} for row in missing)
-            return self._replies(LocalBackend(backend.model.backbone, backend.model.tokenizer, prompt), asked)
+        verdicts = backend.known(rows, type(self).__name__, prompt_key(prompt))
+        if verdicts is not None and self._is_as_released():
+            return verdicts
+        asked = rows.with_rows({"question": _shown(row), "context": row.get("context")} for row in rows)
+        return self._replies(backend.under(prompt), asked)
 
-        return backend.per_row(rows, compute, type(self).__name__, asdict(prompt))
+    def _is_as_released(self) -> bool:
+        """Older caches hold verdicts in place of the model's replies. They stand only for the code that gave them."""
+        if fingerprint(type(self)).has_user_code:
+            return False
+        module = sys.modules[type(self).__module__]
+        constants = {name: value for name, value in vars(module).items() if name[0] == "_" and name.isupper()}
+        return digest_of([*map(inspect.getsource, (module, _shown)), constants, self.replies])[:12] in _RELEASED
 
     def _prompt(self, training: Table, count: int) -> PromptConfig:
         # Half right and half wrong, so that the examples teach the format and not one reply.

@@ -1,13 +1,18 @@
 """The backend that methods read: it runs its model once for a row, however many methods and splits ask."""
 
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import asdict
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from tqdm.auto import tqdm
 from transformers import PreTrainedConfig
 
+from rapcal_hf._fingerprints import fingerprint
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent, write_in_order
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.data import Row, Table
@@ -18,6 +23,7 @@ from rapcal_hf.heads.head import digest_of
 from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.tasks import Span
+from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.examples import Model
 
@@ -27,6 +33,17 @@ TASK = Task.named(DEFAULT_TASK)
 # All of a row that a model is shown.
 SHOWN_COLUMNS = ("question", "context", "messages", "prediction", "sample")
 _BOUNDS = "span_bounds"
+# Every key has these. It must not grow, or each stored pass would be lost.
+_KEYED_PROMPT_FIELDS = (
+    *("instruction", "examples", "template", "use_chat_template"),
+    *("max_new_tokens", "stop_at_newline", "max_thinking_tokens"),
+)
+
+
+def prompt_key(prompt: PromptConfig) -> dict[str, object]:
+    """A prompt as part of a key, which a new field enters only where it differs from its default."""
+    usual = asdict(type(prompt)())
+    return {key: value for key, value in asdict(prompt).items() if key in _KEYED_PROMPT_FIELDS or value != usual[key]}
 
 
 class CachingBackend:
@@ -53,7 +70,7 @@ class CachingBackend:
         self.depth, self.width = text_config.num_hidden_layers, text_config.hidden_size
         # Those of the linear head and of the paper's, so that all heads share one pass.
         self.layers = sorted({layer_read_by(kind, self.depth) for kind in HEAD_KINDS})
-        # By their rows and settings: several methods start from the same source head.
+        # By their rows, settings and code: several methods start from the same source head.
         self.source_heads: dict[str, Model] = {}
         self._caches: dict[str, _RowCache] = {}
 
@@ -81,12 +98,15 @@ class CachingBackend:
             spans = task.spans(row, stored["text"])
             # A reply reads as it was written, so reading it needs no second pass, unless it is cut anew.
             flags = [flag for flag in stored["flags"] if flag != "truncated"]
-            self._cache("read", task.name).known[_key(_cut(answered, stored.get("bounds")))] = {
+            self._cache("read", task.name).known[_key(with_cut(answered, stored.get("bounds")))] = {
                 **stored,
                 "flags": flags,
             }
-            if task.lists_spans and stored["bounds"] != _bounds(spans):
-                stored = {**_stored(self.read(Table([answered]), task)[0], task), "flags": stored["flags"]}
+            if task.lists_spans and stored["bounds"] != bounds_of(spans):
+                stored = {
+                    **_stored(self.read(rows.select([index]).with_rows([answered]), task)[0], task),
+                    "flags": stored["flags"],
+                }
             yield index, _restored(stored, spans)
 
     def read(
@@ -96,15 +116,37 @@ class CachingBackend:
             return [_stored(trace, task) for trace in self._local.read(missing, task, batch_size)]
 
         spans = [task.spans(row, row["prediction"]) for row in rows]
-        cut = rows.with_rows(map(_cut, rows, map(_bounds, spans))) if task.lists_spans else rows
+        cut = rows.with_rows(map(with_cut, rows, map(bounds_of, spans))) if task.lists_spans else rows
         found = self.per_row(cut, compute, "read", task.name)
         advance(len(rows))
         return list(map(_restored, found, spans))
+
+    def sample(self, rows: Table, count: int, decoding: Decoding) -> list[list[str]]:
+        """`count` drawn answers to each row's question."""
+
+        def draw(missing: Table) -> list[list[str]]:
+            return [[answer.text for answer in own] for own in self.model.sample(missing, count, **settings)]
+
+        settings = {name: getattr(decoding, name) for name in ("max_new_tokens", "temperature", "top_p", "seed")}
+        others = (decoding.max_new_tokens, decoding.top_p, decoding.seed)
+        unusual = () if others == (None, 1, 0) else others
+        return self.per_row(rows, draw, "SelfConsistency", count, decoding.temperature, *unusual)
+
+    def under(self, prompt: PromptConfig) -> LocalBackend:
+        """The model under another prompt. Its replies and its next tokens are kept too."""
+        return _Reprompted(self, prompt)
+
+    def known(self, rows: Table, *about: object) -> list[Any] | None:
+        """What `per_row` has kept, if that is every row."""
+        known, keys = {} if self._folder is None else self._cache(*about).known, list(map(_key, rows))
+        return [known[key] for key in keys] if all(key in known for key in keys) else None
 
     def per_row(self, rows: Table, compute: Callable[[Table], Sequence[Value]], *about: object) -> list[Value]:
         """`compute`'s value for each row, as JSON or arrays. `about` is all else that the values depend on."""
         if self._folder is None:
             return [value for chunk in chunks_of(rows) for value in compute(chunk)]
+        if not getattr(compute, "__module__", "").startswith("rapcal_hf."):
+            about = (*about, fingerprint(compute).digest)  # A user's function may be edited under the same name.
         cache, keys = self._cache(*about), list(map(_key, rows))
         missing = rows.select(index for index, key in enumerate(keys) if key not in cache.known)
         with tqdm(total=len(missing), desc="Backbone", unit="row", leave=False, disable=not missing) as bar:
@@ -119,6 +161,33 @@ class CachingBackend:
         return self._caches[key]
 
 
+class _Reprompted(LocalBackend):
+    """Keeps what the model gave, and not what a method makes of it, so that a changed method needs no new pass."""
+
+    def __init__(self, cache: CachingBackend, prompt: PromptConfig) -> None:
+        super().__init__(cache.model.backbone, cache.model.tokenizer, prompt)
+        self._per_row, self._prompt_key = cache.per_row, prompt_key(prompt)
+
+    def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
+        write = super().write
+
+        def compute(missing: Table) -> list[Row]:
+            traces = dict(write(missing, task, decoding))
+            return [_stored(traces[index], task) for index in range(len(missing))]
+
+        found = self._per_row(rows, compute, "reply", self._prompt_key, task.name, decoding.digest())
+        for index, (row, stored) in enumerate(zip(rows, found, strict=True)):
+            yield index, _restored(stored, task.spans(row, stored["text"]))
+
+    def next_token_log_probs(
+        self, rows: Sequence[Row], token_ids: Sequence[int], batch_size: int = DEFAULT_BATCH_SIZE
+    ) -> NDArray[np.float32]:
+        read, ids = super().next_token_log_probs, list(map(int, token_ids))
+        table = rows if isinstance(rows, Table) else Table(rows)
+        found = self._per_row(table, lambda part: list(read(part, ids, batch_size)), "next", self._prompt_key, ids)
+        return np.array(found, np.float32).reshape(len(rows), len(ids))
+
+
 class _RowCache:
     """A journal of numbered parts, in which a row is found by its content. Several runs may add to it."""
 
@@ -128,11 +197,14 @@ class _RowCache:
         self._catch_up()
 
     def add(self, rows: Table, values: Sequence[object]) -> None:
-        found = dict(zip(map(_key, rows), values, strict=True))
-        self.known.update(found)
-        self._catch_up()
-        self._journal.put(self._parts, [{"part": self._parts}], [found])
-        self._parts += 1
+        pairs = list(zip(map(_key, rows), values, strict=True))
+        # A part copies text from one file, and the journal is told which, to keep it as private as that is.
+        for _, group in groupby(range(len(rows)), lambda index: rows.select([index]).sources):
+            places = list(group)
+            self.known.update(found := dict(pairs[index] for index in places))
+            self._catch_up()
+            self._journal.put(self._parts, rows.select(places[:1]).with_rows([{"part": self._parts}]), [found])
+            self._parts += 1
 
     def _catch_up(self) -> None:
         while part := self._journal.get(self._parts, [{"part": self._parts}]):
@@ -145,17 +217,17 @@ def _key(row: Row) -> str:
     return digest_of([*map(row.get, SHOWN_COLUMNS), *others])[:24]
 
 
-def _bounds(spans: Sequence[Span]) -> list[list[int]]:
+def bounds_of(spans: Sequence[Span]) -> list[list[int]]:
     return [[span.start, span.end] for span in spans]
 
 
-def _cut(row: Row, bounds: object) -> Row:
+def with_cut(row: Row, bounds: object) -> Row:
     """The row, keyed by where its reply is cut too: the states are those of the spans."""
     return {**row, _BOUNDS: bounds}
 
 
 def _stored(trace: Trace, task: Task) -> Row:
-    bounds = {"bounds": _bounds(trace.spans)} if task.lists_spans else {}
+    bounds = {"bounds": bounds_of(trace.spans)} if task.lists_spans else {}
     return {**{name: value for name, value in vars(trace).items() if name != "spans"}, **bounds}
 
 

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from peft import PeftConfig
 
-from rapcal_hf.baselines.caching import SHOWN_COLUMNS, CachingBackend
+from rapcal_hf._fingerprints import fingerprint, installation, values_digest
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
@@ -23,7 +24,7 @@ from rapcal_hf.training.examples import Examples, Model, head_of
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.start import with_new_head
-from rapcal_hf.workflows._fit import train_source
+from rapcal_hf.workflows._fit import fit, train_source
 from rapcal_hf.workflows._models import sharing_weights
 
 Config = TypeVar("Config", bound=CalibrationConfig)
@@ -58,8 +59,11 @@ class RAPCal(Method):
         self.backend_ = backend
 
     def _source_model(self, rows: Table, backend: CachingBackend) -> Model:
-        content = [[row.get(name) for name in (*SHOWN_COLUMNS, "group", "correct")] for row in rows]
-        key = digest_of([self.preset, self.lora, self.fit_settings, self.seed, content])
+        # Methods share a source head unless one has a `_stage` of its own, which may read any of its settings.
+        stage = type(self)._stage
+        own = () if stage is RAPCal._stage else (type(self), self.get_params())
+        code = fingerprint(stage, EMCalibrationConfig, fit, *own).digest
+        key = values_digest([code, self.preset, self.lora, self.fit_settings, self.seed, rows.rows])
         if key not in backend.source_heads:
             with self._stage(EMCalibrationConfig, self.fit_settings, rows, backend) as (model, examples, args, lora):
                 train_source(model, examples, args, lora, quiet=True)
@@ -82,7 +86,9 @@ class RAPCal(Method):
         """A head reads its own backbone, whichever model gave the answers."""
         if isinstance(self.model_, CalibrationHead):
             return self.model_.predict(examples_for(self.model_, rows, self.backend_).features)
-        return np.array(self.backend_.per_row(rows, self.model_.score, self.model_.digest()))
+        # These are confidences and not passes, so they depend on the head's code too.
+        about = self.model_.digest(), fingerprint(CalibrationHead).digest, installation()
+        return np.array(self.backend_.per_row(rows, self.model_.score, *about))
 
     @contextmanager
     def _stage(

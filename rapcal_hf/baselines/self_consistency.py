@@ -3,6 +3,7 @@
 import numpy as np
 
 from rapcal_hf._checks import check_count
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Row, Table
@@ -29,11 +30,7 @@ class SelfConsistency(Method):
             raise InputError(f"temperature must be above 0, but it is {self.temperature}.")
 
     def _score(self, rows: Table, backend: CachingBackend) -> list[float | None]:
-        def draw(missing: Table) -> list[list[str]]:
-            drawn = backend.model.sample(missing, self.samples, temperature=self.temperature)
-            return [[answer.text for answer in answers] for answers in drawn]
-
-        drawn = backend.per_row(rows, draw, type(self).__name__, self.samples, self.temperature)
+        drawn = backend.sample(rows, self.samples, Decoding(temperature=self.temperature))
         return [_agreement(row, samples) if any(samples) else None for row, samples in zip(rows, drawn, strict=True)]
 
 

@@ -1,13 +1,14 @@
 """From a recipe to its results."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import yaml
 
+from rapcal_hf.benchmark.out_folder import results_folder
 from rapcal_hf.benchmark.results import write_results
-from rapcal_hf.benchmark.studies import STUDIES
+from rapcal_hf.benchmark.studies import STUDIES, plot_names_of
 from rapcal_hf.errors import InputError
 
 Place = str | os.PathLike[str]
@@ -26,10 +27,10 @@ def run_benchmark(
 
     Args:
         config: A YAML recipe, or its content.
-        out: The folder for the results. A stopped run goes on from the cells that it finished there.
+        out: The folder for the results. A stopped run goes on from there, and what has changed is run again.
         data_dir: Where the recipe's files are.
         cache_dir: For answers and readings, which recipes can share. By default `out/cache`.
-        force: Whether `out` may be a folder with other files in it.
+        force: Whether `out` may hold other files, and whether the results may replace an input or another's file.
         changes: Keys that replace the recipe's, such as `models` or `limit`.
 
     >>> import tempfile
@@ -40,29 +41,42 @@ def run_benchmark(
     """
     settings = {**_read(config), **changes}
     folder = Path(out).expanduser()
-    is_ours = any((folder / name).exists() for name in ("cells", "tables.md"))
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not is_ours and not force):
-        raise InputError(f"{folder} is not empty and holds no benchmark. Choose another --out, or add --force.")
     cache = folder / "cache" if cache_dir is None else Path(cache_dir).expanduser()
-    if "study" in settings:
-        if (study := str(settings["study"])) not in STUDIES:
-            raise InputError(f"Unknown study {study!r}. Choose from: {', '.join(STUDIES)}.")
-        return STUDIES[study](settings, data_dir=Path(data_dir), out=folder, cache_dir=cache)
-    return _compare(settings, Path(data_dir), folder, cache)
+    data, inputs = Path(data_dir), [config] if isinstance(config, str | os.PathLike) else []
+    files = [
+        Path(os.path.expanduser(base / name)) for name in [*inputs, *_names_in(settings)] for base in (Path(), data)
+    ]
+    if "study" not in settings:
+        return _compare(settings, data, folder, cache, files, force)
+    if (study := str(settings["study"])) not in STUDIES:
+        raise InputError(f"Unknown study {study!r}. Choose from: {', '.join(STUDIES)}.")
+    with results_folder(folder, cache, plot_names_of(study), files, force=force):
+        return STUDIES[study](settings, data_dir=data, out=folder, cache_dir=cache)
 
 
-def _compare(settings: Mapping[str, object], data_dir: Path, out: Path, cache_dir: Path) -> str:
+def _compare(
+    settings: Mapping[str, object], data_dir: Path, out: Path, cache_dir: Path, inputs: list[Path], force: bool
+) -> str:
     # These load transformers, which most studies can do without.
     from rapcal_hf.benchmark.answered_pools import AnsweredPools
-    from rapcal_hf.benchmark.figures import plots
+    from rapcal_hf.benchmark.figures import plot_names, plots
     from rapcal_hf.benchmark.recipe import Recipe
     from rapcal_hf.benchmark.report import Results
     from rapcal_hf.benchmark.runner import run_cells
 
     recipe = Recipe.read(settings)
-    (out / "cells").mkdir(parents=True, exist_ok=True)
-    results = Results(recipe, run_cells(AnsweredPools(recipe, data_dir, cache_dir), out / "cells"))
-    return write_results(out, results.records(), results.markdown(), plots(results))
+    with results_folder(out, cache_dir, plot_names(recipe), inputs, force=force):
+        results = Results(recipe, run_cells(AnsweredPools(recipe, data_dir, cache_dir), out))
+        return write_results(out, results.records(), results.markdown(), plots(results))
+
+
+def _names_in(setting: object) -> Iterator[Place]:
+    """Every text in a recipe. Each study has keys of its own for files, and any of them may name one."""
+    if isinstance(setting, str | os.PathLike):
+        yield setting
+    elif isinstance(setting, Mapping | list | tuple):
+        for item in setting.values() if isinstance(setting, Mapping) else setting:
+            yield from _names_in(item)
 
 
 def _read(config: Place | Mapping[str, object] | None) -> Mapping[str, object]:

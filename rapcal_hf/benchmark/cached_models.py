@@ -1,18 +1,16 @@
 """Models by name whose every trace is kept on disk, so that a study runs each row once."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from transformers import AutoConfig
 
-from rapcal_hf.baselines.caching import CachingBackend
-from rapcal_hf.benchmark.results import local_files
+from rapcal_hf.baselines.caching import CachingBackend, prompt_key
+from rapcal_hf.benchmark.model_files import fetch_config, model_version
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.storage import unknown_model
 from rapcal_hf.modeling.loading import cached_commit
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.factory import head_scorer
@@ -27,15 +25,11 @@ _CACHE_VERSION = 2
 
 def cached_backend(name: str, prompt: PromptConfig, cache_dir: Path, options: Mapping[str, Any]) -> CachingBackend:
     """The backbone `name` under `prompt`. It is loaded, with `options`, only if a row is not in the cache."""
-    try:  # Fetching the config also puts the commit in the Hub's cache.
-        wanted = {key: options[key] for key in ("revision", "token", "trust_remote_code") if key in options}
-        config = AutoConfig.from_pretrained(name, **wanted)
-    except (OSError, ValueError) as error:
-        raise unknown_model(name, error) from error
+    config = fetch_config(name, options)
     public = {key: value for key, value in options.items() if key != "token"}
     dtype = "auto" if torch.accelerator.is_available() else "float32"
-    revision = cached_commit(name, **public) or local_files(name)
-    identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, asdict(prompt)]
+    revision = cached_commit(name, **public) or model_version(name, public, cache_dir)
+    identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, prompt_key(prompt)]
 
     def load() -> CalibratedCausalLM:
         return cast(CalibratedCausalLM, open_model(name, {**options, "prompt": prompt}).model)
@@ -54,6 +48,7 @@ class CachedModel:
     """
 
     def __init__(self, name: str, task: str, cache_dir: Path, **changes: Any) -> None:
+        self.cache_dir = cache_dir
         self.task, self.prompt = task, replace(Task.named(task).prompt, **changes)
         self.backend = cached_backend(name, self.prompt, cache_dir, {})
 

@@ -6,21 +6,30 @@ from itertools import cycle
 
 from matplotlib.figure import Figure
 
-from rapcal_hf.benchmark.recipe import MethodSpec
+from rapcal_hf.benchmark.recipe import MethodSpec, Recipe
 from rapcal_hf.benchmark.report import SHOWN, Results, model_label, shift_label
 from rapcal_hf.evaluation.plots import COLOURS, draw_reliability
 
 _MOST_DIAGRAMS, _DIAGRAM_COLUMNS = 12, 4
 
 
+def plot_names(recipe: Recipe) -> list[str]:
+    """The files of `plots`, which are known before the run."""
+    return ["methods.png", "reliability.png", *_sweeps(recipe)]
+
+
 def plots(results: Results) -> dict[str, Figure]:
     """Each plot under its file name."""
+    swept = (_sweep(results, specs) for specs in _sweeps(results.recipe).values())
+    return dict(zip(plot_names(results.recipe), [_methods(results), _reliability(results), *swept], strict=True))
+
+
+def _sweeps(recipe: Recipe) -> dict[str, list[MethodSpec]]:
     sweeps: dict[str, list[MethodSpec]] = {}
-    for spec in results.recipe.specs:
+    for spec in recipe.specs:
         if spec.sweep:
             sweeps.setdefault(spec.sweep[0], []).append(spec)
-    swept = {f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', name)}.png": _sweep(results, own) for name, own in sweeps.items()}
-    return {"methods.png": _methods(results), "reliability.png": _reliability(results), **swept}
+    return {f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', name)}.png": specs for name, specs in sweeps.items()}
 
 
 def _methods(results: Results) -> Figure:

@@ -31,7 +31,8 @@ def run(argv: Sequence[str]) -> None:
     parser.add_argument("--data-dir", default=".", metavar="DIR", help="where the recipe's files are")
     parser.add_argument("--cache-dir", metavar="DIR", help="for answers and features (default: OUT/cache)")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
-    parser.add_argument("--force", action="store_true", help="let --out be a folder with other files")
+    text = "let --out hold other files, and let the results replace an input or a file that no benchmark wrote"
+    parser.add_argument("--force", action="store_true", help=text)
     args = parser.parse_args(argv)
     if args.config is None and not (args.models and args.sources and args.targets):
         parser.error("give --config, or all of --models, --source and --target")

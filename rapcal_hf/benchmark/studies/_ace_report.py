@@ -13,6 +13,7 @@ from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet, Tria
 # A table's columns: each title with the (source, target) pairs that it averages.
 Columns = Mapping[str, Sequence[tuple[str, str]]]
 
+ACE_PLOTS = ("fixed_weights.png", "set_sizes.png")
 _ACE_ROWS = {"ace": "+ ACE", "extrapolated": "+ ACE, extrapolate=True"}
 
 
@@ -130,5 +131,5 @@ def run_ace_study(sets: Mapping[str, ScoredSet], columns: Columns, settings: Ace
         "The same mean, without / with ACE. Splits that ACE refused as too small are left out of both.",
         size_table,
     ]
-    plots = {"fixed_weights.png": weight_plot, "set_sizes.png": size_plot}
+    plots = dict(zip(ACE_PLOTS, (weight_plot, size_plot), strict=True))
     return write_results(out, [trial.record for trial in trials], "\n\n".join(parts), plots)

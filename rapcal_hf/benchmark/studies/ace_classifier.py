@@ -9,13 +9,15 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from rapcal_hf._checks import Floats, as_vector
-from rapcal_hf.benchmark.results import local_files, stored
+from rapcal_hf.benchmark.model_files import fetch_config, model_version
+from rapcal_hf.benchmark.results import stored
 from rapcal_hf.benchmark.settings import Fraction, Name, Settings
-from rapcal_hf.benchmark.studies._ace_report import run_ace_study
+from rapcal_hf.benchmark.studies._ace_report import ACE_PLOTS, run_ace_study
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 
+PLOTS = ACE_PLOTS
 _BATCH_SIZE = 32
 
 
@@ -64,7 +66,8 @@ def _classify(texts: Sequence[str], model_id: str, revision: str | None) -> Floa
 
 def cached_logits(texts: Sequence[str], model_id: str, revision: str | None, cache_dir: Path) -> Floats:
     """Return the classifier's logits, computing them only if this model has not met these texts before."""
-    key = [model_id, revision, local_files(model_id), list(texts)]
+    fetch_config(model_id, options := {"revision": revision})
+    key = [model_id, revision, model_version(model_id, options, cache_dir), list(texts)]
     (found,) = stored(cache_dir / "logits", key, lambda: [{"logits": _classify(texts, model_id, revision)}])
     return found["logits"]
 

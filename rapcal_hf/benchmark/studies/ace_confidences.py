@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rapcal_hf.benchmark.studies._ace_report import Columns, run_ace_study
+from rapcal_hf.benchmark.studies._ace_report import ACE_PLOTS, Columns, run_ace_study
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet
 from rapcal_hf.data import read_table
 from rapcal_hf.data.splits import question_key
+
+PLOTS = ACE_PLOTS
 
 
 def _read(path: Path) -> ScoredSet:

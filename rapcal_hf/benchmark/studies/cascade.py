@@ -18,6 +18,7 @@ from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.cascade import PairedAnswers
 
+PLOTS = ("cascade.png",)
 _CHOSEN = "chosen on the first half"
 
 
@@ -110,4 +111,4 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         axes.set(title=name, xlabel="cost, as a share of the large model's", ylabel="accuracy on all questions")
         axes.grid(alpha=0.3)
         axes.legend(fontsize=8)
-    return write_results(out, records, "\n\n".join(parts), {"cascade.png": figure})
+    return write_results(out, records, "\n\n".join(parts), {PLOTS[0]: figure})

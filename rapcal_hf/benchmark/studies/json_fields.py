@@ -11,7 +11,8 @@ from pydantic import Field, JsonValue
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.benchmark.cached_models import CachedModel
-from rapcal_hf.benchmark.results import Record, stored, write_results
+from rapcal_hf.benchmark.parts import Parts
+from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.benchmark.studies._task_heads import (
     cross_fitted,
@@ -84,7 +85,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         "valid": sum(own.isdisjoint({INVALID_JSON, SCHEMA_MISMATCH}) for own in whole),
     }
     timed = next(iter(sets.values()))[: settings.timed_rows]
-    (cost,) = stored(cache_dir / "constraint", [settings.model, timed.rows], lambda: [_cost(model, timed)])
+    with Parts(out, _cost) as parts:
+        (cost,) = parts.get([model.backend.digest(), timed.rows], lambda: [_cost(model, timed)])
     markdown = "\n\n".join(
         [
             "## Fields",

@@ -15,9 +15,10 @@ from pydantic import Field
 
 from rapcal_hf.benchmark.answered_pools import AnsweredPools
 from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import split_pool
 from rapcal_hf.benchmark.recipe import Recipe
-from rapcal_hf.benchmark.results import Record, markdown_table, stored, write_results
+from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Seed, Settings, Some
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
@@ -157,7 +158,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     model = CachedModel(settings.model, "short", cache_dir, **settings.prompt)
     model.backend = answered.backend(settings.model)  # It wrote the answers, and so reads them without a pass.
     records: list[Record] = []
-    for seed, home in product(settings.seeds, pools):
-        key = [settings.model_dump(exclude={"seeds"}), str(data_dir), home, seed]
-        records += stored(out / "cells", key, partial(_trials, model, pools, settings, home, seed))
+    shared = [settings.model_dump(exclude={"seeds"}), model.backend.digest(), [pool.rows for pool in pools.values()]]
+    with Parts(out, _trials, CachedModel) as parts:
+        for seed, home in product(settings.seeds, pools):
+            records += parts.get([shared, home, seed], partial(_trials, model, pools, settings, home, seed))
     return write_results(out, records, _markdown(records, settings), {})

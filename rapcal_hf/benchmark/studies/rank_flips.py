@@ -17,6 +17,7 @@ from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Seed, Settings, Some
 from rapcal_hf.calibration import rank_push_labels
 
+PLOTS = ("rank_flips.png",)
 # Small, so that the confidences stay inside [0, 1]; a power of two, so that exact ties stay exact.
 _SIGMA = 2.0**-10
 
@@ -82,4 +83,4 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         markdown_table(["separation", "bound", *_NOISES], rows),
         f"The largest change that the rank push made to any cell is {100 * change:g} points.",
     ]
-    return write_results(out, records, "\n\n".join(parts), {"rank_flips.png": _plot(records)})
+    return write_results(out, records, "\n\n".join(parts), {PLOTS[0]: _plot(records)})

@@ -16,8 +16,9 @@ from typing import Any, cast
 from pydantic import Field
 
 from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
-from rapcal_hf.benchmark.results import Record, markdown_table, stored, write_results
+from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings, Some
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
@@ -67,16 +68,18 @@ class _Settings(Settings):
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
     """Run the study. Each finished target is kept in `out`, so a stopped run goes on."""
-    settings, parts = _Settings.read(config), out / "parts"
-    shared, local = settings.model_dump(exclude={"comparisons", "api_models"}), _Local(settings, data_dir, cache_dir)
+    settings = _Settings.read(config)
+    local = _Local(settings, data_dir, cache_dir)
     found: dict[str, list[Record]] = defaultdict(list)
-    for title, comparison in settings.comparisons.items():
-        for target in comparison.targets:
-            key = [shared, comparison.model_dump(exclude={"targets"}), target]
-            found[title] += stored(parts, key, partial(local.records, comparison, target))
-    if (api := settings.api_models) is not None:
-        title = f"API models, taught by {api.teacher}"
-        found[title] = stored(parts, api.model_dump(), lambda: list(_api_records(api, data_dir)))
+    with Parts(out, _Local, _api_records) as parts:
+        for title, comparison in settings.comparisons.items():
+            for target in comparison.targets:
+                found[title] += parts.get(local.inputs(comparison, target), partial(local.records, comparison, target))
+        if (api := settings.api_models) is not None:
+            inputs = [api.model_dump(), [read_table(data_dir / name).rows for name in api.sets]]
+            found[f"API models, taught by {api.teacher}"] = parts.get(
+                inputs, lambda: list(_api_records(api, data_dir))
+            )
     records = [{"comparison": title, **record} for title, own in found.items() for record in own]
     tables = (f"## {title}\n\n{_table(own)}" for title, own in found.items())
     return write_results(out, records, "\n\n".join(["ECE / Brier / AUROC in per cent.", *tables]), {})
@@ -89,6 +92,17 @@ class _Local:
         self._settings, self._data_dir = settings, data_dir
         self._model = cache(lambda name: CachedModel(name, DEFAULT_TASK, cache_dir))
         self._pool, self._source = cache(self._answered), cache(self._fitted_source)
+
+    def inputs(self, comparison: _Comparison, target: str) -> list[object]:
+        """All that shapes `records`, found without running a model."""
+        settings, teacher = self._settings, comparison.teacher
+        models = [settings.student, *([] if teacher.startswith("samples") else [teacher])]
+        sets = [target, *([] if comparison.source in (None, _BUNDLED) else [str(comparison.source)])]
+        return [
+            *(settings.train_share, comparison.model_dump(exclude={"targets"}), target),
+            [self._model(name).backend.digest() for name in models],
+            [self._questions(name).rows for name in sets],
+        ]
 
     def records(self, comparison: _Comparison, target: str) -> list[Record]:
         (training, test), spec = self._pool(target), comparison.teacher
@@ -110,9 +124,12 @@ class _Local:
     def _student(self, head: Model | None = None) -> HeadScorer:
         return self._model(self._settings.student).scorer(cast(CalibrationHead | None, head))
 
-    def _answered(self, name: str) -> tuple[Table, Table]:
+    def _questions(self, name: str) -> Table:
         table = read_table(locate_set(self._settings.sets.get(name, name), self._data_dir))
-        table = table.select(draw_pool(table, self._settings.pool_rows))
+        return table.select(draw_pool(table, self._settings.pool_rows))
+
+    def _answered(self, name: str) -> tuple[Table, Table]:
+        table = self._questions(name)
         table = grade_rows(table.with_rows(self._student().score_rows(table)))
         cut = round(self._settings.train_share * len(table))
         return table[:cut], table[cut:]

@@ -3,10 +3,13 @@ import json
 import numpy as np
 import pytest
 
+from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.studies import STUDIES
 from rapcal_hf.benchmark.studies.chat import _within_generators
-from rapcal_hf.benchmark.studies.chat.scores import _drawn
+from rapcal_hf.benchmark.studies.chat.scores import CachedNLI, _drawn
 from rapcal_hf.data import Table, write_table
+from rapcal_hf.grading.nli import NLIJudge
+from rapcal_hf.teachers import NLITeacher
 from tests.grading.test_nli import save_judge
 
 
@@ -20,6 +23,22 @@ def test_a_sample_takes_whole_groups_and_begins_a_larger_one():
     rows = Table([{"group": index % 5, "id": index} for index in range(15)])
     small, large = (list(_drawn(rows, "group", count)) for count in (2, 4))
     assert (len(small), len(large), large[:6]) == (6, 12, small)
+
+
+def test_the_teachers_outcomes_follow_its_code_and_the_given_spans(backbone_folder, tmp_path, monkeypatch):
+    def support(**columns):
+        row = {"question": "Q", "context": "Big cat.", "prediction": "Big cat. Big dog.", **columns}
+        ((_, outcome),) = CachedNLI(judge, model).ask(Table([row]))
+        return outcome["support"]
+
+    judge = save_judge(tmp_path / "judge", ["neutral", "entailment"], "neutral")
+    model = CachedModel(backbone_folder, "chat", tmp_path / "cache")
+    before = support()
+    assert (len(before), len(support(spans=[{"start": 0, "end": 17}]))) == (2, 1)
+    claims = NLITeacher._claims
+    monkeypatch.setattr(NLITeacher, "_claims", lambda *given: [c._replace(is_denied=True) for c in claims(*given)])
+    monkeypatch.setattr(NLIJudge, "entails", None)
+    assert support() == pytest.approx([1 - value for value in before])
 
 
 def test_the_study_measures_every_method_on_the_same_sentences(backbone_folder, tmp_path):

@@ -8,20 +8,24 @@ from typing import cast
 
 import numpy as np
 
+from rapcal_hf._fingerprints import fingerprint
 from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.baselines.caching import bounds_of, with_cut
 from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.model_files import content_of, settled_key
 from rapcal_hf.benchmark.studies._task_heads import cross_fitted, drawn, fitted
 from rapcal_hf.benchmark.studies.chat.settings import ChatSettings, ReplySet
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.evaluation.word_overlap import passages_of, word_overlap
 from rapcal_hf.grading.refusals import is_refusal
-from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks.chat import Chat
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.teachers import NLITeacher
 from rapcal_hf.teachers.outcomes import Outcomes
+from rapcal_hf.teachers.replies import judged_spans
 from rapcal_hf.workflows import adapt, calibrate
 
 TASK = Chat()
@@ -33,6 +37,19 @@ class CachedNLI(NLITeacher):
     def __init__(self, name: str, model: CachedModel) -> None:
         super().__init__(name)
         self.task, self._per_row = TASK, model.backend.per_row
+        # An outcome also depends on the code that makes claims and windows. When that changes, each pair's pass stays.
+        self._weights, self._entails = content_of(name), self._judge.entails
+        self._judge.entails = self._kept_entails  # type: ignore[method-assign]
+        loose = digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
+        exact = [self._weights, self._window, fingerprint(NLITeacher, TASK).digest]
+        self._key = settled_key(model.cache_dir, self.name, loose, exact)
+
+    def _kept_entails(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        def compute(missing: Table) -> list[float]:
+            return list(self._entails([(row["context"], row["prediction"]) for row in missing]))
+
+        rows = Table({"context": premise, "prediction": claim} for premise, claim in pairs)
+        return self._per_row(rows, compute, "entails", self._weights)
 
     def ask(self, rows: Table) -> Outcomes:
         ask = super().ask
@@ -40,7 +57,13 @@ class CachedNLI(NLITeacher):
         def compute(missing: Table) -> list[Row]:
             return [outcome for _, outcome in sorted(ask(missing), key=lambda pair: pair[0])]
 
-        yield from enumerate(self._per_row(rows, compute, self.digest()))
+        yield from enumerate(self._per_row(rows.with_rows(map(_with_own_cut, rows)), compute, self._key))
+
+
+def _with_own_cut(row: Row) -> Row:
+    """A row whose given `spans` are not those that the task would find has other claims, and so another key."""
+    given, found = (bounds_of(judged_spans(one, TASK)) for one in (row, {**row, "spans": None}))
+    return row if given == found else with_cut(row, given)
 
 
 class Reader:

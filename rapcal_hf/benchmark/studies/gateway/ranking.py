@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from rapcal_hf._fingerprints import values_digest
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.model_files import content_of, settled_key
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.data import Row, Table, read_table
-from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.heads.trace import RUNNER_UP, Trace
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
@@ -53,9 +55,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         found = {**_column_heads(own, settings.folds), "local": _local_head(own, local, settings.folds)}
         records.append({"set": name, "replies": "the local model's", "rows": len(own), **found})
         if (server := settings.server) is not None and name in server.sets:
-            theirs = _answers_of(
-                server, settings.model, pool[: server.rows], cache_dir / f"{name}-{server.rows}.jsonl"
-            )
+            theirs = _answers_of(server, settings.model, name, pool[: server.rows], cache_dir)
             found = {"set": name, "rows": len(theirs), **_column_heads(theirs, settings.folds)}
             for replies, judged in {"the server's": theirs, "each its own": own[: server.rows]}.items():
                 records.append({**found, "replies": replies, "local": _local_head(judged, local, settings.folds)})
@@ -74,10 +74,24 @@ def _as_listed(row: Row, trace: Trace) -> Row:
     }
 
 
-def _answers_of(server: _Server, model: str, questions: Table, file: Path) -> Table:
+def _answers_of(server: _Server, model: str, name: str, questions: Table, cache_dir: Path) -> Table:
+    """The server's answers, which are kept, with today's gold and labels, which are not."""
+    asked = _asked(questions)
+    exact = values_digest([server.base_url, model, content_of(model), asked])[:16]
+    file = cache_dir / f"server-{exact}.jsonl"
+    # An earlier version named the file after the set alone.
+    earlier = cache_dir / f"{name}-{server.rows}.jsonl"
+    if earlier.is_file() and _asked(read_table(earlier)) == asked:
+        file = earlier if settled_key(cache_dir, earlier.name, None, exact) is None else file
     if not file.exists():
         answer(questions, out=file, base_url=server.base_url, api_model=model, api_options={"top_logprobs": True})
-    return read_table(file)
+    replies = ({key: row[key] for key in ("prediction", *ABOUT_AN_ANSWER) if key in row} for row in read_table(file))
+    rows = ({**without_columns(row, ["correct"]), **reply} for row, reply in zip(questions, replies, strict=True))
+    return Task.named(_TASK).graded(questions.with_rows(rows))
+
+
+def _asked(rows: Table) -> list[list[object]]:
+    return [[row.get(column) for column in ("question", "context", "messages")] for row in rows]
 
 
 def _folds(rows: Table, count: int) -> list[tuple[Table, Table]]:

@@ -4,15 +4,18 @@ import logging
 import os
 import platform
 import re
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from rapcal_hf import __version__
-from rapcal_hf.benchmark.results import Record, stored, write_results
+from rapcal_hf.benchmark.parts import Parts
+from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.benchmark.studies.speed.settings import SpeedSettings, settings_by_model
 from rapcal_hf.benchmark.studies.speed.timing import tables
+from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -22,20 +25,21 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     records, sections = [], []
     for settings in settings_by_model(config):
         machine = _machine(settings.threads)
-        found = list(_measure(settings, machine, data_dir, out / "cells"))
+        found = list(_measure(settings, machine, data_dir, out))
         sections.append(f"## {settings.model}\n\nOn {machine}. {_notes(settings)}\n\n{tables(found)}")
         records += found
     return write_results(out, records, "\n\n".join(sections), {})
 
 
-def _measure(settings: SpeedSettings, machine: str, data_dir: Path, folder: Path) -> Iterator[Record]:
+def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -> Iterator[Record]:
     # These load transformers, which the other studies can do without.
     import torch
 
+    from rapcal_hf.benchmark.model_files import content_of, fetch_config
     from rapcal_hf.benchmark.studies.speed import commands, inference, training, writing
     from rapcal_hf.benchmark.studies.speed.workload import Workload
 
-    parts = {
+    measures = {
         measure.__name__: measure
         for measure in (
             *(writing.short_answers, writing.passages, writing.chat, writing.samples, writing.no_prefix),
@@ -44,14 +48,20 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, folder: Path
         )
     }
     workload, usual_threads = Workload(settings, data_dir), torch.get_num_threads()
-    key = [__version__, machine, settings.model_dump(exclude={"parts"}), workload.rows, workload.passages]
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(InputError):  # A fine-tuned LoRA has no config, and loading explains any other fault.
+        fetch_config(settings.model, settings.model_options)
+    models = [content_of(settings.model, settings.model_options)]
+    if settings.llama_server is not None:
+        models += [content_of(str(file)) for file in (shutil.which(settings.llama_server), settings.gguf_file)]
+    inputs = [machine, settings.model_dump(exclude={"parts"}), models, workload.rows, workload.passages]
     torch.set_num_threads(settings.threads)
     try:
-        for part in settings.parts:
-            logger.info("Measuring %s with %s.", part, settings.model)
-            found = stored(folder, [*key, part], partial(parts[part], workload))
-            yield from ({"model": settings.model, "threads": settings.threads, "part": part, **own} for own in found)
+        with Parts(out, Workload, measures) as parts:
+            for part in settings.parts:
+                logger.info("Measuring %s with %s.", part, settings.model)
+                found = parts.get([*inputs, part], partial(measures[part], workload))
+                about = {"model": settings.model, "threads": settings.threads, "part": part}
+                yield from ({**about, **own} for own in found)
     finally:
         torch.set_num_threads(usual_threads)
 

@@ -1,0 +1,282 @@
+"""A second run into the same folder gives what a first one would, and runs no model on a row that it has met."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.baselines import Likelihood, Method, PTrue, RAPCal, Verbalised, likelihood, p_true
+from rapcal_hf.baselines.caching import CachingBackend, prompt_key
+from rapcal_hf.benchmark import run_benchmark, runner
+from rapcal_hf.benchmark.cached_models import cached_backend
+from rapcal_hf.benchmark.methods import METHODS
+from rapcal_hf.benchmark.studies import monitor
+from rapcal_hf.benchmark.studies.gateway import ranking
+from rapcal_hf.calibration import PlattScaling
+from rapcal_hf.data import Table, read_table, write_table
+from rapcal_hf.data.journal import Journal
+from rapcal_hf.heads.head import digest_of
+from rapcal_hf.tasks.prompt_config import PromptConfig
+from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, tiny_model
+
+
+class Constant(Method):
+    level = 0.25
+
+    def _score(self, rows, backend):
+        return [float(os.environ.get("CONSTANT_LEVEL", self.level))] * len(rows)
+
+
+@pytest.fixture
+def run(tmp_path, backbone_folder, monkeypatch):
+    monkeypatch.setattr("rapcal_hf.benchmark.figures.plots", lambda _: {})
+    shutil.copytree(backbone_folder, tmp_path / "model")
+    for seed, name in enumerate("ab"):
+        write_table([{"question": q, "answers": WORDS[:30]} for q in questions(50, seed)], tmp_path / f"{name}.jsonl")
+    recipe = {"models": [str(tmp_path / "model")], "sources": ["a.jsonl"], "targets": ["b.jsonl"], "n_resamples": 2}
+
+    def briers(*methods, out="out", **changes):
+        places = {"out": tmp_path / out, "data_dir": tmp_path}
+        run_benchmark(recipe, methods=list(methods), prompt={**SHORT_PROMPT, "max_new_tokens": 1}, **places, **changes)
+        return [record["brier"] for record in json.loads((tmp_path / out / "results.json").read_text())]
+
+    return briers
+
+
+@contextmanager
+def no_passes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(LocalBackend, "engine")
+        yield
+
+
+def change_weights(folder):
+    """As a copy that keeps times would: the file has the same name, size and date."""
+    file = Path(folder, "model.safetensors")
+    status = file.stat()
+    weights = {name: 1.5 * weight for name, weight in load_file(file).items()}
+    save_file(weights, file.with_name("new"), metadata={"format": "pt"})
+    file.with_name("new").replace(file)
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert file.stat().st_size == status.st_size
+
+
+def halved_score(self, rows, model, score=Method.score):
+    return score(self, rows, model) / 2
+
+
+CHANGES = {
+    "its code": ("likelihood", Likelihood, "_score", lambda self, rows, backend: [0.5] * len(rows)),
+    "a helper": ("likelihood", likelihood, "_likelihood", lambda rows, *_: np.full(len(rows), 0.5)),
+    "a base class": ("likelihood", Method, "score", halved_score),
+    "a default": ("likelihood", Likelihood.__init__, "__defaults__", (True,)),
+    "a calibrator": ("platt", PlattScaling, "predict", lambda self, scores: np.full(len(scores), 0.5)),
+    "a class attribute": ("constant", Constant, "level", 0.5),
+    "what is made of a model's reply": ({"method": "p_true", "shots": [0]}, p_true, "_LEAST_VERDICT", 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_method_gives_new_figures_from_the_same_passes(run, monkeypatch, change, tmp_path):
+    method, *patch = CHANGES[change]
+    monkeypatch.setitem(METHODS, "constant", (Constant, {}))
+    for seed, name in enumerate("ab"):
+        write_table(labelled_rows(40, seed), tmp_path / f"{name}.jsonl")
+    before = run(method)
+    monkeypatch.setattr(*patch)
+    with no_passes():
+        after = run(method)
+    assert before != after == run(method, out="new")
+
+
+def test_a_users_method_may_read_anything(run, monkeypatch):
+    monkeypatch.setitem(METHODS, "constant", (Constant, {}))
+    before = run("constant")
+    monkeypatch.setenv("CONSTANT_LEVEL", "0.9")
+    assert run("constant") != before
+
+
+def test_an_unchanged_method_is_not_run_again(run, monkeypatch):
+    methods = ["platt", "rapcal", "recalibrated", "verbalised", "self_consistency"]
+    before = run(*methods)
+    monkeypatch.delattr(runner, "_score")
+    assert run(*methods) == before
+
+
+@pytest.mark.parametrize(("level", "calls"), [(0.25, 4), (0.75, 6)])
+def test_a_stopped_run_of_a_users_method_resumes_unless_it_was_changed(run, monkeypatch, level, calls):
+    scored = []
+
+    class Stopping(Constant):
+        def _score(self, rows, backend):
+            scored.append(1)
+            if len(scored) == 3:
+                raise KeyboardInterrupt
+            return super()._score(rows, backend)
+
+    monkeypatch.setitem(METHODS, "mine", (Stopping, {}))
+    with pytest.raises(KeyboardInterrupt):
+        run("mine", seeds=[0, 1, 2])
+    monkeypatch.setattr(Constant, "level", level)
+    run("mine", seeds=[0, 1, 2])
+    assert len(scored) == calls
+
+
+def test_a_subclass_does_not_get_its_parents_head(run, monkeypatch):
+    class RAPCal(METHODS["rapcal"][0]):
+        def _stage(self, config, settings, rows, backend):
+            flipped = ({**row, "correct": not row["correct"]} if "correct" in row else row for row in rows)
+            return super()._stage(config, settings, rows.with_rows(flipped), backend)
+
+    monkeypatch.setitem(METHODS, "rapcal_source", METHODS["rapcal"])
+    monkeypatch.setitem(METHODS, "rapcal", (RAPCal, {}))
+    parent, child = run("rapcal_source", "rapcal")
+    assert parent != child == run("rapcal", out="alone")[0]
+
+
+def test_a_backend_does_not_keep_a_source_head_past_a_change_of_a_default(monkeypatch):
+    model, rows = tiny_model(), labelled_rows(40)
+    backend = CachingBackend(lambda: model, model.backbone.config)
+    first = RAPCal().fit(rows, backend).model_
+    assert RAPCal().fit(rows, backend).model_ is first
+    monkeypatch.setattr("rapcal_hf.training.em.EMCalibrationConfig.n_bins", 3)
+    assert RAPCal().fit(rows, backend).model_ is not first
+
+
+def test_a_grader_that_changed_under_its_name_gives_new_labels_to_fit_on(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "grade", lambda prediction, answers: prediction in answers)
+    before = run("platt", grader=f"{__name__}:grade")
+    monkeypatch.setitem(globals(), "grade", lambda prediction, answers: prediction not in answers)
+    with no_passes():
+        after = run("platt", grader=f"{__name__}:grade")
+    # Both the labels and the fit are turned round, so the score stays. Old confidences would lose it.
+    assert after == pytest.approx(before, abs=1e-3)
+    assert after == run("platt", grader=f"{__name__}:grade", out="new")
+
+
+def test_a_model_is_known_by_its_content(run, tmp_path):
+    before = run("likelihood")
+    os.utime(tmp_path / "model" / "config.json")
+    with no_passes():
+        assert run("likelihood") == before
+    change_weights(tmp_path / "model")
+    assert before != run("likelihood") == run("likelihood", out="new")
+
+
+def test_a_file_that_a_setting_names_counts(tiny_encoder, tmp_path):
+    method = METHODS["apricot"][0](encoder=str(shutil.copytree(tiny_encoder, tmp_path / "encoder")))
+    before = runner._named_models(method)
+    change_weights(tmp_path / "encoder")
+    assert runner._named_models(method) != before
+
+
+def test_a_users_own_pass_is_kept_until_it_is_edited(tmp_path):
+    backend, rows = CachingBackend(None, tiny_model().backbone.config, tmp_path), Table([{"question": "Why?"}])
+    drawn = backend.per_row(rows, lambda _: [os.urandom(8).hex()], "mine")
+    assert backend.per_row(rows, lambda _: [os.urandom(8).hex()], "mine") == drawn
+    assert backend.per_row(rows, lambda _: ["edited"], "mine") == ["edited"]
+
+
+RELEASED_PROMPT = {
+    **{"instruction": "Go.", "examples": [], "template": "{question}", "use_chat_template": None},
+    **{"max_new_tokens": 16, "stop_at_newline": True, "max_thinking_tokens": 1024},
+}
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="The key names the type that a CPU gets.")
+def test_passes_keep_their_released_key_when_the_prompt_gains_a_field(backbone_folder, tmp_path):
+    @dataclass(frozen=True)
+    class Later(PromptConfig):
+        language: str = "en"
+
+    files = sorted(Path(backbone_folder).iterdir())
+    listing = [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+    same, other = (
+        cached_backend(backbone_folder, Later(**RELEASED_PROMPT, language=language), tmp_path, {})
+        for language in ("en", "de")
+    )
+    released = digest_of([[2, backbone_folder, {"dtype": "float32"}, listing, RELEASED_PROMPT], same.layers])
+    assert released == same.digest() != other.digest()
+
+
+@pytest.mark.parametrize("kind", [PTrue, Verbalised])
+def test_released_verdicts_serve_only_the_released_method(kind, tmp_path, monkeypatch):
+    model, rows = tiny_model(), read_table(labelled_rows(10))
+    backend = CachingBackend(lambda: model, model.backbone.config, tmp_path)
+    method = kind(shots=(0,)).fit(rows, backend)
+    backend._cache(kind.__name__, prompt_key(method.prompt_)).add(rows, [0.125] * 10)
+    assert method.score(rows, backend).tolist() == [0.125] * 10
+    monkeypatch.setattr(kind, "_replies", lambda self, backend, rows: [0.5] * len(rows))
+    assert method.score(rows, backend).tolist() == [0.5] * 10
+
+
+def test_the_journal_is_told_the_file_of_each_reply_that_it_keeps(tmp_path, monkeypatch):
+    model, told = tiny_model(), []
+    monkeypatch.setattr(Journal, "put", lambda self, index, chunk, found: told.append((chunk.sources, len(found[0]))))
+    rows = Table.concat([Table(labelled_rows(3), "a.csv"), Table(labelled_rows(2, seed=1), "b.csv")])
+    CachingBackend(lambda: model, model.backbone.config, tmp_path).read(rows)
+    assert told == [(["a.csv"], 3), (["b.csv"], 2)]
+
+
+@pytest.mark.parametrize("change", ["data", "model", "code"])
+def test_the_monitor_study_follows_a_change(tmp_path, backbone_folder, monkeypatch, change):
+    def figures():
+        sizes = {"train_rows": 30, "test_rows": 12, "log_rows": 10, "n_logs": 1, "labels": [5]}
+        recipe = {"study": "monitor", "model": str(model), "sets": {"a": "a.jsonl", "b": "b.jsonl"}, **sizes}
+        run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path, prompt=SHORT_PROMPT)
+        return (tmp_path / "out" / "results.json").read_text()
+
+    model = shutil.copytree(backbone_folder, tmp_path / "model")
+    for seed, name in enumerate("ab"):
+        write_table(labelled_rows(42, seed), tmp_path / f"{name}.jsonl")
+    before = figures()
+    if change == "data":
+        write_table(labelled_rows(42, seed=3), tmp_path / "b.jsonl")
+    elif change == "model":
+        change_weights(model)
+    else:
+        monkeypatch.setattr(monitor, "_LABEL_DRAWS", 3)
+    assert figures() != before
+
+
+def test_the_teachers_study_follows_its_data(tmp_path):
+    def figures(every):
+        for name in ("one", "two"):
+            rows = []
+            for group, question in enumerate(questions(40)):
+                right, asked = group % every == 0, {"group": group, "question": question, "logprob": -group / 50}
+                rows.append({**asked, "generator": "big", "prediction": "Lima", "correct": True})
+                rows.append({**asked, "generator": "small", "prediction": "Lima" if right else "X", "correct": right})
+            write_table(rows, tmp_path / f"{name}.jsonl")
+        api = {"sets": ["one.jsonl", "two.jsonl"], "teacher": "big"}
+        recipe = {"study": "teachers", "student": "unused", "api_models": api}
+        return run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path)
+
+    assert figures(2) != figures(3)
+
+
+def test_a_servers_answers_are_kept_for_their_questions_and_graded_anew(tmp_path, monkeypatch):
+    asked = []
+
+    def answer(rows, out, **_):
+        asked.append(rows[0]["question"])
+        write_table([{**row, "prediction": "Lima", "correct": True} for row in rows], out)
+
+    def is_right(question, gold):
+        rows = Table([{"question": question, "answers": [gold]}])
+        return ranking._answers_of(ranking._Server(base_url="unused", sets=[]), "m", "set", rows, tmp_path)[0][
+            "correct"
+        ]
+
+    monkeypatch.setattr(ranking, "answer", answer)
+    answer([{"question": "Peru?"}], tmp_path / "set-1000.jsonl")  # As the first release named it.
+    assert [is_right("Peru?", "Lima"), is_right("Peru?", "Cusco"), is_right("Chile?", "Lima")] == [True, False, True]
+    assert asked == ["Peru?", "Chile?"]
