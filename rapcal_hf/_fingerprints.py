@@ -21,6 +21,8 @@ _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "tokenizers", "peft", "accelerate")
 # This module, and what runs a model: its passes have keys of their own, and its objects hold gigabytes.
 _UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching", "_fingerprints"))
+# Globals of this package that change with use: the tasks defined so far, and the process that checks mathematics.
+_PROCESS_STATE = {"_TASKS", "_WORKER"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -157,8 +159,10 @@ class _Walk:
         steps = list(_instructions(function.__code__))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         read = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        used = [*closure, *(function.__globals__[name] for name in read if name in function.__globals__)]
-        if _top(module) != _PACKAGE:
+        is_ours = _top(module) == _PACKAGE
+        known = function.__globals__.keys() - (_PROCESS_STATE if is_ours else ())
+        used = [*closure, *(function.__globals__[name] for name in read if name in known)]
+        if not is_ours:
             used += _imported(function, [step.argval for step in steps if step.opname == "IMPORT_NAME"])
         yield function.__code__
         yield from used

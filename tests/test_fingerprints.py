@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from rapcal_hf import _fingerprints
 from rapcal_hf._fingerprints import fingerprint, installation, values_digest
+from rapcal_hf.baselines import RAPCal
+from rapcal_hf.tasks import task
 
 SOURCE = """
 import dataclasses, functools, re, types
@@ -83,6 +85,12 @@ def test_a_helper_that_is_imported_in_a_functions_body_counts(tmp_path, monkeypa
     sys.modules["late_helper"].LEVEL = 2
     assert fingerprint(score) != before
     del sys.modules["late_helper"]
+
+
+def test_a_task_that_a_method_does_not_use_does_not_count(monkeypatch):
+    before = fingerprint(RAPCal())
+    monkeypatch.setitem(task._TASKS, "mine", type("Mine", (task.Task,), {}))
+    assert fingerprint(RAPCal()) == before
 
 
 def test_an_edit_to_any_file_of_the_package_is_another_installation(tmp_path, monkeypatch):

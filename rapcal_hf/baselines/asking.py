@@ -55,7 +55,8 @@ class AskingMethod(Method):
             return False
         module = sys.modules[type(self).__module__]
         constants = {name: value for name, value in vars(module).items() if name[0] == "_" and name.isupper()}
-        return digest_of([*map(inspect.getsource, (module, _shown)), constants, self.replies])[:12] in _RELEASED
+        sources = inspect.getsource(module), inspect.getsource(_shown)
+        return digest_of([*sources, constants, self.replies])[:12] in _RELEASED
 
     def _prompt(self, training: Table, count: int) -> PromptConfig:
         # Half right and half wrong, so that the examples teach the format and not one reply.

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from rapcal_hf._fingerprints import fingerprint, values_digest
 from rapcal_hf.baselines import Method, RAPCal
-from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.benchmark.answered_pools import AnsweredPools
 from rapcal_hf.benchmark.methods import Recalibrated, UsesTargetLabels
 from rapcal_hf.benchmark.model_files import content_of
@@ -66,7 +66,7 @@ def run_cells(pools: AnsweredPools, out: Path) -> list[Cell]:
             pools.backend(model)
     cells, fitted = [], _Fitted(pools)
     with ExitStack() as stack:
-        parts = {spec.name: stack.enter_context(Parts(out, spec.build(0))) for spec in recipe.specs}
+        parts = {spec.name: stack.enter_context(Parts(out, spec.build(0), TASK)) for spec in recipe.specs}
         bar = stack.enter_context(tqdm(total=len(cases) * len(recipe.specs), desc="Benchmark", unit="cell"))
         for case in cases:
             pools.keep_only([case.source_model, case.model])
