@@ -66,9 +66,9 @@ CASES = {
     "60 passages of 5, 21% wholly wrong": Case(mixed(0.21, 5, 5, 1.0), 60, "context"),
     "60 passages of 5, 5% wholly wrong": Case(mixed(0.05, 5, 5, 1.0), 60, "context"),
     "100 groups, 1% of them 30 wrong rows": Case(mixed(0.01, 30, 1, 0.98), 100, "group"),
-    "the same, the others 19.5% wrong": Case(mixed(0.01, 30, 1, 0.805), 100, "group"),
+    "the same, the others 20% wrong": Case(mixed(0.01, 30, 1, 0.8), 100, "group"),
     "200 replies, 1 in 200 loops for 100 sentences": Case(mixed(0.005, 100, 4, 0.98), 200, "spans", 0.1),
-    "the same, the others 9% wrong": Case(mixed(0.005, 100, 4, 0.91), 200, "spans", 0.1),
+    "the same, the others 10% wrong": Case(mixed(0.005, 100, 4, 0.9), 200, "spans", 0.1),
     "500 replies whose sentences fail together": Case(failing_together, 500, "spans"),
 }
 
