@@ -20,6 +20,9 @@ from rapcal_hf.errors import InputError, WouldReplaceError
 
 __all__ = ["Journal", "check_output"]
 
+# Of a head's folder. The head does not load beside held-out rows that are not its own.
+CONFIG_FILE, HELD_OUT_FILE = "calibration_config.json", "held_out.jsonl"
+
 
 @dataclass
 class Origin:
@@ -55,6 +58,10 @@ class Origin:
             loss = loss_in(path, self.tables(), self.grade, is_untouched=earlier is not None)
             if loss:
                 raise WouldReplaceError.of(path, f"holds {loss}")
+            # The inputs may soon have the only copy of its labels, so they count as their own source from now on.
+            for source in map(Path, self.receipt.sources):
+                if source.name == HELD_OUT_FILE or receipt_of(source):
+                    Receipt("", [str(source)]).issue(source)
 
 
 class TableOutput:
@@ -113,6 +120,8 @@ def check_output(
         raise InputError(f"{out}: expected a name that ends in {' or '.join(suffixes)}.")
     if not force:
         require_no_input([path], inputs)
+        if (real := path.resolve()).name == HELD_OUT_FILE and real.with_name(CONFIG_FILE).exists():
+            raise WouldReplaceError.of(out, "is where the head beside it keeps the rows that it was measured on")
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"{out} is read-only. Write to another file.")
     folder = path.resolve().parent

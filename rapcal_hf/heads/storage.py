@@ -14,6 +14,7 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 from safetensors import SafetensorError, safe_open
 
 from rapcal_hf.data.journal import claim
+from rapcal_hf.data.output import CONFIG_FILE, HELD_OUT_FILE
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.config import HeadConfig
 
@@ -32,16 +33,14 @@ class HubOptions(TypedDict, total=False):
     force_download: bool
 
 
-CONFIG_FILE = "calibration_config.json"
 WEIGHTS_FILE = "calibration_head.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # Lets `transformers.pipeline` reach our loader. Beside an adapter it would pass for a full model's config.
 MARKER_FILE = "config.json"
 CARD_FILE = "README.md"
 DIAGRAM_FILE = "reliability.png"
-# These two come from the training rows, so they stay on the user's disk.
+# This and the held-out rows come from the training rows, so they stay on the user's disk.
 SEEN_FILE = "seen_questions.json"
-HELD_OUT_FILE = "held_out.jsonl"
 # Written by `calibrate` alone: the user's rows with their answers and confidences.
 SCORED_FILE = "scored.jsonl"
 PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)

@@ -262,3 +262,67 @@ def test_a_released_head_with_its_untouched_card_uploads_a_new_card(hub, tmp_pat
     shutil.copy(Path(__file__).parent / "released_cards" / "token_probs.md", folder / "README.md")
     workflows.push(folder, repo_id="you/head")
     assert CalibrationHead.from_pretrained(folder).fingerprint in hub.repos["you/head"].files()["README.md"].decode()
+
+
+@pytest.fixture
+def clinic_head(hub, tmp_path):
+    """A head of the task `choice` with the user's examples, the rows' options and a file's name."""
+    rows = [
+        {"question": row["question"], "choices": ["stage two", "remission"], "answers": ["remission"]}
+        for row in labelled_rows(30)
+    ]
+    write_table(rows, data := tmp_path / "acme-oncology-patients.jsonl")
+    options = {"examples": [("Who is ill?", "Ann", "Ann has a fever.")]}
+    workflows.fit(data, model="org/tiny", task="choice", model_options=options, out=tmp_path / "head")
+    return tmp_path / "head"
+
+
+@pytest.mark.parametrize(("flags", "access"), [([], "private"), (["--public"], "public")])
+def test_a_push_is_private_lists_the_users_text_and_names_no_file(hub, clinic_head, capsys, flags, access):
+    assert main(["push", "--model", str(clinic_head), "--repo", "you/head", *flags]) == 0
+    said, repo = capsys.readouterr().err, hub.repos["you/head"]
+    assert repo.private is (access == "private")
+    for text in (f"you/head is {access}", "Who is ill?", "Ann has a fever.", "stage two"):
+        assert text in said
+    assert not [name for name, content in repo.files().items() if b"oncology" in content]
+
+
+def test_models_and_trainers_make_private_repos_too(hub, tmp_path):
+    random_head("org/tiny").push_to_hub("you/model")
+    args = EMCalibrationConfig(tmp_path / "trained", push_to_hub=True, disable_tqdm=True)
+    EMCalibrationTrainer("org/tiny", args, train_dataset=labelled_rows(20)).push_to_hub()
+    assert [hub.repos[f"you/{name}"].private for name in ("model", "trained")] == [True, True]
+
+
+def test_a_private_push_refuses_a_public_repo(hub, clinic_head):
+    hub.add("you/open")
+    with pytest.raises(InputError, match="you/open exists and is public"):
+        workflows.push(clinic_head, repo_id="you/open", private=True)
+    assert hub.repos["you/open"].files() == {}
+
+
+def test_an_edited_card_of_an_earlier_release_loses_the_files_name(hub, clinic_head):
+    (clinic_head / "README.md").write_text("# Ours\n\n- Domains: `acme-oncology-patients.jsonl`\n")
+    workflows.push(clinic_head, repo_id="you/head")
+    assert "# Ours\n\n- Domains: `local`" in hub.repos["you/head"].files()["README.md"].decode()
+
+
+def test_a_card_that_was_edited_on_the_hub_needs_force(hub, clinic_head):
+    for _ in range(2):
+        workflows.push(clinic_head, repo_id="you/head")
+    repo = hub.repos["you/head"]
+    repo.commit({**repo.files(), "README.md": repo.files()["README.md"].replace(b"## Use", b"Ask Ann.\n\n## Use")})
+    with pytest.raises(InputError, match=r"The card of you/head was edited.*--force"):
+        workflows.push(clinic_head, repo_id="you/head")
+    assert b"Ask Ann." in repo.files()["README.md"]
+    assert main(["push", "--model", str(clinic_head), "--repo", "you/head", "--force"]) == 0
+    assert b"Ask Ann." not in repo.files()["README.md"]
+
+
+def test_a_card_that_an_earlier_release_uploaded_is_replaced(hub, clinic_head, tmp_path):
+    earlier = shutil.copytree(Path(__file__).parents[1] / "release/c7c01f5/calibrate/out", tmp_path / "earlier")
+    text = (earlier / "README.md").read_text().replace('"path/to/head"', '"you/head"')
+    (earlier / "README.md").write_text(text.replace("library_name", "license: mit\nlibrary_name"))
+    hub.add("you/head", earlier)
+    workflows.push(clinic_head, repo_id="you/head")
+    assert b"org/tiny" in hub.repos["you/head"].files()["README.md"]

@@ -10,6 +10,7 @@ from rapcal_hf import workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
+from scripts import simulate_groups
 from scripts.simulate_threshold import fit_source_head, made_up, made_up_traffic, simulate
 
 
@@ -81,3 +82,58 @@ def test_checking_the_head_loads_no_torch(head, tmp_path):
     subprocess.run(
         [sys.executable, "-c", f"import sys; from rapcal_hf.cli import main; sys.exit({failed})"], check=True
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "least_found"), list(zip(simulate_groups.CASES, [0, 0, 15, 3, 0, 3, 0, 15], strict=True))
+)
+def test_the_stated_promise_is_kept_where_answers_come_in_groups(name, least_found):
+    totals = simulate_groups.simulate(simulate_groups.CASES[name], draws=20, population=10_000)
+    assert totals["broken"] <= 2
+    assert totals["found"] >= least_found
+
+
+def traffic_of(count, seed, questions=10**9, **columns):
+    """Askings of questions, of which the first are the most asked."""
+    rng = np.random.default_rng(seed)
+    asked = rng.integers(questions, size=count) if questions > 1000 else rng.zipf(1.2, count) % questions
+    return [
+        {"question": f"Q{q}?", "prediction": "A", "raw_confidence": (q % 9 + 1) / 10, "correct": bool(q % 9 > 1)}
+        | {name: f"{prefix}-{number}" for name, prefix in columns.items()}
+        for number, q in enumerate(asked.tolist())
+    ]
+
+
+@pytest.mark.parametrize("columns", [{}, {"id": "first"}])
+@pytest.mark.parametrize("questions", [40, 10**9])
+def test_the_training_file_is_refused_and_later_askings_are_not(questions, columns, tmp_path):
+    training = traffic_of(400, 0, questions, **columns)
+    workflows.fit(training, out=tmp_path)
+    later = traffic_of(400, 1, questions, **dict.fromkeys(columns, "later"))
+    for model in (None, tmp_path):
+        with pytest.raises(InputError, match=r"The head was trained on \d+ of the 400 labelled rows"):
+            workflows.threshold(workflows.score(training, model=tmp_path), max_error=0.2, model=model)
+        assert workflows.threshold(workflows.score(later, model=tmp_path), max_error=0.2, model=model).threshold
+
+
+def test_training_rows_in_another_order_are_refused_unless_their_ids_are_new(tmp_path):
+    workflows.fit(training := traffic_of(200, 0), out=tmp_path)
+    with pytest.raises(InputError, match="each comes once"):
+        workflows.threshold(workflows.score(training[::-1], model=tmp_path), max_error=0.2, model=tmp_path)
+    again = workflows.score(traffic_of(200, 0, id="later"), model=tmp_path)
+    assert workflows.threshold(again, max_error=0.2, model=tmp_path).threshold
+
+
+def test_a_few_training_rows_cannot_carry_a_threshold():
+    new = [{"confidence": 0.9, "correct": number % 5 > 0} for number in range(110)]
+    own = [{"confidence": 0.9, "correct": True}] * 100
+    assert workflows.threshold(new + own, max_error=0.2).threshold is not None
+    assert (
+        workflows.threshold(new + [row | {"flags": ["training_row"]} for row in own], max_error=0.2).threshold is None
+    )
+
+
+def test_held_out_rows_share_no_passage_with_the_training_rows():
+    rows = [row | {"context": f"Passage {number // 5}"} for number, row in enumerate(traffic_of(200, 0))]
+    held_out = [row["context"] for row in workflows.fit(rows).record.held_out]
+    assert len(held_out) == 5 * len(set(held_out)) == 40
