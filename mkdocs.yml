@@ -15,6 +15,7 @@ nav:
       - evaluate.md
       - grade.md
       - data.md
+      - outputs.md
       - api.md
       - serve.md
       - routes.md

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from rapcal_hf.data.formats import format_of
@@ -45,7 +46,8 @@ class Origin:
         """The same for every run of this command on these files, whatever they hold by then."""
         files = sorted({str(file.resolve()) for file in files_of(self.inputs)})
         digest = hashlib.sha256(ascii([self.command, files]).encode())
-        for table in () if files else self.tables():
+        # Rows from memory or the Hub have no file to be known by.
+        for table in takewhile(lambda table: not all(map(local_path, table.sources)), self.tables()):
             digest.update(ascii(table.rows).encode())
         return Receipt(digest.hexdigest(), files)
 
