@@ -55,13 +55,22 @@ class AnsweredPools:
         )
 
     def rows(self, name: str, model: str, positions: Sequence[int]) -> Table:
-        """These rows of a pool, with `model`'s graded answers unless the set has its own."""
+        """Those of these rows of a pool that get a label, with `model`'s answers unless the set has its own."""
+        graded = self._graded(name, model, positions)
+        return graded.select(index for index, row in enumerate(graded) if row.get("correct") is not None)
+
+    def labelled(self, name: str, model: str, positions: Sequence[int]) -> list[int]:
+        """The positions of those `rows`."""
+        pairs = zip(positions, self._graded(name, model, positions), strict=True)
+        return [position for position, row in pairs if row.get("correct") is not None]
+
+    def _graded(self, name: str, model: str, positions: Sequence[int]) -> Table:
         if (key := (name, model, *positions)) not in self._answered:
             rows = self.pool(name).select(positions)
             if self.pool(name)[0].get("prediction") is None:
                 traces = write_in_order(self.backend(model), rows, TASK, Decoding())
                 rows = rows.with_rows({**row, "prediction": traces[index].text} for index, row in enumerate(rows))
-            self._answered[key] = TASK.graded(rows, self._grader)
+            self._answered[key] = TASK.graded(rows, self._grader)  # It counts aloud the rows that it cannot label.
         return self._answered[key]
 
     def _draw(self, name: str) -> Table:

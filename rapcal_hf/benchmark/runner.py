@@ -70,8 +70,8 @@ def run_cells(pools: AnsweredPools, out: Path) -> list[Cell]:
         bar = stack.enter_context(tqdm(total=len(cases) * len(recipe.specs), desc="Benchmark", unit="cell"))
         for case in cases:
             pools.keep_only([case.source_model, case.model])
-            positions = pools.positions(case.target, case.seed)[1]
-            test = pools.rows(case.target, case.model, positions)
+            asked = case.target, case.model, pools.positions(case.target, case.seed)[1]
+            test, positions = pools.rows(*asked), pools.labelled(*asked)
             key = _case_key(case, pools, test)
             for spec in recipe.specs:
                 found = _outcome(parts[spec.name], key, case, spec, fitted, test)

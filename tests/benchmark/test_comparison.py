@@ -172,3 +172,13 @@ def test_every_recipe_is_valid(path):
 def test_a_bad_recipe_is_refused_by_name(tmp_path, recipe, change, message):
     with pytest.raises(InputError, match=message):
         run_benchmark(recipe, out=tmp_path / "out", **change)
+
+
+def test_rows_that_cannot_be_graded_are_left_out_and_counted(tmp_path, recipe, without_plots, caplog):
+    said = ["1000", "7", "1.000"]
+    rows = [{"question": f"{n} * 2 = ?", "prediction": said[n % 3], "answers": ["1000"]} for n in range(60)]
+    write_table(rows, tmp_path / "b.jsonl")
+    run_benchmark(out=tmp_path / "out", **{**recipe, "methods": ["likelihood"]})
+    (record,) = results(tmp_path / "out")
+    assert 0 < record["n"] < 24
+    assert "rows ungraded" in caplog.text
