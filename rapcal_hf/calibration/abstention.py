@@ -88,8 +88,8 @@ class CertifiedThreshold:
             return (
                 f"Keep {self.unit}s with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
                 f"the {sample}, and with {level} confidence at most {error} of the "
-                f"{self.unit}s kept on questions like these are wrong, with each group's weight capped at {cap} "
-                f"(a group shares {group}).{head}"
+                f"{self.unit}s kept on questions like these are wrong, with each group's weight in a sample like "
+                f"this capped at {cap} (a group shares {group}).{head}"
             )
         failure = f"No threshold can be certified for at most {error} errors with {level} confidence from {sample}"
         if self.more_labels is not None:

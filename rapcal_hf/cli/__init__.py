@@ -62,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler, level = logging.StreamHandler(sys.stderr), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
+    os.umask(umask := os.umask(0o077))
     try:
         status = importlib.import_module(f"rapcal_hf.cli.{command}").run(arguments[1:])
         sys.stdout.flush()
@@ -78,4 +79,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+        os.umask(umask)
     return status or 0

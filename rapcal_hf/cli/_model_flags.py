@@ -1,6 +1,7 @@
 """Flags that say which model to load, and how it is prompted."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,6 +84,7 @@ def _read_examples(examples: str | Sequence[Example]) -> Sequence[Example]:
         return ()
     table = read_table(examples)
     table.require("question")
+    os.umask(os.umask(0o077) | table.umask)  # A head's config and card copy them. `main` restores the mask.
     found = [{**row, "answer": (row.get("answers") or [row.get("answer")])[0]} for row in table]
     for index, example in enumerate(found):
         if example["answer"] is None:

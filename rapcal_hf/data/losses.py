@@ -1,7 +1,7 @@
 """What a table holds that a command's inputs cannot give again: labels, and the user's own columns."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -34,24 +34,45 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
         grade: The command's way of labelling.
         is_untouched: Whether a command wrote the file as it is. Its other columns are then mere copies.
     """
-    given = {cell for table in inputs for row in table for cell in _cells(row).values()}
-    labelled, first, other = 0, 0, None
+    given = {cell for table in inputs for row in table for cell in (hash(_asked(row)), *_cells(row).values())}
+    labelled, other = [], None
     try:
         for table in iter_tables(path):
             for number, row, columns in zip(table.numbers, table, _not_given(table, given, grade), strict=True):
                 if columns & _LABELS:
-                    labelled, first = labelled + 1, first or number
+                    labelled.append(number)
                 elif columns and not is_untouched:
                     other = other or f"values in `{min(columns)}` that the input lacks (the first in row {number})"
-                elif _is_only_asked(row) and not is_untouched:
-                    other = other or f"questions that no command has answered (the first in row {number})"
+                elif not is_untouched and _is_unscored_question(row) and hash(_asked(row)) not in given:
+                    other = other or f"questions that the input lacks (the first in row {number})"
     except InputError as error:
         return f"what may be someone's labels, since it cannot be read ({str(error).rstrip('.')})"
-    if labelled:
-        return (
-            f"the labels of {labelled:,} row{'s' * (labelled > 1)}, which the input lacks (the first in row {first})"
-        )
-    return other
+    return _lost_labels(labelled) or other
+
+
+def loss_in_own_result(path: Path, inputs: Iterable[Table]) -> str | None:
+    """The same for a rerun's own untouched result. Its labels may be corrected, but marks must not just vanish."""
+    marked = {hash(_asked(row)) for table in inputs for row in table if _LABELS & _cells(row).keys()}
+    rows = (pair for table in iter_tables(path) for pair in zip(table.numbers, table, strict=True))
+    return _lost_labels([number for number, row in rows if _has_only_marks(row) and hash(_asked(row)) not in marked])
+
+
+def _lost_labels(numbers: Sequence[int]) -> str | None:
+    if not numbers:
+        return None
+    rows = f"{len(numbers):,} row{'s' * (len(numbers) > 1)}"
+    return f"the labels of {rows}, which the input lacks (the first in row {numbers[0]})"
+
+
+def _has_only_marks(row: Row) -> bool:
+    """Whether it has labels that no gold gave it."""
+    labels = _LABELS & _cells(row).keys()
+    return bool(labels) and labels.issubset(_MARKS)
+
+
+def _asked(row: Row) -> str:
+    """Without its options, which a flag may have given it."""
+    return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
 def _not_given(table: Table, given: set[int], grade: Grade) -> list[set[str]]:
@@ -78,7 +99,7 @@ def _cells(row: Row) -> dict[str, int]:
         values["spans"] = [(s["start"], s["end"], s["correct"]) for s in spans if s.get("correct") is not None]
     # An empty `error_spans` is a mark: it says that nothing is wrong.
     values = {name: v for name, v in values.items() if not is_blank(v) and (v != [] or name == "error_spans")}
-    asked = question_key(without_columns(row, CHOICE_COLUMNS)) if values else ""
+    asked = _asked(row) if values else ""
     return {
         name: hash((asked, row.get("prediction") if name in _MARKS else None, name, _as_text(value)))
         for name, value in values.items()
@@ -91,6 +112,6 @@ def _as_text(value: object) -> str:
     return "".join(text.casefold().split()).strip('"').removesuffix(".0")
 
 
-def _is_only_asked(row: Row) -> bool:
-    is_result = any(row.get(column) is not None for column in ("prediction", "confidence", "choice_probs"))
+def _is_unscored_question(row: Row) -> bool:
+    is_result = any(row.get(column) is not None for column in ("confidence", "likelihood", "choice_probs"))
     return bool(row.get("question") or row.get("messages")) and not (is_result or row.get("flags"))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rapcal_hf.data.formats import format_of
 from rapcal_hf.data.journal import Journal, claim
-from rapcal_hf.data.losses import Grade, loss_in
+from rapcal_hf.data.losses import Grade, loss_in, loss_in_own_result
 from rapcal_hf.data.reading import local_path
 from rapcal_hf.data.receipts import Receipt, receipt_of
 from rapcal_hf.data.table import Row, Table
@@ -56,14 +56,16 @@ class Origin:
         if not path.exists() or not path.stat().st_size:
             return
         earlier = receipt_of(path)
-        if earlier is None or earlier.command != self.receipt.command:
+        if is_rerun := earlier is not None and earlier.command == self.receipt.command:
+            loss = loss_in_own_result(path, self.tables())
+        else:
             loss = loss_in(path, self.tables(), self.grade, is_untouched=earlier is not None)
-            if loss:
-                raise WouldReplaceError.of(path, f"holds {loss}")
-            # The inputs may soon have the only copy of its labels, so they count as their own source from now on.
-            for source in map(Path, self.receipt.sources):
-                if source.name == HELD_OUT_FILE or receipt_of(source):
-                    Receipt("", [str(source)]).issue(source)
+        if loss:
+            raise WouldReplaceError.of(path, f"holds {loss}")
+        # The inputs may soon have the only copy of its labels, so they count as their own source from now on.
+        for source in () if is_rerun else map(Path, self.receipt.sources):
+            if source.name == HELD_OUT_FILE or receipt_of(source):
+                Receipt("", [str(source)]).issue(source)
 
 
 class TableOutput:

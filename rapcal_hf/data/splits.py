@@ -210,10 +210,16 @@ def _passage_links(rows: Sequence[AnyRow], keys: Sequence[Name]) -> Iterator[tup
     """Pairs of the keys of rows that have a passage in common, which some other row lacks."""
     holders: dict[str, list[Name]] = {}
     for row, key in zip(rows, keys, strict=True):
-        context = row.get("context")
-        for passage in set(map(_normalised, context if isinstance(context, list | tuple) else [context])) - {""}:
+        for passage in _passages(row):
             holders.setdefault(passage, []).append(key)
     return ((first, other) for first, *rest in holders.values() if len(rest) + 1 < len(rows) for other in rest)
+
+
+def _passages(row: AnyRow) -> set[str]:
+    """Those of its `context`, and what a system prompt or a tool has given the model."""
+    context = row.get("context")
+    given = [turn.get("content") for turn in row.get("messages") or () if turn["role"] in ("system", "tool")]
+    return set(map(_normalised, [*(context if isinstance(context, list | tuple) else [context]), *given])) - {""}
 
 
 def _roots(keys: Sequence[Name], links: Iterable[tuple[Name, Name]]) -> list[Name]:

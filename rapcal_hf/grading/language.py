@@ -43,7 +43,18 @@ def language_of(*texts: str) -> Language:
     """
     # CLD2 refuses control characters.
     words = " ".join(text[:_ENOUGH_CHARACTERS] for text in texts).split()
-    text = " ".join(word for word in words if word.isprintable() and any(map(str.isalpha, word)))
+    words = [word for word in words if word.isprintable() and any(map(str.isalpha, word))]
+    language = _language_of(" ".join(words))
+    # An English question about São José dos Campos is mostly Portuguese.
+    others = [word for word in words if not word[0].isupper()]
+    if language.code not in ("", "en") and 0 < len(others) < len(words) - 1:
+        is_english = _language_of(" ".join(others)).is_english
+        if is_english or _language_of(" ".join([*words[:1], *others])).code != language.code:
+            return UNKNOWN
+    return language
+
+
+def _language_of(text: str) -> Language:
     if _first_opinion(text) == "en":
         return ENGLISH
     if not (guess := _first_opinion(text, bestEffort=True)):

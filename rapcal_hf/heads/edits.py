@@ -38,8 +38,9 @@ def require_unedited_rows(folder: Path) -> None:
 
 
 def has_own_held_out(folder: Path) -> bool:
-    """Whether the file of held-out rows still gives the figures in the head's config."""
+    """Whether the file of held-out rows has the checksum in the head's config or, before format 4, its figures."""
     with suppress(OSError, HeadError, InputError, KeyError, TypeError):
+        storage.require_intact(folder / storage.HELD_OUT_FILE)
         figures, rows = storage.read_config(folder).training["held_out"], read_table(folder / storage.HELD_OUT_FILE)
         brier = sum((row["confidence"] - row["correct"]) ** 2 for row in rows) / len(rows)
         accuracy = sum(row["correct"] for row in rows) / len(rows)

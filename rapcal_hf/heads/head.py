@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -259,10 +260,13 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         """Write the head's files. Those of its LoRA must be in `folder` already, for their checksum."""
         tensors = {key: value.float().contiguous().cpu() for key, value in (state_dict or self.state_dict()).items()}
         save_file(tensors, folder / storage.WEIGHTS_FILE)
-        (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string(storage.checksums(folder)))
+        self.record.write(folder)
+        checksums = storage.checksums(folder, (*storage.TENSOR_FILES, storage.HELD_OUT_FILE))
+        (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string(checksums))
+        for name in storage.checksums(folder):  # safetensors makes them private, whatever the umask.
+            shutil.copymode(folder / storage.CONFIG_FILE, folder / name)
         if not self.config.has_adapter:
             (folder / storage.MARKER_FILE).write_text(json.dumps({"model_type": "rapcal"}) + "\n")
-        self.record.write(folder)
         write_card(folder, self.config, self.record)
 
     def backbone_digest(self) -> str:

@@ -66,6 +66,10 @@ class TrainingRecord:
             self.seen.update(map(_asking_key, rows, rows.numbers))
 
     @property
+    def n_questions(self) -> int:
+        return sum(not key.startswith(_ASKING) for key in self.seen)
+
+    @property
     def knows_askings(self) -> bool:
         """A head from before format 4 recorded its questions alone."""
         return any(key.startswith(_ASKING) for key in self.seen)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, cast
@@ -47,7 +47,7 @@ PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FIL
 # All that saving a head replaces or removes.
 HEAD_FILES = (*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE)
 HUB_OPTIONS = tuple(HubOptions.__annotations__)
-_TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
+TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
 
 
@@ -147,9 +147,9 @@ def read_tensors(
     return found
 
 
-def checksums(folder: Path) -> dict[str, str]:
-    """The SHA-256 of each file of weights in `folder`."""
-    return {name: _checksum(folder / name) for name in _TENSOR_FILES if (folder / name).exists()}
+def checksums(folder: Path, names: Iterable[str] = TENSOR_FILES) -> dict[str, str]:
+    """The SHA-256 of each of these files that `folder` has."""
+    return {name: _checksum(folder / name) for name in names if (folder / name).exists()}
 
 
 def require_intact(path: Path) -> None:

@@ -29,6 +29,7 @@ _SAMPLED_VALUES = 8
 _TOLERANCE = 0.01
 # Where a merged LoRA nearly cancels a weight, the rounding is that of a usual one. This is a share of their mean size.
 _NEAR_ZERO = 0.002
+_SETTINGS = ("hidden_act", "hidden_activation", "activation_function", "rope_type", "rope_theta", "factor")
 _ADAPTER_WEIGHT = re.compile("lora_|modules_to_save|trainable_tokens_")
 _ADAPTER_WRAPPER = re.compile(r"(base_layer|original_module|token_adapter)\.")
 
@@ -39,6 +40,7 @@ class BackboneDescription(TypedDict):
     Attributes:
         name: The id on the Hub, or with `is_local` the folder.
         weights: A few values of each weight in the embeddings and in every layer.
+        settings: Those of its config that change what the same weights compute. Before format 4 there are none.
         prompt_digest: Of the tokens that the head's prompt gives for one fixed question.
         is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
         added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
@@ -55,6 +57,7 @@ class BackboneDescription(TypedDict):
     quantization: str | None
     weights: WeightSample
     prompt_digest: str
+    settings: NotRequired[dict[str, object]]
     is_fine_tuned: NotRequired[bool]
     added_tokens: NotRequired[AddedTokens]
 
@@ -76,6 +79,7 @@ def describe_backbone(
         vocab_size=config.vocab_size,
         quantization=_quantisation(backbone),
         weights=_sample_weights(backbone),
+        settings=_settings(backbone),
         prompt_digest=_prompt_digest(tokenizer, prompt),
     )
     if added_tokens:
@@ -133,9 +137,8 @@ def is_same_backbone(first: Mapping[str, Any] | None, second: Mapping[str, Any] 
     """Whether two heads describe one backbone. They may have sampled different parts of it."""
     if first is None or second is None:
         return first is second
-    return {**first, "weights": None} == {**second, "weights": None} and _same_weights(
-        first["weights"], second["weights"]
-    )
+    sampled = {"weights": None, "settings": None}
+    return {**first, **sampled} == {**second, **sampled} and _same_weights(first["weights"], second["weights"])
 
 
 def merged_weights(recorded: BackboneDescription, backbone: Backbone, head: str) -> WeightSample:
@@ -160,12 +163,21 @@ def _difference(recorded: BackboneDescription, found: BackboneDescription, token
         return "; ".join(sizes)
     if not _same_weights(recorded["weights"], found["weights"]):
         return "its weights are different"
+    for name, value in recorded.get("settings", {}).items():
+        if found.get("settings", {}).get(name, value) != value:
+            return f"its {name} is {found['settings'][name]}, not {value}"
     for token in recorded.get("added_tokens", ()):
         if tokenizer.convert_tokens_to_ids(token["content"]) != token["id"]:
             return f"its tokenizer lacks the added token {token['content']!r}"
     if found["prompt_digest"] != recorded["prompt_digest"]:
         return "its tokenizer or chat template gives another prompt"
     return ""
+
+
+def _settings(backbone: Backbone) -> dict[str, object]:
+    config = text_config(backbone).to_dict()
+    values = {**config, **(config.get("rope_parameters") or {})}
+    return {name: values[name] for name in _SETTINGS if isinstance(values.get(name), str | int | float)}
 
 
 def _quantisation(backbone: Backbone) -> str | None:

@@ -392,7 +392,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
         config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
         # A loaded head may have recorded less of the backbone than this.
-        self._weights = [config.backbone["weights"], config.backbone["quantization"]]
+        self._weights = [config.backbone[name] for name in ("weights", "settings", "quantization")]
         if self._adapters.fine_tuning:
             config.backbone["is_fine_tuned"] = True
         # Last, so that a refusal leaves the present head its adapter.

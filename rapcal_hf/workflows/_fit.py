@@ -121,7 +121,7 @@ def train_source(
 ) -> EMCalibrationTrainer:
     """Hold some questions out, train on the rest, and measure."""
     labelled = examples.select(labels.labelled_positions(examples.table))
-    by_passage = run is None or not run.resumes_v1(Path(args.output_dir))  # Such a run keeps the split that it had.
+    by_passage = run is None or run.settle_split(Path(args.output_dir))
     training, measured = map(
         labelled.select, split_by_question(labelled.table, held_out, args.seed, by_passage=by_passage)
     )

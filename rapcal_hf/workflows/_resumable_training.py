@@ -6,11 +6,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from rapcal_hf.training import checkpoints
+from rapcal_hf.training.examples import WORK_FOLDER
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.workflows._models import processes
 from rapcal_hf.workflows._training_run import TrainingRun
 
 logger = logging.getLogger(__name__)
+# A run that stopped under version 1 of the keys left this in its work folder.
+_RUN_FILE_V1 = "run.txt"
 
 
 def train_resumably(trainer: CalibrationTrainer, run: TrainingRun | None = None) -> None:
@@ -40,8 +43,9 @@ def _take_over_folder(trainer: CalibrationTrainer, run: TrainingRun) -> None:
     kept = any(getattr(args, name) != getattr(defaults, name) for name in ("save_steps", "save_total_limit"))
     kept |= args.save_strategy not in (defaults.save_strategy, "no")
     # What an earlier start of this run was told to keep stays, though this one's flags may not say so.
+    was_stopped = (folder / WORK_FOLDER / _RUN_FILE_V1).exists()
     for checkpoint in checkpoints.whole_checkpoints(folder) if is_ours else ():
-        earlier = checkpoints.read_run(checkpoint) or {"kept": bool(run.resumes), "limit": None}
+        earlier = checkpoints.read_run(checkpoint) or {"kept": bool(run.resumes) or not was_stopped, "limit": None}
         if earlier["kept"]:
             limits = (args.save_total_limit, earlier["limit"])
             kept, args.save_total_limit = True, max(filter(None, limits)) if all(limits) else None

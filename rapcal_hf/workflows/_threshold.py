@@ -20,7 +20,7 @@ from rapcal_hf.data.splits import (
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.spans import has_span_labels, scored_spans, span_unit
 from rapcal_hf.workflows._marks import with_true_labels
-from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head
+from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
 from rapcal_hf.workflows._unseen import has_flag, require_unseen
 
 logger = logging.getLogger(__name__)
@@ -152,12 +152,18 @@ def _doubts(labelled: Table, grouped: Table) -> list[str]:
     repeats = questions.total() - len(questions)
     joined = sum(group_of(row) != group_of(own) for row, own in zip(labelled, grouped, strict=True))
     own, few_groups = sum(has_flag(row, TRAINING_ROW) for row in labelled), few_groups_warning(labelled)
+    again = seen_in_training(labelled) - own
     conditions = [
         (few_groups, str(few_groups)),
         (
             own,
             f"The head was trained on {own:,} {of_all} (flag {TRAINING_ROW}), so a threshold must pass both with and "
             "without them. `rapcal pick --exclude` draws a sample that has none.",
+        ),
+        (
+            again,
+            f"{again:,} {of_all} ask a question that the head learned from (flag seen_in_training). They count as "
+            "later askings, which will come in use too.",
         ),
         (
             repeats,

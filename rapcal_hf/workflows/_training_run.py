@@ -21,7 +21,6 @@ from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
 from rapcal_hf.tasks.task import TASK_SETTINGS
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.config import CalibrationConfig
-from rapcal_hf.training.examples import WORK_FOLDER
 from rapcal_hf.training.trainer import CalibrationTrainer
 
 # Beside those that a head records, the settings of `TrainingArguments` that change what it learns.
@@ -35,8 +34,6 @@ _MODEL_OPTIONS = (*PROMPT_FIELDS, *TASK_SETTINGS, "task")
 _LORA_BOOKKEEPING = ("peft_version", "base_model_name_or_path", "revision", "inference_mode", "auto_mapping")
 _GIVEN_COLUMNS = sorted({*COLUMNS, *LABEL_COLUMNS, "choices", "schema", "spans", "top_probs"} - {"id", "scored_by"})
 _TRAINED_COLUMNS = ("question", "context", "messages", "prediction", "token_probs", "raw_confidence", "correct")
-# In the work folder of a run that stopped under version 1 of the keys.
-_RUN_FILE_V1 = "run.txt"
 _SAMPLED_BYTES = 1 << 20
 
 
@@ -49,11 +46,13 @@ class TrainingRun:
             one that is added later orphans nothing.
         force: Whether other runs' checkpoints may be deleted.
         resumes: The checkpoint that the user has named, if any.
+        by_passage: Whether its held-out rows share no passage with its training rows.
     """
 
     parts: dict[str, object]
     force: bool = False
     resumes: str | None = None
+    by_passage: bool = True
     _trainer: CalibrationTrainer | None = field(default=None, init=False)
 
     @classmethod
@@ -96,7 +95,7 @@ class TrainingRun:
 
     def record(self, **others: object) -> dict[str, object]:
         """What each of its checkpoints holds."""
-        return {"version": VERSION, "parts": self.parts, **others}
+        return {"version": VERSION, "parts": self.parts, "by_passage": self.by_passage, **others}
 
     def owns(self, folder: Path) -> bool:
         """Whether all whole checkpoints in `folder` are this run's. Without `force`, any other is refused."""
@@ -110,30 +109,28 @@ class TrainingRun:
                 raise WouldReplaceError.of(
                     checkpoint,
                     f"is a checkpoint of {difference}, and training here would delete the folder's {len(whole)}",
-                    "To go on from it, repeat that run's command or give --resume_from_checkpoint.",
+                    "To go on from it, undo that difference or give --resume_from_checkpoint.",
                 )
         return True
 
-    def resumes_v1(self, folder: Path) -> bool:
-        """Whether it goes on from a run that stopped under version 1 of the keys."""
-        is_stopped = (folder / WORK_FOLDER / _RUN_FILE_V1).exists() and checkpoints.whole_checkpoints(folder)
-        return bool(is_stopped) and self.owns(folder)
+    def settle_split(self, folder: Path) -> bool:
+        """Set and return `by_passage`. A run that began before head format 4 keeps the split that it had."""
+        if (whole := checkpoints.whole_checkpoints(folder)) and self.owns(folder):
+            is_recent = json.loads((whole[-1] / CONFIG_FILE).read_bytes())["format_version"] >= 4
+            self.by_passage = (checkpoints.read_run(whole[-1]) or {}).get("by_passage", is_recent)
+        return self.by_passage
 
     def _difference(self, checkpoint: Path) -> str | None:
-        if record := checkpoints.read_run(checkpoint):
-            parts = record["parts"]
-        elif (checkpoint.parent / WORK_FOLDER / _RUN_FILE_V1).exists():
-            parts = self._parts_v1(checkpoint)
-        else:
-            return "an earlier run"
+        record = checkpoints.read_run(checkpoint)
+        parts = self._parts_in_files(checkpoint) if record is None else record["parts"]
         changed = [name for name, value in self.parts.items() if parts.get(name, value) != value]
         if self._trainer is not None and not changed:
             changed = ["targets"] * (not _has_same_targets(checkpoint, self._trainer))
             changed += ["rows or model"] * (record is None and not _has_same_features(checkpoint, self._trainer))
         return f"a run that differs in: {', '.join(changed)}" if changed else None
 
-    def _parts_v1(self, checkpoint: Path) -> dict[str, object]:
-        """That key was one hash of every argument, so the checkpoint's own files are compared."""
+    def _parts_in_files(self, checkpoint: Path) -> dict[str, object]:
+        """Of a trainer's own checkpoint, or of one from version 1, whose key was one hash of every argument."""
         stored = json.loads((checkpoint / CONFIG_FILE).read_bytes())
         lora = json.loads((checkpoint / ADAPTER_FILES[0]).read_bytes()) if stored["has_adapter"] else None
         # A head records the settings that were filled in for it, and an adapter the modules that it found.
@@ -148,8 +145,8 @@ def _has_same_targets(checkpoint: Path, trainer: CalibrationTrainer) -> bool:
     theirs, ours = stored["targets"], trainer.targets
     if theirs.shape != ours.shape:
         return False
-    if trainer.stage == "fit" and stored["epoch"] > 0:  # An E-step keeps only the labels' sum.
-        return abs(float(theirs.double().sum() - ours.double().sum())) < 0.1
+    if trainer.stage == "fit" and stored["epoch"] > 0:  # An E-step gives each row the mean label of its bin.
+        return all(abs(float(ours[theirs == mean].double().mean() - mean)) < 1e-4 for mean in theirs.unique())
     return theirs.allclose(ours, atol=1e-3)
 
 

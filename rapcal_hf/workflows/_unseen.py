@@ -1,5 +1,7 @@
 """A promise needs rows that the head did not learn from. Later askings of its training questions are such rows."""
 
+from collections import Counter
+
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW, asking_name, question_key, what_is_asked
 from rapcal_hf.errors import InputError
@@ -8,9 +10,7 @@ from rapcal_hf.workflows._samples import Head
 _REMEDY = (
     "Use the head's held_out.jsonl from `fit` or `calibrate`, or mark other rows: `rapcal pick --exclude` draws them."
 )
-# Traffic that mostly asks the training questions again also repeats them. So many rows without a repeat show that
-# they are no such traffic.
-_FEWEST_SEEN, _DISTINCT_SHARE = 10, 0.95
+_FEWEST_ASKED_ONCE, _NEARLY_ALL = 10, 0.95
 
 
 def has_flag(row: Row, flag: str) -> bool:
@@ -33,14 +33,30 @@ def require_unseen(sample: Table, model: Head | None = None) -> None:
             f"{_REMEDY} If they are later askings of its questions, give each an `id` or `time` of its own."
         )
     seen = [row for row in sample if has_flag(row, SEEN)]
-    is_mostly_seen = len(seen) >= _FEWEST_SEEN and 2 * len(seen) > len(sample)
-    has_repeats = len({what_is_asked(row) or index for index, row in enumerate(seen)}) < _DISTINCT_SHARE * len(seen)
-    if is_mostly_seen and not has_repeats and not (model and all(map(asking_name, seen)) and _knows_askings(model)):
+    if 2 * len(seen) > len(sample) and _look_like_a_training_file(seen, model):
         raise InputError(
-            f"The head was trained on the questions of {len(seen):,} {of_all} (flag {SEEN}), and each comes once, as "
-            f"in its training file, so nothing can be promised from them. {_REMEDY} If they are later askings with an "
-            "`id` or `time` of their own, give --model."
+            f"The head was trained on the questions of {len(seen):,} {of_all} (flag {SEEN}), and they repeat too "
+            f"seldom for later traffic, so nothing can be promised from them. {_REMEDY} If they are later askings "
+            "with an `id` or `time` of their own, give --model."
         )
+
+
+def _look_like_a_training_file(seen: list[Row], model: Head | None) -> bool:
+    """Traffic that mostly asks the training questions again repeats some of them, and misses others."""
+    askings = Counter(what_is_asked(row) or index for index, row in enumerate(seen))
+    asked_once = sum(count == 1 for count in askings.values())
+    if asked_once < max(_FEWEST_ASKED_ONCE, len(askings) / 4):
+        return False
+    if model is not None:
+        from rapcal_hf.heads.records import TrainingRecord  # The Hub's client is slow to import.
+        from rapcal_hf.heads.storage import require_head
+
+        record = TrainingRecord.read(require_head(model))
+        if record.knows_askings and all(map(asking_name, seen)):
+            return False
+        if len(askings) >= _NEARLY_ALL * record.n_questions > 0:
+            return True
+    return len(askings) >= _NEARLY_ALL * len(seen)
 
 
 def _distinct_askings(rows: list[Row]) -> int:
@@ -48,10 +64,3 @@ def _distinct_askings(rows: list[Row]) -> int:
     return len(
         {(asking_name(row), question_key(row)) if asking_name(row) else index for index, row in enumerate(rows)}
     )
-
-
-def _knows_askings(model: Head) -> bool:
-    from rapcal_hf.heads.records import TrainingRecord  # The Hub's client is slow to import.
-    from rapcal_hf.heads.storage import require_head
-
-    return TrainingRecord.read(require_head(model)).knows_askings

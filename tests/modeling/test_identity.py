@@ -27,6 +27,11 @@ def test_a_backbone_that_differs_in_any_part_is_refused(backbone_folder, head_fo
         load(head_folder, backbone=backbone)
 
 
+def test_the_same_weights_under_another_activation_are_refused(head_folder):
+    with pytest.raises(HeadError, match="its hidden_act is gelu, not silu"):
+        load(head_folder, hidden_act="gelu")
+
+
 @pytest.fixture(params=["today", "format 3"])
 def lora_head(request, tmp_path):
     if request.param == "today":

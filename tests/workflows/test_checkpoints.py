@@ -84,9 +84,20 @@ def test_kept_checkpoints_outlast_every_command_without_force():
     assert checkpoints() == kept
 
 
+def test_checkpoints_that_the_release_kept_serve_the_same_command_alone():
+    shutil.copytree(RELEASED, "out", ignore=shutil.ignore_patterns(".rapcal-work"))
+    work.head("mlp_lora").save_pretrained("out")
+    with work.counting_work() as done:
+        work.fit_with_lora()
+    assert (done["steps"], checkpoints()) == (6, ["checkpoint-3", "checkpoint-6", "checkpoint-9"])
+    work.fit_with_lora()
+    with pytest.raises(InputError, match="differs in: seed"):
+        work.fit_with_lora(seed=1)
+
+
 def test_a_trainers_own_checkpoints_are_refused():
     saved.new_trainer("fit", "out", save_steps=4).train()
-    with pytest.raises(InputError, match="checkpoint-9 is a checkpoint of an earlier run"):
+    with pytest.raises(InputError, match="checkpoint-9 is a checkpoint of a run that differs in"):
         workflows.fit(labelled_rows(30), model="no-such-model", out="out", force=False)
 
 

@@ -118,8 +118,9 @@ def test_the_training_file_is_refused_and_later_askings_are_not(questions, colum
 
 def test_training_rows_in_another_order_are_refused_unless_their_ids_are_new(tmp_path):
     workflows.fit(training := traffic_of(200, 0), out=tmp_path)
-    with pytest.raises(InputError, match="each comes once"):
-        workflows.threshold(workflows.score(training[::-1], model=tmp_path), max_error=0.2, model=tmp_path)
+    for rows, model in ((training[::-1], None), (training[::-1] + training[:60], tmp_path)):
+        with pytest.raises(InputError, match="repeat too seldom"):
+            workflows.threshold(workflows.score(rows, model=tmp_path), max_error=0.2, model=model)
     again = workflows.score(traffic_of(200, 0, id="later"), model=tmp_path)
     assert workflows.threshold(again, max_error=0.2, model=tmp_path).threshold
 

@@ -88,7 +88,8 @@ def test_no_command_replaces_a_marked_sheet(command, refusal):
         ({"question": "Why?", "prediction": "So.", "correct": "mostly"}, "cannot be read"),
         ({"question": "Why?", "prediction": "So.", "Ann's verdict": "ok"}, "values in `Ann's verdict`"),
         ({"question": "Why?", "prediction": "So.", "confidence": 0.5, "time": "2026-01-01"}, "values in `time`"),
-        ({"question": "Why?"}, "questions that no command has answered"),
+        ({"question": "Why?"}, "questions that the input lacks"),
+        ({"question": "Why?", "prediction": "So.", "context": "As it is."}, "questions that the input lacks"),
     ],
 )
 def test_whatever_is_no_earlier_result_needs_force(row, loss, refusal):
@@ -132,6 +133,12 @@ def test_an_untouched_result_that_carries_labels_is_replaced_only_by_its_own_com
     run("score --model head --data labelled.csv --out scored.csv")
     assert "150 rows" in refusal("score --model head --data new.csv --out scored.csv")
     assert "140 rows" in refusal("score --model head --data labelled.csv --limit 10 --out scored.csv")
+
+
+def test_a_rerun_keeps_the_marks_of_questions_that_have_left_its_input(refusal):
+    run(command := "score --model head --data labelled.csv --out scored.csv")
+    shutil.copy("new.csv", "labelled.csv")
+    assert "scored.csv holds the labels of 150 rows" in refusal(command)
 
 
 def test_a_result_that_has_the_last_copy_of_some_labels_is_not_replaced_by_a_rerun(refusal):
@@ -192,6 +199,11 @@ def test_no_head_replaces_what_was_edited_beside_the_last(command, name, refusal
     else:
         edit(f"head/{name}", correct=not read_table(f"head/{name}")[0]["correct"])
     assert f"head/{name}" in refusal(f"{command} --data labelled.csv --out head")
+
+
+def test_a_note_in_the_held_out_rows_is_kept(refusal):
+    edit("head/held_out.jsonl", note="Ask Ann.")
+    assert "head/held_out.jsonl" in refusal("fit --data labelled.csv --out head")
 
 
 def test_no_table_takes_the_place_of_a_heads_own_files(refusal):

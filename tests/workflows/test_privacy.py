@@ -7,6 +7,7 @@ import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, EMCalibrationConfig, EMCalibrationTrainer, workflows
 from rapcal_hf._permissions import umask_of_file
+from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.teachers import TeacherConfig
 from tests.release import work
@@ -53,7 +54,7 @@ def test_every_copy_of_the_rows_has_their_permissions(mode):
         f"{head}/*{name}*" for head in ("calibrated", "fitted", "corrected", "copied") for name in ("held", "seen")
     ]
     assert modes(*beside_heads, "calibrated/scored.jsonl", "*.csv", "*.xlsx", "*.parquet", "*.html") == {mode}
-    assert modes("*/calibration_config.json", "*/README.md") == {0o644}
+    assert modes("*/calibration_config.json", "*/README.md", "*/*.safetensors") == {0o644}
 
 
 def test_unfinished_work_and_opinions_are_private_too(head_folder):
@@ -65,6 +66,15 @@ def test_unfinished_work_and_opinions_are_private_too(head_folder):
     trainer = EMCalibrationTrainer(tiny_model(), EMCalibrationConfig("trained"), train_dataset=data)
     trainer.save_model()
     assert modes("taught/.rapcal-opinions/*", "*.partial/*", "trained/.rapcal-work/*", "trained/seen*") == {0o600}
+
+
+def test_a_head_is_as_private_as_the_examples_in_its_prompt(backbone_folder):
+    write_table(labelled_rows(20), "rows.csv")
+    examples = log([{"question": "ba de?", "answers": ["fi"]}], 0o600)
+    assert (
+        main(["fit", "--model", backbone_folder, "--data", "rows.csv", "--examples", examples, "--out", "head"]) == 0
+    )
+    assert (modes("head/*"), os.umask(0o022)) == ({0o600}, 0o022)
 
 
 def test_the_group_of_another_file_is_not_the_users_own(monkeypatch):

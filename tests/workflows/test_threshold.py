@@ -26,7 +26,7 @@ def test_it_prints_one_sentence(run):
         0,
         "Keep answers with confidence >= 0.31: that keeps 60.0% of the 100 labelled answers, and with 90% "
         "confidence at most 20% of the answers kept on questions like these are wrong, with each group's "
-        "weight capped at 1 answer (a group shares a passage or a `group`).\n",
+        "weight in a sample like this capped at 1 answer (a group shares a passage or a `group`).\n",
         "",
     )
 
@@ -56,7 +56,7 @@ def test_repeats_are_separate_draws_and_are_pointed_out(caplog):
         ([{"confidence": 0.9}], "needs true labels"),
         ([{"question": "Why?", "correct": True}], "no `confidence` column"),
         ([*ROWS[:2], {"confidence": None, "correct": True}], "`confidence` is blank"),
-        ([ROWS[0] | {"largest_group": "many"}], "row 2: `largest_group` must be a number"),
+        ([ROWS[0] | {"largest_group": "many"}], "row 2: `largest_group` must be a whole number"),
     ],
 )
 def test_unusable_rows_are_refused(run, rows, message):
@@ -103,6 +103,14 @@ def test_rows_that_share_a_passage_are_one_draw(run):
     assert draws(lambda i: f"passage  {i // 2}" if i % 2 else f"Passage {i // 2}.") == 50
     assert draws(lambda i: [f"Passage {i // 4}", f"Another {i}", "The one manual"]) == 25
     assert draws(lambda i: "The one manual") == 100
+
+
+@pytest.mark.parametrize("role", ["system", "tool"])
+def test_a_passage_in_a_conversation_joins_its_rows_too(role):
+    def turns(i):
+        return [{"role": role, "content": f"Passage {i // 10}"}, {"role": "user", "content": f"Q{i}?"}]
+
+    assert threshold([row | {"messages": turns(i)} for i, row in enumerate(ROWS)], max_error=0.2).n_groups == 10
 
 
 def test_a_group_does_not_hide_a_shared_passage():
