@@ -4,6 +4,7 @@ Either identifier errs on a few words, so a language other than English needs th
 over half a second to load, which plain English never pays.
 """
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -41,9 +42,7 @@ def language_of(*texts: str) -> Language:
     >>> language_of("Wie viel?", "1.000").code, language_of("How much?").code, language_of("2 * 500", "1.000").code
     ('de', 'en', '')
     """
-    # CLD2 refuses control characters.
-    words = " ".join(text[:_ENOUGH_CHARACTERS] for text in texts).split()
-    words = [word for word in words if word.isprintable() and any(map(str.isalpha, word))]
+    words = _words(texts)
     language = _language_of(" ".join(words))
     # An English question about São José dos Campos is mostly Portuguese.
     others = [word for word in words if not word[0].isupper()]
@@ -52,6 +51,17 @@ def language_of(*texts: str) -> Language:
         if is_english or _language_of(" ".join([*words[:1], *others])).code != language.code:
             return UNKNOWN
     return language
+
+
+def evident_language(*texts: str) -> str:
+    """The code of `language_of`, but empty where it rests on a guess from a few words."""
+    code = language_of(*texts).code
+    return code if code == _first_opinion(" ".join(_words(texts))) else ""
+
+
+def _words(texts: Sequence[str]) -> list[str]:
+    words = " ".join(text[:_ENOUGH_CHARACTERS] for text in texts).split()
+    return [word for word in words if word.isprintable() and any(map(str.isalpha, word))]  # CLD2 refuses the others.
 
 
 def _language_of(text: str) -> Language:

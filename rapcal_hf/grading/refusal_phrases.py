@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rapcal_hf._reasoning import final_answer
-from rapcal_hf.grading.language import language_of
+from rapcal_hf.grading.language import evident_language, language_of
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.grading.text import fold, split_words
 
@@ -51,7 +51,7 @@ def declines(reply: str, question: str = "") -> bool:
 def is_in_unread_language(reply: str, question: str = "") -> bool:
     """Whether the reply is in a language in which no refusal would be recognised."""
     said = final_answer(reply)
-    return any(map(str.isalpha, said)) and language_of(question, said).code not in {"", "en", *_phrases()}
+    return any(map(str.isalpha, said)) and evident_language(question, said) not in {"", "en", *_phrases()}
 
 
 def refusal_label(reply: str, question: str, context: str) -> bool | None:
