@@ -17,5 +17,6 @@ USER rapcal
 WORKDIR /home/rapcal
 EXPOSE 8000
 HEALTHCHECK --start-period=5m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
+# On this address the server starts only with RAPCAL_API_KEY set, or with --allow-no-key.
 ENTRYPOINT ["rapcal", "serve", "--host", "0.0.0.0"]
 CMD ["--model", "/head"]
