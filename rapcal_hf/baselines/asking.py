@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from rapcal_hf._fingerprints import fingerprint
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.baselines.caching import CachingBackend, prompt_key
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
@@ -43,7 +43,7 @@ class AskingMethod(Method):
         """The confidence that the model expresses for each prompt, or None."""
 
     def _ask(self, rows: Table, backend: CachingBackend, prompt: PromptConfig) -> list[float | None]:
-        verdicts = backend.known(rows, type(self).__name__, prompt_key(prompt))
+        verdicts = backend.known(rows, type(self).__name__, prompt.key())
         if verdicts is not None and self._is_as_released():
             return verdicts
         asked = rows.with_rows({"question": _shown(row), "context": row.get("context")} for row in rows)

@@ -1,7 +1,6 @@
 """The backend that methods read: it runs its model once for a row, however many methods and splits ask."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -33,17 +32,6 @@ TASK = Task.named(DEFAULT_TASK)
 # All of a row that a model is shown.
 SHOWN_COLUMNS = ("question", "context", "messages", "prediction", "sample")
 _BOUNDS = "span_bounds"
-# Every key has these. It must not grow, or each stored pass would be lost.
-_KEYED_PROMPT_FIELDS = (
-    *("instruction", "examples", "template", "use_chat_template"),
-    *("max_new_tokens", "stop_at_newline", "max_thinking_tokens"),
-)
-
-
-def prompt_key(prompt: PromptConfig) -> dict[str, object]:
-    """A prompt as part of a key, which a new field enters only where it differs from its default."""
-    usual = asdict(type(prompt)())
-    return {key: value for key, value in asdict(prompt).items() if key in _KEYED_PROMPT_FIELDS or value != usual[key]}
 
 
 class CachingBackend:
@@ -166,7 +154,7 @@ class _Reprompted(LocalBackend):
 
     def __init__(self, cache: CachingBackend, prompt: PromptConfig) -> None:
         super().__init__(cache.model.backbone, cache.model.tokenizer, prompt)
-        self._per_row, self._prompt_key = cache.per_row, prompt_key(prompt)
+        self._per_row, self._prompt_key = cache.per_row, prompt.key()
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         write = super().write

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 
-from rapcal_hf.baselines.caching import CachingBackend, prompt_key
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark.model_files import fetch_config, model_version
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
@@ -29,7 +29,7 @@ def cached_backend(name: str, prompt: PromptConfig, cache_dir: Path, options: Ma
     public = {key: value for key, value in options.items() if key != "token"}
     dtype = "auto" if torch.accelerator.is_available() else "float32"
     revision = cached_commit(name, **public) or model_version(name, public, cache_dir)
-    identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, prompt_key(prompt)]
+    identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, prompt.key()]
 
     def load() -> CalibratedCausalLM:
         return cast(CalibratedCausalLM, open_model(name, {**options, "prompt": prompt}).model)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from rapcal_hf._checksums import file_checksum
 from rapcal_hf.benchmark.results import stored
 from rapcal_hf.heads.storage import hub_options_in, unknown_model
 from rapcal_hf.modeling.loading import cached_commit
@@ -68,5 +69,4 @@ def _file_digest(path: Path) -> str:
 @cache
 def _hashed(path: Path, *stamp: int) -> str:
     """The stamp only spares a second reading: a copy can keep a file's size and its time of change."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_checksum(path)

@@ -11,7 +11,7 @@ from rapcal_hf.data.gold import CHOICE_COLUMNS, GoldReader, final_result
 from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.paths import canonical, completion_at, dotted, find_key, follow, keys_named, path_advice
-from rapcal_hf.data.plain import BadValue, Record, Row, WrongShape, listing, plain
+from rapcal_hf.data.plain import BadValue, Record, Row, WrongShape, has_flag, listing, plain
 from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, holds_documents, parse_answers
 from rapcal_hf.errors import InputError
 
@@ -190,7 +190,7 @@ class RowParser:
 
 
 def _fill_prediction(row: Row) -> None:
-    if "prediction" in row and "empty" in (row.get("flags") or ()):
+    if "prediction" in row and has_flag(row, "empty"):
         row["prediction"] = ""
     elif row.get("messages") and row["messages"][-1]["role"] == "assistant":
         row["prediction"] = row["messages"][-1]["content"]

@@ -6,11 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
-from rapcal_hf.data.gold import CHOICE_COLUMNS
 from rapcal_hf.data.labels import LABEL_COLUMNS, spans_of, without_labels
 from rapcal_hf.data.plain import BadValue, Row, is_blank
 from rapcal_hf.data.reading import iter_tables
-from rapcal_hf.data.splits import CHOSEN_AMONG, LARGEST_GROUP, question_key
+from rapcal_hf.data.splits import CHOSEN_AMONG, LARGEST_GROUP, key_without_options
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, Table, without_columns
 from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import InputError
@@ -34,7 +33,9 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
         grade: The command's way of labelling.
         is_untouched: Whether a command wrote the file as it is. Its other columns are then mere copies.
     """
-    given = {cell for table in inputs for row in table for cell in (hash(_asked(row)), *_cells(row).values())}
+    given = {
+        cell for table in inputs for row in table for cell in (hash(key_without_options(row)), *_cells(row).values())
+    }
     labelled, other = [], None
     try:
         for table in iter_tables(path):
@@ -43,7 +44,7 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
                     labelled.append(number)
                 elif columns and not is_untouched:
                     other = other or f"values in `{min(columns)}` that the input lacks (the first in row {number})"
-                elif not is_untouched and _is_unscored_question(row) and hash(_asked(row)) not in given:
+                elif not is_untouched and _is_unscored_question(row) and hash(key_without_options(row)) not in given:
                     other = other or f"questions that the input lacks (the first in row {number})"
     except InputError as error:
         return f"what may be someone's labels, since it cannot be read ({str(error).rstrip('.')})"
@@ -52,9 +53,12 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
 
 def loss_in_own_result(path: Path, inputs: Iterable[Table]) -> str | None:
     """The same for a rerun's own untouched result. Its labels may be corrected, but marks must not just vanish."""
-    marked = {hash(_asked(row)) for table in inputs for row in table if _LABELS & _cells(row).keys()}
     rows = (pair for table in iter_tables(path) for pair in zip(table.numbers, table, strict=True))
-    return _lost_labels([number for number, row in rows if _has_only_marks(row) and hash(_asked(row)) not in marked])
+    at_stake = [(number, hash(key_without_options(row))) for number, row in rows if _has_only_marks(row)]
+    if not at_stake:  # As usual, so the inputs need not be read.
+        return None
+    marked = {hash(key_without_options(row)) for table in inputs for row in table if _LABELS & _cells(row).keys()}
+    return _lost_labels([number for number, asked in at_stake if asked not in marked])
 
 
 def _lost_labels(numbers: Sequence[int]) -> str | None:
@@ -68,11 +72,6 @@ def _has_only_marks(row: Row) -> bool:
     """Whether it has labels that no gold gave it."""
     labels = _LABELS & _cells(row).keys()
     return bool(labels) and labels.issubset(_MARKS)
-
-
-def _asked(row: Row) -> str:
-    """Without its options, which a flag may have given it."""
-    return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
 def _not_given(table: Table, given: set[int], grade: Grade) -> list[set[str]]:
@@ -99,7 +98,7 @@ def _cells(row: Row) -> dict[str, int]:
         values["spans"] = [(s["start"], s["end"], s["correct"]) for s in spans if s.get("correct") is not None]
     # An empty `error_spans` is a mark: it says that nothing is wrong.
     values = {name: v for name, v in values.items() if not is_blank(v) and (v != [] or name == "error_spans")}
-    asked = _asked(row) if values else ""
+    asked = key_without_options(row) if values else ""
     return {
         name: hash((asked, row.get("prediction") if name in _MARKS else None, name, _as_text(value)))
         for name, value in values.items()

@@ -70,6 +70,10 @@ def plain(value: object, depth: int = 0) -> object:
     return value
 
 
+def has_flag(row: Mapping[str, Any], flag: str) -> bool:
+    return flag in (row.get("flags") or ())
+
+
 def is_blank(value: object) -> bool:
     """Whether a value is None, only white space, or the NaN that pandas puts in a gap."""
     if isinstance(value, str):

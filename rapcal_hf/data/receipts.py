@@ -14,6 +14,7 @@ from typing import NamedTuple
 from huggingface_hub import constants
 
 from rapcal_hf._atomic import atomic_file
+from rapcal_hf._checksums import file_checksum
 
 
 class Receipt(NamedTuple):
@@ -30,14 +31,14 @@ class Receipt(NamedTuple):
     def issue(self, path: Path) -> None:
         """Vouch for the file as it is now."""
         with suppress(OSError), atomic_file(_receipt_file(path), umask=0o077) as draft:  # The cache may be read-only.
-            draft.write_text(json.dumps({"sha256": _checksum(path), **self._asdict()}))
+            draft.write_text(json.dumps({"sha256": file_checksum(path), **self._asdict()}))
 
 
 def receipt_of(path: Path) -> Receipt | None:
     """The file's receipt, unless it has none or has changed since."""
     with suppress(OSError, ValueError, KeyError):
         stored = json.loads(_receipt_file(path).read_bytes())
-        if stored["sha256"] == _checksum(path):
+        if stored["sha256"] == file_checksum(path):
             return Receipt(stored["command"], stored["sources"])
     return None
 
@@ -45,8 +46,3 @@ def receipt_of(path: Path) -> Receipt | None:
 def _receipt_file(path: Path) -> Path:
     name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
     return Path(constants.HF_ASSETS_CACHE, "rapcal_hf", "receipts", name[:2], name)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

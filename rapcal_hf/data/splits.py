@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rapcal_hf.data.gold import choices_of
-from rapcal_hf.data.table import Row
+from rapcal_hf.data.gold import CHOICE_COLUMNS, choices_of
+from rapcal_hf.data.table import Row, without_columns
 from rapcal_hf.errors import InputError
 
 __all__ = ["fold_ids", "question_key", "split_by_question"]
@@ -45,6 +45,11 @@ def question_key(row: AnyRow) -> str:
     False
     """
     return what_is_asked(row) or _answer_key(row)
+
+
+def key_without_options(row: Row) -> str:
+    """Return `question_key` without the row's options, which a flag may have given it."""
+    return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
 def what_is_asked(row: AnyRow) -> str:

@@ -12,6 +12,7 @@ from typing import TypedDict
 import numpy as np
 
 from rapcal_hf._checks import Floats
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import AnyRow, group_of, question_key
 from rapcal_hf.evaluation.metrics import calibration_metrics
 from rapcal_hf.evaluation.summary import Summary, summarize
@@ -80,7 +81,7 @@ def scored_spans(row: AnyRow) -> list[AnyRow]:
 
 def is_void_refusal(row: AnyRow) -> bool:
     """Whether the row declines to answer, so that its confidence of 0 is a rule's and says nothing of the head."""
-    return "refused" in (row.get("flags") or ()) and row.get("confidence") == 0
+    return has_flag(row, "refused") and row.get("confidence") == 0
 
 
 def hides_its_error(row: AnyRow) -> bool:

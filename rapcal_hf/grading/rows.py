@@ -27,6 +27,11 @@ def has_no_answer(row: Row) -> bool:
     return refused or not flags.isdisjoint(("failed", "filtered", "tool_call"))
 
 
+def awaits_label(row: Row) -> bool:
+    """Whether a row has an answer and no `correct`."""
+    return row.get("correct") is None and row.get("prediction") is not None and not has_no_answer(row)
+
+
 def can_grade(row: Row) -> bool:
     """Whether a row has gold answers and a prediction. An empty prediction is one, and is wrong."""
     return bool(row.get("answers")) and row.get("prediction") is not None and not has_no_answer(row)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rapcal_hf.data import read_table
+from rapcal_hf.data.output import require_no_input
 from rapcal_hf.errors import HeadError, InputError, WouldReplaceError
 from rapcal_hf.heads import card, storage
 
@@ -29,6 +30,15 @@ def saving_head(folder: Path, *, force: bool = False) -> Iterator[Path]:
             logger.warning(
                 "Kept %s, which you edited. Its figures may be an earlier head's.", folder / storage.CARD_FILE
             )
+
+
+def check_output_dir(folder: Path, inputs: object) -> None:
+    """Refuse before a trainer starts what saving would replace, or would refuse only after the training."""
+    try:
+        require_no_input([folder / name for name in storage.HEAD_FILES], inputs)
+        require_unedited_rows(folder)
+    except WouldReplaceError as error:
+        raise WouldReplaceError(f"{error.loss} Move it, or choose another output_dir.") from None
 
 
 def require_unedited_rows(folder: Path) -> None:

@@ -36,6 +36,6 @@ def read_fingerprint(name: str | os.PathLike[str], **hub_options: Unpack[storage
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
         raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
-    for name in storage.checksums(folder):  # The adapter's too, for which the config vouches.
-        storage.require_intact(folder / name)
+    for file in storage.tensor_files(folder):  # The adapter's too, for which the config vouches.
+        storage.require_intact(file)
     return fingerprint_of(config, weights)

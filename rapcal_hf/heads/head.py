@@ -263,8 +263,8 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         self.record.write(folder)
         checksums = storage.checksums(folder, (*storage.TENSOR_FILES, storage.HELD_OUT_FILE))
         (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string(checksums))
-        for name in storage.checksums(folder):  # safetensors makes them private, whatever the umask.
-            shutil.copymode(folder / storage.CONFIG_FILE, folder / name)
+        for file in storage.tensor_files(folder):  # safetensors makes them private, whatever the umask.
+            shutil.copymode(folder / storage.CONFIG_FILE, file)
         if not self.config.has_adapter:
             (folder / storage.MARKER_FILE).write_text(json.dumps({"model_type": "rapcal"}) + "\n")
         write_card(folder, self.config, self.record)

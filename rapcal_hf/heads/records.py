@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from rapcal_hf._atomic import atomic_file
 from rapcal_hf._permissions import umask_of_file
 from rapcal_hf.data import Row, Table, read_table, write_table
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import (
     SEEN,
     TRAINING_ROW,
@@ -78,7 +79,7 @@ class TrainingRecord:
         """Flag the scored rows that are training rows themselves, and not later askings of their questions."""
         return scored.with_rows(
             {**row, "flags": [*row["flags"], TRAINING_ROW]}
-            if SEEN in (row.get("flags") or ()) and _asking_key(row, number) in self.seen
+            if has_flag(row, SEEN) and _asking_key(row, number) in self.seen
             else row
             for row, number in zip(scored, scored.numbers, strict=True)
         )

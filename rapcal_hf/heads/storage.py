@@ -1,6 +1,5 @@
 """A head's folder: finding it, reading it strictly, and replacing it in one step."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 
+from rapcal_hf._checksums import file_checksum
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import CONFIG_FILE, HELD_OUT_FILE
 from rapcal_hf.errors import HeadError, InputError
@@ -147,24 +147,24 @@ def read_tensors(
     return found
 
 
+def tensor_files(folder: Path) -> list[Path]:
+    """The files of weights that `folder` has."""
+    return [folder / name for name in TENSOR_FILES if (folder / name).exists()]
+
+
 def checksums(folder: Path, names: Iterable[str] = TENSOR_FILES) -> dict[str, str]:
     """The SHA-256 of each of these files that `folder` has."""
-    return {name: _checksum(folder / name) for name in names if (folder / name).exists()}
+    return {name: file_checksum(folder / name) for name in names if (folder / name).exists()}
 
 
 def require_intact(path: Path) -> None:
     """Refuse a file that is not the one that the config beside it was saved with. Format 1 has no checksums."""
     recorded = json.loads(path.with_name(CONFIG_FILE).read_bytes()).get("checksums")
-    if isinstance(recorded, dict) and recorded.get(path.name, (found := _checksum(path))) != found:
+    if isinstance(recorded, dict) and recorded.get(path.name, (found := file_checksum(path))) != found:
         raise HeadError(
             f"{path} does not match its checksum in {CONFIG_FILE}: it is damaged, or belongs to another head. Copy "
             "or download the head again."
         )
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def holds_other_model(folder: Path) -> bool:

@@ -16,7 +16,7 @@ from rapcal_hf.grading.fields import is_local_figure, paths_in, same_local_figur
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.json_replies import parse_reply
 from rapcal_hf.grading.language import language_of
-from rapcal_hf.grading.rows import has_no_answer, warn_of_unreadable
+from rapcal_hf.grading.rows import awaits_label, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.json_constraint import json_constraint
@@ -217,8 +217,7 @@ class JsonFields(Task):
         ]
 
     def _is_due(self, row: Row) -> bool:
-        is_answered = row.get("prediction") is not None and not has_no_answer(row)
-        return row.get("correct") is None and is_answered and self.has_gold(row)
+        return awaits_label(row) and self.has_gold(row)
 
     def _graded(self, row: Row) -> Row:
         """Right if it is valid, each of its fields is right, and it lacks no gold value, as a short list would."""

@@ -25,7 +25,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
 from rapcal_hf.grading.readings import Locate
 from rapcal_hf.grading.refusal_phrases import declines, is_in_unread_language, refusal_label
-from rapcal_hf.grading.rows import grade_rows, has_no_answer, warn_of_unreadable
+from rapcal_hf.grading.rows import awaits_label, grade_rows, has_no_answer, warn_of_unreadable
 from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.span import Span
 
@@ -240,8 +240,7 @@ class Task:
         """
 
         def is_unanswerable(row: Row) -> bool:
-            is_due = row.get("correct") is None and row.get("prediction") is not None and not has_no_answer(row)
-            return is_due and answerable_of(row) is False
+            return awaits_label(row) and answerable_of(row) is False
 
         labels = {
             index: refusal_label(row["prediction"], question_text(row), str(row.get("context") or ""))

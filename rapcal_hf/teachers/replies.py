@@ -6,6 +6,7 @@ from rapcal_hf.data import ReadOptions, Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
 from rapcal_hf.data.paths import canonical, dotted
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.scoring.answer import with_confidence
@@ -52,7 +53,7 @@ def as_judged(row: Row, task: Task) -> Row:
 
 def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
     """The row with these confidences of its spans, and with the one that they give the reply."""
-    scored = with_confidence(row, task.reply_confidence(support), seen=SEEN in (row.get("flags") or ()))
+    scored = with_confidence(row, task.reply_confidence(support), seen=has_flag(row, SEEN))
     if task.lists_spans:
         entries = row.get("spans") or span_column(judged_spans(row, task))
         scored["spans"] = [{**entry, "confidence": value} for entry, value in zip(entries, support, strict=True)]

@@ -11,6 +11,7 @@ from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.data import Table, labels
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
@@ -141,7 +142,7 @@ class RankPushTrainer(CalibrationTrainer):
 
     def _training_examples(self, examples: Examples) -> Examples:
         # The labels that the source saw reach this head through its confidences.
-        self.head.record.add_seen(row for row in examples.table if SEEN in (row.get("flags") or ()))
+        self.head.record.add_seen(row for row in examples.table if has_flag(row, SEEN))
         return examples.with_rows(without_labels(examples.table))
 
     def _first_targets(self) -> np.ndarray:

@@ -23,16 +23,15 @@ from transformers.trainer_utils import EvalLoopOutput, IntervalStrategy, TrainOu
 from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
 from rapcal_hf.data import Data, Table, read_table
-from rapcal_hf.data.output import require_no_input
-from rapcal_hf.errors import InputError, WouldReplaceError
+from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.edits import require_unedited_rows
+from rapcal_hf.heads.edits import check_output_dir
 from rapcal_hf.heads.fitting import Penalties, solve_weights, standardise_on
 from rapcal_hf.heads.head import CalibrationHead, Tensors
 from rapcal_hf.heads.hub import hub_errors
 from rapcal_hf.heads.records import record_traffic
-from rapcal_hf.heads.storage import HEAD_FILES, read_config
+from rapcal_hf.heads.storage import read_config
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.head import HeadScorer
@@ -109,7 +108,8 @@ class CalibrationTrainer(Trainer, ABC):
         rows = train_dataset
         if not isinstance(rows, Examples):
             rows = with_answers(read_table(rows))
-            _check_output_dir(Path(args.output_dir), [rows, *_values(eval_dataset)])
+            measured = list(eval_dataset.values()) if isinstance(eval_dataset, dict) else [eval_dataset]
+            check_output_dir(Path(args.output_dir), [rows, *measured])
             rows = self._training_rows(rows, checked_task(model, cast(dict, args.model_init_kwargs or {}), rows))
         self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
         if self._scorer.task.has_options:
@@ -496,19 +496,6 @@ class CalibrationTrainer(Trainer, ABC):
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             message = f"Training in progress, step {self.state.global_step}"
             self._uploader.upload(checkpoint_folder, self.hub_model_id, message, force=self.force)
-
-
-def _values(data: Rows | dict[str, Rows] | None) -> list[Rows | None]:
-    return list(data.values()) if isinstance(data, dict) else [data]
-
-
-def _check_output_dir(folder: Path, inputs: object) -> None:
-    """Refuse now what saving would replace, or refuse only after the training."""
-    try:
-        require_no_input([folder / name for name in HEAD_FILES], inputs)
-        require_unedited_rows(folder)
-    except WouldReplaceError as error:
-        raise WouldReplaceError(f"{error.loss} Move it, or choose another output_dir.") from None
 
 
 def _scorer_for(

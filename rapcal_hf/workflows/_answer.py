@@ -15,6 +15,7 @@ from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import check_output
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.heads.task_of import task_of
@@ -172,7 +173,7 @@ class _Finishing:
 
 
 def _has_failed(row: Row) -> bool:
-    return row.get("prediction") is None and "failed" in (row.get("flags") or ())
+    return row.get("prediction") is None and has_flag(row, "failed")
 
 
 def _answer_by_api(

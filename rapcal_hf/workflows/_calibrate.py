@@ -7,11 +7,9 @@ from typing import Any, cast
 
 from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
-from rapcal_hf.data import Data, ReadOptions, Row, Table, write_table
-from rapcal_hf.data.gold import CHOICE_COLUMNS
+from rapcal_hf.data import Data, ReadOptions, Table, write_table
 from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
-from rapcal_hf.data.splits import as_held_out, few_groups_warning, question_key
-from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.splits import as_held_out, few_groups_warning, key_without_options
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.columns import column_to_read
@@ -165,8 +163,8 @@ def _learn_from_bundled(steps: Steps[Any], rows: Table, size: int, history: Hist
     # The user's conversations may change the prompt, and both passes must have the same.
     steps.restart(rows)
     # A question of the user's must stay new to the head, or no figure on it would be honest.
-    own, bundled = set(map(_question, rows)), mixed_sample(task.sources, size)
-    if not (bundled := bundled.select(i for i, row in enumerate(bundled) if _question(row) not in own)):
+    own, bundled = set(map(key_without_options, rows)), mixed_sample(task.sources, size)
+    if not (bundled := bundled.select(i for i, row in enumerate(bundled) if key_without_options(row) not in own)):
         return
     examples = steps.read(bundled, "default", "Bundled rows")
     history.bundled = steps.scored(examples)
@@ -174,11 +172,6 @@ def _learn_from_bundled(steps: Steps[Any], rows: Table, size: int, history: Hist
         steps.fit(examples, HELD_OUT_SHARE, expect_shift=True)
         steps.head.config.training["bundled"] = True
         history.learned_from_bundled = len(bundled) - len(steps.head.record.held_out)
-
-
-def _question(row: Row) -> str:
-    """Without its options, which the user's rows may get from a flag."""
-    return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
 def _learn_from_rows(

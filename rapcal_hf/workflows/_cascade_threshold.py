@@ -11,14 +11,14 @@ from rapcal_hf._checks import Floats, check_fraction
 from rapcal_hf.calibration.groups import number_groups
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.labels import for_each_row
-from rapcal_hf.data.plain import BadValue, show
+from rapcal_hf.data.plain import BadValue, has_flag, show
 from rapcal_hf.data.splits import fold_ids, groups_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.cascade import CascadeThreshold, PairedAnswers, choose_cascade
 from rapcal_hf.workflows._marks import with_true_labels
 from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
 from rapcal_hf.workflows._samples import Head, marked_rows, same_rows, scoring_head
-from rapcal_hf.workflows._unseen import has_flag, require_unseen
+from rapcal_hf.workflows._unseen import require_unseen
 
 logger = logging.getLogger(__name__)
 

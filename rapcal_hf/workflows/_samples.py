@@ -6,7 +6,8 @@ from collections import defaultdict
 from itertools import cycle
 
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.splits import what_is_asked
+from rapcal_hf.data.plain import has_flag
+from rapcal_hf.data.splits import SEEN, what_is_asked
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -105,4 +106,4 @@ def named_head(row: Row) -> str | None:
 
 
 def seen_in_training(table: Table) -> int:
-    return sum("seen_in_training" in (row.get("flags") or ()) for row in table)
+    return sum(has_flag(row, SEEN) for row in table)

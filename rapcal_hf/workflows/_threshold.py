@@ -7,6 +7,7 @@ from dataclasses import replace
 from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration.abstention import USUAL_GROUP, CertifiedThreshold, certify_threshold
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import (
     CHOSEN_AMONG,
     LARGEST_GROUP,
@@ -21,7 +22,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.spans import has_span_labels, scored_spans, span_unit
 from rapcal_hf.workflows._marks import with_true_labels
 from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
-from rapcal_hf.workflows._unseen import has_flag, require_unseen
+from rapcal_hf.workflows._unseen import require_unseen
 
 logger = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW, asking_name, question_key, what_is_asked
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows._samples import Head
@@ -11,10 +12,6 @@ _REMEDY = (
     "Use the head's held_out.jsonl from `fit` or `calibrate`, or mark other rows: `rapcal pick --exclude` draws them."
 )
 _FEWEST_ASKED_ONCE, _NEARLY_ALL = 10, 0.95
-
-
-def has_flag(row: Row, flag: str) -> bool:
-    return flag in (row.get("flags") or ())
 
 
 def require_unseen(sample: Table, model: Head | None = None) -> None:

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Likelihood, Method, PTrue, RAPCal, Verbalised, likelihood, p_true
-from rapcal_hf.baselines.caching import CachingBackend, prompt_key
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark import run_benchmark, runner
 from rapcal_hf.benchmark.cached_models import cached_backend
 from rapcal_hf.benchmark.methods import METHODS
@@ -212,7 +212,7 @@ def test_released_verdicts_serve_only_the_released_method(kind, tmp_path, monkey
     model, rows = tiny_model(), read_table(labelled_rows(10))
     backend = CachingBackend(lambda: model, model.backbone.config, tmp_path)
     method = kind(shots=(0,)).fit(rows, backend)
-    backend._cache(kind.__name__, prompt_key(method.prompt_)).add(rows, [0.125] * 10)
+    backend._cache(kind.__name__, method.prompt_.key()).add(rows, [0.125] * 10)
     assert method.score(rows, backend).tolist() == [0.125] * 10
     monkeypatch.setattr(kind, "_replies", lambda self, backend, rows: [0.5] * len(rows))
     assert method.score(rows, backend).tolist() == [0.5] * 10

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
-from rapcal_hf.data.plain import Row, is_blank
+from rapcal_hf.data.plain import Row, has_flag, is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.
 _RISKY = re.compile(r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))")
@@ -43,7 +43,7 @@ def _cell(row: Row, column: str) -> object:
         value = to_json(value)
     if isinstance(value, str):
         # An empty answer is told from no answer by its flag, or else by the escape alone.
-        if not value and (column != "prediction" or "empty" in (row.get("flags") or ())):
+        if not value and (column != "prediction" or has_flag(row, "empty")):
             return None
         return escape(value)
     if value is None or isinstance(value, int | float | datetime.date | datetime.time):

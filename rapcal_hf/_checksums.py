@@ -1,0 +1,10 @@
+"""Whether a file still holds the same bytes."""
+
+import hashlib
+from pathlib import Path
+
+
+def file_checksum(path: Path) -> str:
+    """Its SHA-256, in hex."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
