@@ -11,15 +11,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from rapcal_hf.data.formats import format_of
-from rapcal_hf.data.journal import Journal, claim
+from rapcal_hf.data.journal import claim
 from rapcal_hf.data.losses import Grade, loss_in, loss_in_own_result
 from rapcal_hf.data.reading import local_path
 from rapcal_hf.data.receipts import Receipt, receipt_of
 from rapcal_hf.data.table import Row, Table
 from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError, WouldReplaceError
-
-__all__ = ["Journal", "check_output"]
 
 # Of a head's folder. The head does not load beside held-out rows that are not its own.
 CONFIG_FILE, HELD_OUT_FILE = "calibration_config.json", "held_out.jsonl"

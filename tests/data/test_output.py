@@ -12,7 +12,8 @@ import pytest
 from rapcal_hf._atomic import atomic_file
 from rapcal_hf.data import iter_tables, read_table, write_table
 from rapcal_hf.data.formats import common
-from rapcal_hf.data.output import Journal, check_output
+from rapcal_hf.data.journal import Journal
+from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links and resource limits")
@@ -89,7 +90,7 @@ write_table([{"id": "later"}] * 5000, sys.argv[1])
 KILLED_RUN = """
 import os, signal, sys
 from rapcal_hf.data import iter_tables
-from rapcal_hf.data.output import Journal
+from rapcal_hf.data.journal import Journal
 
 out, kill_at = sys.argv[1], int(sys.argv[2])
 replace, calls = os.replace, []
