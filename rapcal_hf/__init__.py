@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from rapcal_hf._lazy import lazy_attributes
+from rapcal_hf.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from rapcal_hf.core.prompt_config import PromptConfig
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
     from rapcal_hf.modeling.model import CalibratedCausalLM
     from rapcal_hf.scoring.answer import Answer
-    from rapcal_hf.tasks.prompt_config import PromptConfig
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
     from rapcal_hf.training.presets import paper_lora_config
     from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
@@ -38,7 +38,7 @@ __getattr__ = lazy_attributes(
         "CalibrationHead": ".heads.head",
         "EMCalibrationConfig": ".training.em",
         "EMCalibrationTrainer": ".training.em",
-        "PromptConfig": ".tasks.prompt_config",
+        "PromptConfig": ".core.prompt_config",
         "RankPushConfig": ".training.rank_push",
         "RankPushTrainer": ".training.rank_push",
         "paper_lora_config": ".training.presets",

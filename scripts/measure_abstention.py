@@ -15,8 +15,8 @@ import numpy as np
 from mapie.risk_control import FWERFixedSequenceTesting, control_fwer
 from scipy.special import expit, logit
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration import abstention, certify_threshold
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import read_table
 
 SIZES, MAX_ERRORS, DRAWS, BUDGET = (64, 256, 1000), (0.1, 0.2, 0.3), 100, 0.1

@@ -8,9 +8,8 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from rapcal_hf import _fingerprints
-from rapcal_hf._fingerprints import fingerprint, installation, values_digest
-from rapcal_hf.baselines import RAPCal
+from rapcal_hf.baselines import RAPCal, fingerprints
+from rapcal_hf.baselines.fingerprints import fingerprint, installation, values_digest
 from rapcal_hf.tasks import task
 
 SOURCE = """
@@ -94,7 +93,7 @@ def test_a_task_that_a_method_does_not_use_does_not_count(monkeypatch):
 
 
 def test_an_edit_to_any_file_of_the_package_is_another_installation(tmp_path, monkeypatch):
-    monkeypatch.setattr(_fingerprints, "__file__", str(tmp_path / "_fingerprints.py"))
+    monkeypatch.setattr(fingerprints, "__file__", str(tmp_path / "baselines" / "fingerprints.py"))
     (tmp_path / "rows.jsonl").write_text("1")
     before = installation()
     (tmp_path / "rows.pyc").write_text("1")
@@ -105,7 +104,7 @@ def test_an_edit_to_any_file_of_the_package_is_another_installation(tmp_path, mo
 
 def test_the_packages_methods_and_studies_have_one_key_in_every_process():
     program = """
-from rapcal_hf._fingerprints import fingerprint
+from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.benchmark.methods import METHODS
 from rapcal_hf.benchmark.studies import monitor, teachers
 print(fingerprint(METHODS, monitor._trials, teachers._Local, teachers._api_records))

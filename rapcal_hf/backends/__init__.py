@@ -2,6 +2,6 @@
 
 from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.registry import register_backend
-from rapcal_hf.heads.trace import Trace
+from rapcal_hf.core.trace import Trace
 
 __all__ = ["Backend", "Decoding", "Trace", "register_backend"]

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.columns import ColumnBackend
 from rapcal_hf.backends.endpoints import FlagNames, RequestError, checked_url, key_from_environment, quotable
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.trace import PROBABILITY_FLOOR, Trace
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.completions import PROBABILITY_FLOOR, TOP_COUNT, Completion
+from rapcal_hf.data.completions import TOP_COUNT, Completion
 from rapcal_hf.errors import InputError, import_extra
 from rapcal_hf.heads.columns import trace_in_row
-from rapcal_hf.heads.trace import Trace
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.rendering import chat_messages, plain_prompt, with_tool_arguments
 from rapcal_hf.tasks.task import TASK_SETTINGS, Task
 

@@ -5,17 +5,13 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Protocol, runtime_checkable
 
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Table
-from rapcal_hf.data.journal import Advance
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks.task import Task
 
 DEFAULT_BATCH_SIZE = 64
-
-
-def silent(_: int) -> None:
-    """Report no progress."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rapcal_hf._reasoning import closing_tag
+from rapcal_hf.core.reasoning import closing_tag
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.rendering import Message, space_after, with_tool_arguments
 

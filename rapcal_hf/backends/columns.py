@@ -2,11 +2,12 @@
 
 from collections.abc import Generator
 
-from rapcal_hf.backends.backend import Advance, Decoding, silent
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.columns import require_column, traces_in_column
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks import Task
 
 

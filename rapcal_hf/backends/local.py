@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rapcal_hf._reasoning import final_answer, final_answer_span
 from rapcal_hf.backends import architecture
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
@@ -23,14 +22,16 @@ from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.backends.window import CONTEXT_CUT, REPLY_SHARE, with_shorter_context
 from rapcal_hf.backends.writing import Writing
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer, final_answer_span
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.trace import Trace, tokens_within
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.readings import Readings
-from rapcal_hf.heads.trace import Trace, tokens_within
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import TokenMask
 
 if TYPE_CHECKING:

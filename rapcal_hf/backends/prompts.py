@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rapcal_hf._reasoning import end_of_thought, final_answer
 from rapcal_hf.backends.chat_template import ChatTemplate
 from rapcal_hf.backends.special_tokens import SpecialTokens
+from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
+from rapcal_hf.core.reasoning import end_of_thought, final_answer
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 from rapcal_hf.tasks.rendering import Message, chat_cue, chat_messages, plain_prompt, space_after
 
 if TYPE_CHECKING:

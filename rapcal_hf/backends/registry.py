@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.columns import ColumnBackend
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.errors import HeadError
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 
 BackendClass = TypeVar("BackendClass", bound=type[Backend])
 _BACKENDS: dict[str, Callable[[], Backend]] = {name: partial(ColumnBackend, name) for name in PROBABILITY_COLUMNS}

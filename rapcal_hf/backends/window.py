@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row
-from rapcal_hf.tasks.prompt_config import join_passages
 
 CONTEXT_CUT = "context_truncated"
 # The share of a window that is kept for the reply, where a passage could fill it all.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.backends.engine.replies import ReplyWriter
-from rapcal_hf.heads.trace import LOG_PROB, Trace
+from rapcal_hf.core.trace import LOG_PROB, Trace
 
 
 class Writing:

@@ -5,14 +5,14 @@ import sys
 from abc import abstractmethod
 from typing import ClassVar
 
-from rapcal_hf._fingerprints import fingerprint
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.baselines.protocol import Method, training_and_validation
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.head import digest_of
-from rapcal_hf.tasks.prompt_config import PromptConfig
 
 # Of `PTrue` and `Verbalised`.
 _RELEASED = ("7b484c27d21d", "5ba29315a95e")

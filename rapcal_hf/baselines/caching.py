@@ -11,18 +11,19 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 from transformers import PreTrainedConfig
 
-from rapcal_hf._fingerprints import fingerprint
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent, write_in_order
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding, write_in_order
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.baselines.fingerprints import fingerprint
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, chunks_of
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.heads.head import digest_of
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.tasks import Span
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.examples import Model
 

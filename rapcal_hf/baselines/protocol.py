@@ -8,8 +8,8 @@ from typing import Self, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError

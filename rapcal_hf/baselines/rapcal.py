@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from peft import PeftConfig
 
-from rapcal_hf._fingerprints import fingerprint, installation, values_digest
 from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.fingerprints import fingerprint, installation, values_digest
 from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig

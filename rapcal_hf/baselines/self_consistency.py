@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method
+from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import get_grader, question_text

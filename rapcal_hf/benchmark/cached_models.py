@@ -9,6 +9,7 @@ import torch
 
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark.model_files import fetch_config, model_version
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.loading import cached_commit
@@ -16,7 +17,6 @@ from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.workflows._models import open_model
 
 # Raise this when a change to prompts, decoding or traces alters what the cache's keys stand for.

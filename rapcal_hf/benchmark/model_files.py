@@ -8,8 +8,8 @@ from pathlib import Path
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from rapcal_hf._checksums import file_checksum
 from rapcal_hf.benchmark.results import stored
+from rapcal_hf.core.checksums import file_checksum
 from rapcal_hf.heads.storage import hub_options_in, unknown_model
 from rapcal_hf.modeling.loading import cached_commit
 

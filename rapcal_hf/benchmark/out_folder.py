@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from rapcal_hf._atomic import atomic_file
+from rapcal_hf.core.atomic import atomic_file
 from rapcal_hf.data.journal import LOCK_FILE, claim
 from rapcal_hf.errors import InputError
 

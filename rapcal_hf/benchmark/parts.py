@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from rapcal_hf._fingerprints import fingerprint, installation, values_digest
+from rapcal_hf.baselines.fingerprints import fingerprint, installation, values_digest
 from rapcal_hf.benchmark.out_folder import STORED_FILES
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.data.journal import Journal

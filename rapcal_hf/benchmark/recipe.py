@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark.methods import DEFAULT_METHODS, METHODS
 from rapcal_hf.benchmark.settings import Count, Name, Seed, Settings, Some
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
 @dataclass(frozen=True)

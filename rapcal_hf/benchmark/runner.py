@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from rapcal_hf._fingerprints import fingerprint, values_digest
 from rapcal_hf.baselines import Method, RAPCal
 from rapcal_hf.baselines.caching import TASK, CachingBackend
+from rapcal_hf.baselines.fingerprints import fingerprint, values_digest
 from rapcal_hf.benchmark.answered_pools import AnsweredPools
 from rapcal_hf.benchmark.methods import Recalibrated, UsesTargetLabels
 from rapcal_hf.benchmark.model_files import content_of

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from rapcal_hf._lazy import lazy_attributes
 from rapcal_hf.calibration.binning import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import rank_push_labels
+from rapcal_hf.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold

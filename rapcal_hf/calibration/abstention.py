@@ -19,8 +19,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 from scipy.special import betainc, ndtr
 
-from rapcal_hf._checks import Floats, check_confidence, check_count, check_fraction, check_labels
 from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.core.checks import Floats, check_confidence, check_count, check_fraction, check_labels
 from rapcal_hf.errors import InputError
 
 __all__ = ["CertifiedThreshold", "certify_threshold"]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf._checks import Floats, check_confidence, check_fraction
+from rapcal_hf.core.checks import Floats, check_confidence, check_fraction
 
 _EDGE = 1e-6
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 from sklearn.base import clone
 
-from rapcal_hf._checks import Floats, check_count, check_fraction
 from rapcal_hf.calibration.base import Calibrator, Classes, Scores
 from rapcal_hf.calibration.scaling import TemperatureScaling
+from rapcal_hf.core.checks import Floats, check_count, check_fraction
 from rapcal_hf.errors import InputError
 
 __all__ = ["AdaptiveCalibratorEnsemble"]

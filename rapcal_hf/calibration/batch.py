@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.option_rules import LinearRule
+from rapcal_hf.core.checks import Floats
 
 # More rows than these change no direction or mean enough to be worth their time.
 MOST_ROWS = 4096

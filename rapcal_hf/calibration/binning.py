@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rapcal_hf._checks import Floats, check_confidence, check_count, check_labels
+from rapcal_hf.core.checks import Floats, check_confidence, check_count, check_labels
 
 __all__ = ["bin_accuracy_labels", "bin_index"]
 

@@ -10,7 +10,7 @@ from mapie.classification import SplitConformalClassifier
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from rapcal_hf._checks import Floats, check_fraction
+from rapcal_hf.core.checks import Floats, check_fraction
 from rapcal_hf.errors import InputError
 
 __all__ = ["conformal_sets"]

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
 from rapcal_hf.calibration.base import Calibrator
 from rapcal_hf.calibration.batch import StateBasis, balanced_rule
@@ -29,6 +28,7 @@ from rapcal_hf.calibration.option_rules import (
 )
 from rapcal_hf.calibration.softmax import Evidence, SoftmaxProblem, best_scale
 from rapcal_hf.calibration.storage import CALIBRATORS
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.errors import InputError
 
 # Options that so many rows share are classes.

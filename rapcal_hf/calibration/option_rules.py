@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.base import Calibrator, stored_calibrator
 from rapcal_hf.calibration.storage import restored_calibrator
 from rapcal_hf.calibration.top_label import SplineCalibration
+from rapcal_hf.core.checks import Floats
 
 # A list of classes, sorted, so that their order in a row plays no part.
 Classes: TypeAlias = tuple[str, ...]

@@ -5,7 +5,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf._checks import Floats, check_confidence, check_fraction
+from rapcal_hf.core.checks import Floats, check_confidence, check_fraction
 from rapcal_hf.errors import InputError
 
 __all__ = ["rank_push_labels"]

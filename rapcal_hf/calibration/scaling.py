@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax, softmax
 
-from rapcal_hf._checks import Floats, as_vector
 from rapcal_hf.calibration.base import Calibrator, Classes, Scores
+from rapcal_hf.core.checks import Floats, as_vector
 from rapcal_hf.errors import InputError
 
 __all__ = ["TemperatureScaling", "VectorScaling"]

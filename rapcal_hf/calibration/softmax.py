@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 
 # Added to the logit of an option that is out of the question. Minus infinity would give NaN.
 _EXCLUDED = -1e6

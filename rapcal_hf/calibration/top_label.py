@@ -8,8 +8,8 @@ from scipy.special import expit, softmax
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from rapcal_hf._checks import Floats, check_count
 from rapcal_hf.calibration.base import Calibrator, Classes, Scores, clipped_logit
+from rapcal_hf.core.checks import Floats, check_count
 from rapcal_hf.errors import InputError
 
 __all__ = ["IsotonicCalibration", "PlattScaling", "SplineCalibration"]

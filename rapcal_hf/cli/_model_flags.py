@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rapcal_hf.cli._flags import positive_int
+from rapcal_hf.core.prompt_config import Example
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import Example
 from rapcal_hf.tasks.task import TASK_SETTINGS
 
 _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")

@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.class_labels import NamedRecord
 from rapcal_hf.data.gold import CHOICE_COLUMNS, GoldReader, final_result
 from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.paths import canonical, completion_at, dotted, find_key, follow, keys_named, path_advice
-from rapcal_hf.data.plain import BadValue, Record, Row, WrongShape, has_flag, listing, plain
+from rapcal_hf.data.plain import BadValue, Record, WrongShape, has_flag, listing, plain
 from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, holds_documents, parse_answers
 from rapcal_hf.errors import InputError
 

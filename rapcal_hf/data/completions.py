@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from rapcal_hf._reasoning import final_answer_span, has_thought
+from rapcal_hf.core.reasoning import final_answer_span, has_thought
+from rapcal_hf.core.trace import PROBABILITY_FLOOR
 from rapcal_hf.errors import InputError
 
 _Json: TypeAlias = Mapping[str, Any]
 
-# What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
-PROBABILITY_FLOOR = 1e-12
 _LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # OpenAI and vLLM send this for "too small to tell"; llama.cpp sends the lowest float32.
 _SENTINEL = -9999.0

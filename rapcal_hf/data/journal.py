@@ -19,8 +19,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from rapcal_hf._atomic import atomic_file
-from rapcal_hf._keys import Key
+from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data.formats.common import to_json, unwritable
 from rapcal_hf.data.table import Row, Table, umask_of
 from rapcal_hf.data.writing import write_table
@@ -37,8 +38,6 @@ PAID = "requests"
 # Chunks that can be computed again, and the drafts of chunks that a kill cut short.
 _DISPOSABLE = re.compile(rf"v\d+-(?!{PAID}-)\w+-[0-9a-f]{{16}}-\d{{6,}}\.json|\.rapcal-.*\.tmp\.json")
 
-# Told how many more rows are finished. A negative number takes back rows that must be done again.
-Advance: TypeAlias = Callable[[int], object]
 # Given a chunk's unfinished rows and what earlier runs left of them, yields positions among those with outcomes.
 Step: TypeAlias = Callable[[Table, list[Row], Advance], Iterable[tuple[int, Row]]]
 

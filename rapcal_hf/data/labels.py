@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from rapcal_hf.data.plain import BadValue, Row, is_blank, plain, show, structure_in_text
+from rapcal_hf.core.rows import Row
+from rapcal_hf.data.plain import BadValue, is_blank, plain, show, structure_in_text
 from rapcal_hf.data.table import where
 from rapcal_hf.data.values import PARSERS, parse_text
 from rapcal_hf.errors import InputError

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.labels import LABEL_COLUMNS, spans_of, without_labels
-from rapcal_hf.data.plain import BadValue, Row, is_blank
+from rapcal_hf.data.plain import BadValue, is_blank
 from rapcal_hf.data.reading import iter_tables
 from rapcal_hf.data.splits import CHOSEN_AMONG, LARGEST_GROUP, key_without_options
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, Table, without_columns

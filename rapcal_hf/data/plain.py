@@ -11,7 +11,6 @@ from typing import Any
 
 from rapcal_hf.data.limits import MAX_FIELD_CHARACTERS, MAX_NESTING, TOO_DEEP
 
-Row = dict[str, Any]
 # A row as its source has it. The columns of a DataFrame may be named by numbers or tuples.
 Record = Mapping[Any, object]
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from huggingface_hub import constants
 
-from rapcal_hf._atomic import atomic_file
-from rapcal_hf._checksums import file_checksum
+from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.checksums import file_checksum
 
 
 class Receipt(NamedTuple):

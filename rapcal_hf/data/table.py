@@ -9,9 +9,10 @@ from itertools import chain
 from operator import or_
 from typing import TYPE_CHECKING, overload
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.paths import column_flag, path_advice
-from rapcal_hf.data.plain import Row, is_blank, listing
+from rapcal_hf.data.plain import is_blank, listing
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 

@@ -3,7 +3,7 @@
 `rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so they are imported apart.
 """
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
 from rapcal_hf.evaluation.intervals import bootstrap_intervals, paired_bootstrap
 from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.evaluation.intervals import Interval
 
 

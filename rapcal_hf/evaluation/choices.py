@@ -6,9 +6,10 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.labels import structure_of
-from rapcal_hf.data.plain import BadValue, Row
+from rapcal_hf.data.plain import BadValue
 from rapcal_hf.data.values import PARSERS
 
 # A gold option with a probability of zero would make the mean infinite.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.evaluation.intervals import design_effect, wilson_interval
 from rapcal_hf.evaluation.metrics import Tally, check_scored
 

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 from scipy.special import chdtrc, ndtr, smirnov
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.evaluation.traffic import Profile, Spread, Traffic, Wording, bucket_of, buckets_of, numbers_in
 
 FALSE_ALARM_RATE = 0.02

@@ -8,8 +8,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.metrics import FIGURES, FigureName, Metrics, Tally, as_metrics, check_scored
 

@@ -5,8 +5,8 @@ from typing import Literal, TypedDict, cast, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf._checks import Floats, check_confidence, check_labels
 from rapcal_hf.calibration.binning import bin_index
+from rapcal_hf.core.checks import Floats, check_confidence, check_labels
 from rapcal_hf.errors import InputError
 
 FigureName = Literal["accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc"]

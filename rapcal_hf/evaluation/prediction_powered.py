@@ -5,8 +5,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf._checks import check_confidence
 from rapcal_hf.calibration.groups import Groups, number_groups
+from rapcal_hf.core.checks import check_confidence
 from rapcal_hf.evaluation.intervals import Interval, design_effect, wilson_interval
 from rapcal_hf.evaluation.metrics import check_scored
 

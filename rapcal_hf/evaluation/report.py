@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rapcal_hf._checks import Floats
-from rapcal_hf._reasoning import final_answer
 from rapcal_hf.calibration.groups import Groups
+from rapcal_hf.core.checks import Floats
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.data.splits import AnyRow, groups_of
 from rapcal_hf.evaluation import plots
 from rapcal_hf.evaluation.choices import ChoiceSummary

@@ -9,8 +9,8 @@ from rapcal_hf.data.plain import BadValue
 from rapcal_hf.data.splits import AnyRow
 from rapcal_hf.evaluation.choices import Choice
 from rapcal_hf.evaluation.spans import is_field, scored_spans
-from rapcal_hf.evaluation.word_overlap import earlier_turns, passages_of
 from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.word_overlap import earlier_turns, passages_of
 
 REPLIES_SHOWN = 200
 _MOST_CHARACTERS = 6000

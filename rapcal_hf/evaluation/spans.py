@@ -11,12 +11,12 @@ from typing import TypedDict
 
 import numpy as np
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import AnyRow, group_of, question_key
 from rapcal_hf.evaluation.metrics import calibration_metrics
 from rapcal_hf.evaluation.summary import Summary, summarize
-from rapcal_hf.evaluation.word_overlap import passages_of, word_overlap
+from rapcal_hf.grading.word_overlap import passages_of, word_overlap
 
 _ARRAY_INDEX = re.compile(r"(?<=/)\d+(?=/|\Z)")
 

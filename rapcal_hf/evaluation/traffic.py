@@ -13,10 +13,10 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.data.splits import AnyRow, group_of, what_is_asked
-from rapcal_hf.evaluation.word_overlap import earlier_turns, passages_of, words_of
 from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.word_overlap import earlier_turns, passages_of, words_of
 
 # Fewer rows than this say too little, and their counts might give one of them away.
 FEWEST_DRAWS = 20

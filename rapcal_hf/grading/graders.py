@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation

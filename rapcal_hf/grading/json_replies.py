@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.core.reasoning import final_answer_span
 from rapcal_hf.data.limits import MAX_NESTING, TOO_DEEP
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | int | float | bool | None"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rapcal_hf._checks import check_count, check_fraction
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.checks import check_count, check_fraction
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.overlap import exact_match
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.grading.language import ENGLISH, UNKNOWN, Language, language_of
 from rapcal_hf.grading.matching.reply import OR

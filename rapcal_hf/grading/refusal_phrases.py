@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.grading.language import evident_language, language_of
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.grading.text import fold, split_words

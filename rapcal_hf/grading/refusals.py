@@ -6,7 +6,7 @@ of saved `chat` heads read them, so a released phrase stays.
 
 import re
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 
 # A longer reply says more than that it cannot answer.
 _LONGEST_REFUSAL = 1_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rapcal_hf._reasoning import end_of_thought, final_answer_span
+from rapcal_hf.core.reasoning import end_of_thought, final_answer_span
 
 Place = tuple[int, int]
 

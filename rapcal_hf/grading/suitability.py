@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.data.table import Row
 from rapcal_hf.grading.graders import GRADER_NAMES
 from rapcal_hf.grading.matching.claims import marked_answer

@@ -8,11 +8,11 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from rapcal_hf.core.trace import ENTROPY, PROBABILITY_FLOOR, RUNNER_UP, Trace
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.completions import PROBABILITY_FLOOR, TOP_COUNT
+from rapcal_hf.data.completions import TOP_COUNT
 from rapcal_hf.data.plain import BadValue, is_blank, plain, show, structure_in_text
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import ENTROPY, RUNNER_UP, Trace
 from rapcal_hf.tasks import Task
 
 _HOW_TO_GET_TOP_PROBS = " `rapcal answer --base-url` and `rapcal serve --log` write it if given --top-logprobs."

@@ -6,9 +6,9 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 FORMAT_VERSION = 4

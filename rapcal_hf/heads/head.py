@@ -16,7 +16,8 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.utils import ModelOutput
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS, Trace
 from rapcal_hf.data import Data, Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.errors import HeadError, InputError
@@ -33,7 +34,6 @@ from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.records import TrainingRecord
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
 from rapcal_hf.heads.verdict import Verdict, read_verdict
 from rapcal_hf.tasks import Task
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rapcal_hf.heads.trace import LOG_FLOOR, LOG_PROB, N_STATISTICS, Trace
+from rapcal_hf.core.trace import LOG_FLOOR, LOG_PROB, N_STATISTICS, Trace
 
 
 @dataclass

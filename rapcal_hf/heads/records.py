@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf._atomic import atomic_file
-from rapcal_hf._permissions import umask_of_file
+from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.permissions import umask_of_file
 from rapcal_hf.data import Row, Table, read_table, write_table
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import (

@@ -12,13 +12,13 @@ from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
+from rapcal_hf.core.span import span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows
 from rapcal_hf.scoring.answer import Answer
-from rapcal_hf.tasks.span import span_column
 
 __all__ = ["CalibratedQAPipeline"]
 

@@ -15,10 +15,10 @@ from transformers import PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone, decoder_layers, text_config
 from rapcal_hf.backends.prompts import Prompter
+from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.modeling.adapters import auxiliary_layers, remove_layers, tuner_layers
 from rapcal_hf.modeling.loading import hub_location, tokenizer_for
-from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 
 logger = logging.getLogger(__name__)
 WeightSample: TypeAlias = dict[str, list[float]]

@@ -13,18 +13,19 @@ from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
-from rapcal_hf._checks import check_count
 from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.prompt_config import PROMPT_FIELDS, PromptConfig
+from rapcal_hf.core.trace import STOP
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
 from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
 from rapcal_hf.heads.hub import PushToHubMixin
-from rapcal_hf.heads.trace import STOP
 from rapcal_hf.heads.verdict import Verdict
 from rapcal_hf.modeling import adapter_files, identity
 from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, scorer_for_task
@@ -49,7 +50,6 @@ from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in
-from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS, PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, TASK_SETTINGS, Task
 
 Name: TypeAlias = str | os.PathLike[str]

@@ -9,13 +9,13 @@ import torch
 from transformers import AddedToken, PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead, Tensors
 from rapcal_hf.heads.storage import CONFIG_FILE
 from rapcal_hf.modeling import identity, loading
 from rapcal_hf.modeling.adapter_files import save_adapter, with_fine_tuning
 from rapcal_hf.modeling.identity import BackboneDescription
-from rapcal_hf.tasks.prompt_config import PromptConfig
 
 
 def part_of(state_dict: Tensors | None, prefix: str) -> dict[str, torch.Tensor] | None:

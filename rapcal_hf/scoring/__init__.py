@@ -1,5 +1,5 @@
 """Rows in, confidences out: from a head, a served head or a function."""
 
-from rapcal_hf.scoring.scorer import Scorer
+from rapcal_hf.core.scorer import Scorer
 
 __all__ = ["Scorer"]

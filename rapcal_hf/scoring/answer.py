@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rapcal_hf._checks import check_fraction
+from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Row
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW
 from rapcal_hf.data.table import without_columns

@@ -8,19 +8,20 @@ from typing import cast
 import numpy as np
 from scipy.special import logit, softmax
 
-from rapcal_hf._checks import Floats
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding, silent
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.core.checks import Floats
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.span import span_column
+from rapcal_hf.core.trace import LOG_PROB, STOP, Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.head import digest_of
-from rapcal_hf.heads.trace import LOG_PROB, STOP, Trace
 from rapcal_hf.scoring.answer import Answer
 from rapcal_hf.scoring.head import GREEDY, HeadScorer, Reply
 from rapcal_hf.tasks.choice import NOT_AN_OPTION, MultipleChoice, one_line, option_meant
-from rapcal_hf.tasks.span import span_column
 
 # Options whose traces are held at once.
 _OPTIONS_AT_ONCE = 2048

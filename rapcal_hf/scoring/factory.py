@@ -1,9 +1,9 @@
 """The scorer that suits a head's task and its backend."""
 
 from rapcal_hf.backends.backend import Backend
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer, Model
 

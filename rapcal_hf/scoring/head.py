@@ -10,20 +10,21 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 
-from rapcal_hf._reasoning import final_answer
-from rapcal_hf.backends.backend import Advance, Backend, Decoding, silent
+from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.window import CONTEXT_CUT
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.span import span_column
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS, Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import spans_of
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import CalibrationHead, digest_of
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS, Trace
 from rapcal_hf.scoring.answer import Answer, with_confidence
 from rapcal_hf.tasks import Span, Task
-from rapcal_hf.tasks.span import span_column
 
 logger = logging.getLogger(__name__)
 GREEDY = Decoding()

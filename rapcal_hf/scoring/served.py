@@ -6,7 +6,6 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from rapcal_hf.backends.backend import Advance, silent
 from rapcal_hf.backends.endpoints import (
     SERVER_KEY_VARIABLE,
     RequestError,
@@ -14,8 +13,9 @@ from rapcal_hf.backends.endpoints import (
     key_from_environment,
     quotable,
 )
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
-from rapcal_hf.heads.trace import PROBABILITY_COLUMNS
 from rapcal_hf.scoring.answer import with_confidence
 
 # Labels and the user's other columns never leave the machine.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from rapcal_hf.backends.backend import Advance
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Row, Table
 from rapcal_hf.serving.refusals import QueueFull
 

@@ -8,13 +8,13 @@ import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rapcal_hf.backends.api import prompt_fields, takes_schema
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.serving.refusals import Refused
 from rapcal_hf.serving.settings import Wording
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.prompt_config import PromptConfig
 
 # An object of OpenAI's protocol. Most of its fields only pass through.
 Json: TypeAlias = dict[str, Any]

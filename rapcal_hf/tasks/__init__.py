@@ -1,6 +1,6 @@
 """What is asked of a model and what is judged in its reply: one file a task."""
 
-from rapcal_hf.tasks.span import Span
+from rapcal_hf.core.span import Span
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 __all__ = ["Span", "Task", "TraceStatistic"]

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from rapcal_hf._reasoning import final_answer, final_answer_span
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer, final_answer_span
+from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of
 from rapcal_hf.errors import InputError
@@ -12,9 +14,7 @@ from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, TOOL_ROLES, has_passage
 from rapcal_hf.tasks.grounding import Evidence, read_words
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.sentences import sentence_bounds
-from rapcal_hf.tasks.span import Span
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 # A reply of more words than this, in several sentences, is no short answer.

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row
 from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
 from rapcal_hf.tasks.grounding import Evidence, Support, Word, read_words
-from rapcal_hf.tasks.prompt_config import join_passages
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:
-    from rapcal_hf.heads.trace import Trace
+    from rapcal_hf.core.trace import Trace
 
 _PerToken: TypeAlias = NDArray[np.floating]
 # The roles under which logs keep what a tool returned.

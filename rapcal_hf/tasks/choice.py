@@ -4,7 +4,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.gold import CHOICE_COLUMNS, choices_of
@@ -12,8 +14,6 @@ from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import is_blank, listing, plain, show
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
-from rapcal_hf.tasks.prompt_config import PromptConfig
-from rapcal_hf.tasks.span import Span
 from rapcal_hf.tasks.task import Task
 
 MAX_OPTIONS = 1000

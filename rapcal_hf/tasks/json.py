@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer_span
+from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, structure_of
 from rapcal_hf.data.plain import BadValue, is_blank, listing, show
@@ -22,9 +24,7 @@ from rapcal_hf.tasks.given_spans import refuse_stray_labels
 from rapcal_hf.tasks.json_constraint import json_constraint
 from rapcal_hf.tasks.json_features import FIELD_STATISTICS
 from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.schemas import Schema, read_schema
-from rapcal_hf.tasks.span import Span
 from rapcal_hf.tasks.task import Task, TokenMask, TraceStatistic
 
 if TYPE_CHECKING:

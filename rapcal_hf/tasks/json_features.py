@@ -11,14 +11,14 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from rapcal_hf.data import Row
-from rapcal_hf.evaluation.word_overlap import passages_of, words_of
 from rapcal_hf.grading.numerals import plain_numerals
+from rapcal_hf.grading.word_overlap import passages_of, words_of
 from rapcal_hf.tasks.json_fields import Field, read_reply
 from rapcal_hf.tasks.schemas import Schema
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:
-    from rapcal_hf.heads.trace import Trace
+    from rapcal_hf.core.trace import Trace
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # Words that begin alike for this long count as one, as "friends" and "friendly" do.

@@ -1,10 +1,10 @@
 """A reply's label and those of its spans, each completed from the other."""
 
+from rapcal_hf.core.span import Span, span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, spans_of, without_labels
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.tasks.span import Span, span_column
 from rapcal_hf.tasks.task import Task
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer_span
+from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.labels import for_each_row
@@ -12,9 +14,7 @@ from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.reasoning_features import WORKING_STATISTICS
-from rapcal_hf.tasks.span import Span
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 NO_FINAL_ANSWER = "no_final_answer"

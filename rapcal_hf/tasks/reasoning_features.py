@@ -9,15 +9,15 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from rapcal_hf.data import Row
-from rapcal_hf.evaluation.word_overlap import passages_of
 from rapcal_hf.grading.arithmetic import calculations, numbers_in
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.mathematics import number_value
 from rapcal_hf.grading.solutions import final_answer_of
+from rapcal_hf.grading.word_overlap import passages_of
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:
-    from rapcal_hf.heads.trace import Trace
+    from rapcal_hf.core.trace import Trace
 
 _COUNTS = "one two three four five six seven eight nine ten eleven twelve"
 _IN_WORDS = {word: value for value, word in enumerate(_COUNTS.split(), 1)}

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from rapcal_hf.core.prompt_config import PLACEHOLDER, PromptConfig, join_passages
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PLACEHOLDER, PromptConfig, join_passages
 
 # A logged turn may carry more than `role` and `content`, such as tool calls.
 Message: TypeAlias = dict[str, Any]

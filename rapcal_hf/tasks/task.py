@@ -4,13 +4,16 @@ import importlib
 import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rapcal_hf._reasoning import final_answer_span
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer_span
+from rapcal_hf.core.span import Span, WholeSpan
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import (
     answerable_of,
@@ -26,14 +29,12 @@ from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, quest
 from rapcal_hf.grading.readings import Locate
 from rapcal_hf.grading.refusal_phrases import declines, is_in_unread_language, refusal_label
 from rapcal_hf.grading.rows import awaits_label, grade_rows, has_no_answer, warn_of_unreadable
-from rapcal_hf.tasks.prompt_config import PromptConfig
-from rapcal_hf.tasks.span import Span
 
 if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedTokenizerBase
 
-    from rapcal_hf.heads.trace import Trace
+    from rapcal_hf.core.trace import Trace
 
 # Given the tokens of a reply so far, a boolean vector over the vocabulary of those that may follow; None for any.
 TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | NDArray[np.bool_] | None"]
@@ -184,7 +185,25 @@ class Task:
 
     def spans(self, row: Row, reply: str) -> list[Span]:
         """The judged parts of a reply, in order and at least one. By default, all that follows any reasoning."""
-        return [Span.of(reply, *final_answer_span(reply))]
+        return [WholeSpan.of(reply, *final_answer_span(reply))]
+
+    def spans_in(self, row: Row) -> list[Span]:
+        """The spans of a row's `prediction`, with the confidences and labels that the row has for them.
+
+        >>> Task.named("short").spans_in({"prediction": "Lima", "correct": True})[0].correct
+        True
+        """
+        reply = row.get("prediction") or ""
+        if self.lists_spans and row.get("spans"):
+            return [Span.of_column(entry, reply) for entry in row["spans"]]
+        spans = self.spans(self.shown(without_labels(row)), reply)
+        if self.lists_spans:
+            return spans
+        return [replace(span, confidence=row.get("confidence"), correct=row.get("correct")) for span in spans]
+
+    def spans_column(self, entries: Sequence[Row]) -> Row:
+        """The column `spans` with these entries. A reply that is judged whole gets none: its row says it all."""
+        return {"spans": list(entries)} if self.lists_spans else {}
 
     def flags(self, row: Row, reply: str) -> list[str]:
         """What the text of a reply shows to be odd about it."""

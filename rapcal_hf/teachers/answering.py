@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rapcal_hf._reasoning import final_answer
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.teachers.outcomes import Outcomes, in_batches
 from rapcal_hf.teachers.replies import judged_spans
 from rapcal_hf.teachers.teacher import Opinion, Teacher

@@ -4,14 +4,14 @@ from contextlib import closing
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from rapcal_hf._keys_v1 import backend_key
-from rapcal_hf._reasoning import final_answer
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.endpoints import FlagNames
+from rapcal_hf.core.keys_v1 import backend_key
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.rendering import plain_prompt
 from rapcal_hf.teachers.answering import AnsweringTeacher

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
-from rapcal_hf._checks import check_count, check_fraction
+from rapcal_hf.core.checks import check_count, check_fraction
 from rapcal_hf.errors import InputError
 
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from rapcal_hf._keys import Key
-from rapcal_hf._permissions import create
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.permissions import create
 from rapcal_hf.data import Row
 from rapcal_hf.teachers.outcomes import ERROR
 

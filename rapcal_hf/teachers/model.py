@@ -1,8 +1,8 @@
 """Another model in this process as a teacher."""
 
-from rapcal_hf._keys_v1 import reader_key, scorer_key
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.keys_v1 import reader_key, scorer_key
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig

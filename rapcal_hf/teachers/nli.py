@@ -4,13 +4,13 @@ import os
 import re
 from typing import NamedTuple
 
-from rapcal_hf._checks import check_count
+from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.word_overlap import passages_of, words_of
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
 from rapcal_hf.grading.refusals import makes_no_claim
+from rapcal_hf.grading.word_overlap import passages_of, words_of
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.tasks import Span
 from rapcal_hf.teachers.outcomes import Outcomes, in_batches

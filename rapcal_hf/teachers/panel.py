@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.checks import Floats
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import ALONE, Processes
 from rapcal_hf.data.paths import canonical
@@ -20,7 +21,6 @@ from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.teaching import Teaching, Trust
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import TASK_SETTINGS
 from rapcal_hf.teachers.asking import opinions_of

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rapcal_hf.core.span import span_column
 from rapcal_hf.data import ReadOptions, Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
@@ -11,7 +12,6 @@ from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.tasks import Span, Task
-from rapcal_hf.tasks.span import span_column
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}
 # Scores are hidden too: a teacher's opinion is to be its own.

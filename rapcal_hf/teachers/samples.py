@@ -1,8 +1,8 @@
 """The student's own sampled answers as a teacher."""
 
-from rapcal_hf._checks import check_count
-from rapcal_hf._keys_v1 import reader_key
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.keys_v1 import reader_key
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.questions import numbered_repeats

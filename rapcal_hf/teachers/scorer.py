@@ -1,8 +1,8 @@
 """Any other `Scorer` as a teacher."""
 
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.teachers.outcomes import Outcomes, described, in_batches, support_outcome
 from rapcal_hf.teachers.replies import as_judged, judged_spans
 from rapcal_hf.teachers.teacher import Teacher

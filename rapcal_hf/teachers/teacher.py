@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rapcal_hf._keys import Key
-from rapcal_hf.backends.backend import Advance, Decoding, silent
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.scoring.head import HeadScorer

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.calibration.accuracy_estimate import recentre
 from rapcal_hf.calibration.logistic import fit_logistic
+from rapcal_hf.core.checks import Floats
 
 # A teacher is measured only on so many right spans, and so many wrong ones.
 _LEAST_OF_EACH = 5

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import bin_accuracy_labels
+from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.heads.fitting import out_of_fold_confidence

@@ -12,10 +12,11 @@ from typing import TypeAlias, cast
 import numpy as np
 from accelerate import PartialState
 
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import reader_key
-from rapcal_hf.backends.backend import Advance, Decoding
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.registry import backend_named
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import reader_key
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import ALONE, CHUNK_ROWS, Journal, all_at_once, chunks_of
 from rapcal_hf.data.labels import without_labels

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
+from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Table, labels
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN

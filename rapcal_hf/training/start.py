@@ -11,6 +11,7 @@ from peft import PeftConfig
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from rapcal_hf.backends.backend import Backend
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig
@@ -21,7 +22,6 @@ from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_name_in
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.examples import Model, scorer_of

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rapcal_hf._lazy import lazy_attributes
+from rapcal_hf.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from rapcal_hf.workflows._adapt import adapt

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import Origin
 from rapcal_hf.data.table import without_columns
@@ -17,7 +18,6 @@ from rapcal_hf.heads.teaching import Teaching
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training.callbacks import silence_logs

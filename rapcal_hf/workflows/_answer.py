@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rapcal_hf._checks import check_count
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import scorer_key
 from rapcal_hf.backends.api import ApiBackend
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import scorer_key
+from rapcal_hf.core.prompt_config import PROMPT_FIELDS
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.plain import has_flag
@@ -22,7 +24,6 @@ from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
-from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
 from rapcal_hf.tasks.task import Task
 from rapcal_hf.workflows._api_run import ApiRun
 from rapcal_hf.workflows._table_runs import TableRun

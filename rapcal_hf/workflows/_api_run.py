@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import backend_key
 from rapcal_hf.backends.api import ERROR, ApiBackend
-from rapcal_hf.backends.backend import Advance, Decoding
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.endpoints import RequestError
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import backend_key
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import PAID, Journal
 from rapcal_hf.tasks import Task

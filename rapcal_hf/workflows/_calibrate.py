@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from rapcal_hf._checks import check_count
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
+from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Table, write_table
 from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, key_without_options

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rapcal_hf._checks import Floats, check_fraction
 from rapcal_hf.calibration.groups import number_groups
+from rapcal_hf.core.checks import Floats, check_fraction
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import BadValue, has_flag, show

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import reader_key
-from rapcal_hf.backends.backend import Advance, Decoding
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.calibration.option_fitting import (
     FEWEST_ROWS,
     Labelled,
@@ -21,6 +19,10 @@ from rapcal_hf.calibration.option_fitting import (
     with_sharpness,
 )
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import reader_key
+from rapcal_hf.core.rows import Advance
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.data.labels import without_labels
@@ -33,7 +35,6 @@ from rapcal_hf.heads.records import TrainingRecord, record_traffic
 from rapcal_hf.modeling.identity import is_same_backbone
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
-from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.tasks.choice import MultipleChoice, option_meant
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training.em import EMCalibrationConfig

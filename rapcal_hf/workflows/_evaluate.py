@@ -6,7 +6,7 @@ from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from rapcal_hf._checks import Floats
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Data, ReadOptions, Table, read_table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import is_blank

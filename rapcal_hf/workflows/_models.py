@@ -10,6 +10,7 @@ from accelerate import PartialState
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
+from rapcal_hf.core.scorer import ScoreFunction, Scorer
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
@@ -18,7 +19,6 @@ from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.scorer import ScoreFunction, Scorer
 from rapcal_hf.scoring.served import ServedScorer
 from rapcal_hf.training.examples import Model
 from rapcal_hf.training.start import ModelLike, as_scorer, borrowed_scorer

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count
 
-from rapcal_hf._checks import check_count
+from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table
 from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows

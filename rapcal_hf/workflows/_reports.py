@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
-from rapcal_hf._atomic import atomic_file
+from rapcal_hf.core.atomic import atomic_file
 from rapcal_hf.data import Table
 from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import scorer_key
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Advance, Decoding
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import scorer_key
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.heads.task_of import task_of

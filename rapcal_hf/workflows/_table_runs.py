@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from rapcal_hf._keys import Key
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, journal, like_input, read_table
-from rapcal_hf.data.journal import ALONE, Advance, Journal, Processes, all_at_once
+from rapcal_hf.data.journal import ALONE, Journal, Processes, all_at_once
 from rapcal_hf.data.losses import Grade
 from rapcal_hf.data.output import Origin, TableOutput, table_output
 

@@ -8,15 +8,15 @@ from typing import TypeAlias
 
 import torch
 
-from rapcal_hf._keys import Key
-from rapcal_hf._keys_v1 import scorer_key
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys_v1 import scorer_key
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import ReadOptions, Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.scorer import Scorer
 from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITeacher, TeacherConfig
 from rapcal_hf.teachers.function import TeacherFunction
 from rapcal_hf.teachers.model import ModelTeacher

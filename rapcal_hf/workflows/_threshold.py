@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from dataclasses import replace
 
-from rapcal_hf._checks import check_fraction
 from rapcal_hf.calibration.abstention import USUAL_GROUP, CertifiedThreshold, certify_threshold
+from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import (

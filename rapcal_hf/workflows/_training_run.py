@@ -11,13 +11,13 @@ from typing import Self
 from peft import PeftConfig
 from transformers.trainer import TRAINER_STATE_NAME
 
-from rapcal_hf._keys import VERSION
+from rapcal_hf.core.keys import VERSION
+from rapcal_hf.core.prompt_config import PROMPT_FIELDS
 from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import WouldReplaceError
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_tensors
-from rapcal_hf.tasks.prompt_config import PROMPT_FIELDS
 from rapcal_hf.tasks.task import TASK_SETTINGS
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.config import CalibrationConfig

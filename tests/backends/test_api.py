@@ -7,15 +7,15 @@ from contextlib import closing
 
 import pytest
 
-from rapcal_hf._keys_v1 import backend_key
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
+from rapcal_hf.core.keys_v1 import backend_key
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.span import Span
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PromptConfig
-from rapcal_hf.tasks.span import Span
 from rapcal_hf.tasks.task import Task
 from rapcal_hf.workflows import answer
 from tests.support.mock_openai import HANG_UP, chat_reply, failure, mock_server, question_of, token

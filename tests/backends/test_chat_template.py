@@ -2,10 +2,10 @@
 
 import pytest
 
-from rapcal_hf._reasoning import closing_tag
 from rapcal_hf.backends.prompts import Prompter
+from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
+from rapcal_hf.core.reasoning import closing_tag
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PromptConfig, UnopenedPromptConfig
 from tests.support.tiny import CHAT_TEMPLATE, TRL_TEMPLATES, tiny_tokenizer, trl_template
 
 ROW = {"question": "fi?"}

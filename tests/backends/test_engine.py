@@ -19,8 +19,8 @@ from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.backends.engine.states import StateReader, trial_width
 from rapcal_hf.backends.engine.tree import PrefixTree
+from rapcal_hf.core.trace import LOG_FLOOR
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import LOG_FLOOR
 from tests.support.tiny import ARCHITECTURES, RECENT_ARCHITECTURES, tiny_backbone
 
 STOPS = [1, 201]

@@ -8,8 +8,8 @@ import torch
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.trace import STOP
 from rapcal_hf.errors import RapcalError
-from rapcal_hf.heads.trace import STOP
 from rapcal_hf.tasks import Span, Task
 from tests.support.scripted import TOKENIZERS, read, record_passes, scripted_model, streamed, token_id, write
 from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, questions, tiny_backbone, tiny_model, tiny_tokenizer

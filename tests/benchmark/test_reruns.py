@@ -21,10 +21,10 @@ from rapcal_hf.benchmark.methods import METHODS
 from rapcal_hf.benchmark.studies import monitor
 from rapcal_hf.benchmark.studies.gateway import ranking
 from rapcal_hf.calibration import PlattScaling
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.data.journal import Journal
 from rapcal_hf.heads.head import digest_of
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, tiny_model
 
 

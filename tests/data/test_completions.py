@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rapcal_hf.data.completions import PROBABILITY_FLOOR, Completion, completion_columns
+from rapcal_hf.core.trace import PROBABILITY_FLOOR
+from rapcal_hf.data.completions import Completion, completion_columns
 from rapcal_hf.errors import InputError
 from tests.support.mock_openai import chat_reply, token
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from rapcal_hf._atomic import atomic_file
+from rapcal_hf.core.atomic import atomic_file
 from rapcal_hf.data import iter_tables, read_table, write_table
 from rapcal_hf.data.formats import common
 from rapcal_hf.data.journal import Journal

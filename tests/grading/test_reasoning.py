@@ -1,6 +1,6 @@
 import pytest
 
-from rapcal_hf._reasoning import (
+from rapcal_hf.core.reasoning import (
     THOUGHT_TAGS,
     closing_tag,
     final_answer,

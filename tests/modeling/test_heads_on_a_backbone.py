@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from rapcal_hf import CalibratedCausalLM, workflows
+from rapcal_hf.core.prompt_config import UnopenedPromptConfig
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.tasks.prompt_config import UnopenedPromptConfig
 from tests.support.heads import ROWS, fine_tuned, random_head
 from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, labelled_rows, save_backbone, tiny_tokenizer, trl_template
 

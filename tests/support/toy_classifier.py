@@ -4,9 +4,9 @@ import zlib
 
 import numpy as np
 
+from rapcal_hf.core.trace import LOG_PROB, Trace
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.trace import LOG_PROB, Trace
 from rapcal_hf.scoring.factory import head_scorer
 
 CLASSES = ["apple", "berry", "cherry"]

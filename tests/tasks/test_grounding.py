@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rapcal_hf.heads.trace import Trace
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS
 from rapcal_hf.tasks.grounding import Evidence, read_words

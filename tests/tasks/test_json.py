@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, field_validator
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.fields import value_at
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.json_fields import read_reply
 from rapcal_hf.tasks.schemas import Schema

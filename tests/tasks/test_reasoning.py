@@ -1,10 +1,10 @@
 import pytest
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import read_table
 from rapcal_hf.data.sample import sample_path
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.tasks import Task
 from tests.support.tiny import tiny_backbone, tiny_tokenizer
 

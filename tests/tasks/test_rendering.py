@@ -7,8 +7,8 @@ from dataclasses import asdict
 import pytest
 
 from rapcal_hf.cli._model_flags import model_options
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.prompt_config import PromptConfig
 from rapcal_hf.tasks.rendering import chat_messages, plain_prompt
 
 ROW = {"question": "fi?", "context": "Ku."}

@@ -6,10 +6,10 @@ import requests
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli import main
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.features import bounded_parts
-from rapcal_hf.heads.trace import Trace
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 from tests.support.serving import api_rows, served
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.core.trace import LOG_FLOOR
 from rapcal_hf.errors import RapcalError
-from rapcal_hf.heads.trace import LOG_FLOOR
 from rapcal_hf.tasks.task import TokenMask
 
 # Logits that are described at once on a CPU, so that the temporaries stay in its cache.

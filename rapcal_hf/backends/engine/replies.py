@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rapcal_hf._reasoning import THOUGHT_TAGS, final_answer, final_answer_span, has_thought, opens_thought
 from rapcal_hf.backends.engine.distributions import Sampler
+from rapcal_hf.core.reasoning import THOUGHT_TAGS, final_answer, final_answer_span, has_thought, opens_thought
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

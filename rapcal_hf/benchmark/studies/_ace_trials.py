@@ -12,13 +12,13 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 from tqdm.auto import tqdm
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.benchmark.settings import Count, Fraction, Name, Seed, Settings, Some
 from rapcal_hf.calibration import AdaptiveCalibratorEnsemble, Calibrator
 from rapcal_hf.calibration.base import Scores
 from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.calibration.storage import CALIBRATORS
+from rapcal_hf.core.checks import Floats
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
 

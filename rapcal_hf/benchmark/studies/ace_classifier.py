@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from rapcal_hf._checks import Floats, as_vector
 from rapcal_hf.benchmark.model_files import fetch_config, model_version
 from rapcal_hf.benchmark.results import stored
 from rapcal_hf.benchmark.settings import Fraction, Name, Settings
 from rapcal_hf.benchmark.studies._ace_report import ACE_PLOTS, run_ace_study
 from rapcal_hf.benchmark.studies._ace_trials import AceSettings, ScoredSet
+from rapcal_hf.core.checks import Floats, as_vector
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 

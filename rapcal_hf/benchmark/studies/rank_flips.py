@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Seed, Settings, Some
 from rapcal_hf.calibration import rank_push_labels
+from rapcal_hf.core.checks import Floats
 
 PLOTS = ("rank_flips.png",)
 # Small, so that the confidences stay inside [0, 1]; a power of two, so that exact ties stay exact.

@@ -5,9 +5,10 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Protocol, cast
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.formats.archives import UNPACKERS
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import Record, Row
+from rapcal_hf.data.plain import Record
 from rapcal_hf.errors import InputError
 
 # Each record comes with the row number under which its user would look for it.

@@ -8,8 +8,9 @@ import datetime
 import re
 from collections.abc import Iterator
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
-from rapcal_hf.data.plain import Row, has_flag, is_blank
+from rapcal_hf.data.plain import has_flag, is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.
 _RISKY = re.compile(r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 from uuid import UUID
 
-from rapcal_hf.data.plain import Row
+from rapcal_hf.core.rows import Row
 from rapcal_hf.errors import InputError
 
 _CHUNK_ROWS = 2048

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO, TypedDict
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid, table_suffix
 from rapcal_hf.data.formats.cells import cell_rows
@@ -16,7 +17,6 @@ from rapcal_hf.data.formats.common import spooled, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import Row
 from rapcal_hf.errors import InputError
 
 _SAMPLE_CHARACTERS = 1 << 16

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, table_suffix
 from rapcal_hf.data.formats.common import json_text, to_json, unwritable
@@ -16,7 +17,7 @@ from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG, TOO_DEEP
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.paths import canonical
-from rapcal_hf.data.plain import Row, show
+from rapcal_hf.data.plain import show
 from rapcal_hf.errors import InputError
 
 _BLOCK = 1 << 18

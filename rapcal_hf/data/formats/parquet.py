@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.class_labels import with_label_names
 from rapcal_hf.data.formats import Records
 from rapcal_hf.data.formats.common import json_text, spooled, unwritable
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import Row
 from rapcal_hf.errors import InputError
 
 _Rows = Sequence[Row]

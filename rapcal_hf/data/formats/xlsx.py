@@ -15,6 +15,7 @@ import openpyxl
 from openpyxl.cell import ReadOnlyCell, WriteOnlyCell
 from openpyxl.worksheet.worksheet import Worksheet
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid
 from rapcal_hf.data.formats.cells import cell_rows
@@ -26,7 +27,7 @@ from rapcal_hf.data.limits import (
     MAX_XLSX_UNPACKED_BYTES,
 )
 from rapcal_hf.data.options import ReadOptions
-from rapcal_hf.data.plain import Row, listing
+from rapcal_hf.data.plain import listing
 from rapcal_hf.data.values import parse_text
 from rapcal_hf.errors import InputError
 

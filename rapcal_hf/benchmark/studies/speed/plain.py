@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from rapcal_hf.backends.architecture import input_device
+from rapcal_hf.core.trace import LOG_FLOOR, STOP
 from rapcal_hf.data import Row
 from rapcal_hf.heads.readings import Readings
-from rapcal_hf.heads.trace import LOG_FLOOR, STOP
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.padding import pad_rows
 

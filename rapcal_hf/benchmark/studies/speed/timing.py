@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from rapcal_hf._checks import Floats
 from rapcal_hf.benchmark.results import Record, markdown_table
+from rapcal_hf.core.checks import Floats
 
 Result = TypeVar("Result")
 # Opens one turn: entering it is the set-up, which is not timed, and gives the call that is.

@@ -16,8 +16,8 @@ from rapcal_hf.benchmark.results import Record
 from rapcal_hf.benchmark.studies.speed import hardware, plain
 from rapcal_hf.benchmark.studies.speed.timing import alternate, figure, ready, times
 from rapcal_hf.benchmark.studies.speed.workload import Workload, from_cold
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Table
-from rapcal_hf.heads.trace import Trace
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import CalibrationConfig

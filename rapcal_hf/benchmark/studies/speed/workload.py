@@ -11,10 +11,10 @@ from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.studies.speed.peers import Job
 from rapcal_hf.benchmark.studies.speed.settings import SpeedSettings
 from rapcal_hf.benchmark.studies.speed.timing import Contender, Result
+from rapcal_hf.core.prompt_config import PromptConfig, join_passages
 from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.tasks.prompt_config import PromptConfig, join_passages
 from rapcal_hf.workflows import fit
 from rapcal_hf.workflows._models import open_model
 

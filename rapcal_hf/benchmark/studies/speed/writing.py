@@ -12,9 +12,9 @@ from rapcal_hf.benchmark.results import Record
 from rapcal_hf.benchmark.studies.speed import hardware, peers
 from rapcal_hf.benchmark.studies.speed.timing import Contender, agreement, alternate, figure, ready
 from rapcal_hf.benchmark.studies.speed.workload import Workload, from_cold, job_for
+from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.tasks.prompt_config import PromptConfig
 
 _CHAT = PromptConfig(instruction="", examples=(), template="{question}", stop_at_newline=False, max_new_tokens=96)
 _GROUPED = "llama.cpp, sent passage by passage"

@@ -80,7 +80,7 @@ def installation() -> list[str]:
 
 
 def _package_files() -> str:
-    root, digest = Path(__file__).parent, hashlib.sha256()
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(root.rglob("*")):
         if path.is_file() and path.suffix != ".pyc" and not path.name.startswith("."):
             digest.update(path.relative_to(root).as_posix().encode() + path.read_bytes())

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from rapcal_hf.data import Row
+from rapcal_hf.core.rows import Row
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,10 @@ class Span:
     confidence: float | None = None
     correct: bool | None = None
     likelihood: float | None = None
+    is_whole: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, reply: str, start: int, end: int, name: str | None = None) -> "Span":
+    def of(cls, reply: str, start: int, end: int, name: str | None = None) -> Self:
         """The span of `reply` between these offsets."""
         return cls(start, end, reply[start:end], name)
 
@@ -39,6 +40,12 @@ class Span:
         """The span of `reply` that an entry of the column `spans` describes."""
         start, end = entry["start"], entry["end"]
         return cls(start, end, reply[start:end], *map(entry.get, ("name", "confidence", "correct", "likelihood")))
+
+
+class WholeSpan(Span):
+    """The one span of a reply that is judged whole. It has all of the reply's tokens, and needs no offsets."""
+
+    is_whole = True
 
 
 def span_column(spans: Iterable[Span]) -> list[Row]:

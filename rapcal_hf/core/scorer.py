@@ -1,13 +1,15 @@
 """What every source of confidences does."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
-from rapcal_hf.backends.backend import Advance, silent
-from rapcal_hf.data import Row, Table
+from rapcal_hf.core.rows import Advance, Row, silent
+
+if TYPE_CHECKING:
+    from rapcal_hf.data import Table
 
 # Rows in, and for each the probability that its `prediction` is right.
-ScoreFunction: TypeAlias = Callable[[Table], Sequence[float]]
+ScoreFunction: TypeAlias = Callable[["Table"], Sequence[float]]
 
 
 @runtime_checkable
@@ -23,8 +25,8 @@ class Scorer(Protocol):
     def digest(self) -> str:
         """A key for stopped runs, of all that shapes the confidences besides the rows."""
 
-    def check(self, rows: Table, *, answered: bool = True) -> None:
+    def check(self, rows: "Table", *, answered: bool = True) -> None:
         """Raise `InputError` if it cannot score the rows. Unless `answered`, their predictions are still to come."""
 
-    def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
+    def score_rows(self, rows: "Table", advance: Advance = silent) -> list[Row]:
         """Copies of the rows with `confidence` and `flags`, and with `scored_by` if a head gave it."""

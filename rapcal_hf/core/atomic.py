@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rapcal_hf._permissions import create
+from rapcal_hf.core.permissions import create
 from rapcal_hf.errors import InputError
 
 # Process ids mean something only on their own machine, and cluster nodes share their disks.

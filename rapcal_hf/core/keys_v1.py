@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from rapcal_hf.backends.api import ApiBackend
     from rapcal_hf.backends.backend import Backend
     from rapcal_hf.backends.local import LocalBackend
+    from rapcal_hf.core.prompt_config import PromptConfig
+    from rapcal_hf.core.scorer import Scorer
     from rapcal_hf.heads.config import HeadConfig
     from rapcal_hf.modeling.model import CalibratedCausalLM
     from rapcal_hf.scoring.head import HeadScorer
-    from rapcal_hf.scoring.scorer import Scorer
-    from rapcal_hf.tasks.prompt_config import PromptConfig
 
 _PROMPT = (
     *("instruction", "examples", "template", "use_chat_template"),

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rapcal_hf.data.completions import PROBABILITY_FLOOR
-from rapcal_hf.tasks import Span
+from rapcal_hf.core.span import Span
 
 # The columns of `Trace.statistics`, in natural logarithms: the token's probability, the entropy of its
 # distribution, the second highest probability there, and the total probability of the tokens that end a reply.
 LOG_PROB, ENTROPY, RUNNER_UP, STOP = range(4)
 N_STATISTICS = 4
+# What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
+PROBABILITY_FLOOR = 1e-12
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # The columns of a table that can stand in for a model.
 PROBABILITY_COLUMNS = ("top_probs", "token_probs", "raw_confidence")
@@ -92,7 +93,9 @@ class Trace:
 
     def tokens_of(self, span: Span) -> range:
         """The tokens that spell a span."""
-        return range(len(self.statistics) - 1) if self.offsets is None else tokens_within(self.offsets, span)
+        if self.offsets is None or span.is_whole:
+            return range(len(self.statistics) - 1)
+        return tokens_within(self.offsets, span)
 
 
 def _joint(log_probs: NDArray[np.floating]) -> float:
