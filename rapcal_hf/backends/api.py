@@ -56,7 +56,7 @@ def prompt_fields(row: Row, task: Task, prompt: PromptConfig) -> dict[str, objec
     messages = [with_tool_arguments(turn, as_text=True) for turn in chat_messages(row, prompt)]
     if not takes_schema(task) or not (schema := row.get("schema") or task.settings.get("schema")):
         return {"messages": messages}
-    from rapcal_hf.tasks.schemas import Schema  # It loads a grammar compiler.
+    from rapcal_hf.tasks.json.schemas import Schema  # It loads a grammar compiler.
 
     described = {"name": "reply", "schema": Schema.of(schema).document}
     return {"messages": messages, "response_format": {"type": "json_schema", "json_schema": described}}

@@ -21,7 +21,7 @@ from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.scoring.answer import Answer
 from rapcal_hf.scoring.head import GREEDY, HeadScorer, Reply
-from rapcal_hf.tasks.choice import NOT_AN_OPTION, MultipleChoice, one_line, option_meant
+from rapcal_hf.tasks.choice.task import NOT_AN_OPTION, MultipleChoice, one_line, option_meant
 
 # Options whose traces are held at once.
 _OPTIONS_AT_ONCE = 2048

@@ -145,7 +145,7 @@ class _Replies:
     def _mask(self) -> TokenMask | None:
         if self._schema is None:
             return None
-        from rapcal_hf.tasks.json_constraint import json_constraint  # It loads a grammar compiler.
+        from rapcal_hf.tasks.json.constraint import json_constraint  # It loads a grammar compiler.
 
         return json_constraint(self._schema, self._backend.tokenizer)
 

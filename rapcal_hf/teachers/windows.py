@@ -5,8 +5,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from rapcal_hf.grading.sentences import sentence_bounds
 from rapcal_hf.grading.word_overlap import words_of
-from rapcal_hf.tasks.sentences import sentence_bounds
 
 # A longer sentence, or a text without full stops, is cut.
 _PIECE_CHARACTERS = 300

@@ -10,7 +10,7 @@ from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.choices import Choice
-from rapcal_hf.tasks.choice import MultipleChoice
+from rapcal_hf.tasks.choice.task import MultipleChoice
 from rapcal_hf.workflows._samples import scoring_head
 from rapcal_hf.workflows._unseen import require_unseen
 

@@ -35,7 +35,7 @@ from rapcal_hf.heads.records import TrainingRecord, record_traffic
 from rapcal_hf.modeling.identity import is_same_backbone
 from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
-from rapcal_hf.tasks.choice import MultipleChoice, option_meant
+from rapcal_hf.tasks.choice.task import MultipleChoice, option_meant
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import WORK_FOLDER

@@ -26,7 +26,7 @@ for folder in sys.argv[1:]:
 print(json.dumps(left))
 """
 UPGRADE = {
-    "tasks/prompt_config.py": ("    stop_at_newline: bool", "    suffix: str = ''\n    stop_at_newline: bool"),
+    "core/prompt_config.py": ("    stop_at_newline: bool", "    suffix: str = ''\n    stop_at_newline: bool"),
     "heads/config.py": ("    adapter_digest: str", "    added: int = 0\n    adapter_digest: str"),
     "training/config.py": ("    n_bins: int", "    added: int = 0\n    n_bins: int"),
 }

@@ -3,8 +3,8 @@ import pytest
 
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS
-from rapcal_hf.tasks.grounding import Evidence, read_words
+from rapcal_hf.tasks.chat.features import CHAT_STATISTICS
+from rapcal_hf.tasks.chat.grounding import Evidence, read_words
 
 PASSAGE = f"Ann Lee opened the bakery in 1,998. It does not sell cakes. {'Filler goes on. ' * 20}Rent rose 12 percent."
 

@@ -15,8 +15,8 @@ from rapcal_hf.grading.fields import value_at
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.json_fields import read_reply
-from rapcal_hf.tasks.schemas import Schema
+from rapcal_hf.tasks.json.fields import read_reply
+from rapcal_hf.tasks.json.schemas import Schema
 from tests.support.tiny import WORDS, tiny_backbone, tiny_tokenizer
 
 

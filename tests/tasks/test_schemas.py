@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.json_constraint import json_constraint
-from rapcal_hf.tasks.schemas import Schema
+from rapcal_hf.tasks.json.constraint import json_constraint
+from rapcal_hf.tasks.json.schemas import Schema
 from tests.support.tiny import tiny_tokenizer
 
 REMOTE = "http://127.0.0.1:9/order.json"

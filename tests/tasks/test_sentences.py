@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rapcal_hf.tasks.sentences import sentence_bounds
+from rapcal_hf.grading.sentences import sentence_bounds
 
 CODE = "```py\nx = a.b. C\n\ny = 1\n```"
 

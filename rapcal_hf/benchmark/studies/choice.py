@@ -21,7 +21,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.choices import Choice, summarize_choices
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
-from rapcal_hf.tasks.choice import CALIBRATOR_NAMES, MultipleChoice
+from rapcal_hf.tasks.choice.task import CALIBRATOR_NAMES, MultipleChoice
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.workflows._choices import adapt_choices, fit_choices
 

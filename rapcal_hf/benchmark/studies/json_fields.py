@@ -26,7 +26,7 @@ from rapcal_hf.benchmark.studies._task_heads import (
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH
+from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH
 
 TASK = "json"
 

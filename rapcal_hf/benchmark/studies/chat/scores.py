@@ -21,7 +21,7 @@ from rapcal_hf.data.labels import without_labels
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.grading.word_overlap import passages_of, word_overlap
 from rapcal_hf.heads.head import CalibrationHead, digest_of
-from rapcal_hf.tasks.chat import Chat
+from rapcal_hf.tasks.chat.task import Chat
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.teachers import NLITeacher
 from rapcal_hf.teachers.outcomes import Outcomes

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row
 from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
-from rapcal_hf.tasks.grounding import Evidence, Support, Word, read_words
+from rapcal_hf.tasks.chat.grounding import Evidence, Support, Word, read_words
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:

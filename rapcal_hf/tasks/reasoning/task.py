@@ -14,7 +14,7 @@ from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
-from rapcal_hf.tasks.reasoning_features import WORKING_STATISTICS
+from rapcal_hf.tasks.reasoning.features import WORKING_STATISTICS
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 NO_FINAL_ANSWER = "no_final_answer"

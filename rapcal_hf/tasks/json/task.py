@@ -21,10 +21,10 @@ from rapcal_hf.grading.language import language_of
 from rapcal_hf.grading.rows import awaits_label, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.given_spans import refuse_stray_labels
-from rapcal_hf.tasks.json_constraint import json_constraint
-from rapcal_hf.tasks.json_features import FIELD_STATISTICS
-from rapcal_hf.tasks.json_fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
-from rapcal_hf.tasks.schemas import Schema, read_schema
+from rapcal_hf.tasks.json.constraint import json_constraint
+from rapcal_hf.tasks.json.features import FIELD_STATISTICS
+from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
+from rapcal_hf.tasks.json.schemas import Schema, read_schema
 from rapcal_hf.tasks.task import Task, TokenMask, TraceStatistic
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.schemas import Schema
+from rapcal_hf.tasks.json.schemas import Schema
 from rapcal_hf.tasks.task import TokenMask
 
 if TYPE_CHECKING:

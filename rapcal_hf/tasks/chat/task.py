@@ -12,9 +12,9 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, question_text
 from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.refusals import makes_no_claim
-from rapcal_hf.tasks.chat_statistics import CHAT_STATISTICS, TOOL_ROLES, has_passage
-from rapcal_hf.tasks.grounding import Evidence, read_words
-from rapcal_hf.tasks.sentences import sentence_bounds
+from rapcal_hf.grading.sentences import sentence_bounds
+from rapcal_hf.tasks.chat.features import CHAT_STATISTICS, TOOL_ROLES, has_passage
+from rapcal_hf.tasks.chat.grounding import Evidence, read_words
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 # A reply of more words than this, in several sentences, is no short answer.

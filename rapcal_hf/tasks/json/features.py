@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from rapcal_hf.data import Row
 from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.word_overlap import passages_of, words_of
-from rapcal_hf.tasks.json_fields import Field, read_reply
-from rapcal_hf.tasks.schemas import Schema
+from rapcal_hf.tasks.json.fields import Field, read_reply
+from rapcal_hf.tasks.json.schemas import Schema
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from rapcal_hf.grading.fields import same_value, value_at
 from rapcal_hf.grading.json_replies import Json, Node, child_pointer, parse_reply
-from rapcal_hf.tasks.schemas import Rules, Schema
+from rapcal_hf.tasks.json.schemas import Rules, Schema
 
 INVALID_JSON, SCHEMA_MISMATCH = "invalid_json", "schema_mismatch"
 

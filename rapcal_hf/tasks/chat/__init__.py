@@ -1,0 +1,5 @@
+"""The task `chat`."""
+
+from rapcal_hf.tasks.chat.task import Chat
+
+__all__ = ["Chat"]
