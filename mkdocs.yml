@@ -30,6 +30,7 @@ nav:
       - choice.md
       - json.md
       - reasoning.md
+  - glossary.md
   - method.md
   - results.md
   - architecture.md
