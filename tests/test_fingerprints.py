@@ -106,8 +106,8 @@ def test_the_packages_methods_and_studies_have_one_key_in_every_process():
     program = """
 from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.benchmark.methods import METHODS
-from rapcal_hf.benchmark.studies import monitor, teachers
-print(fingerprint(METHODS, monitor._trials, teachers._Local, teachers._api_records))
+from studies import monitor, teachers
+print(fingerprint(METHODS), fingerprint(monitor._trials, teachers._Local, teachers._api_records).digest)
 """
     first, second = (
         subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}, text=True)

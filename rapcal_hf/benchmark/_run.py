@@ -1,17 +1,21 @@
 """From a recipe to its results."""
 
+import importlib
 import os
+import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 
 import yaml
 
 from rapcal_hf.benchmark.out_folder import results_folder
 from rapcal_hf.benchmark.results import write_results
-from rapcal_hf.benchmark.studies import STUDIES, plot_names_of
 from rapcal_hf.errors import InputError
 
 Place = str | os.PathLike[str]
+_CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def run_benchmark(
@@ -32,12 +36,6 @@ def run_benchmark(
         cache_dir: For answers and readings, which recipes can share. By default `out/cache`.
         force: Whether `out` may hold other files, and whether the results may replace an input or another's file.
         changes: Keys that replace the recipe's, such as `models` or `limit`.
-
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     tables = run_benchmark({"study": "rank_flips"}, out=folder, separations=[2], n_pairs=1000)
-    >>> tables.splitlines()[0]
-    'Pairs flipped, in per cent of 1,000 for each cell.'
     """
     settings = {**_read(config), **changes}
     folder = Path(out).expanduser()
@@ -48,10 +46,26 @@ def run_benchmark(
     ]
     if "study" not in settings:
         return _compare(settings, data, folder, cache, files, force)
-    if (study := str(settings["study"])) not in STUDIES:
-        raise InputError(f"Unknown study {study!r}. Choose from: {', '.join(STUDIES)}.")
-    with results_folder(folder, cache, plot_names_of(study), files, force=force):
-        return STUDIES[study](settings, data_dir=data, out=folder, cache_dir=cache)
+    study = _load_study(settings["study"])
+    with results_folder(folder, cache, getattr(study, "PLOTS", ()), files, force=force):
+        return study.run(settings, data_dir=data, out=folder, cache_dir=cache)
+
+
+def _load_study(name: object) -> ModuleType:
+    """A module of `studies/` in the checkout that this package runs from. A recipe can name no other code."""
+    folder = _CHECKOUT / "studies"
+    # In site-packages, a `studies` beside this package would belong to someone else.
+    if not (folder.is_dir() and (_CHECKOUT / "pyproject.toml").is_file()):
+        raise InputError(
+            f"The recipe names the study {name!r}, and studies are not installed with the package. In a checkout of "
+            "the repository, run `make install`, or start the command with `python -m rapcal_hf`."
+        )
+    names = [module.name for module in pkgutil.iter_modules([str(folder)]) if not module.name.startswith("_")]
+    if name not in names:
+        raise InputError(f"Unknown study {name!r}. Choose from: {', '.join(names)}.")
+    if sys.path[0] != str(_CHECKOUT):
+        sys.path.insert(0, str(_CHECKOUT))
+    return importlib.import_module(f"studies.{name}")
 
 
 def _compare(

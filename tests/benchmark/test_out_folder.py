@@ -3,9 +3,9 @@ import json
 import pytest
 
 from rapcal_hf.benchmark import run_benchmark
-from rapcal_hf.benchmark.studies import rank_flips
 from rapcal_hf.cli import main
 from rapcal_hf.errors import InputError
+from studies import rank_flips
 
 RECIPE = {"study": "rank_flips", "separations": [2], "n_pairs": 100}
 FILES = ["results.json", "tables.md", "rank_flips.png"]

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Likelihood, Method, PTrue, RAPCal, Verbalised, likelihood, p_true
@@ -18,14 +17,13 @@ from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark import run_benchmark, runner
 from rapcal_hf.benchmark.cached_models import cached_backend
 from rapcal_hf.benchmark.methods import METHODS
-from rapcal_hf.benchmark.studies import monitor
-from rapcal_hf.benchmark.studies.gateway import ranking
 from rapcal_hf.calibration import PlattScaling
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.data.journal import Journal
 from rapcal_hf.heads.head import digest_of
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, tiny_model
+from tests.support.weights import change_weights
 
 
 class Constant(Method):
@@ -56,17 +54,6 @@ def no_passes():
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(LocalBackend, "engine")
         yield
-
-
-def change_weights(folder):
-    """As a copy that keeps times would: the file has the same name, size and date."""
-    file = Path(folder, "model.safetensors")
-    status = file.stat()
-    weights = {name: 1.5 * weight for name, weight in load_file(file).items()}
-    save_file(weights, file.with_name("new"), metadata={"format": "pt"})
-    file.with_name("new").replace(file)
-    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert file.stat().st_size == status.st_size
 
 
 def halved_score(self, rows, model, score=Method.score):
@@ -224,59 +211,3 @@ def test_the_journal_is_told_the_file_of_each_reply_that_it_keeps(tmp_path, monk
     rows = Table.concat([Table(labelled_rows(3), "a.csv"), Table(labelled_rows(2, seed=1), "b.csv")])
     CachingBackend(lambda: model, model.backbone.config, tmp_path).read(rows)
     assert told == [(["a.csv"], 3), (["b.csv"], 2)]
-
-
-@pytest.mark.parametrize("change", ["data", "model", "code"])
-def test_the_monitor_study_follows_a_change(tmp_path, backbone_folder, monkeypatch, change):
-    def figures():
-        sizes = {"train_rows": 30, "test_rows": 12, "log_rows": 10, "n_logs": 1, "labels": [5]}
-        recipe = {"study": "monitor", "model": str(model), "sets": {"a": "a.jsonl", "b": "b.jsonl"}, **sizes}
-        run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path, prompt=SHORT_PROMPT)
-        return (tmp_path / "out" / "results.json").read_text()
-
-    model = shutil.copytree(backbone_folder, tmp_path / "model")
-    for seed, name in enumerate("ab"):
-        write_table(labelled_rows(42, seed), tmp_path / f"{name}.jsonl")
-    before = figures()
-    if change == "data":
-        write_table(labelled_rows(42, seed=3), tmp_path / "b.jsonl")
-    elif change == "model":
-        change_weights(model)
-    else:
-        monkeypatch.setattr(monitor, "_LABEL_DRAWS", 3)
-    assert figures() != before
-
-
-def test_the_teachers_study_follows_its_data(tmp_path):
-    def figures(every):
-        for name in ("one", "two"):
-            rows = []
-            for group, question in enumerate(questions(40)):
-                right, asked = group % every == 0, {"group": group, "question": question, "logprob": -group / 50}
-                rows.append({**asked, "generator": "big", "prediction": "Lima", "correct": True})
-                rows.append({**asked, "generator": "small", "prediction": "Lima" if right else "X", "correct": right})
-            write_table(rows, tmp_path / f"{name}.jsonl")
-        api = {"sets": ["one.jsonl", "two.jsonl"], "teacher": "big"}
-        recipe = {"study": "teachers", "student": "unused", "api_models": api}
-        return run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path)
-
-    assert figures(2) != figures(3)
-
-
-def test_a_servers_answers_are_kept_for_their_questions_and_graded_anew(tmp_path, monkeypatch):
-    asked = []
-
-    def answer(rows, out, **_):
-        asked.append(rows[0]["question"])
-        write_table([{**row, "prediction": "Lima", "correct": True} for row in rows], out)
-
-    def is_right(question, gold):
-        rows = Table([{"question": question, "answers": [gold]}])
-        return ranking._answers_of(ranking._Server(base_url="unused", sets=[]), "m", "set", rows, tmp_path)[0][
-            "correct"
-        ]
-
-    monkeypatch.setattr(ranking, "answer", answer)
-    answer([{"question": "Peru?"}], tmp_path / "set-1000.jsonl")  # As the first release named it.
-    assert [is_right("Peru?", "Lima"), is_right("Peru?", "Cusco"), is_right("Chile?", "Lima")] == [True, False, True]
-    assert asked == ["Peru?", "Chile?"]

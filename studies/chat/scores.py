@@ -1,0 +1,166 @@
+"""Each method's confidences in one set of replies. No head has learned from the group of a row that it scores."""
+
+import math
+from collections.abc import Callable, Container, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.baselines.caching import bounds_of, with_cut
+from rapcal_hf.baselines.fingerprints import fingerprint
+from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.model_files import content_of, settled_key
+from rapcal_hf.core.trace import Trace
+from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.labels import without_labels
+from rapcal_hf.grading.refusals import is_refusal
+from rapcal_hf.grading.word_overlap import passages_of, word_overlap
+from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.tasks.chat.task import Chat
+from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.teachers import NLITeacher
+from rapcal_hf.teachers.outcomes import Outcomes
+from rapcal_hf.teachers.replies import judged_spans
+from rapcal_hf.workflows import adapt, calibrate
+from studies._task_heads import cross_fitted, drawn, fitted
+from studies.chat.settings import ChatSettings, ReplySet
+
+TASK = Chat()
+
+
+class CachedNLI(NLITeacher):
+    """Every fold and set asks it about the same rows, so it keeps its outcomes beside the model's traces."""
+
+    def __init__(self, name: str, model: CachedModel) -> None:
+        super().__init__(name)
+        self.task, self._per_row = TASK, model.backend.per_row
+        # An outcome also depends on the code that makes claims and windows. When that changes, each pair's pass stays.
+        self._weights, self._entails = content_of(name), self._judge.entails
+        self._judge.entails = self._kept_entails  # type: ignore[method-assign]
+        loose = digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
+        exact = [self._weights, self._window, fingerprint(NLITeacher, TASK).digest]
+        self._key = settled_key(model.cache_dir, self.name, loose, exact)
+
+    def _kept_entails(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        def compute(missing: Table) -> list[float]:
+            return list(self._entails([(row["context"], row["prediction"]) for row in missing]))
+
+        rows = Table({"context": premise, "prediction": claim} for premise, claim in pairs)
+        return self._per_row(rows, compute, "entails", self._weights)
+
+    def ask(self, rows: Table) -> Outcomes:
+        ask = super().ask
+
+        def compute(missing: Table) -> list[Row]:
+            return [outcome for _, outcome in sorted(ask(missing), key=lambda pair: pair[0])]
+
+        yield from enumerate(self._per_row(rows.with_rows(map(_with_own_cut, rows)), compute, self._key))
+
+
+def _with_own_cut(row: Row) -> Row:
+    """A row whose given `spans` are not those that the task would find has other claims, and so another key."""
+    given, found = (bounds_of(judged_spans(one, TASK)) for one in (row, {**row, "spans": None}))
+    return row if given == found else with_cut(row, given)
+
+
+class Reader:
+    """A backbone, with what all sets share: its head from the bundled rows, and the teacher."""
+
+    def __init__(self, name: str, settings: ChatSettings, cache_dir: Path) -> None:
+        self.model, self._settings = CachedModel(name, TASK.name, cache_dir), settings
+
+    @cached_property
+    def bundled_head(self) -> CalibrationHead:
+        return cast(CalibrationHead, calibrate(model=self.model.scorer(), bundled_rows=self._settings.bundled_rows))
+
+    @cached_property
+    def teacher(self) -> CachedNLI:
+        return CachedNLI(self._settings.nli, self.model)
+
+
+def labelled_replies(wanted: ReplySet, reader: Reader, data_dir: Path) -> Table:
+    """The set's sample with its replies, their `spans`, and all labels.
+
+    Refusals are left out, as `evaluate` leaves them out: their confidence is 0 by rule.
+    """
+    rows = _drawn(read_table(data_dir / wanted.file), wanted.by, wanted.take)
+    rows = rows.with_rows({**row, "group": row.get(wanted.split_by)} for row in rows)
+    if "prediction" not in rows.columns:
+        decoding = Decoding(wanted.max_new_tokens, wanted.temperature)
+        traces = write_in_order(reader.model.backend, TASK.shown_rows(rows), TASK, decoding)
+        rows = rows.with_rows({**row, "prediction": one.text} for row, one in zip(rows, traces, strict=True))
+    return with_labels(rows.select(i for i, row in enumerate(rows) if not is_refusal(row["prediction"])), TASK)
+
+
+def scores_by_method(rows: Table, wanted: ReplySet, reader: Reader, folds: int) -> dict[str, Sequence[Row]]:
+    """For each method, the rows with its `confidence` in them and in their `spans`."""
+    traces = reader.model.backend.read(TASK.shown_rows(rows), TASK)
+    found: dict[str, Sequence[Row]] = {
+        "likelihood": list(map(partial(_by_tokens, np.sum), rows, traces)),
+        "mean token probability": list(map(partial(_by_tokens, np.mean), rows, traces)),
+    }
+    if any(map(passages_of, rows)):
+        found["word overlap"] = list(map(_by_overlap, rows, traces))
+    if wanted.from_bundled:
+        found["head, bundled rows"] = reader.model.scorer(reader.bundled_head).score_rows(rows)
+    learners: dict[str, Callable[[CachedModel, Table], CalibrationHead]] = {}
+    if wanted.taught_replies:
+        taught = partial(_taught, judged={row["id"] for row in judged_replies(rows, wanted)}, teacher=reader.teacher)
+        learners["head, nli"] = taught
+        if wanted.from_bundled:
+            learners["head, bundled rows and nli"] = partial(taught, source=reader.bundled_head)
+    if has_sentence_labels(rows):
+        learners["head, labels of replies alone"] = _fitted_on_replies
+    learners["head, labels"] = fitted
+    return found | {name: cross_fitted(reader.model, rows, folds, learn) for name, learn in learners.items()}
+
+
+def has_sentence_labels(rows: Table) -> bool:
+    return all("correct" in span for row in rows for span in row["spans"])
+
+
+def judged_replies(rows: Table, wanted: ReplySet) -> Table:
+    """Those that the teacher is asked about."""
+    return _drawn(rows, "id", wanted.taught_replies)
+
+
+def _drawn(rows: Table, column: str, count: int | None) -> Table:
+    """The rows of `count` values of a column, or of all."""
+    rows.require(column)
+    places = Table({"id": index, "group": row[column]} for index, row in enumerate(rows))
+    return rows.select(place["id"] for place in drawn(places, count or len(rows)))
+
+
+def _taught(
+    model: CachedModel,
+    rows: Table,
+    judged: Container[object],
+    teacher: CachedNLI,
+    source: CalibrationHead | None = None,
+) -> CalibrationHead:
+    scorer, own = model.scorer(), rows.select(index for index, row in enumerate(rows) if row["id"] in judged)
+    adapt(own, model=scorer, source=source and model.scorer(source), teachers=teacher, disable_tqdm=True)
+    return scorer.head
+
+
+def _fitted_on_replies(model: CachedModel, rows: Table) -> CalibrationHead:
+    return fitted(model, rows.with_rows({**without_labels(row), "correct": row["correct"]} for row in rows))
+
+
+def _by_tokens(pool: Callable[[np.ndarray], float], row: Row, trace: Trace) -> Row:
+    parts = [trace.log_probs, *(trace.log_probs[trace.tokens_of(span)] for span in trace.spans)]
+    whole, *spans = (math.exp(pool(part.astype(float))) if len(part) else 0.0 for part in parts)
+    return _scored(row, whole, spans)
+
+
+def _by_overlap(row: Row, trace: Trace) -> Row:
+    spans = word_overlap((span.text for span in trace.spans), passages_of(row))
+    return _scored(row, min(spans), spans)
+
+
+def _scored(row: Row, whole: float, spans: Sequence[float]) -> Row:
+    own = [{**span, "confidence": value} for span, value in zip(row["spans"], spans, strict=True)]
+    return {**row, "confidence": whole, "spans": own}

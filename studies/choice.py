@@ -1,0 +1,215 @@
+"""The task `choice` with no labels and with some, on sets of classes and of questions with their own options."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+from scipy.special import softmax
+
+from rapcal_hf.benchmark.cached_models import CachedModel
+from rapcal_hf.benchmark.results import Record, markdown_table, write_results
+from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings
+from rapcal_hf.calibration.conformal import conformal_sets
+from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.sample import mixed_sample
+from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.choices import Choice, summarize_choices
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
+from rapcal_hf.tasks.choice.task import CALIBRATOR_NAMES, MultipleChoice
+from rapcal_hf.training.em import EMCalibrationConfig
+from rapcal_hf.workflows._choices import adapt_choices, fit_choices
+from studies._task_heads import figures
+
+# From the rows to learn on and those to score, the latter with their probabilities.
+Method = Callable[[OptionRows, OptionRows], list[Row]]
+_SET_LABELS, _SET_DRAWS = 100, 100
+_WITH_SETS = {("none", "calibrate"), ("own", "default")}
+
+
+class _Set(Settings):
+    """A sample of a file's rows.
+
+    Attributes:
+        classes: For a file of `text` and `label`, the name of each label.
+        mostly: A class that is to be common: of the others' rows one in five is kept.
+        source: Another set with the same classes, whose labels stand in for this one's in a further table.
+    """
+
+    file: Name
+    rows: Count
+    classes: list[str] | None = None
+    mostly: str | None = None
+    source: str | None = None
+
+
+class _Settings(Settings):
+    model: Name
+    sets: dict[str, _Set] = Field(min_length=1)
+    learn_from: Count = 200
+    coverage: Fraction = 0.9
+
+
+class _Heads:
+    """Makes the study's heads. All share one reading of each row."""
+
+    def __init__(self, model: CachedModel, folder: Path) -> None:
+        self._model, self._folder = model, folder
+        self.bundled, self._args = self.new(), EMCalibrationConfig(str(folder))
+        rows = self.read(mixed_sample(MultipleChoice.sources))
+        fit_choices(self.bundled, rows, EMCalibrationConfig(str(folder), expect_shift=True), held_out=0)
+
+    def new(self, calibrator: str = "default") -> ChoiceScorer:
+        config = self._model.scorer().head.config
+        config.task_settings = {"calibrator": calibrator}
+        return ChoiceScorer(CalibrationHead(config), self._model.backend)
+
+    def read(self, rows: Table) -> OptionRows:
+        return OptionRows(rows, self.new().read_options(rows))
+
+    def fitted(self, calibrator: str, rows: OptionRows) -> ChoiceScorer:
+        fit_choices(scorer := self.new(calibrator), rows, self._args, held_out=0)
+        return scorer
+
+    def plain(self, _: OptionRows, test: OptionRows) -> list[Row]:
+        return self.new().scored(test)
+
+    def batch_calibration(self, rows: OptionRows, test: OptionRows) -> list[Row]:
+        """As published: each class's mean log-probability is taken from its own."""
+        bias = np.mean([row.log_probs for row in rows.scores], axis=0)
+        return self.new().scored(test, [softmax(row.log_probs - bias) for row in test.scores])
+
+    def without_labels(self, source: ChoiceScorer | None, rows: OptionRows, test: OptionRows) -> list[Row]:
+        adapt_choices(scorer := self.new(), rows, self._folder, source)
+        return scorer.scored(test)
+
+    def with_labels(self, calibrator: str, rows: OptionRows, test: OptionRows) -> list[Row]:
+        return self.fitted(calibrator, rows).scored(test)
+
+
+def _rows_of(spec: _Set, data_dir: Path) -> Table:
+    table = read_table(data_dir / spec.file)
+    if classes := spec.classes:
+        table.require("text", "label", hint="A set with `classes` needs texts, each with the number of its class.")
+        table = table.with_rows(
+            {"question": row["text"], "choices": classes, "answers": [classes[int(row["label"])]]} for row in table
+        )
+    table.require("question", "answers")
+    # A few rows of public sets list an option twice, which the task refuses.
+    usable = {row["question"]: index for index, row in enumerate(table) if _has_distinct_options(row)}
+    drawn = sorted(usable, key=lambda question: hashlib.sha256(question.encode()).digest())[: spec.rows]
+    table = table.select(map(usable.__getitem__, drawn))
+    MultipleChoice().check(table)
+    return table.select(i for i, row in enumerate(table) if not i % 5 or spec.mostly in (None, *row["answers"]))
+
+
+def _has_distinct_options(row: Row) -> bool:
+    return len({option.strip() for option in row["choices"]}) == len(row["choices"])
+
+
+def _scored_once(method: Method, read: OptionRows, learn_from: int) -> list[Row]:
+    """Each row as scored by a head that learned from the `learn_from` rows after its block, counting round."""
+    count, scored = len(read), []
+    if count <= learn_from:
+        raise InputError(f"{read.table.source}: {count} rows leave none to test on. Lower `learn_from`.")
+    for start in range(0, count, count - learn_from):
+        end = min(count, start + count - learn_from)
+        rows = read.select([(end + step) % count for step in range(learn_from)])
+        scored += method(rows, read.select(range(start, end)))
+    return scored
+
+
+def _methods(heads: _Heads, read: OptionRows, source: OptionRows | None) -> Iterator[tuple[str, str, Method]]:
+    """Each method with the labels that it has: `none`, the set's `own`, or the `source`'s."""
+    yield "none", "plain reading", heads.plain
+    if len({tuple(row.options) for row in read.scores}) == 1:
+        yield "none", "Batch Calibration", heads.batch_calibration
+    yield "none", "adapt", partial(heads.without_labels, None)
+    yield "none", "calibrate", partial(heads.without_labels, heads.bundled)
+    for name in CALIBRATOR_NAMES:
+        if not name.startswith("ace-"):  # With no shift, ACE is the calibrator that it wraps.
+            yield "own", name, partial(heads.with_labels, name)
+        if source is not None:
+            yield "source", name, partial(heads.without_labels, heads.fitted(name, source))
+
+
+def _figures(rows: Sequence[Row]) -> Record:
+    choices = list(filter(None, map(Choice.of, rows)))
+    judged = [{**row, "correct": one.chosen in one.right} for row, one in zip(rows, choices, strict=True)]
+    return {**figures(judged), "log_loss": summarize_choices(choices)["log_loss"]}
+
+
+def _set_figures(rows: Sequence[Row], coverage: float) -> Record:
+    """Means over draws of the rows that give the cut."""
+    probabilities = [row["choice_probs"] for row in rows]
+    truth = [MultipleChoice().gold_positions(row)[0] for row in rows]
+    covered: list[bool] = []
+    sizes: list[int] = []
+    rng = np.random.default_rng(0)
+    for _ in range(_SET_DRAWS):
+        labelled, others = np.split(rng.permutation(len(rows)), [min(_SET_LABELS, len(rows) // 2)])
+        sets = conformal_sets(
+            [probabilities[i] for i in others],
+            [probabilities[i] for i in labelled],
+            [truth[i] for i in labelled],
+            coverage,
+        )
+        covered += [truth[i] in kept for i, kept in zip(others, sets, strict=True)]
+        sizes += map(len, sets)
+    return {"coverage": float(np.mean(covered)), "set_size": float(np.mean(sizes))}
+
+
+def _table(records: Sequence[Record], cell: Callable[[Record], str]) -> str:
+    methods = list(dict.fromkeys(record["method"] for record in sorted(records, key=lambda record: record["place"])))
+    by_set: dict[str, dict[str, str]] = {}
+    for record in records:
+        by_set.setdefault(f"{record['set']} ({record['n']})", {})[record["method"]] = cell(record)
+    rows = ([name, *(cells.get(method, "") for method in methods)] for name, cells in by_set.items())
+    return markdown_table(["set (rows)", *methods], rows)
+
+
+def _markdown(records: Sequence[Record], settings: _Settings) -> str:
+    count, parts = settings.learn_from, ["Accuracy / ECE in per cent / log loss."]
+    titles = {
+        "none": f"From {count} rows without labels:",
+        "own": f"From {count} labelled rows:",
+        "source": f"From {count} labelled rows of the set's `source`, then adapted on {count} of its own:",
+    }
+    for labels, title in titles.items():
+        if own := [record for record in records if record["labels"] == labels]:
+            parts += [
+                title,
+                _table(own, lambda r: f"{100 * r['accuracy']:.1f} / {100 * r['ece']:.1f} / {r['log_loss']:.2f}"),
+            ]
+    parts += [
+        f"Sets for a coverage of {settings.coverage:.0%}, from up to {_SET_LABELS} further labels: coverage / size.",
+        _table(
+            [record for record in records if "coverage" in record],
+            lambda record: f"{100 * record['coverage']:.1f} / {record['set_size']:.2f}",
+        ),
+    ]
+    return "\n\n".join(parts)
+
+
+def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
+    """Run the study. The model's reading of every option is kept in `cache_dir`."""
+    settings = _Settings.read(config)
+    if unknown := {spec.source for spec in settings.sets.values()} - {None, *settings.sets}:
+        raise InputError(f"The recipe names {unknown.pop()!r} as a `source`, and has no such set.")
+    tables, records = {name: _rows_of(spec, data_dir) for name, spec in settings.sets.items()}, []
+    with tempfile.TemporaryDirectory() as folder:
+        heads = _Heads(CachedModel(settings.model, MultipleChoice.name, cache_dir), Path(folder))
+        for name, spec in settings.sets.items():
+            read = heads.read(tables[name])
+            source = heads.read(tables[spec.source][: settings.learn_from]) if spec.source else None
+            for place, (labels, title, method) in enumerate(_methods(heads, read, source)):
+                rows = _scored_once(method, read, settings.learn_from)
+                sets = _set_figures(rows, settings.coverage) if (labels, title) in _WITH_SETS else {}
+                records.append(
+                    {"set": name, "labels": labels, "method": title, "place": place, **_figures(rows), **sets}
+                )
+    return write_results(out, records, _markdown(records, settings), {})
