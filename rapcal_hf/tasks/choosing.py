@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rapcal_hf.data import Table
-from rapcal_hf.tasks.task import DEFAULT_TASK, TASK_SETTINGS, Task
+from rapcal_hf.tasks.registry import task_classes, task_settings
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 logger = logging.getLogger(__name__)
 # So many rows are looked at for the warning.
@@ -20,12 +21,12 @@ def with_task(options: Mapping[str, Any] | None, task: str | None, **settings: o
 
 def settings_in(options: Mapping[str, object]) -> dict[str, object]:
     """Those of a model's options that are for its task, and are set."""
-    return {name: options[name] for name in TASK_SETTINGS if options.get(name) is not None}
+    return {name: options[name] for name in task_settings() if options.get(name) is not None}
 
 
 def task_name_in(options: Mapping[str, object]) -> str | None:
     """The task that a model's options name, or that their `choices` or `schema` stand for."""
-    named = options.get("task") or next(map(TASK_SETTINGS.get, settings_in(options)), None)
+    named = options.get("task") or next(map(task_settings().get, settings_in(options)), None)
     return None if named is None else str(named)
 
 
@@ -43,7 +44,7 @@ def warn_of_another_task(rows: Table, task: Task) -> None:
     sample = rows[:_SAMPLE]
     if task.name != DEFAULT_TASK and any(map(task.looks_like, sample)):
         return
-    counts = {name: sum(map(Task.named(name).looks_like, sample)) for name in Task.names() if name != task.name}
+    counts = {other.name: sum(map(other().looks_like, sample)) for other in task_classes() if other.name != task.name}
     likeliest = max(counts, key=counts.__getitem__, default=None)
     if likeliest is not None and 2 * counts[likeliest] > len(sample):
         logger.warning(

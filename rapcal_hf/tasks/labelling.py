@@ -5,7 +5,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, spans_of, without_labels
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.tasks.task import Task
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 
 def with_labels(rows: Table, task: Task, grader: GraderSpec = "default") -> Table:
@@ -14,6 +14,11 @@ def with_labels(rows: Table, task: Task, grader: GraderSpec = "default") -> Tabl
     if not task.lists_spans:
         return graded
     return graded.with_rows(for_each_row(graded, lambda row: _with_span_labels(row, task)))
+
+
+def with_scored_labels(rows: Table, task: Task) -> Table:
+    """The rows as `score` writes them. Short answers stay ungraded, so that `evaluate --grader` decides."""
+    return rows if task.name == DEFAULT_TASK else with_labels(rows, task)
 
 
 def has_label_or_gold(row: Row, task: Task) -> bool:

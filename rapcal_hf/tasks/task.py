@@ -1,11 +1,8 @@
 """The base class of tasks."""
 
-import importlib
 import math
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +26,7 @@ from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, quest
 from rapcal_hf.grading.readings import Locate
 from rapcal_hf.grading.refusal_phrases import declines, is_in_unread_language, refusal_label
 from rapcal_hf.grading.rows import awaits_label, grade_rows, has_no_answer, warn_of_unreadable
+from rapcal_hf.tasks import registry
 
 if TYPE_CHECKING:
     import torch
@@ -44,7 +42,6 @@ DEFAULT_TASK = "short"
 UNREAD_LANGUAGE = "unread_language"
 # Each setting, and the task that it stands for where none is named.
 TASK_SETTINGS = {"choices": "choice", "calibrator": "choice", "schema": "json"}
-_TASKS: dict[str, type["Task"]] = {}
 
 
 class TraceStatistic(NamedTuple):
@@ -71,6 +68,10 @@ class Task:
 
     Attributes:
         name: What `--task` takes, and what a head stores.
+        head_type: The kind of head that scores its replies: `span`, or `option` for an `OptionTask`.
+        input_columns: The columns that it reads from a row besides `question`, `context` and `messages`. Rows that
+            differ in one are different inputs to caches and splits, and servers pass them on.
+        setting_names: The keywords that it takes as `settings`.
         prompt: The default prompt, with where a reply stops.
         stop: Texts that end a local model's reply, and are no part of it.
         grader: Decides `correct` from gold answers, unless the user names another grader.
@@ -90,10 +91,14 @@ class Task:
             `reply_confidence`.
         has_options: Whether a reply is one of the row's `choices`, which are all read and none written.
         sources: The bundled labelled sets that `calibrate` learns from.
+        labelling_advice: How `calibrate` tells the user to label rows.
         settings: Such as the `choices` or `schema` of rows that have no column of that name. A head stores them.
     """
 
     name: ClassVar[str]
+    head_type: ClassVar[str] = "span"
+    input_columns: ClassVar[Sequence[str]] = ()
+    setting_names: ClassVar[Sequence[str]] = ()
     prompt: ClassVar[PromptConfig] = PromptConfig()
     stop: ClassVar[Sequence[str]] = ()
     grader: ClassVar[GraderSpec] = "default"
@@ -110,30 +115,24 @@ class Task:
     spans_depend: ClassVar[bool] = False
     has_options: ClassVar[bool] = False
     sources: ClassVar[Sequence[str]] = ()
+    labelling_advice: ClassVar[str] = "label each answer true or false in the column `correct`"
     settings: Mapping[str, object] = {}
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            _TASKS[cls.name] = cls
+            registry.register(cls)
 
     @staticmethod
     def named(name: str, **settings: object) -> "Task":
-        """The task called `name`: one in this folder, or a subclass that has been defined elsewhere."""
-        if name not in _TASKS and name not in Task.names():
-            raise InputError(
-                f"There is no task called {name!r}. Choose {' or '.join(Task.names())}, import the module that "
-                "defines it, or upgrade rapcal_hf."
-            )
-        task = _TASKS[name]()
+        """The task called `name`: a bundled one, a subclass defined anywhere, or one from an installed package."""
+        task = registry.task_class(name)()
         task.settings = {key: task.stored_setting(key, value) for key, value in settings.items() if value is not None}
         return task
 
     @staticmethod
     def names() -> list[str]:
         """The names of all tasks."""
-        for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-            importlib.import_module(f"{__package__}.{module.name}")
-        return sorted(_TASKS)
+        return registry.task_names()
 
     @property
     def lists_spans(self) -> bool:
@@ -144,7 +143,9 @@ class Task:
 
     def stored_setting(self, name: str, value: object) -> object:
         """A setting, checked, as the JSON value that a head stores."""
-        advice = f" It is for --task {TASK_SETTINGS[name]}." if name in TASK_SETTINGS else ""
+        if name in self.setting_names:
+            return value
+        advice = f" It is for --task {owner}." if (owner := registry.task_settings().get(name)) else ""
         raise InputError(f"The task `{self.name}` takes no `{name}`.{advice}")
 
     def check(self, rows: Table) -> None:
@@ -152,6 +153,13 @@ class Task:
         check_answerable(rows)
         for read in (spans_of, error_spans_of) * self.lists_spans:
             for_each_row(rows, read)
+
+    def check_training(self, grader: GraderSpec = "default", *, lora: bool = False) -> None:
+        """Raise `InputError` if a head of this task cannot be trained with this grader, or with LoRA."""
+        if lora and (self.lists_spans or self.head_type != Task.head_type):
+            raise InputError(
+                f"LoRA learns from whole replies, and `{self.name}` judges spans or options. Train without it."
+            )
 
     def looks_like(self, row: Row) -> bool:
         """Whether the row seems meant for this task. Under another task, it then gets a warning."""
@@ -175,6 +183,10 @@ class Task:
 
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask | None:
         """What limits the tokens of one reply to this row. It is called anew for each reply."""
+        return None
+
+    def reply_schema(self, row: Row) -> Row | None:
+        """The JSON Schema that a reply to this row must fit. A model behind an API gets it as `response_format`."""
         return None
 
     def contrast(self, row: Row) -> Row | None:

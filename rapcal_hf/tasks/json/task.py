@@ -87,6 +87,7 @@ class JsonFields(Task):
     """
 
     name = "json"
+    input_columns = setting_names = ("schema",)
     prompt = PromptConfig(
         "Reply with JSON that fits the schema. Copy values from the text. Leave out what the text does not say, or "
         "make it null.",
@@ -144,6 +145,9 @@ class JsonFields(Task):
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask:
         return json_constraint(self._schema_of(row), tokenizer)
 
+    def reply_schema(self, row: Row) -> Row | None:
+        return self._schema_of(row).document if self._has_schema(row) else None
+
     def spans(self, row: Row, reply: str) -> list[Span]:
         """A reply that does not parse is one span, with the empty pointer of a whole document."""
         spans = [Span.of(reply, field.start, field.end, field.pointer) for field in self._read(row, reply).fields]
@@ -189,6 +193,9 @@ class JsonFields(Task):
             for span, implied in zip(spans, super().span_labels(row, spans), strict=True)
         ]
 
+    def _has_schema(self, row: Row) -> bool:
+        return self._schema is not None or not is_blank(row.get("schema"))
+
     def _schema_of(self, row: Row) -> Schema:
         """Without one, a reply from elsewhere may be any JSON."""
         return self._schema or Schema.of({}) if is_blank(row.get("schema")) else Schema.of(row["schema"])
@@ -198,7 +205,7 @@ class JsonFields(Task):
 
     def _check_row(self, row: Row) -> None:
         schema = self._schema_of(row)
-        if row.get("prediction") is None and self._schema is None and is_blank(row.get("schema")):
+        if row.get("prediction") is None and not self._has_schema(row):
             raise InputError(
                 "there is no schema for its reply. Give --schema FILE (in Python, schema=), or a `schema` column. "
                 'For any object at all, the schema is {"type": "object"}.'

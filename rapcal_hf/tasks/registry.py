@@ -1,0 +1,80 @@
+"""Where tasks are found: a subclass that has been defined, a folder here, or an installed package's entry point."""
+
+import importlib
+import logging
+import pkgutil
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rapcal_hf.errors import InputError
+
+if TYPE_CHECKING:
+    from rapcal_hf.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+ENTRY_POINT_GROUP = "rapcal_hf.tasks"
+_BUNDLED = tuple(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg)
+_CLASSES: dict[str, type["Task"]] = {}
+
+
+def register(task: type["Task"]) -> None:
+    """Make a task known by its name. `Task` calls this for each subclass that has a name of its own."""
+    _CLASSES[task.name] = task
+
+
+def task_names() -> list[str]:
+    """The names of all tasks. None is imported."""
+    return sorted({*_CLASSES, *_BUNDLED, *_installed()})
+
+
+def task_class(name: str) -> type["Task"]:
+    """The task called `name`, imported on first use. An installed package cannot replace a bundled task."""
+    if name in _CLASSES:
+        return _CLASSES[name]
+    if name in _BUNDLED:
+        importlib.import_module(f"{__package__}.{name}")
+    elif entry := _installed().get(name):
+        try:
+            entry.load()
+        except Exception as error:
+            raise InputError(
+                f"The task `{name}` cannot be imported from {entry.value} ({error!r}). Fix or remove its package."
+            ) from error
+    if name not in _CLASSES:
+        raise InputError(
+            f"There is no task called {name!r}. Choose {' or '.join(n for n in task_names() if n != name)}, import or "
+            "install the module that defines it, or upgrade rapcal_hf."
+        )
+    return _CLASSES[name]
+
+
+def task_classes() -> list[type["Task"]]:
+    """All tasks. One whose package is broken is left out with a warning, so that the others still work."""
+    return [task_class(name) for name in task_names() if name in _CLASSES or _can_import(name)]
+
+
+def task_settings() -> dict[str, str]:
+    """Each setting of any task, and the task that it implies when none is named. Bundled tasks come first.
+
+    >>> task_settings()["schema"]
+    'json'
+    """
+    bundled_last = sorted(task_classes(), key=lambda task: task.name in _BUNDLED)
+    return {setting: task.name for task in bundled_last for setting in task.setting_names}
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+@cache
+def _can_import(name: str) -> bool:
+    try:
+        task_class(name)
+    except InputError as error:
+        logger.warning("%s", error)
+        return False
+    return True
