@@ -13,7 +13,14 @@ from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.paths import canonical, completion_at, dotted, find_key, follow, keys_named, path_advice
 from rapcal_hf.data.plain import BadValue, Record, WrongShape, has_flag, listing, plain
-from rapcal_hf.data.values import KEY_COLUMNS, PARSERS, PROBABILITY_COLUMNS, holds_documents, parse_answers
+from rapcal_hf.data.values import (
+    KEY_COLUMNS,
+    PARSERS,
+    PROBABILITY_COLUMNS,
+    PROMPT_COLUMNS,
+    holds_documents,
+    parse_answers,
+)
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +29,7 @@ logger = logging.getLogger(__name__)
 _HUB_GOLD = ("correct_answer", "answer", "answerkey")
 # What data sets of questions have beside their gold, and a table of a model's answers would have more than.
 _BARE_QUESTION_SET = {
-    *("id", "question", "context", "messages", "answer", "split", "group", *CHOICE_COLUMNS),
+    *("id", *PROMPT_COLUMNS, "answer", "split", "group", *CHOICE_COLUMNS),
     *("idx", "title", "passage", "subject", "type", "level", "supporting_facts"),
 }
 

@@ -93,7 +93,7 @@ def _without(row: Row, marks: set[str]) -> Row:
 
 def _cells(row: Row) -> dict[str, int]:
     """A hash of each value that no command computes, with the question and, for a mark, the answer that it is of."""
-    values = {name: value for name, value in row.items() if name not in _COMPUTED and not name.endswith("_original")}
+    values = {name: v for name, v in without_columns(row, _COMPUTED).items() if not name.endswith("_original")}
     with suppress(BadValue):  # Otherwise the column is the user's own, and counts whole.
         spans = spans_of(row) or ()
         values["spans"] = [(s["start"], s["end"], s["correct"]) for s in spans if s.get("correct") is not None]

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     import datasets
     import pandas
 
-# These describe the row's answer, so they go when it gets another.
+# These describe the row's answer, so they are dropped when it gets another.
 ABOUT_AN_ANSWER = (
     *("likelihood", "token_probs", "token_offsets", "top_probs", "raw_confidence"),
     *("confidence", "scored_by", "abstain", "flags"),
 )
+# The registry of tasks, which this package cannot import, adds each name here.
+TASK_NAMES: set[str] = set()
 _FINGERPRINT = re.compile("f[0-9a-f]{15}")
 _WITHOUT_FLAG = {"likelihood", "abstain", "flags"}
 
@@ -39,12 +41,48 @@ def umask_of(rows: Iterable[Row]) -> int:
     return rows.umask if isinstance(rows, Table) else 0
 
 
+def task_of(row: Row) -> str | None:
+    """The task of the head that scored the row. None if the row does not say, or if its `task` is the user's own.
+
+    Data sets often have a column of that name, with values such as "reasoning". Ours names a registered task and
+    comes after the head's fingerprint, whereas the input's own columns come before it.
+    """
+    if not isinstance(task := row.get("task"), str) or task not in TASK_NAMES or not _has_fingerprint(row):
+        return None
+    return task if list(row).index("task") > list(row).index("scored_by") else None
+
+
+def with_head(row: Row, fingerprint: str, task: str | None) -> Row:
+    """A copy that names its head in `scored_by` and `task`. The user's own values there move to `NAME_original`.
+
+    >>> with_head({"task": "billing"}, "f0123456789abcde", "word_list")
+    {'task_original': 'billing', 'scored_by': 'f0123456789abcde', 'task': 'word_list'}
+    """
+    kept = without_columns(row, ["scored_by"])
+    if task is None:
+        return {**kept, "scored_by": fingerprint}
+    if not is_blank(own := kept.pop("task", None)):
+        keep_original(kept, "task", own)
+    return {**kept, "scored_by": fingerprint, "task": task}
+
+
 def without_columns(row: Row, columns: Container[str]) -> Row:
-    """A copy that lacks `columns`. A `scored_by` that is no fingerprint is the user's own, and is kept aside."""
+    """A copy that lacks `columns`.
+
+    A head's `task` goes with its `scored_by`. A `scored_by` that is no fingerprint is the user's own, and is kept as
+    `scored_by_original`.
+    """
     kept = {column: value for column, value in row.items() if column not in columns}
-    if "scored_by" in columns and row.get("scored_by") and not _FINGERPRINT.fullmatch(str(row["scored_by"])):
-        keep_original(kept, "scored_by", row["scored_by"])
+    if "scored_by" in columns and row.get("scored_by"):
+        if not _has_fingerprint(row):
+            keep_original(kept, "scored_by", row["scored_by"])
+        elif task_of(row):
+            kept.pop("task", None)
     return kept
+
+
+def _has_fingerprint(row: Row) -> bool:
+    return bool(_FINGERPRINT.fullmatch(str(row.get("scored_by"))))
 
 
 class Table(Sequence[Row]):

@@ -277,5 +277,7 @@ PARSERS: dict[str, Callable[[object], object]] = {
 # Only ever compared for equality, so a value of any type serves, and is written back as it came.
 KEY_COLUMNS = ("group", "scored_by")
 COLUMNS = (*PARSERS, *KEY_COLUMNS)
+# What any task may show the model. A task adds its own input columns. The order is part of cache keys.
+PROMPT_COLUMNS = ("question", "context", "messages")
 TEXT_COLUMNS = frozenset({"id", "question", "context", "answers", "prediction"})
 PROBABILITY_COLUMNS = frozenset({"likelihood", "raw_confidence", "confidence"})

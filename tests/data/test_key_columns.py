@@ -1,6 +1,10 @@
 import pytest
 
-from rapcal_hf.data import ReadOptions, read_table, write_table
+from rapcal_hf.data import ReadOptions, read_table, table, write_table
+from rapcal_hf.data.losses import loss_in
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, task_of, with_head, without_columns
+
+HEAD, OTHER_HEAD = "f0123456789abcde", "fedcba9876543210"
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".tsv", ".xlsx", ".parquet"])
@@ -24,3 +28,47 @@ def test_a_column_that_names_the_group_keeps_its_own_meaning():
     rows = [{"question": "Who?", "context": "A passage.", "group": "control"}]
     (row,) = read_table(rows, ReadOptions(columns={"group": "context"}))
     assert row == {"question": "Who?", "context": "A passage.", "group": "A passage.", "group_original": "control"}
+
+
+@pytest.fixture
+def _tasks(monkeypatch):
+    monkeypatch.setattr(table, "TASK_NAMES", {"short", "reasoning"})
+
+
+@pytest.mark.usefixtures("_tasks")
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".xlsx", ".parquet"])
+def test_a_heads_task_is_read_back_replaced_and_dropped_with_the_answer(tmp_path, suffix):
+    write_table([with_head({"question": "Who?"}, HEAD, "short")], tmp_path / f"rows{suffix}")
+    (row,) = read_table(tmp_path / f"rows{suffix}")
+    assert task_of(row) == "short"
+    assert with_head(row, OTHER_HEAD, "reasoning") == {
+        "question": "Who?",
+        "scored_by": OTHER_HEAD,
+        "task": "reasoning",
+    }
+    assert without_columns(row, ABOUT_AN_ANSWER) == {"question": "Who?"}
+
+
+@pytest.mark.usefixtures("_tasks")
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"task": "reasoning"},
+        {"task": ["a", "b"]},
+        {"task": "reasoning", "scored_by": HEAD},  # scored before rows recorded their task
+        {"scored_by": HEAD, "task": "billing"},  # set by the user after scoring
+    ],
+)
+def test_a_users_own_task_column_is_kept(row):
+    assert task_of(row) is None
+    assert without_columns(row, ABOUT_AN_ANSWER) == {"task": row["task"]}
+    twice = with_head(with_head(row, HEAD, "short"), OTHER_HEAD, "short")
+    assert twice == {"task_original": row["task"], "scored_by": OTHER_HEAD, "task": "short"}
+
+
+@pytest.mark.usefixtures("_tasks")
+@pytest.mark.parametrize(("task", "is_lost"), [("short", False), ("billing", True)])
+def test_only_a_users_own_task_is_lost_with_a_replaced_file(tmp_path, task, is_lost):
+    write_table([{"question": "Who?", "confidence": 0.5, "scored_by": HEAD, "task": task}], tmp_path / "out.csv")
+    loss = loss_in(tmp_path / "out.csv", [read_table([{"question": "Who?"}])], lambda rows: rows, is_untouched=False)
+    assert ("`task`" in (loss or "")) == is_lost
