@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, markdown_table
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import fold_ids, group_of
@@ -12,6 +11,7 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.workflows import fit
+from studies._cached_model import CachedModel
 
 
 def drawn(rows: Table, count: int) -> Table:

@@ -7,7 +7,6 @@ from statistics import fmean
 
 from pydantic import NonNegativeInt
 
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
@@ -19,6 +18,7 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.training.examples import head_of
 from rapcal_hf.workflows._calibrate import calibrate
+from studies._cached_model import CachedModel
 
 _FIGURES = ("ece", "brier", "auroc")
 

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings
 from rapcal_hf.calibration.conformal import conformal_sets
@@ -23,6 +22,7 @@ from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.tasks.choice.task import CALIBRATOR_NAMES, MultipleChoice
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.workflows._choices import adapt_choices, fit_choices
+from studies._cached_model import CachedModel
 from studies._task_heads import figures
 
 # From the rows to learn on and those to score, the latter with their probabilities.

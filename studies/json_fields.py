@@ -10,7 +10,6 @@ from pydantic import Field, JsonValue
 
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.backends.engine.distributions import Sampler
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
@@ -18,6 +17,7 @@ from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH
+from studies._cached_model import CachedModel
 from studies._task_heads import (
     cross_fitted,
     drawn,

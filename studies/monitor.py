@@ -14,7 +14,6 @@ import numpy as np
 from pydantic import Field
 
 from rapcal_hf.benchmark.answered_pools import AnsweredPools
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import split_pool
 from rapcal_hf.benchmark.recipe import Recipe
@@ -28,6 +27,7 @@ from rapcal_hf.evaluation.timeline import judge
 from rapcal_hf.evaluation.traffic import Profile
 from rapcal_hf.heads.records import recorded_traffic
 from rapcal_hf.workflows import adapt, fit
+from studies._cached_model import CachedModel
 
 _LABEL_DRAWS = 50
 

@@ -15,7 +15,6 @@ from typing import Any, cast
 
 from pydantic import Field
 
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
@@ -30,6 +29,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.training.examples import Model
 from rapcal_hf.workflows import adapt, fit
+from studies._cached_model import CachedModel
 
 # A linear head is solved before its first step, and further steps leave it there.
 _QUICK: dict[str, Any] = {"max_steps": 1, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}

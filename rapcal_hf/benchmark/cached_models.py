@@ -1,7 +1,6 @@
 """Models by name whose every trace is kept on disk, so that a study runs each row once."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,13 +9,8 @@ import torch
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark.model_files import fetch_config, model_version
 from rapcal_hf.core.prompt_config import PromptConfig
-from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.loading import cached_commit
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.scoring.factory import head_scorer
-from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks import Task
 from rapcal_hf.workflows._models import open_model
 
 # Raise this when a change to prompts, decoding or traces alters what the cache's keys stand for.
@@ -35,27 +29,3 @@ def cached_backend(name: str, prompt: PromptConfig, cache_dir: Path, options: Ma
         return cast(CalibratedCausalLM, open_model(name, {**options, "prompt": prompt}).model)
 
     return CachingBackend(load, config, cache_dir / "rows", identity)
-
-
-class CachedModel:
-    """A backbone at one task. Its scorers serve as the `model` or `source` of any workflow.
-
-    Args:
-        name: A folder or a Hub id.
-        task: What is asked and judged.
-        cache_dir: Where the traces are kept.
-        **changes: Other values for fields of the task's prompt.
-    """
-
-    def __init__(self, name: str, task: str, cache_dir: Path, **changes: Any) -> None:
-        self.cache_dir = cache_dir
-        self.task, self.prompt = task, replace(Task.named(task).prompt, **changes)
-        self.backend = cached_backend(name, self.prompt, cache_dir, {})
-
-    def scorer(self, head: CalibrationHead | None = None) -> HeadScorer:
-        """This head with the backbone; by default a new one, which `fit` or `adapt` trains in place and returns."""
-        if head is None:
-            depth, width = self.backend.depth, self.backend.width
-            config = HeadConfig.for_backbone("linear", depth, lambda _: width, self.task, prompt=self.prompt)
-            head = CalibrationHead(config)
-        return head_scorer(head, self.backend)

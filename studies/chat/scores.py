@@ -11,7 +11,6 @@ import numpy as np
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.caching import bounds_of, with_cut
 from rapcal_hf.baselines.fingerprints import fingerprint
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.model_files import content_of, settled_key
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table, read_table
@@ -25,6 +24,7 @@ from rapcal_hf.teachers import NLITeacher
 from rapcal_hf.teachers.outcomes import Outcomes
 from rapcal_hf.teachers.replies import judged_spans
 from rapcal_hf.workflows import adapt, calibrate
+from studies._cached_model import CachedModel
 from studies._task_heads import cross_fitted, drawn, fitted
 from studies.chat.settings import ChatSettings, ReplySet
 

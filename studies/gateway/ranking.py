@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.fingerprints import values_digest
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.benchmark.model_files import content_of, settled_key
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
@@ -22,6 +21,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.examples import Model
 from rapcal_hf.workflows import answer, fit
+from studies._cached_model import CachedModel
 
 _TASK = "short"
 _HEADS = ("likelihood", "token_probs", "top_probs", "local")

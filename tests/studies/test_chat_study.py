@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from rapcal_hf.benchmark.cached_models import CachedModel
 from rapcal_hf.data import Table, write_table
 from rapcal_hf.grading.nli import NLIJudge
 from rapcal_hf.teachers import NLITeacher
 from studies import chat
+from studies._cached_model import CachedModel
 from studies.chat import _within_generators
 from studies.chat.scores import CachedNLI, _drawn
 from tests.grading.test_nli import save_judge
