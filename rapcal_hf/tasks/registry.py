@@ -4,10 +4,11 @@ import importlib
 import logging
 import pkgutil
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rapcal_hf.data.table import TASK_NAMES
 from rapcal_hf.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,17 +17,20 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "rapcal_hf.tasks"
 _BUNDLED = tuple(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg)
+_INSTALLED = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 _CLASSES: dict[str, type["Task"]] = {}
+TASK_NAMES.update(_BUNDLED, _INSTALLED)
 
 
 def register(task: type["Task"]) -> None:
     """Make a task known by its name. `Task` calls this for each subclass that has a name of its own."""
     _CLASSES[task.name] = task
+    TASK_NAMES.add(task.name)
 
 
 def task_names() -> list[str]:
     """The names of all tasks. None is imported."""
-    return sorted({*_CLASSES, *_BUNDLED, *_installed()})
+    return sorted(TASK_NAMES)
 
 
 def task_class(name: str) -> type["Task"]:
@@ -35,7 +39,7 @@ def task_class(name: str) -> type["Task"]:
         return _CLASSES[name]
     if name in _BUNDLED:
         importlib.import_module(f"{__package__}.{name}")
-    elif entry := _installed().get(name):
+    elif entry := _INSTALLED.get(name):
         try:
             entry.load()
         except Exception as error:
@@ -63,11 +67,6 @@ def task_settings() -> dict[str, str]:
     """
     bundled_last = sorted(task_classes(), key=lambda task: task.name in _BUNDLED)
     return {setting: task.name for task in bundled_last for setting in task.setting_names}
-
-
-@cache
-def _installed() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 @cache

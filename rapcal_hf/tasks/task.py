@@ -81,6 +81,7 @@ class Task:
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
         trace_statistics: The features that need the whole row or trace. They never change either.
         retired_statistics: Those of the two that only earlier heads read.
+        readers: Further readers of a new head, each `{"type": NAME, "config": {...}}`. See `rapcal_hf.readers`.
         portable_statistics: Those that mean the same in any domain. If given, a head falls back to them and the
             likelihood on unfamiliar rows.
         void_flags: A reply with one of these flags has a confidence of 0, and is not learned from.
@@ -107,6 +108,7 @@ class Task:
     text_statistics: ClassVar[Mapping[str, TextStatistic]] = {}
     weighted_by_likelihood: ClassVar[Sequence[str]] = ()
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = {}
+    readers: ClassVar[Sequence[Mapping[str, object]]] = ()
     retired_statistics: ClassVar[Sequence[str]] = ()
     portable_statistics: ClassVar[Sequence[str] | None] = None
     void_flags: ClassVar[frozenset[str]] = frozenset({"refused"})
@@ -160,6 +162,8 @@ class Task:
             raise InputError(
                 f"LoRA learns from whole replies, and `{self.name}` judges spans or options. Train without it."
             )
+        if lora and (self.trace_statistics or self.readers):
+            raise InputError(f"LoRA cannot learn through the features of `{self.name}`. Train without it.")
 
     def looks_like(self, row: Row) -> bool:
         """Whether the row seems meant for this task. Under another task, it then gets a warning."""
@@ -206,16 +210,28 @@ class Task:
         True
         """
         reply = row.get("prediction") or ""
-        if self.lists_spans and row.get("spans"):
+        if not self.lists_spans:
+            (span,) = self.spans(row, reply)
+            return [replace(span, confidence=row.get("confidence"), correct=row.get("correct"))]
+        if row.get("spans"):
             return [Span.of_column(entry, reply) for entry in row["spans"]]
-        spans = self.spans(self.shown(without_labels(row)), reply)
-        if self.lists_spans:
-            return spans
-        return [replace(span, confidence=row.get("confidence"), correct=row.get("correct")) for span in spans]
+        return self.spans(self.shown(without_labels(row)), reply)
 
-    def spans_column(self, entries: Sequence[Row]) -> Row:
-        """The column `spans` with these entries. A reply that is judged whole gets none: its row says it all."""
-        return {"spans": list(entries)} if self.lists_spans else {}
+    def spans_column(self, entries: Sequence[Row], row: Row | None = None) -> Row:
+        """The column `spans` with these entries. A reply that is judged whole gets none: its row says it all.
+
+        Each entry keeps the label, and any other key, that the `spans` of `row` have for the same offsets or name.
+        """
+        if not self.lists_spans:
+            return {}
+        given = {(span["start"], span["end"], span.get("name")): span for span in spans_of(row or {}) or ()}
+        named = {name: span for (*_, name), span in given.items() if name is not None}
+
+        def given_for(span: Row) -> Row:
+            place, name = (span["start"], span["end"]), span.get("name")
+            return given.get((*place, name)) or given.get((*place, None)) or named.get(name, {})
+
+        return {"spans": [{**given_for(span), **span} for span in entries]}
 
     def flags(self, row: Row, reply: str) -> list[str]:
         """What the text of a reply shows to be odd about it."""

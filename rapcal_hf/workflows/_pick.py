@@ -25,6 +25,7 @@ _CHANGING = {
     "correct",
     "confidence",
     "scored_by",
+    "task",
     "abstain",
     "flags",
     "likelihood",
