@@ -42,7 +42,7 @@ def commands(data, out, processes):
 
 def run_commands(data, out, names, processes):
     # Small chunks, so that both processes get some.
-    with mock.patch("rapcal_hf.data.journal.CHUNK_ROWS", 4):
+    with mock.patch("rapcal_hf.core.store.CHUNK_ROWS", 4):
         for name in names:
             assert main(commands(data, out, processes)[name].split()) == 0
     assert PartialState().num_processes == processes

@@ -1,7 +1,7 @@
 """The keys under which slow or paid work is stored.
 
 A key names what changes the result and nothing else: no path, batch size or file format, and no whole object, whose
-fields may grow. To change what a key holds, raise `VERSION` and keep the earlier form, as `_keys_v1.py` does.
+fields may grow. To change what a key holds, raise `VERSION` and keep the earlier form, as `keys_v1.py` does.
 """
 
 import hashlib
@@ -29,5 +29,10 @@ class Key(NamedTuple):
 
     @property
     def name(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
-        return f"v{VERSION}-{self.kind}-{digest[:16]}"
+        parts = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
+        return f"v{VERSION}-{self.kind}-{parts[:16]}"
+
+
+def digest(*values: object) -> str:
+    """A hash of rows or other JSON values. Any other value counts by its `repr`."""
+    return hashlib.sha256("".join(json.dumps(value, default=repr) for value in values).encode()).hexdigest()

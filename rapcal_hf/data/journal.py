@@ -1,37 +1,32 @@
 """The one way through a long table: in chunks, by one writer, and on from wherever a kill stopped it."""
 
-import base64
-import datetime
-import hashlib
 import json
 import logging
 import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from decimal import Decimal
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
-import numpy as np
-from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.json_values import tagged, untagged
 from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys import digest as digest_of
+from rapcal_hf.core.lock import LOCK_FILE, claim  # noqa: F401
 from rapcal_hf.core.rows import Advance
-from rapcal_hf.data.formats.common import to_json, unwritable
+from rapcal_hf.core.store import ALONE, CHUNK_ROWS, Processes, chunks_of  # noqa: F401
+from rapcal_hf.data.formats.common import unwritable
 from rapcal_hf.data.table import Row, Table, umask_of
 from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Rows that are worked on and stored together.
-CHUNK_ROWS = 512
-LOCK_FILE = ".rapcal-lock"
 _SECONDS_BETWEEN_SAVES = 2.0
 # The kind of key whose chunks may have been paid for. No other run removes them.
 PAID = "requests"
@@ -42,61 +37,9 @@ _DISPOSABLE = re.compile(rf"v\d+-(?!{PAID}-)\w+-[0-9a-f]{{16}}-\d{{6,}}\.json|\.
 Step: TypeAlias = Callable[[Table, list[Row], Advance], Iterable[tuple[int, Row]]]
 
 
-class Processes(Protocol):
-    """The processes that share out a run's chunks, as Accelerate's `PartialState` describes them."""
-
-    process_index: int
-    num_processes: int
-
-    def wait_for_everyone(self) -> None: ...
-
-
-class _Alone:
-    process_index, num_processes = 0, 1
-
-    def wait_for_everyone(self) -> None:
-        """There is nobody to wait for."""
-
-
-ALONE: Processes = _Alone()
-
-
-def chunks_of(table: Table) -> Iterator[Table]:
-    return (table[start : start + CHUNK_ROWS] for start in range(0, len(table), CHUNK_ROWS))
-
-
 def all_at_once(process: Callable[[Table, Advance], Iterable[Row]]) -> Step:
     """The step of a function that gives an outcome for every row, in order."""
     return lambda rows, _, advance: enumerate(process(rows, advance))
-
-
-@contextmanager
-def claim(out: str | os.PathLike[str] | None) -> Iterator[None]:
-    """Be the only writer of a file or an existing folder, or be refused at once.
-
-    The system frees the lock when its holder ends, however that happens. A thread may claim what it holds, and of
-    the processes of one launch the first claims for all.
-    """
-    if out is None or os.environ.get("RANK", "0") != "0":
-        yield
-        return
-    target = Path(out).expanduser().resolve()
-    # Hashed, because the file's own name may be as long as a name can be.
-    path = target / LOCK_FILE if target.is_dir() else target.with_name(f"{LOCK_FILE}-{_digest([target.name])[:16]}")
-    lock = FileLock(path, blocking=False, is_singleton=True)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another run is writing {out}. Wait for it to end, or choose another --out.") from None
-    try:
-        yield
-    finally:
-        try:
-            if lock.lock_counter == 1:
-                with suppress(OSError):  # Windows cannot remove an open file, and there `release` does it.
-                    path.unlink()
-        finally:
-            lock.release()
 
 
 class Journal:
@@ -120,7 +63,7 @@ class Journal:
         self._out, self._by_content = out, folder is not None
         # Chunks are written under the first name, and copied to it from the other.
         names, unversioned = ([key.name], key.v1) if isinstance(key, Key) else ([], key)
-        self._names = names if unversioned is None else [*names, _digest([unversioned])[:16]]
+        self._names = names if unversioned is None else [*names, digest_of(unversioned)[:16]]
         self.folder = folder or (None if out is None else Path(f"{Path(out).expanduser()}.partial"))
         self.in_memory: dict[int, list[Row]] = {}
 
@@ -167,7 +110,7 @@ class Journal:
         """Return the output of this chunk if it was stored with the same key and the same input rows."""
         if self.folder is None:
             return self.in_memory.get(chunk_index)
-        digest = _digest(chunk_rows)
+        digest = digest_of(*chunk_rows)
         for name in self._names:
             if (stored := self._load(name, chunk_index, digest)) and stored["input"] == digest:
                 if name != self._names[0]:
@@ -180,10 +123,10 @@ class Journal:
         if self.folder is None:
             self.in_memory[chunk_index] = list(output_rows)
             return
-        lines, digest = [], _digest(chunk_rows)
+        lines, digest = [], digest_of(*chunk_rows)
         for position, row in enumerate(output_rows):
             try:
-                lines.append(json.dumps(row, default=_tagged))
+                lines.append(json.dumps(row, default=tagged))
             except (TypeError, ValueError) as error:
                 place = f"{position + 1} of chunk {chunk_index + 1}"
                 raise unwritable(str(self._out or self.folder), place, error) from None
@@ -226,7 +169,7 @@ class Journal:
 
     def _load(self, name: str, chunk_index: int, digest: str = "") -> dict[str, Any] | None:
         try:
-            stored = json.loads(self._file(name, chunk_index, digest).read_bytes(), object_hook=_untagged)
+            stored = json.loads(self._file(name, chunk_index, digest).read_bytes(), object_hook=untagged)
         except (FileNotFoundError, ValueError):
             return None
         return stored if isinstance(stored, dict) and stored.keys() == {"input", "rows"} else None
@@ -236,37 +179,3 @@ class Journal:
             f"Chunk {chunk_index + 1} in {self.folder} is missing or damaged. Run the command again to redo it. "
             "Several machines need a file system that they share."
         )
-
-
-# Types that tables and features hold and JSON does not. Tagged, they come back as they went in.
-_TAG = "__rapcal_type__"
-_RESTORERS: dict[type, Callable[[Any], object]] = {
-    datetime.datetime: datetime.datetime.fromisoformat,
-    datetime.date: datetime.date.fromisoformat,
-    datetime.time: datetime.time.fromisoformat,
-    Decimal: Decimal,
-    bytes: base64.b64decode,
-    np.ndarray: lambda value: np.frombuffer(bytearray(value[0]), value[1]).reshape(value[2]),
-}
-
-
-def _tagged(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        return {_TAG: "ndarray", "value": [value.tobytes(), value.dtype.str, value.shape]}
-    kind = next((kind for kind in _RESTORERS if isinstance(value, kind)), None)
-    return to_json(value) if kind is None else {_TAG: kind.__name__, "value": to_json(value)}
-
-
-def _untagged(item: dict[str, object]) -> object:
-    if _TAG in item:
-        for kind, restore in _RESTORERS.items():
-            if kind.__name__ == item[_TAG]:
-                return restore(item["value"])
-    return item
-
-
-def _digest(items: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(json.dumps(item, default=repr).encode())
-    return digest.hexdigest()

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from rapcal_hf.core import store
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.rows import Advance
-from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, journal, like_input, read_table
+from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input, read_table
 from rapcal_hf.data.journal import ALONE, Journal, Processes, all_at_once
 from rapcal_hf.data.losses import Grade
 from rapcal_hf.data.output import Origin, TableOutput, table_output
@@ -44,7 +45,7 @@ class TableRun:
         return map(self.prepare, self._given_chunks())
 
     def _given_chunks(self) -> Iterator[Table]:
-        return iter_tables(*self._rows, rows=journal.CHUNK_ROWS)
+        return iter_tables(*self._rows, rows=store.CHUNK_ROWS)
 
     def check(self, check: Callable[[Table], object] = len) -> None:
         """Go through the rows once and count them, so that a bad one stops the run before any long or paid work."""

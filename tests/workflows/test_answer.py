@@ -6,7 +6,8 @@ import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli import main
-from rapcal_hf.data import ReadOptions, journal, read_table, write_table
+from rapcal_hf.core import store
+from rapcal_hf.data import ReadOptions, read_table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from tests.support.serving import api_rows
@@ -16,7 +17,7 @@ ASKED = [{"question": question} for question in questions(4, seed=3)]
 
 
 def test_the_command_draws_the_samples_that_python_draws(head_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "CHUNK_ROWS", 3)
+    monkeypatch.setattr(store, "CHUNK_ROWS", 3)
     write_table(ASKED, tmp_path / "in.csv")
     flags = f"--model {head_folder} --data {tmp_path}/in.csv --out {tmp_path}/out.jsonl"
     assert main(f"answer {flags} --temperature 1.5 --top-p 0.9 --seed 4 --samples 3".split()) == 0
@@ -83,7 +84,7 @@ def test_a_damaged_work_file_is_computed_again(tmp_path, monkeypatch, cut):
             "rapcal_hf.workflows._fit.train_source", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         workflows.fit(rows, model=tiny_model(), out=tmp_path)
-    (chunk,) = tmp_path.glob(".rapcal-work/*.json")
+    (chunk,) = tmp_path.glob(".rapcal-work/*.json*")
     chunk.write_bytes(cut(chunk.read_bytes()))
     again = workflows.fit(rows, model=tiny_model(), out=tmp_path, disable_tqdm=True)
     assert again.fingerprint == workflows.fit(rows, model=tiny_model(), disable_tqdm=True).fingerprint

@@ -10,7 +10,8 @@ import pytest
 from peft import LoraConfig
 
 from rapcal_hf import CalibratedCausalLM, workflows
-from rapcal_hf.data import journal, read_table
+from rapcal_hf.core import store
+from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.heads import storage
 from rapcal_hf.scoring.head import HeadScorer
@@ -24,7 +25,7 @@ RESULT_FILES = (storage.CONFIG_FILE, storage.WEIGHTS_FILE, storage.ADAPTER_FILES
 
 @pytest.fixture(autouse=True)
 def _small_and_quick(monkeypatch):
-    monkeypatch.setattr(journal, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(store, "CHUNK_ROWS", 10)
     # The prefix cache changes rounding. Without it a chunk depends on its rows alone, and results compare exactly.
     replies = HeadScorer.replies
     monkeypatch.setattr(HeadScorer, "replies", lambda own, *given: own.backend.clear_cache() or replies(own, *given))

@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rapcal_hf import CalibrationHead, workflows
+from rapcal_hf.core.lock import claim
 from rapcal_hf.data import read_table, write_table
-from rapcal_hf.data.journal import claim
 from rapcal_hf.errors import InputError
 from tests.support.serving import api_rows
 
 ROWS = [{**row, "answers": ["a1"], "confidence": row["token_probs"][0]} for row in api_rows(40)]
 HOLDER = """
 import sys
-from rapcal_hf.data.journal import claim
+from rapcal_hf.core.lock import claim
 with claim(sys.argv[1]):
     print("held", flush=True)
     sys.stdin.read()
