@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from rapcal_hf.core.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from rapcal_hf.core.answer import Answer
     from rapcal_hf.core.prompt_config import PromptConfig
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
     from rapcal_hf.modeling.model import CalibratedCausalLM
-    from rapcal_hf.scoring.answer import Answer
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
     from rapcal_hf.training.presets import paper_lora_config
     from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
@@ -32,7 +32,7 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "Answer": ".scoring.answer",
+        "Answer": ".core.answer",
         "CalibratedCausalLM": ".modeling.model",
         "CalibratedQAPipeline": ".integrations.pipeline",
         "CalibrationHead": ".heads.head",

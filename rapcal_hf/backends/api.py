@@ -18,7 +18,7 @@ from rapcal_hf.core.trace import PROBABILITY_FLOOR, Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import TOP_COUNT, Completion
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.heads.columns import trace_in_row
+from rapcal_hf.readers.columns import trace_in_row
 from rapcal_hf.tasks.rendering import chat_messages, plain_prompt, with_tool_arguments
 from rapcal_hf.tasks.task import TASK_SETTINGS, Task
 

@@ -1,4 +1,4 @@
-"""The backend of rows that bring their own probabilities, in `top_probs`, `token_probs` or `raw_confidence`."""
+"""The backend of rows that were answered elsewhere, and perhaps bring their own probabilities."""
 
 from collections.abc import Generator
 
@@ -7,16 +7,18 @@ from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.columns import require_column, traces_in_column
+from rapcal_hf.readers.columns import require_column, traces_in_column
 from rapcal_hf.tasks import Task
+
+_PROVIDES = {"top_probs": {"token_probs", "distributions"}, "prediction": set()}
 
 
 class ColumnBackend:
-    """Reads the column `name`. It has no model, so it writes nothing."""
+    """Reads the column `name`. It has no model, so it generates nothing."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.provides = frozenset({"token_probs", "distributions"} if name == "top_probs" else {"token_probs"})
+        self.provides = frozenset(_PROVIDES.get(name, {"token_probs"}))
 
     def digest(self) -> str:
         return self.name

@@ -30,7 +30,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.readings import Readings
+from rapcal_hf.readers.readings import Readings
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import TokenMask
 
@@ -269,7 +269,7 @@ class LocalBackend:
 
     def _trace(self, row: Row, task: Task, prompt: _Prompt, job: Job, text: str, truncated: bool = False) -> Trace:
         spans, offsets, ranges = task.spans(row, text), None, [range(len(job.reply))]
-        if task.lists_spans:
+        if not spans[0].is_whole:
             offsets = token_offsets(self.tokenizer, job.reply, *final_answer_span(text))
             ranges = [tokens_within(offsets, span) for span in spans]
         # The first state is the prompt's last, which is no part of the reply.

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.columns import ColumnBackend
-from rapcal_hf.core.trace import PROBABILITY_COLUMNS
+from rapcal_hf.core.trace import TRACE_COLUMNS
 from rapcal_hf.errors import HeadError
 
 BackendClass = TypeVar("BackendClass", bound=type[Backend])
-_BACKENDS: dict[str, Callable[[], Backend]] = {name: partial(ColumnBackend, name) for name in PROBABILITY_COLUMNS}
+_BACKENDS: dict[str, Callable[[], Backend]] = {name: partial(ColumnBackend, name) for name in TRACE_COLUMNS}
 
 
 def register_backend(backend: BackendClass) -> BackendClass:

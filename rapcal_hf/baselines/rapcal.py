@@ -15,7 +15,7 @@ from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.readings import Readings
+from rapcal_hf.readers.readings import Readings
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
 from rapcal_hf.training.config import CalibrationConfig

@@ -1,4 +1,4 @@
-"""One reply as a backend saw it. Nothing here needs torch."""
+"""One reply as a backend saw it."""
 
 import math
 from collections.abc import Sequence
@@ -16,13 +16,14 @@ N_STATISTICS = 4
 # What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
 PROBABILITY_FLOOR = 1e-12
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
-# The columns of a table that can stand in for a model.
+# The columns of a table that can stand in for a model. The last gives readers the text of the reply and no more.
 PROBABILITY_COLUMNS = ("top_probs", "token_probs", "raw_confidence")
+TRACE_COLUMNS = (*PROBABILITY_COLUMNS, "prediction")
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A reply, its judged parts, and what the model showed of itself while it wrote or read them.
+    """A reply, its spans, and the model's token statistics and hidden states while it generated or read them.
 
     Attributes:
         text: The reply, as it goes in `prediction`.
@@ -65,7 +66,7 @@ class Trace:
 
     @classmethod
     def failed(cls, error: str) -> "Trace":
-        """What stands for a reply that did not come."""
+        """The trace of a request that failed."""
         return cls("", (), np.zeros((1, N_STATISTICS)), flags=("failed",), error=error)
 
     @property

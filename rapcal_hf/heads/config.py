@@ -9,9 +9,10 @@ from typing import Any
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.readers.reader import open_reader
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 HEAD_KINDS = ("linear", "mlp")
 _POOLINGS = ("answer_mean",)
 # What each format added, with the values that stand for it in earlier ones.
@@ -19,6 +20,7 @@ _ADDED_IN: dict[int, dict[str, object]] = {
     2: {"task": DEFAULT_TASK},
     3: {"trace_statistics": [], "task_settings": {}, "options": {}, "fallback_directions": None},
     4: {"adapter_digest": None},
+    5: {"readers": []},
 }
 # All that token probabilities alone can give. The first is the head's starting point: an API's answers can be long,
 # and then the joint probability is far too low.
@@ -42,16 +44,20 @@ def _current(task: Task, statistics: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in statistics if name not in task.retired_statistics)
 
 
+def _readers(task: Task) -> tuple[dict[str, Any], ...]:
+    return tuple({**entry, "statistics": list(open_reader(entry).statistics)} for entry in task.readers)
+
+
 @dataclass
 class HeadConfig:
     """What a head reads, and what it was trained with.
 
-    A feature vector is `statistics`, then `text_statistics`, then `trace_statistics`, then one state of
-    `state_width` for each of `poolings`.
+    A feature vector is `statistics`, `text_statistics`, `trace_statistics`, the statistics of each of `readers`, and
+    then one state of `state_width` for each of `poolings`.
 
     Attributes:
         kind: `linear` adds a regularised linear term to the first statistic; `mlp` is the paper's head.
-        reads: The name of its backend: `backbone`, or a column: `top_probs`, `token_probs` or `raw_confidence`.
+        reads: The name of its backend: `backbone`, or a column such as `token_probs` or `raw_confidence`.
         layer: The states are those after this many decoder layers; None if the head reads no state.
         shift, temperature: The confidence is sigmoid((logit + shift) / temperature), as in Eq. 3.7.
         backbone: The backbone's name, revision, sizes and a sample of its weights.
@@ -63,6 +69,7 @@ class HeadConfig:
         fallback_directions: The size of the head's `Fallback`; None if it has none.
         adapter_digest: That adapter's part in the fingerprint. A head from before format 4 has None until its
             adapter changes, and so keeps the fingerprint that its thresholds name.
+        readers: The `type`, `config` and `statistics` of each further `Reader`.
     """
 
     kind: str = "linear"
@@ -86,6 +93,7 @@ class HeadConfig:
     options: dict[str, Any] = field(default_factory=dict)
     fallback_directions: int | None = None
     adapter_digest: str | None = None
+    readers: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def for_backbone(
@@ -98,6 +106,7 @@ class HeadConfig:
             statistics=tuple(named.statistics),
             text_statistics=_current(named, named.text_statistics),
             trace_statistics=_current(named, named.trace_statistics),
+            readers=_readers(named),
             layer=layer,
             poolings=_POOLINGS,
             state_width=width_at(layer),
@@ -116,7 +125,9 @@ class HeadConfig:
         """The features of a new head on a backend that is no backbone: those statistics that it can give."""
         named = Task.named(task)
         usable = [key for key, statistic in named.trace_statistics.items() if statistic.needs in provides]
-        settings |= {"task": task, "trace_statistics": _current(named, usable)}
+        settings |= {"task": task, "trace_statistics": _current(named, usable), "readers": _readers(named)}
+        if "token_probs" not in provides:
+            return cls(reads=name, statistics=(), **settings)
         if name in PROBABILITY_COLUMNS and "distributions" not in provides:
             return cls.without_backbone(name, **settings)
         statistics = tuple(named.statistics) if "distributions" in provides else PROBABILITY_STATISTICS
@@ -126,9 +137,10 @@ class HeadConfig:
     @property
     def requires(self) -> frozenset[str]:
         """What the traces of its backend must provide."""
-        needs = {"distributions": set(self.statistics) - set(PROBABILITY_STATISTICS), "states": self.poolings}
+        beyond = set(self.statistics) - set(PROBABILITY_STATISTICS)
+        needs = {"token_probs": self.statistics, "distributions": beyond, "states": self.poolings}
         of_traces = (Task.named(self.task).trace_statistics[name].needs for name in self.trace_statistics)
-        return frozenset({"token_probs", *of_traces, *(name for name, needed in needs.items() if needed)})
+        return frozenset({*of_traces, *(name for name, needed in needs.items() if needed)})
 
     @property
     def atc_threshold(self) -> float | None:
@@ -140,15 +152,21 @@ class HeadConfig:
         return [] if self.layer is None else [self.layer]
 
     @property
+    def all_statistics(self) -> list[str]:
+        """The names of the features that come before the states."""
+        further = (name for reader in self.readers for name in reader["statistics"])
+        return [*self.statistics, *self.text_statistics, *self.trace_statistics, *further]
+
+    @property
     def n_statistics(self) -> int:
-        return len(self.statistics) + len(self.text_statistics) + len(self.trace_statistics)
+        return len(self.all_statistics)
 
     @property
     def n_features(self) -> int:
         return self.n_statistics + len(self.poolings) * self.state_width
 
     def require_task(self, task: str | None) -> None:
-        """Refuse any task but the head's own."""
+        """Reject any task but the head's own."""
         if task not in (None, self.task):
             raise HeadError(
                 f"This head was trained for the task `{self.task}`, not `{task}`. Leave out --task, and any `choices` "
@@ -177,7 +195,7 @@ class HeadConfig:
 
     @classmethod
     def from_dict(cls, stored: Any, source: str) -> "HeadConfig":
-        """Rebuild a config that was read from `source`, refusing one that this release cannot honour."""
+        """Rebuild a config that was read from `source`, rejecting one that this release cannot use."""
         version = stored.get("format_version") if isinstance(stored, Mapping) else None
         if not isinstance(version, int):
             raise HeadError(f"{source} has no whole-number format_version, so it is not a head's config.")
@@ -197,9 +215,12 @@ class HeadConfig:
             task = Task.named(config.task, **config.task_settings)
             known = {*task.text_statistics, *task.trace_statistics, *_POOLINGS, *HEAD_KINDS}
             unknown = {*config.text_statistics, *config.trace_statistics, *config.poolings, config.kind} - known
-        except InputError as error:
+            for entry in config.readers:
+                if list(open_reader(entry).statistics) != entry["statistics"]:
+                    unknown.add(f"another version of the reader {entry['type']}")
+        except (InputError, HeadError) as error:
             raise HeadError(f"{source} cannot be used: {error}") from error
-        except (TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise HeadError(f"{source} is damaged: {error}") from error
         if unknown:
             raise HeadError(f"{source} uses {sorted(unknown)}, which this release lacks. Upgrade rapcal_hf.")

@@ -20,6 +20,8 @@ def fingerprint_of(config: HeadConfig, weights: Mapping[str, np.ndarray]) -> str
     digest = hashlib.sha256(f"{config.reads} {float(config.shift)} {float(config.temperature)}".encode())
     if config.options:
         digest.update(json.dumps(config.options, sort_keys=True).encode())
+    if config.readers:
+        digest.update(json.dumps(config.readers, sort_keys=True).encode())
     if config.adapter_digest:
         digest.update(config.adapter_digest.encode())
     for name in sorted(weights):

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias, Unpack
@@ -16,25 +16,27 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.utils import ModelOutput
 
-from rapcal_hf.core.reasoning import final_answer
-from rapcal_hf.core.trace import PROBABILITY_COLUMNS, Trace
+from rapcal_hf.core.span import WholeSpan, span_column
+from rapcal_hf.core.trace import TRACE_COLUMNS, Trace
 from rapcal_hf.data import Data, Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
-from rapcal_hf.heads.columns import traces_in_column
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
 from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.fallback import Fallback
-from rapcal_hf.heads.features import TOKEN_STATISTICS, bounded_parts
 from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
-from rapcal_hf.heads.readings import Readings
 from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.heads.verdict import Verdict, read_verdict
+from rapcal_hf.readers.columns import traces_in_column
+from rapcal_hf.readers.reader import Reader, open_reader
+from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.task_statistics import TextReader, TraceReader
+from rapcal_hf.readers.tokens import TOKEN_STATISTICS, bounded_parts
 from rapcal_hf.tasks import Task
 
 # `(spans, n_features)`. An array may lie on disk.
@@ -85,6 +87,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         super().__init__()
         self.config, self.record = config, TrainingRecord()
         self.task = Task.named(config.task, **config.task_settings)
+        self._stored_readers = list(map(open_reader, config.readers))
         self.name_or_path: str | None = None
         # The digest of the adapter that it was loaded with, if its fingerprint does not cover that one.
         self.uncovered_adapter: str | None = None
@@ -107,6 +110,12 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     @property
     def is_trained(self) -> bool:
         return bool(self.config.training)
+
+    @property
+    def readers(self) -> list[Reader]:
+        """What computes the features between its token statistics and its states."""
+        config = self.config
+        return [TextReader(config.text_statistics), TraceReader(config.trace_statistics), *self._stored_readers]
 
     @property
     def fingerprint(self) -> str:
@@ -162,14 +171,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     ) -> torch.Tensor:
         """`(spans, n_features)`, with gradients.
 
-        `from_text` has the text and the trace statistics. `layers` are those that `readings` holds, by default the
+        `from_text` has the features of the head's `readers`. `layers` are those that `readings` holds, by default the
         head's.
         """
         columns = [TOKEN_STATISTICS[name](readings) for name in self.config.statistics]
-        names, weighted = (
-            (*self.config.text_statistics, *self.config.trace_statistics),
-            self.task.weighted_by_likelihood,
-        )
+        names, weighted = self.config.all_statistics[len(columns) :], self.task.weighted_by_likelihood
         for name, column in zip(names, from_text.to(readings.tokens).unbind(1), strict=True):
             columns.append(column * readings.log_likelihood.exp() if name in weighted else column)
         states = [readings.states[:, list(layers or [own]).index(own)] for own in self.config.layers]
@@ -177,24 +183,29 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def text_statistics(self, rows: Sequence[Row], predictions: Sequence[str]) -> torch.Tensor:
         """The features that need words and no model, for one text of each row."""
-        functions = [self.task.text_statistics[name] for name in self.config.text_statistics]
-        pairs = zip(rows, predictions, strict=True)
-        values = [[function(question_text(row), final_answer(text)) for function in functions] for row, text in pairs]
-        return torch.tensor(values, dtype=torch.float32).view(len(values), len(functions))
+        traces = [Trace.from_probabilities(text, [WholeSpan.of(text, 0, len(text))], []) for text in predictions]
+        return self._read([TextReader(self.config.text_statistics)], rows, traces)
 
     def features_of_traces(
         self, rows: Sequence[Row], traces: Sequence[Trace], layers: Sequence[int] | None = None
     ) -> torch.Tensor:
         """`(spans, n_features)`, for each span of each row's trace."""
-        parts = []
-        for part in bounded_parts(traces):
-            owners = [row for row, trace in zip(rows[part], traces[part], strict=True) for _ in trace.spans]
-            from_text = self.text_statistics(owners, [span.text for trace in traces[part] for span in trace.spans])
-            if self.config.trace_statistics:
-                from_traces = np.concatenate(list(map(self._trace_statistics, rows[part], traces[part])))
-                from_text = torch.cat([from_text, torch.from_numpy(from_traces)], dim=1)
-            parts.append(self.features(Readings.of(traces[part]), from_text, layers))
-        return torch.cat(parts)
+        parts = [(rows[part], traces[part]) for part in bounded_parts(traces)]
+        return torch.cat([self.features(Readings.of(t), self._read(self.readers, r, t), layers) for r, t in parts])
+
+    def with_confidences(self, row: Row, confidences: Sequence[float]) -> Row:
+        """The row as this head scores it, given the confidence of each of its spans. An invalid reply gets 0."""
+        task = self.task
+        if task.is_void(row):
+            confidences = [0.0] * len(confidences)
+        pairs = zip(task.spans_in(row), confidences, strict=True)
+        spans = task.spans_column(span_column(replace(span, confidence=value) for span, value in pairs), row)
+        return {**row, **spans, "confidence": self.reply_confidence(confidences)}
+
+    def stamped(self, rows: Iterable[Row]) -> list[Row]:
+        """Scored rows with this head's fingerprint and task, and flagged if it was trained on their questions."""
+        name, task = self.fingerprint, self.task.name
+        return [with_confidence(row, row["confidence"], name, task, seen=self.record.has_seen(row)) for row in rows]
 
     def features_of_rows(self, data: Data) -> torch.Tensor:
         """The features of rows that carry `token_probs` or `raw_confidence`, for a head without a backbone."""
@@ -274,27 +285,30 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         return ""
 
     def reader_digest(self) -> str:
-        """A key for caches, of what the head asks and reads. Heads that share it and a backend can share a pass."""
+        """A cache key for the head's prompt and features. Heads that share it and a backend can share a pass."""
         config = self.config
         features = [config.statistics, config.text_statistics, config.trace_statistics, config.layer, config.poolings]
         asked = [config.task, config.task_settings, config.prompt and config.prompt.key()]
-        return digest_of([config.reads, features, asked])
+        return digest_of([config.reads, features, asked, *config.readers])
 
     def digest(self) -> str:
-        """A key for caches, of all that makes confidences and flags of the features."""
+        """A cache key for everything that determines its confidences and flags."""
         return digest_of([self.reader_digest(), self.fingerprint, sorted(self.record.seen)])
 
     def _traces_in(self, table: Table) -> list[Trace]:
-        if self.config.reads not in PROBABILITY_COLUMNS:
+        if self.config.reads not in TRACE_COLUMNS:
             raise InputError(
                 f"This head reads `{self.config.reads}`, and no column. Load it with CalibratedCausalLM, or use "
                 "rapcal_hf.workflows.score."
             )
         return traces_in_column(self.task.shown_rows(table), self.config.reads, self.task)
 
-    def _trace_statistics(self, row: Row, trace: Trace) -> np.ndarray:
-        shown, known = self.task.shown(without_labels(row)), self.task.trace_statistics
-        return np.array([known[name].compute(shown, trace) for name in self.config.trace_statistics], np.float32).T
+    def _read(self, readers: Sequence[Reader], rows: Sequence[Row], traces: Sequence[Trace]) -> torch.Tensor:
+        rows, count = list(map(without_labels, rows)), sum(len(trace.spans) for trace in traces)
+        found = [
+            np.reshape(r.read(rows, traces, self.task), (count, len(r.statistics))) for r in readers if r.statistics
+        ]
+        return torch.from_numpy(np.hstack([np.empty((count, 0)), *found])).float()
 
     def _through_mlp(self, states: torch.Tensor) -> torch.Tensor:
         # Not by calling the layers: FSDP's mixed precision hands them their weights in the backbone's type.
@@ -313,7 +327,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
 
 def digest_of(about: object, tensors: Tensors | None = None) -> str:
-    """A key for caches, of JSON values and tensors."""
+    """A cache key for JSON values and tensors."""
     digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     for tensor in (tensors or {}).values():
         digest.update(tensor.detach().float().cpu().numpy().tobytes())

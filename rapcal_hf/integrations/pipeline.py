@@ -12,13 +12,13 @@ from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
+from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.span import span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.questions import Contexts, Questions, as_rows
-from rapcal_hf.scoring.answer import Answer
 
 __all__ = ["CalibratedQAPipeline"]
 
@@ -145,8 +145,9 @@ class CalibratedQAPipeline(Pipeline):
     def _result(self, answer: Answer) -> Result:
         result: Row = {"answer": answer.text, "confidence": answer.confidence, "likelihood": answer.likelihood}
         result |= {"flags": list(answer.flags), "abstain": answer.abstain}
-        if self.model.head.task.lists_spans or answer.value is not None:
-            result["spans"] = span_column(answer.spans)
+        spans = span_column(answer.spans)
+        # A call with a schema has fields, even on a plain backbone of another task.
+        result |= self.model.head.task.spans_column(spans) if answer.value is None else {"spans": spans}
         others = {name: getattr(answer, name) for name in ("choices", "choice_probs", "final_answer", "value")}
         return cast(Result, result | {name: value for name, value in others.items() if value is not None})
 

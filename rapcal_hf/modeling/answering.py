@@ -6,11 +6,11 @@ from typing import cast
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.answer import Answer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import chunks_of
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.scoring.answer import Answer
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
@@ -26,7 +26,7 @@ def answers_to(rows: Table, scorer: HeadScorer, decoding: Decoding) -> list[Answ
 def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Generator[str, None, Answer]:
     """Yield the text of a new answer to the one row as it is written, and return that answer."""
     task = scorer.task
-    if task.has_options:
+    if not scorer.generates:
         (answer,) = answers_to(rows, scorer, decoding)
         yield answer.text
         return answer

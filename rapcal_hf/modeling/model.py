@@ -17,6 +17,7 @@ from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.answer import Answer, check_threshold
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS, PromptConfig
 from rapcal_hf.core.trace import STOP
@@ -46,7 +47,6 @@ from rapcal_hf.modeling.questions import (
 from rapcal_hf.modeling.saved_head import SavedHead, part_of, write_head
 from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.modeling.stream import AnswerStream
-from rapcal_hf.scoring.answer import Answer, check_threshold
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in

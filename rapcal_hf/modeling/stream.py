@@ -3,8 +3,8 @@
 from collections.abc import Callable, Generator
 from typing import Self
 
+from rapcal_hf.core.answer import Answer
 from rapcal_hf.errors import HeadError
-from rapcal_hf.scoring.answer import Answer
 
 
 class AnswerStream:

@@ -1,15 +1,16 @@
-"""The scorer of the task `choice`: every option is read after one prompt, and the head's rules weigh them."""
+"""The scorer of an option head: every option is read after one prompt, and the head's rules weigh them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import cast
 
 import numpy as np
-from scipy.special import logit, softmax
+from scipy.special import softmax
 
-from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Backend, Decoding
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.span import span_column
@@ -18,10 +19,9 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.heads.head import digest_of
-from rapcal_hf.scoring.answer import Answer
-from rapcal_hf.scoring.head import GREEDY, HeadScorer, Reply
-from rapcal_hf.tasks.choice.task import NOT_AN_OPTION, MultipleChoice, one_line, option_meant
+from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.scoring.head import GREEDY, HeadScorer, Model, Reply
+from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant
 
 # Options whose traces are held at once.
 _OPTIONS_AT_ONCE = 2048
@@ -31,7 +31,7 @@ _MOST_CONTRASTED = 10
 
 @dataclass
 class OptionRows:
-    """Rows with what the model made of their options. They suit any head on that model and prompt."""
+    """Rows with the model's scores of their options. They suit any head on that model and prompt."""
 
     table: Table
     scores: Sequence[OptionScores]
@@ -39,19 +39,34 @@ class OptionRows:
     def __len__(self) -> int:
         return len(self.table)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The row of each span. A chosen option is one span."""
+        return np.arange(len(self))
+
     def select(self, indices: Sequence[int]) -> "OptionRows":
         return OptionRows(self.table.select(indices), [self.scores[index] for index in indices])
 
-    def with_rows(self, rows: Sequence[Row]) -> "OptionRows":
+    def with_rows(self, rows: Iterable[Row]) -> "OptionRows":
         return OptionRows(self.table.with_rows(rows), self.scores)
 
 
 class ChoiceScorer(HeadScorer):
     """A `HeadScorer` whose replies are options. What its head has learned is in `rules`, not in its weights."""
 
+    generates = False
+
+    def __init__(self, head: CalibrationHead, backend: Backend, model: Model | None = None) -> None:
+        super().__init__(head, backend, model)
+        if self.reads_a_column:
+            raise InputError(
+                f"The task `{head.task.name}` has a model read every option, and `{backend.name}` describes only the "
+                "reply. Give --model, or use the default task for a confidence without `choice_probs`."
+            )
+
     @property
-    def task(self) -> MultipleChoice:
-        return cast(MultipleChoice, self.head.task)
+    def task(self) -> OptionTask:
+        return cast(OptionTask, self.head.task)
 
     @property
     def rules(self) -> OptionRules:
@@ -101,24 +116,16 @@ class ChoiceScorer(HeadScorer):
         return self.score_replies(read.table, self._replies(read, GREEDY, probabilities)) if len(read) else []
 
     def answers(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[Answer]:
-        answers = []
-        for row, reply, answer in zip(
-            rows, replies, super().answers(list(map(self.task.with_options, rows)), replies), strict=True
-        ):
-            options, probabilities = reply["columns"]["choices"], reply["columns"]["choice_probs"]
-            # The head's own arithmetic is in float32, and the confidence is to equal its entry.
-            meant = option_meant(answer.text, options, question_text(row))
-            confidence = probabilities[meant] if meant is not None and answer.confidence else 0.0
-            spans = tuple(replace(span, confidence=confidence) for span in answer.spans)
-            answers.append(
-                replace(answer, confidence=confidence, spans=spans, choices=options, choice_probs=probabilities)
-            )
-        return answers
+        answers = super().answers(list(map(self.task.with_options, rows)), replies)
+        return [replace(answer, **reply["columns"]) for answer, reply in zip(answers, replies, strict=True)]
 
     def with_reply(self, row: Row, reply: Reply) -> Row:
         # A likelihood is a share among the options, which may have changed since the row got it.
-        stale = ("choice_set", *["likelihood"] * (row.get("choice_probs") is not None))
+        stale = ["choice_set"] if row.get("choice_probs") is None else ["choice_set", "likelihood"]
         return super().with_reply(without_columns(self.task.with_options(row), stale), reply)
+
+    def _span_confidences(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[list[float]]:
+        return [[span["confidence"] for span in reply["spans"]] for reply in replies]
 
     def _replies(
         self, read: OptionRows, decoding: Decoding, probabilities: Sequence[Floats] | None = None
@@ -132,17 +139,15 @@ class ChoiceScorer(HeadScorer):
             drawn_for = [question_text(row), row.get("context"), scores.options, row.get("sample") or 0]
             text = scores.options[_drawn(probabilities, decoding, drawn_for)]
         meant = option_meant(text, scores.options, question_text(row))
-        features = np.zeros((1, self.head.config.n_features), np.float32)
-        # With weights of zero, the head gives its first feature back.
-        features[0, 0] = logit(np.clip(0 if meant is None else probabilities[meant], 1e-12, 1 - 1e-12))
+        confidence = 0.0 if meant is None else float(probabilities[meant])
         return {
             "text": text,
             "likelihood": 0.0 if meant is None else float(softmax(scores.log_probs)[meant]),
-            "flags": [NOT_AN_OPTION] * (meant is None),
-            "spans": span_column(self.task.spans(row, text)),
+            "flags": [NOT_AN_OPTION] if meant is None else [],
+            "spans": span_column(replace(span, confidence=confidence) for span in self.task.spans(row, text)),
             "columns": {"choices": list(scores.options), "choice_probs": probabilities.tolist()},
             "lengths": [1],
-            "features": features,
+            "features": np.empty((1, 0), np.float32),
         }
 
 

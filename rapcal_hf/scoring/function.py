@@ -5,8 +5,8 @@ from numbers import Real
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.scorer import ScoreFunction
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.errors import InputError
-from rapcal_hf.scoring.answer import with_confidence
 
 
 class FunctionScorer:

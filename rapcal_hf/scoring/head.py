@@ -14,16 +14,16 @@ from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.window import CONTEXT_CUT
+from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.span import span_column
-from rapcal_hf.core.trace import PROBABILITY_COLUMNS, Trace
+from rapcal_hf.core.trace import TRACE_COLUMNS, Trace
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.labels import spans_of
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import CalibrationHead, digest_of
-from rapcal_hf.scoring.answer import Answer, with_confidence
 from rapcal_hf.tasks import Span, Task
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ GREEDY = Decoding()
 
 
 class Reply(TypedDict):
-    """All that is kept of a trace once a head has taken its features. The journal can store it."""
+    """All that is kept of a trace once a head has taken its features. It can go in the store."""
 
     text: str
     likelihood: float
@@ -60,24 +60,30 @@ class HeadScorer:
     """
 
     def __init__(self, head: CalibrationHead, backend: Backend, model: Model | None = None) -> None:
-        if lacking := sorted(head.config.requires - backend.provides):
+        needs = head.config.requires.union(*(reader.needs for reader in head.readers))
+        if lacking := sorted(needs - backend.provides):
             raise HeadError(f"This head needs {' and '.join(lacking)}, which the backend `{backend.name}` lacks.")
         self.head, self.backend, self.model = head, backend, head if model is None else model
         self.atc_threshold = head.config.atc_threshold
         # A column says nothing of the reply but its probabilities, and the row may not even have its text.
-        self.reads_a_column = backend.name in PROBABILITY_COLUMNS
+        self.reads_a_column = backend.name in TRACE_COLUMNS
 
     @property
     def task(self) -> Task:
         return self.head.task
 
+    @property
+    def generates(self) -> bool:
+        """Whether its replies are decoded token by token in this process, and so can be streamed."""
+        return isinstance(self.backend, LocalBackend)
+
     def writer_digest(self) -> str:
-        """A key for caches, of all that shapes the text of the replies."""
+        """A cache key for everything that determines the text of the replies."""
         backend = self.backend.prompt.key() if isinstance(self.backend, LocalBackend) else self.backend.digest()
         return digest_of([self.model.backbone_digest(), backend, self.task.name])
 
     def reader_digest(self) -> str:
-        """A key for caches, of all that shapes the replies and their features. Heads that share it share a pass."""
+        """A cache key for the replies and their features. Heads that share it share a pass."""
         return digest_of([self.writer_digest(), self.head.reader_digest()])
 
     def digest(self) -> str:
@@ -96,11 +102,12 @@ class HeadScorer:
         scored, fingerprint = [], self.head.fingerprint
         for row, reply, answer in zip(rows, replies, self.answers(rows, replies), strict=True):
             row = self.with_reply(row, {**reply, "spans": span_column(answer.spans)})
-            scored.append(with_confidence(row, answer.confidence, fingerprint, seen=SEEN in answer.flags))
+            is_seen = SEEN in answer.flags
+            scored.append(with_confidence(row, answer.confidence, fingerprint, self.task.name, seen=is_seen))
         return scored
 
     def replies(self, rows: Table, decoding: Decoding = GREEDY, advance: Advance = silent) -> list[Reply]:
-        """Read each row's prediction, or write one where it has none, and take the features of its spans."""
+        """Read each row's prediction, or generate one where it has none, and take the features of its spans."""
         return self.replies_of(rows, self._traces(rows, decoding, advance))
 
     def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
@@ -114,15 +121,14 @@ class HeadScorer:
                     "bfloat16 or float32."
                 )
         if not self.reads_a_column:
-            self._warn_of_unfamiliar_rows(rows, replies)
+            self._warn_if_out_of_distribution(rows, replies)
         return replies
 
     def answers(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[Answer]:
         """The head's confidence in each reply and in its spans. A row that got no answer has none."""
-        found = iter(self.head.predict(np.concatenate([reply["features"] for reply in replies])).tolist())
         answers = []
-        for row, reply in zip(rows, replies, strict=True):
-            text, confidences = reply["text"], list(islice(found, len(reply["spans"])))
+        for row, reply, confidences in zip(rows, replies, self._span_confidences(rows, replies), strict=True):
+            text, seen = reply["text"], [SEEN] if self.head.record.has_seen(row) else []
             given = self.task.standing_flags(row) if row.get("prediction") is not None else ()
             if self.task.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
                 confidences = [0.0] * len(confidences)
@@ -134,7 +140,7 @@ class HeadScorer:
                 text,
                 self.head.reply_confidence(confidences),
                 reply["likelihood"],
-                (*reply["flags"], *[SEEN] * self.head.record.has_seen(row)),
+                (*reply["flags"], *seen),
                 spans=spans,
                 final_answer=reply["columns"].get("final_answer"),
             )
@@ -145,7 +151,7 @@ class HeadScorer:
         """The row with its reply's columns. A `likelihood` that it has stays: it may be another model's."""
         if row.get("prediction") is None and not self.reads_a_column:
             row = self.task.unanswered(row)
-        own = {**reply["columns"], **({"spans": _with_given(row, reply["spans"])} if self.task.lists_spans else {})}
+        own = {**reply["columns"], **self.task.spans_column(reply["spans"], row)}
         standing = [flag for flag in self.task.standing_flags(row) if self.reads_a_column or flag != CONTEXT_CUT]
         flags = list(dict.fromkeys([*standing, *reply["flags"]]))
         if self.reads_a_column:
@@ -153,9 +159,14 @@ class HeadScorer:
         likelihood = reply["likelihood"] if row.get("likelihood") is None else row["likelihood"]
         return {**row, "prediction": reply["text"], "likelihood": likelihood, "flags": flags, **own}
 
+    def _span_confidences(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[list[float]]:
+        found = iter(self.head.predict(np.concatenate([reply["features"] for reply in replies])).tolist())
+        return [list(islice(found, len(reply["spans"]))) for reply in replies]
+
     def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
-        text, has_text = trace.text, bool(trace.text) or not self.reads_a_column
-        flags = [*["empty"] * (not final_answer(text)), *trace.flags, *self.task.flags(row, text)] if has_text else []
+        text, flags = trace.text, []
+        if text or not self.reads_a_column:
+            flags = [*([] if final_answer(text) else ["empty"]), *trace.flags, *self.task.flags(row, text)]
         return {
             "text": text,
             "likelihood": trace.likelihood,
@@ -183,31 +194,19 @@ class HeadScorer:
                     advance(1)
         return [traces[index] for index in range(len(rows))]
 
-    def _warn_of_unfamiliar_rows(self, rows: Table, replies: Sequence[Reply]) -> None:
+    def _warn_if_out_of_distribution(self, rows: Table, replies: Sequence[Reply]) -> None:
         training, lengths = self.head.config.training, [max(reply["lengths"]) for reply in replies]
         longest = training.get("longest_answer")
         if longest and (beyond := [i for i, length in enumerate(lengths) if length > max(2 * longest, 8)]):
             logger.warning(
-                "%s: this answer has %d tokens, far longer than any that the head learned from (%d). Confidences of "
+                "%s: this answer has %d tokens, far longer than any that the head was trained on (%d). Confidences of "
                 "such answers are unreliable; %d of %d here are that long.",
                 *(rows.where(beyond[0]), lengths[beyond[0]], longest, len(beyond), len(rows)),
             )
         is_new = training.get("conversations") == 0 and self.task.prompt.examples
         if is_new and (talks := [i for i, row in enumerate(rows) if row.get("messages")]):
             logger.warning(
-                "%s is a conversation, which goes without the head's prompt, and the head learned from none. Its "
+                "%s is a conversation, which does not use the head's prompt, and the head was trained on none. Its "
                 "confidence is unreliable; fit or adapt a head on such rows.",
                 rows.where(talks[0]),
             )
-
-
-def _with_given(row: Row, spans: Sequence[Row]) -> list[Row]:
-    """The spans, each with the label and whatever else the row has given for the same characters or name."""
-    given = {(span["start"], span["end"], span.get("name")): span for span in spans_of(row) or ()}
-    named = {name: span for (*_, name), span in given.items() if name is not None}
-
-    def given_for(span: Row) -> Row:
-        place, name = (span["start"], span["end"]), span.get("name")
-        return given.get((*place, name)) or given.get((*place, None)) or named.get(name, {})
-
-    return [{**given_for(span), **span} for span in spans]

@@ -16,7 +16,7 @@ from rapcal_hf.backends.endpoints import (
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
-from rapcal_hf.scoring.answer import with_confidence
+from rapcal_hf.data.scores import with_confidence
 
 # Labels and the user's other columns never leave the machine.
 _SENT_COLUMNS = (

@@ -10,11 +10,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from rapcal_hf.backends.api import takes_schema
+from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.limits import TOO_DEEP
+from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.questions import with_settings
-from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.connections import while_connected

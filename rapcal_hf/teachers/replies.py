@@ -8,9 +8,9 @@ from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
 from rapcal_hf.data.paths import canonical, dotted
 from rapcal_hf.data.plain import has_flag
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.values import PARSERS
-from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.tasks import Span, Task
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}

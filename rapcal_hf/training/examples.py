@@ -20,11 +20,11 @@ from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import ALONE, CHUNK_ROWS, Journal, all_at_once, chunks_of
 from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer, Reply
 from rapcal_hf.tasks import Task

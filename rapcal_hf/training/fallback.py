@@ -73,8 +73,7 @@ def confidence_elsewhere(head: CalibrationHead, features: Features) -> np.ndarra
 
 
 def _cautious_weight(head: CalibrationHead, portable: Sequence[str]) -> np.ndarray:
-    config = head.config
-    names = [*config.statistics, *config.text_statistics, *config.trace_statistics]
+    names = head.config.all_statistics
     own = (head.weight * head.prior_scale)[: len(names)].detach().cpu().double().numpy()
     return _PORTABLE_SHARE * own * np.isin(names, portable)
 

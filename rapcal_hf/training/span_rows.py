@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 

@@ -11,11 +11,11 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import Origin
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.task_of import checked_task, task_of
 from rapcal_hf.heads.teaching import Teaching
-from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.teachers import TeacherConfig

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rapcal_hf.backends.api import ApiBackend
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
@@ -18,10 +19,10 @@ from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Data, ReadOptions, Row, Table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.data.plain import has_flag
+from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.heads.task_of import task_of
-from rapcal_hf.scoring.answer import check_threshold, with_abstention
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import Task

@@ -12,12 +12,12 @@ from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, key_without_options
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
-from rapcal_hf.heads.columns import column_to_read
 from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.task_of import checked_task, task_of
+from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig

@@ -26,6 +26,7 @@ from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, fold_ids, split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
@@ -33,7 +34,6 @@ from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.records import TrainingRecord, record_traffic
 from rapcal_hf.modeling.identity import is_same_backbone
-from rapcal_hf.scoring.answer import with_confidence
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.tasks.choice.task import MultipleChoice, option_meant
 from rapcal_hf.teachers.panel import Panel

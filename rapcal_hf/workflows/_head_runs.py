@@ -12,15 +12,15 @@ from peft import PeftConfig
 from rapcal_hf.backends.columns import ColumnBackend
 from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.output import Origin
+from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.heads.columns import column_to_read
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_figures
-from rapcal_hf.scoring.answer import with_confidence
+from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.choosing import with_task
+from rapcal_hf.tasks.choosing import task_in, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig
@@ -62,7 +62,7 @@ def new_scorer(
 ) -> HeadScorer:
     """Give `model` a new head for the rows. Without a model, the head reads a column of theirs."""
     if model is None:
-        if (reads := column_to_read(table)) is None:
+        if (reads := column_to_read(table, task_in(options))) is None:
             raise InputError(
                 f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
             )

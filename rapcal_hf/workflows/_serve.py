@@ -8,9 +8,9 @@ from functools import partial
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, FlagNames, key_from_environment
+from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.scoring.answer import check_threshold
 from rapcal_hf.serving.limits import Limits
 from rapcal_hf.serving.settings import DEFAULT_TIMEOUT, Endpoint, GatewaySettings, Wording
 from rapcal_hf.training.start import ModelLike

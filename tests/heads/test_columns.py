@@ -7,7 +7,7 @@ from rapcal_hf.core.trace import ENTROPY, RUNNER_UP
 from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.data.completions import Completion, completion_columns
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.columns import traces_in_column
+from rapcal_hf.readers.columns import traces_in_column
 from tests.support.mock_openai import chat_reply, rivalled, token
 from tests.support.toy_task import WordList
 

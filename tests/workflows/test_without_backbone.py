@@ -9,7 +9,7 @@ from rapcal_hf.cli import main
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.features import bounded_parts
+from rapcal_hf.readers.tokens import bounded_parts
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 from tests.support.serving import api_rows, served
 

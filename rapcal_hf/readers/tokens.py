@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from rapcal_hf.core.trace import ENTROPY, LOG_FLOOR, LOG_PROB, RUNNER_UP, STOP, Trace
-from rapcal_hf.heads.readings import Readings
+from rapcal_hf.readers.readings import Readings
 
 # Closer to 1 than this, float32 rounding would decide a probability's logit.
 _LOG_CEILING = math.log1p(-1e-3)

@@ -18,8 +18,8 @@ from rapcal_hf.tasks import Task
 _HOW_TO_GET_TOP_PROBS = " `rapcal answer --base-url` and `rapcal serve --log` write it if given --top-logprobs."
 
 
-def column_to_read(rows: Sequence[Row]) -> str | None:
-    """The column that gives a new head the most to learn from, if the rows have any.
+def column_to_read(rows: Sequence[Row], task: Task | None = None) -> str | None:
+    """The column that gives a new head the most to learn from, if the rows have any. A task's readers may need none.
 
     >>> column_to_read([{"token_probs": [0.5], "top_probs": [[0.5, 0.2]]}, {"token_probs": [0.9]}])
     'token_probs'
@@ -31,7 +31,7 @@ def column_to_read(rows: Sequence[Row]) -> str | None:
             _top_probs(rows[0], len(rows[0]["token_probs"]))
             return "top_probs"
     present = (name for name in ("token_probs", "raw_confidence") if any(row.get(name) is not None for row in rows))
-    return next(present, None)
+    return next(present, "prediction" if task and task.readers else None)
 
 
 def require_column(rows: Table, column: str) -> None:
@@ -64,10 +64,13 @@ def traces_in_column(rows: Table, column: str, task: Task) -> list[Trace]:
 def trace_in_row(row: Row, column: str, task: Task, flags: Sequence[str] = ()) -> Trace:
     """The trace of one row that has `column`. Raises `BadValue` if its columns do not fit together."""
     text = row.get("prediction") or ""
-    probabilities = [row[column]] if column == "raw_confidence" else row["token_probs"]
-    has_offsets = task.lists_spans and column != "raw_confidence" and not is_blank(row.get("token_offsets"))
-    offsets = _offsets(row, len(probabilities), len(text)) if has_offsets else None
-    trace = Trace.from_probabilities(text, task.spans(row, text), probabilities, offsets, flags)
+    spans = task.spans(row, text)
+    if column in ("raw_confidence", "prediction"):
+        return Trace.from_probabilities(text, spans, [] if column == "prediction" else [row[column]], flags=flags)
+    probabilities, offsets = row["token_probs"], None
+    if not (spans[0].is_whole or is_blank(row.get("token_offsets"))):
+        offsets = _offsets(row, len(probabilities), len(text))
+    trace = Trace.from_probabilities(text, spans, probabilities, offsets, flags)
     if column == "top_probs":
         top = _top_probs(row, len(probabilities))
         # The tokens that are not listed count as one, so this entropy is a lower bound.

@@ -1,0 +1,66 @@
+"""A reader in one file gives a head its features, with or without a language model."""
+
+import json
+import random
+
+import pytest
+
+from rapcal_hf import CalibrationHead, workflows
+from rapcal_hf.errors import HeadError
+from rapcal_hf.readers import Reader
+from tests.support.toy_task import WordList
+
+
+class Quoted(Reader):
+    name = "quoted"
+    statistics = ("is_quoted",)
+
+    def __init__(self, column):
+        self.column = column
+
+    def read(self, rows, traces, task):
+        assert not any("correct" in row or "answers" in row for row in rows)
+        pairs = zip(rows, traces, strict=True)
+        return [[span.text in row[self.column].split()] for row, trace in pairs for span in trace.spans]
+
+
+class QuotedWords(WordList):
+    name = "quoted_words"
+    readers = ({"type": "quoted", "config": {"column": "context"}},)
+
+
+def rows(count, seed):
+    draw, words = random.Random(seed), ["ba", "de", "fi", "go", "ku", "la"]
+    passages = [draw.sample(words, 3) for _ in range(count)]
+    return [
+        {
+            "question": f"{draw.choice(words)} {seed} {number}?",
+            "context": " ".join(passage),
+            "prediction": " ".join(draw.sample(words, 2)),
+            "answers": passage,
+        }
+        for number, passage in enumerate(passages)
+    ]
+
+
+@pytest.mark.parametrize("with_backbone", [False, True])
+def test_a_head_learns_from_a_reader_and_stores_it(with_backbone, backbone_folder, tmp_path):
+    model = backbone_folder if with_backbone else None
+    workflows.fit(rows(150, 0), model=model, task="quoted_words", out=tmp_path, disable_tqdm=True)
+    stored = json.loads((tmp_path / "calibration_config.json").read_text())
+    assert stored["readers"] == [{"type": "quoted", "config": {"column": "context"}, "statistics": ["is_quoted"]}]
+    assert (stored["backbone"] is not None) == with_backbone
+    spans = [span for row in workflows.score(rows(20, 1), model=tmp_path) for span in row["spans"]]
+    right, wrong = ([span["confidence"] for span in spans if span["correct"] is label] for label in (True, False))
+    assert min(right) > max(wrong)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"type": "os.system"}, "no reader called"), ({"statistics": ["a"]}, "another version")]
+)
+def test_a_head_whose_reader_is_unknown_or_has_changed_is_rejected(change, message, tmp_path):
+    workflows.fit(rows(30, 0), task="quoted_words", out=tmp_path, disable_tqdm=True)
+    stored = json.loads((path := tmp_path / "calibration_config.json").read_text())
+    path.write_text(json.dumps({**stored, "readers": [{**stored["readers"][0], **change}]}))
+    with pytest.raises(HeadError, match=message):
+        CalibrationHead.from_pretrained(tmp_path)
