@@ -305,10 +305,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def _read(self, readers: Sequence[Reader], rows: Sequence[Row], traces: Sequence[Trace]) -> torch.Tensor:
         rows, count = list(map(without_labels, rows)), sum(len(trace.spans) for trace in traces)
-        found = [
-            np.reshape(r.read(rows, traces, self.task), (count, len(r.statistics))) for r in readers if r.statistics
-        ]
-        return torch.from_numpy(np.hstack([np.empty((count, 0)), *found])).float()
+        columns = [np.empty((count, 0))]
+        for reader in readers:
+            if reader.statistics:
+                columns.append(np.reshape(reader.read(rows, traces, self.task), (count, len(reader.statistics))))
+        return torch.from_numpy(np.hstack(columns)).float()
 
     def _through_mlp(self, states: torch.Tensor) -> torch.Tensor:
         # Not by calling the layers: FSDP's mixed precision hands them their weights in the backbone's type.
