@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rapcal_hf.baselines import RAPCal, fingerprints
 from rapcal_hf.baselines.fingerprints import fingerprint, installation, values_digest
-from rapcal_hf.tasks import task
+from rapcal_hf.tasks import registry, task
 
 SOURCE = """
 import dataclasses, functools, re, types
@@ -88,7 +88,7 @@ def test_a_helper_that_is_imported_in_a_functions_body_counts(tmp_path, monkeypa
 
 def test_a_task_that_a_method_does_not_use_does_not_count(monkeypatch):
     before = fingerprint(RAPCal())
-    monkeypatch.setitem(task._TASKS, "mine", type("Mine", (task.Task,), {}))
+    monkeypatch.setitem(registry._CLASSES, "mine", type("Mine", (task.Task,), {}))
     assert fingerprint(RAPCal()) == before
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,13 +12,15 @@ from transformers import PreTrainedConfig
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding, write_in_order
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.baselines.fingerprints import fingerprint
+from rapcal_hf.baselines.fingerprints import OWN_PACKAGES, fingerprint
+from rapcal_hf.core.keys import Key
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.store import Store, chunks_of
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.journal import Journal, chunks_of
 from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.modeling.model import CalibratedCausalLM
@@ -30,8 +31,6 @@ from rapcal_hf.training.examples import Model
 Value = TypeVar("Value")
 # The methods judge a reply as a whole.
 TASK = Task.named(DEFAULT_TASK)
-# All of a row that a model is shown.
-SHOWN_COLUMNS = ("question", "context", "messages", "prediction", "sample")
 _BOUNDS = "span_bounds"
 
 
@@ -41,7 +40,7 @@ class CachingBackend:
     Args:
         load: Gives the model.
         config: Its backbone's config.
-        folder: Where the cache is. Without one, nothing is kept.
+        folder: Where the cache is. Without one, nothing is cached.
         identity: JSON values that tell its weights and prompt from any others.
     """
 
@@ -61,7 +60,7 @@ class CachingBackend:
         self.layers = sorted({layer_read_by(kind, self.depth) for kind in HEAD_KINDS})
         # By their rows, settings and code: several methods start from the same source head.
         self.source_heads: dict[str, Model] = {}
-        self._caches: dict[str, _RowCache] = {}
+        self._stores: dict[str, Store] = {}
 
     @cached_property
     def model(self) -> CalibratedCausalLM:
@@ -79,39 +78,34 @@ class CachingBackend:
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         def compute(missing: Table) -> list[Row]:
-            return [_stored(trace, task) for trace in write_in_order(self._local, missing, task, decoding)]
+            return list(map(_stored, write_in_order(self._local, missing, task, decoding)))
 
-        found = self.per_row(rows, compute, "write", task.name, decoding.digest())
+        found = self.per_row(rows, compute, "write", task.name, decoding.digest(), columns=task.input_columns)
         for index, (row, stored) in enumerate(zip(rows, found, strict=True)):
-            answered = {**row, "prediction": stored["text"]}
-            spans = task.spans(row, stored["text"])
-            # A reply reads as it was written, so reading it needs no second pass, unless it is cut anew.
-            flags = [flag for flag in stored["flags"] if flag != "truncated"]
-            self._cache("read", task.name).known[_key(with_cut(answered, stored.get("bounds")))] = {
-                **stored,
-                "flags": flags,
-            }
-            if task.lists_spans and stored["bounds"] != bounds_of(spans):
-                stored = {
-                    **_stored(self.read(rows.select([index]).with_rows([answered]), task)[0], task),
-                    "flags": stored["flags"],
-                }
+            answered, spans = {**row, "prediction": stored["text"]}, task.spans(row, stored["text"])
+            # Reading a reply gives the trace that generating it gave, unless its spans have changed since.
+            as_read = {**stored, "flags": [flag for flag in stored["flags"] if flag != "truncated"]}
+            key = _key(with_cut(answered, stored.get("bounds")), task.input_columns)
+            self._store("read", task.name).in_memory[key] = as_read
+            if stored.get("bounds") != bounds_of(spans):
+                (trace,) = self.read(rows.select([index]).with_rows([answered]), task)
+                stored = {**_stored(trace), "flags": stored["flags"]}
             yield index, _restored(stored, spans)
 
     def read(
         self, rows: Table, task: Task = TASK, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[Trace]:
         def compute(missing: Table) -> list[Row]:
-            return [_stored(trace, task) for trace in self._local.read(missing, task, batch_size)]
+            return list(map(_stored, self._local.read(missing, task, batch_size)))
 
         spans = [task.spans(row, row["prediction"]) for row in rows]
-        cut = rows.with_rows(map(with_cut, rows, map(bounds_of, spans))) if task.lists_spans else rows
-        found = self.per_row(cut, compute, "read", task.name)
+        cut = rows.with_rows(map(with_cut, rows, map(bounds_of, spans)))
+        found = self.per_row(cut, compute, "read", task.name, columns=task.input_columns)
         advance(len(rows))
         return list(map(_restored, found, spans))
 
     def sample(self, rows: Table, count: int, decoding: Decoding) -> list[list[str]]:
-        """`count` drawn answers to each row's question."""
+        """`count` sampled answers to each row's question."""
 
         def draw(missing: Table) -> list[list[str]]:
             return [[answer.text for answer in own] for own in self.model.sample(missing, count, **settings)]
@@ -122,36 +116,42 @@ class CachingBackend:
         return self.per_row(rows, draw, "SelfConsistency", count, decoding.temperature, *unusual)
 
     def under(self, prompt: PromptConfig) -> LocalBackend:
-        """The model under another prompt. Its replies and its next tokens are kept too."""
+        """The model under another prompt. Its replies and its next-token logprobs are cached too."""
         return _Reprompted(self, prompt)
 
     def known(self, rows: Table, *about: object) -> list[Any] | None:
-        """What `per_row` has kept, if that is every row."""
-        known, keys = {} if self._folder is None else self._cache(*about).known, list(map(_key, rows))
-        return [known[key] for key in keys] if all(key in known for key in keys) else None
+        """What `per_row` has stored, if that is every row."""
+        store, keys = self._store(*about), list(map(_key, rows))
+        return [store[key] for key in keys] if all(key in store for key in keys) else None
 
-    def per_row(self, rows: Table, compute: Callable[[Table], Sequence[Value]], *about: object) -> list[Value]:
-        """`compute`'s value for each row, as JSON or arrays. `about` is all else that the values depend on."""
+    def per_row(
+        self, rows: Table, compute: Callable[[Table], Sequence[Value]], *about: object, columns: Sequence[str] = ()
+    ) -> list[Value]:
+        """`compute`'s value for each row, as JSON or arrays.
+
+        It may depend on the row's prompt and prediction, on these further `columns`, and on what is in `about`.
+        """
         if self._folder is None:
             return [value for chunk in chunks_of(rows) for value in compute(chunk)]
-        if not getattr(compute, "__module__", "").startswith("rapcal_hf."):
+        if getattr(compute, "__module__", "").partition(".")[0] not in OWN_PACKAGES:
             about = (*about, fingerprint(compute).digest)  # A user's function may be edited under the same name.
-        cache, keys = self._cache(*about), list(map(_key, rows))
-        missing = rows.select(index for index, key in enumerate(keys) if key not in cache.known)
+        store, keys = self._store(*about), [_key(row, columns) for row in rows]
+        missing = rows.select(index for index, key in enumerate(keys) if key not in store)
         with tqdm(total=len(missing), desc="Backbone", unit="row", leave=False, disable=not missing) as bar:
             for chunk in chunks_of(missing):
-                cache.add(chunk, compute(chunk))
+                for row, value in zip(chunk, compute(chunk), strict=True):
+                    store.put(_key(row, columns), value, rows.umask)
                 bar.update(len(chunk))
-        return [cache.known[key] for key in keys]
+        return [store[key] for key in keys]
 
-    def _cache(self, *about: object) -> "_RowCache":
-        if (key := digest_of([self.digest(), about])) not in self._caches:
-            self._caches[key] = _RowCache(Journal(None, key, folder=self._folder))
-        return self._caches[key]
+    def _store(self, *about: object) -> Store:
+        if (key := digest_of([self.digest(), about])) not in self._stores:
+            self._stores[key] = Store(self._folder, Key("passes", key, v1=key))
+        return self._stores[key]
 
 
 class _Reprompted(LocalBackend):
-    """Keeps what the model gave, and not what a method makes of it, so that a changed method needs no new pass."""
+    """Caches what the model gave, and not what a method makes of it, so that a changed method needs no new pass."""
 
     def __init__(self, cache: CachingBackend, prompt: PromptConfig) -> None:
         super().__init__(cache.model.backbone, cache.model.tokenizer, prompt)
@@ -162,7 +162,7 @@ class _Reprompted(LocalBackend):
 
         def compute(missing: Table) -> list[Row]:
             traces = dict(write(missing, task, decoding))
-            return [_stored(traces[index], task) for index in range(len(missing))]
+            return [_stored(traces[index]) for index in range(len(missing))]
 
         found = self._per_row(rows, compute, "reply", self._prompt_key, task.name, decoding.digest())
         for index, (row, stored) in enumerate(zip(rows, found, strict=True)):
@@ -177,47 +177,24 @@ class _Reprompted(LocalBackend):
         return np.array(found, np.float32).reshape(len(rows), len(ids))
 
 
-class _RowCache:
-    """A journal of numbered parts, in which a row is found by its content. Several runs may add to it."""
-
-    def __init__(self, journal: Journal) -> None:
-        self.known: dict[str, Any] = {}
-        self._journal, self._parts = journal, 0
-        self._catch_up()
-
-    def add(self, rows: Table, values: Sequence[object]) -> None:
-        pairs = list(zip(map(_key, rows), values, strict=True))
-        # A part copies text from one file, and the journal is told which, to keep it as private as that is.
-        for _, group in groupby(range(len(rows)), lambda index: rows.select([index]).sources):
-            places = list(group)
-            self.known.update(found := dict(pairs[index] for index in places))
-            self._catch_up()
-            self._journal.put(self._parts, rows.select(places[:1]).with_rows([{"part": self._parts}]), [found])
-            self._parts += 1
-
-    def _catch_up(self) -> None:
-        while part := self._journal.get(self._parts, [{"part": self._parts}]):
-            self.known.update(*part)
-            self._parts += 1
+def _key(row: Row, columns: Sequence[str] = ()) -> str:
+    # Keys that are already stored name these two only where they are set.
+    others = [row[column] for column in dict.fromkeys(("schema", _BOUNDS, *columns)) if row.get(column)]
+    return digest_of([*map(row.get, (*PROMPT_COLUMNS, "prediction", "sample")), *others])[:24]
 
 
-def _key(row: Row) -> str:
-    others = [row[column] for column in ("schema", _BOUNDS) if row.get(column)]
-    return digest_of([*map(row.get, SHOWN_COLUMNS), *others])[:24]
-
-
-def bounds_of(spans: Sequence[Span]) -> list[list[int]]:
-    return [[span.start, span.end] for span in spans]
+def bounds_of(spans: Sequence[Span]) -> list[list[int]] | None:
+    """The offsets of a reply's spans. A reply that is judged whole needs none."""
+    return [[span.start, span.end] for span in spans if not span.is_whole] or None
 
 
 def with_cut(row: Row, bounds: object) -> Row:
-    """The row, keyed by where its reply is cut too: the states are those of the spans."""
+    """The row, with the offsets of its spans as part of its cache key: the states are those of the spans."""
     return {**row, _BOUNDS: bounds}
 
 
-def _stored(trace: Trace, task: Task) -> Row:
-    bounds = {"bounds": bounds_of(trace.spans)} if task.lists_spans else {}
-    return {**{name: value for name, value in vars(trace).items() if name != "spans"}, **bounds}
+def _stored(trace: Trace) -> Row:
+    return {**without_columns(vars(trace), ["spans"]), "bounds": bounds_of(trace.spans)}
 
 
 def _restored(stored: Row, spans: Sequence[Span]) -> Trace:

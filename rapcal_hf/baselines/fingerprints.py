@@ -18,11 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 _PACKAGE = __name__.partition(".")[0]
+# Packages whose code reads nothing but its inputs, unlike a user's, which may read files or the environment.
+OWN_PACKAGES = {_PACKAGE}
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "tokenizers", "peft", "accelerate")
-# This module, and what runs a model: its passes have keys of their own, and its objects hold gigabytes.
-_UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching", "_fingerprints"))
+# What runs a model: its passes have keys of their own, and its objects hold gigabytes.
+_UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching"))
 # Globals of this package that change with use: the tasks defined so far, and the process that checks mathematics.
-_PROCESS_STATE = {"_TASKS", "_WORKER"}
+_PROCESS_STATE = {"_CLASSES", "TASK_NAMES", "_WORKER"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -96,7 +98,7 @@ class _Walk:
     def __init__(self, roots: tuple[object, ...]) -> None:
         self.has_user_code = False
         # A user's method may be installed like any library.
-        self._followed = {_PACKAGE, *(_top(type(root).__module__) for root in roots)} - sys.stdlib_module_names
+        self._followed = {*OWN_PACKAGES, *(_top(type(root).__module__) for root in roots)} - sys.stdlib_module_names
 
     def parts_of(self, value: object) -> Iterator[object]:
         kind = type(value)
@@ -159,7 +161,7 @@ class _Walk:
         steps = list(_instructions(function.__code__))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         read = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        is_ours = _top(module) == _PACKAGE
+        is_ours = _top(module) in OWN_PACKAGES
         known = function.__globals__.keys() - (_PROCESS_STATE if is_ours else ())
         used = [*closure, *(function.__globals__[name] for name in read if name in known)]
         if not is_ours:
@@ -176,7 +178,7 @@ class _Walk:
     def _follows(self, module: str) -> bool:
         if module.startswith(_UNFOLLOWED) or (_top(module) not in self._followed and _is_library(module)):
             return False
-        self.has_user_code |= _top(module) != _PACKAGE
+        self.has_user_code |= _top(module) not in OWN_PACKAGES
         return True
 
 

@@ -4,18 +4,18 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from tqdm.auto import tqdm
 
 from rapcal_hf.core.json_values import tagged, untagged
 from rapcal_hf.core.keys import Key, digest
 from rapcal_hf.core.permissions import create
-from rapcal_hf.core.rows import Advance
+from rapcal_hf.core.rows import Advance, Row
 from rapcal_hf.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
+# Positions among the rows that were asked about, each with JSON values or an `ERROR`, in any order.
+Outcomes: TypeAlias = Generator[tuple[int, Row], None, None]
 
 # Rows that are computed together.
 CHUNK_ROWS = 512
@@ -116,6 +118,30 @@ class Store(Mapping[str, Any]):
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         self._positions[key] = path, offset
+
+    def fill(
+        self, rows: "Table", keys: Sequence[str], ask: Callable[["Table"], Outcomes], advance: Advance
+    ) -> Outcomes:
+        """Call `ask` on the rows that have no result under their key, and store each outcome as it comes.
+
+        Only first attempts are yielded. Rows that failed before go last, and say nothing about the others.
+        """
+        missing = [index for index, key in enumerate(keys) if key not in self or ERROR in self[key]]
+        missing.sort(key=lambda index: keys[index] in self)
+        advance(len(keys) - len(missing))
+        with closing(ask(rows.select(missing))) as outcomes:
+            for position, outcome in outcomes:
+                is_retry = (key := keys[missing[position]]) in self
+                self.put(key, outcome, rows.umask)
+                advance(1)
+                if not is_retry:
+                    yield missing[position], outcome
+
+    def resume_hint(self, results: str) -> str:
+        """For the message of a stopped `fill`: where its results are, if any were stored."""
+        if self.folder is None or all(ERROR in outcome for outcome in self.values()):
+            return ""
+        return f" The {results} so far are kept in {self.folder}: repeat the command to ask for the rest."
 
     def once(self, compute: Callable[[], Value], key: str = digest()) -> Value:
         """What `compute` returns, or what it returned in an earlier run."""

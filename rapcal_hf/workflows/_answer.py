@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,9 @@ from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS
 from rapcal_hf.core.rows import Advance
-from rapcal_hf.data import Data, ReadOptions, Row, Table
-from rapcal_hf.data.output import check_output
+from rapcal_hf.core.store import ALONE, Processes, Store
+from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.data.plain import has_flag
-from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.heads.task_of import task_of
@@ -27,7 +26,7 @@ from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import Task
 from rapcal_hf.workflows._api_run import ApiRun
-from rapcal_hf.workflows._table_runs import TableRun
+from rapcal_hf.workflows._table_runs import TableRun, scored
 from rapcal_hf.workflows._unanswered import ready_to_answer, with_samples
 
 # What needs torch is imported where it is used, so that answering through a server starts without it.
@@ -71,19 +70,19 @@ def answer(
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         model: A head or a plain backbone, by name or loaded, or a `Backend`.
             With `base_url` it is optional, and only scores.
-        out: The file to write. A run that was stopped goes on from its last finished chunk.
+        out: The file to write. A stopped run resumes from its last finished chunk.
         overwrite: Replace given predictions, and drop every column derived from them. Otherwise they are kept.
         min_confidence: Adds `abstain`, true below this confidence.
-        scored_by: The fingerprint of the head that this threshold was found for. Another head is refused.
+        scored_by: The fingerprint of the head that this threshold was found for. Another head is rejected.
         task: What is asked and judged, for a plain backbone or a server: by default `short`. A head has its own.
         choices: The options of rows that have none of their own, for the task `choice`.
         schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
-        temperature: 0 takes the likeliest token. Above it, tokens are drawn.
-        top_p: Draw only among the likeliest tokens that together reach this probability.
-        seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
-        samples: Draw so many answers to each question, each in a row of its own, numbered by `sample`.
+        temperature: 0 decodes greedily. Above it, tokens are sampled.
+        top_p: Sample only among the likeliest tokens that together reach this probability.
+        seed: With a row's prompt and its `sample` column, this alone decides what is sampled.
+        samples: The number of answers to sample for each question, each in a row of its own, numbered by `sample`.
         grader: Decides `correct`, as in `grade`.
-        batch_size: How many rows are decoded at once.
+        batch_size: How many rows are decoded together.
         model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype`, `backbone` or `template`.
             With `base_url`, those that are fields of `PromptConfig` shape the server's prompt instead.
         base_url: An OpenAI-compatible server that answers in place of `model`. It adds `token_probs` too.
@@ -104,108 +103,76 @@ def answer(
     check_count(samples, "samples")
     if samples > 1 and not temperature:
         raise InputError("Greedy answers are all the same. Give --samples a --temperature above 0.")
-    check_output(out, inputs=data, force=force)
     check_threshold(min_confidence, scored_by)
     decoding = Decoding(None, temperature, top_p, seed, batch_size)
     settings = with_task(model_options, task, choices=choices, schema=schema)
     asked = task_of(model, settings)
-    finishing = _Finishing(min_confidence, scored_by, asked, asked.grader_for(grader), decoding)
-
-    def prepare(chunk: Table) -> Table:
-        return with_samples(ready_to_answer(chunk, overwrite, asked), samples)
-
-    run, grade = TableRun(data, options, out, prepare), partial(with_labels, task=asked, grader=finishing.grader)
+    judge = asked.grader_for(grader)
+    run = TableRun(data, options, out, lambda chunk: with_samples(ready_to_answer(chunk, overwrite, asked), samples))
+    grade = partial(with_labels, task=asked, grader=judge)
     with run.writing(f"answer {overwrite}", grade, force=force, others=schema):
         run.check()
         warn_of_another_task(next(run.chunks()), asked)
         if run.answered:
             logger.warning("Keeping the given predictions of %d rows. To replace them, add --overwrite.", run.answered)
-        if base_url is not None and api_model is not None:
-            return _answer_by_api(
-                run, finishing, model, settings, (base_url, api_model), api_options or {}, skip_failed
-            )
-        from rapcal_hf.workflows._models import open_model, processes
-
-        scorer = open_model(model, settings, merge=True)
-        run.check(lambda rows: scorer.backend.check(asked.shown_rows(rows), writing=True))
-        finishing.use(scorer)
-        return run.complete(finishing, finishing.key(), "Answering", processes())
-
-
-@dataclass
-class _Finishing:
-    """What becomes of each chunk: a model's answers and confidences, if there is one, and then the grades."""
-
-    min_confidence: float | None
-    scored_by: str | None
-    task: Task
-    grader: NamedGrader
-    decoding: Decoding
-    scorer: "HeadScorer | None" = None
-
-    def use(self, scorer: "HeadScorer | None") -> None:
-        has_head = scorer is not None and scorer.head.is_trained
-        if not has_head and (self.min_confidence is not None or self.scored_by):
+        scorer, processes = (None, ALONE) if model is None else _open(model, settings, run, base_url is None)
+        if not (scorer and scorer.head.is_trained) and (min_confidence is not None or scored_by):
             raise InputError("--min-confidence needs a head. Give one with --model; `rapcal fit` trains one.")
-        check_threshold(self.min_confidence, self.scored_by, scorer.head.fingerprint if scorer else None)
-        self.scorer = scorer
+        check_threshold(min_confidence, scored_by, scorer.head.fingerprint if scorer else None)
 
-    def key(self) -> Key:
-        scorer, task, settings = self.scorer, self.task, (self.decoding.digest(), self.min_confidence)
-        v1 = repr((scorer_key(scorer) if scorer else (task.name, task.settings), *settings, self.grader.name))
-        grader = [self.grader.name, self.grader.code]
-        return Key("answers", [scorer and scorer.digest(), task.name, task.settings, settings, grader], v1)
+        def step(chunk: Table, advance: Advance) -> Table:
+            return grade(_with_replies(chunk, scorer, decoding, min_confidence, advance) if scorer else chunk)
 
-    def __call__(self, chunk: Table, advance: Advance) -> Table:
-        # A row whose request failed has nothing to score, and is not for another model to answer.
-        usable = chunk.select(index for index, row in enumerate(chunk) if not _has_failed(row))
-        if self.scorer is None or not usable:
-            return with_labels(chunk, self.task, self.grader)
-        if self.scorer.head.is_trained:
-            scored = usable.with_rows(self.scorer.score_rows(usable, advance, self.decoding))
-            scored = self.scorer.head.record.with_training_flag(scored)
-            found = (with_abstention(row, self.min_confidence) for row in scored)
-        else:
-            found = (
-                self.scorer.with_reply(*pair)
-                for pair in zip(usable, self.scorer.replies(usable, self.decoding, advance), strict=True)
-            )
-        answered = chunk.with_rows(row if _has_failed(row) else next(found) for row in chunk)
-        return with_labels(answered, self.task, self.grader)
+        work = Store(run.work_folder, _key(scorer, asked, judge, (decoding.digest(), min_confidence)), processes)
+        if base_url is None or api_model is None:
+            return run.complete(run.chunks(), step, work, "Answering")
+        # All requests come first, so that a fault in scoring or grading loses no paid answer.
+        prompt = (scorer and scorer.head.config.prompt) or asked.prompt
+        prompt = replace(prompt, **{name: value for name, value in settings.items() if name in PROMPT_FIELDS})
+        if scorer and scorer.backend.name == "top_probs":
+            api_options = {**(api_options or {}), "top_logprobs": True}
+        with closing(ApiBackend(base_url, api_model, prompt, **(api_options or {}))) as api:
+            requests = ApiRun(run, api, asked, decoding)
+            requests.ask(skip_failed)
+        result = run.complete(requests.answered_chunks(), step, work, "Scoring" if scorer else None)
+        requests.store.remove()
+        return result
 
 
-def _has_failed(row: Row) -> bool:
-    return row.get("prediction") is None and has_flag(row, "failed")
+def _open(
+    model: "ModelLike", settings: Mapping[str, Any], run: TableRun, generates: bool
+) -> tuple["HeadScorer", Processes]:
+    """Open the model, which `generates` the answers or only scores a server's, and check the rows against it."""
+    from rapcal_hf.workflows._models import open_head, open_model, processes
+
+    if generates:
+        scorer = open_model(model, settings, merge=True)
+        run.check(lambda rows: scorer.backend.check(scorer.task.shown_rows(rows), writing=True))
+        return scorer, processes()
+    scorer = open_head(model, {name: value for name, value in settings.items() if name not in PROMPT_FIELDS})
+    if scorer.backend.name == "raw_confidence":
+        raise InputError("This head reads `raw_confidence`, and a server gives `token_probs`. Fit one on those.")
+    run.check(lambda rows: scorer.check(rows.select(i for i, r in enumerate(rows) if r.get("prediction") is not None)))
+    return scorer, ALONE
 
 
-def _answer_by_api(
-    run: TableRun,
-    finishing: _Finishing,
-    model: "ModelLike | None",
-    settings: Mapping[str, Any],
-    server: tuple[str, str],
-    api_options: Mapping[str, Any],
-    skip_failed: bool,
-) -> Data | None:
-    """Gather all answers first. Scoring and grading follow, so that a fault in those loses none of them."""
-    changes = {key: value for key, value in settings.items() if key in PROMPT_FIELDS}
-    scorer, task = None, finishing.task
-    if model is not None:
-        from rapcal_hf.workflows._models import open_head
+def _key(scorer: "HeadScorer | None", task: Task, grader: NamedGrader, settings: tuple[str, float | None]) -> Key:
+    v1 = repr((scorer_key(scorer) if scorer else (task.name, task.settings), *settings, grader.name))
+    parts = [scorer and scorer.digest(), task.name, task.settings, settings, [grader.name, grader.code]]
+    return Key("answers", parts, v1)
 
-        scorer = head = open_head(model, {key: value for key, value in settings.items() if key not in PROMPT_FIELDS})
-        if head.backend.name == "raw_confidence":
-            raise InputError("This head reads `raw_confidence`, and a server gives `token_probs`. Fit one on those.")
-        if head.backend.name == "top_probs":
-            api_options = {**api_options, "top_logprobs": True}
-        run.check(
-            lambda rows: head.check(rows.select(i for i, row in enumerate(rows) if row.get("prediction") is not None))
-        )
-    finishing.use(scorer)
-    prompt = replace((scorer and scorer.head.config.prompt) or task.prompt, **changes)
-    with closing(ApiBackend(*server, prompt, **api_options)) as api:
-        asked = ApiRun(run, api, task, finishing.decoding)
-        asked.ask(skip_failed)
-    result = run.complete(finishing, finishing.key(), "Scoring" if scorer else None, chunks=asked.answered_chunks)
-    asked.journal.remove()
-    return result
+
+def _with_replies(
+    chunk: Table, scorer: "HeadScorer", decoding: Decoding, min_confidence: float | None, advance: Advance
+) -> Table:
+    """The rows with the model's answers where they have none, and with confidences if it has a head."""
+    # A row whose request failed has nothing to score, and is not for another model to answer.
+    usable = [i for i, row in enumerate(chunk) if row.get("prediction") is not None or not has_flag(row, "failed")]
+    if not (rows := chunk.select(usable)):
+        return chunk
+    if scorer.head.is_trained:
+        rows = scored(rows, scorer, decoding, min_confidence, advance)
+    else:
+        rows = rows.with_rows(map(scorer.with_reply, rows, scorer.replies(rows, decoding, advance)))
+    found = dict(zip(usable, rows, strict=True))
+    return chunk.with_rows(found.get(index, row) for index, row in enumerate(chunk))

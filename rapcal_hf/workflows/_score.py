@@ -9,16 +9,14 @@ from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.rows import Advance
+from rapcal_hf.core.store import Store
 from rapcal_hf.data import Data, ReadOptions, Table
-from rapcal_hf.data.output import check_output
-from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
-from rapcal_hf.tasks.labelling import with_labels
-from rapcal_hf.tasks.task import DEFAULT_TASK
+from rapcal_hf.tasks.labelling import with_labels, with_scored_labels
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._models import ModelOptions, open_head, processes
-from rapcal_hf.workflows._table_runs import TableRun
+from rapcal_hf.workflows._table_runs import TableRun, scored
 
 
 def score(
@@ -42,17 +40,14 @@ def score(
     The arguments are `answer`'s. Returns the rows in the kind of table that came in, or None if they went to `out`.
 
     >>> from rapcal_hf.workflows import fit
-    >>> marked = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]
-    >>> head = fit(marked, disable_tqdm=True)
-    >>> [row["abstain"] for row in score([marked[5], marked[95]], model=head, min_confidence=0.5)]
+    >>> labelled = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]
+    >>> head = fit(labelled, disable_tqdm=True)
+    >>> [row["abstain"] for row in score([labelled[5], labelled[95]], model=head, min_confidence=0.5)]
     [True, False]
     """
-    check_output(out, inputs=data, force=force)
     check_threshold(min_confidence, scored_by)
-    decoding, settings = (
-        Decoding(batch_size=batch_size),
-        with_task(model_options, None, choices=choices, schema=schema),
-    )
+    decoding = Decoding(batch_size=batch_size)
+    settings = with_task(model_options, None, choices=choices, schema=schema)
     run = TableRun(data, options, out)
     with run.writing("score", lambda rows: with_labels(rows, task_of(model, settings)), force=force, others=schema):
         task = task_of(model, settings)
@@ -62,13 +57,8 @@ def score(
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
         run.check(scorer.check)
 
-        def process(chunk: Table, advance: Advance) -> Table:
-            scored = scorer.head.record.with_training_flag(
-                chunk.with_rows(scorer.score_rows(chunk, advance, decoding))
-            )
-            rows = chunk.with_rows(with_abstention(row, min_confidence) for row in scored)
-            # The commands that follow have no head to ask for its task, and grade as for a short answer.
-            return rows if task.name == DEFAULT_TASK else with_labels(rows, task)
+        def step(chunk: Table, advance: Advance) -> Table:
+            return with_scored_labels(scored(chunk, scorer, decoding, min_confidence, advance), task)
 
         key = Key("scores", [scorer.digest(), min_confidence], repr((scorer_key(scorer), min_confidence)))
-        return run.complete(process, key, "Scoring", processes())
+        return run.complete(run.chunks(), step, Store(run.work_folder, key, processes()), "Scoring")

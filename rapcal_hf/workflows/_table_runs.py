@@ -1,26 +1,30 @@
-"""What the workflows that turn a table into a table share: a checked input, and a journalled run to the output."""
+"""What `answer` and `score` share: a checked input, and a resumable run from it to the output."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.core import store
-from rapcal_hf.core.keys import Key
 from rapcal_hf.core.rows import Advance
-from rapcal_hf.data import Data, ReadOptions, Row, Table, iter_tables, like_input, read_table
-from rapcal_hf.data.journal import ALONE, Journal, Processes, all_at_once
+from rapcal_hf.data import Data, ReadOptions, Table, iter_tables, like_input, read_table
 from rapcal_hf.data.losses import Grade
-from rapcal_hf.data.output import Origin, TableOutput, table_output
+from rapcal_hf.data.output import Origin, table_output
+from rapcal_hf.data.scores import with_abstention
+
+if TYPE_CHECKING:
+    from rapcal_hf.scoring.head import HeadScorer
 
 
 @dataclass
 class TableRun:
-    """Rows that can be gone through more than once in flat memory, and where their results go.
+    """Rows that can be iterated more than once in constant memory, and where their results go.
 
     Attributes:
-        prepare: Checks a chunk of the input, and makes of it the rows that are to be worked on.
+        prepare: Checks a chunk of the input, and turns it into the rows to work on.
     """
 
     data: Data
@@ -31,8 +35,8 @@ class TableRun:
     def __post_init__(self) -> None:
         is_file = isinstance(self.data, str | os.PathLike) and os.path.isfile(self.data)
         self._rows = (self.data, self.options) if is_file else (read_table(self.data, self.options), None)
+        self.work_folder = None if self.out is None else Path(f"{Path(self.out).expanduser()}.partial")
         self.total = self.answered = self._umask = 0
-        self._output: TableOutput | None = None
 
     @contextmanager
     def writing(self, command: str, grade: Grade, *, force: bool, others: object = ()) -> Iterator[None]:
@@ -48,7 +52,7 @@ class TableRun:
         return iter_tables(*self._rows, rows=store.CHUNK_ROWS)
 
     def check(self, check: Callable[[Table], object] = len) -> None:
-        """Go through the rows once and count them, so that a bad one stops the run before any long or paid work."""
+        """Check and count the rows, so that a bad one stops the run before any slow or paid work."""
         self.total = self.answered = 0
         for chunk in self.chunks():
             check(chunk)
@@ -56,28 +60,24 @@ class TableRun:
             self.answered += sum(row.get("prediction") is not None for row in chunk)
 
     def complete(
-        self,
-        process: Callable[[Table, Advance], Iterable[Row]],
-        key: Key,
-        title: str | None,
-        processes: Processes = ALONE,
-        chunks: Callable[[], Iterator[Table]] | None = None,
+        self, chunks: Iterable[Table], step: Callable[[Table, Advance], Table], work: store.Store, title: str | None
     ) -> Data | None:
-        """Write what `process` makes of each chunk to `out`, or without one return it in the input's form.
-
-        `key` covers all that shapes the output besides the rows. A rerun with the same one skips finished chunks.
-        """
-        chunks, kept = chunks or self.chunks, Journal(self.out, key)
-        count = kept.run(chunks(), all_at_once(process), title=title, total=self.total, processes=processes)
+        """Write what `step` makes of each chunk to `out`, or without one return it in the input's form."""
         if self._output is None:
-            if processes.num_processes > 1:
-                from accelerate.utils import gather_object
-
-                kept.in_memory = dict(gather_object(list(kept.in_memory.items())))
-            return like_input(
-                Table.concat(chunk.with_rows(rows) for chunk, rows in kept.outcomes(chunks())), self.data
-            )
-        if processes.process_index == 0:
-            kept.finish(count, partial(self._output.write, umask=self._umask))
-        processes.wait_for_everyone()
+            given = list(chunks)
+            rows = work.map_chunks(given, step, title, self.total)
+            return like_input(Table.concat(given).with_rows(rows), self.data)
+        rows = work.map_chunks(chunks, step, title, self.total)
+        if work.processes.process_index == 0:
+            self._output.write(rows, umask=self._umask)
+            work.remove()
+        work.processes.wait_for_everyone()
         return None
+
+
+def scored(
+    rows: Table, scorer: "HeadScorer", decoding: Decoding, min_confidence: float | None, advance: Advance
+) -> Table:
+    """The rows with a trained head's columns. One without a prediction is answered first."""
+    found = scorer.head.record.with_training_flag(rows.with_rows(scorer.score_rows(rows, advance, decoding)))
+    return rows.with_rows(with_abstention(row, min_confidence) for row in found)

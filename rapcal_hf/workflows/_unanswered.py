@@ -1,4 +1,4 @@
-"""Which rows `answer` asks, and as what. The server and both ways of answering share it, so it needs no torch."""
+"""Preparing rows to be answered, for `answer` and the server. It needs no torch."""
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
@@ -19,12 +19,12 @@ def ready_to_answer(table: Table, overwrite: bool, task: Task) -> Table:
 
 
 def with_samples(table: Table, count: int) -> Table:
-    """Each unanswered row `count` times, numbered by `sample`. The samples of one asking share a `group`."""
+    """Each unanswered row `count` times, numbered by `sample`. The samples of one row share a `group`."""
     if count == 1:
         return table
-    drawn = [_samples_of(row, number, count) for row, number in zip(table, table.numbers, strict=True)]
-    origins = table.select(index for index, rows in enumerate(drawn) for _ in rows)
-    return origins.with_rows(row for rows in drawn for row in rows)
+    samples = [_samples_of(row, number, count) for row, number in zip(table, table.numbers, strict=True)]
+    origins = table.select(index for index, rows in enumerate(samples) for _ in rows)
+    return origins.with_rows(row for rows in samples for row in rows)
 
 
 def _samples_of(row: Row, number: int, count: int) -> list[Row]:

@@ -1,12 +1,25 @@
+import os
+
 import numpy as np
 import pytest
 import torch
 
 from rapcal_hf.backends.backend import Backend, Decoding
-from rapcal_hf.baselines import ActCab, Apricot, Likelihood, Method, Platt, PTrue, RAPCal, SelfConsistency, Verbalised
+from rapcal_hf.baselines import (
+    ActCab,
+    Apricot,
+    Likelihood,
+    Method,
+    Platt,
+    PTrue,
+    RAPCal,
+    SelfConsistency,
+    Verbalised,
+    caching,
+)
 from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.baselines.verbalised import parse_percentage
-from rapcal_hf.data import read_table
+from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import adapt, fit
 from tests.support.tiny import labelled_rows, tiny_model
@@ -189,3 +202,20 @@ def test_actcab_learns_its_source(model):
 def test_scoring_before_fitting_is_refused(model):
     with pytest.raises(InputError, match="Call `fit`"):
         Likelihood().score(TARGET, model)
+
+
+@pytest.mark.parametrize("kind", [PTrue, Verbalised])
+def test_released_verdicts_serve_only_the_released_method(kind, model, tmp_path, monkeypatch):
+    rows, backend = read_table(TARGET), CachingBackend(lambda: model, model.backbone.config, tmp_path)
+    method = kind(shots=(0,)).fit(SOURCE, backend)
+    for row in rows:
+        backend._store(kind.__name__, method.prompt_.key()).put(caching._key(row), 0.125)
+    assert method.score(rows, backend).tolist() == [0.125] * 8
+    monkeypatch.setattr(kind, "_replies", lambda self, backend, rows: [0.5] * len(rows))
+    assert method.score(rows, backend).tolist() == [0.5] * 8
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_the_cache_is_as_private_as_its_rows(model, tmp_path):
+    CachingBackend(lambda: model, model.backbone.config, tmp_path).read(Table(TARGET, umask=0o077))
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]

@@ -5,11 +5,13 @@ from functools import partial
 import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
+from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
 from rapcal_hf.core import store
 from rapcal_hf.data import ReadOptions, read_table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
+from tests.support.mock_openai import chat_reply, failure, mock_server, question_of
 from tests.support.serving import api_rows
 from tests.support.tiny import labelled_rows, questions, tiny_model
 
@@ -142,3 +144,22 @@ def test_a_group_that_means_something_else_is_named(step, caplog):
     step([{**row, "confidence": row["token_probs"][0], "group": "AB"[n % 2]} for n, row in enumerate(api_rows(60))])
     assert "60 rows come from only 2 groups" in caplog.text
     assert "If the column `group` does not mark rows that arrive together, rename it" in caplog.text
+
+
+def test_a_stopped_api_run_finds_its_answers_in_a_table_that_was_sorted_and_grew(tmp_path):
+    def answer(questions):
+        rows = [{"question": question, "place": place} for place, question in enumerate(questions)]
+        workflows.answer(rows, base_url=server.url, api_model="m", out=tmp_path / "out.jsonl")
+
+    def respond(body):
+        return failure(400) if question_of(body) in failing else chat_reply(question_of(body).upper())
+
+    failing = {"c"}
+    with mock_server(respond) as server:
+        with pytest.raises(RequestError, match=r"1 of 4 rows got no answer.*row 4.*answers so far are kept"):
+            answer("abbc")
+        failing.clear()
+        answer("dcbba")
+    asked = [question_of(request["body"]) for request in server.requests]
+    assert (sorted(asked[:4]), sorted(asked[4:])) == (list("abbc"), list("cd"))
+    assert [row["prediction"] for row in read_table(tmp_path / "out.jsonl")] == list("DCBBA")

@@ -152,7 +152,7 @@ def test_a_rerun_with_another_setting_keeps_no_stale_rows(tmp_path, head_folder)
     rows, out = labelled_rows(20), tmp_path / "out.jsonl"
     with Watch() as first:
         workflows.score(rows, model=head_folder, out=out, min_confidence=0.0)
-    with pytest.raises(Killed), Watch(first.moments.index("replies", first.moments.index("replace"))):
+    with pytest.raises(Killed), Watch(first.moments.index("replies", first.moments.index("replies") + 1)):
         workflows.score(rows, model=head_folder, out=out, min_confidence=0.0)
     workflows.score(rows, model=head_folder, out=out, min_confidence=1.0)
     assert [row["abstain"] for row in read_table(out)] == [True] * 20
