@@ -155,6 +155,19 @@ def test_the_first_accent_may_come_late(saved, codec):
     assert read_table(path)[-1] == {"question": "Un café très chaud"}
 
 
+@pytest.mark.parametrize("text", ["Café", "€5", "1946–47", "it’s", "año", "Größe", "£3", "É"])
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+def test_one_short_value_is_enough_to_tell_the_encoding(saved, text, codec):
+    path = saved("a.csv", f"question,prediction\nWhich?,{text}\n".encode(codec))
+    assert read_table(path)[0]["prediction"] == text
+
+
+@pytest.mark.parametrize("padding", range(16_360, 16_372))
+def test_a_character_at_the_end_of_the_sample_is_kept_whole(saved, padding):
+    question = "x" * padding + "😀"
+    assert read_table(saved("a.json", f'[{{"question": "{question}"}}]'))[0]["question"] == question
+
+
 @settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(
     words=st.lists(

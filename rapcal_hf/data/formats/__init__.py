@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from rapcal_hf.core.rows import Row
-from rapcal_hf.data.formats.archives import UNPACKERS
+from rapcal_hf.data.formats.archives import OPENERS
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.plain import Record
 from rapcal_hf.errors import InputError
@@ -36,11 +36,11 @@ class Format(Protocol):
 
 def table_suffix(path: Path) -> str:
     """The suffix of the table itself, as `.csv` in `rows.CSV.gz`."""
-    return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
 def reader_of(path: Path) -> Format:
-    """As `format_of`, but a text format may be packed."""
+    """As `format_of`, but a text format may be compressed."""
     is_text = _MODULES.get(table_suffix(path)) in ("json_rows", "delimited")
     return format_of(Path(f"rows{table_suffix(path)}") if is_text else path)
 

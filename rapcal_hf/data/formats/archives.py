@@ -1,20 +1,19 @@
-"""The bytes of a file that may be compressed."""
+"""Open a file that may be compressed."""
 
 import bz2
 import gzip
-import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from rapcal_hf.errors import InputError
 
 
-def _only_member(path: Path) -> IO[bytes]:
+def _only_member(path: Path, mode: str) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
         if len(members) != 1:
@@ -22,24 +21,16 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(members[0])
 
 
-UNPACKERS: dict[str, Callable[[Path], io.BufferedIOBase | IO[bytes]]] = {
-    ".gz": gzip.GzipFile,
-    ".bz2": bz2.BZ2File,
-    ".xz": lzma.LZMAFile,
-    ".zip": _only_member,
-}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
 
 
-def open_bytes(path: Path) -> io.BufferedIOBase | IO[bytes]:
-    unpack = UNPACKERS.get(path.suffix.lower())
-    return unpack(path) if unpack else path.open("rb")
-
-
-def byte_blocks(path: Path, name: str) -> Iterator[bytes]:
+@contextmanager
+def open_bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
+    """Open the decompressed bytes. Damage that shows while they are read becomes an `InputError`."""
     try:
-        with open_bytes(path) as file:
-            yield from iter(partial(file.read, 4096), b"")
+        with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         if getattr(error, "errno", None):
             raise
-        raise InputError(f"{name} cannot be unpacked ({error}). Fetch it again, or give the table in it.") from None
+        raise InputError(f"{name} cannot be unpacked ({error}). Download it again, or extract the table.") from None

@@ -3,20 +3,24 @@
 import codecs
 import io
 import logging
-from itertools import islice
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
-from charset_normalizer import from_bytes
+import chardet
 
-from rapcal_hf.data.formats.archives import byte_blocks, open_bytes
+from rapcal_hf.data.formats.archives import open_bytes
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Left to choose among all code pages, the library takes short Western text for Urdu or Icelandic.
-_UNMARKED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", *_UNMARKED]
+_WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
+_GUESSED = ("cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+# The last two are never used without --encoding. They attract other scripts, which Windows-1252 would garble.
+_CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "cp1251", "gb18030")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
     b"PAR1\x15": "a Parquet file",
@@ -24,37 +28,56 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook",
     b"version https://git-lfs": "a Git LFS pointer",
 }
+_BLOCK = 1 << 14
 
 
-def open_text(path: Path, name: str, encoding: str | None, newline: str | None = None) -> TextIO:
-    """Open a file whose every byte is known to decode, so that no error can come halfway through."""
-    head = next(byte_blocks(path, name), b"")
-    for signature, kind in _OTHER_FORMATS.items():
-        if head.startswith(signature):
-            raise InputError(f"{name} is {kind}, not the {path.suffix} text that its name promises.")
-    # Plain ASCII says nothing of the encoding, and the first accent may come a gigabyte into the file.
-    sample = b"".join(islice((block for block in byte_blocks(path, name) if not block.isascii() or 0 in block), 256))
-    guess = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    codec = guess.encoding if guess and (guess.bom or not (encoding or _begins_as_utf8(sample))) else encoding
-    codec = "utf-8-sig" if codecs.lookup(codec or "utf-8").name == "utf-8" else str(codec)
-    _check_decodes(path, name, codec)
-    if not encoding and codec in _UNMARKED:
-        logger.warning("%s is not UTF-8: reading it as %s. --encoding names another.", name, _UNMARKED[codec])
-    return io.TextIOWrapper(open_bytes(path), codec, newline=newline)  # type: ignore[type-var]
+@contextmanager
+def open_text(path: Path, name: str, encoding: str | None, newline: str | None = None) -> Iterator[TextIO]:
+    """Open a file after checking that all of it decodes. A byte order mark overrides `encoding`."""
+    with open_bytes(path, name) as file:
+        head = file.read(32)
+        for signature, kind in _OTHER_FORMATS.items():
+            if head.startswith(signature):
+                raise InputError(f"{name} is {kind}, not the {path.suffix} text that its name suggests.")
+        guess = _detect(_sample(file))
+        codec = guess if guess in _WITH_BOM else encoding or (guess if guess in _GUESSED else "utf-8")
+        _check_decodes(file, name, codec)
+        if not encoding and codec in _GUESSED:
+            logger.warning("%s is not UTF-8: reading it as %s. Use --encoding to override.", name, codec.upper())
+        file.seek(0)
+        yield io.TextIOWrapper(file, codec, newline=newline)
 
 
-def _begins_as_utf8(sample: bytes) -> bool:
-    """UTF-8 is not left to the guess, which goes by how tidy a text looks and so misreads valid files of symbols."""
-    first_beyond_ascii = sample.lstrip(bytes(range(128)))[:4]
-    return 0 not in sample[:2] and not "\udc80" <= first_beyond_ascii.decode(errors="surrogateescape")[:1] <= "\udcff"
+def _detect(sample: bytes) -> str | None:
+    found = chardet.detect_all(sample, include_encodings=_CANDIDATES, ignore_threshold=True, compat_names=False)
+    # A word or two of Western text ties with the other scripts.
+    return max(found, key=lambda guess: (guess["confidence"], guess["encoding"] == "cp1252"))["encoding"]
 
 
-def _check_decodes(path: Path, name: str, codec: str) -> None:
+def _sample(file: IO[bytes]) -> bytes:
+    """The first line that is not ASCII, which may lie far into the file, and a few lines before it.
+
+    Later lines are left out, so that one stray byte in a UTF-8 file is reported rather than changing the codec.
+    """
+    file.seek(0)
+    lines: deque[bytes] = deque(maxlen=8)
+    for line in iter(partial(file.readline, _BLOCK), b""):
+        lines.append(line)
+        if not line.isascii():
+            # Complete the last character: a UTF-16 or UTF-32 line break, or one that a long line was cut in.
+            lines.append(file.read(-file.tell() % 4 + (0 if line.endswith(b"\n") else 4)))
+            break
+    sample = b"".join(lines)
+    return sample[(len(sample) - file.tell()) % 4 :]  # UTF-16 is recognised by the parity of its zero bytes.
+
+
+def _check_decodes(file: IO[bytes], name: str, codec: str) -> None:
+    file.seek(0)
     line = 1
     try:
-        for text in codecs.iterdecode(byte_blocks(path, name), codec):
+        for text in codecs.iterdecode(iter(partial(file.read, _BLOCK), b""), codec):
             line += text.count("\n")
-    except UnicodeError as error:  # The plain kind: UTF-16 was named, and the file has no byte-order mark.
+    except UnicodeError as error:  # The base class is raised where UTF-16 was named and the file has no BOM.
         line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
         raise InputError(
             f"{name}, line {line}: the text is not valid {codec.upper().removesuffix('-SIG')}. "
