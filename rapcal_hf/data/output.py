@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from rapcal_hf.core.lock import claim
 from rapcal_hf.data.formats import format_of
-from rapcal_hf.data.journal import claim
 from rapcal_hf.data.losses import Grade, loss_in, loss_in_own_result
 from rapcal_hf.data.reading import local_path
 from rapcal_hf.data.receipts import Receipt, receipt_of
@@ -126,13 +126,17 @@ def check_output(
             raise WouldReplaceError.of(out, "is where the head beside it keeps the rows that it was measured on")
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"{out} is read-only. Write to another file.")
-    folder = path.resolve().parent
+    prepare_folder(path.resolve().parent)
+
+
+def prepare_folder(folder: Path) -> None:
+    """Create a folder, and reject it if it cannot be written."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         cause = "a file stands in the folder's place" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(f"{out} cannot be written in {folder}: {cause}. Choose another place.") from error
+        raise InputError(f"{folder} cannot be written: {cause}. Choose another place.") from error
 
 
 def require_no_input(replaced: Sequence[Path], inputs: object) -> None:

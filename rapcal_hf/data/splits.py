@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rapcal_hf.data.gold import CHOICE_COLUMNS, choices_of
-from rapcal_hf.data.table import Row, without_columns
+from rapcal_hf.data.plain import is_blank
+from rapcal_hf.data.table import Row, Table, without_columns
 from rapcal_hf.errors import InputError
 
 __all__ = ["fold_ids", "question_key", "split_by_question"]
@@ -27,16 +28,18 @@ CHOSEN_AMONG = "chosen_among"
 SEEN, TRAINING_ROW = "seen_in_training", "training_row"
 # Opens a `group`'s key. A question's is in lower case, so none is taken for a group's.
 _GIVEN = "Group "
+# Stored heads hold question keys in which `choices` has a place of its own, and `schema` has none.
+_FIXED_IN_KEYS = ("choices", "schema")
 _FEW_GROUPS = 30
 # Rows that their passages join into fewer parts cannot be split by passage.
 _FEWEST_PARTS = 5
 
 
-def question_key(row: AnyRow) -> str:
+def question_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
     """Return a text that the repeats of a question share, whatever their case, spacing and closing mark.
 
-    A question is all that the model is shown: its context and choices, and every turn of a conversation up to the
-    last reply. A row that has none of these is keyed by its answer.
+    A question is all that the model is shown: its context, its choices, the task's own input `columns`, and every
+    turn of a conversation up to the last reply. A row that has none of these is keyed by its answer.
 
     >>> question_key({"question": " What is  the total? "})
     'what is the total'
@@ -44,7 +47,7 @@ def question_key(row: AnyRow) -> str:
     >>> question_key(first) == question_key(second)
     False
     """
-    return what_is_asked(row) or _answer_key(row)
+    return what_is_asked(row, columns) or _answer_key(row)
 
 
 def key_without_options(row: Row) -> str:
@@ -52,7 +55,7 @@ def key_without_options(row: Row) -> str:
     return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
-def what_is_asked(row: AnyRow) -> str:
+def what_is_asked(row: AnyRow, columns: Iterable[str] = ()) -> str:
     """Return `question_key`, or an empty text for a row that asks nothing and so repeats no other."""
     turns = list(row.get("messages") or [{"role": "user", "content": row.get("question")}])
     if len(turns) > 1 and turns[-1]["role"] == "assistant":
@@ -60,9 +63,11 @@ def what_is_asked(row: AnyRow) -> str:
     said = [(turn["role"], _normalised(turn.get("content")), turn.get("tool_calls") or None) for turn in turns]
     context, choices = row.get("context"), list(choices_of(row).values())
     passages = _normalised(" ".join(context) if isinstance(context, list | tuple) else context)
-    if len(said) == 1 and said[0][0] == "user" and not passages and not choices:
+    own = {name: row[name] for name in columns if name not in _FIXED_IN_KEYS and not is_blank(row.get(name))}
+    if len(said) == 1 and said[0][0] == "user" and not (passages or choices or own):
         return said[0][1]
-    return json.dumps([said, passages, choices], sort_keys=True, default=str)
+    parts = [said, passages, choices]
+    return json.dumps([*parts, own] if own else parts, sort_keys=True, default=str)
 
 
 def user_turns_key(row: AnyRow) -> str:
@@ -203,7 +208,8 @@ def _answer_key(row: AnyRow) -> str:
 def _belonging_together(rows: Sequence[AnyRow], by_passage: bool = False) -> dict[str | int, list[int]]:
     """Gather the positions of rows that share a question, a `group` or perhaps a passage, also through others."""
     groups = [group and f"{_GIVEN}{group}" for group in map(group_of, rows)]
-    keys: list[str | int] = [what_is_asked(row) or groups[index] or index for index, row in enumerate(rows)]
+    columns = rows.input_columns if isinstance(rows, Table) else ()
+    keys: list[str | int] = [what_is_asked(row, columns) or groups[index] or index for index, row in enumerate(rows)]
     links: list[tuple[str | int, str | int]] = [(key, group) for key, group in zip(keys, groups, strict=True) if group]
     together: dict[str | int, list[int]] = {}
     for index, key in enumerate(_roots(keys, [*links, *(_passage_links(rows, keys) if by_passage else ())])):

@@ -93,6 +93,7 @@ class Table(Sequence[Row]):
         source: The name of the data, for messages.
         numbers: Each row's number in its source, from 1.
         umask: The permissions that a copy of the rows must not have, since their file lacks them.
+        input_columns: The task's own input columns. Rows that differ in them are different questions.
 
     >>> table = Table([{"question": "Why?"}, {"question": "How?"}], "run.csv", numbers=[2, 3])
     >>> table.select([1]).where(0)
@@ -105,6 +106,7 @@ class Table(Sequence[Row]):
         self.rows = list(rows)
         self.source, self.umask = source, umask
         self.numbers = range(1, len(self.rows) + 1) if numbers is None else numbers
+        self.input_columns: tuple[str, ...] = ()
         self._sources = [source] * len(self.rows)
 
     def __len__(self) -> int:
@@ -166,7 +168,7 @@ class Table(Sequence[Row]):
         """Return the rows at these positions."""
         positions = list(indices)
         table = Table((self.rows[i] for i in positions), self.source, [self.numbers[i] for i in positions], self.umask)
-        table._sources = [self._sources[i] for i in positions]
+        table.input_columns, table._sources = self.input_columns, [self._sources[i] for i in positions]
         return table
 
     def with_rows(self, rows: Iterable[Row]) -> Table:
@@ -174,7 +176,7 @@ class Table(Sequence[Row]):
         table = Table(rows, self.source, self.numbers, self.umask)
         if len(table) != len(self):
             raise ValueError(f"Expected {len(self)} rows, one for each of {self.source}, found {len(table)}.")
-        table._sources = self._sources
+        table.input_columns, table._sources = self.input_columns, self._sources
         return table
 
     @staticmethod
@@ -187,6 +189,7 @@ class Table(Sequence[Row]):
             [number for part in parts for number in part.numbers],
             reduce(or_, (part.umask for part in parts), 0),
         )
+        joined.input_columns = tuple(dict.fromkeys(column for part in parts for column in part.input_columns))
         joined._sources = [source for part in parts for source in part._sources]
         return joined
 

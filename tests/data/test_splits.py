@@ -3,6 +3,7 @@ from itertools import cycle
 import numpy as np
 import pytest
 
+from rapcal_hf.data import Table
 from rapcal_hf.data.splits import as_held_out, fold_ids, groups_of, question_key, split_by_question
 
 ROWS = [{"question": f"Question {index % 40}?"} for index in range(100)]
@@ -94,3 +95,16 @@ def test_held_out_rows_are_marked_only_where_questions_repeat():
     first, repeat, single = as_held_out([ROWS[0], ROWS[40], ROWS[1]], among=ROWS)
     assert first["group"] == repeat["group"]
     assert single == ROWS[1] | {"largest_group": 3}
+
+
+def test_rows_that_differ_in_a_tasks_own_input_column_are_different_questions():
+    table = Table({"question": "What does it print?", "code": f"print({n // 2})"} for n in range(8))
+    assert len(set(fold_ids(table, 4))) == 1
+    table.input_columns = ("code",)
+    folds = fold_ids(Table.concat([table[:4], table[4:].with_rows(table[4:])]), 4).tolist()
+    assert (sorted(folds[::2]), folds[::2]) == ([0, 1, 2, 3], folds[1::2])
+
+
+def test_the_keys_of_stored_heads_do_not_depend_on_the_input_columns():
+    row = {"question": "Which?", "choices": ["a", "b"], "schema": {"type": "object"}, "code": None}
+    assert question_key(row, ("choices", "schema", "code")) == '[[["user", "which", null]], "", ["a", "b"]]'

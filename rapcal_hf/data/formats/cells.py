@@ -8,8 +8,9 @@ import datetime
 import re
 from collections.abc import Iterator
 
+from rapcal_hf.core.json_values import to_json
 from rapcal_hf.core.rows import Row
-from rapcal_hf.data.formats.common import Spool, json_text, to_json, unwritable
+from rapcal_hf.data.formats.common import Spool, json_text, unwritable
 from rapcal_hf.data.plain import has_flag, is_blank
 
 # A signed number is harmless, and escaping it would spoil columns of numbers that pass through as text.

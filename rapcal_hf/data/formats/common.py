@@ -1,35 +1,19 @@
 """What the writers share."""
 
-import base64
-import datetime
 import json
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
-from uuid import UUID
 
+from rapcal_hf.core.json_values import to_json
 from rapcal_hf.core.rows import Row
 from rapcal_hf.errors import InputError
 
 _CHUNK_ROWS = 2048
-
-
-def to_json(value: object) -> object:
-    """The `default` of `json.dumps`: dates in ISO form, bytes in Base64, arrays as lists."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, Decimal | UUID | datetime.timedelta | Path):
-        return str(value)
-    raise TypeError(f"a value of type {type(value).__name__} cannot be stored")
 
 
 json_text = json.JSONEncoder(ensure_ascii=False, default=to_json).encode

@@ -9,10 +9,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from rapcal_hf.core.json_values import to_json
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, table_suffix
-from rapcal_hf.data.formats.common import json_text, to_json, unwritable
+from rapcal_hf.data.formats.common import json_text, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG, TOO_DEEP
 from rapcal_hf.data.options import ReadOptions
