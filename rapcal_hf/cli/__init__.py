@@ -13,22 +13,22 @@ from rapcal_hf.errors import RapcalError
 __all__ = ["main"]
 
 _COMMANDS = {
-    "demo": "run the whole flow on the bundled sample",
-    "calibrate": "make a head for a model, with whatever data and labels there are",
-    "answer": "answer questions, with a confidence if the model is a head",
-    "grade": "mark predictions right or wrong against gold answers",
-    "fit": "train a head on labelled questions",
-    "score": "give a confidence to existing predictions",
+    "demo": "run the whole flow on bundled data",
+    "calibrate": "train a confidence head for a model, with whatever data and labels you have",
+    "answer": "generate answers, with confidences if the model is a head",
+    "grade": "label predictions as correct or wrong against gold answers",
+    "fit": "train a head on labelled data",
+    "score": "add confidences to existing predictions",
     "adapt": "train a head for a new domain or model, without labels",
-    "evaluate": "measure how good the confidences are",
-    "pick": "choose rows for a person to label",
-    "recalibrate": "correct a head from a few labelled rows",
-    "threshold": "find the confidence above which an error rate is guaranteed",
-    "sets": "give each row a set of options that holds the right one at a stated rate",
-    "benchmark": "compare methods across models and domains",
+    "evaluate": "measure the calibration and ranking of confidences",
+    "pick": "sample rows for a person to label",
+    "recalibrate": "correct a head with a few labelled rows",
+    "threshold": "find a confidence threshold with a guaranteed error rate",
+    "sets": "add conformal prediction sets to classified rows",
+    "benchmark": "compare confidence methods across models and domains",
     "push": "upload a head to the Hugging Face Hub",
     "serve": "serve a head over HTTP, also as an OpenAI-compatible gateway",
-    "monitor": "see whether a log has drifted from what a head learned",
+    "monitor": "check a log for drift from the head's training data",
 }
 
 
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rapcal",
         usage="rapcal COMMAND [flags]",
-        description="Give each answer of a language model a probability of being correct.",
+        description="Calibrated confidence scores for the replies of a language model.",
         epilog=f"commands:\n{listing}\n\nRun `rapcal COMMAND --help` for a command's flags.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -48,10 +48,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status.
+    """Run one command and return its exit code.
 
-    It is 0, or 1 if `monitor` finds drift, 2 for a mistake that the user can mend, 130 on Ctrl-C, and 141 if the
-    output's reader has gone.
+    It is 0, or 1 if `monitor` finds drift, 2 for an error that the user can fix, 130 on Ctrl-C, and 141 if the
+    output pipe was closed.
 
     >>> main(["evaluate", "--data", "missing.csv"])
     2
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = importlib.import_module(f"rapcal_hf.cli.{command}").run(arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would flush once more at exit, and complain.
+        # The reader, such as `head`, has closed the pipe. Python would flush once more at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (RapcalError, OSError) as error:

@@ -2,22 +2,22 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from rapcal_hf.cli._flags import positive_int
+from rapcal_hf.cli._flags import given, keywords, positive_int
 from rapcal_hf.core.prompt_config import Example
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.task import TASK_SETTINGS
 
 _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")
-_PROMPT = ("instruction", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
-_OPTIONS = (*_LOADING, "task", *TASK_SETTINGS, *_PROMPT)
+_PROMPT = ("instruction", "examples", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
+_TASK = ("task", "choices", "schema", "calibrator")
+_OPTIONS = (*_LOADING, *_TASK, *_PROMPT)
 
 
 def add_flag(group: argparse._ActionsContainer, name: str, **settings: Any) -> None:
-    """Add a flag in both spellings, as trl's parser does."""
+    """Add a flag that `fit` and `adapt` have too: with hyphens and with underscores, like trl's flags there."""
     group.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"]), **settings)
 
 
@@ -29,57 +29,66 @@ def add_model_flags(parser: argparse.ArgumentParser, help: str, *, required: boo
     group.add_argument("--revision", metavar="REV", help="the branch, tag or commit of --model on the Hub")
     group.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="default: float32 on a CPU")
     group.add_argument("--device-map", metavar="MAP", help="such as auto, cpu or cuda:1 (default: a GPU, if any)")
-    group.add_argument(
-        "--batch-size", type=positive_int, default=64, metavar="N", help="rows at once (default: %(default)s)"
-    )
+    group.add_argument("--batch-size", type=positive_int, default=64, metavar="N", help="rows per batch (default: 64)")
 
 
 def add_location_flags(group: argparse._ActionsContainer) -> None:
-    add_flag(group, "backbone", metavar="NAME", help="another path to the backbone of the head in --model")
-    add_flag(group, "subfolder", metavar="NAME", help="where --model lies inside its repo or folder")
-    add_flag(group, "trust-remote-code", action="store_true", default=None, help="run the backbone repo's code")
+    add_flag(group, "backbone", metavar="NAME", help="load the head's backbone from this folder or Hub id")
+    add_flag(group, "subfolder", metavar="NAME", help="the subfolder of --model that holds the files")
+    add_flag(group, "trust-remote-code", action="store_true", default=None, help="allow the backbone's custom code")
 
 
 def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--min-confidence", type=float, metavar="T", help="add `abstain`, true below T; `rapcal threshold` finds T"
+        "--min-confidence", type=float, metavar="T", help="set `abstain` below T, as found by `rapcal threshold`"
     )
-    parser.add_argument("--scored-by", metavar="FINGERPRINT", help="the head that T is for; any other is refused")
+    parser.add_argument("--scored-by", metavar="FINGERPRINT", help="reject any head but the one that T was found for")
 
 
 def add_task_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("task", "A row's own `choices` or `schema` wins over the flag.").add_argument
-    add("--task", metavar="NAME", help="short, chat, choice, json or reasoning (default: short, or the head's own)")
+    add = parser.add_argument_group("task", "A row's own `choices` or `schema` overrides the flag.").add_argument
+    text = "short, chat, choice, json, reasoning or an installed task (default: the head's own, or short)"
+    add("--task", metavar="NAME", help=text)
     add("--choices", nargs="+", metavar="OPTION", help="the options, for --task choice")
     add("--schema", metavar="FILE", help="a JSON Schema, for --task json")
 
 
+def add_calibrator_flag(group: argparse._ActionsContainer) -> None:
+    text = "for --task choice: temperature, vector or spline, with an optional ace- prefix, in place of the default"
+    group.add_argument("--calibrator", metavar="NAME", help=text)
+
+
 def add_prompt_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that say what is asked, and how."""
+    """Add the task and prompt flags."""
     add_task_flags(parser)
-    group = parser.add_argument_group("prompt", "A head keeps its own prompt; only the answer's length may change.")
-    add_flag(group, "instruction", metavar="TEXT", help="opens the prompt; the system message in a chat")
-    add_flag(group, "examples", metavar="FILE", help="a table of `question`, `answers`, any `context`; or `none`")
-    add_flag(group, "template", metavar="TEXT", help=r"with {question} and perhaps {context}; \n is a line break")
-    add_flag(group, "max-new-tokens", type=positive_int, metavar="N", help="the longest answer (default: the task's)")
+    group = parser.add_argument_group("prompt", "A trained head keeps its prompt; only the token limit can change.")
+    add_flag(group, "instruction", metavar="TEXT", help="the start of the prompt, or a chat's system message")
+    add_flag(group, "examples", metavar="FILE", help="few-shot rows (`question`, `answers`, `context`), or `none`")
+    add_flag(group, "template", metavar="TEXT", help=r"with {question} and an optional {context}; \n is a newline")
+    add_flag(group, "max-new-tokens", type=positive_int, metavar="N", help="the token limit (default: the task's)")
     off = {"action": "store_const", "const": False}
     add_flag(group, "no-chat-template", dest="use_chat_template", help="prompt in plain text", **off)
-    add_flag(group, "multi-line", dest="stop_at_newline", help="let an answer go on after a line break", **off)
+    add_flag(group, "multi-line", dest="stop_at_newline", help="do not stop at the first newline", **off)
 
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `from_pretrained` that the flags above set."""
-    options = {name: value for name in _OPTIONS if (value := getattr(args, name, None)) is not None}
+    options = given(args, _OPTIONS)
     if "template" in options:
         options["template"] = options["template"].replace(r"\n", "\n")
-    if (examples := getattr(args, "examples", None)) is not None:
-        options["examples"] = _read_examples(examples)
+    if "examples" in options:
+        options["examples"] = _read_examples(options["examples"])
     return options
+
+
+def model_keywords(args: argparse.Namespace, without: Collection[str] = ()) -> dict[str, Any]:
+    """Like `keywords`, for a workflow that loads a model and takes `model_options`."""
+    return {**keywords(args, (*without, *_OPTIONS)), "model_options": model_options(args)}
 
 
 def _read_examples(examples: str | Sequence[Example]) -> Sequence[Example]:
     if not isinstance(examples, str):
-        return examples  # A recipe may list them in place.
+        return examples  # A recipe may list them inline.
     if examples.lower() in ("", "none"):
         return ()
     table = read_table(examples)

@@ -12,7 +12,7 @@ from transformers import TrainingArguments
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
 from rapcal_hf.cli._flags import add_data_flags, add_force_flag, read_options
-from rapcal_hf.cli._model_flags import add_flag, add_location_flags, add_prompt_flags, model_options
+from rapcal_hf.cli._model_flags import add_calibrator_flag, add_location_flags, add_prompt_flags, model_options
 from rapcal_hf.errors import InputError, RapcalError, import_extra
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.dry_run import dry_run
@@ -20,7 +20,7 @@ from rapcal_hf.training.presets import PAPER_LORA
 
 logger = logging.getLogger(__name__)
 _LORA_DEFAULTS = {"lora_r": PAPER_LORA["r"], "lora_alpha": PAPER_LORA["lora_alpha"], "lora_dropout": 0.0}
-# The long tail of flags works, but is listed only by --help-all.
+# The other flags of the two dataclasses work too, but only --help-all lists them.
 _COMMON_FLAGS = {
     *("use_peft", "lora_r", "lora_alpha", "dtype", "load_in_4bit", "model_revision", "learning_rate"),
     *("num_train_epochs", "per_device_train_batch_size", "gradient_accumulation_steps", "seed", "bf16"),
@@ -45,19 +45,15 @@ class TrainingParser(TrlParser):
         self._rare = [action for action in self._actions if action.dest in stock - _COMMON_FLAGS]
         self.main = self.add_argument_group("main flags")
         self._action_groups.insert(0, self._action_groups.pop())
-        self.main.add_argument("--model", dest="model_name_or_path", metavar="NAME", help="the backbone")
+        self.main.add_argument("--model", dest="model_name_or_path", metavar="NAME", help="the backbone's id or path")
         self.main.add_argument("--out", dest="output_dir", metavar="DIR", help="the folder for the head")
-        self.main.add_argument("--config", metavar="FILE", help="a YAML recipe of flags; those given here win")
+        self.main.add_argument("--config", metavar="FILE", help="a YAML recipe; the command line overrides it")
         add_force_flag(self.main)
         add_location_flags(self.main)
-        self.add_main_flag("calibrator", metavar="NAME", help="how labels calibrate the options, for --task choice")
+        add_calibrator_flag(self.main)
         add_data_flags(self, repeat=True, required=False)
         add_prompt_flags(self)
         self.set_defaults(use_peft=None, dtype=None, model_revision=None, **_LORA_DEFAULTS)
-        self._recipe_data: object = None
-
-    def add_main_flag(self, name: str, **settings: Any) -> None:
-        add_flag(self.main, name, **settings)
 
     def parse_run(self, argv: Sequence[str]) -> tuple[dict[str, Any], argparse.Namespace]:
         """Return the workflow's keyword arguments, and the flags that belong to neither dataclass."""
@@ -92,8 +88,8 @@ class TrainingParser(TrlParser):
     def set_defaults_with_config(self, **recipe: object) -> list[str]:
         aliases = {"model": "model_name_or_path", "out": "output_dir", "tau": "shift"}
         recipe = {aliases.get(key, key.replace("-", "_")): value for key, value in recipe.items()}
-        # As a default, a recipe's data would be added to that of the command line, not replaced by it.
-        self._recipe_data = recipe.pop("data", None)
+        if isinstance(recipe.get("data"), str):
+            recipe["data"] = [recipe["data"]]
         for action in self._actions:
             if action.dest in recipe:
                 _check_recipe_value(action, recipe)
@@ -105,7 +101,6 @@ class TrainingParser(TrlParser):
         flags, unknown = super().parse_known_args(args, namespace)
         if unknown:
             self.error(f"unrecognized arguments: {' '.join(unknown)}")
-        flags.data = flags.data or ([self._recipe_data] if isinstance(self._recipe_data, str) else self._recipe_data)
         if not flags.data or not flags.output_dir:
             self.error("--data and --out are required")
         return flags, unknown
@@ -121,7 +116,7 @@ def _check_recipe_value(action: argparse.Action, recipe: dict[str, object]) -> N
         choices = ", ".join(map(str, action.choices))
         raise InputError(f"Expected the recipe's {name} to be one of {choices}, found {value!r}.{hint}")
     if action.type in (int, float) or (type(value) is float and action.type not in (None, str)):
-        recipe[name] = str(value).removesuffix(".0")  # It does convert a default that is text.
+        recipe[name] = str(value).removesuffix(".0")  # argparse does convert a default that is a string.
 
 
 def _loading_options(model: ModelConfig) -> dict[str, object]:
@@ -131,7 +126,7 @@ def _loading_options(model: ModelConfig) -> dict[str, object]:
         "revision": model.model_revision,
         "dtype": model.dtype,
         "attn_implementation": model.attn_implementation,
-        # trl hands the type on to bitsandbytes, which knows no "auto".
+        # trl passes the dtype to bitsandbytes, which does not accept "auto".
         "quantization_config": get_quantization_config(replace(model, dtype=None) if model.dtype == "auto" else model),
     }
     return {name: value for name, value in options.items() if value is not None}

@@ -1,55 +1,38 @@
 """`rapcal monitor`."""
 
-import json
-import logging
 from collections.abc import Sequence
 
-from rapcal_hf.cli._flags import add_data_flags, add_force_flag, command_parser, read_options
-from rapcal_hf.cli._printing import aligned
+from rapcal_hf.cli._flags import add_data_flags, add_report_flags, command_parser, keywords
+from rapcal_hf.cli._printing import aligned, print_result
 from rapcal_hf.evaluation.drift import describe
 from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.evaluation.timeline import short_time
 from rapcal_hf.workflows._monitor import Monitoring, monitor
-
-logger = logging.getLogger(__name__)
 
 
 def run(argv: Sequence[str]) -> int:
     """Print how a log compares with a head's training rows. Return 1 if it has drifted."""
     parser = command_parser(
         "monitor",
-        "Compare a log with the profile that a head stored in training, and estimate its accuracy over time. The "
-        "status is 0 if the traffic is like what the head learned from, 1 if it has drifted, and 2 on an error.",
+        "Compare a log with the profile of a head's training data, and estimate its accuracy over time. The exit code "
+        "is 0 for no drift, 1 for drift and 2 for an error.",
     )
-    parser.add_argument("--model", required=True, metavar="HEAD", help="the head's folder or Hub id; it is not loaded")
-    parser.add_argument(
-        "--labels", metavar="FILE", help="marked rows of `rapcal pick`, or `id` and `correct`, for a measured accuracy"
-    )
-    parser.add_argument("--reference", metavar="FILE", help="compare with these rows, not with the head's profile")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, with figures as fractions")
-    parser.add_argument("--report", metavar="FILE.html", help="write a self-contained page with a plot")
-    add_force_flag(parser)
+    add = parser.add_argument
+    add("--model", required=True, metavar="HEAD", help="the head's folder or Hub id; no model is loaded")
+    add("--labels", metavar="FILE", help="labelled rows from `rapcal pick` (`id` and `correct`), to measure accuracy")
+    add("--reference", metavar="FILE", help="compare with these rows instead of the head's profile")
+    add_report_flags(parser, "with a plot")
     add_data_flags(parser)
     args = parser.parse_args(argv)
-    result = monitor(
-        args.data,
-        model=args.model,
-        labels=args.labels,
-        reference=args.reference,
-        report=args.report,
-        force=args.force,
-        options=read_options(args),
-    )
-    print(json.dumps(result, allow_nan=False) if args.json else format_monitoring(result))
-    if args.report:
-        logger.info("Wrote %s", args.report)
+    result = monitor(**keywords(args, without=["json"]))
+    print_result(args, result, format_monitoring(result))
     return int(result["drifted"])
 
 
 def format_monitoring(result: Monitoring) -> str:
     """Lay out the result of `workflows.monitor`."""
     signals = [
-        [name.replace("_", " "), f"{signal['distance']:.2f}", "drifted" * signal["drifted"], describe(signal)]
+        [name.replace("_", " "), f"{signal['distance']:.2f}", "drifted" if signal["drifted"] else "", describe(signal)]
         for name, signal in result["signals"].items()
     ]
     periods = [
@@ -58,7 +41,7 @@ def format_monitoring(result: Monitoring) -> str:
             f"{period['n']:,}",
             percent(period["estimated_accuracy"]),
             f"{period['distance']:.2f}",
-            "drifted" * period["drifted"],
+            "drifted" if period["drifted"] else "",
         ]
         for period in result["periods"]
     ]
@@ -67,5 +50,5 @@ def format_monitoring(result: Monitoring) -> str:
         parts.append(aligned([["From", "Rows", "Estimated accuracy", "Distance", ""], *periods]))
     parts.append("\n".join(result["summary"]))
     if result["repair"]:
-        parts.append(f"To make a head for this traffic:\n  {result['repair']}")
+        parts.append(f"To train a head for this traffic:\n  {result['repair']}")
     return "\n\n".join(parts)

@@ -1,53 +1,34 @@
 """`rapcal pick`."""
 
 from collections.abc import Sequence
-from typing import cast
 
-from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, positive_int, read_options
-from rapcal_hf.data import Row
-from rapcal_hf.workflows._pick import pick
+from rapcal_hf import workflows
+from rapcal_hf.cli._flags import add_data_flags, add_output_flags, command_parser, keywords, positive_int
 
 
 def run(argv: Sequence[str]) -> None:
-    """Write rows for a person to mark, and say what to do with them."""
+    """Write rows for a person to label, and explain the next step."""
     parser = command_parser(
         "pick",
-        "Draw unlabelled rows at random, repeats included, and add a blank `correct` beside each `prediction`. "
-        "Write to .xlsx or .csv to mark them in a spreadsheet. Only --force replaces a marked file.",
+        "Sample unlabelled rows at random, repeats included, and add a blank `correct` next to each `prediction`. "
+        "Write to .xlsx or .csv to label them in a spreadsheet. Only --force overwrites a labelled file.",
     )
-    parser.add_argument("--n", type=positive_int, default=64, help="how many rows to draw (default: 64)")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the draw (default: 0)")
-    parser.add_argument(
-        "--exclude",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="earlier picks, whose rows are not drawn again",
-    )
-    parser.add_argument("--model", metavar="HEAD", help="refuse rows that this head did not score; it is not loaded")
+    add = parser.add_argument
+    add("--n", type=positive_int, default=64, help="the number of rows to sample (default: 64)")
+    add("--seed", type=int, default=0, help="the random seed (default: 0)")
+    add("--exclude", action="extend", nargs="+", default=[], metavar="FILE", help="earlier picks, to leave out")
+    add("--model", metavar="HEAD", help="reject rows that this head did not score; no model is loaded")
     add_data_flags(parser)
     add_output_flags(parser)
     args = parser.parse_args(argv)
-    rows = pick(
-        args.data,
-        n=args.n,
-        seed=args.seed,
-        exclude=args.exclude,
-        model=args.model,
-        options=read_options(args),
-        out=args.out,
-        force=args.force,
-    )
-    in_spans = (
-        " To say where a reply is wrong, also give it `error_spans`, or a `correct` in each of its `spans`."
-        if any(row.get("spans") for row in cast(list[Row], rows))
-        else ""
-    )
+    rows = workflows.pick(**keywords(args))
     print(
-        f"Wrote {len(rows):,} row{'s' * (len(rows) != 1)} to {args.out}. Mark `correct` true or false (or yes or no) "
-        "in all of them, and delete none. An answer that is repeated for the same `question` needs one mark."
-        f"{in_spans}\n"
-        "Then pass the file to `rapcal threshold` or `rapcal evaluate`, or else to `rapcal recalibrate`. That makes a "
-        "new head, whose threshold needs other rows: `rapcal score` with it, then pick with --exclude."
+        f"Wrote {len(rows):,} {'row' if len(rows) == 1 else 'rows'} to {args.out}. Set `correct` to true or false (or "
+        "yes or no) in every row, and delete none. A repeated answer to the same `question` needs only one label."
+    )
+    if any(row.get("spans") for row in rows):
+        print("To show where a reply is wrong, also give it `error_spans`, or a `correct` in each of its `spans`.")
+    print(
+        "Then pass the file to `rapcal threshold` or `rapcal evaluate`, or else to `rapcal recalibrate`. That trains "
+        "a new head, whose threshold needs other rows: run `rapcal score` with it, then pick again with --exclude."
     )
