@@ -1,6 +1,7 @@
 """`rapcal recalibrate`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rapcal_hf import workflows
 from rapcal_hf.cli._flags import add_data_flags, add_force_flag, add_grader_flag, command_parser
@@ -21,5 +22,5 @@ def run(argv: Sequence[str]) -> None:
     add_model_flags(parser, "the head to correct: a folder or a Hub id")
     add_data_flags(parser, repeat=True)
     args = parser.parse_args(argv)
-    model = workflows.recalibrate(**model_keywords(args))
+    model: Any = workflows.recalibrate(**model_keywords(args))
     print_held_out(getattr(model, "head", model).config.training, args.out)

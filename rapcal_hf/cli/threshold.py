@@ -57,7 +57,9 @@ def _add_guarantee_flags(parser: argparse.ArgumentParser) -> None:
 def _add_cascade_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("cascade", "With --escalate-to. Its metrics are estimates, with no guarantee.")
     costs, aim = group.add_mutually_exclusive_group(), group.add_mutually_exclusive_group()
-    costs.add_argument("--costs", type=float, nargs=2, metavar=("SMALL", "LARGE"), help="the cost of each request")
+    costs.add_argument(
+        "--costs", type=float, nargs=2, metavar=("SMALL", "LARGE"), help="cost per request of each model"
+    )
     costs.add_argument("--cost-column", metavar="NAME", help="the column of both files that has each answer's cost")
     aim.add_argument("--max-loss", type=float, metavar="RATE", help="the accuracy that may be lost (default: 0.01)")
     aim.add_argument("--max-cost", type=float, metavar="SHARE", help="the share of the large model's cost to spend")
