@@ -23,8 +23,6 @@ from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.core.checks import Floats, check_confidence, check_count, check_fraction, check_labels
 from rapcal_hf.errors import InputError
 
-__all__ = ["CertifiedThreshold", "certify_threshold"]
-
 # From strict to lenient. The guarantee needs candidates and budget shares that do not depend on the rows.
 CANDIDATES = np.concatenate([np.arange(999, 990, -1) / 1000, np.arange(99, -1, -1) / 100])
 # The most rows in a usual group, such as the sentences of a reply.
@@ -203,32 +201,23 @@ class _Sample:
         return np.maximum(by_row, by_group)
 
 
-class _Tests:
-    """A candidate passes if it does so on each of the samples. The first has all rows."""
+def _lowest_certified(samples: Sequence[_Sample], confidence_level: float, growth: float | None = None) -> int | None:
+    """The position of the lowest candidate that passes on every sample."""
+    p_values = np.max([sample.p_values(growth) for sample in samples], axis=0)
+    passed = control_fwer(p_values, 1 - confidence_level, FallbackTesting(budget_shares(samples[0].max_error)))
+    return int(passed.max()) if len(passed) else None
 
-    def __init__(self, samples: Sequence[_Sample]) -> None:
-        self.samples, self.max_error = samples, samples[0].max_error
-        self.kept, self.wrong = samples[0].kept, samples[0].wrong
 
-    def p_values(self, growth: float | None = None) -> Floats:
-        return np.max([sample.p_values(growth) for sample in self.samples], axis=0)
-
-    def lowest_certified(self, confidence_level: float, growth: float | None = None) -> int | None:
-        procedure = FallbackTesting(budget_shares(self.max_error))
-        passed = control_fwer(self.p_values(growth), 1 - confidence_level, procedure)
-        return int(passed.max()) if len(passed) else None
-
-    def more_labels(self, confidence_level: float) -> int | None:
-        """Grow the sample, at the error rates seen so far, until a threshold passes."""
-        n = self.kept[-1]
-        sizes = [more for step in range(130) if (more := max(5.0, n / 10) * 1.1**step) <= max(_MOST_LABELS, n)]
-        enough = bisect(
-            sizes, False, key=lambda more: self.lowest_certified(confidence_level, 1 + more / n) is not None
-        )
-        if enough == len(sizes):
-            return None
-        step = max(5, 10 ** (math.floor(math.log10(sizes[enough])) - 1))
-        return step * math.ceil(sizes[enough] / step)
+def _more_labels(samples: Sequence[_Sample], confidence_level: float, n: int) -> int | None:
+    """Grow the `n` rows, at the error rates seen so far, until a threshold passes."""
+    sizes = [more for step in range(130) if (more := max(5.0, n / 10) * 1.1**step) <= max(_MOST_LABELS, n)]
+    enough = bisect(
+        sizes, False, key=lambda more: _lowest_certified(samples, confidence_level, 1 + more / n) is not None
+    )
+    if enough == len(sizes):
+        return None
+    step = max(5, 10 ** (math.floor(math.log10(sizes[enough])) - 1))
+    return step * math.ceil(sizes[enough] / step)
 
 
 def certify_threshold(
@@ -278,16 +267,13 @@ def certify_threshold(
         subsets.append(suspect == 0)
     # The second cap is no part of the promise. It keeps a low one from hiding that longer groups fail more often.
     caps = {largest_group, max(largest_group, min(int(np.bincount(group).max()), USUAL_GROUP))}
-    tests = _Tests([_Sample(scores[at], labels[at], group[at], cap, max_error) for at in subsets for cap in caps])
-    result = CertifiedThreshold(None, float(max_error), float(confidence_level), len(scores))
-    result = replace(result, n_groups=int(group.max()) + 1, largest_group=largest_group)
-    best = tests.lowest_certified(confidence_level)
-    if best is None:
-        return replace(result, more_labels=tests.more_labels(confidence_level))
-    return replace(
-        result,
-        threshold=float(CANDIDATES[best]),
-        n_kept=int(tests.kept[best]),
-        share_kept=float(tests.kept[best] / len(scores)),
-        observed_error=float(tests.wrong[best] / tests.kept[best]),
+    samples = [_Sample(scores[at], labels[at], group[at], cap, max_error) for at in subsets for cap in caps]
+    n = len(scores)
+    result = CertifiedThreshold(
+        None, float(max_error), float(confidence_level), n, n_groups=int(group.max()) + 1, largest_group=largest_group
     )
+    if (best := _lowest_certified(samples, confidence_level)) is None:
+        return replace(result, more_labels=_more_labels(samples, confidence_level, n))
+    kept, wrong = int(samples[0].kept[best]), float(samples[0].wrong[best])
+    threshold = float(CANDIDATES[best])
+    return replace(result, threshold=threshold, n_kept=kept, share_kept=kept / n, observed_error=wrong / kept)

@@ -14,8 +14,6 @@ from rapcal_hf.calibration.scaling import TemperatureScaling
 from rapcal_hf.core.checks import Floats, check_count, check_fraction
 from rapcal_hf.errors import InputError
 
-__all__ = ["AdaptiveCalibratorEnsemble"]
-
 logger = logging.getLogger(__name__)
 
 _FEW_ROWS = 50

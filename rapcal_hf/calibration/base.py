@@ -16,8 +16,6 @@ from rapcal_hf.core.atomic import atomic_file
 from rapcal_hf.core.checks import Floats, as_floats, as_vector, check_confidence, check_labels, require_each
 from rapcal_hf.errors import InputError
 
-__all__ = ["Calibrator"]
-
 Classes = NDArray[np.intp]
 FORMAT_VERSION = 1
 

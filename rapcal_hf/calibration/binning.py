@@ -5,8 +5,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from rapcal_hf.core.checks import Floats, check_confidence, check_count, check_labels
 
-__all__ = ["bin_accuracy_labels", "bin_index"]
-
 
 def bin_index(confidence: ArrayLike, n_bins: int = 10) -> NDArray[np.intp]:
     """Return each confidence's bin, from 0. Bin k is [k / n_bins, (k + 1) / n_bins); the last also holds 1.

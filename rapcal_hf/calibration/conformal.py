@@ -13,8 +13,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from rapcal_hf.core.checks import Floats, check_fraction
 from rapcal_hf.errors import InputError
 
-__all__ = ["conformal_sets"]
-
 Probabilities = Sequence[Sequence[float]]
 
 

@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from rapcal_hf.core.checks import Floats, check_confidence, check_fraction
 from rapcal_hf.errors import InputError
 
-__all__ = ["rank_push_labels"]
-
 
 def empirical_ranks(confidence: ArrayLike) -> Floats:
     """Return (rank + 0.5) / n, where ranks start at 0 and ties share their mean rank (Eq. 3.4).

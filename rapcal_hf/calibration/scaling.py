@@ -8,8 +8,6 @@ from rapcal_hf.calibration.base import Calibrator, Classes, Scores
 from rapcal_hf.core.checks import Floats, as_vector
 from rapcal_hf.errors import InputError
 
-__all__ = ["TemperatureScaling", "VectorScaling"]
-
 
 class TemperatureScaling(Calibrator):
     """softmax(logits / T), with the T that minimises cross-entropy (Guo et al. 2017).

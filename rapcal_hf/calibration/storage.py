@@ -15,8 +15,6 @@ from rapcal_hf.calibration.scaling import TemperatureScaling, VectorScaling
 from rapcal_hf.calibration.top_label import IsotonicCalibration, PlattScaling, SplineCalibration
 from rapcal_hf.errors import InputError
 
-__all__ = ["load_calibrator"]
-
 _BUILT_IN: tuple[type[Calibrator], ...] = (
     TemperatureScaling,
     VectorScaling,

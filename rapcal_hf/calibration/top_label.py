@@ -12,8 +12,6 @@ from rapcal_hf.calibration.base import Calibrator, Classes, Scores, clipped_logi
 from rapcal_hf.core.checks import Floats, check_count
 from rapcal_hf.errors import InputError
 
-__all__ = ["IsotonicCalibration", "PlattScaling", "SplineCalibration"]
-
 
 class _TopLabelCalibrator(Calibrator):
     """The other classes share what the answer leaves, in the proportions that the model gave them."""

@@ -7,11 +7,17 @@ from typing import TypeVar
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.plain import BadValue, is_blank, plain, show, structure_in_text
 from rapcal_hf.data.table import where
-from rapcal_hf.data.values import PARSERS, parse_text
+from rapcal_hf.data.values import parse_boolean, parse_likelihood, parse_probability, parse_text
 from rapcal_hf.errors import InputError
 
 Value = TypeVar("Value")
 LABEL_COLUMNS = frozenset({"correct", "answers", "error_spans", "answerable", "fields"})
+_SPAN_FIELDS: dict[str, Callable[[object], object]] = {
+    "name": parse_text,
+    "correct": parse_boolean,
+    "confidence": parse_probability,
+    "likelihood": parse_likelihood,
+}
 
 
 def for_each_row(rows: Sequence[Row], read: Callable[[Row], Value]) -> list[Value]:
@@ -21,7 +27,8 @@ def for_each_row(rows: Sequence[Row], read: Callable[[Row], Value]) -> list[Valu
         try:
             found.append(read(row))
         except (BadValue, InputError) as error:
-            raise InputError(f"{where(rows, index)}: {error}{'.' * isinstance(error, BadValue)}") from error
+            sentence = f"{error}." if isinstance(error, BadValue) else error
+            raise InputError(f"{where(rows, index)}: {sentence}") from error
     return found
 
 
@@ -37,7 +44,7 @@ def structure_of(row: Row, column: str) -> object:
 def answerable_of(row: Row) -> bool | None:
     """Whether the question has an answer, if the row says so with a boolean."""
     try:
-        return _boolean(row.get("answerable"))
+        return parse_boolean(row.get("answerable"))
     except BadValue:
         return None
 
@@ -47,7 +54,7 @@ def check_answerable(rows: Sequence[Row]) -> None:
 
     def check(row: Row) -> None:
         try:
-            _boolean(row.get("answerable"))
+            parse_boolean(row.get("answerable"))
         except BadValue as error:
             raise BadValue(f"`answerable` {error}. If the column means something else, rename it") from None
 
@@ -99,19 +106,6 @@ def without_labels(row: Row) -> Row:
     if spans:
         bare["spans"] = [{key: value for key, value in span.items() if key != "correct"} for span in spans]
     return bare
-
-
-def _boolean(value: object) -> bool | None:
-    parsed = PARSERS["correct"](value)
-    return None if parsed is None else bool(parsed)
-
-
-_SPAN_FIELDS = {
-    "name": parse_text,
-    "correct": _boolean,
-    "confidence": PARSERS["confidence"],
-    "likelihood": PARSERS["likelihood"],
-}
 
 
 def _entries(row: Row, column: str) -> list[Row] | None:

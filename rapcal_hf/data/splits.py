@@ -15,8 +15,6 @@ from rapcal_hf.data.plain import is_blank
 from rapcal_hf.data.table import Row, Table, without_columns
 from rapcal_hf.errors import InputError
 
-__all__ = ["fold_ids", "question_key", "split_by_question"]
-
 # Cells are of many types, which the table's parsers have checked.
 AnyRow = Mapping[str, Any]
 Name = TypeVar("Name", str, str | int)

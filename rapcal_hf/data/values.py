@@ -70,7 +70,7 @@ def _parse_id(value: object) -> int | str | None:
     return value if type(value) is int else parse_text(value) or None
 
 
-def _parse_boolean(value: object) -> bool | None:
+def parse_boolean(value: object) -> bool | None:
     if value is True or value is False:
         return value
     if isinstance(value, str) and (word := _BOOLEANS.get(value.strip().lower())) is not None:
@@ -95,7 +95,7 @@ def _number(text: str) -> float | None:
     return float(number if digits == text else number.scaleb(-2))
 
 
-def _parse_probability(value: object, slack: float = 0.0) -> float | None:
+def parse_probability(value: object, slack: float = 0.0) -> float | None:
     if type(value) is float and 0.0 <= value <= 1.0:
         return value
     number = value = plain(value)
@@ -122,8 +122,8 @@ def _parse_probability(value: object, slack: float = 0.0) -> float | None:
     raise WrongShape(f"must be a number from 0 to 1, found {show(value)}{advice}")
 
 
-def _parse_likelihood(value: object) -> float | None:
-    return _parse_probability(value, _ROUNDING)
+def parse_likelihood(value: object) -> float | None:
+    return parse_probability(value, _ROUNDING)
 
 
 def _texts(items: Iterable[object]) -> list[str]:
@@ -203,7 +203,7 @@ def _parse_token_probs(value: object) -> list[float] | None:
     probabilities = []
     for position, item in enumerate(items, 1):
         try:
-            probability = _parse_probability(item, _ROUNDING)
+            probability = parse_probability(item, _ROUNDING)
         except BadValue as error:
             raise BadValue(f"item {position} {error}") from None
         if probability is None:
@@ -266,12 +266,12 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "messages": _parse_messages,
     "answers": parse_answers,
     "prediction": parse_text,
-    "correct": _parse_boolean,
-    "likelihood": _parse_likelihood,
+    "correct": parse_boolean,
+    "likelihood": parse_likelihood,
     "token_probs": _parse_token_probs,
-    "raw_confidence": _parse_probability,
-    "confidence": _parse_probability,
-    "abstain": _parse_boolean,
+    "raw_confidence": parse_probability,
+    "confidence": parse_probability,
+    "abstain": parse_boolean,
     "flags": _parse_flags,
 }
 # Only ever compared for equality, so a value of any type serves, and is written back as it came.

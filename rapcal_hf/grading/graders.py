@@ -16,7 +16,7 @@ from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
-from rapcal_hf.grading.matching import matches
+from rapcal_hf.grading.matching.decision import matches
 from rapcal_hf.grading.readings import Case, Decide, Locate, Reads, UndecidedError, unanimous, verdicts
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
@@ -107,8 +107,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     if isinstance(grader, NamedGrader):
         return grader
     if callable(grader):
-        name = getattr(grader, "__name__", type(grader).__name__)
-        return _from_function(grader, name)
+        return _from_function(grader, getattr(grader, "__name__", type(grader).__name__))
     if not isinstance(grader, str):
         raise InputError(f"Expected a grader's name or a function, found {grader!r}.")
     name, colon, argument = grader.partition(":")
@@ -133,11 +132,9 @@ def checked_grader(grader: GraderSpec) -> GraderSpec:
 
 
 def _cut_off(name: str, text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) <= 1:
             return float(text)
-    except ValueError:
-        pass
     raise InputError(f"Expected a cut-off above 0 and at most 1, as in {name}:0.5; found {text!r}.")
 
 

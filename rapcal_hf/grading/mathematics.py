@@ -61,7 +61,7 @@ def _is_same(said: str, gold: str, question: str, choices: Sequence[str]) -> boo
     if ours is not None and theirs is not None:
         slack = _rounding(_places(said), _places(gold), theirs)
         # "25%" answers a question whose gold is 25, or 0.25.
-        scales = [Fraction(1), *[Fraction(100) ** (is_gold_share - is_share)] * (is_share != is_gold_share)]
+        scales = {Fraction(1), Fraction(100) ** (is_gold_share - is_share)}
         return any(abs(ours * scale - theirs) <= slack for scale in scales)
     if choices or _PROSE.search(f"{said} {gold}") or not re.search(r"[\d\\+^]", said + gold):
         return bool(said) and get_grader().decide(said, [gold], question, choices)

@@ -11,8 +11,6 @@ from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.overlap import exact_match
 
-__all__ = ["NLIJudge"]
-
 DEFAULT_MODEL = "facebook/bart-large-mnli"
 
 

@@ -1,7 +1,7 @@
-"""Numbers in the words of other languages than English, turned into figures.
+"""Convert number words to digits in languages other than English.
 
-text2num parses seven languages. CLDR's rules only spell, so in the others a number is put together from the spellings
-of its parts.
+text2num parses seven languages. CLDR's rules can only spell a number, so in the others it is assembled from the
+spellings of its parts. These libraries and Babel are imported only when a row is not English.
 """
 
 import re
@@ -12,10 +12,10 @@ from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from rapcal_hf.grading.locales import percent_words, scale_words
 from rapcal_hf.grading.text import UNSPACED
 
 if TYPE_CHECKING:
+    from babel import Locale
     from unicode_rbnf import RbnfEngine
 
 PARSED_LANGUAGES = ("da", "de", "es", "fr", "it", "nl", "pt")
@@ -50,6 +50,57 @@ class _Token(NamedTuple):
 
     def not_a_number_part(self) -> bool:
         return False
+
+
+@cache
+def _locale(code: str) -> "Locale | None":
+    from babel import Locale, localedata
+
+    return Locale.parse(code) if code and localedata.exists(code) else None
+
+
+def separators(code: str) -> tuple[str, str] | None:
+    """The mark between groups of thousands and the decimal mark, or None if CLDR lacks the language.
+
+    >>> separators("de"), separators("es_419")
+    (('.', ','), (',', '.'))
+    """
+    if (locale := _locale(code)) is None:
+        return None
+    symbols = locale.number_symbols["latn"]
+    return symbols["group"], symbols["decimal"]
+
+
+def _scale_words(code: str) -> dict[str, int]:
+    """Each form of the words for a thousand, a million and so on, in lower case.
+
+    >>> _scale_words("de")["milliarden"], _scale_words("zh")["万"]
+    (1000000000, 10000)
+    """
+    locale = _locale(code)
+    formats = locale.compact_decimal_formats if locale else {}
+    return {
+        parts[1].lower(): int(size)
+        # A shorter abbreviation than "Mio" may be a unit.
+        for length, fewest in [("short", 3), ("long", 1)]
+        for patterns in formats.get(length, {}).values()
+        for size, pattern in patterns.items()
+        if (parts := re.fullmatch(r"0\s*([^\s\d'][^\d']*)(?:'\.')?", pattern.pattern)) and len(parts[1]) >= fewest
+    }
+
+
+def _percent_words(code: str) -> set[str]:
+    """The ways to write out the per cent sign after a number.
+
+    >>> _percent_words("fr")
+    {'pour cent'}
+    """
+    if (locale := _locale(code)) is None:
+        return set()
+    from babel.units import format_unit
+
+    written = (format_unit(number, "concentr-percent", locale=locale) for number in (1, 2, 5))
+    return {" ".join(text[1:].split()) for text in written if text[0].isdigit() and "%" not in text} - {""}
 
 
 def has_number_words(code: str) -> bool:
@@ -105,7 +156,7 @@ def _speller(code: str) -> "RbnfEngine | None":
 
 @cache
 def _words(code: str) -> _Words:
-    scales, parts, ones = scale_words(code), {}, spellings(Decimal(1), code)
+    scales, parts, ones = _scale_words(code), {}, spellings(Decimal(1), code)
     if code not in PARSED_LANGUAGES:
         parts = {text: number for number in _PARTS for text in spellings(Decimal(number), code)}
         for size in (100, 1000):
@@ -123,7 +174,7 @@ def _words(code: str) -> _Words:
         ones,
         piece=re.compile(rf"{_any_of({*parts, *scales})}|\d+(?:\.\d+)?"),
         run=re.compile(run, re.IGNORECASE),
-        percent=re.compile(rf"(?i)(?<!{_LETTER}){_any_of(percent_words(code))}(?!{_LETTER})"),
+        percent=re.compile(rf"(?i)(?<!{_LETTER}){_any_of(_percent_words(code))}(?!{_LETTER})"),
         minus=re.compile(rf"(?i)(?<!{_LETTER})(?<!\d ){_any_of(minus)} ?(?=\d)"),
     )
 

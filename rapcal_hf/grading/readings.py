@@ -12,7 +12,7 @@ from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.grading.language import ENGLISH, UNKNOWN, Language, language_of
 from rapcal_hf.grading.matching.reply import OR
-from rapcal_hf.grading.matching.terms import terms
+from rapcal_hf.grading.matching.terms import has_number
 from rapcal_hf.grading.number_words import PARSED_LANGUAGES, has_number_words, has_unread_scale, in_figures, spellings
 from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.separators import Grouping, ambiguous_figures, groupings, with_plain_figures
@@ -123,7 +123,7 @@ def _by_words(decide: Decide, case: Case, language: Language, locate: Locate) ->
     bare = written.strip(_WRAPPING).lower()
     if _WORD.search(bare) and any(bare in spellings(value, code) for value in values):
         yield True
-    elif _WORD.search(said) and not _has_number(said) and (elsewhere := _in_any_language(bare)):
+    elif _WORD.search(said) and not has_number(said) and (elsewhere := _in_any_language(bare)):
         # A word or two hardly tell one language from the next.
         yield from map(gives, [said] * language.is_english + elsewhere)
     else:
@@ -133,7 +133,7 @@ def _by_words(decide: Decide, case: Case, language: Language, locate: Locate) ->
         if values or all(map(_QUANTITY.fullmatch, case.answers)):
             if _may_be_misread(written, said, golds, is_right) or has_unread_scale(said, code):
                 yield None
-        elif code and not (is_right or has_number_words(code) or any(map(_has_number, golds))) and said.isdecimal():
+        elif code and not (is_right or has_number_words(code) or any(map(has_number, golds))) and said.isdecimal():
             yield None  # The gold may be this number, in words.
 
 
@@ -144,11 +144,7 @@ def _may_be_misread(written: str, said: str, golds: Sequence[str], is_right: boo
     if len(_NEIGHBOURS.findall(said)) > len(_NEIGHBOURS.findall(written)) and not OR.search(said):
         return True  # Perhaps the halves of one number.
     is_fraction = any(re.search(r"\d[./]\d", gold) for gold in golds)
-    return not is_right and (not _has_number(said) or (is_fraction and not re.search(r"\d", written)))
-
-
-def _has_number(text: str) -> bool:
-    return any(term.is_number for term in terms(text))
+    return not is_right and (not has_number(said) or (is_fraction and not re.search(r"\d", written)))
 
 
 def _in_any_language(answer: str) -> list[str]:

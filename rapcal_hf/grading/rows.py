@@ -1,20 +1,37 @@
-"""Labelling the rows of a table with a grader."""
+"""Label the rows of a table with a grader, and warn where the grader does not suit them."""
 
 import logging
-from collections.abc import Sequence
-from typing import overload
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from tqdm import tqdm
 
+from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.table import Row, Table, where
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec, get_grader, question_text
+from rapcal_hf.grading.graders import GRADER_NAMES, GraderSpec, get_grader, question_text
+from rapcal_hf.grading.matching.claims import marked_answer
 from rapcal_hf.grading.readings import Case, Locate
-from rapcal_hf.grading.suitability import suitability_warnings
+from rapcal_hf.grading.structured import is_code, is_json
 
 logger = logging.getLogger(__name__)
+
+_Rows = TypeVar("_Rows", Table, Sequence[Row])
 _UNREADABLE = 'a number such as "1.000" may have two values, or the answer is in words that the rules cannot read'
+_LONGEST_GOLD, _LONGEST_PREDICTION = 30, 150  # words
+# Below this share, odd rows are strays among short answers and not what the data is.
+_COMMON = 0.1
+_SEVERAL_LINES = (
+    "a gold answer has several lines and is taken as one answer, which the prediction failed. "
+    'If each line is right by itself, write them as a list: ["one", "two"].'
+)
+_REMEDIES = {
+    "JSON": "that compares the fields that matter",
+    "code": "that runs it",
+    "long prose": "that asks a judge (or try --grader nli)",
+}
 
 
 def has_no_answer(row: Row) -> bool:
@@ -37,27 +54,14 @@ def can_grade(row: Row) -> bool:
     return bool(row.get("answers")) and row.get("prediction") is not None and not has_no_answer(row)
 
 
-@overload
 def grade_rows(
-    rows: Table, grader: GraderSpec = ..., *, regrade: bool = ..., long_replies: bool = ..., locate: Locate = ...
-) -> Table: ...
-@overload
-def grade_rows(
-    rows: Sequence[Row],
-    grader: GraderSpec = ...,
-    *,
-    regrade: bool = ...,
-    long_replies: bool = ...,
-    locate: Locate = ...,
-) -> Sequence[Row]: ...
-def grade_rows(
-    rows: Sequence[Row],
+    rows: _Rows,
     grader: GraderSpec = "default",
     *,
     regrade: bool = False,
     long_replies: bool = False,
     locate: Locate = str,
-) -> Sequence[Row]:
+) -> _Rows:
     """Return copies of the rows with `correct` added wherever it can be graded.
 
     A row without gold answers, without a prediction or with no answer to judge stays as it is. One that the
@@ -89,7 +93,7 @@ def grade_rows(
             raise InputError(f"{where(rows, index)}: {error}") from error
     warn_of_unreadable(rows, [index for index in due if copies[index]["correct"] is None])
     graded = {index: {**copies[index], "prediction": locate(copies[index]["prediction"]) or ""} for index in due}
-    for warning, found in suitability_warnings(decide.name, graded, long_replies=long_replies).items():
+    for warning, found in _suitability_warnings(decide.name, graded, long_replies=long_replies).items():
         if warning not in decide.warned:
             decide.warned.add(warning)
             logger.warning("%s: %s (%s of these %s rows.)", where(rows, found[0]), warning, len(found), len(due))
@@ -110,3 +114,38 @@ def warn_of_unreadable(rows: Sequence[Row], positions: Sequence[int], reason: st
             "Left %s of %s rows ungraded: %s. The first is %s. Give their `correct` yourself.",
             *(f"{len(positions):,}", f"{len(rows):,}", reason, where(rows, positions[0])),
         )
+
+
+def _suitability_warnings(
+    grader: str, graded: Mapping[int, Row], *, long_replies: bool = False
+) -> dict[str, list[int]]:
+    """Return what to warn of, each with the positions in `graded` that show it. A user's own grader is trusted."""
+    if grader.partition(":")[0] not in GRADER_NAMES:
+        return {}
+    kinds = defaultdict(list)
+    for index, row in graded.items():
+        kind = _kind(row, compares_overlap=grader.startswith(("f1", "rouge-l")), long_replies=long_replies)
+        kinds[kind].append(index)
+    warnings = {_SEVERAL_LINES: kinds["lines"]} if "lines" in kinds else {}
+    for kind, remedy in _REMEDIES.items():
+        if kinds[kind] and len(kinds[kind]) >= _COMMON * len(graded):
+            problem = f"the `{grader}` grader does not suit answers that are {kind}: it is made for short facts."
+            warnings[f"{problem} Give `correct` yourself, or name a --grader module:function {remedy}."] = kinds[kind]
+    return warnings
+
+
+def _kind(row: Row, *, compares_overlap: bool, long_replies: bool) -> str | None:
+    """A worked solution counts by its result, and F1 and ROUGE are what people choose for prose."""
+    answers = [row["answers"]] if isinstance(row["answers"], str) else row["answers"]
+    prediction, *golds = (
+        marked_answer(text) or text for text in (final_answer(row["prediction"]), *map(str, answers))
+    )
+    if any(map(is_json, [prediction, *golds])):
+        return "JSON"
+    if any(map(is_code, [prediction, *golds])):
+        return "code"
+    rambles = not long_replies and len(prediction.split()) > _LONGEST_PREDICTION
+    is_long = rambles or min(len(gold.split()) for gold in golds) > _LONGEST_GOLD
+    if is_long and not compares_overlap:
+        return "long prose"
+    return "lines" if not row["correct"] and any("\n" in gold.strip() for gold in golds) else None

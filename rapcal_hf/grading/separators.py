@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from rapcal_hf.grading.language import ENGLISH, PERHAPS_ENGLISH, Language
-from rapcal_hf.grading.locales import separators
+from rapcal_hf.grading.number_words import separators
 from rapcal_hf.grading.numerals import plain_numerals
 
 # Of "." and ",", those that are taken to group thousands where they might also be decimal marks.

@@ -5,15 +5,13 @@ import datetime
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import TextIO, TypedDict
+from typing import NamedTuple, TextIO
 
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid, table_suffix
-from rapcal_hf.data.formats.cells import cell_rows
-from rapcal_hf.data.formats.common import spooled, unwritable
+from rapcal_hf.data.formats.common import cell_rows, spooled, unwritable
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
@@ -25,9 +23,14 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[ `\ufeff]')
 
 
-class _Dialect(TypedDict):
+class _Dialect(NamedTuple):
     delimiter: str
-    skipinitialspace: bool
+    skipinitialspace: bool = False
+
+
+class _Header(NamedTuple):
+    cells: list[str]
+    rank: tuple[int, ...]
 
 
 def read(path: Path, name: str, options: ReadOptions) -> Records:
@@ -36,7 +39,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path, name, options.encoding, newline="") as file:
         dialect = _dialect(file.read(_SAMPLE_CHARACTERS), _default_separator(path), known)
-        quoted = dialect["delimiter"] != "\t" or not _has_literal_quotes(file, name, dialect)
+        quoted = dialect.delimiter != "\t" or not _has_literal_quotes(file, name, dialect)
         yield from grid.records(_lines(file, name, dialect, quoted), name, known, ragged=False)
 
 
@@ -68,28 +71,33 @@ def _default_separator(path: Path) -> str:
 
 
 def _dialect(sample: str, default: str, known: Mapping[str, str]) -> _Dialect:
-    """Choose the separator that yields a header of known names, or else the widest first row."""
+    """Choose the separator that gives the best header. `csv.Sniffer` is misled by titles and by quoted tables."""
     declared = _SEPARATOR_LINE.match(sample)
-    best: tuple[int, ...] = ()
-    dialect: _Dialect = {"delimiter": default, "skipinitialspace": False}
-    for separator in declared[1] if declared else dict.fromkeys(f"{default},;\t|"):
-        head: list[tuple[int, list[str]]] = []
-        with suppress(csv.Error, ValueError):
-            head = grid.first_lines(enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator)))
-        # A space after each separator hides the quotes that follow it, so names are compared without them.
-        bare = [(number, [cell.strip(' "') or cell for cell in cells]) for number, cells in head]
-        if not head:
-            continue
-        position, n_known = grid.find_header(bare, known)
-        header = head[position][1]
-        # Of two convincing headers the earlier wins: the later may be a table quoted inside a cell.
-        convincing = n_known > 1 or (n_known == 1 and len(header) > 1 and all(map(grid.is_name, header)))
-        width = len(header) if n_known else len(head[0][1])
-        merit = (convincing, -head[position][0] if convincing else 0, n_known, width)
-        if merit > best:
-            spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-            best, dialect = merit, {"delimiter": separator, "skipinitialspace": spaced and any(header[1:])}
-    return dialect
+    separators = declared[1] if declared else dict.fromkeys(f"{default},;\t|")
+    headers = {separator: found for separator in separators if (found := _header(sample, separator, known))}
+    if not headers:
+        return _Dialect(default)
+    separator = max(headers, key=lambda separator: headers[separator].rank)
+    later_cells = [cell for cell in headers[separator].cells[1:] if cell]
+    return _Dialect(separator, bool(later_cells) and all(cell.startswith(" ") for cell in later_cells))
+
+
+def _header(sample: str, separator: str, known: Mapping[str, str]) -> _Header | None:
+    """The header that a separator would give. Known column names rank first, and then the number of columns."""
+    try:
+        head = grid.first_lines(enumerate(csv.reader(io.StringIO(sample, newline=""), delimiter=separator)))
+    except (csv.Error, ValueError):
+        return None
+    if not head:
+        return None
+    # A space after each separator hides the quotes that follow it, so names are compared without them.
+    unquoted = [(number, [cell.strip(' "') or cell for cell in cells]) for number, cells in head]
+    position, n_known = grid.find_header(unquoted, known)
+    number, cells = head[position]
+    is_convincing = n_known > 1 or (n_known == 1 and len(cells) > 1 and all(map(grid.is_name, cells)))
+    width = len(cells) if n_known else len(head[0][1])
+    # Of two convincing headers the earlier wins: the later may be a table quoted inside a cell.
+    return _Header(cells, rank=(is_convincing, -number if is_convincing else 0, n_known, width))
 
 
 def _has_literal_quotes(file: TextIO, name: str, dialect: _Dialect) -> bool:
@@ -120,7 +128,7 @@ def _lines(file: TextIO, name: str, dialect: _Dialect, quoted: bool = True) -> I
 
     file.seek(0)
     try:
-        reader = csv.reader(physical_lines(), strict=True, quotechar='"' if quoted else None, **dialect)
+        reader = csv.reader(physical_lines(), strict=True, quotechar='"' if quoted else None, **dialect._asdict())
         for number, cells in enumerate(reader, 1):
             row_length = 0
             yield number, cells

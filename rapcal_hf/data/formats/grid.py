@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 from rapcal_hf.data.formats import Records
-from rapcal_hf.data.formats.cells import unescape
+from rapcal_hf.data.formats.common import unescape
 from rapcal_hf.data.limits import MAX_COLUMNS
 from rapcal_hf.data.paths import canonical
 from rapcal_hf.data.plain import is_blank, show

@@ -18,8 +18,7 @@ from openpyxl.worksheet.worksheet import Worksheet
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid
-from rapcal_hf.data.formats.cells import cell_rows
-from rapcal_hf.data.formats.common import spooled, unwritable
+from rapcal_hf.data.formats.common import cell_rows, spooled, unwritable
 from rapcal_hf.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_CHARACTERS,

@@ -8,8 +8,6 @@ from rapcal_hf.data.reading import read_table
 from rapcal_hf.data.table import Table
 from rapcal_hf.errors import InputError
 
-__all__ = ["SAMPLE_NAMES", "sample_path"]
-
 # The sets of short questions. Other tasks name theirs in `Task.sources`.
 SAMPLE_NAMES = (
     *("science", "culture", "places", "works"),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rapcal_hf.data.gold import final_result
 from rapcal_hf.grading.matching.lexicon import NEGATIONS
 from rapcal_hf.grading.matching.reply import Question
-from rapcal_hf.grading.matching.terms import terms
+from rapcal_hf.grading.matching.terms import has_number, terms
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _CLAUSE_END = re.compile(r"(?<=[,;.!?])(?!\d)|(?<=[\n。，；])|(?=\bbut\b)")
@@ -82,13 +82,13 @@ def result_of(text: str, question: Question) -> str:
     """
     if not question.is_sum and not _CALCULATION.search(text):
         return text
-    sentences = [one for one in _SENTENCE_END.split(text) if _has_number(one) and not _CHECK.match(one)]
+    sentences = [one for one in _SENTENCE_END.split(text) if has_number(one) and not _CHECK.match(one)]
     if not sentences:
         return text
     if len(terms(sentences[0])) <= 2 and not re.search(r"[=:+*×]|^1\.$", sentences[0]):
         return sentences[0]  # The result, and then the working.
     parts = _CONCLUSION.split(sentences[-1].partition(" because ")[0])
-    return next(filter(_has_number, reversed(parts)), sentences[-1])
+    return next(filter(has_number, reversed(parts)), sentences[-1])
 
 
 def without_doubts(text: str, context: str) -> str:
@@ -123,10 +123,6 @@ def without_rejections(text: str, question: Question, context: str) -> str:
     if not _EXCLUSION.search(context):
         text = _EXCLUSION.sub(r"\1 rather than", text)
     return _with_clauses(text, kept)
-
-
-def _has_number(text: str) -> bool:
-    return any(term.is_number for term in terms(text))
 
 
 def _split(pattern: re.Pattern[str], text: str, context: str) -> list[str]:

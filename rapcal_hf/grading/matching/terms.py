@@ -106,6 +106,10 @@ def terms(text: str) -> tuple[Term, ...]:
     )
 
 
+def has_number(text: str) -> bool:
+    return any(term.is_number for term in terms(text))
+
+
 def _clauses(text: str) -> list[list[tuple[str, str]]]:
     """Return the words of each clause, folded and as written."""
     text = spell_dates(unicodedata.normalize("NFKC", plain_numerals(text)))
