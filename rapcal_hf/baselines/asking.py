@@ -14,16 +14,17 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.head import digest_of
 
-# Of `PTrue` and `Verbalised`.
+# Hashes of the code of `PTrue` and `Verbalised` that gave the verdicts in older caches. Any edit to their files or to
+# `_shown` makes those caches be computed again.
 _RELEASED = ("7b484c27d21d", "5ba29315a95e")
 
 
 class AskingMethod(Method):
-    """Shows the model a question with its answer, after as many worked examples as do best on validation rows."""
+    """Shows the model a question with its answer, after as many few-shot examples as do best on validation rows."""
 
     instruction: ClassVar[str]
     cue: ClassVar[str]
-    # What the worked examples reply for a wrong answer and for a right one.
+    # What the few-shot examples reply for a wrong answer and for a correct one.
     replies: ClassVar[tuple[str, str]]
 
     def __init__(self, shots: tuple[int, ...] = (0, 6), seed: int = 0) -> None:
@@ -59,7 +60,7 @@ class AskingMethod(Method):
         return digest_of([*sources, constants, self.replies])[:12] in _RELEASED
 
     def _prompt(self, training: Table, count: int) -> PromptConfig:
-        # Half right and half wrong, so that the examples teach the format and not one reply.
+        # Half correct and half wrong, so that the examples teach the format and not one reply.
         by_label = [[row for row in training if row["correct"] == label][: count // 2] for label in (True, False)]
         shown = [row for pair in zip(*by_label, strict=False) for row in pair]
         examples = [(_shown(row), self.replies[row["correct"]]) for row in shown]

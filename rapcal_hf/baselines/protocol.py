@@ -1,4 +1,4 @@
-"""The protocol that every method follows."""
+"""The base class of the methods that a benchmark compares."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -9,11 +9,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.core.checks import Floats
-from rapcal_hf.data import Data, Table, read_table
+from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.scorer import probabilities
+from rapcal_hf.data import Data, Row, Table, read_table
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.training import labels
 from rapcal_hf.training.rank_push import without_labels
 
@@ -26,7 +30,8 @@ class Method(BaseEstimator, ABC):
     """A way to give answers a confidence. Its settings are its constructor's arguments, as in scikit-learn.
 
     Rows need `question` and `prediction`, and `model` is the `CalibratedCausalLM` that gave the predictions.
-    `adapt` and `score` drop `correct` and `answers` before a subclass sees the rows.
+    `adapt` and `score` drop `correct` and `answers` before a subclass sees the rows. Once fitted, a method is a
+    `Scorer` of the answers of the last model that it was fitted on or adapted to.
 
     Attributes:
         failures_: How many rows of the last `score` gave no usable reply. They get the source's accuracy.
@@ -37,29 +42,49 @@ class Method(BaseEstimator, ABC):
     >>> Platt().fit(source_rows, model).adapt(target_rows, model).score(test_rows, model)  # doctest: +SKIP
     """
 
+    atc_threshold: float | None = None
+
     def fit(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Self:
         """Learn from source rows, which need `correct` or gold `answers`."""
         table = labels.graded(_answered(rows))
         table.require("correct", hint="Give `correct` or gold `answers` in every source row.")
-        self.source_accuracy_, self.source_ = float(labels.labels_of(table).mean()), _backend(model)
+        self.source_accuracy_ = float(labels.labels_of(table).mean())
+        self.source_ = self.target_ = _backend(model)
         self._fit(table, self.source_)
         return self
 
     def adapt(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Self:
         """Learn from target rows, without their labels. Most methods have nothing to learn here."""
         self._require_fitted()
-        self._adapt(without_labels(_answered(rows)), _backend(model))
+        self.target_ = _backend(model)
+        self._adapt(without_labels(_answered(rows)), self.target_)
         return self
 
     def score(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Floats:
         """The confidence of each row."""
         self._require_fitted()
-        found = np.array(self._score(without_labels(_answered(rows)), _backend(model)), dtype=float)
+        table = without_labels(_answered(rows))
+        found = np.array(self._score(table, _backend(model)), dtype=float)
         self.failures_ = int(np.isnan(found).sum())
         if self.failures_:
             message = "%s got no usable reply for %d of %d rows. They have the source's accuracy."
             logger.warning(message, type(self).__name__, self.failures_, len(found))
-        return np.nan_to_num(found, nan=self.source_accuracy_)
+        return np.array(
+            probabilities(list(np.nan_to_num(found, nan=self.source_accuracy_)), table, type(self).__name__)
+        )
+
+    def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
+        """Copies of the rows with their `confidence`."""
+        return FunctionScorer(lambda part: self.score(part, self.target_)).score_rows(rows, advance)
+
+    def check(self, rows: Table, *, answered: bool = True) -> None:
+        """Raise `InputError` unless it is fitted and the rows have questions."""
+        self._require_fitted()
+        rows.require("question")
+
+    def digest(self) -> str:
+        """A cache key for this very object, since a fingerprint does not cover the weights of its models."""
+        return f"{id(self)} {fingerprint(self).digest}"
 
     def _fit(self, rows: Table, backend: CachingBackend) -> None:
         """By default there is nothing to learn."""

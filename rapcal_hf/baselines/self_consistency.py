@@ -12,13 +12,13 @@ from rapcal_hf.grading.graders import get_grader, question_text
 
 
 class SelfConsistency(Method):
-    """The share of sampled answers that the default grader takes for the same as the prediction.
+    """The fraction of sampled answers that the default grader takes for the same as the prediction.
 
     A row whose samples are all empty counts in `failures_`.
 
     Args:
-        samples: How many answers are drawn for each question.
-        temperature: The temperature that they are drawn at.
+        samples: How many answers are sampled for each question.
+        temperature: The temperature that they are sampled at.
     """
 
     def __init__(self, samples: int = 10, temperature: float = 1.0) -> None:
@@ -30,8 +30,8 @@ class SelfConsistency(Method):
             raise InputError(f"temperature must be above 0, but it is {self.temperature}.")
 
     def _score(self, rows: Table, backend: CachingBackend) -> list[float | None]:
-        drawn = backend.sample(rows, self.samples, Decoding(temperature=self.temperature))
-        return [_agreement(row, samples) if any(samples) else None for row, samples in zip(rows, drawn, strict=True)]
+        sampled = backend.sample(rows, self.samples, Decoding(temperature=self.temperature))
+        return [_agreement(row, samples) if any(samples) else None for row, samples in zip(rows, sampled, strict=True)]
 
 
 def _agreement(row: Row, samples: list[str]) -> float:

@@ -1,29 +1,38 @@
-"""The base of the teachers that answer each question themselves."""
+"""The teachers that answer each question themselves, and compare their answers with the student's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.keys_v1 import reader_key, scorer_key
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.values import PROMPT_COLUMNS
+from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.teachers.outcomes import Outcomes, in_batches
-from rapcal_hf.teachers.replies import judged_spans
-from rapcal_hf.teachers.teacher import Opinion, Teacher
+from rapcal_hf.teachers.teacher import Opinion, Teacher, in_batches
 
-# All that a backend reads of a row once the task has shown it.
-_PROMPTED_COLUMNS = ("question", "context", "messages", "choices", "schema")
+# Stored keys name these columns under every task.
+_KEY_COLUMNS = (*PROMPT_COLUMNS, "choices", "schema")
 
 
 class AnsweringTeacher(Teacher):
     """Its opinion of a span is the share of its own replies that agree with it, as the task understands agreement.
 
-    It never sees the student's reply. An outcome holds its `replies`, and perhaps its `sureness`.
+    It never sees the student's reply. An outcome holds its `replies`, and optionally its confidence in them, as
+    `sureness`.
     """
 
     def check(self, rows: Table, *, answered: bool = True) -> None:
@@ -33,15 +42,18 @@ class AnsweringTeacher(Teacher):
             rows.require("prediction", hint=f"The teacher `{self.name}` compares it with its own answer.")
 
     def asked(self, row: Row) -> object:
-        return [self.task.name, *map(self.task.shown(self._question(row)).get, _PROMPTED_COLUMNS)]
+        columns = dict.fromkeys((*_KEY_COLUMNS, *self.task.input_columns))
+        return [self.task.name, *map(self.task.shown(self._question(row)).get, columns)]
 
     def opinion(self, row: Row, outcome: Row) -> Opinion:
-        spans = judged_spans(row, self.task)
+        spans = self.task.spans_in(row)
         votes = [self.task.agree(row, spans, reply) for reply in outcome["replies"]]
-        return Opinion(np.mean(votes, axis=0).tolist(), self._worth(row, outcome.get("sureness")))
+        # Its confidence is of a whole reply. That of a long one is near 0, and says nothing of any one span.
+        confidence = outcome.get("sureness") if spans[0].is_whole else None
+        return Opinion(np.mean(votes, axis=0).tolist(), 1.0 if confidence is None else self._weight(row, confidence))
 
     def questions(self, rows: Table) -> Table:
-        """The rows without their labels and replies, and with the student's `choices` or `schema`."""
+        """The rows without their labels and replies, and with the settings of the student's task."""
         return rows.with_rows(map(self._question, rows))
 
     def prompt_of(self, student: HeadScorer) -> PromptConfig:
@@ -49,22 +61,114 @@ class AnsweringTeacher(Teacher):
         usual = self.task.prompt
         return replace(student.head.config.prompt or usual, use_chat_template=usual.use_chat_template)
 
-    def by_passage(self, rows: Table, size: int, answer: Callable[[Table], Sequence[Row]]) -> Outcomes:
-        """Have the questions answered in batches. Those that share a passage go together, so that it is read once."""
+    def _by_context(self, rows: Table, size: int, answer: Callable[[Table], Sequence[Row]]) -> Outcomes:
+        """Have the questions answered in batches. Those that share a context go together, so that it is read once."""
         order = sorted(range(len(rows)), key=lambda index: str(rows[index].get("context") or ""))
         for position, outcome in in_batches(self.questions(rows.select(order)), size, answer):
             yield order[position], outcome
 
-    def _worth(self, row: Row, sureness: float | None) -> float:
+    def _weight(self, row: Row, confidence: float) -> float:
         """Two models often share a wrong guess, and above all an echo of the question."""
-        # Sureness is of a whole reply. That of a long one is near 0, and says nothing of any one span.
-        if sureness is None or self.task.lists_spans:
-            return 1.0
         restates = self.task.text_statistics.get("restates_question")
         is_echo = restates is not None and restates(question_text(row), final_answer(row["prediction"]))
         # Otherwise a root, because a likelihood is shared among the ways of wording one answer.
-        return sureness ** (3 if is_echo else 1 / 3)
+        return confidence ** (3 if is_echo else 1 / 3)
 
     def _question(self, row: Row) -> Row:
-        bare = without_columns(self.task.unanswered(without_labels(row)), ["sample"])
-        return bare | {name: value for name, value in self.task.settings.items() if bare.get(name) is None}
+        question = without_columns(self.task.unanswered(without_labels(row)), ["sample"])
+        return question | {name: value for name, value in self.task.settings.items() if question.get(name) is None}
+
+
+class ModelTeacher(AnsweringTeacher):
+    """A model answers by itself, greedily. Its confidence is its head's, or without one its likelihood.
+
+    Args:
+        scorer: The model. A plain backbone is prompted as the student is, and a head keeps its own prompt.
+        name: What it was loaded by.
+    """
+
+    def __init__(self, scorer: HeadScorer, name: str) -> None:
+        super().__init__(name)
+        if scorer.reads_a_column:
+            raise InputError(f"The head {name} has no backbone to answer with, so it is no teacher. Use --source.")
+        self._given = self._scorer = scorer
+
+    def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
+        super().prepare(student, Decoding(batch_size=decoding.batch_size))
+        own = self._given
+        if own.head.is_trained and own.task.name != student.task.name:
+            raise InputError(
+                f"The teacher `{self.name}` is a head for the task `{own.task.name}`, and this one is for "
+                f"`{student.task.name}`. Give its backbone as the teacher."
+            )
+        if not own.head.is_trained:
+            # A new head and backend, so that the model which was given stays as it is.
+            backend, prompt = own.backend, self.prompt_of(student)
+            if isinstance(backend, LocalBackend):
+                backend = LocalBackend(backend.backbone, backend.tokenizer, prompt)
+            config = HeadConfig.for_backend(backend.name, backend.provides, self.task.name, prompt=prompt)
+            self._scorer = head_scorer(CalibrationHead(config), backend)
+
+    def digest(self) -> str:
+        if self._given.head.is_trained:
+            return self._given.digest()
+        return f"{self._given.model.backbone_digest()} {self._scorer.writer_digest()}"
+
+    def digest_v1(self) -> str:
+        return f"{scorer_key(self._given)} {reader_key(self._scorer)}"
+
+    def cost(self, rows: Table) -> str:
+        return f"{len(rows):,} replies, generated here"
+
+    def ask(self, rows: Table) -> Outcomes:
+        return self._by_context(rows, 2 * self.decoding.batch_size, self._answered)
+
+    def _answered(self, rows: Table) -> list[Row]:
+        answers = self._scorer.answers(rows, self._scorer.replies(rows, self.decoding))
+        return [{"replies": [answer.text], "sureness": answer.confidence} for answer in answers]
+
+
+class SamplesTeacher(AnsweringTeacher):
+    """A vote among replies sampled from the model at a temperature of 1: self-consistency, paid for once.
+
+    It has a model to sample from once it is prepared.
+
+    Args:
+        count: The replies for each question.
+    """
+
+    is_the_student = True
+
+    def __init__(self, count: int = 5) -> None:
+        check_count(count, "the number of samples")
+        super().__init__(f"samples:{count}")
+        self._count = count
+
+    def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
+        if student.reads_a_column:
+            raise InputError(
+                f"The teacher `{self.name}` samples answers from the model, so it needs --model. For a model behind "
+                "an API, give its URL as the teacher, or another of its answers as `column:NAME`."
+            )
+        # A student that samples its own reply must not find that very sample among the votes.
+        seed = decoding.seed + 1 if decoding.temperature else 0
+        super().prepare(student, Decoding(temperature=1.0, seed=seed, batch_size=2 * decoding.batch_size))
+        self._student = student
+
+    def digest(self) -> str:
+        return f"{self.name} {self._student.writer_digest()} {self.decoding.digest()}"
+
+    def digest_v1(self) -> str:
+        return f"{self.name} {reader_key(self._student)} {self.decoding.digest()}"
+
+    def cost(self, rows: Table) -> str:
+        return f"{self._count * len(rows):,} replies, generated here"
+
+    def ask(self, rows: Table) -> Outcomes:
+        return self._by_context(rows, -(-2 * self.decoding.batch_size // self._count), self._sampled)
+
+    def _sampled(self, rows: Table) -> list[Row]:
+        repeated = rows.select(index for index in range(len(rows)) for _ in range(self._count))
+        numbered = repeated.with_rows({**row, "sample": index % self._count} for index, row in enumerate(repeated))
+        texts = [reply["text"] for reply in self._student.replies(numbered, self.decoding)]
+        return [{"replies": texts[start : start + self._count]} for start in range(0, len(texts), self._count)]

@@ -9,6 +9,7 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.endpoints import FlagNames
 from rapcal_hf.core.keys_v1 import backend_key
 from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.store import ERROR, Outcomes
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.rows import has_no_answer
@@ -16,14 +17,13 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.rendering import plain_prompt
 from rapcal_hf.teachers.answering import AnsweringTeacher
 from rapcal_hf.teachers.config import TeacherConfig
-from rapcal_hf.teachers.outcomes import Outcomes, failure
 
 _FLAGS = FlagNames(url="--teacher", model="--teacher-model", key="--teacher-api-key-env", timeout="--teacher-timeout")
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 
 
 class ApiTeacher(AnsweringTeacher):
-    """The server's model answers by itself, with the student's prompt. Its sureness is its likelihood, if given.
+    """The server's model answers by itself, with the student's prompt. Its confidence is its likelihood, if given.
 
     Its name is the model's alone: an address may be private, and heads are shared.
 
@@ -56,18 +56,16 @@ class ApiTeacher(AnsweringTeacher):
     def digest(self) -> str:
         return self._api.digest()
 
-    def _key_v1(self) -> str:
+    def digest_v1(self) -> str:
         return backend_key(self._api)
 
     def cost(self, rows: Table) -> str:
         prompt = self._api.prompt
-        sent = (
-            sum(len(plain_prompt(row, prompt)) for row in self.task.shown_rows(self.questions(rows)))
-            // _CHARACTERS_A_TOKEN
-        )
+        characters = sum(len(plain_prompt(row, prompt)) for row in self.task.shown_rows(self.questions(rows)))
+        sent = characters // _CHARACTERS_PER_TOKEN
         return (
             f"{len(rows):,} requests to {self._api.base_url}, with about {sent:,} tokens in and up to "
-            f"{len(rows) * prompt.max_new_tokens:,} out, besides any thinking"
+            f"{len(rows) * prompt.max_new_tokens:,} out, besides any reasoning tokens"
         )
 
     def ask(self, rows: Table) -> Outcomes:
@@ -79,7 +77,7 @@ class ApiTeacher(AnsweringTeacher):
 
 def _outcome(trace: Trace) -> Row:
     if trace.error is not None:
-        return failure(trace.error)
+        return {ERROR: trace.error}
     if has_no_answer({"prediction": trace.text, "flags": trace.flags}) or not final_answer(trace.text):
-        return failure(f"its reply has no answer ({', '.join(trace.flags) or 'empty'}).")
+        return {ERROR: f"its reply has no answer ({', '.join(trace.flags) or 'empty'})."}
     return {"replies": [trace.text], "sureness": trace.likelihood if trace.token_probs else None}

@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from rapcal_hf.core.store import ERROR, Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.plain import BadValue, is_blank, listing
 from rapcal_hf.data.values import PARSERS, parse_text
 from rapcal_hf.errors import InputError
-from rapcal_hf.teachers.outcomes import Outcomes, failure, support_outcome
-from rapcal_hf.teachers.replies import is_gold, judged_spans
-from rapcal_hf.teachers.teacher import Opinion, Teacher
+from rapcal_hf.teachers.replies import is_gold
+from rapcal_hf.teachers.teacher import Opinion, Teacher, support_outcome
 
 logger = logging.getLogger(__name__)
 _verdict, _fraction = PARSERS["correct"], PARSERS["confidence"]
@@ -51,7 +51,7 @@ class ColumnTeacher(Teacher):
         return "no cost"
 
     def asked(self, row: Row) -> object:
-        return [row.get(self.column), len(judged_spans(row, self.task)), row.get("prediction") is None]
+        return [row.get(self.column), len(self.task.spans_in(row)), row.get("prediction") is None]
 
     def ask(self, rows: Table) -> Outcomes:
         has_answers = self._has_answers(rows)
@@ -60,18 +60,18 @@ class ColumnTeacher(Teacher):
             try:
                 yield position, self._outcome(row, has_answers)
             except BadValue as error:
-                yield position, failure(f"`{self.column}` {error}.")
+                yield position, {ERROR: f"`{self.column}` {error}."}
 
     def opinion(self, row: Row, outcome: Row) -> Opinion:
         if "reply" in outcome:
-            return Opinion(self.task.agree(row, judged_spans(row, self.task), outcome["reply"]))
+            return Opinion(self.task.agree(row, self.task.spans_in(row), outcome["reply"]))
         return super().opinion(row, outcome)
 
     def _outcome(self, row: Row, has_answers: bool) -> Row:
         if is_blank(value := row.get(self.column)):
             raise BadValue("is blank")
         if not has_answers:
-            return support_outcome(_probability(value), len(judged_spans(row, self.task)))
+            return support_outcome(_probability(value), len(self.task.spans_in(row)))
         if row.get("prediction") is None:
             raise BadValue("holds an answer, and the row has no `prediction` to compare it with")
         is_structure = isinstance(value, dict | list)
@@ -83,9 +83,8 @@ class ColumnTeacher(Teacher):
         if _most_parse(_verdict, values) and _most_parse(_verdict, replies):
             return True  # The questions are answered by yes or no, or by 1 or 0.
         # Where the answers are no numbers, numbers are meant as probabilities, and those out of range are mistakes.
-        are_scores = _most_parse(float, values) and 2 * sum(bool(re.search(r"\d", text)) for text in replies) <= len(
-            replies
-        )
+        numeric_replies = sum(bool(re.search(r"\d", text)) for text in replies)
+        are_scores = _most_parse(float, values) and 2 * numeric_replies <= len(replies)
         return not (are_scores or _most_parse(_probability, values))
 
 

@@ -20,12 +20,12 @@ class TeacherConfig:
         models: The model's name on each server that is given as a teacher, in their order.
         api_key_env: The environment variable with those servers' key; by default `OPENAI_API_KEY`, if it is set.
         extra_body: More fields for each request. One that is None is left out of it.
-        concurrency: How many requests are in flight at once.
+        concurrency: The number of concurrent requests.
         timeout: The seconds that a request, or a function's call on one row, may take.
-        max_rows: The most rows that each teacher is asked about, labelled source rows included.
-        max_failures: The share of rows that a teacher may fail on before the run stops.
+        max_rows: The maximum number of rows that each teacher is asked about, labelled source rows included.
+        max_failures: The fraction of rows that a teacher may fail on before the run stops.
         send_source_rows: Whether a server on another machine may be asked about the source head's held-out rows,
-            to learn how far to trust it. Bundled rows are always sent.
+            to learn its weight. Bundled rows are always sent.
     """
 
     models: str | Sequence[str] = ()

@@ -1,24 +1,27 @@
-"""The user's own check as a teacher: unit tests, a query, a judge."""
+"""The user's own code as a teacher: a `Scorer`, or a function such as unit tests, a query or a judge."""
 
 import copy
 import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Self, TypeAlias
 
+from rapcal_hf.backends.endpoints import quotable
+from rapcal_hf.core.keys import digest
+from rapcal_hf.core.scorer import Scorer, require_one_per_row
+from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.teachers.config import TeacherConfig
-from rapcal_hf.teachers.journal import key_of
-from rapcal_hf.teachers.outcomes import Outcomes, as_plain, described, failure, support_outcome
-from rapcal_hf.teachers.replies import as_judged, judged_spans
-from rapcal_hf.teachers.teacher import Teacher
+from rapcal_hf.teachers.replies import as_judged
+from rapcal_hf.teachers.teacher import Teacher, in_batches, support_outcome
 from rapcal_hf.teachers.time_limit import OutOfTime, within
 
 # Rows in, and for each a probability or a verdict: one for the reply, or a list with one for each span.
@@ -26,10 +29,56 @@ TeacherFunction: TypeAlias = Callable[[Table], Iterable[object]]
 _CONTRACT = "It gets a list of rows, and returns a list with a number from 0 to 1, or True or False, for each."
 _CONSTANTS = str | bytes | Real | None
 # A closure may hold itself.
-_DEEPEST = 6
+_MAX_DEPTH = 6
 
 
-class FunctionTeacher(Teacher):
+class ScorerTeacher(Teacher):
+    """Any scorer as a teacher. It gets rows in batches, without labels or scores."""
+
+    _batch_size = 64
+
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__(type(scorer).__name__)
+        self._scorer = scorer
+
+    def digest(self) -> str:
+        return self._scorer.digest()
+
+    def check(self, rows: Table, *, answered: bool = True) -> None:
+        self._scorer.check(rows, answered=answered)
+
+    def cost(self, rows: Table) -> str:
+        return f"{len(rows):,} rows to score"
+
+    def asked(self, row: Row) -> Row:
+        return as_judged(row, self.task)
+
+    def ask(self, rows: Table) -> Outcomes:
+        return in_batches(rows, self._batch_size, self._outcomes)
+
+    def _outcomes(self, rows: Table) -> list[Row]:
+        verdicts = self._verdicts(rows.with_rows(copy.deepcopy(self.asked(row)) for row in rows))
+        return list(map(support_outcome, verdicts, (len(self.task.spans_in(row)) for row in rows)))
+
+    def _verdicts(self, rows: Table) -> list[object]:
+        """For each row, the confidences of its spans if the scorer gave them all, or else that of the reply."""
+        try:
+            scored = self._scorer.score_rows(rows)
+        except Exception as error:
+            raise InputError(f"it raised {_described(error)}.") from error
+        require_one_per_row(scored, rows, "it")
+        return list(map(self._verdict, rows, scored))
+
+    def _verdict(self, row: Row, scored: Row) -> object:
+        # Fields that a reply leaves out may share their offsets, and differ by name.
+        theirs = {(s["start"], s["end"], s.get("name")): s.get("confidence") for s in scored.get("spans") or ()}
+        own = [
+            theirs.get((s.start, s.end, s.name), theirs.get((s.start, s.end, None))) for s in self.task.spans_in(row)
+        ]
+        return scored.get("confidence") if None in own else own
+
+
+class FunctionTeacher(ScorerTeacher):
     """Calls a function on one row at a time, so that a failure or a stall costs that row alone.
 
     The function is like `adapt`'s `source`: it takes a list of rows and returns a list of probabilities. The rows
@@ -46,11 +95,14 @@ class FunctionTeacher(Teacher):
         name: By default the function's own.
     """
 
+    _batch_size = 1
+    _scorer: FunctionScorer
+
     def __init__(self, function: TeacherFunction, timeout: float = TeacherConfig.timeout, name: str = "") -> None:
         inner = function.func if isinstance(function, partial) else function
         named = inner if hasattr(inner, "__qualname__") else type(inner)
-        super().__init__(name or f"{named.__module__}:{named.__qualname__}")
-        self._function, self._timeout, self._file = function, timeout, b""
+        super().__init__(FunctionScorer(function))
+        self.name, self._timeout, self._file = name or f"{named.__module__}:{named.__qualname__}", timeout, b""
         with suppress(OSError, TypeError):  # A notebook's function has no file.
             self._file = Path(inspect.getfile(named)).read_bytes()
         # A closure or an object may hold state that no digest shows, so a new run asks it again.
@@ -64,50 +116,38 @@ class FunctionTeacher(Teacher):
         try:
             function = pkgutil.resolve_name(spec)
         except Exception as error:
-            raise InputError(f"Could not import the teacher `{spec}`: {described(error)}.") from error
+            raise InputError(f"Could not import the teacher `{spec}`: {_described(error)}.") from error
         if not callable(function):
             raise InputError(f"The teacher `{spec}` is no function. {_CONTRACT}")
         return cls(function, timeout, spec)
 
     def digest(self) -> str:
-        return key_of([self.name, self._file, _fixed_parts(self._function)])
-
-    def check(self, rows: Table, *, answered: bool = True) -> None:
-        """What a function needs shows only when it is called."""
+        return digest([self.name, self._file, _fixed_parts(self._scorer.function)])[:32]
 
     def cost(self, rows: Table) -> str:
         return f"{len(rows):,} calls of at most {self._timeout:g} seconds"
 
-    def asked(self, row: Row) -> object:
-        return as_judged(row, self.task)
-
-    def ask(self, rows: Table) -> Outcomes:
-        for position in range(len(rows)):
-            yield position, self._outcome(rows.select([position]))
-
-    def _outcome(self, one: Table) -> Row:
-        given = one.with_rows([copy.deepcopy(as_judged(one[0], self.task))])
+    def _verdicts(self, rows: Table) -> list[object]:
         try:
-            found = within(self._timeout, partial(self._call, given))
+            found = within(self._timeout, partial(self._scorer.call, rows))
         except OutOfTime:
-            return failure(f"it took over {self._timeout:g} seconds. Raise --teacher-timeout.")
+            raise InputError(f"it took over {self._timeout:g} seconds. Raise --teacher-timeout.") from None
         except (Exception, SystemExit) as error:
             advice = f" {_CONTRACT}" if isinstance(error, TypeError | AttributeError) else ""
-            return failure(f"it raised {described(error)}.{advice}")
-        if len(found) != 1:
-            return failure(f"it returned {len(found)} values for one row. {_CONTRACT}")
-        return support_outcome(found[0], len(judged_spans(one[0], self.task)))
+            raise InputError(f"it raised {_described(error)}.{advice}") from error
+        require_one_per_row(found, rows, "it")
+        return found
 
-    def _call(self, rows: Table) -> list[object]:
-        found = as_plain(self._function(rows))
-        return list(found) if isinstance(found, Iterable) and not isinstance(found, str | bytes | Mapping) else [found]
+
+def _described(error: BaseException) -> str:
+    return quotable(f"{type(error).__name__}: {error}", None)
 
 
 def _fixed_parts(value: object, depth: int = 0) -> object:
     """A callable's code and the constants that it is bound to. They tell it from an edited one in a new process."""
     if isinstance(value, _CONSTANTS):
         return value
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return None
     parts: list[object] = []
     if isinstance(value, tuple):

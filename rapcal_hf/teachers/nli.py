@@ -1,10 +1,11 @@
-"""An entailment model as a teacher: does a row's passage bear out each span of its reply?"""
+"""An entailment model as a teacher: is each span of a reply supported by the row's context?"""
 
 import os
 import re
 from typing import NamedTuple
 
 from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
@@ -13,12 +14,10 @@ from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.grading.word_overlap import passages_of, words_of
 from rapcal_hf.heads.head import digest_of
 from rapcal_hf.tasks import Span
-from rapcal_hf.teachers.outcomes import Outcomes, in_batches
-from rapcal_hf.teachers.replies import judged_spans
-from rapcal_hf.teachers.teacher import Teacher
+from rapcal_hf.teachers.teacher import Teacher, in_batches
 from rapcal_hf.teachers.windows import Windows
 
-_ROWS_AT_ONCE = 8
+_BATCH_SIZE = 8
 _QUOTE = '"'
 # A whole reply of fewer words is an answer to its question, and no statement by itself.
 _STATEMENT_WORDS = 5
@@ -34,7 +33,7 @@ class NLITeacher(Teacher):
 
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
-        window: The tokens of the passages that each span is held against. They are the best-matching sentences, so
+        window: The tokens of the passages that each span is checked against. They are the best-matching sentences, so
             a long passage costs no more than a short one.
 
     >>> row = {"context": "The shop shuts at six.", "question": "When does it shut?", "prediction": "At noon."}
@@ -52,12 +51,12 @@ class NLITeacher(Teacher):
     def digest(self) -> str:
         return digest_of(self._window, dict(list(self._judge.model.named_parameters())[-2:]))
 
-    def _key_v1(self) -> str:
+    def digest_v1(self) -> str:
         return digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
 
     def check(self, rows: Table, *, answered: bool = True) -> None:
         if not any(map(passages_of, rows)):
-            rows.require("context", hint=f"The teacher `{self.name}` holds each reply against its passage.")
+            rows.require("context", hint=f"The teacher `{self.name}` checks each reply against its context.")
         if answered:
             rows.require("prediction", hint=f"The teacher `{self.name}` judges replies. Give --model, or add them.")
 
@@ -68,7 +67,7 @@ class NLITeacher(Teacher):
         return [passages_of(row), self._claims(row)]
 
     def ask(self, rows: Table) -> Outcomes:
-        return in_batches(rows, _ROWS_AT_ONCE, self._judged)
+        return in_batches(rows, _BATCH_SIZE, self._judged)
 
     def _judged(self, rows: Table) -> list[Row]:
         claims, pairs = list(map(self._claims, rows)), []
@@ -82,7 +81,7 @@ class NLITeacher(Teacher):
         return [{"support": [abs(c.is_denied - next(entailed)) if c else 1.0 for c in own]} for own in claims]
 
     def _claims(self, row: Row) -> list[_Claim | None]:
-        spans = judged_spans(row, self.task)
+        spans = self.task.spans_in(row)
         return [self._claim(row, span, is_alone=len(spans) == 1) for span in spans]
 
     def _claim(self, row: Row, span: Span, *, is_alone: bool) -> _Claim | None:
@@ -91,7 +90,7 @@ class NLITeacher(Teacher):
             if span.text in ("", "null"):
                 return _Claim(f"This text gives the {field}.", is_denied=True)
             return _Claim(f"The {field} is {span.text.strip(_QUOTE)}.")
-        is_phrase = not self.task.lists_spans or (is_alone and len(words_of(span.text)) < _STATEMENT_WORDS)
+        is_phrase = span.is_whole or (is_alone and len(words_of(span.text)) < _STATEMENT_WORDS)
         if is_phrase and (question := question_text(row)):
             return _Claim(f"{question} The answer is: {span.text}")
         return None if makes_no_claim(span.text) or span.text.endswith(":") else _Claim(span.text)

@@ -1,6 +1,7 @@
 """A student's reply as teachers get it, and with their opinion."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rapcal_hf.core.span import span_column
 from rapcal_hf.data import ReadOptions, Row
@@ -10,8 +11,9 @@ from rapcal_hf.data.paths import canonical, dotted
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PARSERS
-from rapcal_hf.tasks import Span, Task
+from rapcal_hf.tasks import Task
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}
 # Scores are hidden too: a teacher's opinion is to be its own.
@@ -29,36 +31,28 @@ def renamed_gold(options: ReadOptions | None) -> set[str]:
     return {canonical(name) for path in paths for name in (path, dotted(path).partition(".")[0])} - PARSERS.keys()
 
 
-def judged_spans(row: Row, task: Task) -> list[Span]:
-    """The parts of a row's reply that the student gives a confidence."""
-    reply = row.get("prediction") or ""
-    if task.lists_spans and row.get("spans"):
-        return [Span.of_column(entry, reply) for entry in row["spans"]]
-    return task.spans(task.shown(without_labels(row)), reply)
-
-
 def as_judged(row: Row, task: Task) -> Row:
     """The row as the user's code gets it: without labels or scores, and with the `text` of each of its `spans`.
 
     >>> as_judged({"prediction": "Lima", "Correct answer": "Lima", "confidence": 0.9, "city": 7}, Task.named("short"))
     {'prediction': 'Lima', 'city': 7}
     """
-    bare = without_labels(row)
-    shown = {name: value for name, value in bare.items() if not is_gold(name) and _stem(name) not in _SCORES}
-    if task.lists_spans:
-        spans = judged_spans(row, task)
-        shown["spans"] = [{"start": s.start, "end": s.end, "text": s.text, "name": s.name} for s in spans]
-    return shown
+    unscored = without_columns(without_labels(row), ["scored_by"])  # The head's `task` goes with it.
+    shown = {name: value for name, value in unscored.items() if not is_gold(name) and _stem(name) not in _SCORES}
+    spans = [{"start": s.start, "end": s.end, "text": s.text, "name": s.name} for s in task.spans_in(row)]
+    return shown | task.spans_column(spans)
 
 
 def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
     """The row with these confidences of its spans, and with the one that they give the reply."""
+    spans = [replace(span, confidence=value) for span, value in zip(task.spans_in(row), support, strict=True)]
     scored = with_confidence(row, task.reply_confidence(support), seen=has_flag(row, SEEN))
-    if task.lists_spans:
-        entries = row.get("spans") or span_column(judged_spans(row, task))
-        scored["spans"] = [{**entry, "confidence": value} for entry, value in zip(entries, support, strict=True)]
-    return scored
+    return scored | task.spans_column(span_column(spans), row)
 
 
 def _stem(column: str) -> str:
     return canonical(column).rstrip("_").removesuffix("_original")
+
+
+def judged_spans(row: Row, task: Task) -> list:
+    return task.spans_in(row)

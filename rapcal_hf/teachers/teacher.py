@@ -1,18 +1,18 @@
-"""What every teacher does."""
+"""The base class of teachers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.core.keys import Key
 from rapcal_hf.core.rows import Advance, silent
+from rapcal_hf.core.scorer import Scorer, as_plain, probability
+from rapcal_hf.core.store import ERROR, Outcomes
 from rapcal_hf.data import Row, Table
-from rapcal_hf.errors import RapcalError
+from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import DEFAULT_TASK
-from rapcal_hf.teachers.outcomes import ERROR, Outcomes
 from rapcal_hf.teachers.replies import with_support
 
 
@@ -24,33 +24,32 @@ class Opinion(NamedTuple):
     """What a teacher thinks of one reply.
 
     Attributes:
-        support: How far it bears out each span, from 0 to 1.
-        worth: Below 1 where the teacher was only guessing.
+        support: How far it supports each span, from 0 to 1.
+        weight: Below 1 where the teacher was only guessing.
     """
 
     support: Sequence[float]
-    worth: float = 1.0
+    weight: float = 1.0
 
     @property
-    def face_value(self) -> list[float]:
-        """The confidences of a teacher that is taken as it is."""
-        return [self.worth * value for value in self.support]
+    def confidences(self) -> list[float]:
+        return [self.weight * value for value in self.support]
 
 
-class Teacher(ABC):
+class Teacher(Scorer, ABC):
     """A `Scorer` that runs only in training, so that it may be slow or paid.
 
-    Its work has two steps. `ask` is the costly one, and each row's outcome is kept. `opinion` makes numbers of an
-    outcome. Any other `Scorer` can teach too.
+    It scores in two steps. `ask` is the costly one, and each row's outcome is stored under the `digest` and what was
+    `asked`. `opinion` turns an outcome into numbers.
 
     Attributes:
-        name: What messages and the head's card call it. It holds no secret.
+        name: What messages and the model card call it. It holds no secret.
         task: That of the head which it teaches.
-        is_free: Whether asking again is quicker than keeping its outcomes.
+        is_free: Whether asking again is quicker than storing its outcomes.
         is_the_student: Whether its opinions say nothing of another model's replies.
         is_lasting: Whether `digest` covers enough for its outcomes to be kept after a run has finished.
         is_remote: Whether the rows that it is asked about leave this machine.
-        knows_level: Whether the mean of its opinions estimates the accuracy. If not, a source's mean stands in.
+        knows_level: Whether its mean confidence estimates the accuracy. If not, a source's mean replaces it.
     """
 
     atc_threshold: float | None = None
@@ -61,23 +60,12 @@ class Teacher(ABC):
         self.name, self.task, self.decoding = name, Task.named(DEFAULT_TASK), Decoding()
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
-        """Learn whom it teaches, and how that model's replies are written."""
+        """Learn whom it teaches, and how that model's replies are generated."""
         self.task, self.decoding = student.task, decoding
 
-    @abstractmethod
-    def digest(self) -> str:
-        """A key for the journal, of all that shapes an outcome besides what is `asked`."""
-
-    def key(self) -> Key:
-        """What its outcomes are stored under."""
-        return Key("opinions", self.digest(), self._key_v1())
-
-    def _key_v1(self) -> str:
+    def digest_v1(self) -> str:
+        """Its digest under version 1 of the keys, so that opinions stored then are found."""
         return self.digest()
-
-    @abstractmethod
-    def check(self, rows: Table, *, answered: bool = True) -> None:
-        """Raise `InputError` if it cannot judge the rows. Unless `answered`, their predictions are still to come."""
 
     @abstractmethod
     def cost(self, rows: Table) -> str:
@@ -85,7 +73,7 @@ class Teacher(ABC):
 
     @abstractmethod
     def asked(self, row: Row) -> object:
-        """All of a row that its outcome depends on. Rows that are alike in this are asked about once."""
+        """All of a row that its outcome depends on. Rows that are equal in this are asked about once."""
 
     @abstractmethod
     def ask(self, rows: Table) -> Outcomes:
@@ -96,13 +84,41 @@ class Teacher(ABC):
         return Opinion(outcome["support"])
 
     def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
-        """The rows with its opinion, as it is, for their confidence. Nothing is kept, and any failure is raised."""
-        scored = {}
-        for position, outcome in self.ask(rows):
+        """The rows with its opinion as their confidence. Nothing is stored, and any failure is raised."""
+        scored = list(rows)
+        for index, outcome in self.ask(rows):
             if ERROR in outcome:
-                raise TeacherError(f"{rows.where(position)}: the teacher `{self.name}` failed: {outcome[ERROR]}")
-            scored[position] = with_support(
-                rows[position], self.task, self.opinion(rows[position], outcome).face_value
-            )
+                raise TeacherError(f"{rows.where(index)}: the teacher `{self.name}` failed: {outcome[ERROR]}")
+            scored[index] = with_support(rows[index], self.task, self.opinion(rows[index], outcome).confidences)
             advance(1)
-        return [scored[position] for position in range(len(rows))]
+        return scored
+
+
+def support_outcome(verdict: object, spans: int) -> Row:
+    """The outcome for the probability of a whole reply, or for a list with one for each of its spans.
+
+    >>> support_outcome(0.25, spans=2), support_outcome("yes", spans=1)
+    ({'support': [0.5, 0.5]}, {'error': "it returned 'yes', which is no probability."})
+    """
+    try:
+        if not isinstance(verdict := as_plain(verdict), list | tuple):
+            # A verdict on the whole names no span, so each gets a share whose product it is.
+            return {"support": [probability(verdict, "it") ** (1 / spans)] * spans}
+        if len(verdict) != spans:
+            return {ERROR: f"it returned {len(verdict)} probabilities for a reply with {spans} spans."}
+        return {"support": [probability(value, "it") for value in verdict]}
+    except InputError as error:
+        return {ERROR: str(error)}
+
+
+def in_batches(rows: Table, size: int, judge: Callable[[Table], Sequence[Row]]) -> Outcomes:
+    """Ask about `size` rows at a time. A batch that raises `InputError` is halved, down to the row at fault."""
+    for start in range(0, len(rows), size):
+        batch = rows[start : start + size]
+        found: Iterable[tuple[int, Row]]
+        try:
+            found = enumerate(judge(batch))
+        except InputError as error:
+            reason = str(error).removeprefix(f"{batch.where(0)}: ")
+            found = in_batches(batch, -(-len(batch) // 2), judge) if len(batch) > 1 else [(0, {ERROR: reason})]
+        yield from ((start + position, outcome) for position, outcome in found)

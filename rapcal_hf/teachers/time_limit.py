@@ -40,7 +40,7 @@ def _under_alarm(seconds: float, call: Callable[[], Result]) -> Result:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         elapsed = time.monotonic() - started
-        if pending:  # The program's own alarm goes on.
+        if pending:  # The program's own alarm resumes.
             signal.setitimer(signal.ITIMER_REAL, max(pending - elapsed, 1e-3), interval)
     if elapsed >= seconds:  # What a bare `except` returns is no opinion.
         raise OutOfTime

@@ -1,6 +1,6 @@
-"""How far to trust each teacher, and one target for each span from all of them. It works on arrays.
+"""Weighting the teachers, and one pseudo-label for each span from all of them. It works on arrays.
 
-The student averages a teacher's noise away, and inherits only its bias. So a target should be high on right answers
+The student averages a teacher's noise away, and inherits only its bias. So a target should be high on correct answers
 and near 0 on wrong ones in any domain, which is not the same as calibrated on the source.
 """
 
@@ -15,32 +15,32 @@ from rapcal_hf.calibration.accuracy_estimate import recentre
 from rapcal_hf.calibration.logistic import fit_logistic
 from rapcal_hf.core.checks import Floats
 
-# A teacher is measured only on so many right spans, and so many wrong ones.
-_LEAST_OF_EACH = 5
+# A teacher is measured only on at least this many correct spans, and as many wrong ones.
+_MIN_PER_CLASS = 5
 # A strong teacher has this precision and this recall, and catches half of the errors.
 _STRONG = 0.8
-# The share of teachers that could not be measured, beside a source.
+# The weight of teachers that could not be measured, beside a source.
 _UNMEASURED_WEIGHT = 0.75
-# Before any row is seen, the intercept may lie so many logits from 0.
+# Before any row is seen, the intercept may lie this many logits from 0.
 _INTERCEPT_SCALE = 3.0
-_MOST_STRETCH, _TINY = 2.0, 1e-3
+_MAX_STRETCH, _TINY = 2.0, 1e-3
 
 
 class Votes(NamedTuple):
     """One teacher's `Opinion` of each span. NaN stands where it gave none."""
 
     support: Floats
-    face_value: Floats
+    confidences: Floats
 
     @property
     def given(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.support)
 
-    def at_level_of(self, source: Floats) -> "Votes":
-        """The same votes, with their face value moved to the mean that `source` has in the spans that they judge."""
-        moved, given = self.face_value.copy(), self.given
+    def with_mean_of(self, source: Floats) -> "Votes":
+        """The same votes, with their confidences moved to the mean that `source` has in the spans that they judge."""
+        moved, given = self.confidences.copy(), self.given
         moved[given] = recentre(moved[given], float(source[given].mean()))
-        return self._replace(face_value=moved)
+        return self._replace(confidences=moved)
 
 
 class Trial(NamedTuple):
@@ -52,19 +52,19 @@ class Trial(NamedTuple):
 
 
 def can_measure(votes: Votes, labels: Floats) -> bool:
-    """Whether these votes on labelled spans can show how far to trust their teacher."""
+    """Whether these votes on labelled spans are enough to weight their teacher."""
     judged = labels[votes.given]
-    return len(np.unique(votes.support[votes.given])) > 1 and min(judged.sum(), (1 - judged).sum()) >= _LEAST_OF_EACH
+    return len(np.unique(votes.support[votes.given])) > 1 and min(judged.sum(), (1 - judged).sum()) >= _MIN_PER_CLASS
 
 
 def is_strong(votes: Votes, labels: Floats) -> bool:
-    """Whether a teacher's word is nearly as good as a label, so that a fit would only add the source's bias."""
-    said, right = votes.support[votes.given], labels[votes.given]
-    return bool(said @ right >= _STRONG * max(said.sum(), right.sum()) and said[right == 0].mean() <= 0.5)
+    """Whether a teacher's opinion is nearly as good as a label, so that a fit would only add the source's bias."""
+    said, correct = votes.support[votes.given], labels[votes.given]
+    return bool(said @ correct >= _STRONG * max(said.sum(), correct.sum()) and said[correct == 0].mean() <= 0.5)
 
 
 def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) -> tuple[Floats, list[int]]:
-    """Each span's target, or NaN where no teacher spoke; and the teachers whose trust was learned.
+    """Each span's target, or NaN where no teacher judged it; and the teachers whose weights were learned.
 
     >>> votes = {0: Votes(*[np.array([1, 0, np.nan])] * 2), 1: Votes(*[np.array([0.5, np.nan, np.nan])] * 2)}
     >>> combined(votes, None, Trial(np.empty(0), np.empty(0), {}))[0].tolist()
@@ -72,19 +72,19 @@ def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) ->
     """
     strong = [key for key, own in trial.votes.items() if is_strong(own, trial.labels)]
     weak = [key for key in trial.votes if key not in strong]
-    voices = [own.face_value for key, own in votes.items() if key not in weak]
+    confidences = [own.confidences for key, own in votes.items() if key not in weak]
     if source is None or (strong and not weak):
-        return _mean(voices), weak
+        return _mean(confidences), weak
     if not weak:
-        return _with_source(_mean(voices), source), weak
+        return _with_source(_mean(confidences), source), weak
     fitted = _fitted([votes[key] for key in weak], source, [trial.votes[key] for key in weak], trial)
     if strong:  # The weaker only fill in where the others failed.
-        return np.where(np.isnan(said := _mean(voices)), fitted, said), weak
-    return _mean([*voices, fitted]), weak
+        return np.where(np.isnan(said := _mean(confidences)), fitted, said), weak
+    return _mean([*confidences, fitted]), weak
 
 
 def _fitted(votes: Sequence[Votes], source: Floats, tried: Sequence[Votes], trial: Trial) -> Floats:
-    """A logistic fit of the labels on the votes, mixed with the source by how much each knew on the trial."""
+    """A logistic fit of the labels on the votes, mixed with the source by how well each predicted the labels."""
     centre, spread = np.nanmean(known := _features(tried), axis=0), np.nanstd(known, axis=0).clip(min=_TINY)
 
     def design(own: Sequence[Votes]) -> Floats:
@@ -96,10 +96,10 @@ def _fitted(votes: Sequence[Votes], source: Floats, tried: Sequence[Votes], tria
     seen, labels = expit(on_trial[rows] @ weights), trial.labels[rows]
     # A fit shrinks toward the source's accuracy. Stretching it about that, as far as there is room, undoes some.
     mean = seen.mean()
-    room = min(mean / max(mean - seen.min(), _TINY), (1 - mean) / max(seen.max() - mean, _TINY), _MOST_STRETCH)
+    room = min(mean / max(mean - seen.min(), _TINY), (1 - mean) / max(seen.max() - mean, _TINY), _MAX_STRETCH)
     said = np.where(_any_given(votes), (mean + room * (expit(design(votes) @ weights) - mean)).clip(0, 1), np.nan)
-    own, rival = (max(_TINY, 1 - np.mean((p - labels) ** 2) / labels.var()) ** 2 for p in (seen, trial.source[rows]))
-    return (own * said + rival * source) / (own + rival)
+    own, other = (max(_TINY, 1 - np.mean((p - labels) ** 2) / labels.var()) ** 2 for p in (seen, trial.source[rows]))
+    return (own * said + other * source) / (own + other)
 
 
 def _features(votes: Sequence[Votes]) -> Floats:
@@ -113,12 +113,12 @@ def _any_given(votes: Sequence[Votes]) -> NDArray[np.bool_]:
 
 
 def _with_source(said: Floats, source: Floats) -> Floats:
-    """The teachers set the level, which travels worst in a source, and the source has a say in the order."""
+    """The teachers set the mean confidence, which transfers worst from a source. The source helps with the ranking."""
     given, mixed = ~np.isnan(said), said.copy()
-    levelled = recentre(source[given], float(said[given].mean()))
-    mixed[given] = _UNMEASURED_WEIGHT * said[given] + (1 - _UNMEASURED_WEIGHT) * levelled
+    recentred = recentre(source[given], float(said[given].mean()))
+    mixed[given] = _UNMEASURED_WEIGHT * said[given] + (1 - _UNMEASURED_WEIGHT) * recentred
     return mixed
 
 
-def _mean(voices: Iterable[Floats]) -> Floats:
-    return np.ma.masked_invalid(list(voices)).mean(axis=0).filled(np.nan)
+def _mean(confidences: Iterable[Floats]) -> Floats:
+    return np.ma.masked_invalid(list(confidences)).mean(axis=0).filled(np.nan)

@@ -10,8 +10,8 @@ from rapcal_hf.grading.word_overlap import words_of
 
 # A longer sentence, or a text without full stops, is cut.
 _PIECE_CHARACTERS = 300
-# What a word is still worth once a chosen sentence has it.
-_REPEAT_WORTH = 0.2
+# The weight that a word keeps once a chosen sentence has it.
+_REPEAT_WEIGHT = 0.2
 
 
 class Windows:
@@ -38,17 +38,17 @@ class Windows:
 
     def best_for(self, claim: str, size: int) -> str:
         """The sentences that together have most of the claim's rare words and fit in `size`, in their own order."""
-        worth = {word: self._rarity[word] for word in words_of(claim) if word in self._rarity}
+        weights = {word: self._rarity[word] for word in words_of(claim) if word in self._rarity}
         chosen: list[int] = []
 
-        def merit(index: int) -> tuple[float, bool]:
+        def gain(index: int) -> tuple[float, bool]:
             # The sentence before a chosen one may say who "she" is.
-            return math.fsum(worth[word] for word in worth.keys() & self._words[index]), index + 1 in chosen
+            return math.fsum(weights[word] for word in weights.keys() & self._words[index]), index + 1 in chosen
 
         left = list(range(len(self._pieces)))
         while left:
-            chosen.append(best := max(left, key=merit))
+            chosen.append(best := max(left, key=gain))
             size -= self._lengths[best]
-            worth |= {word: worth[word] * _REPEAT_WORTH for word in worth.keys() & self._words[best]}
+            weights |= {word: weights[word] * _REPEAT_WEIGHT for word in weights.keys() & self._words[best]}
             left = [index for index in left if index != best and self._lengths[index] <= size]
         return " ".join(self._pieces[index] for index in sorted(chosen))

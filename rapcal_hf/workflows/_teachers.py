@@ -13,17 +13,15 @@ from rapcal_hf.backends.endpoints import is_url
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.scorer import Scorer
+from rapcal_hf.core.store import Store
 from rapcal_hf.data import ReadOptions, Row, Table
-from rapcal_hf.data.journal import Journal, all_at_once, chunks_of
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITeacher, TeacherConfig
-from rapcal_hf.teachers.function import TeacherFunction
-from rapcal_hf.teachers.model import ModelTeacher
+from rapcal_hf.teachers.answering import ModelTeacher, SamplesTeacher
+from rapcal_hf.teachers.function import ScorerTeacher, TeacherFunction
 from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.teachers.replies import renamed_gold
-from rapcal_hf.teachers.samples import SamplesTeacher
-from rapcal_hf.teachers.scorer import ScorerTeacher
 from rapcal_hf.teachers.teacher import Teacher
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._models import ModelOptions, open_model, processes, shared_options
@@ -33,7 +31,7 @@ _SPECS = "samples, samples:N, a model id or a head, a URL, nli, nli:ID, column:N
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
-def open_panel(
+def open_ensemble(
     teachers: TeacherLike | Sequence[TeacherLike] | None,
     config: TeacherConfig | None,
     model_options: ModelOptions,
@@ -54,6 +52,9 @@ def open_panel(
     return Panel(opened, config, processes(), renamed_gold(options)) if opened else None
 
 
+open_panel = open_ensemble
+
+
 def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[TeacherLike]:
     return [] if teachers is None else list(teachers) if isinstance(teachers, list | tuple) else [teachers]
 
@@ -61,9 +62,7 @@ def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[Teache
 def stored_opinions(source: Scorer, replies: Table, work_folder: Path) -> list[Row]:
     """The replies as a source scores them. All processes read the same, as they must to train on the same targets."""
     key = Key("scores", source.digest(), scorer_key(source))
-    journal, step = Journal(None, key, folder=work_folder), all_at_once(source.score_rows)
-    journal.run(chunks_of(replies), step, title="Scoring", total=len(replies), processes=processes())
-    return [row for _, rows in journal.outcomes(chunks_of(replies)) for row in rows]
+    return list(Store(work_folder, key, processes()).map(replies, source.score_rows, "Scoring"))
 
 
 def _open(teacher: TeacherLike, config: TeacherConfig, models: Iterator[str], options: ModelOptions) -> Teacher:

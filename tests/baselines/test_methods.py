@@ -219,3 +219,19 @@ def test_released_verdicts_serve_only_the_released_method(kind, model, tmp_path,
 def test_the_cache_is_as_private_as_its_rows(model, tmp_path):
     CachingBackend(lambda: model, model.backbone.config, tmp_path).read(Table(TARGET, umask=0o077))
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]
+
+
+def test_a_fitted_method_is_a_scorer_that_adapt_can_learn_from(model):
+    method = Platt().fit(SOURCE, model)
+    head = adapt(TARGET, model=tiny_model(), source=method, disable_tqdm=True).head
+    expected = method.score(TARGET, model).mean()
+    assert head.config.training["adaptation"]["source_mean_confidence"] == pytest.approx(expected)
+
+
+def test_a_method_that_returns_no_probability_is_rejected_with_the_row(model):
+    class Percent(Method):
+        def _score(self, rows, backend):
+            return [0.5, 50] * 4
+
+    with pytest.raises(InputError, match=r"row 2: Percent returned 50\.0, which is no probability"):
+        Percent().fit(SOURCE, model).score(TARGET, model)

@@ -9,7 +9,7 @@ from rapcal_hf.grading.nli import NLIJudge
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.teachers import ColumnTeacher, NLITeacher, TeacherConfig, TeacherError
-from rapcal_hf.teachers.samples import SamplesTeacher
+from rapcal_hf.teachers.answering import SamplesTeacher
 from rapcal_hf.workflows import adapt, fit
 from tests.grading.test_nli import save_judge
 from tests.support.tiny import labelled_rows, questions, tiny_model
@@ -89,7 +89,7 @@ def test_a_model_that_is_its_own_source_is_neither_copied_nor_run_twice(monkeypa
         "rapcal_hf.workflows._adapt.featurise", lambda *_: pytest.fail("The source has the student's features.")
     )
     monkeypatch.setattr(
-        "rapcal_hf.teachers.panel._labelled_rows", lambda source, _: used.append(source.model) or Table([])
+        "rapcal_hf.teachers.ensemble._labelled_rows", lambda source, _: used.append(source.model) or Table([])
     )
     adapt(
         [{"question": question} for question in questions(8, 1)],

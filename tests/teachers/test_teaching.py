@@ -79,7 +79,7 @@ def test_gold_under_the_users_own_name_is_hidden_in_the_target_and_the_source():
         (lambda: [1.5], "1.5, which is no probability"),
         (lambda: ["0.5"], "'0.5', which is no probability"),
         (lambda: None, "None, which is no probability"),
-        (lambda: [0.5, 0.5], "2 values for one row"),
+        (lambda: [0.5, 0.5], "2 values instead of 1"),
     ],
 )
 def test_a_failure_is_counted_for_its_row_and_teaches_nothing(fault, reason, caplog):
@@ -212,8 +212,8 @@ def test_a_server_is_asked_once_a_row_whatever_is_rerun(tmp_path, monkeypatch, c
     with mock_server(lambda _: {"choices": [{"message": {"content": "Lima"}, "finish_reason": "stop"}]}) as server:
         assert len(run(rows, "--teacher-max-rows", "12")) == 12
         assert "will judge 12 of the 30 rows: 12 requests" in capsys.readouterr().err
-        for journal in (out / ".rapcal-opinions").iterdir():
-            journal.write_text(journal.read_text() + '\n{"key": "cut sh')
+        for file in (out / ".rapcal-opinions").iterdir():
+            file.write_text(file.read_text() + '\n{"key": "cut sh')
         assert len(run(rows[::-1])) == 30
         assert sorted(run(rows)) == sorted(row["question"] for row in rows)
     assert {request["key"] for request in server.requests} == {"Bearer sk-secret"}

@@ -103,7 +103,9 @@ def test_adapt_makes_one_head_and_reads_each_row_once(head_folder, monkeypatch):
     assert (len(made), read.count(model)) == (1, 1)
 
 
-@pytest.mark.parametrize(("value", "message"), [(1.5, "gave 1.5"), (None, "gave None"), (float("nan"), "gave nan")])
+@pytest.mark.parametrize(
+    ("value", "message"), [(1.5, "returned 1.5"), (None, "returned None"), (float("nan"), "returned nan")]
+)
 def test_a_function_that_gives_no_probability_is_refused_with_the_row(value, message):
     with pytest.raises(InputError, match=f"row 2: the source {message}"):
         workflows.adapt(api_rows(3), source=lambda _: [0.5, value, 0.2])
