@@ -1,48 +1,120 @@
-"""What the clients and the server share: addresses, keys, and the error of a failed request."""
+"""A server's address and key, and the errors of a request to it."""
 
+import math
 import os
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from rapcal_hf.errors import InputError, RapcalError
 
 SERVER_KEY_VARIABLE = "RAPCAL_API_KEY"
+DEFAULT_TIMEOUT = 120.0
 _LONGEST_REASON = 400
+# The gateway publishes these, in error codes and as labels of its metrics.
+FailureKind: TypeAlias = Literal["unreachable", "timeout", "broken_off", "invalid_reply", "key_refused", "error"]
 
 
 class RequestError(RapcalError):
-    """A server gave no usable reply. It is `fatal` if no other request would fare better."""
+    """A server gave no usable reply."""
 
-    def __init__(self, message: str, *, fatal: bool = False) -> None:
-        super().__init__(message)
-        self.fatal = fatal
+
+@dataclass(eq=False)
+class ServerError(RequestError):
+    """One request failed. No field holds the API key.
+
+    Attributes:
+        summary: What the server did, e.g. "replied HTTP 500".
+        detail: The server's own message, which may quote the prompt, or the cause of a connection error.
+        status: The HTTP status of an error response, whose body may also give a `code` and a `param`.
+        retry_after: The seconds that the server asked to wait.
+    """
+
+    url: str
+    kind: FailureKind
+    summary: str
+    detail: str = ""
+    status: int | None = None
+    code: str | None = None
+    param: str | None = None
+    retry_after: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.url} {self.reason}."
+
+    @property
+    def reason(self) -> str:
+        return f"{self.summary}: {self.detail}" if self.detail else self.summary
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request may succeed later."""
+        if self.status is None:
+            return self.kind in ("unreachable", "timeout", "broken_off")
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    @property
+    def rejects_logprobs(self) -> bool:
+        """Whether the request may succeed without logprobs. OpenAI replies 403 for a reasoning model."""
+        return self.status in (400, 403, 422) and "logprobs" in self.detail.lower()
 
 
 class FlagNames(NamedTuple):
-    """What the user gave a server's settings as, for messages."""
+    """What error messages call an endpoint's settings, and the default variable of its key."""
 
     url: str = "--base-url"
     model: str = "--api-model"
     key: str = "--api-key-env"
     timeout: str = "--timeout"
+    key_variable: str = "OPENAI_API_KEY"
+    example_url: str = "http://127.0.0.1:8000/v1"
+
+
+class Endpoint:
+    """The validated settings of one server.
+
+    Args:
+        url: Its base URL. Messages show it, so it may hold no secret.
+        model: The model's name there. Without one, each request names its own.
+        key_env: The environment variable that holds the key; by default the `key_variable` of `flags`, if it is set.
+        timeout: The seconds that one try may take, or that a stream may pause.
+        flags: What messages call these settings.
+    """
+
+    def __init__(self, url: str, model: str | None, key_env: str | None, timeout: float, flags: FlagNames) -> None:
+        if any(mark in url for mark in "@?#"):
+            raise InputError(
+                f"{flags.url} must have no password, query or fragment. Put a key in an environment variable."
+            )
+        if not _is_valid_url(url):
+            raise InputError(f"Expected {flags.url} to be an address such as {flags.example_url}, found {url!r}.")
+        if not 0 < timeout < math.inf:
+            raise InputError(f"Expected {flags.timeout} to be a number of seconds above 0, found {timeout}.")
+        self.url, self.model, self.timeout, self.flags = url.rstrip("/"), model, timeout, flags
+        self.key = key_from_environment(key_env, flags.key_variable, flags.key)
+
+    def advice_for(self, error: ServerError) -> str:
+        """The remedy for an error that every request would get. It is empty for any other."""
+        flags = self.flags
+        if error.kind == "unreachable":
+            return "Is the server running?"
+        if error.kind == "key_refused":
+            return f"Put the key in {flags.key_variable}, or name another variable with {flags.key}."
+        if error.status in (403, 404):
+            return f"Check {flags.model}, and {flags.url}, which usually ends in /v1."
+        return ""
 
 
 def is_url(name: object) -> bool:
     return isinstance(name, str) and name.lower().startswith(("http://", "https://"))
 
 
-def checked_url(url: str, flag: str, example: str) -> str:
-    """Return `url` without a closing slash, if it is an address that is safe to print."""
-    if any(mark in url for mark in "@?#"):
-        raise InputError(f"{flag} must have no password, query or fragment. Put a key in an environment variable.")
+def _is_valid_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        is_whole = is_url(url) and bool(parts.hostname) and parts.port != 0
+        return is_url(url) and bool(parts.hostname) and parts.port != 0 and url.isprintable() and " " not in url
     except ValueError:
-        is_whole = False
-    if not is_whole or not url.isprintable() or " " in url:
-        raise InputError(f"Expected {flag} to be an address such as {example}, found {url!r}.")
-    return url.rstrip("/")
+        return False
 
 
 def key_from_environment(variable: str | None, default: str, flag: str = "--api-key-env") -> str | None:
@@ -57,7 +129,7 @@ def key_from_environment(variable: str | None, default: str, flag: str = "--api-
 
 
 def quotable(reason: object, key: str | None) -> str:
-    """A server's own words as one short line, without the key, which some servers repeat."""
+    """A server's message as one short line, with the key redacted, since some servers echo it."""
     text = str(reason).replace(key, "[key]") if key else str(reason)
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: 10 * _LONGEST_REASON]).split())
     return line.rstrip(".") if len(line) <= _LONGEST_REASON else f"{line[:_LONGEST_REASON]} (cut)"

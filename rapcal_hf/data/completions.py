@@ -3,6 +3,7 @@
 import math
 import re
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,7 +13,8 @@ from rapcal_hf.core.reasoning import final_answer_span, has_thought
 from rapcal_hf.core.trace import PROBABILITY_FLOOR
 from rapcal_hf.errors import InputError
 
-_Json: TypeAlias = Mapping[str, Any]
+# An object of OpenAI's protocol. Most of its fields only pass through.
+Json: TypeAlias = dict[str, Any]
 
 _LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # OpenAI and vLLM send this for "too small to tell"; llama.cpp sends the lowest float32.
@@ -22,18 +24,19 @@ _ROUNDING = 1e-3
 TOP_COUNT = 5
 # So few tokens are one span under any task, and need no offsets.
 _PHRASE_TOKENS = 4
+_NOT_A_COMPLETION = "The reply is not a completion in OpenAI's format."
 
 # Any other `finish_reason`, such as `content_filter` or `abort`, says that something else ended the reply.
 _FINISHED = {"", "stop", "stop_sequence", "eos", "eos_token", "end", "end_turn", "complete", "completed", "normal"}
 _CUT_OFF = {"length", "max_tokens", "max_length", "model_length", "model_context_window_exceeded"}
 _CALLS_A_TOOL = {"tool_calls", "tool_call", "tool_use", "function_call"}
-_THOUGHT_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
 
 _END_TOKEN = re.compile(rb"<[^<>\s]+>")
 # How servers list a token that holds only part of a character.
 _FRAGMENT = re.compile(b"(?: ?(?:\xef\xbf\xbd)+)?")
 _FURTHER_BYTE = re.compile(b"[\x80-\xbf]")
-# A first line that announces the answer, or begins to think about it.
+# A first line that announces the answer, or begins to reason about it.
 _PREAMBLE = re.compile(
     r".*[:\uff1a][*_]*$|[#* ]*(?:(?:Thinking|Thought) Process|(?:Okay|Alright|Hmm+|First),"
     r"|Let(?: me|'s) (?:think|see|analy[sz]e|break)|(?:We|I) need to|The user)"
@@ -59,7 +62,7 @@ class FinalAnswer(NamedTuple):
     """What a completion says once its reasoning is left out.
 
     Attributes:
-        token_probs: None if the completion has no log-probabilities. Empty if there is no answer to judge.
+        token_probs: None if the completion has no log-probabilities. Empty if there is no answer to score.
         offsets: Where each token starts and ends in `text`, if the tokens spell it exactly.
         start: Where `text` starts in the completion's content.
         tokens: Which of the completion's tokens spell it.
@@ -86,16 +89,16 @@ class Completion:
     """The first choice of a chat or a plain completion.
 
     Attributes:
-        thought: Whether the model reasoned: in `content`, in a field of its own, or in tokens that are only counted.
-        cut_off: Whether it ran into the limit on tokens.
-        instead: Which of `filtered`, `refused` and `tool_call` came in place of an answer.
+        has_reasoning: Whether it reasoned: in `content`, in a field of its own, or in tokens that are only counted.
+        cut_off: Whether it hit the token limit.
+        non_answers: Which of `filtered`, `refused` and `tool_call` came in place of an answer.
     """
 
     content: str
     tokens: list[Token]
-    thought: bool
+    has_reasoning: bool
     cut_off: bool
-    instead: list[str]
+    non_answers: list[str]
 
     @classmethod
     def parse(cls, body: object) -> "Completion":
@@ -108,10 +111,18 @@ class Completion:
             details = (body.get("usage") or {}).get("completion_tokens_details") or {}
             return cls._of_choice(choice, bool(details.get("reasoning_tokens")))
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
-            raise InputError("The reply is not a completion in OpenAI's format.") from error
+            raise InputError(_NOT_A_COMPLETION) from error
 
     @classmethod
-    def _of_choice(cls, choice: _Json, thought_unseen: bool) -> "Completion":
+    def parse_choices(cls, body: Json) -> list["Completion"]:
+        """Read every choice of a reply, without its logprobs."""
+        choices = body.get("choices")
+        if not (isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)):
+            raise InputError(_NOT_A_COMPLETION)
+        return [cls.parse({**choice, "logprobs": None, "usage": body.get("usage")}) for choice in choices]
+
+    @classmethod
+    def _of_choice(cls, choice: Mapping[str, Any], has_hidden_reasoning: bool) -> "Completion":
         message = choice["message"] if "message" in choice else {"content": choice["text"]}
         parts = message.get("content") or ""
         parts = [{"type": "text", "text": parts}] if isinstance(parts, str) else parts
@@ -120,17 +131,23 @@ class Completion:
         present = {part.get("type") for part in parts} | {field for field, value in message.items() if value}
         reason = (choice.get("finish_reason") or "").lower()
         refused = "refusal" in {reason, *present}
-        instead = {
+        non_answers = {
             "filtered": bool(content) if refused else reason not in _FINISHED | _CUT_OFF | _CALLS_A_TOOL,
             "refused": refused,
             "tool_call": not _CALLS_A_TOOL.isdisjoint({reason, *present}),
         }
-        thought = thought_unseen or not present.isdisjoint(_THOUGHT_FIELDS) or has_thought(content)
-        return cls(content, _tokens(choice.get("logprobs") or {}), thought, reason in _CUT_OFF, _that_apply(instead))
+        has_reasoning = has_hidden_reasoning or not present.isdisjoint(_REASONING_FIELDS) or has_thought(content)
+        tokens = _tokens(choice.get("logprobs") or {})
+        return cls(content, tokens, has_reasoning, reason in _CUT_OFF, _that_apply(non_answers))
+
+    @property
+    def is_cut_in_reasoning(self) -> bool:
+        """Whether reasoning tokens, visible or not, used up the token limit."""
+        return self.cut_off and (self.has_reasoning or not self.content.strip())
 
     @property
     def has_preamble(self) -> bool:
-        """Whether its first line announces an answer, or begins as a thought does whose tag is in the prompt."""
+        """Whether its first line announces an answer, or begins like reasoning whose opening tag is in the prompt."""
         return bool(_PREAMBLE.match(self.content.lstrip().partition("\n")[0].rstrip()))
 
     @property
@@ -146,8 +163,8 @@ class Completion:
         if first_line_only:
             text, line_break, _ = self.content[start:].partition("\n")
             text = text[: end - start].rstrip()
-        if self.instead:
-            return FinalAnswer(text, [], None, self.instead, start)
+        if self.non_answers:
+            return FinalAnswer(text, [], None, self.non_answers, start)
         lost_the_rest = start + len(text) < end and bool(_PREAMBLE.match(text))
         flags = {"empty": not text, "truncated": lost_the_rest or (self.cut_off and not line_break)}
         if not text or all(token.log_prob is None for token in self.tokens):
@@ -158,11 +175,70 @@ class Completion:
         return FinalAnswer(text, list(map(_probability, log_probs)), offsets, _that_apply(flags), start, own)
 
     def top_columns(self, answer: FinalAnswer) -> dict[str, object]:
-        """The answer's `top_probs`, or nothing if the server lists no rival for any of its tokens."""
+        """The answer's `top_probs`, or nothing if the server lists no alternative for any of its tokens."""
         listed = [token.alternatives for token in self.tokens[answer.tokens]]
         if answer.token_probs is None or (listed and max(map(len, listed)) < 2):
             return {}
         return {"top_probs": [sorted(map(_probability, own), reverse=True)[:TOP_COUNT] for own in listed]}
+
+
+class StreamedCompletion:
+    """Accumulates the chunks of a stream into what a head needs: each choice's text, tokens and finish reason.
+
+    >>> stream = StreamedCompletion()
+    >>> stream.add({"choices": [{"index": 0, "delta": {"content": "Li"}}]}) is None
+    False
+    >>> stream.add({"choices": [{"index": 0, "delta": {"content": "ma"}, "finish_reason": "stop"}]})["choices"]
+    [{'index': 0, 'delta': {'content': 'ma'}, 'finish_reason': None}]
+    >>> stream.completion()["choices"][0]["message"]
+    {'content': 'Lima'}
+    """
+
+    def __init__(self) -> None:
+        self._fields: Json = {}
+        self._choices: dict[int, Json] = {}
+        self._deltas: dict[int, list[Json]] = defaultdict(list)
+        self._tokens: dict[int, list[Json]] = defaultdict(list)
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self._choices) and all(choice.get("finish_reason") for choice in self._choices.values())
+
+    def add(self, chunk: Json) -> Json | None:
+        """Return the part that can be relayed now. `finish_reason` and `usage` wait for the confidence."""
+        self._fields |= {name: value for name, value in chunk.items() if value is not None}
+        relayed = []
+        for choice in chunk.get("choices") or ():
+            index, delta = choice.get("index") or 0, choice.get("delta") or {}
+            tokens = (choice.get("logprobs") or {}).get("content") or []
+            if type(index) is not int:
+                raise TypeError
+            self._choices.setdefault(index, {}).update((k, v) for k, v in choice.items() if v is not None)
+            self._deltas[index].append({name: value for name, value in delta.items() if value})
+            self._tokens[index] += tokens
+            if self._deltas[index][-1] or tokens or not choice.get("finish_reason"):
+                relayed.append({**choice, "finish_reason": None})
+        if not relayed:
+            return None
+        return {name: value for name, value in chunk.items() if name != "usage"} | {"choices": relayed}
+
+    def completion(self) -> Json:
+        choices = []
+        for index, last in sorted(self._choices.items()):
+            deltas = self._deltas[index]
+            # For tool calls and reasoning, only their presence matters.
+            message = {name: value for delta in deltas for name, value in delta.items()}
+            message["content"] = "".join(_text_of(delta.get("content", "")) for delta in deltas)
+            rest = {name: value for name, value in last.items() if name != "delta"}
+            choices.append({**rest, "index": index, "message": message, "logprobs": {"content": self._tokens[index]}})
+        return {**self._fields, "choices": choices}
+
+
+def _text_of(content: object) -> str:
+    """Some servers stream a list of parts."""
+    if not isinstance(content, list):
+        return str(content)
+    return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
 
 
 def completion_columns(body: object) -> dict[str, object] | None:
@@ -201,7 +277,7 @@ def _that_apply(flags: Mapping[str, bool]) -> list[str]:
     return [flag for flag, applies in flags.items() if applies]
 
 
-def _tokens(logprobs: _Json) -> list[Token]:
+def _tokens(logprobs: Json) -> list[Token]:
     """The shape is told from the reply: llama.cpp gives the chat shape on the plain endpoint too."""
     if (entries := logprobs.get("content")) is None:
         pairs = zip(logprobs.get("tokens") or (), logprobs.get("token_logprobs") or (), strict=True)
@@ -211,15 +287,15 @@ def _tokens(logprobs: _Json) -> list[Token]:
     return list(map(_token, entries))
 
 
-def _token(entry: _Json) -> Token:
+def _token(entry: Json) -> Token:
     name, value = entry["token"].encode(errors="replace"), entry.get("logprob")
     # OpenAI's plain endpoint spells part of a character as `bytes:\xe2\x80`.
     if name.startswith(b"bytes:"):
         name = name.removeprefix(b"bytes:").decode("unicode_escape").encode("latin-1")
     text = bytes(list(entry.get("bytes") or name))
     listed = entry.get("top_logprobs") or ()
-    rivals = listed.values() if isinstance(listed, dict) else [one.get("logprob") for one in listed]
-    return Token(text, name, _number(value), list(map(_number, rivals)))
+    top_logprobs = listed.values() if isinstance(listed, dict) else [one.get("logprob") for one in listed]
+    return Token(text, name, _number(value), list(map(_number, top_logprobs)))
 
 
 def _number(value: float | str | None) -> float | None:
@@ -279,7 +355,7 @@ def _is_censored(log_prob: float | None) -> bool:
 
 
 def _probability(log_prob: float | None) -> float:
-    if log_prob is not None and _LOG_FLOOR < log_prob <= 0:  # The usual case goes first: a reply has thousands.
+    if log_prob is not None and _LOG_FLOOR < log_prob <= 0:  # The common case comes first: a reply has thousands.
         return math.exp(log_prob)
     if log_prob is None or _is_censored(log_prob):
         return PROBABILITY_FLOOR

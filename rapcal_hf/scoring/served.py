@@ -1,43 +1,22 @@
 """A source head that is reachable only through `rapcal serve`."""
 
 import secrets
-from typing import Any
 
-import requests
-from requests.adapters import HTTPAdapter, Retry
-
-from rapcal_hf.backends.endpoints import (
-    SERVER_KEY_VARIABLE,
-    RequestError,
-    checked_url,
-    key_from_environment,
-    quotable,
-)
+from rapcal_hf.backends.client import Client
+from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, Endpoint, FlagNames, RequestError, ServerError
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.scores import with_confidence
+from rapcal_hf.data.values import PROMPT_COLUMNS
+from rapcal_hf.errors import InputError
+from rapcal_hf.tasks import Task
 
-# Labels and the user's other columns never leave the machine.
-_SENT_COLUMNS = (
-    *("id", "question", "context", "messages", "choices", "schema", "prediction"),
-    *("token_probs", "top_probs", "token_offsets", "raw_confidence"),
-)
+_FLAGS = FlagNames(url="--source", key_variable=SERVER_KEY_VARIABLE, example_url="http://127.0.0.1:8000")
+# Only these and the task's `input_columns` leave the machine: never labels, nor the user's other columns.
+_SENT_COLUMNS = ("id", *PROMPT_COLUMNS, "prediction", "token_probs", "top_probs", "token_offsets", "raw_confidence")
 _REQUEST_ROWS = 64
-_SECONDS_TO_CONNECT, _SECONDS_TO_REPLY = 10, 600
-# Scoring changes nothing on the server, so a POST may be repeated. A full queue gets about five minutes.
-_RETRY = Retry(
-    total=None,
-    connect=2,
-    read=2,
-    other=0,
-    status=300,
-    status_forcelist=(429,),
-    allowed_methods=None,
-    backoff_factor=0.5,
-    backoff_max=1,
-    raise_on_status=False,
-)
+_TIMEOUT_SECONDS, _QUEUE_SECONDS = 600, 300
 
 
 class ServedScorer:
@@ -49,16 +28,24 @@ class ServedScorer:
     """
 
     def __init__(self, url: str, api_key_env: str | None = None) -> None:
-        self.url = checked_url(url, "--source", "http://127.0.0.1:8000")
-        self._key = key_from_environment(api_key_env, SERVER_KEY_VARIABLE)
-        health = self._json(self._send("GET", "/health"))
+        self._endpoint = Endpoint(url, None, api_key_env, _TIMEOUT_SECONDS, _FLAGS)
+        self.url = self._endpoint.url
+        try:
+            health = self._request("/health")
+            self._request("/score", {"rows": []})
+        except ServerError as error:
+            if error.kind != "invalid_reply" and error.status != 404:
+                raise RequestError(f"{error} {self._endpoint.advice_for(error)}".strip()) from None
+            health = {}
         if not (isinstance(health.get("reads"), str) and isinstance(health.get("max_rows"), int)):
-            raise self._not_ours()
+            raise RequestError(f"{self.url} does not reply as `rapcal serve` does. Give the address that it printed.")
         self.reads, self._request_rows = health["reads"], max(1, min(health["max_rows"], _REQUEST_ROWS))
         self.atc_threshold: float | None = health.get("atc_threshold")
         # Unless the server names its head, nothing shows that a stopped run asked the same one.
         self._head = str(health.get("fingerprint") or secrets.token_hex(8))
-        self._json(self._send("POST", "/score", {"rows": []}))
+        # The task as it is installed here decides, so that a server cannot ask for a column.
+        task = Task.named(health["task"]) if health.get("task") in Task.names() else Task()
+        self._columns = (*_SENT_COLUMNS, *task.input_columns)
 
     def digest(self) -> str:
         return f"{self.url} {self._head}"
@@ -79,14 +66,16 @@ class ServedScorer:
 
     def _score_part(self, part: Table) -> list[Row]:
         sent = [
-            {"position": position, **{column: row[column] for column in _SENT_COLUMNS if row.get(column) is not None}}
+            {**{column: row[column] for column in self._columns if row.get(column) is not None}, "position": position}
             for position, row in enumerate(part)
         ]
-        response = self._send("POST", "/score", {"rows": sent})
-        # Halving gets under a limit on size, and finds the one row that is refused.
-        if response.status_code in (413, 422) and len(part) > 1:
-            return self._score_part(part[: len(part) // 2]) + self._score_part(part[len(part) // 2 :])
-        rows = self._json(response, f"{part.where(0)}: ").get("rows")
+        try:
+            rows = self._request("/score", {"rows": sent}).get("rows", [])
+        except (ServerError, InputError) as error:
+            # Halving gets under a size limit, and finds the one row that is rejected.
+            if (isinstance(error, InputError) or error.status in (413, 422)) and len(part) > 1:
+                return self._score_part(part[: len(part) // 2]) + self._score_part(part[len(part) // 2 :])
+            raise RequestError(f"{part.where(0)}: {error}") from None
         try:
             is_aligned = [row["position"] for row in rows] == list(range(len(part)))
             is_usable = is_aligned and all(0 <= row["confidence"] <= 1 for row in rows)
@@ -96,44 +85,13 @@ class ServedScorer:
             raise RequestError(f"{part.where(0)}: {self.url} did not reply with one confidence a row, in order.")
         return [_with_reply(own, theirs) for own, theirs in zip(part, rows, strict=True)]
 
-    def _send(self, method: str, path: str, body: Row | None = None) -> requests.Response:
-        try:
-            with requests.Session() as session:
-                session.mount(self.url, HTTPAdapter(max_retries=_RETRY))
-                timeout = (_SECONDS_TO_CONNECT, _SECONDS_TO_REPLY)
-                return session.request(
-                    method, self.url + path, json=body, auth=self._sign, timeout=timeout, allow_redirects=False
-                )
-        except requests.RequestException as error:
-            reason = quotable(getattr(error.args[0] if error.args else None, "reason", error), self._key)
-            raise RequestError(f"No reply from {self.url}: {reason}. Is `rapcal serve` running there?") from None
-
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if self._key is not None:
-            request.headers["Authorization"] = f"Bearer {self._key}"
-        return request
-
-    def _json(self, response: requests.Response, where: str = "") -> Any:
-        try:
-            body = response.json()
-        except ValueError:
-            body = None
-        if response.status_code == 401:
-            raise RequestError(
-                f"{self.url} wants {'another' if self._key else 'an'} API key. Put it in {SERVER_KEY_VARIABLE}, "
-                "or name another variable with --api-key-env."
-            )
-        if response.status_code in (200, 404) and not (response.ok and isinstance(body, dict)):
-            raise self._not_ours()
-        if response.status_code != 200:
-            reason = quotable(body.get("detail", body) if isinstance(body, dict) else response.text, self._key)
-            raise RequestError(f"{where}{self.url} replied HTTP {response.status_code}: {reason}.")
-        return body
-
-    def _not_ours(self) -> RequestError:
-        return RequestError(f"{self.url} does not reply as `rapcal serve` does. Give the address that it printed.")
+    def _request(self, path: str, body: Row | None = None) -> Row:
+        # Scoring changes nothing on the server, so a POST may be retried.
+        client = Client(self._endpoint, max_retries=2, queue_seconds=_QUEUE_SECONDS)
+        with client.in_background() as portal:
+            return portal.call(client.request, path, body)
 
 
 def _with_reply(row: Row, reply: Row) -> Row:
     spans = {"spans": reply["spans"]} if "spans" in reply else {}
-    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"))
+    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"), reply.get("task"))

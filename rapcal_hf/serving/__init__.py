@@ -1,1 +1,1 @@
-"""A head behind HTTP: the routes and their guards, the queue in front of the model, the gateway, the page."""
+"""A head behind HTTP: routes, middleware, the batching queue, the OpenAI-compatible gateway and the web page."""

@@ -11,19 +11,19 @@ from typing import NamedTuple, Protocol
 
 from rapcal_hf.core.rows import Advance
 from rapcal_hf.data import Row, Table
-from rapcal_hf.serving.refusals import QueueFull
+from rapcal_hf.serving.errors import QueueFull
 
 # The clients of a shared batch get their replies together, and come back within moments of each other.
-_QUIET_SECONDS, _LONGEST_GATHERING = 0.01, 0.1
+_QUIET_SECONDS, _MAX_GATHER_SECONDS = 0.01, 0.1
 
 
-class Ongoing(Protocol):
-    """Replies that get on with every step of the model, whoever else shares it. Only the worker calls these."""
+class StepwiseWork(Protocol):
+    """Replies that advance with every decoding step (continuous batching). Only the worker calls these."""
 
     def begin(self) -> None: ...
 
     def poll(self) -> list[Row] | None:
-        """The scored rows, once all are written."""
+        """The scored rows, once all are generated."""
 
     def cancel(self) -> None: ...
 
@@ -32,13 +32,13 @@ class _Abandoned(Exception):
     """Nobody waits for the running batch."""
 
 
-def _as_exception(error: BaseException) -> Exception:
+def _fail(future: Future[list[Row]], error: BaseException) -> None:
     """A panic in a Rust library is no `Exception`, and must end neither the worker nor the event loop."""
-    if isinstance(error, Exception):
-        return error
-    ordinary = RuntimeError(f"{type(error).__name__}: {error}")
-    ordinary.__cause__ = error
-    return ordinary
+    if not isinstance(error, Exception):
+        cause, error = error, RuntimeError(f"{type(error).__name__}: {error}")
+        error.__cause__ = cause
+    with suppress(InvalidStateError):  # It was cancelled meanwhile.
+        future.set_exception(error)
 
 
 class _Part(NamedTuple):
@@ -58,7 +58,7 @@ class Batcher:
             interrupted where it reports progress if nobody waits for those rows any more.
         batch_rows: Requests are joined, or cut, to at most this many rows.
         max_queue_rows: The most rows that may wait.
-        step: Takes all `Ongoing` work one pass further. Without it there is no model, and a batch is not worth a wait.
+        step: Advances all `StepwiseWork` by one pass. Without it there is no model, and no batch is waited for.
     """
 
     def __init__(
@@ -69,8 +69,8 @@ class Batcher:
         step: Callable[[], None] | None = None,
     ) -> None:
         self._process, self._batch_rows, self._max_queue_rows, self._step = process, batch_rows, max_queue_rows, step
-        self._joining: deque[tuple[Ongoing, Future[list[Row]]]] = deque()
-        self._running: dict[Ongoing, Future[list[Row]]] = {}
+        self._joining: deque[tuple[StepwiseWork, Future[list[Row]]]] = deque()
+        self._running: dict[StepwiseWork, Future[list[Row]]] = {}
         self._queue: deque[_Part] = deque()
         self._changed = threading.Condition()
         self._is_closing = False
@@ -107,7 +107,7 @@ class Batcher:
             self._changed.notify()
         return future
 
-    def join(self, work: Ongoing) -> Future[list[Row]]:
+    def join(self, work: StepwiseWork) -> Future[list[Row]]:
         """Begin `work` before the next step. Cancelling the result cancels it."""
         future: Future[list[Row]] = Future()
         with self._changed:
@@ -127,26 +127,23 @@ class Batcher:
         while (batch := self._next_batch(gather=was_shared and not self._running)) is not None:
             was_shared = len(batch) > 1 and self._step is not None
             self._run(batch)
-            self._look_after_ongoing()
+            self._poll_stepwise_work()
             if self._running:
                 self._take_step()
 
-    def _look_after_ongoing(self) -> None:
-        """Begin new work, and part with what is done, has failed or is no longer wanted."""
+    def _poll_stepwise_work(self) -> None:
+        """Begin new work, and drop what is done, has failed or is no longer wanted."""
         joined = dict(self._joining.popleft() for _ in range(len(self._joining)))
         self._running |= joined
         for work, future in list(self._running.items()):
-            with suppress(InvalidStateError):  # It was cancelled meanwhile.
-                try:
-                    if work in joined and not future.done():
-                        work.begin()
-                    rows = None if future.done() else work.poll()
-                except BaseException as error:
-                    future.set_exception(_as_exception(error))
-                else:
-                    if rows is not None:
-                        self.finished_rows += len(rows)
-                        future.set_result(rows)
+            try:
+                if work in joined and not future.done():
+                    work.begin()
+                if not future.done() and (rows := work.poll()) is not None:
+                    self.finished_rows += len(rows)
+                    future.set_result(rows)
+            except BaseException as error:
+                _fail(future, error)
             if future.done():
                 work.cancel()
                 del self._running[work]
@@ -155,11 +152,10 @@ class Batcher:
         assert self._step is not None
         try:
             self._step()
-        except BaseException as error:  # A pass belongs to all who share it.
+        except BaseException as error:  # It fails all the work that shared the pass.
             for work, future in self._running.items():
                 work.cancel()
-                with suppress(InvalidStateError):
-                    future.set_exception(_as_exception(error))
+                _fail(future, error)
             self._running.clear()
 
     def _next_batch(self, gather: bool) -> list[_Part] | None:
@@ -168,7 +164,7 @@ class Batcher:
             self._changed.wait_for(lambda: self._queue or self._joining or self._running or self._is_closing)
             if not self._queue:
                 return [] if self._joining or self._running else None
-            deadline = time.monotonic() + _LONGEST_GATHERING
+            deadline = time.monotonic() + _MAX_GATHER_SECONDS
             while gather and self.queued_rows < self._batch_rows and time.monotonic() < deadline:
                 gather = self._changed.wait(_QUIET_SECONDS)
             batch: list[_Part] = []
@@ -185,7 +181,7 @@ class Batcher:
             return
 
         def between_steps(_: int) -> None:
-            self._look_after_ongoing()
+            self._poll_stepwise_work()
             if all(part.future.done() for part in batch):
                 raise _Abandoned
 
@@ -194,8 +190,7 @@ class Batcher:
             rows = iter(joined.with_rows(self._process(joined, between_steps)))
         except BaseException as error:
             if len(batch) == 1:
-                with suppress(InvalidStateError):  # It was cancelled meanwhile.
-                    batch[0].future.set_exception(_as_exception(error))
+                _fail(batch[0].future, error)
                 return
         else:
             self.finished_rows += len(joined)

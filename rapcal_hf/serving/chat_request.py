@@ -1,76 +1,36 @@
-"""From a request in OpenAI's format to the row that a head judges, and the prompt that a server gets."""
+"""From a request in OpenAI's format to the row that a head scores, and the prompt that a server gets."""
 
+import logging
 import secrets
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
-import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from rapcal_hf.backends.api import prompt_fields, takes_schema
+from rapcal_hf.backends.api import prompt_fields
+from rapcal_hf.backends.client import to_json
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.completions import Json
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.serving.refusals import Refused
-from rapcal_hf.serving.settings import Wording
-from rapcal_hf.tasks import Task
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.serving.schemas import ChatRequest
+from rapcal_hf.serving.settings import ServerSettings
 
-# An object of OpenAI's protocol. Most of its fields only pass through.
-Json: TypeAlias = dict[str, Any]
+logger = logging.getLogger(__name__)
 # Proxies such as LiteLLM take an address and a key from these fields.
 _NEVER_PASSED_ON = ("api_base", "base_url", "api_key")
 _PLAIN_PROMPT = PromptConfig("", examples=(), template="{question}")
 
 
-class ChatRequest(BaseModel):
-    """OpenAI's request. Fields that are not listed here go to the upstream as they are."""
-
-    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
-
-    messages: list[Json] = Field(min_length=1)
-    model: str | None = None
-    stream: bool | None = None
-    stream_options: Json | None = None
-    n: int | None = Field(None, ge=1)
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    seed: int | None = None
-    stop: str | list[str] | None = None
-    logprobs: bool | None = None
-    top_logprobs: int | None = Field(None, ge=0)
-    response_format: Json | None = None
-    context: str | list[str] | None = Field(None, description="Passages that the reply should rest on.")
-    choices: list[str] | None = Field(None, description="The options, for a head of the task `choice`.")
-
-    @property
-    def reply_schema(self) -> Json | None:
-        """The JSON Schema that `response_format` asks for, if any."""
-        match self.response_format:
-            case None | {"type": "text"}:
-                return None
-            case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-                return schema
-            case {"type": "json_schema", "json_schema": {"schema": other}} if other is not None:
-                pass
-            case {"type": "json_object"} | {"type": "json_schema", "json_schema": dict()}:
-                return {"type": "object"}
-        raise InputError("`response_format` must be `text`, `json_object`, or `json_schema` with its `schema`.")
-
-
 @dataclass
 class Chat:
-    """One request on its way.
+    """One request in progress.
 
     Attributes:
-        request: Its checked fields.
-        body: What a server is to be asked.
+        request: Its validated fields.
+        body: What to send to another server.
         row: What the head is shown of it.
         prompt: The head's prompt, if the request is put in it.
-        flags: What is odd about every reply to it.
-        problem: Why the head cannot judge its replies. An upstream may still write them.
+        flags: The flags of every reply to it.
+        problem: Why the head cannot score its replies. An upstream may still generate them.
         id: The reply's, which is also that of its row in the log.
     """
 
@@ -87,60 +47,63 @@ class Chat:
         return self.request.n or 1
 
 
-def prompt_of(config: HeadConfig, task: Task, wording: Wording | None) -> PromptConfig | None:
-    """The prompt in which a head's questions are put, or None to leave them as clients word them.
-
-    A head on `token_probs` may have learned from any prompt's replies, and cannot tell which. One on `top_probs`
-    that learned from bare questions got them from `rapcal answer`, which asks in the task's prompt.
-    """
-    was_asked_by_us = config.reads == "top_probs" and not config.training.get("conversations")
-    if wording == "client" or not (wording or config.prompt or was_asked_by_us):
-        return None
-    return config.prompt or task.prompt
+def adds_text(prompt: PromptConfig) -> bool:
+    """Whether a question in this prompt differs from a conversation of one turn."""
+    return bool(prompt.instruction or prompt.examples or prompt.template != _PLAIN_PROMPT.template)
 
 
 class ChatReader:
-    """Reads requests for one head.
+    """Reads requests for one head. It puts a lone user message in the prompt that the head was trained on.
 
-    Args:
-        task: The head's.
-        prompt: What `prompt_of` gives.
-        knows_conversations: Whether the head learned from any.
+    A head on `token_probs` may have been trained on any prompt's replies, and cannot tell which. One on `top_probs`
+    that was trained on plain questions got them from `rapcal answer`, which uses the task's prompt.
     """
 
-    def __init__(self, task: Task, prompt: PromptConfig | None, knows_conversations: bool) -> None:
-        self._task, self._prompt = task, prompt
-        self._has_wording = prompt is not None and bool(
-            prompt.instruction or prompt.examples or prompt.template != _PLAIN_PROMPT.template
-        )
-        self._knows_conversations = knows_conversations
+    def __init__(self, scorer: HeadScorer, settings: ServerSettings) -> None:
+        config, self._task = scorer.head.config, scorer.task
+        self._knows_conversations = bool(config.training.get("conversations"))
+        knows_prompt = config.prompt or (config.reads == "top_probs" and not self._knows_conversations)
+        uses_prompt = settings.prompt == "head" if settings.prompt else knows_prompt
+        self._prompt = (config.prompt or self._task.prompt) if uses_prompt else None
+        if settings.upstream and not (knows_prompt or settings.prompt or self._knows_conversations):
+            logger.warning(
+                "This head does not know its training prompt, so requests go upstream unchanged. If `rapcal "
+                "answer --base-url` wrote its rows, add --prompt head; otherwise --prompt client ends this warning."
+            )
 
-    def read(self, sent: bytes) -> Chat:
-        """Raises `Refused` if the body is no request."""
-        request, body = _parsed(sent)
-        ours = ["context", *["choices"] * self._task.has_options, *_NEVER_PASSED_ON]
-        chat = Chat(request, {name: value for name, value in body.items() if name not in ours})
+    def read(self, request: ChatRequest, body: Json) -> Chat:
+        """`body` is the request as it was sent. It may carry `context` and the task's `input_columns`."""
+        to_json(body, "The body")  # It must fit in the log.
+        columns = ("context", *self._task.input_columns)
+        inputs = {name: body[name] for name in columns if body.get(name) not in (None, "", [])}
+        chat = Chat(
+            request, {name: value for name, value in body.items() if name not in (*columns, *_NEVER_PASSED_ON)}
+        )
         try:
-            self._show(chat)
+            self._prepare(chat, inputs)
         except InputError as error:
-            if request.context or (request.choices and self._task.has_options):
+            if inputs:
                 raise  # No server would get to see them.
             chat.problem = error
         return chat
 
-    def _show(self, chat: Chat) -> None:
+    def _prepare(self, chat: Chat, inputs: Row) -> None:
         request, task = chat.request, self._task
         if request.messages[-1].get("role") == "assistant":
-            raise InputError("The last message is the assistant's. A reply that was begun for it cannot be judged.")
+            raise InputError("The last message is the assistant's. A prefilled reply cannot be scored.")
         turns = [{**turn, "role": "system"} if turn.get("role") == "developer" else turn for turn in request.messages]
-        given = {"messages": turns, "context": request.context, **self._settings(request)}
-        (row,) = read_table([{name: value for name, value in given.items() if value}])
-        is_reshaped = request.reply_schema is not None and not takes_schema(task)
-        if self._has_wording and len(turns) == 1 and not (is_reshaped or chat.body.get("tools")):
-            row["question"], chat.prompt = row.pop("messages")[0]["content"], self._prompt
-            chat.flags.append("rewritten")
-        elif self._has_wording and not self._knows_conversations:
-            chat.flags.append("unfamiliar_prompt")
+        schema, reads_schema = request.reply_schema, "schema" in task.input_columns
+        # A request for any object yields to the head's own schema.
+        wants_any_object = (request.response_format or {}).get("type") == "json_object"
+        if schema and reads_schema and not (wants_any_object and task.settings):
+            inputs = {**inputs, "schema": schema}
+        (row,) = read_table([{"messages": turns, **inputs}])
+        if self._prompt is not None and adds_text(self._prompt):
+            if len(turns) == 1 and (schema is None or reads_schema) and not chat.body.get("tools"):
+                row["question"], chat.prompt = row.pop("messages")[0]["content"], self._prompt
+                chat.flags.append("rewritten")
+            elif not self._knows_conversations:
+                chat.flags.append("unfamiliar_prompt")
         table = Table([row], "the request")
         table.require("question")
         task.check(table)
@@ -149,26 +112,3 @@ class ChatReader:
             asked = prompt_fields(shown, task, chat.prompt or _PLAIN_PROMPT)
             chat.body = {**asked, **chat.body, "messages": asked["messages"]}
         chat.row = row
-
-    def _settings(self, request: ChatRequest) -> Row:
-        """The request's `choices` or schema, if the task takes them. Any object yields to the head's own schema."""
-        if self._task.has_options:
-            return {"choices": request.choices}
-        wants_any_object = (request.response_format or {}).get("type") == "json_object"
-        if takes_schema(self._task) and not (wants_any_object and self._task.settings):
-            return {"schema": request.reply_schema}
-        return {}
-
-
-def _parsed(sent: bytes) -> tuple[ChatRequest, Json]:
-    try:
-        body = pydantic_core.from_json(sent, allow_inf_nan=False)
-    except ValueError as error:
-        raise Refused(400, f"The body is not JSON in UTF-8: {error}.", "invalid_json") from None
-    try:
-        return ChatRequest.model_validate(body), body
-    except ValidationError as error:
-        fault = error.errors()[0]
-        name = str(fault["loc"][0]) if fault["loc"] else None
-        reason = f"`{name}`: {fault['msg']}." if name else "The body must be a JSON object with `messages`."
-        raise Refused(400, reason, "invalid_value", param=name) from None

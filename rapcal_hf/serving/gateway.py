@@ -1,126 +1,123 @@
-"""What becomes of a judged reply: it is given, marked `abstain`, or replaced by a larger model's."""
+"""What becomes of a scored reply: it is returned, marked `abstain`, or replaced by a larger model's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
+from rapcal_hf.backends.client import OnChunk
 from rapcal_hf.data import Row
-from rapcal_hf.data.completions import Completion
+from rapcal_hf.data.completions import Completion, Json
 from rapcal_hf.errors import InputError
-from rapcal_hf.serving.chat_request import Chat, Json
-from rapcal_hf.serving.chunks import Relay
-from rapcal_hf.serving.drafts import UNSCORED, Author, Draft, for_client, with_flags
-from rapcal_hf.serving.limits import Limits
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.serving.batching import Batcher
+from rapcal_hf.serving.chat_request import Chat
+from rapcal_hf.serving.completions import UNSCORED, for_client, with_flags
+from rapcal_hf.serving.errors import HttpError, QueueFull
+from rapcal_hf.serving.local import LocalChatBackend
 from rapcal_hf.serving.recorder import Recorder
-from rapcal_hf.serving.refusals import QueueFull, Refused
-from rapcal_hf.serving.upstream import Upstream
+from rapcal_hf.serving.settings import ServerSettings
+from rapcal_hf.serving.upstream import Upstream, UpstreamChatBackend
 
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class Gateway:
-    """Serves chat requests. It keeps nothing from one to the next but counts.
+    """Serves chat requests, and keeps nothing from one to the next but counts.
 
-    Args:
-        author: Writes and judges the first reply.
-        larger: Gets the requests whose reply is doubtful.
-        min_confidence: A reply below it, or with no confidence, is doubtful.
-        limits: How many replies may be asked for at once.
-        recorder: Is told of every first reply.
+    Attributes:
+        clients: Those of the upstream and of the larger model. They must be open while it serves.
     """
 
-    def __init__(
-        self, author: Author, larger: Upstream | None, min_confidence: float | None, limits: Limits, recorder: Recorder
-    ) -> None:
-        self.author, self._larger, self._min_confidence = author, larger, min_confidence
-        self._limits, self._recorder = limits, recorder
-        self.open_replies = 0
+    def __init__(self, scorer: HeadScorer, batcher: Batcher, recorder: Recorder, settings: ServerSettings) -> None:
+        if settings.upstream and scorer.backend.name == "raw_confidence":
+            raise InputError(
+                "This head reads `raw_confidence`, and an upstream gives `token_probs`. Fit one on those."
+            )
+        self._settings, self._recorder, self._open_replies = settings, recorder, 0
+        recorder.metrics.open_replies.set_function(lambda: self._open_replies)
+        self._upstream = Upstream(settings.upstream, "upstream", recorder.metrics) if settings.upstream else None
+        self._larger = Upstream(settings.escalation, "escalation", recorder.metrics) if settings.escalation else None
+        self.clients = [client for client in (self._upstream, self._larger) if client]
+        self._backend = (
+            UpstreamChatBackend(self._upstream, scorer, batcher, settings.top_logprobs)
+            if self._upstream
+            else LocalChatBackend(scorer, batcher)
+        )
 
-    async def complete(self, chat: Chat, relay: Relay | None) -> Json:
-        """The completion. Text that may still be replaced is never relayed."""
-        with self._admitted(chat.n):
-            draft = await self.author.write(chat, relay if self._larger is None else None)
-            completion, rows = draft
+    async def models(self) -> Json:
+        if self._upstream and not self._backend.model:
+            return await self._upstream.models()
+        model = {"id": self._backend.model, "object": "model", "created": 0, "owned_by": "rapcal"}
+        return {"object": "list", "data": [model]}
+
+    async def complete(self, chat: Chat, on_chunk: OnChunk | None = None) -> Json:
+        """The completion. Text that may still be replaced is never streamed."""
+        self._check_room(chat.n)
+        self._open_replies += chat.n
+        try:
+            completion, rows = await self._backend.complete(chat, None if self._larger else on_chunk)
             model = completion.get("model")
             try:
-                if self._min_confidence is not None:
-                    await self._decide(chat, draft, self._min_confidence)
-            finally:  # A log without the doubtful replies whose clients gave up would flatter the head.
-                self._recorder.record(_logged(chat, row, model, index, len(rows)) for index, row in enumerate(rows))
+                if self._settings.min_confidence is not None:
+                    await self._apply_threshold(chat, completion, rows, self._settings.min_confidence)
+            finally:  # A log without the low-confidence replies whose clients gave up would flatter the head.
+                self._recorder.record([_logged(chat, row, model, index, len(rows)) for index, row in enumerate(rows)])
+        finally:
+            self._open_replies -= chat.n
         return {**completion, "id": chat.id}
 
-    @contextmanager
-    def _admitted(self, count: int) -> Iterator[None]:
-        if count > self._limits.max_rows:
-            reason = f"`n` is {count:,}, over the limit of {self._limits.max_rows:,}."
-            raise Refused(400, reason, "invalid_value", param="n")
-        if self.open_replies + count > self._limits.max_queue_rows:
+    def _check_room(self, count: int) -> None:
+        if count > self._settings.max_rows:
+            reason = f"`n` is {count:,}, over the limit of {self._settings.max_rows:,}."
+            raise HttpError(400, reason, "invalid_value", "n")
+        if self._open_replies + count > self._settings.max_queue_rows:
             raise QueueFull(
-                f"The queue is full: {self.open_replies:,} replies are under way, and the limit is "
-                f"{self._limits.max_queue_rows:,}. Try again shortly."
+                f"The queue is full: {self._open_replies:,} replies are in progress, and the limit is "
+                f"{self._settings.max_queue_rows:,}. Try again shortly."
             )
-        self.open_replies += count
-        try:
-            yield
-        finally:
-            self.open_replies -= count
 
-    async def _decide(self, chat: Chat, draft: Draft, min_confidence: float) -> None:
-        choices, rows = draft.completion["choices"], draft.rows
-        for choice, row in zip(choices, rows, strict=True):
+    async def _apply_threshold(self, chat: Chat, completion: Json, rows: list[Row], threshold: float) -> None:
+        for choice, row in zip(completion["choices"], rows, strict=True):
             confidence = row.get("confidence")
-            is_doubtful = "tool_call" not in row["flags"] if confidence is None else confidence < min_confidence
+            abstain = "tool_call" not in row["flags"] if confidence is None else confidence < threshold
             for marked in (choice, row):
-                marked |= {"abstain": is_doubtful, **({"escalated": False} if self._larger else {})}
+                marked |= {"abstain": abstain, **({"escalated": False} if self._larger else {})}
         # What one server's filter has stopped is not taken to another.
         due = [index for index, row in enumerate(rows) if row["abstain"] and not _was_stopped(row)]
-        if self._larger is not None and due:
-            await self._escalate(self._larger, chat, draft, due)
+        if self._larger and due:
+            await _escalate(self._larger, chat, completion, rows, due)
 
-    async def _escalate(self, larger: Upstream, chat: Chat, draft: Draft, due: list[int]) -> None:
-        completion, rows = draft
-        choices = completion["choices"]
-        try:
-            theirs = await larger.complete({**chat.body, **({"n": len(due)} if "n" in chat.body else {})})
-            replies = [_reply_in(choice) for choice in theirs["choices"]]
-        except Refused:
-            theirs, replies = {"choices": []}, []
-        for index, choice, reply in zip(due, theirs["choices"], replies, strict=False):
-            if reply is not None:
-                # The head knows the first model's mistakes, and says nothing of this one's.
-                unjudged = {"confidence": None, "spans": [], "flags": [UNSCORED, *reply.instead]}
-                outcome = {"abstain": False, "escalated": True}
-                first = {"index": choices[index]["index"], "first_confidence": choices[index]["confidence"]}
-                choices[index] = {**choice, **unjudged, **outcome, **first}
-                rows[index] |= {**outcome, "escalated_prediction": reply.content}
-        for index in (index for index in due if not rows[index]["escalated"]):
-            rows[index] = with_flags(rows[index], "escalation_failed")
-            choices[index]["flags"] = for_client(rows[index])["flags"]
-        if isinstance(theirs.get("usage"), dict):
-            completion["usage"] = _added(completion.get("usage"), theirs["usage"])
-        if all(row["escalated"] for row in rows):
-            completion["model"] = theirs.get("model") or larger.model
+
+async def _escalate(larger: Upstream, chat: Chat, completion: Json, rows: list[Row], due: list[int]) -> None:
+    """Replace the choices at `due`, in place, with the larger model's."""
+    choices = completion["choices"]
+    try:
+        theirs = await larger.chat({**chat.body, **({"n": len(due)} if "n" in chat.body else {})})
+    except HttpError:
+        theirs = {"choices": []}
+    for index, choice, reply in zip(due, theirs["choices"], Completion.parse_choices(theirs), strict=False):
+        if reply.content.strip() or "tool_call" in reply.non_answers:  # An empty one is worse than the first.
+            # The head knows the first model's mistakes, and says nothing of this one's.
+            unscored = {"confidence": None, "spans": [], "flags": [UNSCORED, *reply.non_answers]}
+            outcome = {"abstain": False, "escalated": True}
+            first = {"index": choices[index]["index"], "first_confidence": choices[index]["confidence"]}
+            choices[index] = {**choice, **unscored, **outcome, **first}
+            rows[index] |= {**outcome, "escalated_prediction": reply.content}
+    for index in (index for index in due if not rows[index]["escalated"]):
+        rows[index] = with_flags(rows[index], "escalation_failed")
+        choices[index]["flags"] = for_client(rows[index])["flags"]
+    if isinstance(theirs.get("usage"), dict):
+        usages = [usage for usage in (completion.get("usage"), theirs["usage"]) if isinstance(usage, dict)]
+        completion["usage"] = {name: _total(usages, name) for name in _TOKEN_COUNTS}
+    if all(row["escalated"] for row in rows):
+        completion["model"] = theirs.get("model") or larger.endpoint.model
+
+
+def _total(usages: list[Json], name: str) -> int:
+    return sum(usage[name] for usage in usages if type(usage.get(name)) is int)
 
 
 def _was_stopped(row: Row) -> bool:
     return row.get("confidence") is None and not {"filtered", "refused"}.isdisjoint(row["flags"])
 
 
-def _reply_in(choice: Json) -> Completion | None:
-    """None for a choice that would leave the client with less than it had."""
-    try:
-        reply = Completion.parse({**choice, "logprobs": None})
-    except InputError:
-        return None
-    return reply if reply.content.strip() or "tool_call" in reply.instead else None
-
-
-def _added(first: object, second: Json) -> Json:
-    """Both models' tokens were spent on the request."""
-    parts = [first, second] if isinstance(first, dict) else [second]
-    return {name: sum(part[name] for part in parts if type(part.get(name)) is int) for name in _TOKEN_COUNTS}
-
-
 def _logged(chat: Chat, row: Row, model: object, index: int, count: int) -> Row:
-    """The replies to one request share a `group`, so that no split parts them."""
+    """The replies to one request share a `group`, so that no split separates them."""
     names = {"id": f"{chat.id}-{index}" if index else chat.id, **({"group": chat.id} if count > 1 else {})}
     return {**names, "model": str(model or ""), **row}

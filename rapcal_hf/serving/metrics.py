@@ -1,10 +1,8 @@
-"""What `GET /metrics` tells Prometheus. No label holds text that a client chose."""
+"""The Prometheus metrics of `GET /metrics`. No label holds text that a client chose."""
 
-import time
-from collections.abc import Callable, Container
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rapcal_hf.data import Row
 
@@ -16,36 +14,23 @@ class Metrics:
     """The metrics of one server, in a registry of their own."""
 
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.requests = Counter("rapcal_requests", "Finished requests.", ["route", "status"], registry=registry)
-        self.request_seconds = Histogram(
-            "rapcal_request_seconds",
-            "From a request to its last byte.",
-            ["route"],
-            registry=registry,
-            buckets=_SECONDS,
-        )
-        self.upstream_seconds = Histogram(
-            "rapcal_upstream_seconds",
-            "Of that, the wait for a server.",
-            ["server"],
-            registry=registry,
-            buckets=_SECONDS,
-        )
-        self.upstream_failures = Counter(
-            "rapcal_upstream_failures", "Failed requests to a server.", ["server", "cause"], registry=registry
-        )
-        self.unlogged_rows = Counter("rapcal_unlogged_rows", "Rows that the log could not take.", registry=registry)
-        self._replies = Counter("rapcal_replies", "What became of the first replies.", ["outcome"], registry=registry)
-        self._confidence = Histogram("rapcal_confidence", "Of the first replies.", registry=registry, buckets=_TENTHS)
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        counter = partial(Counter, namespace="rapcal", registry=self.registry)
+        gauge = partial(Gauge, namespace="rapcal", registry=self.registry)
+        histogram = partial(Histogram, namespace="rapcal", registry=self.registry, buckets=_SECONDS)
+        self.requests = counter("requests", "Finished requests.", ["route", "status"])
+        self.request_seconds = histogram("request_seconds", "From a request to its last byte.", ["route"])
+        self.upstream_seconds = histogram("upstream_seconds", "Time spent waiting for a server.", ["server"])
+        self.upstream_failures = counter("upstream_failures", "Failed requests to a server.", ["server", "cause"])
+        self.unlogged_rows = counter("unlogged_rows", "Rows that could not be written to the log.")
+        self.queued_rows = gauge("queued_rows", "Rows that wait for the head.")
+        self.open_replies = gauge("open_replies", "Chat replies in progress.")
+        self._replies = counter("replies", "The first model's replies, by outcome.", ["outcome"])
+        self._unscored = counter("unscored_replies", "The first model's replies with no confidence.")
+        self._confidence = histogram("confidence", "Confidences of the first model's replies.", buckets=_TENTHS)
         for outcome in ("answered", "abstained", "escalated"):
             self._replies.labels(outcome)
-        self._unscored = Counter("rapcal_unscored_replies", "First replies with no confidence.", registry=registry)
-
-    def watch(self, name: str, description: str, read: Callable[[], float]) -> None:
-        """Add a gauge that is read at each scrape."""
-        Gauge(name, description, registry=self.registry).set_function(read)
 
     def count_reply(self, row: Row) -> None:
         outcome = "escalated" if row.get("escalated") else "abstained" if row.get("abstain") else "answered"
@@ -54,26 +39,3 @@ class Metrics:
             self._unscored.inc()
         else:
             self._confidence.observe(row["confidence"])
-
-
-class Measured:
-    """ASGI middleware that counts and times requests. Paths that are not among `routes` count as one."""
-
-    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Container[str]) -> None:
-        self._app, self._metrics, self._routes = app, metrics, routes
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        route, status, start = scope["path"] if scope["path"] in self._routes else "other", 500, time.perf_counter()
-
-        async def noting_status(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, noting_status)
-        finally:
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.request_seconds.labels(route).observe(time.perf_counter() - start)

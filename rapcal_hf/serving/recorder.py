@@ -1,9 +1,9 @@
-"""What is kept of the rows that a server has scored: their counts and, on request, the log."""
+"""What a server records of the rows that it has scored: metrics and, optionally, a log."""
 
 import logging
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import pydantic_core
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.serving.drafts import with_flags
+from rapcal_hf.serving.completions import with_flags
 from rapcal_hf.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class RowLog:
     """A JSONL file that grows by whole lines. Several servers on one machine may share it, and it may be rotated.
 
-    Making one checks that it can be written. A new file is for its owner alone, since it holds users' text.
+    Making one checks that it can be written. A new file is readable only by its owner, since it holds users' text.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -50,20 +50,19 @@ class Recorder:
     """A log that cannot be written fails no request: the rows that it lacks are counted."""
 
     def __init__(self, metrics: Metrics, log: RowLog | None) -> None:
-        self._metrics, self._log = metrics, log
+        self.metrics, self._log = metrics, log
         self._is_failing = False
 
-    def record(self, rows: Iterable[Row]) -> None:
-        rows = list(rows)
+    def record(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            self._metrics.count_reply(row)
+            self.metrics.count_reply(row)
         if self._log is None:
             return
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         try:
             self._log.append([{**_readable(row), "time": time} for row in rows])
         except OSError as error:
-            self._metrics.unlogged_rows.inc(len(rows))
+            self.metrics.unlogged_rows.inc(len(rows))
             if not self._is_failing:
                 logger.error("Cannot write the log %s: %s. Requests are still served.", self._log.path, error)
             self._is_failing = True
@@ -72,7 +71,7 @@ class Recorder:
 
 
 def _readable(row: Row) -> Row:
-    """The commands that read a log join labels by `id`, and know by `failed` to leave out a row."""
+    """The commands that read a log join labels by `id`, and skip the rows flagged `failed`."""
     if row.get("id") is None:
         row = {**row, "id": f"row-{secrets.token_hex(12)}"}
     return with_flags(row, "failed") if row.get("confidence") is None and not has_no_answer(row) else row

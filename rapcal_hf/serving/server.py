@@ -1,19 +1,67 @@
 """Listening on a port, and running an app there until it is told to stop."""
 
+import asyncio
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.serving.connections import TimeoutProtocol
+
+_TIMEOUT_SECONDS = 10
+
+
+class TimeoutProtocol(H11Protocol):
+    """Closes a connection whose client is late with the headers of its next request, or has stopped reading.
+
+    uvicorn's own deadline runs only between a response and the next byte that the client sends.
+    """
+
+    _deadline: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._set_deadline(self.cycle)
+
+    def on_response_complete(self) -> None:
+        self._deadline.cancel()
+        self._set_deadline(self.cycle)
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        """A stream waits here for its reader, with no end of its own."""
+        super().pause_writing()
+        self._deadline.cancel()
+        self._set_deadline(answered=None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def send_400_response(self, msg: str) -> None:
+        """Add the parser's reason, such as a malformed chunk of the body."""
+        super().send_400_response(f"{msg} {str(sys.exception())!a:.200}")
+
+    def _set_deadline(self, answered: object) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        self._deadline = self.loop.call_later(_TIMEOUT_SECONDS, self._close_if_stalled, answered, unsent)
+
+    def _close_if_stalled(self, answered: object, unsent_before: int) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if 0 < unsent < unsent_before:
+            self._set_deadline(answered)
+        elif unsent or self.cycle is answered:
+            # `close` would wait for ever to send the rest.
+            self.transport.abort()
 
 
 def bound_socket(host: str, port: int) -> socket.socket:
-    """Take the port, but refuse connections until `run` listens."""
+    """Bind the port. No connection is accepted until `run` listens."""
     if not 0 <= port <= 65535:
         raise InputError(f"Expected --port to be from 0 to 65535, found {port}.")
     listener = None

@@ -1,185 +1,177 @@
-"""The asynchronous client of an OpenAI-compatible server that the gateway stands in front of."""
+"""Other servers behind the gateway: the client for them, and the chat backend that scores their replies."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import math
+from collections.abc import Awaitable
 
-import aiohttp
-import pydantic_core
-from aiohttp.http_exceptions import HttpProcessingError
-
-from rapcal_hf.backends.endpoints import quotable
-from rapcal_hf.serving.chat_request import Json
-from rapcal_hf.serving.chunks import Assembly, Relay
+from rapcal_hf.backends.client import Client, OnChunk
+from rapcal_hf.backends.endpoints import Endpoint, ServerError
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.completions import TOP_COUNT, Completion, Json
+from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.serving.batching import Batcher
+from rapcal_hf.serving.chat_request import Chat
+from rapcal_hf.serving.completions import UNSCORED, ScoredCompletion, score_fields, with_flags
+from rapcal_hf.serving.errors import HttpError, QueueFull
 from rapcal_hf.serving.metrics import Metrics
-from rapcal_hf.serving.refusals import Refused
-from rapcal_hf.serving.settings import Endpoint
 
 logger = logging.getLogger(__name__)
-_MOST_BYTES = 128 * 2**20
-_SECONDS_TO_CONNECT = 10
-# Many servers close an idle connection after five seconds, and a request sent on it at that moment is lost.
-_IDLE_SECONDS = 4
-# The request is at fault, or may be sent again later. The client gets these as they are.
+# The request is at fault, or may be sent again later. The client gets these statuses unchanged.
 _CLIENT_FAULTS = (400, 404, 413, 422, 429)
 
 
-class Upstream:
-    """One server at a fixed address. It gets the gateway's key, and no header of a client's.
-
-    Every failure is a `Refused`. None is tried again: clients do that, and a reply may have been paid for.
+class Upstream(Client):
+    """Raises `HttpError`, and never retries: clients do that, and a reply may have been paid for.
 
     Args:
-        endpoint: Where it is.
+        endpoint: It gets the gateway's key, and no header of a client's.
         role: What messages and metrics call it.
         metrics: Counts its failures and times its replies.
     """
 
-    _session: aiohttp.ClientSession
-
     def __init__(self, endpoint: Endpoint, role: str, metrics: Metrics) -> None:
-        self.model, self._endpoint, self._role, self._metrics = endpoint.model, endpoint, role, metrics
-        self._last_failure = ""
-
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        """Keep connections open while the server runs."""
-        key = self._endpoint.key
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            headers={"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=2**22,  # It also bounds one line of a stream.
-        ) as self._session:
-            yield
+        super().__init__(endpoint, use_proxy=False)
+        self._role, self._metrics, self._last_failure = role, metrics, ""
 
     async def models(self) -> Json:
-        async with self._request("GET", "/models") as response:
-            return self._object(await self._read(response))
+        return await self._reported(self.request("/models"))
 
-    async def complete(self, body: Json, relay: Relay | None = None) -> Json:
-        """The whole completion. With a `relay` it is streamed, and that gets each chunk that ends no choice."""
-        body = {**body, **({"model": self.model} if self.model else {})}
-        if relay is None:
-            body = {name: value for name, value in body.items() if name not in ("stream", "stream_options")}
-        async with self._request("POST", "/chat/completions", body, streams=relay is not None) as response:
-            if relay is not None and response.content_type == "text/event-stream":
-                completion = await self._assemble(response, relay)
-            else:
-                completion = self._object(await self._read(response))
-            choices = completion.get("choices")
-            if not (choices and isinstance(choices, list) and all(map(_has_message, choices))):
-                raise self.not_a_completion()
-        return completion
+    async def chat(self, body: Json, on_chunk: OnChunk | None = None, *, optional_logprobs: bool = False) -> Json:
+        body = {**body, "model": self.endpoint.model} if self.endpoint.model else body
+        return await self._reported(self.complete(body, on_chunk, optional_logprobs=optional_logprobs))
 
-    def not_a_completion(self) -> Refused:
-        return self._failure(502, "invalid_reply", "did not reply in OpenAI's format")
-
-    @asynccontextmanager
-    async def _request(
-        self, method: str, path: str, body: Json | None = None, *, streams: bool = False
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        url, seconds = self._endpoint.url + path, self._endpoint.timeout
-        timeout = aiohttp.ClientTimeout(
-            total=None if streams else seconds, sock_connect=min(seconds, _SECONDS_TO_CONNECT), sock_read=seconds
-        )
-        data = None if body is None else pydantic_core.to_json(body)
+    async def _reported(self, request: Awaitable[Json]) -> Json:
         try:
             with self._metrics.upstream_seconds.labels(self._role).time():
-                async with self._session.request(
-                    method, url, data=data, timeout=timeout, allow_redirects=False
-                ) as got:
-                    if got.status != 200:
-                        raise self._refusal(got, await self._read(got))
-                    yield got
-        except TimeoutError:
-            raise self._failure(504, "timeout", f"did not reply within {seconds:g} seconds") from None
-        except aiohttp.ClientConnectorError as error:
-            raise self._failure(502, "unreachable", "cannot be reached", error) from None
-        except (aiohttp.ClientError, HttpProcessingError) as error:
-            raise self._failure(502, "broken_off", "broke off its reply", type(error).__name__) from None
+                reply = await request
+        except ServerError as error:
+            raise self._http_error(error) from None
         self._last_failure = ""
+        return reply
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytearray:
-        content = bytearray()
-        async for part in response.content.iter_any():
-            content += part
-            self._check_size(response)
-        return content
+    def _http_error(self, error: ServerError) -> HttpError:
+        # The address is for the operator alone, and a server's message, which may quote the prompt, for the client.
+        is_local = error.kind == "unreachable"
+        for_client, for_log = (error.summary, error.reason) if is_local else (error.reason, error.summary)
+        message, status = f"The {self._role} server {for_client}.", 400 if error.rejects_logprobs else error.status
+        if status in _CLIENT_FAULTS:
+            self._metrics.upstream_failures.labels(self._role, f"http_{status}").inc()
+            headers = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else None
+            return HttpError(status, message, error.code, error.param, headers)
+        self._metrics.upstream_failures.labels(self._role, error.kind).inc()
+        if error.kind != self._last_failure:  # A run of like failures is logged once.
+            logger.warning("%s %s.", error.url, for_log)
+        self._last_failure = error.kind
+        return HttpError(504 if error.kind == "timeout" else 502, message, f"upstream_{error.kind}")
 
-    async def _assemble(self, response: aiohttp.ClientResponse, relay: Relay) -> Json:
-        assembly = Assembly()
-        async for line in response.content:
-            self._check_size(response)
-            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
-                try:
-                    chunk = assembly.add(self._object(data))
-                except (AttributeError, LookupError, TypeError):
-                    raise self.not_a_completion() from None
-                if chunk is not None:
-                    await relay(chunk)
-        if not assembly.is_finished:
-            raise self._failure(502, "broken_off", "broke off its reply")
-        return assembly.completion()
 
-    def _check_size(self, response: aiohttp.ClientResponse) -> None:
-        if response.content.total_bytes > _MOST_BYTES:
-            raise self._failure(502, "invalid_reply", f"sent over {_MOST_BYTES // 2**20} MiB")
+class UpstreamChatBackend:
+    """An upstream generates the replies, and the head scores them from their logprobs or by reading them.
 
-    def _object(self, data: bytes | bytearray) -> Json:
+    A reply that cannot be scored is still returned, with no confidence and a flag that says why.
+
+    Args:
+        upstream: Generates.
+        scorer: Says what must be requested. Only the batcher runs it.
+        batcher: Scores rows.
+        top_logprobs: Whether to record `top_probs` even for a head that does not read them.
+    """
+
+    def __init__(self, upstream: Upstream, scorer: HeadScorer, batcher: Batcher, top_logprobs: bool) -> None:
+        self.model, self._upstream, self._batcher = upstream.endpoint.model, upstream, batcher
+        self._column = scorer.backend.name if scorer.reads_a_column else None
+        self._top_logprobs = top_logprobs or self._column == "top_probs"
+
+    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> ScoredCompletion:
+        """Generate and score the replies. `on_chunk` gets either all of their text as it arrives, or none of it."""
+        # Only the first line of a short answer is scored, so no more of it may reach the client.
+        first_line_only = chat.prompt is not None and chat.prompt.stop_at_newline
+        was_streamed = False
+
+        async def relay(chunk: Json) -> None:
+            nonlocal was_streamed
+            assert on_chunk is not None
+            was_streamed = True
+            await on_chunk({**chunk, "choices": [_with_asked_logprobs(choice, chat) for choice in chunk["choices"]]})
+
+        completion = await (self._short_answer(chat) if first_line_only else self._ask(chat, on_chunk and relay))
+        choices = completion["choices"]
+        found = [self._read(chat, choice, first_line_only) for choice in choices]
+        rows = await asyncio.gather(*(self._scored(chat, row) for row, _ in found))
+        for index, (choice, row, (_, start)) in enumerate(zip(choices, rows, found, strict=True)):
+            shown = {**choice, "logprobs": None} if was_streamed else _with_asked_logprobs(choice, chat)
+            choices[index] = {"index": index, **shown, **score_fields(row, start)}
+        return ScoredCompletion(completion, rows)
+
+    async def _ask(self, chat: Chat, on_chunk: OnChunk | None = None, **fields: int) -> Json:
+        body = chat.body | fields
+        if chat.prompt is not None and chat.request.temperature is None:
+            body["temperature"] = 0
+        if chat.problem is None and (self._column or self._top_logprobs):
+            # llama.cpp lists no token unless at least one alternative is requested.
+            listed = max(TOP_COUNT if self._top_logprobs else 1, chat.request.top_logprobs or 0)
+            body |= {"logprobs": True, "top_logprobs": listed}
+        # A request that would have worked must not fail for what the gateway has added to it.
+        return await self._upstream.chat(body, on_chunk, optional_logprobs=not chat.request.logprobs)
+
+    async def _short_answer(self, chat: Chat) -> Json:
+        """Use the prompt's token limit unless the client has set one, and a larger one if the model reasons."""
+        assert chat.prompt is not None
+        if chat.request.max_tokens or chat.request.max_completion_tokens:
+            return await self._ask(chat)
+        limit, extra = chat.prompt.max_new_tokens, chat.prompt.max_thinking_tokens
+        completion = await self._ask(chat, max_tokens=limit)
+        if extra and any(reply.is_cut_in_reasoning for reply in Completion.parse_choices(completion)):
+            return await self._ask(chat, max_tokens=limit + extra)
+        return completion
+
+    def _read(self, chat: Chat, choice: Json, first_line_only: bool) -> tuple[Row, int]:
+        """The choice's row, and where its `prediction` starts in the content. A short answer is cut to that."""
         try:
-            found = pydantic_core.from_json(data)
-        except ValueError:
-            found = None
-        if not isinstance(found, dict):
-            raise self.not_a_completion()
-        if found.get("error"):
-            raise self._failure(502, "error", f"failed: {self._quoted(_error_in(data).get('message'))}")
-        return found
+            reply = Completion.parse(choice)
+            answer = reply.final_answer(first_line_only)
+            top_probs = reply.top_columns(answer) if self._top_logprobs else {}
+        except InputError:  # The logprobs are malformed, or are not those of this text.
+            reply = Completion.parse({**choice, "logprobs": None})
+            answer, top_probs = reply.final_answer(first_line_only), {}
+        row = with_flags({**chat.row, **answer.columns(offsets=True), **top_probs}, *chat.flags)
+        if self._column is None:
+            row.pop("likelihood", None)  # The head's own model gives the one that it was trained on.
+        if not first_line_only or reply.non_answers:
+            return row, answer.start
+        choice["message"]["content"] = answer.text
+        choice["finish_reason"] = "length" if "truncated" in answer.flags else "stop"
+        match choice.get("logprobs"):
+            case {"content": list(tokens)}:
+                choice["logprobs"]["content"] = tokens[answer.tokens]
+        return row, 0
 
-    def _refusal(self, response: aiohttp.ClientResponse, content: bytearray) -> Refused:
-        status, error = response.status, _error_in(content)
-        if status == 403 and "logprobs" in str(error.get("message")):  # As OpenAI does for a reasoning model.
-            status = 400
-        if status in (401, 403):  # Its own words may hold a part of the key.
-            return self._failure(502, "key_refused", f"refused the gateway's key with HTTP {status}")
-        what = f"replied HTTP {response.status}" + (
-            f": {self._quoted(error['message'])}" if error.get("message") else ""
-        )
-        if status not in _CLIENT_FAULTS:
-            return self._failure(502, "error", what)
-        self._metrics.upstream_failures.labels(self._role, f"http_{status}").inc()
-        code, param = (self._quoted(error[name]) if error.get(name) else None for name in ("code", "param"))
-        wait = response.headers.get("Retry-After", "")
-        headers = {"Retry-After": wait} if wait.isascii() and wait.isdigit() else None
-        return Refused(status, f"The {self._role} server {what}.", code, param=param, headers=headers)
-
-    def _failure(self, status: int, cause: str, what: str, detail: object = "") -> Refused:
-        """The operator is told once of a run of like failures."""
-        self._metrics.upstream_failures.labels(self._role, cause).inc()
-        if cause != self._last_failure:
-            # A server's own words may quote a user's, so they go to that user alone.
-            logger.warning("%s %s. %s", self._endpoint.url, what.partition(":")[0], self._quoted(detail))
-        self._last_failure = cause
-        return Refused(status, f"The {self._role} server {what}.", f"upstream_{cause}")
-
-    def _quoted(self, words: object) -> str:
-        return quotable(words, self._endpoint.key)
+    async def _scored(self, chat: Chat, row: Row) -> Row:
+        flags = row["flags"]
+        if {"tool_call", "filtered", "refused"}.intersection(flags):
+            return row
+        if chat.problem is not None:
+            return with_flags(row, UNSCORED)
+        if self._column and (row.get(self._column) is None or "placeholder_probs" in flags):
+            return with_flags(row, "no_logprobs")
+        try:
+            (scored,) = await asyncio.wrap_future(self._batcher.submit(Table([row], "the reply")))
+        except Exception as error:
+            if not isinstance(error, InputError | QueueFull):  # E.g. a reply too long for the head's model to read.
+                logger.exception("The head failed on a reply.")
+            return with_flags(row, UNSCORED)
+        return scored
 
 
-def _has_message(choice: object) -> bool:
-    return isinstance(choice, dict) and isinstance(choice.get("message"), dict)
-
-
-def _error_in(content: bytes | bytearray) -> Json:
-    """The error in a body, in any of the shapes of OpenAI, vLLM, TGI and FastAPI."""
-    try:
-        found = pydantic_core.from_json(content)
-    except ValueError:
-        return {}
-    match found:
-        case {"error": dict(error)} | ({"message": _} as error):
-            return error
-        case {"error": message} | {"detail": message}:
-            return {"message": message}
-    return {}
+def _with_asked_logprobs(choice: Json, chat: Chat) -> Json:
+    """The choice without the logprobs that only the head asked for."""
+    if not chat.request.logprobs:
+        return {**choice, "logprobs": None}
+    match choice.get("logprobs"):
+        case {"content": list(tokens)} if all(isinstance(token, dict) for token in tokens):
+            count = chat.request.top_logprobs or 0
+            tokens = [{**token, "top_logprobs": list(token.get("top_logprobs") or ())[:count]} for token in tokens]
+            return {**choice, "logprobs": {**choice["logprobs"], "content": tokens}}
+    return choice

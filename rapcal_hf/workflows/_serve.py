@@ -7,19 +7,23 @@ from collections.abc import Callable
 from functools import partial
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
-from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, FlagNames, key_from_environment
+from rapcal_hf.backends.endpoints import (
+    DEFAULT_TIMEOUT,
+    SERVER_KEY_VARIABLE,
+    Endpoint,
+    FlagNames,
+    key_from_environment,
+)
 from rapcal_hf.core.answer import check_threshold
-from rapcal_hf.core.checks import check_count
 from rapcal_hf.errors import InputError, import_extra
-from rapcal_hf.serving.limits import Limits
-from rapcal_hf.serving.settings import DEFAULT_TIMEOUT, Endpoint, GatewaySettings, Wording
+from rapcal_hf.serving.settings import PromptSource, ServerSettings
 from rapcal_hf.training.start import ModelLike
 from rapcal_hf.workflows._models import ModelOptions, open_head
 from rapcal_hf.workflows._unanswered import ready_to_answer
 
 logger = logging.getLogger(__name__)
-_UPSTREAM = FlagNames("--upstream", "--upstream-model", "--upstream-key-env", "--timeout")
-_LARGER = FlagNames("--escalate-to", "--escalate-model", "--escalate-key-env", "--timeout")
+_UPSTREAM = FlagNames("--upstream", "--upstream-model", "--upstream-key-env", key_variable="RAPCAL_UPSTREAM_KEY")
+_ESCALATION = FlagNames("--escalate-to", "--escalate-model", "--escalate-key-env", key_variable="RAPCAL_ESCALATE_KEY")
 
 
 def serve(
@@ -30,9 +34,9 @@ def serve(
     api_key_env: str | None = None,
     allow_no_key: bool = False,
     batch_size: int = DEFAULT_BATCH_SIZE,
-    max_body_bytes: int = Limits.max_body_bytes,
-    max_rows: int = Limits.max_rows,
-    max_queue_rows: int = Limits.max_queue_rows,
+    max_body_bytes: int = ServerSettings.max_body_bytes,
+    max_rows: int = ServerSettings.max_rows,
+    max_queue_rows: int = ServerSettings.max_queue_rows,
     upstream: str | None = None,
     upstream_model: str | None = None,
     upstream_key_env: str | None = None,
@@ -42,7 +46,7 @@ def serve(
     timeout: float = DEFAULT_TIMEOUT,
     min_confidence: float | None = None,
     scored_by: str | None = None,
-    prompt: Wording | None = None,
+    prompt: PromptSource | None = None,
     top_logprobs: bool = False,
     log: str | os.PathLike[str] | None = None,
     model_options: ModelOptions | None = None,
@@ -65,44 +69,46 @@ def serve(
         max_body_bytes: A larger body gets HTTP 413.
         max_rows: A request with more rows gets HTTP 422.
         max_queue_rows: A request that would make more rows wait gets HTTP 429.
-        upstream: An OpenAI-compatible server that writes the chat replies, such as `http://127.0.0.1:8080/v1`.
+        upstream: An OpenAI-compatible server that generates the chat replies, e.g. `http://127.0.0.1:8080/v1`.
             Without one, the head's own model does.
         upstream_model: The model's name there. By default each request's `model` is passed on.
         upstream_key_env: The variable that holds its key; by default `RAPCAL_UPSTREAM_KEY`, if it is set.
-        escalate_to: The server of a larger model, which gets the chat requests whose reply is doubtful.
+        escalate_to: The server of a larger model, which gets the chat requests whose reply has low confidence.
         escalate_model: The model's name there.
         escalate_key_env: The variable that holds its key; by default `RAPCAL_ESCALATE_KEY`, if it is set.
         timeout: The seconds that either server may take for a reply, or for the next chunk of a stream.
         min_confidence: A reply below it is marked `abstain`, or escalated.
-        scored_by: The fingerprint of the head that this threshold was found for. Another head is refused.
+        scored_by: The fingerprint of the head that this threshold was found for. Another head is rejected.
         prompt: `head` puts a lone user message in the head's prompt, and `client` leaves it as it is. By default
-            `head`, if the head knows which prompt it learned from.
+            `head`, if the head knows which prompt it was trained on.
         top_logprobs: Whether to log `top_probs`, even if this head does not read them.
         log: A JSONL file that gets a row for each reply, with the users' text.
         model_options: For `CalibratedCausalLM.from_pretrained`.
         on_ready: Called once requests are accepted, with the server's URL and a function that stops it.
     """
-    for module in ("aiohttp", "fastapi", "prometheus_client", "uvicorn"):
+    for module in ("fastapi", "prometheus_client", "uvicorn"):
         import_extra(module, "serve")
     from rapcal_hf.serving.app import build_app
     from rapcal_hf.serving.recorder import RowLog
     from rapcal_hf.serving.server import bound_socket, run
 
-    limits = Limits(max_body_bytes, max_rows, max_queue_rows)
-    check_count(batch_size, "batch_size")
-    api_key = key_from_environment(api_key_env, SERVER_KEY_VARIABLE)
     check_threshold(min_confidence, scored_by)
-    settings = GatewaySettings(
-        Endpoint.given(upstream, upstream_model, upstream_key_env, "RAPCAL_UPSTREAM_KEY", timeout, _UPSTREAM),
-        Endpoint.given(escalate_to, escalate_model, escalate_key_env, "RAPCAL_ESCALATE_KEY", timeout, _LARGER),
-        min_confidence,
-        prompt,
-        top_logprobs,
+    settings = ServerSettings(
+        api_key=key_from_environment(api_key_env, SERVER_KEY_VARIABLE),
+        batch_size=batch_size,
+        max_body_bytes=max_body_bytes,
+        max_rows=max_rows,
+        max_queue_rows=max_queue_rows,
+        upstream=_endpoint(upstream, upstream_model, upstream_key_env, timeout, _UPSTREAM),
+        escalation=_endpoint(escalate_to, escalate_model, escalate_key_env, timeout, _ESCALATION),
+        min_confidence=min_confidence,
+        prompt=prompt,
+        top_logprobs=top_logprobs,
     )
     row_log = None if log is None else RowLog(log)
     with bound_socket(host, port) as listener:  # First, so that a taken port does not cost a model's loading.
         address = listener.getsockname()[0]
-        if api_key is None and not ipaddress.ip_address(address).is_loopback:
+        if settings.api_key is None and not ipaddress.ip_address(address).is_loopback:
             if not allow_no_key:
                 raise InputError(
                     f"Anyone who can reach {address} could use this model, and any upstream's key. Set "
@@ -112,5 +118,12 @@ def serve(
             logger.warning("There is no key: anyone who can reach %s can use this model.", address)
         scorer = open_head(model, model_options)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
-        to_answer = partial(ready_to_answer, task=scorer.task)
-        run(build_app(scorer, to_answer, limits, batch_size, api_key, settings, row_log), listener, on_ready)
+        run(build_app(scorer, settings, row_log, partial(ready_to_answer, task=scorer.task)), listener, on_ready)
+
+
+def _endpoint(
+    url: str | None, model: str | None, key_env: str | None, timeout: float, flags: FlagNames
+) -> Endpoint | None:
+    if url is None and (model is not None or key_env is not None):
+        raise InputError(f"{flags.key if model is None else flags.model} needs {flags.url}, the server's URL.")
+    return None if url is None else Endpoint(url, model, key_env, timeout, flags)

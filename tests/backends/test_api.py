@@ -44,7 +44,7 @@ def ask(url, rows, **settings):
 
 
 def written(server, rows=({"question": "0"},), decoding=None, task=None, **settings):
-    with closing(ApiBackend(server.url, "m", PromptConfig(), concurrency=1, **settings)) as backend:
+    with closing(ApiBackend(server.url, "m", PromptConfig(), **{"concurrency": 1, **settings})) as backend:
         traces = dict(backend.write(read_table(list(rows)), task or Task(), decoding or Decoding()))
     return [traces[position] for position in range(len(rows))]
 
@@ -90,7 +90,7 @@ def test_passing_faults_are_retried():
 
 
 def test_a_rerun_asks_only_for_the_rows_that_failed(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("rapcal_hf.data.journal.CHUNK_ROWS", 3)
+    monkeypatch.setattr("rapcal_hf.core.store.CHUNK_ROWS", 3)
     faults = {"1": failure(400, f"too long for {KEY}"), "6": (200, b"{cut")}
     with mock_server(lambda body: faults.get(question_of(body)) or echo(body)) as server:
         argv = command(server.url, tmp_path, numbered(8))
@@ -99,7 +99,7 @@ def test_a_rerun_asks_only_for_the_rows_that_failed(tmp_path, capsys, monkeypatc
         assert "2 of 8 rows got no answer" in message
         assert f"in.jsonl, row 2: {server.url} replied HTTP 400: too long for [key]" in message
         assert not (tmp_path / "out.csv").exists()
-        assert KEY not in message + "".join(path.read_text() for path in tmp_path.rglob("*.json"))
+        assert KEY not in message + "".join(path.read_text() for path in tmp_path.rglob("*.json*"))
         faults.clear()
         assert main(argv) == 0
     assert sorted(question_of(request["body"]) for request in server.requests[8:]) == ["1", "6"]
@@ -114,7 +114,7 @@ def test_a_refused_key_stops_the_run_and_keeps_its_answers(tmp_path, capsys):
     ) as server:
         argv = command(server.url, tmp_path, numbered(4), "--concurrency", "1")
         assert main(argv) == 2
-        assert "HTTP 401: bad [key]. Put the key in OPENAI_API_KEY" in capsys.readouterr().err
+        assert "rejected the API key (HTTP 401). Put the key in OPENAI_API_KEY" in capsys.readouterr().err
         refused.clear()
         assert main(argv) == 0
     assert [question_of(request["body"]) for request in server.requests].count("0") == 1
@@ -138,11 +138,11 @@ def test_a_server_without_log_probabilities_is_an_error_even_when_skipping(count
 
 
 def test_a_server_that_is_down_or_silent_is_named():
-    with deaf_url() as url, pytest.raises(RequestError, match=f"Cannot connect to {url}"):
+    with deaf_url() as url, pytest.raises(RequestError, match=f"{url} cannot be reached"):
         ask(url, numbered(3), api_options={"max_retries": 0})
     release = threading.Event()
     with mock_server(lambda _: release.wait(30)) as server:
-        with pytest.raises(RequestError, match="did not reply in time"):
+        with pytest.raises(RequestError, match=r"did not reply within 0.05 seconds. Raise --timeout"):
             ask(server.url, numbered(1), api_options={"max_retries": 0, "timeout": 0.05})
         release.set()
 
@@ -170,9 +170,10 @@ def thinking_aloud(*thoughts):
 
 
 @pytest.mark.parametrize("opening", ["Thinking Process:\n", "Okay, so", "Pérou, donc.\n"])
-def test_a_thought_that_the_prompt_opened_is_not_taken_for_the_answer(opening):
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_reasoning_that_the_prompt_opened_is_not_taken_for_the_answer(opening, concurrency):
     with thinking_aloud(opening + " hm" * 20, "Bon" + " hm" * 20, "Bon.\n" + " hm" * 2000) as server:
-        first, second, endless = written(server, numbered(3))
+        first, second, endless = written(server, numbered(3), concurrency=concurrency)
     assert [(trace.text, trace.token_probs, trace.flags) for trace in (first, second)] == [("Lima", [0.5], ())] * 2
     assert (endless.text, endless.flags) == ("", ("empty", "truncated"))
 
@@ -182,6 +183,35 @@ def test_a_model_that_only_runs_on_is_soon_asked_once_a_row():
         traces = written(server, numbered(6))
     assert [(trace.text, trace.flags) for trace in traces] == [("Lima", ())] * 6
     assert sent(server, "max_tokens") == [16, 1040] * 3 + [16] * 3
+
+
+def test_the_first_rows_are_probed_whatever_the_concurrency():
+    with mock_server(lambda _: chat_reply("Lima\nIt is", finish_reason="length")) as server:
+        written(server, numbered(12), concurrency=8)
+    probes = [question_of(request["body"]) for request in server.requests if request["body"]["max_tokens"] > 16]
+    assert probes == ["0", "1", "2"]
+
+
+def test_a_model_that_rejects_logprobs_stops_a_run_unless_they_are_not_needed():
+    def respond(body):
+        return failure(403, "No logprobs from this model") if "logprobs" in body else chat_reply("a", [])
+
+    with mock_server(respond) as server:
+        with pytest.raises(RequestError, match=r"HTTP 403: No logprobs from this model\. Check --api-model"):
+            written(server)
+        (trace,) = written(server, needs_probabilities=False)
+    assert (trace.text, trace.flags) == ("a", ("no_logprobs",))
+
+
+def test_closing_a_run_does_not_wait_for_its_open_requests():
+    release = threading.Event()
+    with mock_server(lambda body: echo(body) if question_of(body) == "0" else release.wait(60) and HANG_UP) as server:
+        backend = ApiBackend(server.url, "m", PromptConfig(), concurrency=3)
+        with closing(backend.ask(read_table(numbered(9)), Task(), Decoding())) as answers:
+            assert next(answers)[0] == 0
+        assert "rapcal-api" not in {thread.name for thread in threading.enumerate()}
+        release.set()
+    assert len(server.requests) <= 3
 
 
 @pytest.mark.parametrize(
@@ -299,7 +329,7 @@ def test_flags_shape_the_request(tmp_path):
     ],
 )
 def test_bad_settings_are_refused_before_a_client_exists(settings, reason, monkeypatch):
-    monkeypatch.setattr("openai.OpenAI", lambda **_: pytest.fail("A client was made."))
+    monkeypatch.setattr("aiohttp.ClientSession", lambda **_: pytest.fail("A client was made."))
     with deaf_url() as url, pytest.raises(InputError, match=reason) as refusal:
         answer(numbered(1), **{"base_url": url, "api_model": "m", **settings})
     assert "secret" not in str(refusal.value)

@@ -18,9 +18,9 @@ def _no_key_from_outside(monkeypatch):
     monkeypatch.delenv("RAPCAL_API_KEY", raising=False)
 
 
-def scripted(score):
+def scripted(score, **health):
     """A stand-in for `rapcal serve`, whose reply to rows is `score(rows)`."""
-    return mock_server(lambda body: HEALTH if body is None else score(body["rows"]) if body["rows"] else body)
+    return mock_server(lambda body: HEALTH | health if body is None else score(body["rows"]) if body["rows"] else body)
 
 
 def test_a_served_source_gives_the_head_that_it_gives_on_disk(head_folder, tmp_path, monkeypatch, capsys):
@@ -35,7 +35,7 @@ def test_a_served_source_gives_the_head_that_it_gives_on_disk(head_folder, tmp_p
     with served(head_folder, api_key_env="TEST_KEY", max_rows=16, max_body_bytes=1000) as server:
         flags += ["--source", server.url, "--out", str(tmp_path / "url")]
         assert main(flags) == 2
-        assert "wants an API key" in capsys.readouterr().err
+        assert "needs an API key (HTTP 401). Put the key in RAPCAL_API_KEY" in capsys.readouterr().err
         assert not (tmp_path / "url").exists()
         assert main([*flags, "--api-key-env", "TEST_KEY"]) == 0
     assert "the source gave only confidences" in capsys.readouterr().out
@@ -58,6 +58,16 @@ def test_labels_and_own_columns_stay_here_and_a_full_queue_is_waited_for():
         assert [(row["confidence"], row["flags"]) for row in scored] == [(n / 10, []) for n in range(6)]
     columns = {column for request in server.requests[1:] for row in request["body"]["rows"] for column in row}
     assert columns == {"position", "id", "question", "prediction"}
+
+
+@pytest.mark.parametrize(("task", "own"), [("choice", {"choices"}), ("short", set()), ("not installed", set())])
+def test_the_task_as_installed_here_says_which_further_columns_are_sent(task, own):
+    row = {"question": "a?", "prediction": "b", "choices": ["b", "c"], "secret": "s"}
+    reply = {"rows": [{"position": 0, "confidence": 0.5, "scored_by": "f", "task": task}]}
+    with scripted(lambda _: reply, task=task, input_columns=["secret"]) as server:
+        (scored,) = ServedScorer(server.url).score_rows(read_table([row]))
+    assert set(server.requests[-1]["body"]["rows"][0]) == {"position", "question", "prediction", *own}
+    assert scored["task"] == task
 
 
 @pytest.mark.parametrize(
@@ -84,7 +94,7 @@ def test_a_source_that_cannot_serve_is_refused_before_the_model_is_loaded():
     def adapt(url):
         workflows.adapt(labelled_rows(3), model="never loaded", source=url)
 
-    with deaf_url() as url, pytest.raises(RequestError, match="Is `rapcal serve` running"):
+    with deaf_url() as url, pytest.raises(RequestError, match="Is the server running"):
         adapt(url)
     with mock_server(lambda _: {"status": "ok"}) as server, pytest.raises(RequestError, match="does not reply as"):
         adapt(server.url)

@@ -4,7 +4,7 @@ import pytest
 
 from rapcal_hf.data import Table
 from rapcal_hf.serving.batching import Batcher
-from rapcal_hf.serving.refusals import QueueFull
+from rapcal_hf.serving.errors import QueueFull
 
 
 def table(*numbers):

@@ -8,8 +8,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from rapcal_hf.serving.connections import TimeoutProtocol
-from rapcal_hf.serving.server import bound_socket, run
+from rapcal_hf.serving.server import TimeoutProtocol, bound_socket, run
 
 TIMEOUT = 0.2
 GET = b"GET /%s HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -18,7 +17,7 @@ GET = b"GET /%s HTTP/1.1\r\nHost: a\r\n\r\n"
 @pytest.fixture
 def client(monkeypatch):
     """A socket to a server with a short timeout. Its `was_closed` is set once the server has let go of it."""
-    monkeypatch.setattr("rapcal_hf.serving.connections._TIMEOUT_SECONDS", TIMEOUT)
+    monkeypatch.setattr("rapcal_hf.serving.server._TIMEOUT_SECONDS", TIMEOUT)
     was_closed, lose = threading.Event(), TimeoutProtocol.connection_lost
     monkeypatch.setattr(TimeoutProtocol, "connection_lost", lambda *both: (lose(*both), was_closed.set()))
 

@@ -119,7 +119,7 @@ def test_the_schema_describes_the_routes_and_columns(url):
 @pytest.mark.parametrize(
     ("body", "status", "reason"),
     [
-        ("{", 422, "JSON decode error"),
+        ("{", 422, "not JSON"),
         ('{"row": []}', 422, "Field required"),
         ('{"rows": ["ba?"]}', 422, "rows.0"),
         ('{"rows": [], "min_confidence": 2}', 422, "min_confidence"),

@@ -6,6 +6,9 @@ import requests
 from pydantic import BaseModel
 
 from rapcal_hf import CalibratedCausalLM
+from rapcal_hf.data import read_table
+from rapcal_hf.scoring.served import ServedScorer
+from rapcal_hf.tasks import Task
 from tests.support.mock_openai import chat_reply, mock_server
 from tests.support.serving import client_of, said, served
 
@@ -14,6 +17,14 @@ SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required
 
 class Light(BaseModel):
     on: bool
+
+
+class Hinted(Task):
+    name = "hinted"
+    input_columns = ("hint",)
+
+    def shown(self, row):
+        return {**row, "question": f"{row['hint']} {row['question']}"}
 
 
 def head_for(backbone, task, **options):
@@ -103,3 +114,29 @@ def test_chat_reads_a_conversation_with_its_passage(backbone_folder):
     assert [span["confidence"] for span in choice.spans] == pytest.approx(
         [s.confidence for s in expected.spans], abs=1e-4
     )
+
+
+def test_a_tasks_own_column_reaches_it_through_every_route(backbone_folder, tmp_path):
+    model, row = head_for(backbone_folder, "hinted"), {"question": "ba de", "hint": "ku la"}
+    own, given = model.answer(row), {**row, "prediction": "fi"}
+    expected, under_another_hint = model.score([given, {**given, "hint": "mo"}])
+    with served(model, log=tmp_path / "log.jsonl") as server, client_of(server) as client:
+        confidences = [
+            first_choice(client, extra_body={"hint": "ku la"}).confidence,
+            answered(server, row)[0]["confidence"],
+        ]
+        (scored,) = ServedScorer(server.url).score_rows(read_table([{**given, "correct": True, "secret": "s"}]))
+    assert confidences == pytest.approx([own.confidence] * 2, rel=1e-3)
+    assert under_another_hint != pytest.approx(expected, rel=1e-3) == scored["confidence"]
+    logged = read_table(tmp_path / "log.jsonl")
+    assert [(row["hint"], row["task"], {"correct", "secret"} & set(row)) for row in logged] == [
+        ("ku la", "hinted", set())
+    ] * 3
+    with (
+        mock_server(lambda _: chat_reply("fi", [])) as mock,
+        served(model, upstream=mock.url) as server,
+        client_of(server) as client,
+    ):
+        assert first_choice(client, extra_body={"hint": "ku la"}).confidence == pytest.approx(expected, rel=1e-3)
+    body = mock.requests[0]["body"]
+    assert (body["messages"][-1]["content"], "hint" in body) == ("Question: ku la ba de", False)

@@ -144,7 +144,7 @@ def test_a_streamed_tool_call_and_an_image_pass_through(gateway):
     ("reply", "status", "code", "words"),
     [
         (failure(500, f"crashed on {KEY}"), 502, "upstream_error", "HTTP 500: crashed on [key]"),
-        (failure(401, f"{KEY[:9]}... is wrong"), 502, "upstream_key_refused", "refused the gateway's key"),
+        (failure(401, f"{KEY[:9]}... is wrong"), 502, "upstream_key_refused", "rejected the API key"),
         ((400, {"error": {"message": "too long", "code": "window"}}), 400, "window", "too long"),
         (failure(429), 429, None, "HTTP 429"),
         (failure(307), 502, "upstream_error", "HTTP 307"),
@@ -208,14 +208,15 @@ def test_an_upstream_that_stalls_or_is_down_is_an_error_too(api_head):
         ("{", 400, "not JSON"),
         ("[]", 400, "a JSON object"),
         ('{"messages": []}', 400, "`messages`"),
-        ('{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "not JSON"),
-        ("[" * 4000, 400, "not JSON"),
-        (json.dumps({"messages": said("a"), "temperature": math.nan}), 400, "not JSON"),
+        ('{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "broken Unicode"),
+        ("[" * 4000, 400, "nested deeper"),
+        (json.dumps({"messages": said("a"), "temperature": math.nan}), 400, "`temperature`"),
+        (json.dumps({"messages": said("a"), "top_k": math.inf}), 400, "an infinity"),
         (json.dumps({"messages": said("a"), "n": 0}), 400, "`n`"),
         (json.dumps({"messages": said("a"), "n": 4}), 400, "over the limit of 3"),
         (json.dumps({"messages": said("a" * 5000)}), 413, "limit of 5,000 bytes"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_request_is_refused_before_the_upstream_sees_it(gateway, body, status, words):
     headers = {"Content-Type": "application/json"}
@@ -317,11 +318,29 @@ def test_a_head_on_top_logprobs_learns_from_answers_and_is_served_in_their_promp
     assert (without_rivals.confidence, without_rivals.flags) == (None, ["unfamiliar_prompt", "no_logprobs"])
 
 
-def test_a_phrase_that_was_cut_in_a_thought_is_asked_for_again(api_head):
-    thought, whole = chat_reply("<think>Hm", None, "length"), chat_reply("<think>Hm</think>Lima")
+@pytest.mark.parametrize(
+    "cut",
+    [
+        chat_reply("<think>Hm", None, "length"),
+        chat_reply("", [], "length"),
+        chat_reply("Li", None, "length") | {"usage": {"completion_tokens_details": {"reasoning_tokens": 15}}},
+    ],
+    ids=["tagged", "hidden", "counted"],
+)
+def test_a_short_answer_that_was_cut_off_in_reasoning_is_asked_for_again(api_head, cut):
     with in_front(api_head, prompt="head") as gateway:
-        gateway.reply = lambda body: thought if body["max_tokens"] == 16 else whole
+        gateway.reply = lambda body: cut if body["max_tokens"] == 16 else chat_reply("<think>Hm</think>Lima")
         assert gateway.ask().choices[0].message.content == "Lima"
+
+
+def test_no_proxy_of_the_environment_gets_a_request(api_head, monkeypatch):
+    with mock_server(lambda _: LIMA) as proxy, mock_server(lambda _: LIMA) as mock:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        with served(api_head, upstream=mock.url) as server, closing(HTTPConnection(server.url[7:])) as connection:
+            connection.request("GET", "/v1/models")
+            assert connection.getresponse().status == 200
+    assert (len(mock.requests), proxy.requests) == (1, [])
 
 
 def test_a_local_model_reads_the_replies_of_a_server_without_log_probabilities(head_folder):

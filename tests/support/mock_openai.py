@@ -48,7 +48,7 @@ def question_of(body):
 
 @contextmanager
 def mock_server(respond):
-    """`respond(body)` gives a reply, `(status, reply)`, `HANG_UP` or an iterator of chunks.
+    """`respond(body)` gives a reply, `(status, reply)` with optional headers, `HANG_UP` or an iterator of chunks.
 
     The server has `url` and `requests`.
     """
@@ -66,13 +66,13 @@ def mock_server(respond):
                 return
             if isinstance(outcome, Iterator):
                 return self.stream(outcome)
-            status, reply = outcome if isinstance(outcome, tuple) else (200, outcome)
+            status, reply, *more = outcome if isinstance(outcome, tuple) else (200, outcome)
             payload = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             with suppress(ConnectionError):
                 self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(payload)))
-                self.send_header("retry-after-ms", "1")
+                usual = {"Content-Type": "application/json", "Content-Length": len(payload), "retry-after-ms": 1}
+                for name, value in (usual | dict(*more)).items():
+                    self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(payload)
 

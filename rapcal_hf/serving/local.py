@@ -1,4 +1,4 @@
-"""Replies that the head's own model writes, in the running batch."""
+"""The chat backend of the head's own model, which generates replies in the running batch."""
 
 import asyncio
 import secrets
@@ -7,51 +7,50 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from rapcal_hf.backends.api import takes_schema
 from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.client import OnChunk
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.writing import Writing
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.completions import Json
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
-from rapcal_hf.serving.chat_request import Chat, Json
-from rapcal_hf.serving.chunks import Relay, chunk_of
-from rapcal_hf.serving.drafts import Draft, judgment, model_list, with_flags
-from rapcal_hf.serving.refusals import Refused
-from rapcal_hf.tasks.task import TokenMask
+from rapcal_hf.serving.chat_request import Chat
+from rapcal_hf.serving.completions import ScoredCompletion, score_fields, with_flags
+from rapcal_hf.serving.errors import HttpError
+from rapcal_hf.serving.streaming import chunk_of
+from rapcal_hf.tasks.choosing import task_in
 
 # These change what a reply says, so to ignore one would be to give another reply than was asked for.
 _UNSUPPORTED = ("tools", "functions", "audio", "logit_bias", "frequency_penalty", "presence_penalty")
-_MOST_ALTERNATIVES = 20
-# The room for a JSON reply from a head whose own replies are phrases.
+_NEED_DECODING = ("stop", "logprobs", "response_format")
+_MAX_TOP_LOGPROBS = 20
+# The token limit of a JSON reply from a head whose own replies are short.
 _JSON_TOKENS = 256
 
 
-class LocalAuthor:
-    """An `Author`. It is greedy unless a request sets `temperature`."""
+class LocalChatBackend:
+    """Decoding is greedy unless a request sets `temperature`."""
 
     def __init__(self, scorer: HeadScorer, batcher: Batcher) -> None:
         self._scorer, self._batcher = scorer, batcher
         name = str((scorer.head.config.backbone or {}).get("name") or scorer.backend.name)
         # Where a folder lies on the server is none of a client's business.
-        self._name = Path(name).name if Path(name).is_absolute() else name
+        self.model = Path(name).name if Path(name).is_absolute() else name
 
-    async def models(self) -> Json:
-        return model_list(self._name)
-
-    async def write(self, chat: Chat, relay: Relay | None) -> Draft:
+    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> ScoredCompletion:
+        """Generate and score the replies. `on_chunk` gets either all of their text as it arrives, or none of it."""
         scorer = self._scorer
         if scorer.reads_a_column:
-            raise Refused(400, "This head has no model of its own. Start the server with --upstream.", "no_model")
+            raise HttpError(400, "This head has no model of its own. Start the server with --upstream.", "no_model")
         if chat.problem is not None:
             raise chat.problem
-        writes_tokens = isinstance(scorer.backend, LocalBackend) and not scorer.task.has_options
-        _check_supported(chat, writes_tokens)
+        _check_supported(chat, scorer.generates)
         rows = Table(({**chat.row, "sample": n} for n in range(chat.n)) if chat.n > 1 else [chat.row], "the request")
-        completion = {"object": "chat.completion", "created": int(time.time()), "model": self._name}
-        if writes_tokens:
-            scored, logprobs, counts = await self._written(rows, chat, completion, relay)
+        completion = {"object": "chat.completion", "created": int(time.time()), "model": self.model}
+        if scorer.generates:
+            scored, logprobs, counts = await self._generate(rows, chat, completion, on_chunk)
         else:
             scored, logprobs = await asyncio.wrap_future(self._batcher.submit(rows)), [None] * len(rows)
             counts = await asyncio.to_thread(self._token_counts, rows.with_rows(scored))
@@ -62,15 +61,15 @@ class LocalAuthor:
                 "message": {"role": "assistant", "content": row["prediction"], "refusal": None},
                 "logprobs": logprobs[index],
                 "finish_reason": "length" if "truncated" in row["flags"] else "stop",
-                **judgment(row),
+                **score_fields(row),
             }
             for index, row in enumerate(scored)
         ]
         usage = {"prompt_tokens": counts[0], "completion_tokens": counts[1], "total_tokens": sum(counts)}
-        return Draft({**completion, "choices": choices, "usage": usage}, scored)
+        return ScoredCompletion({**completion, "choices": choices, "usage": usage}, scored)
 
-    async def _written(
-        self, rows: Table, chat: Chat, completion: Json, relay: Relay | None
+    async def _generate(
+        self, rows: Table, chat: Chat, completion: Json, on_chunk: OnChunk | None
     ) -> tuple[list[Row], list[Json | None], tuple[int, int]]:
         pieces: asyncio.Queue[Json | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
@@ -78,18 +77,18 @@ class LocalAuthor:
         def post(piece: Json | None) -> None:
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-        replies = _Replies(self._scorer, rows, chat, post if relay else None)
+        replies = _Replies(self._scorer, rows, chat, post if on_chunk else None)
         future = self._batcher.join(replies)
         future.add_done_callback(lambda _: post(None))
         try:
-            while (piece := await pieces.get()) is not None and relay:
-                await relay(chunk_of(completion, [piece]))
+            while (piece := await pieces.get()) is not None and on_chunk:
+                await on_chunk(chunk_of(completion, [piece]))
             return future.result(), replies.logprobs, replies.counts
         finally:
             future.cancel()
 
     def _token_counts(self, rows: Table) -> tuple[int, int]:
-        """A backend that is no model in this process does not tell its tokens."""
+        """Only a model in this process reports its tokens."""
         if not isinstance(backend := self._scorer.backend, LocalBackend):
             return 0, 0
         prompts, replies = backend.encode(self._scorer.task.shown_rows(rows), [row["prediction"] for row in rows])
@@ -97,14 +96,14 @@ class LocalAuthor:
 
 
 class _Replies:
-    """The choices of one request, as the batcher's `Ongoing` work. `post` is given each new piece of their text."""
+    """The choices of one request, as the batcher's `StepwiseWork`. `post` gets each new piece of their text."""
 
     def __init__(self, scorer: HeadScorer, rows: Table, chat: Chat, post: Callable[[Json], object] | None) -> None:
         assert isinstance(scorer.backend, LocalBackend)
         self._scorer, self._backend, self._rows, self._post = scorer, scorer.backend, rows, post
         self._request = request = chat.request
-        # The task of JSON replies holds them to the row's schema by itself.
-        self._schema = None if takes_schema(scorer.task) else request.reply_schema
+        # A task that reads the row's schema enforces it by itself.
+        self._schema = None if "schema" in scorer.task.input_columns else request.reply_schema
         limit = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
         if limit is None and self._schema is not None:
             limit = max(self._backend.prompt.max_new_tokens, _JSON_TOKENS)
@@ -118,13 +117,12 @@ class _Replies:
         self.counts = 0, 0
 
     def begin(self) -> None:
-        request, task = self._request, self._scorer.task
+        request, task, backend, schema = self._request, self._scorer.task, self._backend, self._schema
         stop = [request.stop] if isinstance(request.stop, str) else request.stop or ()
         listed = request.top_logprobs if request.logprobs else None
         for row in task.shown_rows(self._rows):
-            self._writings.append(
-                self._backend.start(row, task, self._decoding, stop=stop, top_logprobs=listed, mask=self._mask())
-            )
+            mask = None if schema is None else task_in({"schema": schema}).constraint({}, backend.tokenizer)
+            self._writings.append(backend.start(row, task, self._decoding, stop=stop, top_logprobs=listed, mask=mask))
 
     def poll(self) -> list[Row] | None:
         writings = self._writings
@@ -141,13 +139,6 @@ class _Replies:
     def cancel(self) -> None:
         for writing in self._writings:
             writing.cancel()
-
-    def _mask(self) -> TokenMask | None:
-        if self._schema is None:
-            return None
-        from rapcal_hf.tasks.json.constraint import json_constraint  # It loads a grammar compiler.
-
-        return json_constraint(self._schema, self._backend.tokenizer)
 
     def _post_new_text(self, post: Callable[[Json], object]) -> None:
         for index, writing in enumerate(self._writings):
@@ -177,15 +168,14 @@ def _entry(text: str, log_prob: float) -> Json:
     return {"token": text, "logprob": log_prob, "bytes": list(text.encode())}
 
 
-def _check_supported(chat: Chat, writes_tokens: bool) -> None:
+def _check_supported(chat: Chat, generates: bool) -> None:
     asked = {**chat.body, "response_format": chat.request.reply_schema}
-    for name in (*_UNSUPPORTED, *["stop", "logprobs", "response_format"] * (not writes_tokens)):
+    for name in _UNSUPPORTED if generates else _UNSUPPORTED + _NEED_DECODING:
         if asked.get(name):
             advice = "Leave it out, or start the server with --upstream."
-            raise Refused(400, f"This model cannot honour `{name}`. {advice}", "unsupported_parameter", param=name)
+            raise HttpError(400, f"This model cannot honour `{name}`. {advice}", "unsupported_parameter", name)
     for name in ("max_tokens", "max_completion_tokens"):
         if asked.get(name) is not None and asked[name] < 1:
-            raise Refused(400, f"`{name}` must be at least 1.", "invalid_value", param=name)
-    if (chat.request.top_logprobs or 0) > _MOST_ALTERNATIVES:
-        reason = f"`top_logprobs` must be at most {_MOST_ALTERNATIVES}."
-        raise Refused(400, reason, "invalid_value", param="top_logprobs")
+            raise HttpError(400, f"`{name}` must be at least 1.", "invalid_value", name)
+    if (chat.request.top_logprobs or 0) > _MAX_TOP_LOGPROBS:
+        raise HttpError(400, f"`top_logprobs` must be at most {_MAX_TOP_LOGPROBS}.", "invalid_value", "top_logprobs")

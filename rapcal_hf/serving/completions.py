@@ -1,38 +1,27 @@
-"""A first model's reply with what the head makes of it, wherever it was written."""
+"""A chat completion with the head's scores, whichever backend generated it."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rapcal_hf.data import Row
+from rapcal_hf.data.completions import Json
 from rapcal_hf.data.splits import SEEN
-from rapcal_hf.serving.chat_request import Chat, Json
-from rapcal_hf.serving.chunks import Relay
 
-# The flag of a reply that the head has not judged, for a cause that no other flag names.
+# The flag of a reply that the head has not scored, for a cause that no other flag names.
 UNSCORED = "unscored"
 _SHOWN_COLUMNS = ("choices", "choice_probs", "final_answer", "likelihood", "scored_by")
 
 
-class Draft(NamedTuple):
-    """A completion whose choices have their `judgment`, and the scored row of each choice."""
+class ScoredCompletion(NamedTuple):
+    """A completion whose choices have their `score_fields`, and the scored row of each choice."""
 
     completion: Json
     rows: list[Row]
 
 
-class Author(Protocol):
-    """What writes first: the head's own model, or an upstream."""
-
-    async def models(self) -> Json:
-        """The reply to `GET /v1/models`."""
-
-    async def write(self, chat: Chat, relay: Relay | None) -> Draft:
-        """Write and judge the replies. The `relay` gets either all of their text as it comes, or none of it."""
-
-
-def judgment(row: Row, start: int = 0) -> Json:
+def score_fields(row: Row, start: int = 0) -> Json:
     """What a choice gains from its row, whose `prediction` begins at `start` in the choice's content.
 
-    >>> judgment({"prediction": "Lima", "confidence": 0.9, "flags": []}, start=1)["spans"]
+    >>> score_fields({"prediction": "Lima", "confidence": 0.9, "flags": []}, start=1)["spans"]
     [{'start': 1, 'end': 5, 'confidence': 0.9, 'text': 'Lima'}]
     """
     text, confidence = row.get("prediction") or "", row.get("confidence")
@@ -52,7 +41,3 @@ def for_client(row: Row) -> Row:
 
 def with_flags(row: Row, *flags: str) -> Row:
     return {**row, "flags": list(dict.fromkeys([*row.get("flags", ()), *flags]))}
-
-
-def model_list(name: str) -> Json:
-    return {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "rapcal"}]}

@@ -1,0 +1,113 @@
+"""The rules that every user of the one client shares."""
+
+import asyncio
+
+import pytest
+
+from rapcal_hf.backends.client import Client
+from rapcal_hf.backends.endpoints import Endpoint, FlagNames, ServerError
+from rapcal_hf.errors import InputError
+from tests.support.mock_openai import chat_reply, failure, mock_server
+
+KEY = "key-of-this-test"
+BODY = {"messages": [], "logprobs": True, "top_logprobs": 1}
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for name in ("http_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+def complete(server, body=BODY, optional_logprobs=False, **options):
+    client = Client(Endpoint(server.url, None, None, 60, FlagNames()), **options)
+    with client.in_background() as portal:
+        return portal.call(lambda: client.complete(body, optional_logprobs=optional_logprobs))
+
+
+@pytest.mark.parametrize(("status", "tries"), [(400, 1), (401, 1), (404, 1), (408, 3), (409, 3), (429, 3), (503, 3)])
+def test_only_a_transient_error_is_retried(status, tries):
+    with mock_server(lambda _: failure(status)) as server, pytest.raises(ServerError) as caught:
+        complete(server, max_retries=2)
+    assert (caught.value.status, len(server.requests)) == (status, tries)
+
+
+def test_a_full_queue_can_be_waited_out_without_using_up_the_retries():
+    faults = [failure(503), *[failure(429)] * 9]
+    with mock_server(lambda _: faults.pop() if faults else chat_reply("a")) as server:
+        assert complete(server, max_retries=1, queue_seconds=60) == chat_reply("a")
+
+
+def test_a_retry_waits_as_the_server_asks_or_else_backs_off(monkeypatch):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr("asyncio.sleep", lambda seconds: (seconds and waits.append(seconds), sleep(0))[1])
+    asked = ["7", "9999", "soon"]
+    faults = [(*failure(429), {"retry-after-ms": "", "Retry-After": seconds}) for seconds in asked]
+    with mock_server(lambda _: faults.pop(0) if faults else chat_reply("a")) as server:
+        complete(server, max_retries=3)
+    assert waits == [7, 120, pytest.approx(1.75, abs=0.25)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (failure(400, f"bad {KEY}"), "replied HTTP 400: bad [key]"),
+        (failure(401, f"{KEY[:9]}... is wrong"), "rejected the API key (HTTP 401)"),
+        (failure(403, f"{KEY[:9]}... is wrong"), "rejected the API key (HTTP 403)"),
+        ((422, {"detail": "too long"}), "replied HTTP 422: too long"),
+        ((400, b"no such field", {"Content-Type": "text/plain"}), "replied HTTP 400: no such field"),
+        ((502, b"<p>inner-host</p>", {"Content-Type": "text/html"}), "replied HTTP 502"),
+        (failure(200, f"no memory for {KEY}"), "failed: no memory for [key]"),
+    ],
+)
+def test_an_error_quotes_the_server_but_no_part_of_the_key(reply, reason):
+    with mock_server(lambda _: reply) as server, pytest.raises(ServerError) as caught:
+        complete(server)
+    assert str(caught.value) == f"{server.url} {reason}."
+    assert KEY[:9] not in repr(caught.value)
+
+
+@pytest.mark.parametrize("status", [400, 403, 422])
+def test_logprobs_that_are_rejected_are_dropped_only_if_they_are_optional(status):
+    with mock_server(
+        lambda body: failure(status, "No logprobs.") if "logprobs" in body else chat_reply("a")
+    ) as server:
+        assert complete(server, optional_logprobs=True) == chat_reply("a")
+        assert server.requests[-1]["body"] == {"messages": []}
+        with pytest.raises(ServerError, match="No logprobs"):
+            complete(server)
+
+
+def test_no_redirect_is_followed():
+    with (
+        mock_server(lambda _: chat_reply("a")) as other,
+        mock_server(lambda _: (307, {}, {"Location": f"{other.url}/chat/completions"})) as server,
+        pytest.raises(ServerError, match="HTTP 307"),
+    ):
+        complete(server)
+    assert other.requests == []
+
+
+def test_a_proxy_of_the_environment_is_used_unless_that_is_turned_off(monkeypatch):
+    with mock_server(lambda _: chat_reply("proxy")) as proxy, mock_server(lambda _: chat_reply("direct")) as server:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        assert (complete(server), complete(server, use_proxy=False)) == (chat_reply("proxy"), chat_reply("direct"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        assert complete(server) == chat_reply("direct")
+
+
+@pytest.mark.parametrize("value", [float("nan"), "\ud800"], ids=["NaN", "surrogate"])
+def test_a_body_that_is_not_json_is_never_sent(value):
+    with mock_server(lambda _: chat_reply("a")) as server, pytest.raises(InputError, match="NaN, an infinity or"):
+        complete(server, {"messages": [value]})
+    assert server.requests == []
+
+
+def test_synchronous_callers_may_run_inside_an_event_loop():
+    async def as_in_a_notebook():
+        return complete(server)
+
+    with mock_server(lambda _: chat_reply("a")) as server:
+        assert asyncio.run(as_in_a_notebook()) == chat_reply("a")
