@@ -1,4 +1,4 @@
-"""Grading, figures with their intervals, and the curves behind the plots.
+"""Grading, metrics with their intervals, and the curves behind the plots.
 
 `rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so they are imported apart.
 """

@@ -22,7 +22,7 @@ class CascadeCurve(NamedTuple):
 
 
 class PairedAnswers(NamedTuple):
-    """For each request: the small model's confidence, and whether each model is right and what it costs."""
+    """For each request: the small model's confidence, and whether each model is correct and what it costs."""
 
     confidence: Floats
     small_correct: Floats
@@ -34,16 +34,20 @@ class PairedAnswers(NamedTuple):
         return PairedAnswers(*(column[which] for column in self))
 
     def outcomes(self, threshold: float | Floats) -> tuple[Floats, Floats]:
-        """Whether the cascade is right in each request, and its cost. An escalated request pays both models."""
+        """Whether the cascade is correct in each request, and its cost. An escalated request pays both models."""
         escalated = self.confidence < threshold
-        return np.where(
-            escalated, self.large_correct, self.small_correct
-        ), self.small_cost + escalated * self.large_cost
+        correct = np.where(escalated, self.large_correct, self.small_correct)
+        return correct, self.small_cost + escalated * self.large_cost
+
+    def accuracy_and_cost(self, threshold: float | Floats) -> tuple[float, float]:
+        """The cascade's accuracy, and its cost as a share of the large model's."""
+        correct, cost = self.outcomes(threshold)
+        return float(correct.mean()), float(cost.sum() / self.large_cost.sum())
 
     def curve(self) -> CascadeCurve:
         """Tied confidences are escalated together, and a confidence of 1 never is, as in the gateway."""
         levels, level = np.unique(self.confidence, return_inverse=True)
-        thresholds = np.r_[0, levels[1:], [1] * int(levels[-1] < 1)]
+        thresholds = np.r_[0, levels[1:], [1] if levels[-1] < 1 else []]
 
         def below(values: Floats) -> Floats:
             return np.r_[0, np.cumsum(np.bincount(level, values))][: len(thresholds)]
@@ -82,16 +86,16 @@ class PairedAnswers(NamedTuple):
 class CascadeThreshold:
     """The outcome of `cascade_threshold`. `str()` of it says the same in plain words.
 
-    The cascade's figures are cross-validated: each row is judged under a threshold that other rows chose. They are
+    The cascade's metrics are cross-validated: each row is judged under a threshold that other rows chose. They are
     estimates, with no guarantee, and None without a threshold.
 
     Attributes:
-        threshold: Escalate answers with `confidence < threshold`. None if no threshold meets the aim.
-        max_loss, max_cost: The aim. One of them is None.
+        threshold: Escalate answers with `confidence < threshold`. None if no threshold meets the limit.
+        max_loss, max_cost: The limit. One of them is None.
         n: The number of requests for which both models' answers have a label.
         small_accuracy, large_accuracy: Of each model alone.
         small_cost: Of the small model alone. Costs are shares of what the large model alone would cost.
-        escalated: The share of requests that go on to the large model.
+        escalated: The share of requests that are escalated to the large model.
         accuracy, cost: The cascade's.
         loss_interval: The 95% interval of `large_accuracy - accuracy`.
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one.
@@ -131,7 +135,7 @@ class CascadeThreshold:
                 f"answers have a confidence of 1. {alone}"
             )
         low, high = self.loss_interval
-        waste = " The large model alone would cost no more." * (self.cost >= 1)
+        waste = " The large model alone would cost no more." if self.cost >= 1 else ""
         return (
             f"Escalate answers with confidence < {self.threshold}. On rows that did not choose the threshold, that "
             f"escalates {self.escalated:.1%} and gets {self.accuracy:.1%} right at {self.cost:.0%} of the large "
@@ -148,8 +152,7 @@ def choose_cascade(
     max_cost: float | None,
 ) -> CascadeThreshold:
     """Choose a threshold on all the requests, and measure that way of choosing on each of the `folds` in turn."""
-    n, large_cost = len(answers.confidence), float(answers.large_cost.sum())
-    threshold = answers.threshold(max_loss, max_cost)
+    n, threshold = len(answers.confidence), answers.threshold(max_loss, max_cost)
     result = CascadeThreshold(
         threshold,
         max_loss,
@@ -157,7 +160,7 @@ def choose_cascade(
         n,
         small_accuracy=float(answers.small_correct.mean()),
         large_accuracy=float(answers.large_correct.mean()),
-        small_cost=float(answers.small_cost.sum() / large_cost),
+        small_cost=float(answers.small_cost.sum() / answers.large_cost.sum()),
     )
     if threshold is None:
         return result
@@ -165,22 +168,22 @@ def choose_cascade(
     for fold in np.unique(folds):
         found = answers.select(folds != fold).threshold(max_loss, max_cost)
         thresholds[folds == fold] = nearest if found is None else found
-    correct, cost = answers.outcomes(thresholds)
-    losses = answers.large_correct - correct
-    # An imagined request that goes each way keeps a width where the two happen to agree on all.
+    accuracy, cost = answers.accuracy_and_cost(thresholds)
+    losses = answers.large_correct - answers.outcomes(thresholds)[0]
+    # One pseudo-count each way keeps the interval from having no width when the two always agree.
     error = math.sqrt(np.square(np.bincount(groups, losses - losses.mean())).sum() + 2) / n
     half = NormalDist().inv_cdf(0.975) * error
     return replace(
         result,
         escalated=float((answers.confidence < thresholds).mean()),
-        accuracy=float(correct.mean()),
-        cost=float(cost.sum() / large_cost),
+        accuracy=accuracy,
+        cost=cost,
         loss_interval=(float(losses.mean() - half), float(losses.mean() + half)),
     )
 
 
 def _roundest(escalated: Floats, kept: float) -> float:
-    """The number with the fewest digits that parts the same rows as `kept` does."""
+    """The number with the fewest digits that splits the rows as `kept` does."""
     highest = escalated.max(initial=-1)
     candidates = (math.floor(kept * 10**digits) / 10**digits for digits in range(1, 16))
     return next((candidate for candidate in candidates if highest < candidate <= kept), kept)

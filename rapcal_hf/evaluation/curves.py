@@ -48,9 +48,9 @@ def reliability_curve(
     tally, effect = Tally(scores, labels, n_bins), design_effect(labels, number_groups(groups, len(labels)))
     rows, right = tally.counts()
     bins, starts = np.unique(bin_index(tally.levels, n_bins), return_index=True)
-    rows, right, promised = (np.add.reduceat(part, starts) for part in (rows, right, rows * tally.levels))
+    rows, right, expected = (np.add.reduceat(part, starts) for part in (rows, right, rows * tally.levels))
     low, high = wilson_interval(right / effect, rows / effect, level)
-    return ReliabilityCurve(bins, rows.astype(np.intp), promised / rows, right / rows, low, high)
+    return ReliabilityCurve(bins, rows.astype(np.intp), expected / rows, right / rows, low, high)
 
 
 def risk_coverage_curve(

@@ -13,7 +13,7 @@ from rapcal_hf.evaluation.traffic import Profile, Spread, Traffic, Wording, buck
 FALSE_ALARM_RATE = 0.02
 # With enough rows any difference is significant, so it must also be as large as a tenth of the traffic changing.
 _LEAST_DISTANCE = 0.1
-# A head is surer of the rows that it was fitted on.
+# A head is more confident on the rows that it was fitted on.
 _LEAST_DISTANCE_IN_SAMPLE = 0.2
 _LEAST_EXPECTED_COUNT = 2
 _WORDS_NAMED = 6
@@ -77,7 +77,7 @@ def has_drifted(signals: Mapping[str, Signal]) -> bool:
 
 
 def _compare_numbers(values: Floats, reference: Spread, level: float) -> Signal:
-    """Kolmogorov and Smirnov's test. It looks only at the stored cuts, which errs on the side of no alarm."""
+    """Kolmogorov and Smirnov's test. It looks only at the stored quantiles, which errs on the side of no alarm."""
     n, m = len(values), reference["n"]
     shares = np.searchsorted(np.sort(values), numbers_in(reference["cuts"]), side="right") / n
     distance = float(np.abs(shares - numbers_in(reference["counts"]) / m).max())

@@ -1,4 +1,4 @@
-"""How far a figure, or the difference between two scores, could move on another sample of the same size."""
+"""How far a metric, or the difference between two scores, could move on another sample of the same size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ Intervals = dict[FigureName, Interval | None]
 
 
 class Difference(TypedDict):
-    """One score's figure minus another's, on the same rows."""
+    """One score's metric minus another's, on the same rows."""
 
     difference: float
     interval: Interval
@@ -53,13 +53,13 @@ def design_effect(correct: Floats, group: NDArray[np.intp]) -> float:
 
 
 def default_resamples(n_rows: int) -> int:
-    """1,000 resamples up to 100,000 rows, falling to 100 at a million, where the intervals are hair-thin."""
+    """1,000 resamples up to 100,000 rows, falling to 100 at a million, where the intervals are very narrow."""
     return min(1000, max(100, 100_000_000 // n_rows))
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """One score's figures on the rows, and on each bootstrap resample of them."""
+    """One score's metrics on the rows, and on each bootstrap resample of them."""
 
     n: int
     level: float
@@ -68,11 +68,11 @@ class Resampled:
     draws: dict[FigureName, Floats]
 
     def metrics(self) -> Metrics:
-        """Return the figures, as `calibration_metrics` does."""
+        """Return the metrics, as `calibration_metrics` does."""
         return as_metrics(self.n, self.estimates)
 
     def intervals(self) -> Intervals:
-        """Return (low, high) for each figure."""
+        """Return (low, high) for each metric."""
         intervals = {key: self._around(self.estimates[key], self.draws[key], floor=0) for key in FIGURES}
         right = round(self.estimates["accuracy"] * self.n)
         low, high = wilson_interval(right / self.design_effect, self.n / self.design_effect, self.level)
@@ -80,7 +80,7 @@ class Resampled:
         return intervals
 
     def minus(self, other: "Resampled") -> Differences:
-        """Compare each figure but accuracy with that of a score on the same resamples."""
+        """Compare each metric but accuracy with that of a score on the same resamples."""
         result: Differences = {}
         for key in FIGURES:
             if key != "accuracy":
@@ -105,7 +105,7 @@ class Resampled:
 
 
 def constant_figures(accuracy: Floats) -> dict[FigureName, Floats]:
-    """Return the figures of a score that gives every row the rows' accuracy."""
+    """Return the metrics of a score that gives every row the rows' accuracy."""
     return {
         "accuracy": accuracy,
         "mean_confidence": accuracy,
@@ -174,16 +174,16 @@ def bootstrap_intervals(
     n_resamples: int | None = None,
     seed: int = 0,
 ) -> Intervals:
-    """Return (low, high) for each figure of `calibration_metrics`, or None where the rows give none.
+    """Return (low, high) for each metric of `calibration_metrics`, or None where the rows give none.
 
     Bootstrap percentiles are moved so that their median is the estimate. Accuracy has Wilson's interval.
 
     Args:
         confidence: A probability for each row.
-        correct: Whether each row's answer is right.
+        correct: Whether each row's answer is correct.
         n_bins: The number of equal-width bins for ECE.
         groups: A name for each row. Rows that share one, such as the questions on a passage, are resampled together.
-        level: The share of samples in which an interval should hold the true figure.
+        level: The share of samples in which an interval should hold the true value.
         n_resamples: By default 1,000, and fewer past 100,000 rows.
         seed: Seeds the resamples.
 

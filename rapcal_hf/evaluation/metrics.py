@@ -1,4 +1,4 @@
-"""Figures that say how good a confidence is. All are fractions, and none depends on the order of the rows."""
+"""Metrics of how good a confidence is. All are fractions, and none depends on the order of the rows."""
 
 from typing import Literal, TypedDict, cast, get_args
 
@@ -14,7 +14,7 @@ FIGURES: tuple[FigureName, ...] = get_args(FigureName)
 
 
 class Metrics(TypedDict):
-    """The figures of one score; `calibration_metrics` says what each means."""
+    """The metrics of one score; `calibration_metrics` says what each means."""
 
     n: int
     accuracy: float
@@ -25,9 +25,9 @@ class Metrics(TypedDict):
     aurc: float
 
 
-def as_metrics(n: int, figures: dict[FigureName, float]) -> Metrics:
-    """Return a `Tally`'s figures in a form that JSON can hold, which has no NaN."""
-    return cast(Metrics, {"n": n, **{name: None if np.isnan(value) else value for name, value in figures.items()}})
+def as_metrics(n: int, values: dict[FigureName, float]) -> Metrics:
+    """Return a `Tally`'s metrics in a form that JSON can hold, which has no NaN."""
+    return cast(Metrics, {"n": n, **{name: None if np.isnan(value) else value for name, value in values.items()}})
 
 
 def check_scored(confidence: ArrayLike, correct: ArrayLike, name: str = "confidence") -> tuple[Floats, Floats]:
@@ -39,7 +39,7 @@ def check_scored(confidence: ArrayLike, correct: ArrayLike, name: str = "confide
 
 
 class Tally:
-    """Rows grouped by their confidence, from which every figure follows in linear time.
+    """Rows grouped by their confidence, from which every metric follows in linear time.
 
     Tied rows fall into one group, so their order cannot matter. The sort is done once and each bootstrap
     resample only reweights it, which is why scikit-learn's functions (a sort a call) are not used here.
@@ -51,24 +51,24 @@ class Tally:
         self._bin_starts = np.unique(bin_index(self.levels, n_bins), return_index=True)[1]
 
     def counts(self, weights: Floats | None = None) -> tuple[Floats, Floats]:
-        """Return the number of rows, and of right rows, at each level of confidence from low to high."""
+        """Return the number of rows, and of correct rows, at each distinct confidence from low to high."""
         cells = np.bincount(self._cell, weights, minlength=2 * len(self.levels)).astype(float, copy=False)
         return cells[::2] + cells[1::2], cells[1::2].copy()
 
     def figures(self, weights: Floats | None = None) -> dict[FigureName, float]:
         """Return each of `FIGURES`, counting row i `weights[i]` times. AUROC is NaN with one class."""
         rows, right = self.counts(weights)
-        promised = rows * self.levels
+        expected = rows * self.levels
         wrong = rows - right
         rows_up_to, wrong_up_to = np.cumsum(rows), np.cumsum(wrong)
         n, n_wrong = rows_up_to[-1], wrong_up_to[-1]
         n_right = n - n_wrong
-        gaps = np.add.reduceat(right, self._bin_starts) - np.add.reduceat(promised, self._bin_starts)
+        gaps = np.add.reduceat(right, self._bin_starts) - np.add.reduceat(expected, self._bin_starts)
         ordered_pairs = right @ wrong_up_to - right @ wrong / 2
         risk = (n_wrong - wrong_up_to + wrong) / np.maximum(n - rows_up_to + rows, 1)
         return {
             "accuracy": float(n_right / n),
-            "mean_confidence": float(promised.sum() / n),
+            "mean_confidence": float(expected.sum() / n),
             "ece": float(np.abs(gaps).sum() / n),
             "brier": float((right @ (1 - self.levels) ** 2 + wrong @ self.levels**2) / n),
             "auroc": float(ordered_pairs / (n_right * n_wrong)) if n_right and n_wrong else float("nan"),
@@ -77,14 +77,14 @@ class Tally:
 
 
 def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int = 10) -> Metrics:
-    """Measure confidences in [0, 1] against right-or-wrong labels.
+    """Measure confidences in [0, 1] against binary labels.
 
     Returns `n`, and as fractions:
 
     - `accuracy` and `mean_confidence`.
     - `ece`: sum over `n_bins` equal-width bins of (share of rows) x |accuracy - mean confidence|.
     - `brier`: the mean of (confidence - correct)^2.
-    - `auroc`: the chance that a right answer outranks a wrong one, a tie counting half. None with one class.
+    - `auroc`: the chance that a correct answer outranks a wrong one, a tie counting half. None with one class.
     - `aurc`: the mean, over rows, of the error rate among the rows that are at least as confident.
 
     >>> round(calibration_metrics([0.95, 1.0], [1, 0])["ece"], 3)
@@ -97,7 +97,7 @@ def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int =
 def ece_noise_floor(
     confidence: ArrayLike, n_bins: int = 10, *, n_draws: int = 2000, seed: int = 0
 ) -> dict[str, float]:
-    """Return the `mean` and the 95th percentile (`p95`) of the ECE if these confidences were exactly right.
+    """Return the `mean` and the 95th percentile (`p95`) of the ECE if these confidences were perfectly calibrated.
 
     A finite sample never shows an ECE of zero. This draws labels that come true with each row's confidence;
     an observed ECE below `p95` is no evidence of miscalibration.

@@ -37,7 +37,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 _MARKERS = "osD^vP"
 _INK, GUIDE, _GRID = "#39424e", "#8b95a1", "#e9ecf0"
 _FIGURE_SIZE = (5.0, 5.0)
-_MOST_POINTS = 600
+MOST_POINTS = 600
 
 
 def _named(scores: Scores) -> Mapping[str, ArrayLike]:
@@ -56,8 +56,8 @@ def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
         spine.set_visible(False)
 
 
-def add_legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
-    legend = axes.legend(handles, names, loc="best", fontsize=9, labelcolor=_INK, edgecolor="none")
+def add_legend(axes: Axes, *entries: Sequence[Artist] | Sequence[str]) -> None:
+    legend = axes.legend(*entries, loc="best", fontsize=9, labelcolor=_INK, edgecolor="none")
     for text in legend.get_texts():
         text.set_parse_math(False)  # A "$" in a column's name is no formula.
 
@@ -74,14 +74,7 @@ def draw_reliability(
         curve = reliability_curve(values, correct, n_bins, groups=groups)
         depth, width, alpha = (2, 1.1, 0.8) if order else (3, 2.0, 1.0)
         handles += axes.plot(
-            curve.confidence,
-            curve.accuracy,
-            color=colour,
-            marker=marker,
-            ms=4.5,
-            lw=width,
-            alpha=alpha,
-            zorder=depth,
+            curve.confidence, curve.accuracy, color=colour, marker=marker, ms=4.5, lw=width, alpha=alpha, zorder=depth
         )
         if not order:
             axes.vlines(curve.confidence, curve.low, curve.high, color=colour, lw=5, alpha=0.18)
@@ -116,7 +109,7 @@ def draw_risk_coverage(axes: Axes, scores: Scores, correct: ArrayLike, *, groups
     for order, (values, colour) in enumerate(zip(named.values(), cycle(COLOURS))):
         curve = risk_coverage_curve(values, correct, groups=groups)
         # Index 0 comes twice, so that the first step starts at no coverage.
-        shown = np.r_[0, np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, _MOST_POINTS)))]
+        shown = np.r_[0, np.unique(np.searchsorted(curve.coverage, np.linspace(0, 1, MOST_POINTS)))]
         coverage = np.r_[0, curve.coverage[shown[1:]]]
         depth, width = (2, 1.1) if order else (3, 2.0)
         handles += axes.step(coverage, curve.risk[shown], where="pre", color=colour, lw=width, zorder=depth)

@@ -48,18 +48,18 @@ def prediction_powered_accuracy(
     everyone, n = check_confidence(log_confidence), len(labels)
     accuracy = float(labels.mean())
     plain_labels = n / design_effect(labels, number_groups(groups, n))
-    estimate, worth = accuracy, plain_labels
+    estimate, effective_labels = accuracy, plain_labels
     if n > 2 and 0 < accuracy < 1 and np.ptp(scores) > 0:
         # The log's spread is known far better than the labels', which a few alike would understate.
         weight = float(np.clip(np.cov(scores, labels, ddof=0)[0, 1] / max(scores.var(), everyone.var()), 0, 1))
         estimate = float(np.clip(accuracy + weight * (everyone.mean() - scores.mean()), 0.5 / n, 1 - 0.5 / n))
-        # Two imagined rows that the confidence says nothing about keep a lucky sample from promising too much.
+        # Two pseudo-rows that the confidence says nothing about keep a lucky sample from giving a narrow interval.
         unexplained = (n * np.var(labels - weight * scores) + 2 * 0.25) / (n - 1)
         variance = unexplained / plain_labels + weight**2 * everyone.var() / len(everyone)
-        worth = max(plain_labels, accuracy * (1 - accuracy) / variance)
+        effective_labels = max(plain_labels, accuracy * (1 - accuracy) / variance)
     return {
         "estimate": estimate,
-        "interval": _wilson(estimate, worth, level),
+        "interval": _wilson(estimate, effective_labels, level),
         "labels": n,
         "labels_alone": _wilson(accuracy, plain_labels, level),
     }

@@ -1,27 +1,33 @@
-"""The evaluation report."""
+"""The HTML reports of `evaluate`, `monitor` and a cascade. Each is one file with no script, which loads nothing."""
 
+import base64
 import heapq
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedFormatter, FixedLocator, PercentFormatter
 
+from rapcal_hf import __version__
 from rapcal_hf.calibration.groups import Groups
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.data.splits import AnyRow, groups_of
 from rapcal_hf.evaluation import plots
-from rapcal_hf.evaluation.choices import ChoiceSummary
-from rapcal_hf.evaluation.curves import RiskCoverageCurve, reliability_curve, risk_coverage_curve
-from rapcal_hf.evaluation.pages import render_page
-from rapcal_hf.evaluation.shading import least_sure
-from rapcal_hf.evaluation.spans import LabelledSpans, SpanSummary, figures_by_name, scored_spans, span_unit
-from rapcal_hf.evaluation.summary import FIGURE_TITLES, Summary, by_score, comparisons, constant_sentence
+from rapcal_hf.evaluation.cascade import CascadeThreshold, PairedAnswers
+from rapcal_hf.evaluation.curves import reliability_curve, risk_coverage_curve
+from rapcal_hf.evaluation.drift import describe
+from rapcal_hf.evaluation.plots import COLOURS, GUIDE, add_legend, style_axes
+from rapcal_hf.evaluation.shading import least_confident
+from rapcal_hf.evaluation.spans import LabelledSpans, scored_spans
+from rapcal_hf.evaluation.summary import FIGURE_TITLES, Summary, by_score, comparisons, constant_sentence, percent
+from rapcal_hf.evaluation.timeline import short_time
 from rapcal_hf.grading.graders import question_text
 
 _ERRORS_SHOWN = 15
-_CONFUSIONS_SHOWN = 30
 _MOST_LISTED = 300
 _COVERAGES_SHOWN = (0.1, 0.25, 0.5, 0.75, 1.0)
 
@@ -35,56 +41,71 @@ class _Error(NamedTuple):
 
 
 def render_report(
-    summary: Summary | None,
+    result: Any,
     scores: Mapping[str, Floats],
-    correct: Floats,
-    rows: Sequence[AnyRow],
+    labelled: Sequence[AnyRow],
+    replies: Sequence[AnyRow],
+    spans: LabelledSpans | None,
     *,
     source: str,
-    notes: Sequence[str] = (),
-    replies: Sequence[AnyRow] = (),
-    spans: tuple[SpanSummary, LabelledSpans] | None = None,
-    choices: ChoiceSummary | None = None,
+    unit: str,
+    sections: Mapping[Path, Mapping[str, object]],
 ) -> str:
-    """Return the page for `summary = summarize(scores, correct)`, which is None if no row has a label.
+    """Return the page for a result of `workflows.evaluate`.
 
     Args:
-        rows: The text behind each score.
-        source, notes: The name of the data, and warnings to put first.
-        replies: All scored rows, labelled or not. The least sure are shown, if they have spans or no labels.
-        spans: The figures of the labelled spans, and those spans.
-        choices: The figures of the options.
+        scores, labelled: The compared scores, with the main one first, and the rows that they are of.
+        replies: All scored rows, labelled or not. The least confident are shown, if they have spans or no labels.
+        spans: The spans that `result` has metrics of.
+        source, unit: The name of the data, and what to call a span.
+        sections: The tasks' own templates, each with its context.
     """
-    score, unit = next(iter(scores)), span_unit(replies)
-    shown = replies if summary is None or any(map(scored_spans, replies)) else ()
-    confusion = choices["confusion"] if choices else {}
-    mistakes = Counter({(gold, to): n for gold in confusion for to, n in confusion[gold].items() if to != gold})
-    return render_page(
+    score, correct = next(iter(scores)), np.array([row["correct"] for row in labelled], dtype=float)
+    shown = replies if not labelled or any(map(scored_spans, replies)) else ()
+    templates = {_ENVIRONMENT.from_string(path.read_text("utf-8")): context for path, context in sections.items()}
+    modules: list[Any] = [template.make_module({"result": result, **own}) for template, own in templates.items()]
+    modules.sort(key=lambda module: module.anchor != "spans")  # Those continue the part on spans.
+    return _render(
         "report",
+        result=result,
         source=source,
-        notes=notes,
+        notes=result["warnings"],
         score=score,
-        scored_by=summary and summary.get("scored_by"),
-        graded_with=summary and summary.get("graded_with"),
-        titles=FIGURE_TITLES,
-        most_listed=_MOST_LISTED,
-        rows=summary and _figures(summary, scores, correct, groups_of(rows), "answer"),
-        errors=_confident_errors(scores[score], correct, rows),
+        rows=labelled and _metrics(result, scores, correct, groups_of(labelled), "answer"),
+        errors=_confident_errors(scores[score], correct, labelled),
         unit=unit,
-        spans=spans and _figures(spans[0], spans[1].scores, spans[1].correct, spans[1].groups, unit),
-        by_name=spans[0]["by_name"] if spans else figures_by_name(replies),
-        choices=choices,
-        confusions=mistakes.most_common(_CONFUSIONS_SHOWN),
-        replies=least_sure(shown, score),
+        spans=spans and _metrics(result["spans"], spans.scores, spans.correct, spans.groups, unit),
+        sections=modules,
+        task_parts=[(module.anchor, module.title) for module in modules],
+        replies=least_confident(shown, score),
         n_scored=len(shown),
         mean_confidence=np.mean([row[score] for row in shown]) if shown else None,
     )
 
 
-def _figures(
+def render_monitor_report(result: Mapping[str, Any], source: str) -> str:
+    """Return the page for a result of `workflows.monitor`."""
+    context = {"describe": describe, "short_time": short_time, "notes": result["warnings"]}
+    return _render("monitor", result=result, figure=_timeline_figure(result), source=source, **context)
+
+
+def render_cascade_report(result: CascadeThreshold, answers: PairedAnswers, source: str) -> str:
+    """Return the page that plots a cascade's accuracy against its cost."""
+    deciles = np.quantile(answers.confidence, np.linspace(0, 1, 11), method="lower")
+    thresholds = [
+        (threshold, np.mean(answers.confidence < threshold), *answers.accuracy_and_cost(threshold))
+        for threshold in sorted({0, *(float(f"{decile:.6g}") for decile in deciles[1:])})
+    ]
+    figure = _cascade_figure(answers, result)
+    return _render("cascade", result=result, figure=figure, thresholds=thresholds, source=source, notes=())
+
+
+def _metrics(
     summary: Summary, scores: Mapping[str, Floats], correct: Floats, groups: Groups | None, unit: str
 ) -> dict[str, object]:
     confidence, n_bins = scores[summary["score"]], summary["n_bins"]
+    curve = risk_coverage_curve(confidence, correct, groups=groups)
+    shown = np.unique(np.searchsorted(curve.coverage, _COVERAGES_SHOWN))
     return {
         "summary": summary,
         "scores": by_score(summary),
@@ -93,12 +114,8 @@ def _figures(
         "reliability": plots.reliability_figure(scores, correct, n_bins, groups=groups),
         "risk_coverage": plots.risk_coverage_figure(scores, correct, groups=groups),
         "bins": list(zip(*reliability_curve(confidence, correct, n_bins, groups=groups), strict=True)),
-        "cuts": _cuts(risk_coverage_curve(confidence, correct, groups=groups)),
+        "thresholds": np.column_stack(curve)[shown],
     }
-
-
-def _cuts(curve: RiskCoverageCurve) -> list[tuple[float, ...]]:
-    return [tuple(part[i] for part in curve) for i in np.unique(np.searchsorted(curve.coverage, _COVERAGES_SHOWN))]
 
 
 def _confident_errors(confidence: Floats, correct: Floats, rows: Sequence[AnyRow]) -> list[_Error]:
@@ -117,3 +134,72 @@ def _confident_errors(confidence: Floats, correct: Floats, rows: Sequence[AnyRow
     )
     # Ties go by their text, so that the page does not depend on the order of the rows.
     return heapq.nsmallest(_ERRORS_SHOWN, errors, key=lambda error: (-error.confidence, error))
+
+
+def _timeline_figure(result: Mapping[str, Any]) -> Figure:
+    periods, held_out, accuracy = result["periods"], result["held_out_accuracy"], result["accuracy"]
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    style_axes(above, "", "Accuracy")
+    style_axes(below, "The start of each period", "Distance")
+    places = list(range(len(periods)))
+    estimates = np.array([period["estimated_accuracy"] for period in periods], dtype=float)
+    above.plot(places, estimates, color=COLOURS[0], marker="o", lw=2, label="estimated: the mean confidence")
+    if held_out is not None:
+        above.axhline(held_out, color=GUIDE, ls="--", lw=1, label="measured in training")
+    if accuracy is not None:
+        above.axhspan(*accuracy["interval"], color=COLOURS[2], alpha=0.15, lw=0, label="measured on the whole log")
+    for drifted, colour, name in (False, GUIDE, "no drift"), (True, COLOURS[4], "drifted"):
+        if chosen := [place for place in places if periods[place]["drifted"] is drifted]:
+            below.bar(chosen, [periods[place]["distance"] for place in chosen], 0.6, color=colour, label=name)
+    above.set_ylim(-0.02, 1.02)
+    above.yaxis.set_major_formatter(PercentFormatter(1))
+    below.set(xlim=(-0.6, len(periods) - 0.4), ylim=(0, 1))
+    below.xaxis.set_major_locator(FixedLocator(places))
+    below.xaxis.set_major_formatter(FixedFormatter([short_time(period["start"], "\n") for period in periods]))
+    for axes in above, below:
+        add_legend(axes)
+    figure.align_ylabels()
+    return figure
+
+
+def _cascade_figure(answers: PairedAnswers, result: CascadeThreshold) -> Figure:
+    figure = Figure(figsize=(10, 4.8), layout="constrained")
+    axes, curve = figure.subplots(), answers.curve()
+    shown = np.unique(np.linspace(0, len(curve.cost) - 1, plots.MOST_POINTS).round().astype(int))
+    axes.plot(curve.cost[shown], curve.accuracy[shown], color=COLOURS[0], lw=2, label="the cascade, at each threshold")
+    costs, accuracies = (result.small_cost, 1), (result.small_accuracy, result.large_accuracy)
+    axes.plot(costs, accuracies, color=GUIDE, ls="--", lw=1, label="one model or the other, at random")
+    for cost, accuracy, size, colour in zip(costs, accuracies, ("small", "large"), COLOURS[1:], strict=False):
+        axes.plot(cost, accuracy, "s", color=colour, ms=8, label=f"the {size} model alone")
+    if result.threshold is not None:
+        accuracy, cost = answers.accuracy_and_cost(result.threshold)
+        axes.plot(cost, accuracy, "o", color=COLOURS[4], ms=9, label="the chosen threshold")
+    style_axes(axes, "Cost, as a share of the large model's", "Accuracy")
+    axes.set_xlim(0, 1.03 * max(1, curve.cost[-1]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    add_legend(axes)
+    return figure
+
+
+def _render(template: str, **context: object) -> str:
+    return _ENVIRONMENT.get_template(f"{template}.html.jinja").render(context)
+
+
+def _counted(number: int, one: str, several: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else several or one + 's'}"
+
+
+def _data_uri(figure: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(plots.to_svg(figure).encode()).decode()
+
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader("rapcal_hf.evaluation"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters.update(percent=percent, thousands="{:,}".format, counted=_counted, data_uri=_data_uri)
+_ENVIRONMENT.globals.update(colours=COLOURS, version=__version__, titles=FIGURE_TITLES, most_listed=_MOST_LISTED)

@@ -1,22 +1,18 @@
-"""The least sure replies, cut into the pieces that a page shades. What is shown of each is bounded."""
+"""The least confident replies, split into the pieces that a page shades. What is shown of each is bounded."""
 
 import heapq
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from rapcal_hf.data.plain import BadValue
 from rapcal_hf.data.splits import AnyRow
-from rapcal_hf.evaluation.choices import Choice
 from rapcal_hf.evaluation.spans import is_field, scored_spans
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of
 
-REPLIES_SHOWN = 200
+_REPLIES_SHOWN = 200
 _MOST_CHARACTERS = 6000
 _MOST_PIECES = 200
 _MOST_PASSAGES = 30
-_OPTIONS_SHOWN = 4
 
 
 class Piece(NamedTuple):
@@ -31,30 +27,21 @@ class Piece(NamedTuple):
 class ShadedReply(NamedTuple):
     """A row as the report shows it. `before`, `after` and `passages_left_out` count characters that it does not."""
 
+    row: AnyRow
     confidence: float
-    correct: bool | None
-    id: str
-    flags: list[str]
     question: str
-    answers: list[str]
     pieces: list[Piece]
     before: int
     after: int
-    options: list[tuple[str, float]]
     passages: list[str]
     passages_left_out: int
 
-    @property
-    def fields(self) -> list[Piece]:
-        """The pieces that are JSON fields, least sure first."""
-        return sorted((piece for piece in self.pieces if piece.field is not None), key=lambda one: one.confidence or 0)
 
-
-def least_sure(rows: Sequence[AnyRow], score: str = "confidence") -> list[ShadedReply]:
+def least_confident(rows: Sequence[AnyRow], score: str = "confidence") -> list[ShadedReply]:
     """Return the replies with the lowest `score`. Ties go by their text, so the order of the rows plays no part.
 
     >>> spans = [{"start": 0, "end": 3, "confidence": 0.9}, {"start": 4, "end": 7, "confidence": 0.2}]
-    >>> (reply,) = least_sure([{"prediction": "Hi. 42.", "confidence": 0.2, "spans": spans}])
+    >>> (reply,) = least_confident([{"prediction": "Hi. 42.", "confidence": 0.2, "spans": spans}])
     >>> [(piece.text, piece.confidence) for piece in reply.pieces]
     [('Hi.', 0.9), (' ', None), ('42.', 0.2)]
     """
@@ -62,7 +49,7 @@ def least_sure(rows: Sequence[AnyRow], score: str = "confidence") -> list[Shaded
     def rank(row: AnyRow) -> tuple[float, str, str, str]:
         return row[score], question_text(row), row.get("prediction") or "", str(row.get("id"))
 
-    return [_shaded(row, row[score]) for row in heapq.nsmallest(REPLIES_SHOWN, rows, key=rank)]
+    return [_shaded(row, row[score]) for row in heapq.nsmallest(_REPLIES_SHOWN, rows, key=rank)]
 
 
 def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
@@ -74,23 +61,9 @@ def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
         if room > 0:
             shown.append(passage[:room])
         room -= len(passage)
-    options: dict[str, float] = {}
-    with suppress(BadValue):  # `evaluate` has warned of it.
-        options = choice.probabilities if (choice := Choice.of(dict(row))) else {}
-    return ShadedReply(
-        confidence,
-        row.get("correct"),
-        "" if row.get("id") is None else str(row["id"]),
-        list(row.get("flags") or ()),
-        question_text(row),
-        list(row.get("answers") or ()),
-        pieces,
-        before,
-        len(text) - before - sum(len(piece.text) for piece in pieces),
-        heapq.nlargest(_OPTIONS_SHOWN, options.items(), key=lambda option: option[1]),
-        shown,
-        sum(map(len, passages)) - sum(map(len, shown)),
-    )
+    after = len(text) - before - sum(len(piece.text) for piece in pieces)
+    passages_left_out = sum(map(len, passages)) - sum(map(len, shown))
+    return ShadedReply(row, confidence, question_text(row), pieces, before, after, shown, passages_left_out)
 
 
 def _pieces(text: str, spans: Sequence[AnyRow]) -> list[Piece]:
@@ -105,7 +78,7 @@ def _pieces(text: str, spans: Sequence[AnyRow]) -> list[Piece]:
 
 
 def _around_the_weakest(pieces: Sequence[Piece]) -> tuple[list[Piece], int]:
-    """As many pieces as fit, on both sides of the least sure, and the number of characters before them."""
+    """As many pieces as fit, on both sides of the least confident, and the number of characters before them."""
     confidences = [2 if piece.confidence is None else piece.confidence for piece in pieces]
     first = last = confidences.index(min(confidences))
     room = _MOST_CHARACTERS - len(pieces[first].text)

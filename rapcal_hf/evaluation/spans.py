@@ -1,47 +1,30 @@
-"""Figures for the judged parts of replies: sentences, JSON fields and final answers.
+"""Metrics of the judged parts of replies, such as sentences or fields.
 
 The rows' `spans` are parsed already, and each has its `correct` where that is known.
 """
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypedDict
 
 import numpy as np
 
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import AnyRow, group_of, question_key
-from rapcal_hf.evaluation.metrics import calibration_metrics
 from rapcal_hf.evaluation.summary import Summary, summarize
 from rapcal_hf.grading.word_overlap import passages_of, word_overlap
 
-_ARRAY_INDEX = re.compile(r"(?<=/)\d+(?=/|\Z)")
-
-
-class NamedFigures(TypedDict):
-    """The spans of one name. `n` counts them all; the figures after `labelled` are of those with a label."""
-
-    n: int
-    mean_confidence: float
-    labelled: int
-    accuracy: float | None
-    ece: float | None
-    auroc: float | None
-
 
 class SpanSummary(Summary):
-    """The figures of the labelled spans, which come from `n_replies` replies."""
+    """The metrics of the labelled spans of `n_replies` replies. A task may break them down in `by_name`."""
 
     n_replies: int
-    by_name: dict[str, NamedFigures]
+    by_name: dict[str, AnyRow]
 
 
 @dataclass(frozen=True)
 class LabelledSpans:
-    """The spans that have a confidence and a label. Those of one reply, or one `group`, are one draw.
+    """The spans that have a confidence and a label. Those of one reply, or one `group`, are resampled together.
 
     >>> spans = [{"start": 0, "end": 5, "confidence": 0.9, "correct": True}, {"start": 6, "end": 9, "confidence": 0.4}]
     >>> LabelledSpans.of([{"prediction": "Lima. Yes", "context": "Lima", "spans": spans}]).scores
@@ -51,27 +34,28 @@ class LabelledSpans:
     scores: dict[str, Floats]
     correct: Floats
     groups: list[str]
-    rows: list[AnyRow]
+    n_replies: int
 
     @classmethod
     def of(cls, rows: Sequence[AnyRow]) -> "LabelledSpans":
         # Replies are numbered by their text, so that the seeded resamples do not depend on the order of the rows.
-        replies = sorted(filter(_labelled, rows), key=lambda row: (question_key(row), row["prediction"]))
-        spans = [span for row in replies for span in _labelled(row)]
+        replies = sorted(filter(labelled_spans, rows), key=lambda row: (question_key(row), row["prediction"]))
+        spans = [span for row in replies for span in labelled_spans(row)]
         scores = {
             name: np.array([span[name] for span in spans])
             for name in ("confidence", "likelihood")
             if all(span.get(name) is not None for span in spans)
         }
         if all(map(passages_of, replies)):
-            scores["word_overlap"] = np.array([share for row in replies for share in _overlaps(row, _labelled(row))])
-        names = [f"group {group}" if (group := group_of(row)) else f"reply {i}" for i, row in enumerate(replies)]
-        groups = [name for name, row in zip(names, replies, strict=True) for _ in _labelled(row)]
-        return cls(scores, np.array([span["correct"] for span in spans], dtype=float), groups, replies)
+            scores["word_overlap"] = np.array(
+                [share for row in replies for share in _overlaps(row, labelled_spans(row))]
+            )
+        groups = [name for name, row in zip(reply_groups(replies), replies, strict=True) for _ in labelled_spans(row)]
+        return cls(scores, np.array([span["correct"] for span in spans], dtype=float), groups, len(replies))
 
     def summary(self, n_bins: int = 10, n_resamples: int | None = None, seed: int = 0) -> SpanSummary:
-        figures = summarize(self.scores, self.correct, n_bins, groups=self.groups, n_resamples=n_resamples, seed=seed)
-        return {**figures, "n_replies": len(self.rows), "by_name": figures_by_name(self.rows, n_bins)}
+        metrics = summarize(self.scores, self.correct, n_bins, groups=self.groups, n_resamples=n_resamples, seed=seed)
+        return {**metrics, "n_replies": self.n_replies, "by_name": {}}
 
 
 def scored_spans(row: AnyRow) -> list[AnyRow]:
@@ -79,8 +63,23 @@ def scored_spans(row: AnyRow) -> list[AnyRow]:
     return [span for span in row.get("spans") or () if span.get("confidence") is not None]
 
 
+def labelled_spans(row: AnyRow) -> list[AnyRow]:
+    """Return those that have a label too."""
+    return [span for span in scored_spans(row) if span.get("correct") is not None]
+
+
+def first_scored_span(rows: Sequence[AnyRow]) -> AnyRow | None:
+    """Return the first span of any row that has a confidence."""
+    return next((span for row in rows for span in scored_spans(row)), None)
+
+
+def reply_groups(rows: Sequence[AnyRow]) -> list[str]:
+    """Return a name for each row that its spans share, since they are not independent: its `group`, or its own."""
+    return [f"group {group}" if (group := group_of(row)) else f"reply {index}" for index, row in enumerate(rows)]
+
+
 def is_void_refusal(row: AnyRow) -> bool:
-    """Whether the row declines to answer, so that its confidence of 0 is a rule's and says nothing of the head."""
+    """Whether the row declines to answer, so that its confidence of 0 is set by rule and says nothing of the head."""
     return has_flag(row, "refused") and row.get("confidence") == 0
 
 
@@ -91,58 +90,20 @@ def hides_its_error(row: AnyRow) -> bool:
 
 
 def has_span_labels(rows: Sequence[AnyRow]) -> bool:
-    """Whether labels say which spans are wrong. Those of whole replies alone vouch for the right ones only."""
+    """Whether labels say which spans are wrong. Those of whole replies alone only tell of the correct ones."""
     if not any(map(hides_its_error, rows)):
-        return any(map(_labelled, rows))
-    return any(len(scored_spans(row)) > 1 and not span["correct"] for row in rows for span in _labelled(row))
+        return any(map(labelled_spans, rows))
+    return any(len(scored_spans(row)) > 1 and not span["correct"] for row in rows for span in labelled_spans(row))
 
 
 def reply_overlap(row: AnyRow) -> float:
-    """Return a reply's word overlap with its passages: that of its weakest span, since all must be right."""
+    """Return a reply's word overlap with its passages: that of its weakest span, since all must be correct."""
     return min(_overlaps(row, scored_spans(row) or [{"start": 0, "end": len(row["prediction"])}]))
-
-
-def figures_by_name(rows: Sequence[AnyRow], n_bins: int = 10) -> dict[str, NamedFigures]:
-    """Return the figures of each JSON field, least sure first. The items of an array share a name.
-
-    >>> spans = [{"name": name, "confidence": 0.5} for name in ("/items/0/price", "/items/1/price", "/total")]
-    >>> {name: figures["n"] for name, figures in figures_by_name([{"spans": spans}]).items()}
-    {'/items/*/price': 2, '/total': 1}
-    """
-    named = defaultdict(list)
-    for row in rows:
-        for span in filter(is_field, scored_spans(row)):
-            named[_ARRAY_INDEX.sub("*", span["name"])].append(span)
-    figures = {name: _named_figures(named[name], n_bins) for name in sorted(named)}
-    return dict(sorted(figures.items(), key=lambda item: item[1]["mean_confidence"]))
-
-
-def span_unit(rows: Sequence[AnyRow]) -> str:
-    """Return what to call these rows' spans."""
-    span = next((span for row in rows for span in scored_spans(row)), {"name": "answer"})
-    return "field" if is_field(span) else "answer" if span.get("name") == "answer" else "sentence"
 
 
 def is_field(span: AnyRow) -> bool:
     """Whether a span is named by a JSON Pointer."""
     return span.get("name") is not None and span["name"][:1] in ("", "/")
-
-
-def _named_figures(spans: Sequence[AnyRow], n_bins: int) -> NamedFigures:
-    pairs = [(span["confidence"], span["correct"]) for span in spans if span.get("correct") is not None]
-    found = calibration_metrics([pair[0] for pair in pairs], [pair[1] for pair in pairs], n_bins) if pairs else None
-    return {
-        "n": len(spans),
-        "mean_confidence": float(np.mean(sorted(span["confidence"] for span in spans))),
-        "labelled": len(pairs),
-        "accuracy": found["accuracy"] if found else None,
-        "ece": found["ece"] if found else None,
-        "auroc": found["auroc"] if found else None,
-    }
-
-
-def _labelled(row: AnyRow) -> list[AnyRow]:
-    return [span for span in scored_spans(row) if span.get("correct") is not None]
 
 
 def _overlaps(row: AnyRow, spans: Sequence[AnyRow]) -> list[float]:

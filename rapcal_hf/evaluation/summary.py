@@ -10,7 +10,7 @@ from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.evaluation.intervals import Difference, Differences, Interval, Intervals, Resampled, resample
 from rapcal_hf.evaluation.metrics import FigureName, Metrics, ece_noise_floor
 
-# The figures that compare scores, in the order in which tables show them.
+# The metrics that compare scores, in the order in which tables show them.
 FIGURE_TITLES: dict[FigureName, str] = {
     "ece": "ECE",
     "brier": "Brier",
@@ -24,20 +24,20 @@ _ROUNDING = 1e-12
 
 
 class Measured(Metrics):
-    """A score's figures with their intervals."""
+    """A score's metrics with their intervals."""
 
     intervals: Intervals
     ece_noise_floor: dict[str, float]
 
 
 class Baseline(Measured):
-    """A compared score. `differences` are the main score's figures minus its own."""
+    """A compared score. `differences` are the main score's metrics minus its own."""
 
     differences: Differences
 
 
 class Summary(Measured):
-    """The main score's figures, and those of the scores that it is compared with."""
+    """The main score's metrics, and those of the scores that it is compared with."""
 
     score: str
     n_bins: int
@@ -91,42 +91,44 @@ def summarize(
 
 
 def by_score(summary: Summary) -> list[tuple[str, Measured]]:
-    """Return each score's name and figures: the main score first, and the constant last."""
+    """Return each score's name and metrics: the main score first, and the constant last."""
     return [(summary["score"], summary), *summary["baselines"].items(), ("a constant", summary["constant"])]
 
 
 def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Difference, Verdict]]]]:
     """Return, for each baseline and then the constant, the differences to show and their verdicts.
 
-    To beat a poor baseline is no merit, so only a score that beats the constant is called better at anything.
+    To beat a poor baseline shows little, so only a score that beats the constant is called better at anything.
     """
     # The constant is made from these rows' accuracy, so its ECE is zero and no score could match it.
     against_constant: Differences = {**summary["constant"]["differences"], "ece": None}
     compared = [(name, baseline["differences"]) for name, baseline in summary["baselines"].items()]
     compared.append(("a constant", against_constant))
 
-    def judged(figure: FigureName, difference: Difference) -> tuple[Difference, Verdict]:
-        word = verdict(figure, difference)
+    def judged(metric: FigureName, difference: Difference) -> tuple[Difference, Verdict]:
+        word = verdict(metric, difference)
         return difference, "" if word == "better" and not summary["beats_constant"] else word
 
     return [
-        (name, {figure: judged(figure, found) for figure in FIGURE_TITLES if (found := differences.get(figure))})
+        (name, {metric: judged(metric, found) for metric in FIGURE_TITLES if (found := differences.get(metric))})
         for name, differences in compared
     ]
 
 
-def verdict(figure: FigureName, difference: Difference | None) -> Verdict:
+def verdict(metric: FigureName, difference: Difference | None) -> Verdict:
     """Return "better" or "worse" where a paired interval excludes zero, else ""."""
-    if difference is None or figure == "mean_confidence":
+    if difference is None or metric == "mean_confidence":
         return ""
     low, high = difference["interval"]
     if low - _ROUNDING <= 0 <= high + _ROUNDING:
         return ""
-    return "better" if (low > 0) == (figure == "auroc") else "worse"
+    return "better" if (low > 0) == (metric == "auroc") else "worse"
 
 
 def constant_sentence(subject: str, metrics: Metrics, differences: Differences | None, unit: str = "answer") -> str:
     """Say how a score compares with a constant. `differences` are from the constant, if they were measured.
+
+    Model cards without a seal are recognised by these words, so they never change.
 
     >>> from rapcal_hf.evaluation import calibration_metrics
     >>> print(constant_sentence("This head", calibration_metrics([0.9, 0.9], [True, False]), None))
@@ -134,29 +136,30 @@ def constant_sentence(subject: str, metrics: Metrics, differences: Differences |
     """
     accuracy = metrics["accuracy"]
     constant = accuracy * (1 - accuracy)
-    figures = (
+    numbers = (
         f"its Brier score is {percent(metrics['brier'])}%, and giving every {unit} {percent(accuracy)}% would score "
         f"{percent(constant)}%"
     )
     word = verdict("brier", differences["brier"] if differences else None)
     if word == "better":
-        return f"{subject} beats a constant: {figures}."
+        return f"{subject} beats a constant: {numbers}."
     if metrics["brier"] < constant - _ROUNDING:
         doubt = "a gap that chance could explain" if differences and differences["brier"] else "a gap with no interval"
-        return f"{subject} may be no better than a constant: {figures}, {doubt}."
-    sentence = f"{subject} is no better than a constant{', and is in fact worse' * (word == 'worse')}: {figures}."
+        return f"{subject} may be no better than a constant: {numbers}, {doubt}."
+    worse = ", and is in fact worse" if word == "worse" else ""
+    sentence = f"{subject} is no better than a constant{worse}: {numbers}."
     if differences and verdict("auroc", differences["auroc"]) == "better":
         sentence += f" It does rank right {unit}s above wrong ones, so recalibrating it on labelled rows may help."
     return sentence
 
 
 def percent(fraction: float | None, signed: bool = False) -> str:
-    """Write a fraction in per cent, without the sign "%"."""
+    """Write a fraction in percent, without the sign "%"."""
     return "n/a" if fraction is None else f"{100 * fraction:{'+' if signed else '-'}z.1f}"
 
 
 def with_interval(fraction: float | None, interval: Interval | None, signed: bool = False) -> str:
-    """Write a figure in per cent, and its interval in brackets.
+    """Write a metric in percent, and its interval in brackets.
 
     >>> with_interval(0.25, (0.2, 0.31))
     '25.0 (20.0 to 31.0)'

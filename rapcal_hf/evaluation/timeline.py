@@ -18,11 +18,11 @@ _MOST_PERIODS = 12
 
 
 class Verdict(NamedTuple):
-    """The `signals` of the last `rows` rows, which count as `draws` independent ones."""
+    """The `signals` of the last `rows` rows, which have so many independent `questions`."""
 
     signals: dict[str, Signal]
     rows: int
-    draws: int
+    questions: int
 
 
 class Period(TypedDict):
@@ -56,7 +56,7 @@ def judge(rows: Sequence[AnyRow], profiles: Sequence[Profile], *, in_time_order:
 
 
 def periods_of(rows: Sequence[AnyRow], names: Sequence[str], profiles: Sequence[Profile]) -> list[Period]:
-    """Cut the rows into periods of equally many. `names` has each row's time or number."""
+    """Split the rows into periods of equally many. `names` has each row's time or number."""
     count = min(_MOST_PERIODS, max(1, len(rows) // _FEWEST_IN_A_PERIOD))
     periods: list[Period] = []
     for start, end in pairwise(np.linspace(0, len(rows), count + 1).round().astype(int).tolist()):

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data.splits import AnyRow, group_of, what_is_asked
+from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of, words_of
 
 # Fewer rows than this say too little, and their counts might give one of them away.
 FEWEST_DRAWS = 20
-_MOST_DRAWS = 5000
-_ASKED = ("question", "context", "messages")
+_MOST_ROWS = 5000
 _BUCKETS = 256
 _CHARACTERS_READ = 2000
 _QUANTILES = np.arange(1, 20) / 20
@@ -96,9 +96,11 @@ class Traffic:
 
     def __init__(self, rows: Sequence[AnyRow]) -> None:
         self.rows = _independent_rows(rows)
-        # No head learns from a reply whose flag voids it, such as a refusal. What was asked is traffic all the same.
-        if not all(map(_is_void, self.rows)):
-            self.rows = [{key: row.get(key) for key in _ASKED} if _is_void(row) else row for row in self.rows]
+        # No head learns from an invalid reply, such as a refusal. What was asked is traffic all the same.
+        if not all(map(_is_invalid, self.rows)):
+            self.rows = [
+                {key: row.get(key) for key in PROMPT_COLUMNS} if _is_invalid(row) else row for row in self.rows
+            ]
 
     def numbers(self, signal: str) -> Floats:
         """The signal's value in each row that has one, rounded so that a copy of the file gives the same."""
@@ -119,9 +121,9 @@ class Traffic:
     def spread(self, signal: str) -> Spread | None:
         if len(values := np.sort(self.numbers(signal))) < FEWEST_DRAWS:
             return None
-        marks = np.quantile(values, _QUANTILES, method="lower")
+        quantiles = np.quantile(values, _QUANTILES, method="lower")
         # With a cut just below a value that many rows share, a move down from it shows as well as a move up.
-        cuts = np.unique([*marks, *np.nextafter(marks[1:][np.diff(marks) == 0], -np.inf)])
+        cuts = np.unique([*quantiles, *np.nextafter(quantiles[1:][np.diff(quantiles) == 0], -np.inf)])
         counts = np.searchsorted(values, cuts, side="right")
         return {"n": len(values), "median": float(np.median(values)), "cuts": _line(cuts), "counts": _line(counts)}
 
@@ -159,22 +161,22 @@ def _line(numbers: NDArray[np.number]) -> str:
     return " ".join(map(str, numbers.tolist()))
 
 
-def _is_void(row: AnyRow) -> bool:
+def _is_invalid(row: AnyRow) -> bool:
     return bool(row.get("flags")) and row.get("confidence") == 0
 
 
 def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:
     """A hash chooses among rows that belong together, so that their order plays no part."""
 
-    def lot(*items: object) -> bytes:
+    def hashed(*items: object) -> bytes:
         return hashlib.sha256(ascii(items).encode()).digest()
 
     def one_of_each(keyed: Iterable[tuple[object, AnyRow]]) -> list[AnyRow]:
-        shuffled = sorted(keyed, key=lambda pair: lot(pair[0], question_text(pair[1]), pair[1].get("prediction")))
+        shuffled = sorted(keyed, key=lambda pair: hashed(pair[0], question_text(pair[1]), pair[1].get("prediction")))
         chosen = dict(shuffled)
-        return [chosen[key] for key in sorted(chosen, key=lot)]
+        return [chosen[key] for key in sorted(chosen, key=hashed)]
 
     asked = one_of_each((what_is_asked(row) or index, row) for index, row in enumerate(rows))
     apart = one_of_each((group_of(row) or tuple(passages_of(row)) or index, row) for index, row in enumerate(asked))
-    # A few groups, or one manual behind every question, are the setting of the traffic and not draws from it.
-    return (apart if len(apart) >= FEWEST_DRAWS else asked)[:_MOST_DRAWS]
+    # A few groups, or one manual behind every question, are the setting of the traffic and not samples of it.
+    return (apart if len(apart) >= FEWEST_DRAWS else asked)[:_MOST_ROWS]

@@ -26,10 +26,13 @@ from rapcal_hf.heads.redaction import hub_dataset, public_config, without_paths
 from rapcal_hf.heads.seals import seal_of, sealed
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE, read_config
 from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, on_teachers, read_verdict
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.registry import task_class
 
 # What the usage example loads until an upload gives the head an id.
 PLACEHOLDER = json.dumps(UNKNOWN_FOLDER)
-# The newest first. The template can write each, so that an untouched card without a seal is known for one.
+# The newest first. An unedited card without a seal is recognised by rendering it again, so the text of an edition
+# never changes. That includes a task's `usage` and the sentences that other modules give.
 _EDITIONS = (3, 2, 1)
 _SCORES = {
     "held_out": "this head",
@@ -63,6 +66,7 @@ def render_card(
         front_matter=yaml.safe_dump(_metadata(config, metadata or {}), sort_keys=False),
         location=location,
         edition=edition,
+        usage=(task_class(config.task) if edition > 2 else Task).report.usage(config.task_settings),
         fingerprint=fingerprint,
         scores=held_out_scores(training, _SCORES) if "held_out" in training else {},
         against_constant=held_out_verdict(training) if "held_out" in training else None,

@@ -1,4 +1,4 @@
-"""The task of a run, found before its model loads, so that bad rows and settings are refused at once."""
+"""The task of a run, found before its model loads, so that bad rows and settings are rejected early."""
 
 import os
 from collections.abc import Mapping
@@ -20,8 +20,9 @@ def task_of(model: object, options: Mapping[str, object]) -> Task:
 
 
 def checked_task(model: object, options: Mapping[str, object], rows: Table) -> Task:
-    """`task_of`, which has checked the rows and warned if they look like another task's."""
+    """`task_of`, which checks the rows, warns if they look like another task's, and sets their `input_columns`."""
     task = task_of(model, options)
+    rows.input_columns = tuple(task.input_columns)
     warn_of_another_task(rows, task)
     task.check(rows)
     return task

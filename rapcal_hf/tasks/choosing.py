@@ -1,10 +1,12 @@
-"""Which task a call means, and whether its rows look like another."""
+"""Which task a call means, and which task some rows are for."""
 
 import logging
 from collections.abc import Mapping
 from typing import Any
 
 from rapcal_hf.data import Table
+from rapcal_hf.data.table import task_of
+from rapcal_hf.evaluation.spans import scored_spans
 from rapcal_hf.tasks.registry import task_classes, task_settings
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
@@ -37,6 +39,26 @@ def task_in(options: Mapping[str, object]) -> Task:
     'short'
     """
     return Task.named(task_name_in(options) or DEFAULT_TASK, **settings_in(options))
+
+
+def recorded_task(rows: Table) -> Task | None:
+    """The task that scored rows name in their `task`, if it is one, and is installed."""
+    recorded = set(map(task_of, rows)) - {None}
+    return next((task() for task in task_classes() if recorded == {task.name}), None) if recorded else None
+
+
+def scoring_task(rows: Table) -> Task:
+    """The task that scored these rows of `with_annotations`: the recorded one, or else their best match."""
+    if task := recorded_task(rows):
+        return task
+    best = max(task_classes(), key=lambda task: task.report.match(rows))
+    return best() if best.report.match(rows) else Task.named(DEFAULT_TASK)
+
+
+def span_unit(rows: Table) -> str:
+    """What to call the spans of these scored rows."""
+    with_spans = rows.select(index for index, row in enumerate(rows) if scored_spans(row))
+    return scoring_task(with_spans).report.unit if with_spans else "answer"
 
 
 def warn_of_another_task(rows: Table, task: Task) -> None:

@@ -1,11 +1,17 @@
-"""A reply's label and those of its spans, each completed from the other."""
+"""Labels for replies and their spans, from whatever a row has: `correct`, annotations or gold."""
+
+import logging
 
 from rapcal_hf.core.span import Span, span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, spans_of, without_labels
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.tasks.annotations import with_annotations
+from rapcal_hf.tasks.choosing import scoring_task
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+
+logger = logging.getLogger(__name__)
 
 
 def with_labels(rows: Table, task: Task, grader: GraderSpec = "default") -> Table:
@@ -19,6 +25,32 @@ def with_labels(rows: Table, task: Task, grader: GraderSpec = "default") -> Tabl
 def with_scored_labels(rows: Table, task: Task) -> Table:
     """The rows as `score` writes them. Short answers stay ungraded, so that `evaluate --grader` decides."""
     return rows if task.name == DEFAULT_TASK else with_labels(rows, task)
+
+
+def with_exact_labels(rows: Table) -> Table:
+    """Scored rows with the labels that are certain: given, annotated, or from gold that needs no grader's guess."""
+    task = scoring_task(rows := with_annotations(rows))
+    return with_annotations(with_labels(rows, task)) if task.report.exact_gold else rows
+
+
+def with_evaluation_labels(rows: Table, task: Task, grader: GraderSpec) -> tuple[Table, str | None]:
+    """Rows of `with_annotations`, graded if none has a label, and then the grader's name."""
+    if task.report.gold_labels_spans:
+        return with_annotations(with_labels(rows, task, grader)), None
+    if any(row.get("correct") is not None for row in rows):
+        return rows, None
+    rows = with_annotations(with_labels(rows, task, grader))
+    if all(row.get("correct") is None for row in rows):
+        return rows, None
+    name = task.grader_for(grader).name
+    logger.info("No row has a `correct`, so the predictions were graded with the %s grader.", name)
+    return rows, name
+
+
+def without_old_labels(row: Row, task: Task) -> Row:
+    """The row without its `correct` and those of its spans. Gold and `error_spans` stay."""
+    spans = {"spans": without_labels(row)["spans"]} if task.lists_spans and row.get("spans") else {}
+    return {**row, **spans, "correct": None}
 
 
 def has_label_or_gold(row: Row, task: Task) -> bool:

@@ -3,14 +3,18 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.gold import CHOICE_COLUMNS, choices_of
-from rapcal_hf.data.labels import for_each_row
-from rapcal_hf.data.plain import is_blank, listing, plain, show
+from rapcal_hf.data.labels import for_each_row, structure_of
+from rapcal_hf.data.plain import BadValue, is_blank, listing, plain, show
+from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, get_grader, question_text
 from rapcal_hf.tasks.task import Task
@@ -25,6 +29,40 @@ def one_line(option: str) -> str:
     return " ".join(unicodedata.normalize("NFC", option).split())
 
 
+class Choice(NamedTuple):
+    """A scored row: its options with their probabilities, the chosen one, and the gold ones, if it has any."""
+
+    probabilities: dict[str, float]
+    chosen: str
+    right: list[str]
+
+    @classmethod
+    def of(cls, row: Row) -> "Choice | None":
+        """Read a row that has `choices` and `choice_probs`.
+
+        >>> Choice.of({"choices": ["yes", "no"], "choice_probs": "[0.2, 0.8]", "answers": ["Yes"]})
+        Choice(probabilities={'yes': 0.2, 'no': 0.8}, chosen='no', right=['yes'])
+        """
+        options = list(choices_of(row).values())
+        if not options or (given := structure_of(row, "choice_probs")) is None:
+            return None
+        try:
+            numbers = np.array(PARSERS["token_probs"](given), dtype=float)
+        except BadValue as error:
+            raise BadValue(f"`choice_probs` {error}") from None
+        if len(numbers) != len(options):
+            raise BadValue(f"`choice_probs` has {len(numbers)} probabilities for {len(options)} `choices`")
+        chosen = row["prediction"] if row.get("prediction") in options else options[numbers.argmax()]
+        gold = row.get("answers") or ()
+        folded = {answer.strip().casefold() for answer in gold}
+        right = [one for one in options if one in gold] or [one for one in options if one.strip().casefold() in folded]
+        return cls(dict(zip(options, numbers.tolist(), strict=True)), chosen, right)
+
+    @property
+    def gold(self) -> str:
+        return self.chosen if self.chosen in self.right else self.right[0]
+
+
 class OptionTask(Task):
     """A task whose reply is one of the row's `choices`. Every option is scored, and nothing is generated.
 
@@ -37,8 +75,8 @@ class OptionTask(Task):
     has_options = True
     void_flags = frozenset({NOT_AN_OPTION})
     reply_columns = ("choice_probs", "choice_set")
-    # The right option teaches far more than a label on the chosen one.
-    labelling_advice = "give each its right option in a new column `answers` (better than labelling `correct`)"
+    # The gold option teaches far more than a label on the chosen one.
+    labelling_advice = "give each its correct option in a new column `answers` (better than labelling `correct`)"
 
     def stored_setting(self, name: str, value: object) -> object:
         if name == "choices":

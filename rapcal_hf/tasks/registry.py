@@ -55,18 +55,18 @@ def task_class(name: str) -> type["Task"]:
 
 
 def task_classes() -> list[type["Task"]]:
-    """All tasks. One whose package is broken is left out with a warning, so that the others still work."""
-    return [task_class(name) for name in task_names() if name in _CLASSES or _can_import(name)]
+    """All tasks, the bundled ones first. One whose package is broken is left out, so that the others still work."""
+    names = dict.fromkeys([*_BUNDLED, *task_names()])
+    return [task_class(name) for name in names if name in _CLASSES or _can_import(name)]
 
 
 def task_settings() -> dict[str, str]:
-    """Each setting of any task, and the task that it implies when none is named. Bundled tasks come first.
+    """Each setting of any task, and the task that it implies when none is named: the first that takes it.
 
     >>> task_settings()["schema"]
     'json'
     """
-    bundled_last = sorted(task_classes(), key=lambda task: task.name in _BUNDLED)
-    return {setting: task.name for task in bundled_last for setting in task.setting_names}
+    return {setting: task.name for task in reversed(task_classes()) for setting in task.setting_names}
 
 
 @cache

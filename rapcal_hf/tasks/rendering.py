@@ -17,7 +17,7 @@ def chat_messages(row: Row, prompt: PromptConfig, *, cued: bool = False) -> list
     """The conversation that the model is to continue.
 
     Args:
-        row: Has `question` or `messages`, and perhaps `context`. A logged conversation brings its own instruction
+        row: Has `question` or `messages`, and optionally `context`. A logged conversation brings its own instruction
             and history, so those of `prompt` are left out.
         prompt: The instruction, the worked examples and the template.
         cued: Whether the examples' replies begin with the `chat_cue`. That suits only a model whose reply can be
@@ -50,7 +50,7 @@ def plain_prompt(row: Row, prompt: PromptConfig) -> str:
     if row.get("messages"):
         turns = (f"{turn['role'].capitalize()}: {turn.get('content') or ''}\n" for turn in _logged_turns(row))
         return "".join(turns) + "Assistant:"
-    template = prompt.template + "\n" * prompt.template.endswith(("{question}", "{context}"))
+    template = f"{prompt.template}\n" if prompt.template.endswith(("{question}", "{context}")) else prompt.template
     shots = [_continue(_fill(template, question, context), answer) for question, answer, *context in prompt.examples]
     asked = _fill(template, row["question"], row.get("context"))
     return "\n\n".join(filter(None, [prompt.instruction, *shots, asked]))

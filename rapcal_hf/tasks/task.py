@@ -27,6 +27,7 @@ from rapcal_hf.grading.readings import Locate
 from rapcal_hf.grading.refusal_phrases import declines, is_in_unread_language, refusal_label
 from rapcal_hf.grading.rows import awaits_label, grade_rows, has_no_answer, warn_of_unreadable
 from rapcal_hf.tasks import registry
+from rapcal_hf.tasks.report import TaskReport
 
 if TYPE_CHECKING:
     import torch
@@ -75,7 +76,7 @@ class Task:
         prompt: The default prompt, with where a reply stops.
         stop: Texts that end a local model's reply, and are no part of it.
         grader: Decides `correct` from gold answers, unless the user names another grader.
-        locate: Finds the part of a reply that any grader is given, if that is not all that follows a thought.
+        locate: Finds the part of a reply that any grader is given, if that is not all that follows its reasoning.
         statistics: The token statistics of a new head on a backbone. The first feature is its starting point.
         text_statistics: The features that need words and no model. Saved heads name them, so they never change.
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
@@ -83,14 +84,15 @@ class Task:
         retired_statistics: Those of the two that only earlier heads read.
         readers: Further readers of a new head, each `{"type": NAME, "config": {...}}`. See `rapcal_hf.readers`.
         portable_statistics: Those that mean the same in any domain. If given, a head falls back to them and the
-            likelihood on unfamiliar rows.
+            likelihood on out-of-distribution rows.
         void_flags: A reply with one of these flags has a confidence of 0, and is not learned from.
-        reply_columns: The columns, beside the usual ones, that speak of a row's reply and so go with it.
-        fits_window: Whether a passage too long for the model is cut and flagged, and a reply gets the room that is
-            left. Otherwise such a row is refused.
+        reply_columns: The columns, beside the usual ones, that describe a row's reply and are dropped with it.
+        fits_window: Whether a passage too long for the model is truncated and flagged, and a reply gets the room
+            that is left. Otherwise such a row is rejected.
         spans_depend: Whether a head learns how far the spans of a reply fail together, in place of
             `reply_confidence`.
         has_options: Whether a reply is one of the row's `choices`, which are all read and none written.
+        report: How its scored rows are recognised, measured and shown.
         sources: The bundled labelled sets that `calibrate` learns from.
         labelling_advice: How `calibrate` tells the user to label rows.
         settings: Such as the `choices` or `schema` of rows that have no column of that name. A head stores them.
@@ -116,6 +118,7 @@ class Task:
     fits_window: ClassVar[bool] = False
     spans_depend: ClassVar[bool] = False
     has_options: ClassVar[bool] = False
+    report: ClassVar[TaskReport] = TaskReport()
     sources: ClassVar[Sequence[str]] = ()
     labelling_advice: ClassVar[str] = "label each answer true or false in the column `correct`"
     settings: Mapping[str, object] = {}
@@ -138,7 +141,7 @@ class Task:
 
     @property
     def lists_spans(self) -> bool:
-        """Whether the task cuts replies in its own way, so that its rows get the column `spans`."""
+        """Whether the task splits replies in its own way, so that its rows get the column `spans`."""
         return type(self).spans is not Task.spans
 
     # ---- What is asked
@@ -153,8 +156,9 @@ class Task:
     def check(self, rows: Table) -> None:
         """Raise `InputError` if a column that the task reads is bad in some row. It runs before the model loads."""
         check_answerable(rows)
-        for read in (spans_of, error_spans_of) * self.lists_spans:
-            for_each_row(rows, read)
+        if self.lists_spans:
+            for_each_row(rows, spans_of)
+            for_each_row(rows, error_spans_of)
 
     def check_training(self, grader: GraderSpec = "default", *, lora: bool = False) -> None:
         """Raise `InputError` if a head of this task cannot be trained with this grader, or with LoRA."""
@@ -170,12 +174,12 @@ class Task:
         return False
 
     def unanswered(self, row: Row) -> Row:
-        """The row without its reply, and without all that speaks of that reply."""
-        of_spans = ("spans", "error_spans") * self.lists_spans
-        bare = without_columns(row, ("prediction", "correct", *ABOUT_AN_ANSWER, *self.reply_columns, *of_spans))
+        """The row without its reply, and without the columns that describe it."""
+        of_spans = ("spans", "error_spans") if self.lists_spans else ()
+        kept = without_columns(row, ("prediction", "correct", *ABOUT_AN_ANSWER, *self.reply_columns, *of_spans))
         if row.get("messages") and row["messages"][-1]["role"] == "assistant":
-            bare["messages"] = row["messages"][:-1]
-        return bare
+            kept["messages"] = row["messages"][:-1]
+        return kept
 
     def shown(self, row: Row) -> Row:
         """The row as a backend gets it, with all that the model is to be told in its `question` or `messages`."""
@@ -255,7 +259,7 @@ class Task:
         return None
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
-        """How far another reply to the row bears out each span of its `prediction`, from 0 to 1."""
+        """How far another reply to the row supports each span of its `prediction`, from 0 to 1."""
         decide, theirs = self.grader_for("default"), other[slice(*final_answer_span(other))]
         if not theirs or declines(theirs, question_text(row)):
             return [0.0] * len(spans)
@@ -263,14 +267,14 @@ class Task:
         return [float(any(decide(one, [two], question_text(row)) for one, two in both)) for both in pairs]
 
     def reply_confidence(self, confidences: Sequence[float]) -> float:
-        """The probability that the whole reply is right, from those of its spans."""
+        """The probability that the whole reply is correct, from those of its spans."""
         return math.prod(confidences)
 
     def is_void(self, row: Row) -> bool:
         """Whether the row's flags say that it has no answer to be confident of."""
         return has_no_answer(row) or not self.void_flags.isdisjoint(row.get("flags") or ())
 
-    # ---- Whether it is right
+    # ---- Whether it is correct
 
     def grader_for(self, chosen: GraderSpec) -> NamedGrader:
         """The user's grader or, if that is `default`, the task's."""
@@ -283,7 +287,7 @@ class Task:
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
         """Copies of the rows with `correct` wherever it can be had. A given label wins.
 
-        Where `answerable` is false, a refusal is right and an answer is wrong.
+        Where `answerable` is false, a refusal is correct and an answer is wrong.
         """
 
         def is_unanswerable(row: Row) -> bool:
@@ -305,7 +309,7 @@ class Task:
         )
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
-        """Whether each span of a graded row is right: by its own label, or as far as the reply's implies it."""
+        """Whether each span of a graded row is correct: by its own label, or as far as the reply's implies it."""
         whole = row.get("correct")
         implied = whole if whole or len(spans) == 1 else None
         if whole is not None and (len(spans) == 1 or all(span.correct for span in spans)):

@@ -1,4 +1,4 @@
-"""Find the confidence below which a request should go on to a larger model."""
+"""Find the confidence below which a request should be escalated to a larger model."""
 
 import logging
 import math
@@ -15,10 +15,8 @@ from rapcal_hf.data.plain import BadValue, has_flag, show
 from rapcal_hf.data.splits import fold_ids, groups_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.cascade import CascadeThreshold, PairedAnswers, choose_cascade
-from rapcal_hf.workflows._marks import with_true_labels
 from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
-from rapcal_hf.workflows._samples import Head, marked_rows, same_rows, scoring_head
-from rapcal_hf.workflows._unseen import require_unseen
+from rapcal_hf.workflows._samples import Head, labelled_rows, require_unseen, same_rows, scoring_head, with_true_labels
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +44,7 @@ def cascade_threshold(
         costs: What a request costs the small and the large model, or the column of both tables that says so.
         max_loss: Save as much as losing this much accuracy allows. It is 0.01, one point, unless `max_cost` is given.
         max_cost: Spend up to this share of what the large model alone would cost.
-        model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
+        model: The folder or Hub id of the head that will be used. Rows that it did not score are rejected.
         report: An HTML file to plot the accuracy against the cost in.
         options: How to read `data`. Its renamed columns hold for `escalate_to` too, except for the confidence.
         force: Whether `report` may replace a page that is no earlier report.
@@ -83,7 +81,7 @@ def cascade_threshold(
         groups = number_groups(groups_of(small), len(small))
         result = replace(choose_cascade(answers, folds, groups, max_loss, max_cost), scored_by=scored_by)
         if report is not None:
-            from rapcal_hf.evaluation.cascade_report import render_cascade_report  # matplotlib is slow to import.
+            from rapcal_hf.evaluation.report import render_cascade_report  # matplotlib is slow to import.
 
             source = f"{public_name(small)}, escalated to {public_name(large)}"
             write_report(report, render_cascade_report(result, answers, source), small, large)
@@ -92,11 +90,11 @@ def cascade_threshold(
 
 def _paired(small: Table, large: Table) -> tuple[Table, Table]:
     """The requests to which both answers have a label, in one order."""
-    marked = [marked_rows(with_true_labels(table)) for table in (small, large)]
-    for table, labelled in zip((small, large), marked, strict=True):
-        if not labelled:
-            table.require("correct", hint="Mark both models' answers, or run `rapcal grade` on them.")
-    twins = same_rows(marked[0], marked[1])
+    labelled = [labelled_rows(with_true_labels(table)) for table in (small, large)]
+    for table, found in zip((small, large), labelled, strict=True):
+        if not found:
+            table.require("correct", hint="Label both models' answers, or run `rapcal grade` on them.")
+    twins = same_rows(labelled[0], labelled[1])
     pairs = {index: twin for index, twin in enumerate(twins) if twin is not None}
     if not pairs:
         raise InputError(f"No labelled row of {small.source} has its `id` or its question in {large.source}.")
@@ -106,7 +104,7 @@ def _paired(small: Table, large: Table) -> tuple[Table, Table]:
             "sample, and not only those that were escalated.",
             *(f"{len(small) - len(pairs):,}", f"{len(small):,}", large.source),
         )
-    return marked[0].select(pairs), marked[1].select(pairs.values())
+    return labelled[0].select(pairs), labelled[1].select(pairs.values())
 
 
 def _costs(costs: tuple[float, float] | str, small: Table, large: Table) -> tuple[Floats, Floats]:

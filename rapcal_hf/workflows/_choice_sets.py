@@ -1,4 +1,4 @@
-"""Give each choice a set of options that holds the right one at a stated rate."""
+"""Give each choice a set of options that holds the correct one at a stated rate."""
 
 import logging
 import os
@@ -9,10 +9,8 @@ from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.choices import Choice
-from rapcal_hf.tasks.choice.task import MultipleChoice
-from rapcal_hf.workflows._samples import scoring_head
-from rapcal_hf.workflows._unseen import require_unseen
+from rapcal_hf.tasks.options import Choice, OptionTask
+from rapcal_hf.workflows._samples import require_unseen, scoring_head
 
 logger = logging.getLogger(__name__)
 
@@ -32,14 +30,14 @@ def choice_sets(
         data: Rows with `choices` and `choice_probs`, as `answer` gives them.
         labels: Such rows with gold `answers`, from the same head and drawn at random from the same traffic. A head's
             `held_out.jsonl` serves.
-        coverage: The share of sets that hold the right option, on average over the draw of `labels`.
+        coverage: The share of sets that hold the correct option, on average over the draw of `labels`.
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be an input, or hold labels that the input lacks.
 
     >>> asked = {"choices": ["refund", "delivery", "account"], "choice_probs": [0.3, 0.6, 0.1]}
-    >>> marked = [{**asked, "answers": [gold]} for gold in ("refund", "delivery") * 10]
-    >>> choice_sets([asked], labels=marked)[0]["choice_set"]
+    >>> known = [{**asked, "answers": [gold]} for gold in ("refund", "delivery") * 10]
+    >>> choice_sets([asked], labels=known)[0]["choice_set"]
     ['delivery', 'refund']
     """
     given, labelled = read_table(data, options), read_table(labels)
@@ -47,12 +45,12 @@ def choice_sets(
         table, labelled = given, _with_gold(labelled)
         scoring_head(Table.concat([labelled, table]))
         require_unseen(labelled)
-        asked, marked = for_each_row(table, _choice), for_each_row(labelled, _choice)
-        _require_same_classes(labelled, marked, asked)
-        truth = [list(one.probabilities).index(max(one.right, key=one.probabilities.__getitem__)) for one in marked]
-        found = conformal_sets(_probabilities(asked), _probabilities(marked), truth, coverage)
+        asked, known = for_each_row(table, _choice), for_each_row(labelled, _choice)
+        _require_same_classes(labelled, known, asked)
+        truth = [list(one.probabilities).index(max(one.right, key=one.probabilities.__getitem__)) for one in known]
+        found = conformal_sets(_probabilities(asked), _probabilities(known), truth, coverage)
         sets = [[list(one.probabilities)[at] for at in kept] for one, kept in zip(asked, found, strict=True)]
-        logger.info("%s", _summary(asked, sets, len(marked)))
+        logger.info("%s", _summary(asked, sets, len(known)))
         table = table.with_rows({**row, "choice_set": kept} for row, kept in zip(table, sets, strict=True))
         if output is not None:
             output.write(table)
@@ -60,10 +58,10 @@ def choice_sets(
 
 
 def _with_gold(table: Table) -> Table:
-    """The rows whose right option is known. A mark of `correct` alone would leave out every wrong choice."""
+    """The rows whose correct option is known. A `correct` alone would leave out every wrong choice."""
     labelled = table.select(index for index, row in enumerate(table) if row.get("answers"))
     if not labelled:
-        table.require("answers", hint="A coverage needs the right option of each row.")
+        table.require("answers", hint="A coverage needs the correct option of each row.")
     if len(labelled) < len(table):
         logger.warning(
             "Left out %s of %s rows that have no `answers`. The coverage needs the others to be a random sample.",
@@ -75,7 +73,7 @@ def _with_gold(table: Table) -> Table:
 def _choice(row: Row) -> Choice:
     if (choice := Choice.of(row)) is None:
         raise InputError("it lacks `choices` or `choice_probs`. `rapcal answer --task choice` gives them.")
-    MultipleChoice().gold_positions(row)
+    OptionTask().gold_positions(row)
     return choice
 
 
@@ -83,8 +81,8 @@ def _probabilities(choices: list[Choice]) -> list[list[float]]:
     return [list(choice.probabilities.values()) for choice in choices]
 
 
-def _require_same_classes(labelled: Table, marked: list[Choice], asked: list[Choice]) -> None:
-    theirs, ours = ({frozenset(choice.probabilities) for choice in part} for part in (marked, asked))
+def _require_same_classes(labelled: Table, known: list[Choice], asked: list[Choice]) -> None:
+    theirs, ours = ({frozenset(choice.probabilities) for choice in part} for part in (known, asked))
     if len(ours) == 1 < len(asked) and ours.isdisjoint(theirs):
         raise InputError(
             f"No row of {labelled.source} has the classes of the rows that need sets, so no coverage holds for those. "

@@ -1,20 +1,18 @@
-"""Mark predictions right or wrong against gold answers."""
+"""Label predictions by comparing them with gold answers."""
 
 import logging
 import os
 from collections.abc import Sequence
 from functools import partial
 
-from rapcal_hf.data import Data, ReadOptions, Row, like_input, read_table
-from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table
 from rapcal_hf.data.output import Origin, check_output, table_output
 from rapcal_hf.data.reading import Rows
-from rapcal_hf.data.table import Table
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import task_in, warn_of_another_task
-from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.labelling import with_labels, without_old_labels
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +63,7 @@ def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Tabl
     warn_of_another_task(table, task)
     task.check(table)
     if regrade:
-        table = table.with_rows(_without_old_labels(row, task) if _can_grade(row, task) else row for row in table)
+        table = table.with_rows(without_old_labels(row, task) if _can_grade(row, task) else row for row in table)
     given = sum(row.get("correct") is not None for row in table)
     graded = table.with_rows({**row, "correct": row.get("correct")} for row in with_labels(table, task, grader))
     if all(row["correct"] is None and not _can_grade(row, task) for row in graded):
@@ -92,8 +90,3 @@ def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Tabl
 
 def _can_grade(row: Row, task: Task) -> bool:
     return task.has_gold(row) and row.get("prediction") is not None and not has_no_answer(row)
-
-
-def _without_old_labels(row: Row, task: Task) -> Row:
-    spans = {"spans": without_labels(row)["spans"]} if task.lists_spans and row.get("spans") else {}
-    return {**row, **spans, "correct": None}

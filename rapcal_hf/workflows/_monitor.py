@@ -22,13 +22,20 @@ from rapcal_hf.evaluation.traffic import FEWEST_DRAWS, Profile, Traffic
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, recorded_traffic
-from rapcal_hf.workflows._marks import answered_rows, with_true_labels
 from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
-from rapcal_hf.workflows._samples import Head, marked_rows, named_head, same_rows, scoring_head
+from rapcal_hf.workflows._samples import (
+    Head,
+    answered_rows,
+    labelled_rows,
+    named_head,
+    same_rows,
+    scoring_head,
+    with_true_labels,
+)
 
 logger = logging.getLogger(__name__)
 
-_FEW_DRAWS = 100
+_FEW_QUESTIONS = 100
 # Unix times of this century, in seconds, lie between these. Larger ones are in milliseconds.
 _UNIX_SECONDS = (9e8, 5e9)
 
@@ -44,7 +51,7 @@ class Monitoring(TypedDict):
         estimated_accuracy: The mean confidence of the answers. It is no measurement, least of all after drift.
         held_out_accuracy: What the head measured in training, if anything.
         accuracy: What the labels give, if there are any.
-        repair: The command that makes a head for this traffic, if it has drifted or the labels belie the head.
+        repair: The command that makes a head for this traffic, if it has drifted or the labels contradict the head.
         summary: The findings as sentences.
     """
 
@@ -89,10 +96,10 @@ def monitor(
 
     >>> from tempfile import TemporaryDirectory
     >>> from rapcal_hf.workflows import fit
-    >>> marked = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
+    >>> labelled = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
     >>> with TemporaryDirectory() as head:
-    ...     _ = fit(marked, out=head, disable_tqdm=True)
-    ...     [monitor(log, model=head)["drifted"] for log in (marked[::2], marked[:100])]
+    ...     _ = fit(labelled, out=head, disable_tqdm=True)
+    ...     [monitor(log, model=head)["drifted"] for log in (labelled[::2], labelled[:100])]
     [False, True]
     """
     with claim_report(report, [data, labels, reference], force=force):
@@ -109,14 +116,14 @@ def monitor(
                 f"{table.source} has nothing to compare with {compared_with}, of which these are known: {known}. "
                 f"Give a log of `rapcal serve`, or the rows of `rapcal answer` or `rapcal score`."
             )
-        if not (drifted := has_drifted(verdict.signals)) and verdict.draws < _FEW_DRAWS:
-            warnings.append(f"With only {verdict.draws} different questions, only a very large change would show.")
+        if not (drifted := has_drifted(verdict.signals)) and verdict.questions < _FEW_QUESTIONS:
+            warnings.append(f"With {verdict.questions} different questions, only a very large change would show.")
         names = times or [f"row {number:,}" for number in table.numbers]
         sample = None if labels is None else read_table(labels)
         estimate, accuracy = estimated_accuracy(table.rows), _measured_accuracy(table, sample, model)
-        # Bare ids and marks are enough to measure with, but a head can learn only from whole rows.
+        # Ids and labels alone are enough to measure with, but a head can learn only from whole rows.
         inputs = [data, *([labels] if sample and all(row.get("prediction") is not None for row in sample) else [])]
-        is_belied = bool(accuracy and estimate is not None and not _holds(accuracy, estimate))
+        is_contradicted = bool(accuracy and estimate is not None and not _holds(accuracy, estimate))
         result: Monitoring = {
             "drifted": drifted,
             "n": len(table),
@@ -129,7 +136,7 @@ def monitor(
             "held_out_accuracy": training.get("held_out", {}).get("accuracy"),
             "accuracy": accuracy,
             "refusals": sum(map(is_void_refusal, table)),
-            "repair": _repair(model, inputs, options) if drifted or is_belied else None,
+            "repair": _repair(model, inputs, options) if drifted or is_contradicted else None,
             "summary": [],
             "warnings": warnings,
         }
@@ -137,7 +144,7 @@ def monitor(
         for warning in warnings:
             logger.warning("%s", warning)
         if report is not None:
-            from rapcal_hf.evaluation.monitor_report import render_monitor_report  # matplotlib is slow to import.
+            from rapcal_hf.evaluation.report import render_monitor_report  # matplotlib is slow to import.
 
             repair = result["repair"] and _repair(model, inputs, options, public=True)
             write_report(report, render_monitor_report({**result, "repair": repair}, public_name(table)), table)
@@ -218,11 +225,11 @@ def _measured_accuracy(log: Table, labels: Table | None, model: Head) -> Measure
     if labels is None:
         if all(row.get("correct") is None and not row.get("error_spans") for row in log):
             return None
-        marked = marked_rows(with_true_labels(log))
-        marked = marked.select(index for index, row in enumerate(marked) if row.get("confidence") is not None)
+        labelled = labelled_rows(with_true_labels(log))
+        labelled = labelled.select(index for index, row in enumerate(labelled) if row.get("confidence") is not None)
     else:
-        marked = _marked_sample(labels, log, model)
-    answers, confidences = [row for row in marked if not is_void_refusal(row)], answer_confidences(log.rows)
+        labelled = _labelled_sample(labels, log, model)
+    answers, confidences = [row for row in labelled if not is_void_refusal(row)], answer_confidences(log.rows)
     if labels is not None and not confidences:
         raise InputError(f"{log.source} has no confidences of this head for the labels to check. Run `rapcal score`.")
     if not answers or not confidences:
@@ -231,19 +238,21 @@ def _measured_accuracy(log: Table, labels: Table | None, model: Head) -> Measure
     return prediction_powered_accuracy(scores, correct, confidences, groups=groups_of(answers))
 
 
-def _marked_sample(sample: Table, log: Table, model: Head) -> Table:
-    """The marked rows. One without a confidence of its own gets its row of the log."""
+def _labelled_sample(sample: Table, log: Table, model: Head) -> Table:
+    """The labelled rows. One without a confidence of its own gets its row of the log."""
     if any(row.get("confidence") is None for row in sample):
         twins = same_rows(sample, log)
         sample = sample.with_rows(
             row if twin is None else {**log[twin], **{key: value for key, value in row.items() if value is not None}}
             for row, twin in zip(sample, twins, strict=True)
         )
-    if not (marked := marked_rows(with_true_labels(sample))):
-        sample.require("correct", hint="Mark the rows of `rapcal pick`, or run `rapcal grade`.")
-    marked.require("confidence", hint=f"It must have one, or the `id` of a row of {log.source} that this head scored.")
-    scoring_head(marked, model if any(map(named_head, marked)) else None)
-    return marked
+    if not (labelled := labelled_rows(with_true_labels(sample))):
+        sample.require("correct", hint="Label the rows of `rapcal pick`, or run `rapcal grade`.")
+    labelled.require(
+        "confidence", hint=f"It must have one, or the `id` of a row of {log.source} that this head scored."
+    )
+    scoring_head(labelled, model if any(map(named_head, labelled)) else None)
+    return labelled
 
 
 def _holds(accuracy: MeasuredAccuracy, value: float) -> bool:
@@ -280,8 +289,8 @@ def _sentences(result: Monitoring) -> list[str]:
     if estimate is not None:
         held_out = result["held_out_accuracy"]
         trained = "" if held_out is None else f" (measured in training: {held_out:.1%})"
-        doubt = ", and after drift it may be far off" if changed else ""
-        sentences.append(f"Estimated accuracy: {estimate:.1%}{trained}. It is the mean confidence{doubt}.")
+        caveat = ", and after drift it may be far off" if changed else ""
+        sentences.append(f"Estimated accuracy: {estimate:.1%}{trained}. It is the mean confidence{caveat}.")
     if accuracy and estimate is not None:
         low, high = accuracy["interval"]
         side = "over" if estimate > high else "under"
@@ -291,7 +300,7 @@ def _sentences(result: Monitoring) -> list[str]:
             f"to {high:.1%}), which {finding}. That holds if the labelled rows are a random sample of the log."
         )
     elif estimate is not None:
-        sentences.append("To measure it, mark the rows of `rapcal pick` and give them as --labels.")
+        sentences.append("To measure it, label the rows of `rapcal pick` and give them as --labels.")
     if result["refusals"]:
         sentences.append(f"{result['refusals']:,} rows decline to answer, and count in no accuracy.")
     return sentences

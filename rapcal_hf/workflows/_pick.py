@@ -15,12 +15,12 @@ from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.splits import groups_of, question_key, what_is_asked
 from rapcal_hf.errors import InputError
-from rapcal_hf.workflows._marks import answered_rows, with_marks
-from rapcal_hf.workflows._samples import Head, named_head, scoring_head
+from rapcal_hf.tasks.annotations import with_annotations
+from rapcal_hf.workflows._samples import Head, answered_rows, named_head, scoring_head
 
 logger = logging.getLogger(__name__)
 
-# Marking a row, or scoring it again, changes these and leaves it the same row.
+# Labelling a row, or scoring it again, changes these and leaves it the same row.
 _CHANGING = {
     "correct",
     "confidence",
@@ -49,17 +49,17 @@ def pick(
     """Draw `n` unlabelled rows at random, each with a blank `correct` after its `prediction`.
 
     Every row is as likely as any other, so a question that is asked often is drawn often, and each `group` gives
-    its share. The draw ignores the confidences, so the marked rows are a fair sample for `evaluate` and `threshold`
-    as well as for `recalibrate`. They keep all their columns and the input's order, and come back in the kind of
+    its share. The draw ignores the confidences, so the labelled rows serve `evaluate` and `threshold`
+    as well as `recalibrate`. They keep all their columns and the input's order, and come back in the kind of
     table that came in.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         n: How many rows to draw. If fewer are unlabelled, all are taken.
         seed: Seeds the draw.
-        exclude: A list of tables, such as earlier picks, whose rows must not be drawn again. Other askings of
+        exclude: A list of tables, such as earlier picks, whose rows must not be drawn again. Other requests with
             their questions can be, or the second sample would lack the popular ones.
-        model: The folder or Hub id of a head. Rows that it did not score are refused, before anyone marks them.
+        model: The folder or Hub id of a head. Rows that it did not score are rejected, before anyone labels them.
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be an input, or a file that holds labels.
@@ -85,22 +85,24 @@ def pick(
 
 def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Table:
     """The rows that are neither labelled nor excluded."""
-    unlabelled = [index for index, row in enumerate(with_marks(table)) if row.get("correct") is None]
+    unlabelled = [index for index, row in enumerate(with_annotations(table)) if row.get("correct") is None]
     if not unlabelled:
         raise InputError(
-            f"Every row of {table.source} has a `correct` or marked spans already, so there is nothing to label. "
+            f"Every row of {table.source} has a `correct` or annotations already, so there is nothing to label. "
             "Pass it to `rapcal recalibrate` or `rapcal threshold` as it is."
         )
-    table.select(unlabelled).require("prediction", hint="There must be an answer to mark: run `rapcal answer` first.")
+    table.select(unlabelled).require("prediction", hint="There must be an answer to label: run `rapcal answer` first.")
     if model is not None:
         scoring_head(table.select(unlabelled), model)
     excluded: set[int] = set()
-    for earlier in (with_marks(read_table(rows)) for rows in exclude):
+    for earlier in (with_annotations(read_table(rows)) for rows in exclude):
         found = _find_rows(earlier, table, excluded)
         excluded.update(found.values())
-        if model is None and any(_marked_and_scored_alike(earlier[own], table[index]) for own, index in found.items()):
+        if model is None and any(
+            _labelled_and_scored_alike(earlier[own], table[index]) for own, index in found.items()
+        ):
             logger.warning(
-                "%s is marked, and %s still holds the same confidences. If you have recalibrated on those marks, "
+                "%s is labelled, and %s still holds the same confidences. If you have recalibrated on those labels, "
                 "these are stale, and a threshold from them will not hold for the new head: run `rapcal score` with "
                 "it, and pick from that. --model HEAD checks this.",
                 earlier.source,
@@ -110,7 +112,7 @@ def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Ta
         raise InputError(f"Every unlabelled row of {table.source} is excluded. Answer more questions.")
     if len(unlabelled) < len(table):
         logger.warning(
-            "Passed over %s rows that are labelled already. The sample is fair only if those were chosen at random.",
+            "Skipped %s rows that are labelled already. The sample is unbiased only if those were chosen at random.",
             f"{len(table) - len(unlabelled):,}",
         )
     return table.select(index for index in unlabelled if index not in excluded)
@@ -118,20 +120,20 @@ def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Ta
 
 def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
     """Map each row of `earlier` to its own row of `table`, so that one of fifty repeats takes one away, not fifty."""
-    shared = sorted(set(earlier.columns).intersection(table.columns) - _CHANGING)
+    shared, columns = sorted(set(earlier.columns).intersection(table.columns) - _CHANGING), table.input_columns
 
     def by_every_cell(row: Row) -> Hashable:
         return tuple(_as_text(row.get(column)) for column in shared)
 
     def by_question(row: Row) -> Hashable:
         identifier = _as_text(row.get("id")) if "id" in shared else ""
-        return identifier, what_is_asked(row) or identifier or question_key(row)
+        return identifier, what_is_asked(row, columns) or identifier or question_key(row)
 
     def by_answer(row: Row) -> Hashable:
         return by_question(row), row.get("prediction")
 
     found: dict[int, int] = {}
-    # A spreadsheet or a new head may have changed a cell. Of equal rows, one that holds the mark goes first.
+    # A spreadsheet or a new head may have changed a cell. Of equal rows, one that holds the label goes first.
     keys: list[Callable[[Row], Hashable]] = [by_every_cell, by_answer, by_question] if shared else []
     for key in keys:
         if len(found) == len(earlier):
@@ -148,8 +150,9 @@ def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
     # These rows were not drawn from this table, so a question that it repeats was simply asked again.
     positions = defaultdict(list)
     for index, row in enumerate(table):
-        positions[question_key(row)].append(index)
-    return {own: same[0] for own, row in enumerate(earlier) if len(same := positions[question_key(row)]) == 1}
+        positions[question_key(row, columns)].append(index)
+    matches = (positions[question_key(row, columns)] for row in earlier)
+    return {own: same[0] for own, same in enumerate(matches) if len(same) == 1}
 
 
 def _as_text(cell: object) -> str:
@@ -157,7 +160,7 @@ def _as_text(cell: object) -> str:
     return "" if cell is None else str(cell).removesuffix(".0")
 
 
-def _marked_and_scored_alike(earlier: Row, row: Row) -> bool:
+def _labelled_and_scored_alike(earlier: Row, row: Row) -> bool:
     if earlier.get("correct") is None or None in (earlier.get("confidence"), row.get("confidence")):
         return False
     if named_head(earlier) or named_head(row):
@@ -168,25 +171,25 @@ def _marked_and_scored_alike(earlier: Row, row: Row) -> bool:
 def _draw(table: Table, n: int, seed: int) -> Table:
     """A hash does the shuffling, so the draw is the same on any machine, and a larger `n` extends it."""
 
-    def lot(item: object) -> float:
+    def uniform(item: object) -> float:
         return int.from_bytes(hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest()) / 2**256
 
-    keys, groups = [question_key(row) for row in table], groups_of(table)
-    # The lots of repeats and groups depend on the whole table, or a much-asked question would have the same luck in
+    keys, groups = [question_key(row, table.input_columns) for row in table], groups_of(table)
+    # The ranks of repeats and groups depend on the whole table, or a frequent question would have the same luck in
     # every table, and in the second draw from one.
     salt = hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest()
     has_repeats, numbers = len(set(keys)) < len(keys), defaultdict[str, Iterator[int]](count)
-    lots = [lot((salt, key, next(numbers[key])) if has_repeats or groups else key) for key in keys]
+    ranks = [uniform((salt, key, next(numbers[key])) if has_repeats or groups else key) for key in keys]
     members = defaultdict(list)
     for index, group in enumerate(groups or ()):
         if group is not None:
             members[group].append(index)
-    # Evenly spaced lots spread the draw over the groups, where labels tell most. Each row's chance stays the same.
+    # Evenly spaced ranks spread the draw over the groups, where labels tell most. Each row's chance stays the same.
     for group, positions in members.items():
-        start = lot((salt, group))
-        for rank, index in enumerate(sorted(positions, key=lots.__getitem__)):
-            lots[index] = (start + rank) / len(positions)
-    return table.select(sorted(heapq.nsmallest(n, range(len(table)), key=lots.__getitem__)))
+        start = uniform((salt, group))
+        for place, index in enumerate(sorted(positions, key=ranks.__getitem__)):
+            ranks[index] = (start + place) / len(positions)
+    return table.select(sorted(heapq.nsmallest(n, range(len(table)), key=ranks.__getitem__)))
 
 
 def _with_blank_label(row: Row) -> Row:

@@ -7,8 +7,8 @@ from pathlib import Path, PurePath
 from typing import TypeAlias
 
 from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.lock import claim
 from rapcal_hf.data import Table
-from rapcal_hf.data.journal import claim
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import WouldReplaceError
 
@@ -20,7 +20,7 @@ _START_BYTES = 1000
 
 @contextmanager
 def claim_report(report: Report | None, inputs: object, *, force: bool) -> Iterator[None]:
-    """Refuse, before any work is done, a page that could not or should not be written, and be its only writer."""
+    """Reject, before any work is done, a page that could not or should not be written, and be its only writer."""
     check_output(report, inputs=inputs, force=force, suffixes=(".html", ".htm"))
     if report is not None and not force and (path := Path(report).expanduser()).exists():
         with path.open("rb") as file:
@@ -32,8 +32,8 @@ def claim_report(report: Report | None, inputs: object, *, force: bool) -> Itera
 
 def write_report(report: Report, page: str, *shown: Table | None) -> None:
     """The page is as private as the tables that it shows."""
-    with atomic_file(report, Table.concat(table[:0] for table in shown if table).umask) as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    with atomic_file(report, Table.concat(table[:0] for table in shown if table).umask) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
 def public_name(table: Table) -> str:

@@ -1,71 +1,96 @@
-"""A labelled sample: which of its rows are marked, and which head scored them."""
+"""A labelled sample: which of its rows have a label, which head scored them, and whether it has seen them."""
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from functools import partial
 from itertools import cycle
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.plain import has_flag
-from rapcal_hf.data.splits import SEEN, what_is_asked
+from rapcal_hf.data.splits import SEEN, TRAINING_ROW, asking_name, question_key, what_is_asked
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.tasks.choosing import recorded_task
+from rapcal_hf.tasks.labelling import with_exact_labels
 
 logger = logging.getLogger(__name__)
 
 Head = str | os.PathLike[str]
-# A sample with more blank rows than this was not marked to its end.
+# A sample with more blank rows than this is not nearly complete.
 _SKIPPED_SHARE = 0.1
+_REMEDY = (
+    "Use the head's held_out.jsonl from `fit` or `calibrate`, or label other rows: `rapcal pick --exclude` draws them."
+)
+_FEWEST_ASKED_ONCE, _NEARLY_ALL = 10, 0.95
 
 
-def marked_rows(table: Table) -> Table:
-    """Return the rows that have a `correct`. In a sample that is marked to its end, a repeat shares its twin's mark.
+def answered_rows(table: Table) -> Table:
+    """The scored rows that have an answer or a confidence, with their task's `input_columns`. The rest are counted."""
+    kept = table.select(
+        index for index, row in enumerate(table) if row.get("confidence") is not None or not has_no_answer(row)
+    )
+    if not kept:
+        raise InputError(f"No row of {table.source} has an answer to judge: see their `flags`.")
+    if len(kept) < len(table):
+        counts = f"{len(table) - len(kept):,} of {len(table):,} rows"
+        logger.warning("Left out %s that have no answer to judge, such as a failed request or a tool call.", counts)
+    if task := recorded_task(kept):
+        kept.input_columns = tuple(task.input_columns)
+    return kept
 
-    Nobody should have to mark one answer fifty times, and without its repeats it would lose its weight. But a few
-    marks in a large table are a sample by themselves, which sharing would tilt toward the much-asked questions.
+
+def with_true_labels(table: Table) -> Table:
+    """The answered rows, with the labels that a guarantee can rest on."""
+    return with_exact_labels(answered_rows(table))
+
+
+def labelled_rows(table: Table) -> Table:
+    """Return the rows that have a `correct`. In a nearly complete sample, a blank duplicate takes its twin's label.
+
+    Nobody should have to label one answer fifty times, and without its duplicates it would lose its weight. But a few
+    labels in a large table are a sample by themselves, which copying would bias toward the frequent questions.
     """
     blank = {index for index, row in enumerate(table) if row.get("correct") is None}
     if not blank:
         return table
-    marks: dict[tuple[str, str] | None, set[bool]] = defaultdict(set)
-    for row in table:
-        if row.get("correct") is not None and (key := _question_and_answer(row)):
-            marks[key].add(row["correct"])
-    twins = {index: min(found) for index in blank if len(found := marks[_question_and_answer(table[index])]) == 1}
+    keys = [(what_is_asked(row, table.input_columns), row.get("prediction")) for row in table]
+    labels = defaultdict(set)
+    for row, (question, answer) in zip(table, keys, strict=True):
+        if row.get("correct") is not None and question and answer is not None:
+            labels[question, answer].add(row["correct"])
+    twins = {index: min(found) for index in blank if len(found := labels[keys[index]]) == 1}
     if twins and len(blank) - len(twins) <= _SKIPPED_SHARE * len(table):
-        logger.info("Gave %s blank rows the mark of the same answer to the same question.", f"{len(twins):,}")
+        logger.info("Gave %s blank rows the label of the same answer to the same question.", f"{len(twins):,}")
         table = table.with_rows({**row, "correct": twins[i]} if i in twins else row for i, row in enumerate(table))
         blank -= twins.keys()
     elif twins:
         logger.warning(
-            "%s blank rows repeat a marked answer, and are left out because many others are blank too. If repeats "
-            "were skipped in marking, the rest is no fair sample: mark the other rows, and the repeats will count.",
+            "%s blank rows repeat a labelled answer, and are left out because many others are blank too. If repeats "
+            "were skipped, the labelled rows are a biased sample: label the other rows, and the repeats will count.",
             f"{len(twins):,}",
         )
     return table.select(index for index in range(len(table)) if index not in blank)
 
 
-def _question_and_answer(row: Row) -> tuple[str, str] | None:
-    question = what_is_asked(row)
-    return (question, row["prediction"]) if question and row.get("prediction") is not None else None
-
-
 def same_rows(rows: Table, among: Table) -> list[int | None]:
     """For each row, the place of the same request in another table: by `id`, or else by what it asks.
 
-    The askings of a repeated question are matched in their order.
+    The occurrences of a repeated question are matched in their order.
     """
+    asked = partial(what_is_asked, columns=(*rows.input_columns, *among.input_columns))
     by_id, by_question = defaultdict(list), defaultdict(list)
     for index, row in enumerate(among):
         by_id[_id_of(row)].append(index)
-        by_question[what_is_asked(row)].append(index)
-    askings = {question: cycle(places) for question, places in by_question.items() if question}
+        by_question[asked(row)].append(index)
+    occurrences = {question: cycle(places) for question, places in by_question.items() if question}
 
     def place_of(row: Row) -> int | None:
-        question, named = what_is_asked(row), by_id.get(_id_of(row), []) if _id_of(row) else []
+        question, named = asked(row), by_id.get(_id_of(row), []) if _id_of(row) else []
         # Two tables may each number their rows from 1, in different orders.
-        if len(named) == 1 and (not question or what_is_asked(among[named[0]]) in ("", question)):
+        if len(named) == 1 and (not question or asked(among[named[0]]) in ("", question)):
             return named[0]
-        return next(askings[question]) if question in askings else None
+        return next(occurrences[question]) if question in occurrences else None
 
     return list(map(place_of, rows))
 
@@ -75,7 +100,7 @@ def _id_of(row: Row) -> str:
 
 
 def scoring_head(table: Table, model: Head | None = None) -> str | None:
-    """Return the one head that the rows name in `scored_by`. Refuse rows of several, or of another than `model`."""
+    """Return the one head that the rows name in `scored_by`. Reject rows of several, or of another than `model`."""
     first: dict[str | None, int] = {}
     for index, row in enumerate(table):
         if row.get("confidence") is not None:
@@ -83,7 +108,7 @@ def scoring_head(table: Table, model: Head | None = None) -> str | None:
     if len(first) > 1:
         one, other = (f"{table.where(i)} by {name or 'one that is not named'}" for name, i in list(first.items())[:2])
         raise InputError(
-            f"These confidences were given by different heads (`scored_by`): {one}, and {other}. A figure or a "
+            f"These confidences were given by different heads (`scored_by`): {one}, and {other}. A metric or a "
             "threshold is of one head. Run `rapcal score` on all the rows with the head that you will use. If the "
             "column is your own, rename it."
         )
@@ -96,7 +121,7 @@ def scoring_head(table: Table, model: Head | None = None) -> str | None:
             raise InputError(f"{table.source} does not say which head gave its confidences (`scored_by`). {remedy}.")
         if found != wanted:
             raise InputError(
-                f"{table.source} was scored by the head {found}, and {model} is {wanted}. {remedy}; marks are kept."
+                f"{table.source} was scored by the head {found}, and {model} is {wanted}. {remedy}; labels are kept."
             )
     return found
 
@@ -107,3 +132,47 @@ def named_head(row: Row) -> str | None:
 
 def seen_in_training(table: Table) -> int:
     return sum(has_flag(row, SEEN) for row in table)
+
+
+def require_unseen(sample: Table, model: Head | None = None) -> None:
+    """Reject a labelled sample that is mostly the head's training rows, or was scored by other heads' folds."""
+    of_all = f"of the {len(sample):,} labelled rows of {sample.source}"
+    if folded := [index for index, row in enumerate(sample) if has_flag(row, "out_of_fold")]:
+        raise InputError(
+            f"The head was corrected on {len(folded):,} {of_all} (flag out_of_fold; the first is "
+            f"{sample.where(folded[0])}), and their confidences are not its own, so nothing can be guaranteed from "
+            "them. Score other rows with it, and label a sample from `rapcal pick`."
+        )
+    # An `id` that comes again names a question, and not one request.
+    trained = [row for row in sample if has_flag(row, TRAINING_ROW)]
+    own = len({(asking_name(row) or i, question_key(row, sample.input_columns)) for i, row in enumerate(trained)})
+    if 2 * own > len(sample):
+        raise InputError(
+            f"The head was trained on {own:,} {of_all} (flag {TRAINING_ROW}), so nothing can be guaranteed from them. "
+            f"{_REMEDY} If they are later requests with its questions, give each an `id` or `time` of its own."
+        )
+    seen = sample.select(index for index, row in enumerate(sample) if has_flag(row, SEEN))
+    if 2 * len(seen) > len(sample) and _look_like_a_training_file(seen, model):
+        raise InputError(
+            f"The head was trained on the questions of {len(seen):,} {of_all} (flag {SEEN}), and they repeat too "
+            f"seldom for later traffic, so nothing can be guaranteed from them. {_REMEDY} If they are later requests "
+            "with an `id` or `time` of their own, give --model."
+        )
+
+
+def _look_like_a_training_file(seen: Table, model: Head | None) -> bool:
+    """Traffic that mostly asks the training questions again repeats some of them, and misses others."""
+    questions = Counter(what_is_asked(row, seen.input_columns) or index for index, row in enumerate(seen))
+    asked_once = sum(count == 1 for count in questions.values())
+    if asked_once < max(_FEWEST_ASKED_ONCE, len(questions) / 4):
+        return False
+    if model is not None:
+        from rapcal_hf.heads.records import TrainingRecord  # The Hub's client is slow to import.
+        from rapcal_hf.heads.storage import require_head
+
+        record = TrainingRecord.read(require_head(model))
+        if record.knows_askings and all(map(asking_name, seen)):
+            return False
+        if len(questions) >= _NEARLY_ALL * record.n_questions > 0:
+            return True
+    return len(questions) >= _NEARLY_ALL * len(seen)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from rapcal_hf.calibration.abstention import USUAL_GROUP, CertifiedThreshold, certify_threshold
@@ -19,10 +20,16 @@ from rapcal_hf.data.splits import (
     with_passage_groups,
 )
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.spans import has_span_labels, scored_spans, span_unit
-from rapcal_hf.workflows._marks import with_true_labels
-from rapcal_hf.workflows._samples import Head, marked_rows, scoring_head, seen_in_training
-from rapcal_hf.workflows._unseen import require_unseen
+from rapcal_hf.evaluation.spans import first_scored_span, has_span_labels, reply_groups, scored_spans
+from rapcal_hf.tasks.choosing import span_unit
+from rapcal_hf.workflows._samples import (
+    Head,
+    labelled_rows,
+    require_unseen,
+    scoring_head,
+    seen_in_training,
+    with_true_labels,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,22 +47,22 @@ def threshold(
 ) -> CertifiedThreshold:
     """Certify the lowest threshold at which at most `max_error` of the kept answers are wrong.
 
-    The threshold holds for the head that scored the rows, which the result names. Rows of several heads are refused,
+    The threshold holds for the head that scored the rows, which the result names. Rows of several heads are rejected,
     and so are the head's training rows.
 
     Args:
         data: Rows with `confidence` and a true `correct`, drawn at random from where the model will be used.
-            Rows that share a `group` or a passage count as one draw. A blank `correct` takes the mark of the same
-            answer to the same question if nearly all else is marked; other blank rows are left out. Marks in `spans`
-            or `error_spans` serve too, and so does the gold of a JSON reply or a choice.
+            Rows that share a `group` or a passage count as one sample. A blank `correct` takes the label of the
+            same answer to the same question if nearly all else is labelled; other blank rows are left out. `spans`
+            and `error_spans` serve too, and so does the gold of a JSON reply or a choice.
         max_error: The error rate that answers with `confidence >= threshold` may have.
-        confidence_level: The chance, over the draw of the rows, that the promise holds.
+        confidence_level: The chance, over the draw of the rows, that the guarantee holds.
         spans: Find a threshold for sentences or JSON fields, not for whole replies. The spans of a reply count as
-            one draw.
-        largest_group: The cap on one draw's weight in the promised rate: by default 1 answer or span, or what a
+            one sample.
+        largest_group: The cap on one sample's weight in the guaranteed rate: by default 1 answer or span, or what a
             head's held-out rows say in their column `largest_group`.
-        same_passages: The passages in use are those of these rows, so rows that share one are separate draws.
-        model: The folder or Hub id of the head that will be used. Rows that it did not score are refused.
+        same_passages: The passages in use are those of these rows, so rows that share one are separate samples.
+        model: The folder or Hub id of the head that will be used. Rows that it did not score are rejected.
         options: How to read `data`.
 
     >>> rows = [{"confidence": 0.9, "correct": True}] * 60 + [{"confidence": 0.3, "correct": False}] * 40
@@ -64,9 +71,9 @@ def threshold(
     (0.31, 0.6)
     """
     table = with_true_labels(read_table(data, options))
-    labelled = marked_rows(table)
+    labelled = labelled_rows(table)
     if not labelled:
-        hint = "A guarantee needs true labels: mark the rows of `rapcal pick`, or run `rapcal grade`."
+        hint = "A guarantee needs true labels: label the rows of `rapcal pick`, or run `rapcal grade`."
         table.require("correct", hint=hint)
     labelled.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
     scored_by, largest = scoring_head(labelled, model), _count_in(labelled, LARGEST_GROUP)
@@ -88,30 +95,23 @@ def threshold(
         maybe_trained_on=[has_flag(row, TRAINING_ROW) for row in judged],
     )
     if len(labelled) < len(table):
-        logger.warning(
-            "Left out %s unlabelled of %s rows. The guarantee needs the labelled ones to be a random sample.",
-            f"{len(table) - len(labelled):,}",
-            f"{len(table):,}",
-        )
+        counts = f"{len(table) - len(labelled):,} unlabelled of {len(table):,} rows"
+        logger.warning("Left out %s. The guarantee needs the labelled ones to be a random sample.", counts)
     if largest > 1 and largest_group is None and result.threshold is None:
         logger.warning(
             "These rows were held out a question or group at a time, and the head's data has one of %s rows, which "
             "the guarantee must allow to be wrong. A sample of rows from `rapcal pick` may give a threshold.",
             f"{largest:,}",
         )
-    for doubt in _doubts(labelled, grouped):
-        logger.warning("%s", doubt)
-    return replace(
-        result,
-        confidence_level=float(confidence_level),
-        scored_by=scored_by,
-        unit=span_unit(labelled) if spans else "answer",
-    )
+    for caveat in _caveats(labelled, grouped):
+        logger.warning("%s", caveat)
+    unit = span_unit(labelled) if spans else "answer"
+    return replace(result, confidence_level=float(confidence_level), scored_by=scored_by, unit=unit)
 
 
 def _span_rows(replies: Table) -> list[Row]:
-    """One row for each span. In a wrong reply, one without a label counts as wrong, which keeps the promise."""
-    if not any(map(scored_spans, replies)):
+    """One row for each span. In a wrong reply, one without a label counts as wrong, which keeps the guarantee."""
+    if first_scored_span(replies) is None:
         raise InputError(
             f"{replies.source} has no `spans` with a confidence. Score the rows with a head of --task chat or json, "
             "or leave out --spans."
@@ -122,12 +122,8 @@ def _span_rows(replies: Table) -> list[Row]:
             "a `correct` in each of the `spans`; or leave out --spans."
         )
     judged = [
-        {
-            **span,
-            "flags": row.get("flags"),
-            "group": f"group {group}" if (group := group_of(row)) else f"reply {index}",
-        }
-        for index, row in enumerate(replies)
+        {**span, "flags": row.get("flags"), "group": group}
+        for row, group in zip(replies, reply_groups(replies), strict=True)
         for span in scored_spans(row)
     ]
     if unknown := sum(span.get("correct") is None for span in judged):
@@ -146,36 +142,32 @@ def _count_in(table: Table, column: str) -> int:
     return largest
 
 
-def _doubts(labelled: Table, grouped: Table) -> list[str]:
+def _caveats(labelled: Table, grouped: Table) -> Iterator[str]:
     """How the rows were counted, where only their owner can tell whether that is right."""
     of_all = f"of the {len(labelled):,} labelled rows"
-    questions = Counter(filter(None, (what_is_asked(row) for row in grouped if group_of(row) is None)))
-    repeats = questions.total() - len(questions)
-    joined = sum(group_of(row) != group_of(own) for row, own in zip(labelled, grouped, strict=True))
-    own, few_groups = sum(has_flag(row, TRAINING_ROW) for row in labelled), few_groups_warning(labelled)
-    again = seen_in_training(labelled) - own
-    conditions = [
-        (few_groups, str(few_groups)),
-        (
-            own,
+    asked = (what_is_asked(row, grouped.input_columns) for row in grouped if group_of(row) is None)
+    questions = Counter(filter(None, asked))
+    own = sum(has_flag(row, TRAINING_ROW) for row in labelled)
+    if few_groups := few_groups_warning(labelled):
+        yield few_groups
+    if own:
+        yield (
             f"The head was trained on {own:,} {of_all} (flag {TRAINING_ROW}), so a threshold must pass both with and "
-            "without them. `rapcal pick --exclude` draws a sample that has none.",
-        ),
-        (
-            again,
+            "without them. `rapcal pick --exclude` draws a sample that has none."
+        )
+    if again := seen_in_training(labelled) - own:
+        yield (
             f"{again:,} {of_all} ask a question that the head learned from (flag seen_in_training). They count as "
-            "later askings, which will come in use too.",
-        ),
-        (
-            repeats,
-            f"{repeats:,} {of_all} repeat an earlier question. Each counts as a draw, which is right if it was asked "
-            "separately; do not remove repeats. If they are copies, or several answers to one asking, add "
-            "--group-column question.",
-        ),
-        (
-            joined,
-            f"{joined:,} {of_all} share a passage with another, and those of one passage count as one draw, so the "
-            "promise holds for new passages. If only these passages will be asked about, add --same-passages.",
-        ),
-    ]
-    return [message for applies, message in conditions if applies]
+            "later requests, which will occur in use too."
+        )
+    if repeats := questions.total() - len(questions):
+        yield (
+            f"{repeats:,} {of_all} repeat an earlier question. Each counts as a sample, which is right if it was "
+            "asked separately; do not remove repeats. If they are copies, or several answers to one request, add "
+            "--group-column question."
+        )
+    if joined := sum(group_of(row) != group_of(given) for row, given in zip(labelled, grouped, strict=True)):
+        yield (
+            f"{joined:,} {of_all} share a passage with another, and those of one passage count as one sample, so the "
+            "guarantee holds for new passages. If only these passages will be asked about, add --same-passages."
+        )

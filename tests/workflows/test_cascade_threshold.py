@@ -70,7 +70,7 @@ def test_an_aim_that_no_threshold_meets_is_said():
         ({"max_cost": 0.5, "max_loss": 0.01}, "not both"),
         ({"max_loss": 2}, "max_loss to be a fraction"),
         ({"escalate_to": [{"id": "other", "correct": True}]}, "has its `id` or its question"),
-        ({"escalate_to": [{"id": 1}]}, "Mark both models' answers"),
+        ({"escalate_to": [{"id": 1}]}, "Label both models' answers"),
     ],
 )
 def test_mistakes_are_refused(changes, message):

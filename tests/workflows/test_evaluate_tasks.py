@@ -98,7 +98,7 @@ def test_a_large_log_gives_a_bounded_page_that_shows_the_doubtful_sentence(tmp_p
     assert (len(page.replies), (tmp_path / "r.html").stat().st_size < 120_000) == (200, True)
     left_out = len(long["prediction"]) - len(page.replies[0])
     assert {f"Left out: {left_out:,} characters.", "Left out: 44,000 characters."} <= set(page.texts)
-    assert "200 of 501; the surer ones are left out" in page.texts
+    assert "200 of 501; the others are left out" in page.texts
 
 
 def test_fields_are_labelled_from_their_gold_and_listed_by_name(tmp_path):

@@ -39,7 +39,7 @@ def test_labelled_rows_and_earlier_picks_are_passed_over(caplog):
     rows = [ROWS[0] | {"correct": False}, ROWS[1], ROWS[1] | {"question": " q1 "}, ROWS[2], ROWS[3]]
     assert ids(pick(rows, n=4, exclude=[[ROWS[3]]])) == [1, 1, 2]
     assert "only 3 are left" in caplog.text
-    assert "Passed over 1 rows that are labelled" in caplog.text
+    assert "Skipped 1 rows that are labelled" in caplog.text
 
 
 def traffic(column="question", popular=100, others=200, name="Question"):

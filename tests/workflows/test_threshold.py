@@ -150,7 +150,7 @@ def test_a_few_marks_in_a_large_table_are_not_spread_over_repeats(caplog):
     unmarked = [asked("Hours?", None)] * 100 + [asked(f"Other {i}?", None) for i in range(300)]
     result = threshold(marked + unmarked, max_error=0.2)
     assert (result.threshold, result.n) == (None, 20)
-    assert "100 blank rows repeat a marked answer" in caplog.text
+    assert "100 blank rows repeat a labelled answer" in caplog.text
 
 
 def test_held_out_rows_allow_for_a_popular_question_that_went_to_training(caplog):

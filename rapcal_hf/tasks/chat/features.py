@@ -1,7 +1,7 @@
 """The features of a chat reply's sentences. Saved heads name them, so a released definition never changes.
 
 Without a passage, all that the conversation lacks counts as new and the contrast is zero. A head that has learned
-only from passages therefore doubts such a reply, and one that has seen both kinds has features for each.
+only from passages therefore scores such a reply low, and one that has seen both kinds has features for each.
 """
 
 import math
@@ -146,7 +146,7 @@ CHAT_STATISTICS = {
     "far_apart": _each(lambda s: s.support.far_apart),
     "moved_number": _each(lambda s: s.support.moved_numbers > 0),
     "flips_negation": _each(lambda s: s.support.flips_negation),
-    # Invention comes in runs.
+    # Hallucinations come in runs.
     "new_words_before": _each(lambda s: s.new_share_of(-1)),
     "new_words_after": _each(lambda s: s.new_share_of(1)),
     "new_words_in_reply": _for_reply(_new_in_reply),
@@ -165,7 +165,7 @@ CHAT_STATISTICS = {
     "highest_contrast": _each(lambda s: s.gains.max(initial=0), "contrast"),
     "lowest_contrast": _each(lambda s: s.gains.min(initial=0), "contrast"),
     "helped_tokens": _each(lambda s: _mean(s.gains > 1), "contrast"),
-    # With no passage a new word is no fault, and what counts is how sure the model is of it.
+    # With no passage a new word is no fault, and what counts is the model's confidence in it.
     "no_passage": _each(lambda _: 1, from_memory=True),
     "recalled_words": _each(lambda s: math.log1p(len(s.support.new)), from_memory=True),
     "recalled_log_prob": _each(lambda s: _mean(s.of_words(s.trace.log_probs, s.support.new)), from_memory=True),

@@ -1,6 +1,6 @@
 """How far the words of a sentence are found in what a model was given.
 
-Saved heads read these figures, so the word lists and rules here are frozen, and are not those of the graders.
+Saved heads read these statistics, so the word lists and rules here are frozen, and are not those of the graders.
 """
 
 import re
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rapcal_hf.grading.text import UNSPACED, fold
 
-# The marks of Latin and of the Indic scripts, which `\w` leaves out.
+# The combining marks of Latin and of the Indic scripts, which `\w` leaves out.
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
 _WORD = re.compile(
     r"(?P<label>^[^\w\n]{0,8}\d{1,3}[.)]\s|\[\d+\]|(?i:passages?) \d\b(?:(?:, and|,| and) \d\b)*)"

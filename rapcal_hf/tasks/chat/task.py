@@ -7,14 +7,16 @@ from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer, final_answer_span
 from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of
+from rapcal_hf.data.labels import for_each_row, spans_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, question_text
 from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.grading.sentences import sentence_bounds
+from rapcal_hf.tasks.annotations import annotated_label, annotated_span_labels, with_annotated_label
 from rapcal_hf.tasks.chat.features import CHAT_STATISTICS, TOOL_ROLES, has_passage
 from rapcal_hf.tasks.chat.grounding import Evidence, read_words
+from rapcal_hf.tasks.chat.report import ChatReport
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 # A reply of more words than this, in several sentences, is no short answer.
@@ -37,6 +39,7 @@ class Chat(Task):
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = CHAT_STATISTICS
     fits_window = True
     spans_depend = True
+    report = ChatReport()
     sources = ("chat_replies", "chat_questions")
 
     def check(self, rows: Table) -> None:
@@ -64,7 +67,8 @@ class Chat(Task):
         return [Span.of(reply, start + first, start + last) for first, last in bounds]
 
     def flags(self, row: Row, reply: str) -> list[str]:
-        return super().flags(row, reply) + ["no_claim"] * makes_no_claim(reply)
+        flags = super().flags(row, reply)
+        return [*flags, "no_claim"] if makes_no_claim(reply) else flags
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
         """The share of what each sentence adds to the question that the other reply has too.
@@ -86,24 +90,14 @@ class Chat(Task):
         return shares
 
     def has_gold(self, row: Row) -> bool:
-        return super().has_gold(row) or _marked_verdict(row) is not None
+        return super().has_gold(row) or annotated_label(row) is not None
 
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
-        """Copies of the rows with `correct`: as it is given, by the marks on the reply, or else by gold answers."""
-
-        def by_marks(row: Row) -> Row:
-            verdict = _marked_verdict(row) if row.get("correct") is None else None
-            return row if verdict is None else {**row, "correct": verdict}
-
-        return super().graded(rows.with_rows(for_each_row(rows, by_marks)), grader)
+        """Copies of the rows with `correct`: as it is given, from annotations, or else from gold answers."""
+        return super().graded(rows.with_rows(for_each_row(rows, with_annotated_label)), grader)
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
-        """Wrong if `error_spans` or its own label says so. With no marks, its own or what the reply's implies."""
-        marks, implied = error_spans_of(row), super().span_labels(row, spans)
-        # A reply that is wrong with nothing marked does not say where.
-        if marks is None or (not marks and row.get("correct") is False):
-            return implied
-        return [is_unmarked(span.start, span.end, marks) and span.correct is not False for span in spans]
+        return annotated_span_labels(row, spans)
 
 
 def _check_roles(row: Row) -> None:
@@ -113,12 +107,3 @@ def _check_roles(row: Row) -> None:
             raise InputError(
                 f"turn {number} of `messages` has the unknown role {turn['role']!r:.60}. Use {', '.join(_ROLES)}."
             )
-
-
-def _marked_verdict(row: Row) -> bool | None:
-    """Whether all of a reply is right, as far as its `spans` and `error_spans` tell."""
-    marks, labels = error_spans_of(row), [span.get("correct") for span in spans_of(row) or ()]
-    if marks or False in labels:
-        return False
-    is_checked = marks is not None or (bool(labels) and None not in labels)
-    return True if is_checked and row.get("prediction") is not None else None

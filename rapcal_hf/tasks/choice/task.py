@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.data.gold import choices_of
+from rapcal_hf.tasks.choice.report import ChoiceReport
 from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant  # noqa: F401
 
 
@@ -26,7 +27,7 @@ _EXAMPLES = (
 
 
 class MultipleChoice(OptionTask):
-    """A class for a text, or the answer to a question with options. The options are read, and nothing is written.
+    """A class for a text, or the answer to a question with options. Each option is scored, and nothing is generated.
 
     >>> task = OptionTask.named("choice", choices=["refund", "delivery"])
     >>> print(task.shown({"question": "Where is my parcel?"})["question"])
@@ -42,6 +43,7 @@ class MultipleChoice(OptionTask):
         "{question}\nAnswer or category:",
         use_chat_template=False,
     )
+    report = ChoiceReport()
     sources = ("choice_tickets", "choice_reviews", "choice_topics", "choice_emotions", "choice_quiz")
 
     def looks_like(self, row: Row) -> bool:

@@ -14,7 +14,6 @@ from rapcal_hf.data import Row
 from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.word_overlap import passages_of, words_of
 from rapcal_hf.tasks.json.fields import Field, read_reply
-from rapcal_hf.tasks.json.schemas import Schema
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:
@@ -43,6 +42,8 @@ class _Evidence:
     """The fields of one reply, beside the text that they were taken from."""
 
     def __init__(self, text: str, reply: str, schema: str) -> None:
+        from rapcal_hf.tasks.json.schemas import Schema
+
         self.fields, words = read_reply(reply, Schema.of(schema)).fields, _words(text)
         self._joined, self._known, self._stems = f" {' '.join(words)} ", set(words), _stems(text)
         self._uses = Counter(word for field in self.fields for word in set(_said(field)))
@@ -94,7 +95,7 @@ def _echoes_schema(_: _Evidence, field: Field) -> bool:
 
 
 def _blank_log_prob(row: Row, trace: "Trace") -> list[float]:
-    """The token that passes a field over is sure of what comes next, which says less than a sure value does."""
+    """A confident token that skips a field is weaker evidence than a confident value, so it is a feature apart."""
     pairs = zip(_evidence(row, trace).fields, trace.spans, strict=False)
     return [
         math.log(max(trace.likelihood_of(span), _LEAST_PROBABILITY)) * field.is_blank for field, span in pairs

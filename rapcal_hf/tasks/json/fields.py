@@ -1,15 +1,20 @@
 """The fields of a JSON reply: each leaf, and each property that the schema names and the reply leaves out."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from rapcal_hf.grading.fields import same_value, value_at
 from rapcal_hf.grading.json_replies import Json, Node, child_pointer, parse_reply
-from rapcal_hf.tasks.json.schemas import Rules, Schema
+
+if TYPE_CHECKING:
+    from rapcal_hf.tasks.json.schemas import Rules, Schema
 
 INVALID_JSON, SCHEMA_MISMATCH = "invalid_json", "schema_mismatch"
 
@@ -77,6 +82,7 @@ def read_reply(reply: str, schema: Schema) -> JsonReply:
     A model leaves a property out by writing something else in its place: the name of a later one, or the closing
     brace. The field stands at the first character that rules it out, since that token carries the decision.
 
+    >>> from rapcal_hf.tasks.json.schemas import Schema
     >>> schema = Schema.of({"properties": {"size": {}, "sides": {}, "note": {}}})
     >>> [(field.pointer, field.start, field.end) for field in read_reply('{"sides": [6]}', schema).fields]
     [('/size', 4, 4), ('/sides/0', 11, 12), ('/note', 13, 13)]

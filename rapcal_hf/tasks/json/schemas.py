@@ -165,9 +165,8 @@ class Schema:
     def _check_form(self, schema: Rules | bool) -> None:
         if fault := jsonschema.exceptions.best_match(self._meta_validator.iter_errors(schema)):
             place = "".join(f"/{step}" for step in fault.absolute_path) or "its top"
-            raise InputError(
-                f"The schema is invalid at {place}: {fault.message[:300]}.{_GAPS * (fault.instance is None)}"
-            )
+            advice = _GAPS if fault.instance is None else ""
+            raise InputError(f"The schema is invalid at {place}: {fault.message[:300]}.{advice}")
 
     def _check_support(self) -> None:
         for subschema in self._subschemas(self.document):
@@ -201,7 +200,7 @@ class Schema:
                 "oneOf constraints", "overlapping oneOf"
             )
             raise InputError(f"The schema is not supported, since decoding cannot enforce it: {cause}")
-        # JSON Schema allows any further key by default, and a small model then invents keys until it is cut.
+        # JSON Schema allows any further key by default, and a small model then invents keys until it is truncated.
         subschemas = self._subschemas(document)
         if not any(map(_shares_its_keys, subschemas)):
             for rules in subschemas:

@@ -20,15 +20,17 @@ from rapcal_hf.grading.json_replies import parse_reply
 from rapcal_hf.grading.language import language_of
 from rapcal_hf.grading.rows import awaits_label, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
-from rapcal_hf.tasks.given_spans import refuse_stray_labels
-from rapcal_hf.tasks.json.constraint import json_constraint
+from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.json.features import FIELD_STATISTICS
 from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
-from rapcal_hf.tasks.json.schemas import Schema, read_schema
+from rapcal_hf.tasks.json.report import JsonReport
 from rapcal_hf.tasks.task import Task, TokenMask, TraceStatistic
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+    # Imported where it is used, since it loads a validator and a grammar compiler that other tasks do not need.
+    from rapcal_hf.tasks.json.schemas import Schema
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +106,7 @@ class JsonFields(Task):
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = FIELD_STATISTICS
     void_flags = frozenset({"truncated", "refused", INVALID_JSON, SCHEMA_MISMATCH})
     spans_depend = True
+    report = JsonReport()
     # One set a schema, so that penalties are chosen by leaving whole schemas out.
     sources = tuple(
         f"json_{kind}"
@@ -118,6 +121,8 @@ class JsonFields(Task):
         """Only here may a schema be a file's name. A row's never is, since rows may come from a server's clients."""
         if name != "schema":
             return super().stored_setting(name, value)
+        from rapcal_hf.tasks.json.schemas import Schema, read_schema
+
         is_file = isinstance(value, os.PathLike) or (isinstance(value, str) and not value.lstrip().startswith("{"))
         self._schema = read_schema(Path(str(value))) if is_file else Schema.of(value)
         return self._schema.document
@@ -143,6 +148,8 @@ class JsonFields(Task):
         return {**row, "question": told, "context": row["question"]} if row.get("question") else row
 
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask:
+        from rapcal_hf.tasks.json.constraint import json_constraint
+
         return json_constraint(self._schema_of(row), tokenizer)
 
     def reply_schema(self, row: Row) -> Row | None:
@@ -196,8 +203,10 @@ class JsonFields(Task):
     def _has_schema(self, row: Row) -> bool:
         return self._schema is not None or not is_blank(row.get("schema"))
 
-    def _schema_of(self, row: Row) -> Schema:
+    def _schema_of(self, row: Row) -> "Schema":
         """Without one, a reply from elsewhere may be any JSON."""
+        from rapcal_hf.tasks.json.schemas import Schema
+
         return self._schema or Schema.of({}) if is_blank(row.get("schema")) else Schema.of(row["schema"])
 
     def _read(self, row: Row, reply: str) -> JsonReply:
@@ -210,7 +219,7 @@ class JsonFields(Task):
                 "there is no schema for its reply. Give --schema FILE (in Python, schema=), or a `schema` column. "
                 'For any object at all, the schema is {"type": "object"}.'
             )
-        refuse_stray_labels(row, self)
+        reject_stray_labels(row, self)
         for gold in _given_golds(row):
             if unknown := sorted(schema.unknown_keys(gold) - self._warned_of):
                 self._warned_of.update(unknown)
@@ -227,7 +236,7 @@ class JsonFields(Task):
         return awaits_label(row) and self.has_gold(row)
 
     def _graded(self, row: Row) -> Row:
-        """Right if it is valid, each of its fields is right, and it lacks no gold value, as a short list would."""
+        """Correct if it is valid, each of its fields is correct, and it lacks no gold value, as a short list would."""
         if not self._is_due(row):
             return dict(row)
         reply = self._read(row, row["prediction"])
@@ -243,7 +252,7 @@ class JsonFields(Task):
 
 
 def _verdict(row: Row, field: Field, gold: object) -> bool | None:
-    """Whether a field is right. A number that is written as text is read in the language of the row."""
+    """Whether a field is correct. A number that is written as text is read in the language of the row."""
     agrees, theirs = field.agrees_with(gold), value_at(gold, field.path)
     if not is_local_figure(field.value, theirs):
         return agrees

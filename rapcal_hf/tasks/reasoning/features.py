@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _COUNTS = "one two three four five six seven eight nine ten eleven twelve"
 _IN_WORDS = {word: value for value, word in enumerate(_COUNTS.split(), 1)}
 _IN_WORDS |= {"twice": 2, "half": 2, "double": 2, "triple": 3, "third": 3, "quarter": 4, "dozen": 12, "twenty": 20}
-# A problem need not state the days of a week, the minutes of an hour or what per cent means.
+# A problem need not state the days of a week, the minutes of an hour or what percent means.
 _COMMON_KNOWLEDGE = {1, 7, 12, 24, 60, 100, Fraction(1, 2), Fraction(1, 100)}
 # The ends of what float32 can tell of a probability.
 _LOWEST_LOG_PROB, _HIGHEST_LOG_PROB = -20.0, -1e-3

@@ -13,8 +13,9 @@ from rapcal_hf.data.plain import is_blank
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.mathematics import number_value, same_result
 from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
-from rapcal_hf.tasks.given_spans import refuse_stray_labels
+from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.reasoning.features import WORKING_STATISTICS
+from rapcal_hf.tasks.reasoning.report import ReasoningReport
 from rapcal_hf.tasks.task import Task, TraceStatistic
 
 NO_FINAL_ANSWER = "no_final_answer"
@@ -36,12 +37,12 @@ _EXAMPLES = (
         "The $36 is split among 4 friends. 36 / 4 = 9. The answer is 9.",
     ),
 )
-# A question with fewer words than this is more often a fact or a bare sum than a problem to work out.
+# A question with fewer words than this is more often a fact or a plain sum than a problem to work out.
 _PROBLEM_WORDS = 15
 
 
 class WorkedSolution(Task):
-    """The model works first. The one span, `answer`, is its final answer, which is graded by value.
+    """The model reasons step by step. The one span, `answer`, is its final answer, which is graded by value.
 
     >>> Task.named("reasoning").columns({}, "3 * 6 = 18 eggs.\\n#### 18")
     {'final_answer': '18'}
@@ -62,11 +63,12 @@ class WorkedSolution(Task):
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = WORKING_STATISTICS
     void_flags = frozenset({"truncated", "refused", NO_FINAL_ANSWER})
     reply_columns = ("final_answer",)
+    report = ReasoningReport()
     sources = ("reasoning_problems",)
 
     def check(self, rows: Table) -> None:
         super().check(rows)
-        for_each_row(rows, lambda row: refuse_stray_labels(row, self))
+        for_each_row(rows, lambda row: reject_stray_labels(row, self))
 
     def looks_like(self, row: Row) -> bool:
         if reply := row.get("prediction"):
@@ -100,7 +102,7 @@ class WorkedSolution(Task):
         return [float(any(decide(one, [two], question_text(row)) for one, two in pairs))] * len(spans)
 
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
-        """Any grader is given the final answer, not the working. An English reply without one is wrong."""
+        """Any grader is given the final answer, not the steps. An English reply without one is wrong."""
         found = super().graded(rows, grader)
         return rows.with_rows(
             {**new, **self.columns(row, row["prediction"])} if row.get("prediction") else new

@@ -47,7 +47,7 @@ class ShortAnswer(Task):
     """A few words after five worked examples, ended by a line break."""
 
     name = "short"
-    # Few on purpose: further statistics fit the source better and travel worse.
+    # Few on purpose: further statistics fit the source better and transfer worse.
     statistics = ("joint_logit", "joint_probability", "lowest_logit", "first_entropy", "mean_entropy")
     text_statistics: ClassVar[Mapping[str, TextStatistic]] = {
         "restates_question": _restates,
