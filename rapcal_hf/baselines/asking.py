@@ -9,10 +9,10 @@ from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.baselines.protocol import Method, training_and_validation
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row, Table
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.heads.head import digest_of
 
 # Hashes of the code of `PTrue` and `Verbalised` that gave the verdicts in older caches. Any edit to their files or to
 # `_shown` makes those caches be computed again.

@@ -13,7 +13,7 @@ from transformers import PreTrainedConfig
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding, write_in_order
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.fingerprints import OWN_PACKAGES, fingerprint
-from rapcal_hf.core.keys import Key
+from rapcal_hf.core.keys import Key, digest_of
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.store import Store, chunks_of
@@ -22,7 +22,6 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
-from rapcal_hf.heads.head import digest_of
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.tasks import Span
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task

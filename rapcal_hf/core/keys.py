@@ -6,7 +6,11 @@ fields may grow. To change what a key holds, raise `VERSION` and keep the earlie
 
 import hashlib
 import json
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import torch
 
 VERSION = 2
 
@@ -29,10 +33,17 @@ class Key(NamedTuple):
 
     @property
     def name(self) -> str:
-        parts = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
-        return f"v{VERSION}-{self.kind}-{parts[:16]}"
+        return f"v{VERSION}-{self.kind}-{digest_of(self.parts)[:16]}"
+
+
+def digest_of(settings: object, tensors: Mapping[str, "torch.Tensor"] | None = None) -> str:
+    """A cache key for JSON values, in which the order of a mapping's keys does not count, and for tensors."""
+    found = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for tensor in (tensors or {}).values():
+        found.update(tensor.detach().float().cpu().numpy().tobytes())
+    return found.hexdigest()
 
 
 def digest(*values: object) -> str:
-    """A hash of rows or other JSON values. Any other value counts by its `repr`."""
+    """A cache key for rows, with their columns in order. A value that is not JSON counts by its `repr`."""
     return hashlib.sha256("".join(json.dumps(value, default=repr) for value in values).encode()).hexdigest()

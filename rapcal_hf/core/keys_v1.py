@@ -3,15 +3,14 @@
 They held whole objects. The fields that those had are spelled out here, and no result of this file may change.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, cast
 
-if TYPE_CHECKING:
-    import torch
+from rapcal_hf.core.keys import digest_of
 
+if TYPE_CHECKING:
     from rapcal_hf.backends.api import ApiBackend
     from rapcal_hf.backends.backend import Backend
     from rapcal_hf.backends.local import LocalBackend
@@ -40,17 +39,17 @@ def backend_key(backend: "Backend") -> str:
     if type(backend).__name__ == "ApiBackend":
         api = cast("ApiBackend", backend)
         fields = json.dumps(api.extra_body, sort_keys=True)
-        rivals = " top_probs" if api.name == "top_probs" else ""
-        return f"({api.base_url!r}, {api.model!r}, {_prompt(api.prompt)}, {fields!r}){rivals}"
+        suffix = " top_probs" if api.name == "top_probs" else ""
+        return f"({api.base_url!r}, {api.model!r}, {_prompt(api.prompt)}, {fields!r}){suffix}"
     return backend.digest()
 
 
 def reader_key(scorer: "HeadScorer") -> str:
-    key = _digest(_config(scorer.head.config, _READER))
+    key = digest_of(_config(scorer.head.config, _READER))
     if hasattr(scorer.model, "backbone"):
         model = cast("CalibratedCausalLM", scorer.model)
-        key = _digest([key, str(model.backbone.dtype)], model.adapter_tensors().values())
-    return _digest([key, backend_key(scorer.backend)])
+        key = digest_of([key, str(model.backbone.dtype)], model.adapter_tensors())
+    return digest_of([key, backend_key(scorer.backend)])
 
 
 def scorer_key(scorer: "Scorer") -> str:
@@ -58,7 +57,7 @@ def scorer_key(scorer: "Scorer") -> str:
         return scorer.digest()
     head = (own := cast("HeadScorer", scorer)).head
     about = [_config(head.config, _HEAD), sorted(head.record.seen)]
-    return _digest([reader_key(own), _digest(about, head.state_dict().values())])
+    return digest_of([reader_key(own), digest_of(about, head.state_dict())])
 
 
 def _prompt(prompt: "PromptConfig") -> str:
@@ -74,10 +73,3 @@ def _config(config: "HeadConfig", fields: Iterable[str]) -> dict[str, object]:
         backbone.pop("settings", None)
         backbone["weights"] = {name: v for name, v in backbone["weights"].items() if name.startswith(_SAMPLED_PARTS)}
     return {"format_version": 3, **{field: values[field] for field in fields}}
-
-
-def _digest(about: object, tensors: Iterable["torch.Tensor"] = ()) -> str:
-    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    for tensor in tensors:
-        digest.update(tensor.detach().float().cpu().numpy().tobytes())
-    return digest.hexdigest()

@@ -15,7 +15,7 @@ LOCK_FILE = ".rapcal-lock"
 
 @contextmanager
 def claim(out: str | os.PathLike[str] | None) -> Iterator[None]:
-    """Be the only writer of a file or an existing folder, or fail at once.
+    """Be the only writer of a file or an existing folder, or fail immediately.
 
     The system frees the lock when its holder ends, however that happens. It is reentrant within a thread, and of
     the processes of one launch the first holds it for all.

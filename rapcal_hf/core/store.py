@@ -104,7 +104,7 @@ class Store(Mapping[str, Any]):
             return _entries(file.readline())[key]
 
     def put(self, key: str, value: object, umask: int = 0) -> None:
-        """Write a value at once, in a file without the permissions in `umask`: those that its rows' file lacks."""
+        """Write a value immediately, in a file without the permissions in `umask`: those that its rows' file lacks."""
         if self.folder is None:
             self.in_memory[key] = value
             return

@@ -29,7 +29,7 @@ _KEY_COLUMNS = (*PROMPT_COLUMNS, "choices", "schema")
 
 
 class AnsweringTeacher(Teacher):
-    """Its opinion of a span is the share of its own replies that agree with it, as the task understands agreement.
+    """Its opinion of a span is the fraction of its own replies that agree with it, as the task understands agreement.
 
     It never sees the student's reply. An outcome holds its `replies`, and optionally its confidence in them, as
     `sureness`.

@@ -31,7 +31,7 @@ from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.teachers.config import TeacherConfig
 from rapcal_hf.teachers.replies import with_support
 from rapcal_hf.teachers.teacher import Opinion, Teacher, TeacherError
-from rapcal_hf.teachers.trust import Trial, Votes, can_measure, combined
+from rapcal_hf.teachers.weighting import Trial, Votes, can_measure, combined
 
 logger = logging.getLogger(__name__)
 # Only a handful of weights are learned: more source rows would only add cost, and fewer would show nothing.
@@ -132,7 +132,7 @@ class Ensemble:
             votes[number], tried = _votes(opinions, counts), self._on_source(teacher, store)
             if can_measure(tested := _votes(tried, _span_counts(self._labelled, task)), labels):
                 on_trial[number], record["source_rows"] = tested, len(tried)
-            elif source is not None and not teacher.knows_level:
+            elif source is not None and not teacher.knows_accuracy:
                 votes[number] = votes[number].with_mean_of(source)
         if not votes:
             left = "the source alone" if self._has_source else "nothing but the model's own likelihood"

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
@@ -12,7 +13,6 @@ from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.grading.word_overlap import passages_of, words_of
-from rapcal_hf.heads.head import digest_of
 from rapcal_hf.tasks import Span
 from rapcal_hf.teachers.teacher import Teacher, in_batches
 from rapcal_hf.teachers.windows import Windows
@@ -41,7 +41,7 @@ class NLITeacher(Teacher):
     """
 
     # It seldom finds a true sentence entailed if that draws on several of the passage's, or rewords them.
-    knows_level = False
+    knows_accuracy = False
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 100) -> None:
         super().__init__(f"nli:{model}")

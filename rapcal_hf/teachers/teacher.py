@@ -49,12 +49,12 @@ class Teacher(Scorer, ABC):
         is_the_student: Whether its opinions say nothing of another model's replies.
         is_lasting: Whether `digest` covers enough for its outcomes to be kept after a run has finished.
         is_remote: Whether the rows that it is asked about leave this machine.
-        knows_level: Whether its mean confidence estimates the accuracy. If not, a source's mean replaces it.
+        knows_accuracy: Whether its mean confidence estimates the accuracy. If not, a source's mean replaces it.
     """
 
     atc_threshold: float | None = None
     is_free, is_the_student, is_lasting = False, False, True
-    is_remote, knows_level = False, True
+    is_remote, knows_accuracy = False, True
 
     def __init__(self, name: str) -> None:
         self.name, self.task, self.decoding = name, Task.named(DEFAULT_TASK), Decoding()

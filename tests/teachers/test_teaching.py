@@ -165,7 +165,7 @@ def test_a_constant_teacher_is_left_out_with_a_warning(caplog):
     assert "No teacher is left" in caplog.text
 
 
-def test_trust_is_learned_on_the_rows_that_the_source_held_out():
+def test_weights_are_learned_on_the_rows_that_the_source_held_out():
     draw = random.Random(0)
 
     def with_opinions(rows):
@@ -182,13 +182,13 @@ def test_trust_is_learned_on_the_rows_that_the_source_held_out():
     assert np.abs(taught(rows, "column:shy").score(rows) - truth).mean() > 0.15
 
 
-@pytest.mark.parametrize("knows_level", [False, True])
-def test_the_source_sets_the_level_only_for_a_teacher_that_does_not_know_it(knows_level):
+@pytest.mark.parametrize("knows_accuracy", [False, True])
+def test_the_source_sets_the_mean_confidence_only_for_a_teacher_that_does_not_know_it(knows_accuracy):
     source = fit(overconfident_rows(300, seed=1), **QUIET)
     rows = [{**row, "shy": 0.02 + 0.1 * row["correct"]} for row in overconfident_rows(200)]
     teacher = ColumnTeacher("shy")
-    teacher.knows_level = knows_level
-    expected = [row["shy"] for row in rows] if knows_level else source.score(rows)
+    teacher.knows_accuracy = knows_accuracy
+    expected = [row["shy"] for row in rows] if knows_accuracy else source.score(rows)
     assert np.mean(taught(rows, teacher, source=source).score(rows)) == pytest.approx(np.mean(expected), abs=0.04)
 
 
@@ -224,7 +224,7 @@ def test_a_server_is_asked_once_a_row_whatever_is_rerun(tmp_path, monkeypatch, c
     assert record(CalibrationHead.from_pretrained(out))["name"] == "api:big"
 
 
-def test_agreement_is_worth_less_from_a_guess_and_least_on_an_echo():
+def test_agreement_has_less_weight_from_a_guess_and_least_on_an_echo():
     rows = [{"question": "What is the capital of Peru?", "prediction": text} for text in ("Lima", "Peru")]
     for row, expected in zip(rows, (0.5, 0.125**3), strict=True):
         with mock_server(lambda _, text=row["prediction"]: chat_reply(text, [token(text, 0.125)])) as server:
@@ -268,7 +268,7 @@ def test_a_function_by_name_is_asked_again_only_once_it_is_edited(tmp_path, monk
         (3, "Expected a teacher to be"),
     ],
 )
-def test_a_teacher_that_cannot_work_is_refused(teacher, message, tmp_path):
+def test_a_teacher_that_cannot_work_is_rejected(teacher, message, tmp_path):
     with pytest.raises(InputError, match=message):
         taught(overconfident_rows(5), teacher, out=tmp_path / "head")
     assert not (tmp_path / "head").exists()
