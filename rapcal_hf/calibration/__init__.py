@@ -1,4 +1,4 @@
-"""Scores in, scores out: soft labels, the rank push, calibrators, ACE, sets and abstention thresholds."""
+"""Calibration on arrays: soft labels, the rank push, calibrators, ACE, conformal sets and abstention thresholds."""
 
 from typing import TYPE_CHECKING
 

@@ -4,7 +4,7 @@ Each candidate threshold gets a test of "more than `max_error` of the kept answe
 one, and also Gaffke's where rows may come in groups. The candidates share one budget, `1 - confidence_level`, for the
 chance that any passes wrongly.
 
-No sample can bound the size of a group that it never saw. So in the promised rate each group weighs at most as much
+No sample can bound the size of a group that it never saw. So in the guaranteed rate each group weighs at most as much
 as `largest_group` answers, a number that must not depend on the sample.
 """
 
@@ -37,18 +37,18 @@ class CertifiedThreshold:
     Attributes:
         threshold: Keep answers with `confidence >= threshold`. None if no threshold could be certified.
         max_error: The error rate that kept answers may have.
-        confidence_level: The chance, over the draw of the labelled rows, that the promise holds.
+        confidence_level: The chance, over the draw of the labelled rows, that the guarantee holds.
         n: The number of labelled rows.
         n_kept: How many of them reach the threshold.
         share_kept: `n_kept / n`.
         observed_error: The error rate of those rows. None without a threshold.
         more_labels: Without a threshold, roughly how many more labels would certify one; None if these
             rows give no sign that more would.
-        n_groups: The number of independent draws among the rows: `n`, unless some share a group.
+        n_groups: The number of independent samples among the rows: `n`, unless some share a group.
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one. The threshold
             holds for no other.
         unit: What is kept or not: an `answer`, or a span of one, such as a `sentence` or a `field`.
-        largest_group: The cap on a group's weight in the promised rate. If more of a group's rows are kept, they
+        largest_group: The cap on a group's weight in the guaranteed rate. If more of a group's rows are kept, they
             share this weight.
 
     >>> print(CertifiedThreshold(0.7, max_error=0.2, confidence_level=0.9, n=200, n_kept=90, share_kept=0.45))
@@ -76,13 +76,13 @@ class CertifiedThreshold:
     def __str__(self) -> str:
         error, level = f"{100 * self.max_error:g}%", f"{100 * self.confidence_level:g}%"
         is_grouped = self.n_groups is not None and self.n_groups < self.n
-        sample = f"{self.n:,} labelled {self.unit}{'s' * (self.n != 1)}"
+        sample = _counted(self.n, f"labelled {self.unit}")
         if is_grouped:
-            sample += f" in {self.n_groups:,} group{'s' * (self.n_groups != 1)}"
+            sample += f" in {_counted(self.n_groups or 0, 'group')}"
         if self.threshold is not None:
             head = f" It holds for the head {self.scored_by} and no other." if self.scored_by else ""
             group = "a passage or a `group`" if self.unit == "answer" else "a reply, a passage or a `group`"
-            cap = f"{self.largest_group:,} {self.unit}{'s' * (self.largest_group != 1)}"
+            cap = _counted(self.largest_group, self.unit)
             return (
                 f"Keep {self.unit}s with confidence >= {self.threshold:g}: that keeps {self.share_kept:.1%} of "
                 f"the {sample}, and with {level} confidence at most {error} of the "
@@ -97,6 +97,10 @@ class CertifiedThreshold:
             f"{failure}, and no threshold brings their error clearly below {error}, so they give no sign "
             "that more labels would help: allow more errors, or improve the answers or their confidences."
         )
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 class FallbackTesting(FWERProcedure):
@@ -125,7 +129,7 @@ class FallbackTesting(FWERProcedure):
 
 
 def budget_shares(max_error: float) -> Floats:
-    """Give each candidate its share of the budget. The shares bear on the answers kept, never on validity.
+    """Give each candidate its share of the budget. The shares affect how many answers are kept, never validity.
 
     Calibrated confidences give their strongest evidence near 1 - max_error, so most goes there. A fifth is
     spread over every candidate, for scores that are far from calibrated.
@@ -146,14 +150,14 @@ def kept_and_wrong(confidence: Floats, correct: Floats) -> tuple[Floats, Floats]
 
 def binomial_p_values(kept: Floats, wrong: Floats, max_error: float) -> Floats:
     """Return P(Binomial(kept, max_error) <= wrong), in the form that also takes fractional counts."""
-    right = kept - wrong
-    return np.where(right > 0, betainc(np.where(right > 0, right, 1), wrong + 1, 1 - max_error), 1.0)
+    correct = kept - wrong
+    return np.where(correct > 0, betainc(np.where(correct > 0, correct, 1), wrong + 1, 1 - max_error), 1.0)
 
 
 def gaffke_p_value(excess: Floats, counts: Floats, worst: float) -> float:
     """Test that groups have, on average, more wrong answers than their kept ones allow (Gaffke, 2005).
 
-    `counts[i]` groups have `excess[i]` too many. One more is imagined that has `worst`, for what the sample may have
+    `counts[i]` groups have `excess[i]` too many. One more is added that has `worst`, for what the sample may have
     missed. The p-value is the chance that the excess, with an exponential weight on each group, sums to zero or more.
     For groups of one row that is the exact binomial test. A saddlepoint formula (Barndorff-Nielsen's) computes it.
     """
@@ -185,9 +189,9 @@ class _Sample:
 
     def p_values(self, growth: float | None = None) -> Floats:
         """The sample's p-values; with `growth`, those to expect of one so many times as large."""
-        # Two imagined rows at the limit keep a lucky handful of top rows from promising too much.
-        doubt = 0 if growth is None else 2
-        added = doubt * (self.max_error * self.kept - self.wrong) / (self.kept + 2)
+        # Two pseudo-observations at the limit keep a few lucky top rows from inflating the forecast.
+        prior = 0 if growth is None else 2
+        added = prior * (self.max_error * self.kept - self.wrong) / (self.kept + 2)
         times = growth or 1
         by_row = binomial_p_values(times * self.kept, times * (self.wrong + added), self.max_error)
         if not self.kinds:
@@ -238,11 +242,11 @@ def certify_threshold(
 
     Args:
         confidence: A score from 0 to 1 for each row.
-        correct: Whether each row's answer is right.
+        correct: Whether each row's answer is correct.
         max_error: The error rate that kept answers may have.
-        confidence_level: The chance, over the draw of the rows, that the promise holds.
+        confidence_level: The chance, over the draw of the rows, that the guarantee holds.
         groups: A name for each row. Rows that share one came together, as the questions on a passage do, and
-            count as one draw.
+            count as one sample.
         largest_group: The cap on a group's weight in the error rate, chosen before the rows are seen. If no group
             can have more rows, the rate is the plain share of wrong answers.
         maybe_trained_on: True for rows that the scorer may have been fitted on. A threshold must then pass both
@@ -265,7 +269,7 @@ def certify_threshold(
     subsets = [np.full(len(scores), True)]
     if maybe_trained_on is not None and (suspect := check_labels(maybe_trained_on, len(scores))).any():
         subsets.append(suspect == 0)
-    # The second cap is no part of the promise. It keeps a low one from hiding that longer groups fail more often.
+    # The second cap is no part of the guarantee. It keeps a low one from hiding that longer groups fail more often.
     caps = {largest_group, max(largest_group, min(int(np.bincount(group).max()), USUAL_GROUP))}
     samples = [_Sample(scores[at], labels[at], group[at], cap, max_error) for at in subsets for cap in caps]
     n = len(scores)

@@ -9,7 +9,7 @@ _EDGE = 1e-6
 
 
 def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
-    """The confidence that a share `accuracy` of a source's own rows exceed (ATC; Garg et al., 2022).
+    """The confidence that a fraction `accuracy` of a source's own rows exceed (ATC; Garg et al., 2022).
 
     >>> atc_threshold([0.1, 0.2, 0.4, 0.9], accuracy=0.25)
     0.65
@@ -19,7 +19,7 @@ def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
 
 
 def atc_accuracy(confidence: ArrayLike, threshold: float) -> float:
-    """The share of rows above a source's `atc_threshold`, which estimates their accuracy. Ties count half.
+    """The fraction of rows above a source's `atc_threshold`, which estimates their accuracy. Ties count half.
 
     >>> atc_accuracy([0.1, 0.5, 0.7, 0.9], threshold=0.65)
     0.5
@@ -29,7 +29,7 @@ def atc_accuracy(confidence: ArrayLike, threshold: float) -> float:
 
 
 def recentre(confidence: ArrayLike, mean: float) -> Floats:
-    """Add one constant to all logits, so that the confidences average `mean`. Their order is kept.
+    """Add one constant to all logits, so that the confidences average `mean`. Their ranking is kept.
 
     >>> recentre([0.5, 0.9], mean=0.5).round(2).tolist()
     [0.25, 0.75]

@@ -19,30 +19,30 @@ logger = logging.getLogger(__name__)
 _FEW_ROWS = 50
 
 
-def hard_rows(is_right: NDArray[np.bool_], ratio: float, seed: int) -> NDArray[np.intp]:
-    """Return the rows of the hard set, which has `ratio` right answers for each wrong one.
+def hard_rows(is_correct: NDArray[np.bool_], ratio: float, seed: int) -> NDArray[np.intp]:
+    """Return the rows of the hard set, which has `ratio` correct answers for each wrong one.
 
     The rarer outcome is kept whole, and the other is drawn with replacement.
     """
-    right, wrong = np.flatnonzero(is_right), np.flatnonzero(~is_right)
+    correct, wrong = np.flatnonzero(is_correct), np.flatnonzero(~is_correct)
     rng = np.random.default_rng(seed)
     slack = 1e-9  # So that 0.29 x 100 counts as 29.
-    if len(right) <= len(wrong):
-        return np.concatenate([right, rng.choice(wrong, math.floor(len(right) / ratio + slack))])
+    if len(correct) <= len(wrong):
+        return np.concatenate([correct, rng.choice(wrong, math.floor(len(correct) / ratio + slack))])
     n_drawn = math.floor(ratio * len(wrong) + slack)
     if not n_drawn:
         raise InputError(
             f"ACE needs at least {math.ceil(1 / ratio - slack)} wrong answers to build its hard set, found "
             f"{len(wrong)}. Label more rows, or use the calibrator without ACE."
         )
-    return np.concatenate([rng.choice(right, n_drawn), wrong])
+    return np.concatenate([rng.choice(correct, n_drawn), wrong])
 
 
 class AdaptiveCalibratorEnsemble(Calibrator):
-    """Mix a calibrator with a twin that was fitted on mostly wrong answers, by how hard the target looks.
+    """Mix a calibrator with a copy that was fitted on mostly wrong answers, by how hard the target looks.
 
     The output is alpha x original + (1 - alpha) x hard, where alpha is the mean confidence on the unlabelled
-    target over the mean confidence on the calibration rows, and at most 1. Call `adapt` with target rows to settle
+    target over the mean confidence on the calibration rows, and at most 1. Call `adapt` with target rows to fix
     alpha. Until then each `predict` takes it from the rows that it is given, so it needs the whole target at once.
 
     Args:
@@ -52,18 +52,18 @@ class AdaptiveCalibratorEnsemble(Calibrator):
             wrong answers to a confidence of exactly 1. By default such a target gets the original calibrator.
         mix: Whether to mix "logits" or "probabilities". "auto" follows the authors' code: logits for
             temperature scaling, probabilities for the rest.
-        hard_ratio: Right answers for each wrong one in the hard set.
+        hard_ratio: Correct answers for each wrong one in the hard set.
         random_state: The seed of the hard set.
 
     Attributes:
         original_: The calibrator fitted on the rows as they are.
         hard_: The one fitted on the hard set.
         source_confidence_: The mean uncalibrated confidence that `fit` saw.
-        alpha_: The weight once it is settled, else None.
+        alpha_: The weight once it is fixed, else None.
 
     >>> from rapcal_hf.calibration import PlattScaling
     >>> ace = AdaptiveCalibratorEnsemble(PlattScaling()).fit([0.9] * 60 + [0.7] * 40, [1] * 70 + [0] * 30)
-    >>> round(ace.adapt([0.41] * 100).alpha_, 2)  # The target is half as sure as the calibration rows.
+    >>> round(ace.adapt([0.41] * 100).alpha_, 2)  # The target is half as confident as the calibration rows.
     0.5
     """
 
@@ -89,7 +89,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
         self.random_state = random_state
 
     def adapt(self, X: ArrayLike) -> Self:
-        """Settle the weight from unlabelled target rows. A row's result then depends on that row alone."""
+        """Fix the weight from unlabelled target rows. A row's result then depends on that row alone."""
         scores = self._checked(X)
         if not len(scores):
             raise InputError("Expected target rows to adapt to, found none.")

@@ -26,12 +26,12 @@ def clipped_logit(confidence: Floats) -> Floats:
 
 
 class Scores:
-    """A model's checked outputs. One confidence c an answer is read as two classes, wrong and right.
+    """A model's checked outputs. One confidence c an answer is read as two classes, wrong and correct.
 
     Attributes:
         values: The input: shape (n,) for confidences, (n, k) for logits.
         logits: Shape (n, k); (0, logit c) for confidences.
-        answer: The class that the model chose; 1, "right", for confidences.
+        answer: The class that the model chose; 1, "correct", for confidences.
         confidence: The model's own probability of that class.
     """
 
@@ -84,7 +84,7 @@ def _describe(n_logits: int) -> str:
 class Calibrator(BaseEstimator, ABC):
     """Base of the calibrators. `X` is either of:
 
-    - one confidence an answer, of shape (n,), with `y` true where the answer is right;
+    - one confidence an answer, of shape (n,), with `y` true where the answer is correct;
     - a classifier's logits, of shape (n, k), with `y` the true class. The answer is the largest logit.
 
     Attributes:
@@ -101,11 +101,11 @@ class Calibrator(BaseEstimator, ABC):
         """Fit on labelled rows that the model itself was not trained on."""
         scores = Scores(X)
         classes = scores.true_classes(y)
-        n_right = int((classes == scores.answer).sum())
-        if n_right in (0, len(scores)):
+        n_correct = int((classes == scores.answer).sum())
+        if n_correct in (0, len(scores)):
             raise InputError(
-                f"Expected both right and wrong answers to calibrate on, found {n_right} right and "
-                f"{len(scores) - n_right} wrong. Label more rows."
+                f"Expected both right and wrong answers to calibrate on, found {n_correct} right and "
+                f"{len(scores) - n_correct} wrong. Label more rows."
             )
         if scores.n_logits and (scores.values >= 0).all() and np.allclose(scores.values.sum(axis=1), 1):
             raise InputError("Expected logits, found probabilities: every row adds up to 1. Pass np.log(X + 1e-12).")
@@ -114,12 +114,12 @@ class Calibrator(BaseEstimator, ABC):
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return the calibrated probability that each row's answer is right, of shape (n,)."""
+        """Return the calibrated probability that each row's answer is correct, of shape (n,)."""
         scores = self._checked(X)
         return scores.of_answer(self._probabilities(scores))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return a probability for each class, of shape (n, k); for confidences, (wrong, right)."""
+        """Return a probability for each class, of shape (n, k); for confidences, (wrong, correct)."""
         return self._probabilities(self._checked(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -31,7 +31,7 @@ class StateBasis(NamedTuple):
     def of(cls, states: Floats) -> Self:
         sample = states[:: -(-len(states) // MOST_ROWS)]
         mean, spread = sample.mean(axis=0), sample.std(axis=0)
-        # A feature that only rounding moves must not be blown up to unit size.
+        # A feature that only rounding moves must not be scaled up to unit variance.
         scale = np.where(spread > 1e-4 * np.abs(mean).clip(1e-2), spread, np.inf) * np.sqrt(states.shape[1])
         directions = np.linalg.svd((sample - mean) / scale, full_matrices=False).Vh[:_MOST_DIRECTIONS].T
         return cls(mean, directions / scale[:, None])

@@ -1,4 +1,4 @@
-"""Sets of options that hold the right one at a stated rate: split conformal prediction, through MAPIE."""
+"""Sets of options that contain the correct one at a stated rate: split conformal prediction, through MAPIE."""
 
 import math
 import warnings
@@ -21,14 +21,14 @@ def conformal_sets(
 ) -> list[list[int]]:
     """Return, for each row, the positions of its plausible options, the likeliest first.
 
-    A set has the options whose probability reaches a cut that the labelled rows give (Sadinle et al. 2019), and
+    A set has the options whose probability reaches a threshold that the labelled rows give (Sadinle et al. 2019), and
     always the likeliest. Rows may differ in their number of options.
 
     Args:
         probabilities: Those of each row's options.
         labelled: The same for rows that are drawn like these, and that the probabilities were not fitted on.
-        truth: The position of each labelled row's right option.
-        coverage: The share of sets that hold the right option, on average over the draw of the labelled rows.
+        truth: The position of each labelled row's correct option.
+        coverage: The fraction of sets that contain the correct option, on average over the draw of the labelled rows.
 
     >>> labelled = [[0.7, 0.2, 0.1]] * 20
     >>> conformal_sets([[0.05, 0.9, 0.05], [0.4, 0.6]], labelled, [0] * 15 + [1] * 5)
@@ -47,7 +47,7 @@ def conformal_sets(
     width = max(map(len, [*probabilities, *labelled]))
     predictor = SplitConformalClassifier(_GivenProbabilities().fit(np.eye(width)), confidence_level=coverage)
     with warnings.catch_warnings():
-        # One cut serves all options, so it does no harm that some are never the right one.
+        # One threshold serves all options, so it does no harm that some are never correct.
         warnings.filterwarnings("ignore", ".*(less labels|number of unique classes)")
         predictor.conformalize(_padded(labelled, width), np.asarray(truth))
     _, kept = predictor.predict_set(_padded(probabilities, width))

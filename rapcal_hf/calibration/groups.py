@@ -1,4 +1,4 @@
-"""Rows that belong together, such as the questions on one passage, count as one draw from the traffic."""
+"""Rows that belong together, such as the questions on one passage, count as one independent sample."""
 
 from collections.abc import Collection
 from itertools import count

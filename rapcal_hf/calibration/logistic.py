@@ -18,13 +18,13 @@ def fit_logistic(
 ) -> np.ndarray:
     """Return the w that minimises the summed cross-entropy of sigmoid(offset + X w), plus |w|^2 / 2.
 
-    The scale of a column sets how hard it is held back, and an intercept is a constant column.
+    The scale of a column sets how strongly it is regularised, and an intercept is a constant column.
 
     Args:
         design: Gives the rows of X at some positions. Many rows are fetched in blocks, so X can be on disk.
         rows: The positions to fit on.
         targets, offset: One value for every position, fitted on or not.
-        tolerance: Stop when a step lowers the loss by less than this share of it.
+        tolerance: Stop when a step lowers the loss by less than this fraction of it.
 
     >>> ones, targets = np.ones((1000, 1)), np.full(1000, 0.8)
     >>> expit(fit_logistic(ones.__getitem__, np.arange(1000), targets, offset=np.zeros(1000))).round(2).tolist()

@@ -1,4 +1,4 @@
-"""Pseudo-labels for unlabelled rows, from the order of a source's confidences (RAPCal, Eq. 3.4 to 3.6)."""
+"""Pseudo-labels for unlabelled rows, from the ranking of a source's confidences (RAPCal, Eq. 3.4 to 3.6)."""
 
 from numbers import Real
 
@@ -44,11 +44,11 @@ def rank_push_labels(confidence: ArrayLike, alpha: float = 3.5, lam: float = 0.9
     """Return lam x confidence + (1 - lam) x pushed rank for each row (Eq. 3.6). The order of rows is kept.
 
     Args:
-        confidence: A source's probabilities that the target's answers are right.
+        confidence: A source's probabilities that the target's answers are correct.
         alpha: How hard ranks are pushed toward 0 and 1.
         lam: The weight of the source's own confidence.
         pivot: The accuracy expected on these rows, which the pushed ranks average. The paper's formula
-            is 0.5, and so assumes that half of the answers are right. None takes the mean confidence.
+            is 0.5, and so assumes that half of the answers are correct. None takes the mean confidence.
 
     >>> rank_push_labels([0.6, 0.4], alpha=2, lam=0.5).tolist()
     [0.7375, 0.2625]

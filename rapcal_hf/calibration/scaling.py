@@ -60,7 +60,7 @@ class VectorScaling(Calibrator):
     class than the model did: `predict_proba` shows that, and `predict` stays with the model's own answer.
 
     Args:
-        l2: The pull toward leaving the logits alone. It keeps the fit finite on separable rows and for
+        l2: The L2 penalty toward the identity. It keeps the fit finite on separable rows and for
             classes that the labels lack.
 
     Attributes:

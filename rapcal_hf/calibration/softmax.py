@@ -9,14 +9,14 @@ from scipy.special import log_softmax, logsumexp
 
 from rapcal_hf.core.checks import Floats
 
-# Added to the logit of an option that is out of the question. Minus infinity would give NaN.
+# Added to the logit of an option that is excluded. Minus infinity would give NaN.
 _EXCLUDED = -1e6
 
 
 class Evidence(NamedTuple):
-    """That each row's right option is among those `named`, with the probability `support`.
+    """Labels: each row's correct option is among those `named`, with the probability `support`.
 
-    Gold names the right options with a support of 1, and a mark or an opinion names the prediction.
+    Gold names the correct options with a support of 1, and a `correct` label or a teacher names the prediction.
 
     Attributes:
         named: `(rows, options)`.
@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
 
 
 class SoftmaxProblem(NamedTuple):
-    """The logits are `offset + traits @ shared + design @ own`. The scale of a column sets how hard it is held back.
+    """The logits are `offset + traits @ shared + design @ own`. The scale of a column sets its regularisation.
 
     Attributes:
         offset: `(rows, options)`.

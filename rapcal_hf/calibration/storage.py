@@ -33,7 +33,7 @@ class _Record(TypedDict):
 
 
 def restored_calibrator(record: _Record) -> Calibrator:
-    """What `stored_calibrator` was given."""
+    """The inverse of `stored_calibrator`."""
 
     def restore(value: object, as_sequence: Callable[[list[object]], object]) -> object:
         if isinstance(value, dict):

@@ -35,7 +35,7 @@ class _TopLabelCalibrator(Calibrator):
 class PlattScaling(_TopLabelCalibrator):
     """sigmoid(a x logit(c) + b), fitted by cross-entropy (Platt 1999).
 
-    With C right and W wrong rows the targets are (C + 1) / (C + 2) and 1 / (W + 2), not 1 and 0, which keeps
+    With C correct and W wrong rows the targets are (C + 1) / (C + 2) and 1 / (W + 2), not 1 and 0, which keeps
     the fit finite on separable rows.
 
     Attributes:
@@ -51,12 +51,12 @@ class PlattScaling(_TopLabelCalibrator):
     _fitted = ("slope_", "intercept_")
 
     def _fit_map(self, confidence: Floats, correct: Floats) -> None:
-        n_right, n_wrong = correct.sum(), (1 - correct).sum()
-        targets = np.where(correct, (n_right + 1) / (n_right + 2), 1 / (n_wrong + 2))
+        n_correct, n_wrong = correct.sum(), (1 - correct).sum()
+        targets = np.where(correct, (n_correct + 1) / (n_correct + 2), 1 / (n_wrong + 2))
         logits = clipped_logit(confidence)
         centre, spread = logits.mean(), logits.std()
         scale = 1 / spread if spread > 1e-9 else 0.0  # Tied scores tell nothing about a slope.
-        # A soft target is one right and one wrong copy of the row, weighted.
+        # A soft target is one correct and one wrong copy of the row, weighted.
         model = LogisticRegression(C=np.inf, tol=1e-8, max_iter=1000).fit(
             np.tile((logits - centre) * scale, 2)[:, None],
             np.repeat([1, 0], len(logits)),
@@ -84,7 +84,7 @@ class IsotonicCalibration(_InterpolatedCalibrator):
     """The never-decreasing map with the least squared error. It can return exactly 0 or 1.
 
     Attributes:
-        confidences_: The points of the map, in rising order.
+        confidences_: The points of the map, in ascending order.
         calibrated_: Its value at each.
 
     >>> IsotonicCalibration().fit([0.2, 0.4, 0.6, 0.8], [0, 1, 0, 1]).predict([0.2, 0.5, 0.8]).tolist()
@@ -108,7 +108,7 @@ class SplineCalibration(_InterpolatedCalibrator):
         n_knots: The number of evenly spaced knots, both ends included.
 
     Attributes:
-        confidences_: The distinct confidences that `fit` saw, in rising order.
+        confidences_: The distinct confidences that `fit` saw, in ascending order.
         calibrated_: The map's value at each, before it is clipped to [0, 1].
 
     >>> SplineCalibration().fit([0.9] * 100, [1] * 60 + [0] * 40).predict([0.9]).round(2).tolist()
@@ -128,11 +128,11 @@ class SplineCalibration(_InterpolatedCalibrator):
                 f"A spline of {self.n_knots} knots needs at least as many rows, found {n}. "
                 "Label more rows, or use PlattScaling."
             )
-        levels, group, sizes = np.unique(confidence, return_inverse=True, return_counts=True)
+        distinct, group, sizes = np.unique(confidence, return_inverse=True, return_counts=True)
         # Tied rows share their mean label, so that the order of the rows cannot matter.
-        gaps = np.repeat(np.bincount(group, correct) / sizes - levels, sizes)
+        gaps = np.repeat(np.bincount(group, correct) / sizes - distinct, sizes)
         ranks = np.linspace(0, 1, n)
         basis = CubicSpline(np.linspace(0, 1, self.n_knots), np.eye(self.n_knots), bc_type="natural")
         heights = np.linalg.lstsq(basis(ranks), np.cumsum(gaps) / n)[0]
         slopes = np.bincount(np.sort(group), basis(ranks, 1) @ heights) / sizes
-        self.confidences_, self.calibrated_ = levels, levels + slopes
+        self.confidences_, self.calibrated_ = distinct, distinct + slopes

@@ -52,7 +52,7 @@ def check_confidence(values: ArrayLike, name: str = "confidence") -> Floats:
 
 
 def check_labels(values: ArrayLike, n: int) -> Floats:
-    """Return `n` right-or-wrong labels as a float64 array of 0 and 1."""
+    """Return `n` correctness labels as a float64 array of 0 and 1."""
     array = as_vector(values, "correct")
     if len(array) != n:
         raise InputError(f"Expected one label for each of the {n} scores, found {len(array)} labels.")

@@ -1,4 +1,4 @@
-"""A copy of a user's text is as private as the file that it came from."""
+"""File permissions: a copy of a user's text is as private as the file that it came from."""
 
 import os
 import stat
@@ -8,7 +8,7 @@ _GROUP, _OTHERS = 0o070, 0o007
 
 
 def umask_of_file(path: Path) -> int:
-    """The permissions that a copy of this file must not have: those of whoever may not read it."""
+    """The permissions that a copy of this file must not have: those of anyone who cannot read it."""
     if os.name != "posix":
         return 0
     status = path.stat()
@@ -22,7 +22,7 @@ def create(path: Path, umask: int, mode: int | None = None) -> None:
     """Make sure that the file exists, with its own or the usual permissions, or else `mode`, less `umask`."""
     path.touch(0o666 & ~umask)
     status = path.stat()
-    if umask and status.st_gid != os.getegid():  # Its folder has handed on another group.
+    if umask and status.st_gid != os.getegid():  # The group was inherited from a setgid folder.
         umask |= _GROUP
     if (wanted := (stat.S_IMODE(status.st_mode) if mode is None else mode) & ~umask) != stat.S_IMODE(status.st_mode):
         path.chmod(wanted)

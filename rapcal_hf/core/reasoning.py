@@ -1,10 +1,10 @@
-"""The tags around a model's thoughts, and the final answer that follows them."""
+"""The tags around a model's reasoning tokens, and the final answer that follows them."""
 
 import re
 
 _FINAL_CHANNEL = "<|channel|>final"
 
-# What opens a thought, and what closes it so that the answer can follow.
+# The tag that opens reasoning, and what closes it so that the answer can follow.
 THOUGHT_TAGS = {
     "<think>": "</think>",  # DeepSeek, Qwen, GLM and most others
     "<thinking>": "</thinking>",
@@ -21,10 +21,10 @@ THOUGHT_TAGS = {
 }
 
 # Decoded without its special tokens, gpt-oss reads "analysisWe need to answer.assistantfinalParis".
-_BARE_OPENING, _BARE_CLOSING = r"\Aanalysis(?=[A-Z][a-z]*:? )", "assistantfinal"
-_OPENING = re.compile("|".join([*map(re.escape, THOUGHT_TAGS), _BARE_OPENING]))
+_UNTAGGED_OPENING, _UNTAGGED_CLOSING = r"\Aanalysis(?=[A-Z][a-z]*:? )", "assistantfinal"
+_OPENING = re.compile("|".join([*map(re.escape, THOUGHT_TAGS), _UNTAGGED_OPENING]))
 _CLOSING = re.compile(
-    "|".join(map(re.escape, [*THOUGHT_TAGS.values(), _BARE_CLOSING]))
+    "|".join(map(re.escape, [*THOUGHT_TAGS.values(), _UNTAGGED_CLOSING]))
     + rf"|{re.escape(_FINAL_CHANNEL)}(?: ?<\|constrain\|>\w+)?<\|message\|>"
 )
 # Some models put tags around the answer too.
@@ -41,7 +41,7 @@ def end_of_thought(text: str) -> int:
 def final_answer_span(text: str) -> tuple[int, int]:
     """Return where the final answer starts and ends in `text`, without the space around it.
 
-    It follows the last closing tag, whose opening tag a chat template may have put in the prompt. Thinking
+    It follows the last closing tag, whose opening tag a chat template may have put in the prompt. Reasoning
     that was cut off before its closing tag is no answer.
     """
     start = end_of_thought(text)
@@ -69,17 +69,17 @@ def final_answer(text: str) -> str:
 
 
 def opens_thought(text: str) -> bool:
-    """Whether a reply begins with a thought."""
+    """Whether a reply begins with reasoning."""
     return bool(_OPENING.match(text.lstrip()))
 
 
 def has_thought(text: str) -> bool:
-    """Whether `text` holds a tag that opens or closes a thought."""
+    """Whether `text` holds a tag that opens or closes reasoning."""
     return bool(_OPENING.search(text) or _CLOSING.search(text))
 
 
 def closing_tag(prompt: str) -> str | None:
-    """Return what closes the thought that `prompt` opens at its very end, or None if it opens none there.
+    """Return what closes the reasoning that `prompt` opens at its very end, or None if it opens none there.
 
     >>> closing_tag("Assistant: <think>\\n"), closing_tag("Assistant: <think></think>")
     ('</think>', None)

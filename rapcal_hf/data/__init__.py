@@ -1,4 +1,4 @@
-"""The table that runs through every step: reading it, checking its values and writing it."""
+"""Read, validate and write tables of rows."""
 
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.reading import Data, iter_tables, like_input, read_table

@@ -1,4 +1,4 @@
-"""The names behind the numbers of a `datasets.ClassLabel`: 0 may well stand for "correct"."""
+"""The names behind the numbers of a `datasets.ClassLabel`: 0 may mean "correct"."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias

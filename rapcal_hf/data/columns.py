@@ -1,4 +1,4 @@
-"""Find our columns among a source's own, and turn its records into rows."""
+"""Map a source's columns to the known ones, and parse its records into rows."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -25,17 +25,17 @@ from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Where SciQ, most other data sets, and ARC keep their gold answers. WebQuestions uses our name.
+# Where SciQ, most other datasets, and ARC keep their gold answers. WebQuestions uses our name.
 _HUB_GOLD = ("correct_answer", "answer", "answerkey")
-# What data sets of questions have beside their gold, and a table of a model's answers would have more than.
-_BARE_QUESTION_SET = {
+# A table with only these columns is a dataset of questions, so its `answer` is the gold and not a model's.
+_QUESTION_SET_COLUMNS = {
     *("id", *PROMPT_COLUMNS, "answer", "split", "group", *CHOICE_COLUMNS),
     *("idx", "title", "passage", "subject", "type", "level", "supporting_facts"),
 }
 
 
 def recognised_names(renames: Mapping[str, str]) -> dict[str, str]:
-    """Map the canonical form of each name that marks a header to the column that it feeds, if any."""
+    """Map the canonical form of each name that identifies a header to the column that it feeds, if any."""
     wanted = {ours: theirs for ours, theirs in renames.items() if ours in PARSERS}
     names = {canonical(dotted(str(theirs)).partition(".")[0]): "" for theirs in wanted.values()}
     names |= {name: name for name in PARSERS} | dict.fromkeys(_HUB_GOLD, "answers")
@@ -56,7 +56,7 @@ class _Plan(NamedTuple):
     """What to do with every record that has one sequence of keys."""
 
     steps: list[tuple[str, object, Callable[[object], object]]]  # (our name, their key, parser)
-    displaced: list[tuple[str, object]]  # (our name, the key that a rename pushes aside)
+    displaced: list[tuple[str, object]]  # (our name, the key that a rename displaces)
     keys: dict[str, object]  # the key that feeds each column
     hub_gold: object
     gold_may_be_text: bool
@@ -69,7 +69,7 @@ class RowParser:
         self._source = source
         self._renames = {ours: str(theirs) for ours, theirs in options.columns.items()}
         self._unseen = dict(self._renames)
-        # `scored_by` speaks of the source's own `confidence`, not of one that is read in its place.
+        # `scored_by` describes the source's own `confidence`, not of one that is read in its place.
         is_renamed = canonical(self._renames.get("confidence", "confidence")) != "confidence"
         self._has_another_confidence = is_renamed and "scored_by" not in self._renames
         self._first: Record = {}
@@ -107,7 +107,7 @@ class RowParser:
         return row
 
     def check_renames(self) -> None:
-        """Refuse a column that was asked for by name and that no record so far has had."""
+        """Reject a column mapping whose source column no record so far has had."""
         for ours, theirs in self._unseen.items():
             advice = path_advice(ours, self._first) if ours in PARSERS else ""
             raise InputError(
@@ -155,7 +155,7 @@ class RowParser:
             if name is None:
                 steps += [] if isinstance(key, _Part) else [(str(key), key, plain)]
             elif feeds and not (name not in replaced and {name, *feeds} <= PROBABILITY_COLUMNS):
-                pass  # It bears one of our names but means something else, so that name must go.
+                pass  # It has one of our names but is mapped to another column, so that name is dropped.
             elif name in replaced:
                 displaced.append((name, key))
             else:
@@ -171,7 +171,7 @@ class RowParser:
             candidates = (find_key(keys, name) for name in _HUB_GOLD)
             hub_gold = next((key for key in candidates if key is not None and key not in renamed.values()), None)
         # Plain text under `answer` is as often the model's answer as the gold one.
-        nothing_else = names - {canonical(key) for key in renamed.values()} <= _BARE_QUESTION_SET
+        nothing_else = names - {canonical(key) for key in renamed.values()} <= _QUESTION_SET_COLUMNS
         gold_may_be_text = canonical(hub_gold) != "answer" or "prediction" in names or nothing_else
         return _Plan(steps, displaced, {name: key for name, key, _ in steps}, hub_gold, gold_may_be_text)
 
@@ -185,7 +185,7 @@ class RowParser:
                 row["answers"] = parse_answers(given)
             except BadValue:
                 if isinstance(given, dict):
-                    return  # Some other data set's `answer`: it passes through like any unknown column.
+                    return  # Some other dataset's `answer`: it passes through like any unknown column.
                 raise
             if not self._gold_announced:
                 self._gold_announced = True

@@ -1,4 +1,4 @@
-"""Gold answers that are not given as themselves: an option's number, a worked solution, several in one text."""
+"""Indirect gold answers: an option's index, a worked solution, or several answers in one text."""
 
 import logging
 import re
@@ -98,14 +98,14 @@ class GoldReader:
         if "0" not in choices:
             return label in choices
         is_text = gold in choices.values()
-        # One past the end is how counting from 1 shows itself, and -1 is the Hub's mark of a hidden label.
+        # One past the end is how counting from 1 shows itself, and -1 is the Hub's value for a hidden label.
         is_position = label in choices or (not is_text and label in ("-1", str(len(choices))))
         if is_text != is_position:
             self._numbers_are_positions = is_position
         elif not is_text:
             return bool(self._numbers_are_positions) and label.isdecimal()
         elif self._numbers_are_positions is None:
-            # Where cells have types, the type tells. In a CSV file all is text.
+            # In a typed format the cell's type decides. In a CSV file every cell is text.
             if choices[label] != gold and any(isinstance(row.get(column), str) for column in CHOICE_COLUMNS):
                 raise BadValue(
                     f"is {show(gold)}, which is both an option and the position of the option {show(choices[label])}. "

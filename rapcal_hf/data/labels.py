@@ -21,7 +21,7 @@ _SPAN_FIELDS: dict[str, Callable[[object], object]] = {
 
 
 def for_each_row(rows: Sequence[Row], read: Callable[[Row], Value]) -> list[Value]:
-    """What `read` makes of each row. An error that it raises gains the row's file and number."""
+    """Apply `read` to each row, and add the row's file and number to any error that it raises."""
     found = []
     for index, row in enumerate(rows):
         try:
@@ -50,7 +50,7 @@ def answerable_of(row: Row) -> bool | None:
 
 
 def check_answerable(rows: Sequence[Row]) -> None:
-    """Refuse a stray value among the booleans of `answerable`. A column with none is of some other kind."""
+    """Reject a non-boolean in `answerable`, unless the column has no booleans and so means something else."""
 
     def check(row: Row) -> None:
         try:
@@ -69,7 +69,7 @@ def spans_of(row: Row) -> list[Row] | None:
     [{'start': 0, 'end': 5, 'correct': True}]
     """
     spans = _entries(row, "spans") or None
-    # One without characters stands for something that is left out, wherever it lies.
+    # An empty span stands for an omission, so it overlaps nothing.
     placed = sorted((span["start"], span["end"]) for span in spans or () if span["start"] < span["end"])
     for first, second in pairwise(placed):
         if second[0] < first[1]:
@@ -78,34 +78,34 @@ def spans_of(row: Row) -> list[Row] | None:
 
 
 def error_spans_of(row: Row) -> list[Row] | None:
-    """A row's `error_spans`, checked. An empty list says that nothing is wrong, and None that nobody has looked.
+    """A row's `error_spans`, checked. An empty list means no errors, and None means not annotated.
 
-    They may overlap each other, as the marks of several people do.
+    They may overlap each other, as those of several annotators do.
     """
     return _entries(row, "error_spans")
 
 
 def is_unmarked(start: int, end: int, error_spans: Iterable[Row]) -> bool:
-    """Whether these characters overlap no marked error. A mark without characters counts for the text around it.
+    """Whether these characters overlap no annotated error. An empty annotation covers the next character.
 
     >>> [is_unmarked(start, start + 5, [{"start": 3, "end": 5}]) for start in (0, 5)]
     [False, True]
     """
-    return not any(mark["start"] < end and start < max(mark["end"], mark["start"] + 1) for mark in error_spans)
+    return not any(span["start"] < end and start < max(span["end"], span["start"] + 1) for span in error_spans)
 
 
 def without_labels(row: Row) -> Row:
-    """The row as a scorer may see it: with no gold and no marks, and of its `spans` without their `correct`."""
-    bare = {column: value for column, value in row.items() if column not in LABEL_COLUMNS}
+    """The row as a scorer may see it: without gold, annotations or the `correct` of its `spans`."""
+    unlabelled = {column: value for column, value in row.items() if column not in LABEL_COLUMNS}
     if isinstance(own := row.get("fields"), str) and not own.lstrip().startswith(("{", "[")):
-        bare["fields"] = own  # Plain text is no gold of a JSON reply.
+        unlabelled["fields"] = own  # Plain text cannot be the gold of a JSON reply.
     try:
         spans = spans_of(row)
-    except BadValue:  # Some other kind of column. A task that reads it refuses it.
-        return bare
+    except BadValue:  # Some other kind of column. A task that reads it rejects it.
+        return unlabelled
     if spans:
-        bare["spans"] = [{key: value for key, value in span.items() if key != "correct"} for span in spans]
-    return bare
+        unlabelled["spans"] = [{key: value for key, value in span.items() if key != "correct"} for span in spans]
+    return unlabelled
 
 
 def _entries(row: Row, column: str) -> list[Row] | None:

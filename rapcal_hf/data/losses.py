@@ -1,4 +1,4 @@
-"""What a table holds that a command's inputs cannot give again: labels, and the user's own columns."""
+"""What overwriting a table would lose: labels and user columns that a command cannot rebuild from its inputs."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -15,10 +15,10 @@ from rapcal_hf.data.table import ABOUT_AN_ANSWER, Table, without_columns
 from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import InputError
 
-# Gives rows the labels that follow from their gold and their marks, as the command does.
+# Derives labels from the rows' gold and annotations, as the command does.
 Grade: TypeAlias = Callable[[Table], Table]
-_MARKS = ("correct", "error_spans", "spans")
-_LABELS = {*LABEL_COLUMNS, *_MARKS}
+_ANNOTATIONS = ("correct", "error_spans", "spans")
+_LABELS = {*LABEL_COLUMNS, *_ANNOTATIONS}
 _COMPUTED = {
     *(*COLUMNS, *ABOUT_AN_ANSWER, LARGEST_GROUP, CHOSEN_AMONG),
     *("choices", "choice_probs", "choice_set", "schema", "final_answer", "sample", "source_confidence"),
@@ -26,13 +26,13 @@ _COMPUTED = {
 
 
 def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: bool) -> str | None:
-    """In words, what replacing the table at `path` would lose. None if it is only an earlier result.
+    """Describe what replacing the table at `path` would lose. None if it is only an earlier result.
 
     Args:
         path: The file.
         inputs: The rows that the new result is made from.
         grade: The command's way of labelling.
-        is_untouched: Whether a command wrote the file as it is. Its other columns are then mere copies.
+        is_untouched: Whether a command wrote the file as it is. Its other columns are then only copies.
     """
     given = {
         cell for table in inputs for row in table for cell in (hash(key_without_options(row)), *_cells(row).values())
@@ -53,55 +53,55 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
 
 
 def loss_in_own_result(path: Path, inputs: Iterable[Table]) -> str | None:
-    """The same for a rerun's own untouched result. Its labels may be corrected, but marks must not just vanish."""
+    """The same for a rerun's own unedited result, whose annotations may be corrected but must not vanish."""
     rows = (pair for table in iter_tables(path) for pair in zip(table.numbers, table, strict=True))
-    at_stake = [(number, hash(key_without_options(row))) for number, row in rows if _has_only_marks(row)]
-    if not at_stake:  # As usual, so the inputs need not be read.
+    at_stake = [(number, hash(key_without_options(row))) for number, row in rows if _has_only_annotations(row)]
+    if not at_stake:  # The usual case, in which the inputs need not be read.
         return None
-    marked = {hash(key_without_options(row)) for table in inputs for row in table if _LABELS & _cells(row).keys()}
-    return _lost_labels([number for number, asked in at_stake if asked not in marked])
+    labelled = {hash(key_without_options(row)) for table in inputs for row in table if _LABELS & _cells(row).keys()}
+    return _lost_labels([number for number, asked in at_stake if asked not in labelled])
 
 
 def _lost_labels(numbers: Sequence[int]) -> str | None:
     if not numbers:
         return None
-    rows = f"{len(numbers):,} row{'s' * (len(numbers) > 1)}"
+    rows = "1 row" if len(numbers) == 1 else f"{len(numbers):,} rows"
     return f"the labels of {rows}, which the input lacks (the first in row {numbers[0]})"
 
 
-def _has_only_marks(row: Row) -> bool:
-    """Whether it has labels that no gold gave it."""
+def _has_only_annotations(row: Row) -> bool:
+    """Whether it has labels that do not come from gold."""
     labels = _LABELS & _cells(row).keys()
-    return bool(labels) and labels.issubset(_MARKS)
+    return bool(labels) and labels.issubset(_ANNOTATIONS)
 
 
 def _not_given(table: Table, given: set[int], grade: Grade) -> list[set[str]]:
     """For each row, the columns whose values are not in the input, and do not follow from it."""
     missing = [{column for column, cell in _cells(row).items() if cell not in given} for row in table]
-    if marked := [index for index, columns in enumerate(missing) if columns and columns.issubset(_MARKS)]:
-        bare = table.select(marked).with_rows(_without(table[index], missing[index]) for index in marked)
-        for index, row in zip(marked, grade(bare), strict=True):
+    if indices := [index for index, columns in enumerate(missing) if columns and columns.issubset(_ANNOTATIONS)]:
+        unlabelled = table.select(indices).with_rows(_without(table[index], missing[index]) for index in indices)
+        for index, row in zip(indices, grade(unlabelled), strict=True):
             found, own = _cells(row), _cells(table[index])
             missing[index] = {column for column in missing[index] if found.get(column) != own[column]}
     return missing
 
 
-def _without(row: Row, marks: set[str]) -> Row:
-    bare = without_columns(row, marks - {"spans"})
-    return {**bare, "spans": without_labels(row)["spans"]} if "spans" in marks else bare
+def _without(row: Row, annotations: set[str]) -> Row:
+    kept = without_columns(row, annotations - {"spans"})
+    return {**kept, "spans": without_labels(row)["spans"]} if "spans" in annotations else kept
 
 
 def _cells(row: Row) -> dict[str, int]:
-    """A hash of each value that no command computes, with the question and, for a mark, the answer that it is of."""
+    """Hash each value that no command computes, together with the question and, for an annotation, the reply."""
     values = {name: v for name, v in without_columns(row, _COMPUTED).items() if not name.endswith("_original")}
     with suppress(BadValue):  # Otherwise the column is the user's own, and counts whole.
         spans = spans_of(row) or ()
         values["spans"] = [(s["start"], s["end"], s["correct"]) for s in spans if s.get("correct") is not None]
-    # An empty `error_spans` is a mark: it says that nothing is wrong.
+    # An empty `error_spans` is an annotation: it says that nothing is wrong.
     values = {name: v for name, v in values.items() if not is_blank(v) and (v != [] or name == "error_spans")}
     asked = key_without_options(row) if values else ""
     return {
-        name: hash((asked, row.get("prediction") if name in _MARKS else None, name, _as_text(value)))
+        name: hash((asked, row.get("prediction") if name in _ANNOTATIONS else None, name, _as_text(value)))
         for name, value in values.items()
     }
 

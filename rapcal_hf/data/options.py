@@ -17,17 +17,17 @@ class ReadOptions:
     """Which rows to read, and where the columns are.
 
     Attributes:
-        limit: Take only the first so many rows.
-        dataset_config: The configuration of a Hub data set, such as `rc.nocontext`.
-        split: The split of a Hub data set. In a file with a `split` column, the value to select.
+        limit: Read at most this many rows.
+        dataset_config: The configuration of a Hub dataset, such as `rc.nocontext`.
+        split: The split of a Hub dataset. In a file with a `split` column, the value to select.
         columns: Our column names, each with its name in the data, as in `{"question": "prompt"}`. A name
             that is no column is a path, as in `doc.question` or `replies.0`. A `prediction` that leads to a stored
             chat completion brings its `token_probs`, `likelihood` and `flags`.
         sheet: The sheet of an XLSX file, where several hold a table.
         encoding: The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252.
-        answers_separator: What stands between several gold answers in one text, such as `|`.
+        answers_separator: The separator of several gold answers in one text, such as `|`.
         answers_as: Whether a gold answer is literal `text`, or the position of one of the row's `choices`, from 0
-            (`index`) or from 1 (`index1`). By default the rows tell, and a worked solution gives its result.
+            (`index`) or from 1 (`index1`). By default it is inferred, and a worked solution gives its result.
         choices: The options that such positions point into, for rows that have no `choices` of their own.
 
     >>> ReadOptions(limit=500, columns={"question": "doc.question"}).limit
@@ -57,7 +57,7 @@ class ReadOptions:
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)
-                "a".encode(self.encoding)  # Refuses codecs such as base64, which are not for text.
+                "a".encode(self.encoding)  # Rejects codecs such as base64, which are not for text.
             except LookupError:
                 raise InputError(
                     f"{self.encoding!r} is not a known encoding. Examples: utf-8, cp1251, shift_jis."

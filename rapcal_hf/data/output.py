@@ -19,18 +19,18 @@ from rapcal_hf.data.table import Row, Table
 from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError, WouldReplaceError
 
-# Of a head's folder. The head does not load beside held-out rows that are not its own.
+# Files in a head's folder. A head does not load beside held-out rows that are not its own.
 CONFIG_FILE, HELD_OUT_FILE = "calibration_config.json", "held_out.jsonl"
 
 
 @dataclass
 class Origin:
-    """What a result is made from.
+    """The command and inputs that produce a result.
 
     Attributes:
         command: Its name, with the settings that choose which of the input's rows and labels it passes on.
-        inputs: All that it reads: names of files, tables, or lists of such. Other things are passed over.
-        tables: Gives the input's rows, as often as it is called.
+        inputs: Everything that it reads: file names, tables, or lists of them. Other values are ignored.
+        tables: Returns the input's rows, afresh on each call.
         grade: How it labels rows.
     """
 
@@ -44,13 +44,13 @@ class Origin:
         """The same for every run of this command on these files, whatever they hold by then."""
         files = sorted({str(file.resolve()) for file in files_of(self.inputs)})
         digest = hashlib.sha256(ascii([self.command, files]).encode())
-        # Rows from memory or the Hub have no file to be known by.
+        # Rows from memory or the Hub have no file name, so their content is hashed.
         for table in takewhile(lambda table: not all(map(local_path, table.sources)), self.tables()):
             digest.update(ascii(table.rows).encode())
         return Receipt(digest.hexdigest(), files)
 
     def require_replaceable(self, path: Path) -> None:
-        """Refuse a table that holds what this command would not write again."""
+        """Reject overwriting a table that holds data which this command would not write again."""
         if not path.exists() or not path.stat().st_size:
             return
         earlier = receipt_of(path)
@@ -75,7 +75,7 @@ class TableOutput:
         self._check()
 
     def write(self, rows: Iterable[Row], umask: int = 0) -> None:
-        """Replace the file, unless someone has marked it meanwhile."""
+        """Replace the file, unless someone has labelled it in the meantime."""
         self._check()
         write_table(rows, self._out, umask=umask)
         self._origin.receipt.issue(self._path)
@@ -90,7 +90,7 @@ class TableOutput:
 
 @contextmanager
 def table_output(out: str | os.PathLike[str] | None, origin: Origin, *, force: bool) -> Iterator[TableOutput | None]:
-    """Check `out` and be its only writer. Without one there is nothing to write to."""
+    """Check `out` and lock it against other writers. Yields None if `out` is None."""
     check_output(out, inputs=origin.inputs, force=force)
     with claim(out):
         yield None if out is None else TableOutput(out, origin, force=force)
@@ -103,11 +103,11 @@ def check_output(
     force: bool = False,
     suffixes: Collection[str] | None = None,
 ) -> None:
-    """Refuse, before any work is done, a file that cannot be written or that is an input. Its folder is created.
+    """Reject, before any work is done, a file that cannot be written or that is an input. Its folder is created.
 
     Args:
         out: The file to write, or None where nothing is written.
-        inputs: The data that is read, or a list of such. Data in memory is passed over.
+        inputs: The data that is read, or a list of such. Data in memory is ignored.
         force: Whether `out` may be one of the inputs.
         suffixes: The suffixes allowed, for a file that is not a table.
     """
@@ -140,7 +140,7 @@ def prepare_folder(folder: Path) -> None:
 
 
 def require_no_input(replaced: Sequence[Path], inputs: object) -> None:
-    """Refuse to replace one of the `inputs`, under any name."""
+    """Reject replacing one of the `inputs`, under any of its names."""
     for file in files_of(inputs):
         for path in replaced:
             if path.exists() and path.samefile(file):
@@ -148,7 +148,7 @@ def require_no_input(replaced: Sequence[Path], inputs: object) -> None:
 
 
 def files_of(inputs: object) -> Iterator[Path]:
-    """The files and folders among names, tables and lists of such."""
+    """The files and folders among names, tables and lists of them."""
     if isinstance(inputs, Table):
         yield from files_of(inputs.sources)
     elif isinstance(inputs, list | tuple | set):

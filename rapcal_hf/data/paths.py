@@ -15,7 +15,7 @@ _MOST_SUGGESTIONS = 8
 
 
 def canonical(name: object) -> str:
-    """Return a column's name without its case, its spacing and invisible marks.
+    """Return a column's name without its case, its spacing and invisible characters.
 
     >>> canonical(" Raw Confidence")
     'raw_confidence'

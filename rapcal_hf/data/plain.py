@@ -1,4 +1,4 @@
-"""Any value in Python's own types, whether it came as an array or was printed into a cell."""
+"""Convert values to built-in Python types, from arrays or from text that was printed into a cell."""
 
 import ast
 import json
@@ -16,7 +16,7 @@ Record = Mapping[Any, object]
 
 
 class BadValue(ValueError):
-    """Its message goes on from a column's name. The caller adds that name, the file and the row."""
+    """An invalid value. The caller puts the file, the row and the column's name before its message."""
 
 
 class WrongShape(BadValue):
@@ -25,9 +25,11 @@ class WrongShape(BadValue):
 
 _NUMBERS_AND_BLANKS = frozenset({int, float, bool, type(None)})
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_BARE = r"[+-]?[\d.]++(?:[eE][+-]?\d+)?|None|nan|True|False"
-_LIST_ITEM = re.compile(rf"({_QUOTED})|np\.\w++\(|({_BARE})", re.DOTALL)
-_FLAT_LIST = re.compile(rf"\s*+(?:(?:np\.\w++\(|tensor\()?(?:{_QUOTED}|{_BARE})\)?(?:\s*+,\s*+|\s++|\Z))*+", re.DOTALL)
+_SCALAR = r"[+-]?[\d.]++(?:[eE][+-]?\d+)?|None|nan|True|False"
+_LIST_ITEM = re.compile(rf"({_QUOTED})|np\.\w++\(|({_SCALAR})", re.DOTALL)
+_FLAT_LIST = re.compile(
+    rf"\s*+(?:(?:np\.\w++\(|tensor\()?(?:{_QUOTED}|{_SCALAR})\)?(?:\s*+,\s*+|\s++|\Z))*+", re.DOTALL
+)
 # A list, an array, or a tuple or set of texts. (1, 2) and {1, 2} are answers in their own right.
 _BRACKETS = re.compile(
     r"""\[(.*)\]|(?:array|tensor)\(\[(.*)\][^\]]*+(?<=\))|[({]((?:['"]|np\.).*|[\d.]++,)[)}]""", re.DOTALL
@@ -62,7 +64,7 @@ def plain(value: object, depth: int = 0) -> object:
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
         return {key: plain(item, depth + 1) for key, item in value.items()}
-    if kind.__name__ in ("NAType", "NaTType"):  # pandas' blanks, told by name to spare its import
+    if kind.__name__ in ("NAType", "NaTType"):  # pandas' blanks, recognised by name to avoid importing it
         return None
     if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
         return plain(value.tolist(), depth + 1)
@@ -102,9 +104,9 @@ def list_in_text(text: str) -> list[object] | None:
         return None
     # Item by item, because Python would read NumPy's ['a' 'b'] as ['ab'].
     items = list(filter(any, _LIST_ITEM.findall(inside)))
-    if any(bare == "..." for _, bare in items):
+    if any(scalar == "..." for _, scalar in items):
         raise BadValue("is a list that was printed with `...` in place of some items. Save it as JSON")
-    return [_literal(quoted) if quoted else None if bare in ("None", "nan") else bare for quoted, bare in items]
+    return [_literal(quoted) if quoted else None if scalar in ("None", "nan") else scalar for quoted, scalar in items]
 
 
 def structure_in_text(text: str) -> object:

@@ -26,7 +26,7 @@ Rows: TypeAlias = Union[list[Row], "pandas.DataFrame", "datasets.Dataset"]
 
 
 def read_table(data: Data, options: ReadOptions | None = None) -> Table:
-    """Read all of `data`: a file, a Hub data set id, a list of dictionaries, a DataFrame or a Dataset.
+    """Read all of `data`: a file, a Hub dataset id, a list of dictionaries, a DataFrame or a Dataset.
 
     Known columns are parsed to their types and other columns pass through. A `Table` has been read
     already, so only `options.limit` applies to it.
@@ -43,7 +43,7 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
     """
     if isinstance(data, Table):
         return data[: options.limit] if options and options.limit else data
-    # Rows hold no cycles, and searching a million of them for some would take a third of the time.
+    # Rows hold no cycles, and with a million of them the garbage collector would take a third of the time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:

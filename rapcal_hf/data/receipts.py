@@ -1,6 +1,6 @@
-"""What a command wrote, so that its untouched result can be told from a file that someone has worked on.
+"""Records of what a command wrote, to tell its unedited result from a file that someone has worked on.
 
-Receipts lie in the user's cache, and hold no rows. Without one, a file is judged by its content alone.
+Receipts are stored in the user's cache, and hold no rows. Without one, a file is judged by its content alone.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ from rapcal_hf.core.checksums import file_checksum
 
 
 class Receipt(NamedTuple):
-    """Of one file.
+    """How one file was produced.
 
     Attributes:
         command: A digest of the command and its inputs' names.
@@ -29,9 +29,9 @@ class Receipt(NamedTuple):
     sources: Sequence[str]
 
     def issue(self, path: Path) -> None:
-        """Vouch for the file as it is now."""
-        with suppress(OSError), atomic_file(_receipt_file(path), umask=0o077) as draft:  # The cache may be read-only.
-            draft.write_text(json.dumps({"sha256": file_checksum(path), **self._asdict()}))
+        """Record the file's current checksum."""
+        with suppress(OSError), atomic_file(_receipt_file(path), umask=0o077) as file:  # The cache may be read-only.
+            file.write_text(json.dumps({"sha256": file_checksum(path), **self._asdict()}))
 
 
 def receipt_of(path: Path) -> Receipt | None:

@@ -1,4 +1,4 @@
-"""Tell a file from a Hub id from an object in memory, and open each as numbered records."""
+"""Open a file, a Hub dataset or an object in memory as numbered records."""
 
 import difflib
 import logging
@@ -42,7 +42,7 @@ def open_records(data: object, options: ReadOptions) -> tuple[str, Records]:
     if isinstance(data, str | os.PathLike):
         source, path = os.fspath(data), Path(os.path.expanduser(data))
         if not source:
-            raise InputError("The name of the data is empty. Give a file or a Hub data set id.")
+            raise InputError("The name of the data is empty. Give a file or a Hub dataset id.")
         if path.is_dir() or (isinstance(data, str) and not path.exists() and _is_hub_id(data)):
             dataset, split = _choose_split(_load_dataset(source, path, options), source, options.split)
             source = f"{source} ({split})" if split else source
@@ -63,11 +63,11 @@ def open_records(data: object, options: ReadOptions) -> tuple[str, Records]:
         source, records = "the data", _listed_records(data)
     else:
         raise InputError(
-            "Expected a file name, a Hub data set id, a list of dictionaries, a DataFrame or a Dataset, "
+            "Expected a file name, a Hub dataset id, a list of dictionaries, a DataFrame or a Dataset, "
             f"found {show(data)}."
         )
     if options.dataset_config:
-        logger.warning("%s is not a Hub data set, so --dataset-config does not apply to it.", source)
+        logger.warning("%s is not a Hub dataset, so --dataset-config does not apply to it.", source)
     return source, _of_split(records, source, options.split) if options.split else records
 
 
@@ -83,7 +83,7 @@ def _no_such_file(source: str, path: Path) -> str:
     if similar := difflib.get_close_matches(path.name, neighbours, n=1, cutoff=0.7):
         return f"{source}: no such file. Did you mean {Path(source).with_name(similar[0])}?"
     if not path.suffix:
-        return f"{source}: no such file. A Hub data set goes by its full id, such as allenai/sciq."
+        return f"{source}: no such file. A Hub dataset goes by its full id, such as allenai/sciq."
     return f"{source}: no such file."
 
 
@@ -132,7 +132,7 @@ def _loaded_records(dataset: _Dataset, source: str) -> Records:
     try:
         for number, record in _dataset_records(dataset):
             yield number, record
-    except Exception as error:  # A stream meets the errors of the network and of the files as it goes.
+    except Exception as error:  # Streaming raises network and file errors during iteration.
         raise InputError(f"{source} could not be read after row {number} ({error}).") from error
 
 

@@ -1,4 +1,4 @@
-"""Which rows are the same or belong together, and how to divide a table without parting them."""
+"""Keys of duplicate and related rows, and splits that keep them on the same side."""
 
 import hashlib
 import json
@@ -20,21 +20,21 @@ AnyRow = Mapping[str, Any]
 Name = TypeVar("Name", str, str | int)
 # A held-out row's column for the size of the largest group on either side of the split.
 LARGEST_GROUP = "largest_group"
-# And for the number of epochs of which the held-out rows chose the best.
+# And for the number of epochs among which the held-out rows selected the best.
 CHOSEN_AMONG = "chosen_among"
-# The flags of a row whose question a head has learned from, and of one that is that very asking of it.
+# The flags of a row whose question was in a head's training data, and of a row that was itself in it.
 SEEN, TRAINING_ROW = "seen_in_training", "training_row"
-# Opens a `group`'s key. A question's is in lower case, so none is taken for a group's.
-_GIVEN = "Group "
+# The prefix of a `group`'s key. Question keys are in lower case, so the two never collide.
+_GROUP_PREFIX = "Group "
 # Stored heads hold question keys in which `choices` has a place of its own, and `schema` has none.
 _FIXED_IN_KEYS = ("choices", "schema")
 _FEW_GROUPS = 30
-# Rows that their passages join into fewer parts cannot be split by passage.
-_FEWEST_PARTS = 5
+# If shared passages connect the rows into fewer components than this, passages are ignored.
+_MIN_COMPONENTS = 5
 
 
 def question_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
-    """Return a text that the repeats of a question share, whatever their case, spacing and closing mark.
+    """Return a text that the repeats of a question share, whatever their case, spacing and final punctuation.
 
     A question is all that the model is shown: its context, its choices, the task's own input `columns`, and every
     turn of a conversation up to the last reply. A row that has none of these is keyed by its answer.
@@ -75,7 +75,7 @@ def user_turns_key(row: AnyRow) -> str:
 
 
 def asking_name(row: AnyRow) -> str:
-    """Return what tells one asking of a question from another: its `id` and `time`, as far as it has them."""
+    """Return what tells one occurrence of a question from another: its `id` and `time`, if it has them."""
     return " ".join(str(row[column]) for column in ("id", "time") if row.get(column) not in (None, ""))
 
 
@@ -96,22 +96,22 @@ def groups_of(rows: Sequence[AnyRow]) -> list[str | None] | None:
 def with_passage_groups(rows: Sequence[AnyRow]) -> list[Row]:
     """Return copies of the rows in which those that share a passage, directly or through others, share a `group`.
 
-    A passage that every row has, such as a manual, is the setting of the traffic, and joins nothing.
+    A passage that every row has, such as a manual, is ignored.
 
     >>> [row["group"] for row in with_passage_groups([{"context": ["A", "B"]}, {"context": "B"}, {"context": "C"}])]
     ['passage of 0', 'passage of 0', None]
     """
-    keys = [f"{_GIVEN}{group}" if (group := group_of(row)) else f"passage of {i}" for i, row in enumerate(rows)]
+    keys = [f"{_GROUP_PREFIX}{group}" if (group := group_of(row)) else f"passage of {i}" for i, row in enumerate(rows)]
     names = _roots(keys, _passage_links(rows, keys))
     sizes = Counter(names)
     return [
-        {**row, "group": name.removeprefix(_GIVEN) if sizes[name] > 1 else group_of(row)}
+        {**row, "group": name.removeprefix(_GROUP_PREFIX) if sizes[name] > 1 else group_of(row)}
         for row, name in zip(rows, names, strict=True)
     ]
 
 
 def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
-    """What to tell a user whose `group` makes the rows count as a few draws. It may mean something else to them."""
+    """A warning if `group` leaves few independent samples. The user's column may mean something else."""
     groups = groups_of(rows) or []
     if (count := len(set(groups) - {None}) + groups.count(None)) >= min(len(groups), _FEW_GROUPS):
         return None
@@ -125,7 +125,7 @@ def few_groups_warning(rows: Sequence[AnyRow]) -> str | None:
 def split_by_question(
     rows: Sequence[AnyRow], fraction: float, seed: int = 0, *, by_passage: bool = False
 ) -> tuple[list[int], list[int]]:
-    """Return the positions of the training rows and of the held-out rows, each in rising order.
+    """Return the positions of the training rows and of the held-out rows, each in ascending order.
 
     About `fraction` of the rows are held out: at least one question if it is above zero, and never all. The repeats
     of a question stay together, and so do rows that share a `group` or, with `by_passage`, a passage.
@@ -139,10 +139,10 @@ def split_by_question(
     wanted = max(1, round(fraction * len(rows))) if fraction else 0
     held_out: set[int] = set()
     groups = _shuffled_groups(rows, seed, by_passage)
-    if by_passage and len(groups) < _FEWEST_PARTS:
+    if by_passage and len(groups) < _MIN_COMPONENTS:
         groups = _shuffled_groups(rows, seed)
     for group in groups[:-1]:
-        # A much-repeated question is passed over where it would overshoot by more than it fills.
+        # A much-repeated question is skipped where it would overshoot by more than it fills.
         if len(group) < 2 * (wanted - len(held_out)):
             held_out.update(group)
     if wanted and not held_out and len(groups) > 1:
@@ -171,7 +171,7 @@ def fold_ids(rows: Sequence[AnyRow], n_folds: int, seed: int = 0) -> NDArray[np.
 
 
 def as_held_out(held_out: Sequence[AnyRow], among: Sequence[AnyRow]) -> list[Row]:
-    """Return copies of the rows that `split_by_question(among)` held out, marked with how they were drawn.
+    """Return copies of the rows that `split_by_question(among)` held out, with a record of how they were drawn.
 
     They were drawn a question at a time, not a row at a time, and a much-asked question may be missing from them
     altogether. So the repeats of a question get one `group`, and every row gets the size of the largest group in
@@ -181,18 +181,15 @@ def as_held_out(held_out: Sequence[AnyRow], among: Sequence[AnyRow]) -> list[Row
     >>> as_held_out(rows[3:], among=rows)
     [{'question': 'Parking?', 'largest_group': 3}]
     """
-    marked = [
-        {column: value for column, value in row.items() if column not in (LARGEST_GROUP, CHOSEN_AMONG)}
-        for row in held_out
-    ]
+    copies = [without_columns(row, (LARGEST_GROUP, CHOSEN_AMONG)) for row in held_out]
     largest = max(map(len, _belonging_together(among).values()), default=1)
     for key, positions in _belonging_together(held_out).items():
-        for row in (marked[position] for position in positions):
+        for row in (copies[position] for position in positions):
             if len(positions) > 1 and group_of(row) is None:
-                row["group"] = f"question {_lot(key, 0).hex()[:12]}"
+                row["group"] = f"question {_hash(key, 0).hex()[:12]}"
             if largest > 1:
                 row[LARGEST_GROUP] = largest
-    return marked
+    return copies
 
 
 def _normalised(text: str | None) -> str:
@@ -204,8 +201,8 @@ def _answer_key(row: AnyRow) -> str:
 
 
 def _belonging_together(rows: Sequence[AnyRow], by_passage: bool = False) -> dict[str | int, list[int]]:
-    """Gather the positions of rows that share a question, a `group` or perhaps a passage, also through others."""
-    groups = [group and f"{_GIVEN}{group}" for group in map(group_of, rows)]
+    """Gather the positions of rows that share a question, a `group` or optionally a passage, transitively."""
+    groups = [group and f"{_GROUP_PREFIX}{group}" for group in map(group_of, rows)]
     columns = rows.input_columns if isinstance(rows, Table) else ()
     keys: list[str | int] = [what_is_asked(row, columns) or groups[index] or index for index, row in enumerate(rows)]
     links: list[tuple[str | int, str | int]] = [(key, group) for key, group in zip(keys, groups, strict=True) if group]
@@ -232,7 +229,7 @@ def _passages(row: AnyRow) -> set[str]:
 
 
 def _roots(keys: Sequence[Name], links: Iterable[tuple[Name, Name]]) -> list[Name]:
-    """For each key, the smallest one that it is linked to, so that the order of the rows plays no part."""
+    """For each key, the smallest one that it is linked to, so that the order of the rows does not matter."""
     joined: dict[Name, Name] = {}
 
     def root(key: Name) -> Name:
@@ -247,11 +244,11 @@ def _roots(keys: Sequence[Name], links: Iterable[tuple[Name, Name]]) -> list[Nam
     return list(map(root, keys))
 
 
-def _lot(key: str | int, seed: int) -> bytes:
+def _hash(key: str | int, seed: int) -> bytes:
     return hashlib.sha256(f"{seed}:{key!a}".encode()).digest()
 
 
 def _shuffled_groups(rows: Sequence[AnyRow], seed: int, by_passage: bool = False) -> list[list[int]]:
-    """A hash orders the groups, so the order of the rows plays no part."""
+    """A hash orders the groups, so the order of the rows does not matter."""
     groups = _belonging_together(rows, by_passage)
-    return [groups[key] for key in sorted(groups, key=lambda key: _lot(key, seed))]
+    return [groups[key] for key in sorted(groups, key=lambda key: _hash(key, seed))]

@@ -1,13 +1,13 @@
-"""Rows that remember where they came from."""
+"""A list of rows that tracks the file and row number of each."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain
 from operator import or_
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import keep_original
@@ -41,7 +41,7 @@ def umask_of(rows: Iterable[Row]) -> int:
     return rows.umask if isinstance(rows, Table) else 0
 
 
-def task_of(row: Row) -> str | None:
+def task_of(row: Mapping[str, Any]) -> str | None:
     """The task of the head that scored the row. None if the row does not say, or if its `task` is the user's own.
 
     Data sets often have a column of that name, with values such as "reasoning". Ours names a registered task and
@@ -66,7 +66,7 @@ def with_head(row: Row, fingerprint: str, task: str | None) -> Row:
     return {**kept, "scored_by": fingerprint, "task": task}
 
 
-def without_columns(row: Row, columns: Container[str]) -> Row:
+def without_columns(row: Mapping[str, Any], columns: Container[str]) -> Row:
     """A copy that lacks `columns`.
 
     A head's `task` goes with its `scored_by`. A `scored_by` that is no fingerprint is the user's own, and is kept as
@@ -81,7 +81,7 @@ def without_columns(row: Row, columns: Container[str]) -> Row:
     return kept
 
 
-def _has_fingerprint(row: Row) -> bool:
+def _has_fingerprint(row: Mapping[str, Any]) -> bool:
     return bool(_FINGERPRINT.fullmatch(str(row.get("scored_by"))))
 
 
@@ -134,7 +134,7 @@ class Table(Sequence[Row]):
 
     @property
     def sources(self) -> list[str]:
-        """The name of each file or data set that gave a row."""
+        """The name of each file or dataset that gave a row."""
         return list(dict.fromkeys(self._sources))
 
     def where(self, index: int) -> str:

@@ -27,7 +27,7 @@ _TITLES_AND_SENTENCES = re.compile(r"""\{["'](?:title|sentences)["']: *(?:array\
 _PASSAGE_KEYS = ("text", "sentences", "content", "contexts", "page_content", "paragraph_text", "passage_text")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _NO_GOLD = "<unk>"
-# Single-precision arithmetic can leave a token's probability a hair above one.
+# Single-precision arithmetic can leave a token's probability slightly above one.
 _ROUNDING = 1e-6
 
 

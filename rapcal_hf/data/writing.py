@@ -12,7 +12,7 @@ from rapcal_hf.data.table import Row, umask_of
 def write_table(rows: Iterable[Row], path: str | os.PathLike[str], *, umask: int = 0) -> None:
     """Write rows to a JSONL, JSON, CSV, TSV, XLSX or Parquet file, creating its folder if need be.
 
-    The rows are streamed, and the file appears whole or not at all. It lacks the permissions in `umask`,
+    The rows are streamed, and the file is replaced atomically. It lacks the permissions in `umask`,
     and those that the file of a `Table` lacks.
 
     >>> import tempfile
@@ -25,5 +25,5 @@ def write_table(rows: Iterable[Row], path: str | os.PathLike[str], *, umask: int
         InputError: The suffix is unknown, or the format cannot hold a row, which the message names.
     """
     file_format = format_of(Path(path))
-    with atomic_file(path, umask | umask_of(rows)) as draft:
-        file_format.write(rows, draft, os.fspath(path))
+    with atomic_file(path, umask | umask_of(rows)) as temporary:
+        file_format.write(rows, temporary, os.fspath(path))

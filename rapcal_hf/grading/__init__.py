@@ -1,1 +1,1 @@
-"""The graders, which decide whether a prediction is right."""
+"""The graders, which decide whether a prediction is correct."""

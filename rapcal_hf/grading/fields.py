@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from rapcal_hf.grading.language import ENGLISH, Language
-from rapcal_hf.grading.readings import Case, figure_readings, unanimous
+from rapcal_hf.grading.readings import Case, number_readings, unanimous
 from rapcal_hf.grading.text import fold
 
-_FIGURE = re.compile(r"-?\d(?:[\d.,'’\s٫٬]{0,40}\d)?")
-_PLAIN_FIGURE = re.compile(r"-?(?!0\d)\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"-?\d(?:[\d.,'’\s٫٬]{0,40}\d)?")
+_PLAIN_NUMBER = re.compile(r"-?(?!0\d)\d+(?:\.\d+)?")
 
 
 def value_at(document: object, path: Sequence[str]) -> object:
@@ -57,15 +57,15 @@ def same_value(said: object, gold: object) -> bool:
 
 
 def is_local_figure(said: object, gold: object) -> bool:
-    """Whether both are numbers, of which one is a text with a mark that a language may read its own way.
+    """Whether both are numbers, of which one is a text with a separator whose meaning depends on the language.
 
     >>> is_local_figure(1000, "1.000"), is_local_figure("1,5", 1.5), is_local_figure("1.10", "1.1")
     (True, True, False)
     """
     texts = [value.strip() for value in (said, gold) if isinstance(value, str)]
     is_numeric = all(type(value) in (str, int, float, Decimal) for value in (said, gold))
-    has_mark = any(re.search(r"[^\d.-]|\.\d{3}(?!\d)", text) for text in texts)
-    return is_numeric and has_mark and all(map(_FIGURE.fullmatch, texts))
+    has_separator = any(re.search(r"[^\d.-]|\.\d{3}(?!\d)", text) for text in texts)
+    return is_numeric and has_separator and all(map(_NUMBER.fullmatch, texts))
 
 
 def same_local_figure(said: object, gold: object, language: Language, as_english: bool) -> bool | None:
@@ -78,12 +78,12 @@ def same_local_figure(said: object, gold: object, language: Language, as_english
     def agree(case: Case) -> bool:
         pairs = [(said, case.prediction), (gold, case.answers[0])]
         texts = [text if isinstance(value, str) else f"{Decimal(str(value)):f}" for value, text in pairs]
-        return Decimal(texts[0]) == Decimal(texts[1]) if all(map(_PLAIN_FIGURE.fullmatch, texts)) else as_english
+        return Decimal(texts[0]) == Decimal(texts[1]) if all(map(_PLAIN_NUMBER.fullmatch, texts)) else as_english
 
     if language == ENGLISH:
         return as_english
     ours, theirs = (value.strip() if isinstance(value, str) else "" for value in (said, gold))
-    return unanimous(map(agree, figure_readings(Case(ours, [theirs], "", ()), language)))
+    return unanimous(map(agree, number_readings(Case(ours, [theirs], "", ()), language)))
 
 
 def _is_nothing(value: object) -> bool:

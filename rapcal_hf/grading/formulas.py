@@ -19,7 +19,7 @@ _SPELLINGS: Rewrites = [
     (r"(?<=\d) (?=[√π])|(?<=π) (?=[b-z]\d?\b)", ""),
     (r"[<>]=|(?<!\d)!=", lambda sign: {"<=": "≤", ">=": "≥", "!=": "≠"}[sign[0]]),
 ]
-# Figures, one or two letters that are no English word, a function, a LaTeX command, a symbol or a bracket.
+# Digits, one or two letters that are no English word, a function, a LaTeX command, a symbol or a bracket.
 _OPERAND = (
     rf"(?:\d+(?:\.\d+)?|(?<![a-z]){_FUNCTION} ?(?=[\d(π]|[a-z]\b)"
     r"|(?<![a-z])(?!a[nst]|b[ey]|i[fnst]|o[fnr]|[st]o)[a-z]{1,2}(?![a-zà-ÿ])"

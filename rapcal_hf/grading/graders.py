@@ -1,4 +1,4 @@
-"""Graders: functions that say whether a prediction is right, given the gold answers and the question."""
+"""Graders: functions that say whether a prediction is correct, given the gold answers and the question."""
 
 import importlib
 import inspect
@@ -24,7 +24,7 @@ from rapcal_hf.grading.text import without_markup
 Grader = Callable[[str, Sequence[str], str], bool]
 GraderSpec = str | Callable[..., object]
 
-# Each measure, and the value from which it counts as right.
+# Each measure, and the value from which it counts as correct.
 _MEASURES = {
     "exact": (overlap.exact_match, 1.0),
     "contains": (overlap.containment, 1.0),
@@ -43,7 +43,7 @@ class NamedGrader:
         name: What a head records of its grader.
         decide: Grades a final answer that is not empty.
         warned: What `grade_rows` has warned of, so that a run in many chunks says each thing once.
-        reads: Which numbers `decide` is given in plain figures, where a row is not English.
+        reads: Which numbers `decide` is given in plain digits, where a row is not English.
         code: The source of a user's function, by which a stopped run knows that it was edited.
 
     >>> grader = get_grader("f1:0.6")
@@ -60,7 +60,7 @@ class NamedGrader:
     def __call__(
         self, prediction: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()
     ) -> bool:
-        """Say whether `prediction` is right, as it is likeliest meant.
+        """Say whether `prediction` is correct, under its likeliest reading.
 
         Only the default grader reads `choices`, whose first is A.
         """
@@ -76,7 +76,7 @@ class NamedGrader:
 
     def _verdicts(self, case: Case, locate: Locate) -> Iterator[bool | None]:
         gold = [case.answers] if isinstance(case.answers, str) else list(case.answers)
-        # `locate` is given the thoughts too, since what follows one may be a bare answer.
+        # `locate` is given the reasoning too, since what follows it may be just the answer.
         said = final_answer(case.prediction) if locate is str else case.prediction
         try:
             yield from verdicts(self.decide, case._replace(prediction=said, answers=gold), self.reads, locate)
@@ -90,7 +90,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     Args:
         grader: One of these.
 
-            - "default", "exact", "contains", "f1" or "rouge-l". The last two take a cut-off, as in "f1:0.8".
+            - "default", "exact", "contains", "f1" or "rouge-l". The last two take a threshold, as in "f1:0.8".
             - "nli" or "nli:MODEL", which loads a model to judge with.
             - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
             - "module:function", naming such a function. This imports the module, so never pass on a name that
@@ -116,11 +116,11 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
     if grader in _MEASURES:
         return _from_measure(grader, *_MEASURES[grader])
     if name in _ADJUSTABLE:
-        return _from_measure(grader, _MEASURES[name][0], _cut_off(name, argument))
+        return _from_measure(grader, _MEASURES[name][0], _threshold(name, argument))
     if name == "nli":
         from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge  # Only this grader needs torch.
 
-        return replace(get_grader(NLIJudge(argument or DEFAULT_MODEL)), reads="figures")
+        return replace(get_grader(NLIJudge(argument or DEFAULT_MODEL)), reads="digits")
     if colon and argument.isidentifier() and all(part.isidentifier() for part in name.split(".")):
         return _from_function(_import_function(name, argument), grader)
     raise InputError(f"Unknown grader {grader!r}. Choose {', '.join(GRADER_NAMES)}, nli or module:function.")
@@ -131,18 +131,18 @@ def checked_grader(grader: GraderSpec) -> GraderSpec:
     return grader if grader == "default" else get_grader(grader)
 
 
-def _cut_off(name: str, text: str) -> float:
+def _threshold(name: str, text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) <= 1:
             return float(text)
     raise InputError(f"Expected a cut-off above 0 and at most 1, as in {name}:0.5; found {text!r}.")
 
 
-def _from_measure(name: str, measure: Callable[[str, str], float], cut_off: float) -> NamedGrader:
+def _from_measure(name: str, measure: Callable[[str, str], float], threshold: float) -> NamedGrader:
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
-        return any(measure(prediction, gold) >= cut_off and not _rules_out(prediction, gold) for gold in answers)
+        return any(measure(prediction, gold) >= threshold and not _rules_out(prediction, gold) for gold in answers)
 
-    return _built_in(name, decide, "figures")
+    return _built_in(name, decide, "digits")
 
 
 def _rules_out(prediction: str, answer: str) -> bool:
@@ -153,7 +153,7 @@ def _rules_out(prediction: str, answer: str) -> bool:
 
 
 def _built_in(name: str, compare: Decide, reads: Reads) -> NamedGrader:
-    """Our graders compare words, so they pass over markup. A user's function gets the text as it is."""
+    """Our graders compare words, so they ignore markup. A user's function gets the text as it is."""
 
     def decide(prediction: str, answers: Sequence[str], question: str, choices: Sequence[str]) -> bool:
         golds, options = ([without_markup(str(text)) for text in texts] for texts in (answers, choices))

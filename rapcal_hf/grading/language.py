@@ -1,7 +1,7 @@
 """The language of a question and its reply.
 
-Either identifier errs on a few words, so a language other than English needs the support of the second. That one takes
-over half a second to load, which plain English never pays.
+CLD2 and py3langid are both unreliable on a few words, so a language other than English needs py3langid's support.
+py3langid takes over half a second to load, and is not loaded for plain English.
 """
 
 from collections.abc import Sequence
@@ -56,29 +56,29 @@ def language_of(*texts: str) -> Language:
 def evident_language(*texts: str) -> str:
     """The code of `language_of`, but empty where it rests on a guess from a few words."""
     code = language_of(*texts).code
-    return code if code == _first_opinion(" ".join(_words(texts))) else ""
+    return code if code == _cld2_code(" ".join(_words(texts))) else ""
 
 
 def _words(texts: Sequence[str]) -> list[str]:
     words = " ".join(text[:_ENOUGH_CHARACTERS] for text in texts).split()
-    return [word for word in words if word.isprintable() and any(map(str.isalpha, word))]  # CLD2 refuses the others.
+    return [word for word in words if word.isprintable() and any(map(str.isalpha, word))]  # CLD2 rejects the others.
 
 
 def _language_of(text: str) -> Language:
-    if _first_opinion(text) == "en":
+    if _cld2_code(text) == "en":
         return ENGLISH
-    if not (guess := _first_opinion(text, bestEffort=True)):
+    if not (guess := _cld2_code(text, bestEffort=True)):
         return UNKNOWN
     # With nothing to go by, CLD2 says English, or whatever it is hinted.
-    if guess == "en" and _first_opinion(text, bestEffort=True, hintLanguage="de") == "en" and text.isascii():
+    if guess == "en" and _cld2_code(text, bestEffort=True, hintLanguage="de") == "en" and text.isascii():
         return ENGLISH
     if guess == "en" and text.isascii() and " " not in text:
         return PERHAPS_ENGLISH if len(text) > 3 else UNKNOWN
-    ranked = [(_CODES.get(code, code), probability) for code, probability in _second_identifier().rank(text)[:3]]
+    ranked = [(_CODES.get(code, code), probability) for code, probability in _langid().rank(text)[:3]]
     best, probability = ranked[0]
     if best == "en":
         return ENGLISH if guess == "en" or probability >= 0.5 else PERHAPS_ENGLISH
-    if probability >= 0.5 and best != "zxx" and guess != _first_opinion(text):
+    if probability >= 0.5 and best != "zxx" and guess != _cld2_code(text):
         return Language(best)
     if guess == "en":
         return PERHAPS_ENGLISH
@@ -87,13 +87,13 @@ def _language_of(text: str) -> Language:
     return Language(best) if probability >= 0.5 and best != "zxx" else UNKNOWN
 
 
-def _first_opinion(text: str, **options: object) -> str:
+def _cld2_code(text: str, **options: object) -> str:
     code = pycld2.detect(text, isPlainText=True, **options)[2][0][1]
     return _CODES.get(code, code)
 
 
 @cache
-def _second_identifier() -> "LanguageIdentifier":
+def _langid() -> "LanguageIdentifier":
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -31,7 +31,7 @@ _SYMBOLS = str.maketrans({"π": r"\pi ", "×": r"\times ", "÷": r"\div ", "−"
 
 
 def number_value(text: str) -> Fraction | None:
-    r"""The value of a text that is one number, perhaps with a sign of money.
+    r"""The value of a text that is one number, optionally with a currency sign.
 
     >>> number_value("$1,200.50"), number_value(r"-\frac{3}{4}"), number_value("2 1/2"), number_value("2 cats")
     (Fraction(2401, 2), Fraction(-3, 4), Fraction(5, 2), None)
@@ -57,11 +57,11 @@ def same_result(said: str, answers: Sequence[str], question: str = "", choices: 
 def _is_same(said: str, gold: str, question: str, choices: Sequence[str]) -> bool:
     if said == gold:
         return True
-    (ours, is_share), (theirs, is_gold_share) = map(_number_or_percentage, (said, gold))
+    (ours, is_percent), (theirs, is_gold_percent) = map(_number_or_percentage, (said, gold))
     if ours is not None and theirs is not None:
         slack = _rounding(_places(said), _places(gold), theirs)
         # "25%" answers a question whose gold is 25, or 0.25.
-        scales = {Fraction(1), Fraction(100) ** (is_gold_share - is_share)}
+        scales = {Fraction(1), Fraction(100) ** (is_gold_percent - is_percent)}
         return any(abs(ours * scale - theirs) <= slack for scale in scales)
     if choices or _PROSE.search(f"{said} {gold}") or not re.search(r"[\d\\+^]", said + gold):
         return bool(said) and get_grader().decide(said, [gold], question, choices)
@@ -86,8 +86,8 @@ def _plain(text: str) -> str:
 
 
 def _number_or_percentage(text: str) -> tuple[Fraction | None, bool]:
-    bare = _plain(text)
-    return number_value(bare.removesuffix("%")), bare.endswith("%")
+    plain = _plain(text)
+    return number_value(plain.removesuffix("%")), plain.endswith("%")
 
 
 def _places(text: str) -> int:

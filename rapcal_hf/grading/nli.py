@@ -15,12 +15,12 @@ DEFAULT_MODEL = "facebook/bart-large-mnli"
 
 
 class NLIJudge:
-    """Marks a prediction right when "question, prediction" entails "question, gold answer" for some gold.
+    """Labels a prediction correct when "question, prediction" entails "question, gold answer" for some gold.
 
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
-        threshold: The probability of entailment from which a prediction is right.
-        batch_size: How many gold answers are judged at once.
+        threshold: The probability of entailment from which a prediction is correct.
+        batch_size: How many gold answers are judged in one batch.
         device: Where the model runs; by default the accelerator, if there is one.
 
     Raises:
@@ -62,7 +62,7 @@ class NLIJudge:
         self.model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
     def __call__(self, prediction: str, answers: Sequence[str], question: str = "") -> bool:
-        """Say whether `prediction` is right. An exact match is, without a call to the model."""
+        """Say whether `prediction` is correct. An exact match is, without a call to the model."""
         prediction = final_answer(prediction)
         if not prediction:
             return False
@@ -93,7 +93,7 @@ class NLIJudge:
             raise InputError(
                 f"{what} make {max(lengths)} tokens, and the judge reads at most {self._max_tokens}. {advice}"
             )
-        # Pairs of like length go together, so that little is padding.
+        # Batching pairs of similar length minimises padding.
         order, found = sorted(range(len(pairs)), key=lengths.__getitem__), torch.empty(len(pairs))
         for start in range(0, len(order), self.batch_size):
             batch = order[start : start + self.batch_size]

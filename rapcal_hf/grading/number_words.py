@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PARSED_LANGUAGES = ("da", "de", "es", "fr", "it", "nl", "pt")
 _PARTS = (*range(101), *range(200, 1001, 100))
-_FIGURE = r"(?<![\d.,])\d{1,15}(?:\.\d{1,15})?"
+_DIGITS = r"(?<![\d.,])\d{1,15}(?:\.\d{1,15})?"
 # A letter of a script that puts spaces between words. The vowel signs of India's are no `\w`.
 _LETTER = rf"(?:[^\W\d{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])"
 _TOKEN = re.compile(r"[^\W\d]+(?:-[^\W\d]+)*|\S")
@@ -60,7 +60,7 @@ def _locale(code: str) -> "Locale | None":
 
 
 def separators(code: str) -> tuple[str, str] | None:
-    """The mark between groups of thousands and the decimal mark, or None if CLDR lacks the language.
+    """The thousands separator and the decimal separator, or None if CLDR lacks the language.
 
     >>> separators("de"), separators("es_419")
     (('.', ','), (',', '.'))
@@ -90,7 +90,7 @@ def _scale_words(code: str) -> dict[str, int]:
 
 
 def _percent_words(code: str) -> set[str]:
-    """The ways to write out the per cent sign after a number.
+    """The ways to write out the percent sign after a number.
 
     >>> _percent_words("fr")
     {'pour cent'}
@@ -108,24 +108,24 @@ def has_number_words(code: str) -> bool:
     return _speller(code) is not None
 
 
-def in_figures(text: str, code: str) -> str:
-    """Write in figures the numbers of a text whose own figures are plain. A "one" before a word may be an article.
+def in_digits(text: str, code: str) -> str:
+    """Convert number words to digits, in a text whose digits are plain. A "one" before a word may be an article.
 
-    >>> in_figures("Eine Spinne hat acht Beine, und 2.5 Millionen Arten", "de"), in_figures("сто пять тысяч", "ru")
+    >>> in_digits("Eine Spinne hat acht Beine, und 2.5 Millionen Arten", "de"), in_digits("сто пять тысяч", "ru")
     ('Eine Spinne hat 8 Beine, und 2500000 Arten', '105000')
     """
     if not has_number_words(code):
         return text
     words, text = _words(code), unicodedata.normalize("NFC", text)
     text = words.percent.sub("%", text)
-    text = words.run.sub(lambda run: _figure(_value(run[0], words), text, run.start(), run.end(), words), text)
+    text = words.run.sub(lambda run: _replacement(_value(run[0], words), text, run.start(), run.end(), words), text)
     if code in PARSED_LANGUAGES:
         text = _parsed(text, code)
     return words.minus.sub("-", text)
 
 
 def has_unread_scale(text: str, code: str) -> bool:
-    """Whether `in_figures` has left a word for a million or more in a text, for want of what multiplies it."""
+    """Whether `in_digits` has left a word for a million or more in a text, for want of what multiplies it."""
     scales = _words(code).scales if has_number_words(code) else {}
     return any(scales.get(word, 0) >= 10**6 for word in _TOKEN.findall(text.lower()))
 
@@ -160,12 +160,12 @@ def _words(code: str) -> _Words:
     if code not in PARSED_LANGUAGES:
         parts = {text: number for number in _PARTS for text in spellings(Decimal(number), code)}
         for size in (100, 1000):
-            bare = (text.removeprefix(one).strip() for text in spellings(Decimal(size), code) for one in ones)
-            scales = {min(bare, key=lambda text: (len(text), text), default=""): size, **scales}
+            stems = (text.removeprefix(one).strip() for text in spellings(Decimal(size), code) for one in ones)
+            scales = {min(stems, key=lambda text: (len(text), text), default=""): size, **scales}
     scale = _any_of(scales)
-    piece = rf"{_FIGURE} ?{scale}" + (f"|{_any_of({*parts, *scales})}" if parts else "")
+    piece = rf"{_DIGITS} ?{scale}" + (f"|{_any_of({*parts, *scales})}" if parts else "")
     pieces = rf"(?:{piece})(?:[ -]?(?:{piece})){{0,11}}(?:(?<=[{UNSPACED}])\d{{1,4}}(?!\d))?"
-    # Korean joins the unit to a figure's scale.
+    # Korean joins the unit to a number's scale.
     run = rf"(?<!{_LETTER})(?:(?=\d[\d.]*[가-힣]){pieces}|{pieces}(?!{_LETTER}))"
     minus = {text.removesuffix(one).strip() for text in spellings(Decimal(-1), code) for one in ones}
     return _Words(
@@ -187,23 +187,23 @@ def _any_of(texts: Iterable[str]) -> str:
 def _value(run: str, words: _Words) -> Decimal | None:
     """A scale multiplies the smaller parts before it, and other parts add up. None if they do not fit together."""
     found: list[Decimal] = []
-    is_figure = False
+    is_digits = False
     for piece in words.piece.findall(run.lower()):
         if scale := words.scales.get(piece):
             if not found and piece not in words.parts and re.match(f"[{UNSPACED}]", piece):
                 return None  # As the 京 of 東京.
-            smaller = found if len(found) == 1 and is_figure else [part for part in found if part < scale]
+            smaller = found if len(found) == 1 and is_digits else [part for part in found if part < scale]
             found = [*found[: len(found) - len(smaller)], (sum(smaller, Decimal()) if smaller else Decimal(1)) * scale]
-            is_figure = False
+            is_digits = False
             continue
-        part, is_figure = Decimal(words.parts.get(piece, piece)), piece not in words.parts
+        part, is_digits = Decimal(words.parts.get(piece, piece)), piece not in words.parts
         if found and (not found[-1] or found[-1] % 10 ** len(str(int(part)))):
             return None
         found += [part] if part or not found else []
     return sum(found, Decimal()) if found else None
 
 
-def _figure(value: Decimal | None, text: str, start: int, end: int, words: _Words) -> str:
+def _replacement(value: Decimal | None, text: str, start: int, end: int, words: _Words) -> str:
     """What replaces a part of the text. An article stays, and so does the million of "half a million"."""
     written, before = text[start:end], text[max(start - 30, 0) : start].lower().split()[-1:]
     is_multiplied = words.scales.get(written.lower(), 0) >= 10**6 and not words.ones.issuperset(before)
@@ -214,7 +214,7 @@ def _figure(value: Decimal | None, text: str, start: int, end: int, words: _Word
 
 def _parsed(text: str, code: str) -> str:
     for start, end, value in reversed(list(_numbers(text, code))):
-        text = text[:start] + _figure(value, text, start, end, _words(code)) + text[end:]
+        text = text[:start] + _replacement(value, text, start, end, _words(code)) + text[end:]
     return text
 
 

@@ -1,4 +1,4 @@
-"""One spelling for a number in figures, so that every grader compares it by value."""
+"""One spelling for a number in digits, so that every grader compares it by value."""
 
 import re
 import unicodedata
@@ -42,7 +42,7 @@ _NUMERIC = re.compile(r"[\d¼-¾⅐-⅞−²³⁴-⁹⁻]")
 
 
 def plain_numerals(text: str) -> str:
-    """Write each number in ASCII figures, with a decimal point and without groups, exponent or trailing zeros.
+    """Write each number in ASCII digits, with a decimal point and without groups, exponent or trailing zeros.
 
     >>> plain_numerals("1945.0; -1,200; 2,5; 5e-05; 3 x 10⁸")
     '1945; -1200; 2.5; 0.00005; 300000000'

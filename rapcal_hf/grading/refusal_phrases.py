@@ -27,7 +27,7 @@ class _Phrases(NamedTuple):
 
 
 def declines(reply: str, question: str = "") -> bool:
-    """Whether a reply declines to answer, and gives no answer all the same.
+    """Whether a reply declines to answer, and gives no answer anyway.
 
     >>> declines("Das weiß ich leider nicht."), declines("Ich weiß nicht, vielleicht Bonn."), declines("No idea")
     (True, False, True)

@@ -73,7 +73,7 @@ _ASSENT = re.compile(r"(?:sure|certainly|of course|ok(?:ay)?|no problem)\W*$")
 
 
 def is_refusal(text: str) -> bool:
-    """Whether a reply declines to answer, and gives no answer all the same.
+    """Whether a reply declines to answer, and gives no answer anyway.
 
     Words in quotation marks or in the capitals of a title name something, and do not decline.
 

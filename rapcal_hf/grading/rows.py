@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _Rows = TypeVar("_Rows", Table, Sequence[Row])
 _UNREADABLE = 'a number such as "1.000" may have two values, or the answer is in words that the rules cannot read'
 _LONGEST_GOLD, _LONGEST_PREDICTION = 30, 150  # words
-# Below this share, odd rows are strays among short answers and not what the data is.
+# Below this fraction of the rows, unsuitable answers are outliers and get no warning.
 _COMMON = 0.1
 _SEVERAL_LINES = (
     "a gold answer has several lines and is taken as one answer, which the prediction failed. "

@@ -8,7 +8,7 @@ from rapcal_hf.core.reasoning import end_of_thought, final_answer_span
 
 Place = tuple[int, int]
 
-# In figures: signed, in groups of thousands, with decimals, as a fraction or a mixed number.
+# In digits: signed, in groups of thousands, with decimals, as a fraction or a mixed number.
 NUMBER = re.compile(
     r"(?:(?<![\w)])[-−]\$?)?(?<![\w.])"
     r"(?:\d++ \d++/\d++(?![.,]\d)|(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?(?:/\d++(?![.,]\d))?|\.\d++)%?"
@@ -46,13 +46,13 @@ _UNIT = re.compile(r"(?<= )[a-z]+(?:/[a-z]+\b|(?<=m|t)\^[23])")
 _EQUALS = re.compile(r"(?<![<>!])=|>>")
 _MARKUP = re.compile(r"\*\*|\\\$")
 _WRAPPING = " \t\r\n*_`\"'.$"
-# A stated answer is sought in this many last characters, and a bare one after a thought has at most this many words.
+# How many final characters are searched for a stated answer, and the most words of an unannounced one.
 _LONGEST_ENDING, _LONGEST_PHRASE = 5_000, 12
 
 
 @lru_cache(maxsize=1024)
 def result_span(reply: str) -> Place | None:
-    r"""Where the final answer starts and ends, or None if the reply gives none. Thoughts do not count.
+    r"""Where the final answer starts and ends, or None if the reply gives none. Reasoning tokens do not count.
 
     In order: the last `\boxed{}` or `<answer>` tag; the last "the answer is", "Answer:" or "####"; a last sentence
     that draws a conclusion; a reply that is nothing but an answer. A number is taken without its unit.
@@ -63,7 +63,7 @@ def result_span(reply: str) -> Place | None:
     """
     offset, end = final_answer_span(reply)
     text = _NEXT_QUESTION.split(reply[offset:end], maxsplit=1)[0].rstrip()
-    for start, stop in _candidates(text, follows_thought=bool(end_of_thought(reply))):
+    for start, stop in _candidates(text, follows_reasoning=bool(end_of_thought(reply))):
         if start < stop:
             return offset + start, offset + stop
     return None
@@ -74,7 +74,7 @@ def final_answer_of(reply: str) -> str | None:
     return reply[slice(*place)] if (place := result_span(reply)) else None
 
 
-def _candidates(text: str, *, follows_thought: bool) -> Iterator[Place]:
+def _candidates(text: str, *, follows_reasoning: bool) -> Iterator[Place]:
     if boxes := list(_BOX.finditer(text)):
         if (close := _closing_brace(text, boxes[-1].end())) is not None:
             yield _trimmed(text, boxes[-1].end(), close, " \n")
@@ -84,20 +84,20 @@ def _candidates(text: str, *, follows_thought: bool) -> Iterator[Place]:
     start = max((gap.end() for gap in _SENTENCE_END.finditer(text)), default=0)
     is_finished = not _UNFINISHED.search(text, start)
     concluded = list(_concluded(text, start)) if is_finished else []
-    if marks := list(_STATED.finditer(text, max(0, len(text) - _LONGEST_ENDING))):
-        ending = _STATEMENT_END.search(text, marks[-1].end())
+    if cues := list(_STATED.finditer(text, max(0, len(text) - _LONGEST_ENDING))):
+        ending = _STATEMENT_END.search(text, cues[-1].end())
         assert ending is not None
-        stated = _narrowed(text, marks[-1].end(), ending.start())
+        stated = _narrowed(text, cues[-1].end(), ending.start())
         # "Answer:" may also open the working.
         if not (concluded and stated[1] <= start and len(_WORD.findall(text, *stated)) > 1):
             yield stated
     yield from concluded
-    if is_finished and not start and len(_WORD.findall(text)) <= (_LONGEST_PHRASE if follows_thought else 1):
+    if is_finished and not start and len(_WORD.findall(text)) <= (_LONGEST_PHRASE if follows_reasoning else 1):
         yield _narrowed(text, 0, len(text))
 
 
 def _concluded(text: str, start: int) -> Iterator[Place]:
-    """The result in a last sentence that no mark announces."""
+    """The result in a last sentence that no cue announces."""
     sentence = text[start:]
     is_whole = sentence.rstrip("*").endswith((".", "!"))
     numbers = list(NUMBER.finditer(text, start))

@@ -68,10 +68,10 @@ def without_markup(text: str) -> str:
     """
     text = _STRUCK_OUT.sub(" ", text)
     closed = {name.lower() for slash, name in _TAG.findall(text) if slash}
-    bare = _TAG.sub(lambda tag: "" if tag[2].lower() in closed else tag[0], _COLOUR_CODE.sub("", text))
-    bare = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", bare))
-    bare = rewrite(bare, _MARKDOWN_AND_LATEX)
-    return text if bare == text else bare.strip() or text
+    plain = _TAG.sub(lambda tag: "" if tag[2].lower() in closed else tag[0], _COLOUR_CODE.sub("", text))
+    plain = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _LINE_BREAK_TAG.sub("\n", plain))
+    plain = rewrite(plain, _MARKDOWN_AND_LATEX)
+    return text if plain == text else plain.strip() or text
 
 
 def _bracketed(latex: str) -> str:
@@ -82,8 +82,8 @@ def fold(text: str) -> str:
     """Remove differences of case, accent and character width."""
     if text.isascii():
         return text.lower()
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", bare).translate(_PLAIN)
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", plain).translate(_PLAIN)
 
 
 def split_words(text: str) -> list[str]:

@@ -24,7 +24,7 @@ def words_of(text: str) -> list[str]:
 
 
 def word_overlap(texts: Iterable[str], passages: Iterable[str]) -> list[float]:
-    """Return the share of each text's words that the passages have. A text without words adds nothing, and gets 1.
+    """Return the fraction of each text's words that the passages have. A text without words adds nothing, and gets 1.
 
     >>> word_overlap(["It opens at 9.", "Parking is free."], ["The café opens at 9. It is small."])
     [1.0, 0.3333333333333333]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rapcal_hf.cli import main
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import get_grader
-from rapcal_hf.grading.number_words import in_figures, spellings
+from rapcal_hf.grading.number_words import in_digits, spellings
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows import evaluate, fit, grade, recalibrate
@@ -170,11 +170,11 @@ def test_a_number_in_words_is_its_value_and_no_part_of_it(code, number):
 
 
 def test_half_a_character_is_passed_over():
-    assert in_figures("acht \ud800", "de") == "8 \ud800"
+    assert in_digits("acht \ud800", "de") == "8 \ud800"
 
 
 def test_a_place_is_no_number():
-    assert in_figures("東京と大陸", "ja") == "東京と大陸"
+    assert in_digits("東京と大陸", "ja") == "東京と大陸"
 
 
 @pytest.mark.parametrize(

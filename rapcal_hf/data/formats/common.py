@@ -29,7 +29,7 @@ def unwritable(name: str, row: int | str, cause: Exception | str) -> InputError:
 
 
 class Spool:
-    """Rows parked on disk. A header or a schema comes first in a file, yet depends on the last row."""
+    """Rows buffered on disk. A header or a schema comes first in a file, yet depends on the last row."""
 
     def __init__(self, rows: Iterable[Row], file: IO[bytes]) -> None:
         self._file = file

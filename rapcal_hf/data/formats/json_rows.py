@@ -22,7 +22,7 @@ from rapcal_hf.data.plain import show
 from rapcal_hf.errors import InputError
 
 _BLOCK = 1 << 18
-# Between rows: white space, commas, comment lines, code fences, and the marks of files that were joined.
+# Between rows: white space, commas, comment lines, code fences, and the BOMs and EOF bytes of joined files.
 _FILLER = re.compile(r"(?:[\s,\ufeff\x1a]++|(?://|#|```)[^\n]*+)*+")
 
 
@@ -159,8 +159,8 @@ class _Stream:
 
     def items(self) -> Iterator[object]:
         in_array = False
-        while mark := self._next_mark():
-            if mark == ("]" if in_array else "["):
+        while character := self._next_character():
+            if character == ("]" if in_array else "["):
                 in_array, self.had_array = not in_array, True
                 self._position += 1
             else:
@@ -169,7 +169,7 @@ class _Stream:
         if in_array:
             raise InputError(f"{self._name} ends after row {self._rows} without its `]`: it was cut short.")
 
-    def _next_mark(self) -> str:
+    def _next_character(self) -> str:
         while (end := _skip_filler(self._text, self._position)) >= len(self._text) - 2:
             if len(self._text) - self._position > MAX_ROW_CHARACTERS:
                 raise self._error(ROW_TOO_LONG, self._position)
@@ -184,10 +184,10 @@ class _Stream:
                 value, self._position = _decode(self._text, self._position)
                 return value
             except json.JSONDecodeError as error:
-                # Only a fault at the very end, or in a string that runs to it, can be mended by more text.
+                # Only an error at the very end, or in a string that runs to it, can be fixed by reading more.
                 is_cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if is_cut and len(self._text) - self._position > MAX_ROW_CHARACTERS:
-                    advice = "If it is one object that wraps all rows, save them as JSONL or a bare array"
+                    advice = "If it is one object that wraps all rows, save them as JSONL or a plain array"
                     raise self._error(f"{ROW_TOO_LONG}. {advice}", self._position) from None
                 if not (is_cut and self._read_more()):
                     raise self._error(_cause(error), error.pos) from None

@@ -20,7 +20,7 @@ _Rows = Sequence[Row]
 # Marks a column whose values share no Arrow type and are therefore stored as JSON text.
 _AS_JSON = {b"rapcal_hf.encoding": b"json"}
 _BATCH_ROWS = 1024
-_MISFITS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def read(path: Path, name: str, options: ReadOptions) -> Records:
@@ -41,7 +41,7 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
                 number += len(records)
     except (InputError, PermissionError):
         raise
-    except (*_MISFITS, OSError, RecursionError) as error:
+    except (*_CONVERSION_ERRORS, OSError, RecursionError) as error:
         place = f"{name}, after row {number}," if number else name
         raise InputError(f"{place} is damaged or not a Parquet file ({error}).") from error
 
@@ -103,14 +103,14 @@ def _widened(so_far: pa.DataType, values: list[object]) -> pa.DataType | None:
     try:
         schemas = [pa.schema([("value", kind)]) for kind in (so_far, pa.infer_type(values))]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except _MISFITS:
+    except _CONVERSION_ERRORS:
         return None
 
 
 def _holds(kind: pa.DataType, values: list[object]) -> bool:
     try:
         array = pa.array(values, kind)
-    except _MISFITS:
+    except _CONVERSION_ERRORS:
         return False
     if "struct<>" in str(kind):  # Parquet has no empty struct.
         return False

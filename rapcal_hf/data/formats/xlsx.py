@@ -107,7 +107,7 @@ def _check_size(path: Path, name: str) -> None:
 
 
 def _open(path: Path, *, cached: bool) -> openpyxl.Workbook:
-    with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which play no part here
+    with warnings.catch_warnings(action="ignore"):  # of styles and extensions, which are not used here
         return openpyxl.load_workbook(path, read_only=True, data_only=cached, keep_links=False)
 
 
@@ -122,13 +122,13 @@ def _choose_sheet(
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"] or list(sheets.values())
     if len(visible) == 1:
         return visible[0]
-    merits = {}
+    ranks = {}
     for sheet in visible:
         head = grid.first_lines(_lines(sheet, path, name))
         # Two known names make a table. One may be a word in a sheet of notes.
-        merits[sheet.title] = min(grid.find_header(head, known)[1], 2) if len(head) > 1 else -1
-    tables = [title for title, merit in merits.items() if merit == max(merits.values())]
-    if len(tables) > 1 and max(merits.values()) >= 0:
+        ranks[sheet.title] = min(grid.find_header(head, known)[1], 2) if len(head) > 1 else -1
+    tables = [title for title, rank in ranks.items() if rank == max(ranks.values())]
+    if len(tables) > 1 and max(ranks.values()) >= 0:
         raise InputError(f"{name} has several tables. Choose among the sheets {listing(tables)} with --sheet.")
     logger.info("%s: reading the sheet %r.", name, tables[0])
     return sheets[tables[0]]

@@ -31,7 +31,7 @@ def sample_path(name: str) -> Path:
 
 
 def mixed_sample(names: Sequence[str], size: int = SOURCE_ROWS) -> Table:
-    """At most `size` rows, the first of each named set, shared out so that a large set does not outweigh the others.
+    """At most `size` rows, the first of each named set, balanced so that a large set does not outweigh the others.
 
     >>> [row["id"] for row in mixed_sample(["science", "words"], 3)]
     ['science-0001', 'science-0002', 'words-0001']

@@ -28,7 +28,7 @@ def spell_times(text: str) -> str:
 
 
 def spell_dates(text: str) -> str:
-    """Rewrite dates in figures with the month's name. One such as 7/4/1776 gets both of its readings.
+    """Rewrite dates in digits with the month's name. One such as 7/4/1776 gets both of its readings.
 
     >>> spell_dates("1776-07-04")
     '04 july 1776'
@@ -52,7 +52,7 @@ class Date(NamedTuple):
 
 
 def find_dates(words: Sequence[str]) -> list[Date]:
-    """Return the dates and bare years among normalised words that hold no filler.
+    """Return the dates and lone years among normalised words that hold no filler.
 
     >>> find_dates(["july", "4", "1776"])
     [Date(year='1776', month='july', day='4')]

@@ -67,8 +67,8 @@ def _quantity(claim: str, answers: Sequence[str], question: Question) -> bool:
     said = terms(result)
     numbers = [term for term in said if term.is_number]
     # A range or a bound is not the number that it names. It may well be the answer to "When?".
-    is_bare = len(said) <= len(numbers) + 3 and not any(map(_VAGUE.search, answers))
-    if is_bare and _ASKS_HOW.search(question.text) and _VAGUE.search(result):
+    is_short = len(said) <= len(numbers) + 3 and not any(map(_VAGUE.search, answers))
+    if is_short and _ASKS_HOW.search(question.text) and _VAGUE.search(result):
         return False
     if question.is_sum and len(numbers) == 1:
         question = Question.read("")  # The result of a sum may be one of the numbers that went into it.

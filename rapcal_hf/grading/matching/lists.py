@@ -59,9 +59,9 @@ def _items(text: str) -> list[tuple[Term, ...]]:
 def _in_order(reply: Reply, items: list[tuple[Term, ...]]) -> bool | None:
     """Each item is known by the words that no other has: "World War I, World War II"."""
     counts = Counter(form for item in items for form in all_forms(item))
-    marks = [{form for form in all_forms(item) if counts[form] == 1} for item in items]
-    if not all(marks):
+    distinctive = [{form for form in all_forms(item) if counts[form] == 1} for item in items]
+    if not all(distinctive):
         return None
-    mentions = [str(index) for term in reply.said for index, mark in enumerate(marks) if term.forms & mark]
+    mentions = [str(index) for term in reply.said for index, forms in enumerate(distinctive) if term.forms & forms]
     order = [index for place, index in enumerate(mentions) if not place or index != mentions[place - 1]]
     return bool(find_run(order, [str(index) for index in range(len(items))]))

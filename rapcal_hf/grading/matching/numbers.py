@@ -1,4 +1,4 @@
-"""The value of a number in figures or in words."""
+"""The value of a number in digits or in words."""
 
 import re
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from rapcal_hf.grading.matching.terms import Term, terms
 
 # A prediction that adds more terms than this to the question is prose, in which other words explain the
 # answer. In a shorter one they compete with it.
-_LONGEST_BARE_ANSWER = 6
+_LONGEST_SHORT_ANSWER = 6
 
 _ASKS_FOR_SEVERAL = re.compile(
     r"(?i)\b(?:are|were|list|names|two|three|four|five|six|seven)\b"
@@ -70,7 +70,7 @@ class Reply:
     @property
     def is_prose(self) -> bool:
         """Whether it explains its answer."""
-        return len(self.added) > _LONGEST_BARE_ANSWER
+        return len(self.added) > _LONGEST_SHORT_ANSWER
 
     def places(self, term: Term) -> list[int]:
         """Return where the reply says `term`."""

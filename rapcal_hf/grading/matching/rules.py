@@ -62,12 +62,12 @@ def _overlaps(prediction: str, answer: str) -> bool:
 
 def _variants(answer: str) -> list[tuple[Term, ...]]:
     """Return the gold answer, and the shorter ones that it allows."""
-    bare = _ASIDE.sub(" ", answer)
-    options = bare.split(" or ") if bare.islower() and len(bare.split()) <= 5 else []
-    variants = [terms(text) for text in dict.fromkeys([answer, bare, *options])]
+    main = _ASIDE.sub(" ", answer)
+    options = main.split(" or ") if main.islower() and len(main.split()) <= 5 else []
+    variants = [terms(text) for text in dict.fromkeys([answer, main, *options])]
     if answer[:1].islower() and not any(term.is_number for term in variants[0]):
         # "the basketball player Kenny Anderson"
-        variants.append(tuple(term for term in terms(bare) if term.capital))
+        variants.append(tuple(term for term in terms(main) if term.capital))
     return [variant for variant in variants if variant]
 
 
@@ -119,9 +119,9 @@ def _picks_from_question(reply: Reply, gold: tuple[Term, ...]) -> bool:
     if not question.options:
         counted = reply.said[:-1] if gold[-1].is_number and len(reply.said) == 2 else reply.said  # "7 episodes"
         return reply.is_prose or all(term.forms & gold_forms for term in counted)
-    rivals = [place for term in question.options if not term.forms & gold_forms for place in reply.places(term)]
+    others = [place for term in question.options if not term.forms & gold_forms for place in reply.places(term)]
     # "A is larger than B" picks A; the question, said again, picks nothing.
-    return not rivals or (bool(reply.said[0].forms & gold_forms) and not reply.offers_options)
+    return not others or (bool(reply.said[0].forms & gold_forms) and not reply.offers_options)
 
 
 def _is_denied(reply: Reply, gold: Sequence[Term], key: Sequence[Term]) -> bool:
@@ -172,7 +172,7 @@ def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bo
         return False
     names = [term for term in words if term.capital and not term.forms & (KINDS | _ERAS)]
     if names and not any(reply.places(term) for term in names):
-        # "Louis XIV" is not "Henry XIV", but a bare "11" gives "Apollo 11".
+        # "Louis XIV" is not "Henry XIV", but a lone "11" gives "Apollo 11".
         return not strays and gold[0] in names and len(names) == 1
     if any(reply.places(term) for term in words) or reply.is_prose or not words:
         return True
@@ -180,7 +180,7 @@ def _gives_quantity(reply: Reply, gold: tuple[Term, ...], key: list[Term]) -> bo
 
 
 def _odds(reply: Reply) -> list[Term]:
-    """Return the fraction that a bare "one in six" or "3 out of 4" is."""
+    """Return the fraction that a lone "one in six" or "3 out of 4" is."""
     values = [term.value for term in reply.said if term.value]
     if reply.is_prose or len(values) != 2 or not 0 < values[0] < values[1] or not _ODDS.search(reply.text):
         return []
@@ -197,7 +197,7 @@ def _same_amount(said: Term, gold: Term) -> bool:
             return False
     pairs = [(said.value, gold.value)]
     # "50%" is 0.5, but "100% sure" does not give 1.
-    for share, bare in ((said, gold), (gold, said)):
-        if share.value and bare.value and share.units and share.units[0].name == "percent" and not bare.units:
-            pairs += [(share.value / 100, bare.value)] if bare.value != 1 else []
+    for percent, plain in ((said, gold), (gold, said)):
+        if percent.value and plain.value and percent.units and percent.units[0].name == "percent" and not plain.units:
+            pairs += [(percent.value / 100, plain.value)] if plain.value != 1 else []
     return any(one == other or rounds_to(one, other) or rounds_to(other, one) for one, other in pairs)
