@@ -3,7 +3,6 @@
 import re
 from contextlib import chdir, redirect_stdout
 from io import StringIO
-from pathlib import Path
 
 import pytest
 
@@ -11,8 +10,7 @@ from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table
 from rapcal_hf.evaluation import calibration_metrics
-
-README = Path(__file__).parents[1] / "README.md"
+from tests.support.docs import ROOT, code_blocks, run_in_order
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +46,8 @@ def test_the_saved_head_answers_and_scores_as_in_the_demo(demo):
 
 
 def test_the_readmes_python_examples_run(demo):
-    examples = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
-    names = {}
     (demo[0] / "head").symlink_to(demo[0] / "rapcal-demo" / "source-head")  # What `calibrate` makes of no data.
     with chdir(demo[0]):
-        for example in examples:
-            exec(example, names)
+        names = run_in_order(code_blocks((ROOT / "README.md").read_text(), "python"), "README.md")
     assert names["answer"].text == "Paris"
     assert names["trainer"].state.global_step > 0

@@ -1,4 +1,4 @@
-"""Pin a release: its interface, and tiny files that it saved with the numbers that they give.
+"""Pin a release: tiny files that it saved, with the numbers that they give.
 
 Run it in the checkout that is to be pinned. If that is an older one, name this one too:
 
@@ -18,14 +18,14 @@ from pathlib import Path
 import rapcal_hf
 from rapcal_hf.calibration import load_calibrator
 from rapcal_hf.heads.config import FORMAT_VERSION
-from tests.release import interface, saved
+from tests.release import saved
 
 
-def write_json(path, content, depth=2):
-    """A line for each entry at `depth`: short enough to read, and a change shows in a diff."""
+def write_json(path, content):
+    """A line for each entry of the second level: short enough to read, and a change shows in a diff."""
 
     def lines(value, level):
-        if level == depth or not isinstance(value, dict) or not value:
+        if level == 2 or not isinstance(value, dict) or not value:
             return json.dumps(value)
         entries = (f"{' ' * (level + 1)}{json.dumps(key)}: {lines(item, level + 1)}" for key, item in value.items())
         return "{\n" + ",\n".join(entries) + f"\n{' ' * level}}}"
@@ -53,10 +53,6 @@ def drop_card(folder):
 
 def pin_release(folder):
     folder.mkdir()
-    write_json(folder / "names.json", interface.public_names(), depth=3)
-    commands = {"": interface.flags(), **{name: interface.flags(name) for name in interface.commands()}}
-    write_json(folder / "flags.json", commands)
-    write_json(folder / "routes.json", interface.routes(saved.open_head(saved.HEADS / "v1/token_probs")))
     saved.fitted_calibrator().save(folder / "calibrator.json")
     results = {"calibrator": saved.calibrator_results(load_calibrator(folder / "calibrator.json"))}
     for stage in ("fit", "adapt"):

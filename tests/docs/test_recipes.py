@@ -1,7 +1,6 @@
 """Every recipe parses, and each of its settings arrives."""
 
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -11,9 +10,9 @@ from accelerate.commands.launch import launch_command_parser
 from rapcal_hf import CalibrationHead
 from rapcal_hf.cli import adapt, fit, main
 from rapcal_hf.data import write_table
+from tests.support.docs import ROOT
 from tests.support.tiny import labelled_rows, questions
 
-ROOT = Path(__file__).parents[1]
 LAUNCHERS = sorted(ROOT.glob("recipes/accelerate_configs/*.yaml"))
 RECIPES = sorted(set(ROOT.glob("recipes/*/*.yaml")) - {*LAUNCHERS, *ROOT.glob("recipes/benchmarks/*")})
 DOCS = (ROOT / "docs/scale.md").read_text()

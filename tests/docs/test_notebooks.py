@@ -1,16 +1,16 @@
 """The notebooks' cells run in order, on tiny models."""
 
 import json
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
 from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.data import write_table
+from tests.support.docs import ROOT, run_in_order
 from tests.support.tiny import questions, tiny_backbone, tiny_tokenizer
 
-NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +37,9 @@ def test_a_notebook_runs_and_plots(path, environment, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     plt.switch_backend("agg")
     monkeypatch.setattr(plt, "show", lambda: plt.savefig("plot.png"))
-    names = {}
-    for cell in json.loads(path.read_text())["cells"]:
-        if cell["cell_type"] == "code":
-            assert cell["outputs"] == []
-            exec(compile("".join(cell["source"]), f"{path.name}, {cell['id']}", "exec"), names)
+    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    assert not any(cell["outputs"] for cell in cells)
+    names = run_in_order(("".join(cell["source"]) for cell in cells), path.name)
     assert names["model"].head.is_trained
     assert plt.gcf().axes[0].lines
     plt.close("all")
