@@ -136,7 +136,7 @@ def try_kills(command: Sequence[str], folder: Path, kills: int, draw: random.Ran
         identical = finished and result(out) == expected
         survived = identical or (finished and same_rows(out, reference))
         log = (out.parent / "log.txt").read_text()
-        counts.update(kills=1, survived=int(survived), identical=int(identical), resumed=int("Going on from" in log))
+        counts.update(kills=1, survived=int(survived), identical=int(identical), resumed=int("Resuming from" in log))
         if not survived:
             print(f"{'Another result' if whole else 'A damaged result'} after a kill:\n{log}", file=sys.stderr)
     return counts

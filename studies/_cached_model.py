@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rapcal_hf.benchmark.cached_models import cached_backend
+from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.factory import head_scorer

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from rapcal_hf.benchmark.model_files import fetch_config, model_version
-from rapcal_hf.benchmark.results import stored
+from rapcal_hf.benchmark.models import fetch_config, model_version, stored
 from rapcal_hf.benchmark.settings import Fraction, Name, Settings
 from rapcal_hf.core.checks import Floats, as_vector
 from rapcal_hf.data import read_table

@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from rapcal_hf.benchmark.answered_pools import AnsweredPools
 from rapcal_hf.benchmark.parts import Parts
-from rapcal_hf.benchmark.pools import split_pool
+from rapcal_hf.benchmark.pools import AnsweredPools, split_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Seed, Settings, Some
@@ -154,7 +153,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     names, keys = list(settings.sets), settings.model_dump(include={"sets", "train_rows", "test_rows", "prompt"})
     recipe = Recipe.read({"models": [settings.model], "sources": names, "targets": names, **keys})
     answered = AnsweredPools(recipe, data_dir, cache_dir)
-    pools = {name: answered.rows(name, settings.model, range(len(answered.pool(name)))) for name in names}
+    pools = {name: answered.labelled_rows(name, settings.model)[0] for name in names}
     model = CachedModel(settings.model, "short", cache_dir, **settings.prompt)
     model.backend = answered.backend(settings.model)  # It wrote the answers, and so reads them without a pass.
     records: list[Record] = []

@@ -11,7 +11,12 @@ from types import ModuleType
 import yaml
 
 from rapcal_hf.benchmark.out_folder import results_folder
+from rapcal_hf.benchmark.plots import plots_of
+from rapcal_hf.benchmark.pools import AnsweredPools
+from rapcal_hf.benchmark.recipe import Recipe
+from rapcal_hf.benchmark.report import Results
 from rapcal_hf.benchmark.results import write_results
+from rapcal_hf.benchmark.runner import run_cells
 from rapcal_hf.errors import InputError
 
 Place = str | os.PathLike[str]
@@ -31,24 +36,28 @@ def run_benchmark(
 
     Args:
         config: A YAML recipe, or its content.
-        out: The folder for the results. A stopped run goes on from there, and what has changed is run again.
+        out: The folder for the results. A stopped run resumes from there, and whatever has changed is recomputed.
         data_dir: Where the recipe's files are.
-        cache_dir: For answers and readings, which recipes can share. By default `out/cache`.
-        force: Whether `out` may hold other files, and whether the results may replace an input or another's file.
+        cache_dir: For the models' answers and features, which recipes can share. By default `out/cache`.
+        force: Let `out` hold other files, and let the results replace an input or a file that no benchmark wrote.
         changes: Keys that replace the recipe's, such as `models` or `limit`.
     """
     settings = {**_read(config), **changes}
     folder = Path(out).expanduser()
     cache = folder / "cache" if cache_dir is None else Path(cache_dir).expanduser()
-    data, inputs = Path(data_dir), [config] if isinstance(config, str | os.PathLike) else []
-    files = [
-        Path(os.path.expanduser(base / name)) for name in [*inputs, *_names_in(settings)] for base in (Path(), data)
-    ]
-    if "study" not in settings:
-        return _compare(settings, data, folder, cache, files, force)
-    study = _load_study(settings["study"])
-    with results_folder(folder, cache, getattr(study, "PLOTS", ()), files, force=force):
-        return study.run(settings, data_dir=data, out=folder, cache_dir=cache)
+    data = Path(data_dir)
+    paths = (os.path.expanduser(base / name) for name in _names_in([config, settings]) for base in (Path(), data))
+    files = list(map(Path, filter(os.path.isfile, paths)))
+    if "study" in settings:
+        study = _load_study(settings["study"])
+        with results_folder(folder, cache, getattr(study, "PLOTS", ()), files, force=force):
+            return study.run(settings, data_dir=data, out=folder, cache_dir=cache)
+    recipe = Recipe.read(settings)
+    plots = plots_of(recipe)
+    with results_folder(folder, cache, plots, files, force=force):
+        results = Results(recipe, run_cells(AnsweredPools(recipe, data, cache), folder))
+        figures = {name: draw(results) for name, draw in plots.items()}
+        return write_results(folder, results.records(), results.markdown(), figures)
 
 
 def _load_study(name: object) -> ModuleType:
@@ -68,24 +77,8 @@ def _load_study(name: object) -> ModuleType:
     return importlib.import_module(f"studies.{name}")
 
 
-def _compare(
-    settings: Mapping[str, object], data_dir: Path, out: Path, cache_dir: Path, inputs: list[Path], force: bool
-) -> str:
-    # These load transformers, which most studies can do without.
-    from rapcal_hf.benchmark.answered_pools import AnsweredPools
-    from rapcal_hf.benchmark.figures import plot_names, plots
-    from rapcal_hf.benchmark.recipe import Recipe
-    from rapcal_hf.benchmark.report import Results
-    from rapcal_hf.benchmark.runner import run_cells
-
-    recipe = Recipe.read(settings)
-    with results_folder(out, cache_dir, plot_names(recipe), inputs, force=force):
-        results = Results(recipe, run_cells(AnsweredPools(recipe, data_dir, cache_dir), out))
-        return write_results(out, results.records(), results.markdown(), plots(results))
-
-
 def _names_in(setting: object) -> Iterator[Place]:
-    """Every text in a recipe. Each study has keys of its own for files, and any of them may name one."""
+    """Every string in a recipe: each study has its own keys for files, so any string may name an input."""
     if isinstance(setting, str | os.PathLike):
         yield setting
     elif isinstance(setting, Mapping | list | tuple):

@@ -63,7 +63,7 @@ class UsesTargetLabels(RAPCal):
 
 
 class TargetHead(UsesTargetLabels):
-    """`rapcal fit` on the target: what labels would give."""
+    """`rapcal fit` on the target: the upper bound that labels would give."""
 
     def _fit(self, rows: Table, backend: CachingBackend) -> None:
         """The source plays no part."""
@@ -85,7 +85,7 @@ class Recalibrated(UsesTargetLabels):
     def learn(self, rows: Table, backend: CachingBackend) -> None:
         self.model_ = head = copy.deepcopy(self.model_)
         assert isinstance(head, CalibrationHead)
-        # The rows are in a random order already.
+        # The rows are already shuffled.
         correct(head, examples_for(head, rows[: self.labels], backend))
 
 

@@ -26,7 +26,7 @@ def shift_label(case: Case) -> str:
 
 
 class Results:
-    """Each cell's figures, on its rows and on resamples of them.
+    """Each cell's metrics, on its rows and on resamples of them.
 
     A resample draws a target's questions once for all methods, models and seeds, so the interval of any mean
     difference is paired and respects that seeds share rows.
@@ -34,15 +34,15 @@ class Results:
 
     def __init__(self, recipe: Recipe, cells: Sequence[Cell]) -> None:
         self.recipe, self.cells = recipe, cells
-        self._figures = {(cell.case, cell.spec.name): self._resample(cell) for cell in cells}
+        self._metrics = {(cell.case, cell.spec.name): self._resample(cell) for cell in cells}
         self.cases = list(dict.fromkeys(cell.case for cell in cells))
 
     def mean(self, cases: Sequence[Case], method: str) -> np.ndarray:
-        """`(1 + resamples, 3)`, in per cent: the figures of `SHOWN`, first on the rows as they are."""
-        return 100 * _mean_of_known([self._figures[case, method] for case in cases])
+        """`(1 + resamples, 3)`, in percent: the metrics of `SHOWN`, first on the rows as they are."""
+        return 100 * _mean_of_known([self._metrics[case, method] for case in cases])
 
     def difference(self, cases: Sequence[Case], method: str, reference: str) -> np.ndarray:
-        """`(3, 3)`: for each figure, the mean difference and the ends of its 95% interval."""
+        """`(3, 3)`: for each metric, the mean difference and the ends of its 95% interval."""
         change = self.mean(cases, method) - self.mean(cases, reference)
         draws = np.where(np.isnan(change[1:]), change[0], change[1:])
         low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
@@ -66,18 +66,18 @@ class Results:
             intervals = {
                 key: None if np.isnan(row[0]) else row.tolist() for key, row in zip(SHOWN, changes, strict=True)
             }
-            figures: Record = {**dict.fromkeys(SHOWN), "refusal": cell.refusal}
+            metrics: Record = {**dict.fromkeys(SHOWN), "refusal": cell.error}
             if cell.confidence is not None:
-                figures = dict(calibration_metrics(cell.confidence, cell.correct))
+                metrics = dict(calibration_metrics(cell.confidence, cell.correct))
             extra = {"failures": cell.failures, "against": reference, "differences": intervals}
-            records.append({**asdict(cell.case), "method": cell.spec.name, **figures, **extra})
+            records.append({**asdict(cell.case), "method": cell.spec.name, **metrics, **extra})
         return records
 
     def markdown(self) -> str:
         recipe = self.recipe
         sizes = sorted({len(cell.correct) for cell in self.cells})
         parts = [
-            f"Figures are in per cent, as means over seeds {', '.join(map(str, recipe.seeds))}, on "
+            f"Metrics are in percent, as means over seeds {', '.join(map(str, recipe.seeds))}, on "
             f"{' or '.join(f'{size:,}' for size in sizes)} test rows. Brackets hold paired 95% bootstrap intervals."
         ]
         for name, cases in self.groups().items():
@@ -91,10 +91,10 @@ class Results:
             for name, count in failed.items()
             if count
         ]
-        refused = {(cell.spec.name, shift_label(cell.case)): cell.refusal for cell in self.cells if cell.refusal}
+        errors = {(cell.spec.name, shift_label(cell.case)): cell.error for cell in self.cells if cell.error}
         parts += [
             f"{name} could not run on {shift}, so its means leave that out: {why}"
-            for (name, shift), why in refused.items()
+            for (name, shift), why in errors.items()
         ]
         return "\n\n".join(parts)
 
@@ -125,7 +125,7 @@ class Results:
         name = next((spec.name for spec in self.recipe.specs if spec.method == "rapcal"), self.recipe.specs[0].name)
         scores = [cell.confidence for cell in self.cells if cell.case in cases and cell.spec.name == name]
         floors = [100 * ece_noise_floor(own, n_draws=100)["mean"] for own in scores if own]
-        note = f"If the confidences of {name} were exactly right, chance alone would give an ECE of "
+        note = f"If the confidences of {name} were perfectly calibrated, sampling noise alone would give an ECE of "
         return markdown_table(header, rows) + (f"\n\n{note}{np.mean(floors):.1f}." if floors else "")
 
     def _by_shift(self, cases: Sequence[Case]) -> str:
@@ -145,7 +145,7 @@ class Results:
         draws = generator.poisson(size=(self.recipe.n_resamples, cell.pool_size))[:, cell.positions].astype(float)
         tally = Tally(np.array(cell.confidence), cell.correct, 10)
         found = [tally.figures(), *(tally.figures(weights if weights.any() else weights + 1) for weights in draws)]
-        return np.array([[figures[key] for key in SHOWN] for figures in found])
+        return np.array([[metrics[key] for key in SHOWN] for metrics in found])
 
 
 def _by(cases: Sequence[Case], label: Callable[[Case], str]) -> dict[str, list[Case]]:

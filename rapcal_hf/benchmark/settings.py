@@ -1,4 +1,4 @@
-"""Checking a recipe's keys against the types that a study declares for them."""
+"""Validation of a recipe's keys, with errors in the recipe's own terms."""
 
 import os
 from collections.abc import Mapping
@@ -30,17 +30,18 @@ class Settings(BaseModel):
         ...     throws: Count = 1
         >>> Dice.read({"throw": 2})
         Traceback (most recent call last):
-        rapcal_hf.errors.InputError: The recipe has the unknown key 'throw'. This study takes: throws.
+        rapcal_hf.errors.InputError: The recipe has the unknown key 'throw'. It takes: throws.
         """
         try:
             return cls.model_validate({key: value for key, value in config.items() if key != "study"})
         except ValidationError as error:
-            # A misspelt key is also a missing one, and the spelling is what to mend.
+            # A misspelt key is also a missing one, and the spelling is what to fix.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
             key, found = ".".join(map(str, fault["loc"])), fault["input"]
+            known = "" if "." in key else f" It takes: {', '.join(cls.model_fields)}."
             messages = {
-                "extra_forbidden": f"The recipe has the unknown key {key!r}. "
-                f"This study takes: {', '.join(cls.model_fields)}.",
+                "extra_forbidden": f"The recipe has the unknown key {key!r}.{known}",
+                "unexpected_keyword_argument": f"The recipe has the unknown key {key!r}.",
                 "missing": f"The recipe lacks `{key}`. See recipes/benchmarks for examples.",
                 "list_type": f"Expected the recipe's `{key}` to be a list of one or more, found {found!r}.",
                 "value_error": fault["msg"].removeprefix("Value error, "),

@@ -11,7 +11,7 @@ import numpy as np
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.caching import bounds_of, with_cut
 from rapcal_hf.baselines.fingerprints import fingerprint
-from rapcal_hf.benchmark.model_files import content_of, settled_key
+from rapcal_hf.benchmark.models import content_of, settled_key
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.fingerprints import values_digest
-from rapcal_hf.benchmark.model_files import content_of, settled_key
+from rapcal_hf.benchmark.models import content_of, settled_key
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings

@@ -35,7 +35,7 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -
     # These load transformers, which the other studies can do without.
     import torch
 
-    from rapcal_hf.benchmark.model_files import content_of, fetch_config
+    from rapcal_hf.benchmark.models import content_of, fetch_config
     from studies.speed import commands, inference, training, writing
     from studies.speed.workload import Workload
 

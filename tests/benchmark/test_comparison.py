@@ -8,8 +8,7 @@ import yaml
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark import run_benchmark, runner
-from rapcal_hf.benchmark.answered_pools import AnsweredPools
-from rapcal_hf.benchmark.pools import draw_pool
+from rapcal_hf.benchmark.pools import AnsweredPools, draw_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
@@ -37,7 +36,7 @@ def recipe(tmp_path, backbone_folder):
 
 @pytest.fixture
 def without_plots(monkeypatch):
-    monkeypatch.setattr("rapcal_hf.benchmark.figures.plots", lambda _: {})
+    monkeypatch.setattr("rapcal_hf.benchmark._run.plots_of", lambda _: {})
 
 
 def results(folder):

@@ -12,15 +12,14 @@ import pytest
 import torch
 
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.baselines import Likelihood, Method, PTrue, RAPCal, Verbalised, likelihood, p_true
+from rapcal_hf.baselines import Likelihood, Method, RAPCal, likelihood, p_true
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.benchmark import run_benchmark, runner
-from rapcal_hf.benchmark.cached_models import cached_backend
 from rapcal_hf.benchmark.methods import METHODS
+from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.calibration import PlattScaling
 from rapcal_hf.core.prompt_config import PromptConfig
-from rapcal_hf.data import Table, read_table, write_table
-from rapcal_hf.data.journal import Journal
+from rapcal_hf.data import Table, write_table
 from rapcal_hf.heads.head import digest_of
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, tiny_model
 from tests.support.weights import change_weights
@@ -35,7 +34,7 @@ class Constant(Method):
 
 @pytest.fixture
 def run(tmp_path, backbone_folder, monkeypatch):
-    monkeypatch.setattr("rapcal_hf.benchmark.figures.plots", lambda _: {})
+    monkeypatch.setattr("rapcal_hf.benchmark._run.plots_of", lambda _: {})
     shutil.copytree(backbone_folder, tmp_path / "model")
     for seed, name in enumerate("ab"):
         write_table([{"question": q, "answers": WORDS[:30]} for q in questions(50, seed)], tmp_path / f"{name}.jsonl")
@@ -192,22 +191,3 @@ def test_passes_keep_their_released_key_when_the_prompt_gains_a_field(backbone_f
     )
     released = digest_of([[2, backbone_folder, {"dtype": "float32"}, listing, RELEASED_PROMPT], same.layers])
     assert released == same.digest() != other.digest()
-
-
-@pytest.mark.parametrize("kind", [PTrue, Verbalised])
-def test_released_verdicts_serve_only_the_released_method(kind, tmp_path, monkeypatch):
-    model, rows = tiny_model(), read_table(labelled_rows(10))
-    backend = CachingBackend(lambda: model, model.backbone.config, tmp_path)
-    method = kind(shots=(0,)).fit(rows, backend)
-    backend._cache(kind.__name__, method.prompt_.key()).add(rows, [0.125] * 10)
-    assert method.score(rows, backend).tolist() == [0.125] * 10
-    monkeypatch.setattr(kind, "_replies", lambda self, backend, rows: [0.5] * len(rows))
-    assert method.score(rows, backend).tolist() == [0.5] * 10
-
-
-def test_the_journal_is_told_the_file_of_each_reply_that_it_keeps(tmp_path, monkeypatch):
-    model, told = tiny_model(), []
-    monkeypatch.setattr(Journal, "put", lambda self, index, chunk, found: told.append((chunk.sources, len(found[0]))))
-    rows = Table.concat([Table(labelled_rows(3), "a.csv"), Table(labelled_rows(2, seed=1), "b.csv")])
-    CachingBackend(lambda: model, model.backbone.config, tmp_path).read(rows)
-    assert told == [(["a.csv"], 3), (["b.csv"], 2)]

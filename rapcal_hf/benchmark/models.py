@@ -1,20 +1,45 @@
-"""Which model a name stands for today, told without loading it."""
+"""Models by name: a backend whose passes are cached, and cache keys that follow the model's files."""
 
 import hashlib
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
+import torch
 from transformers import AutoConfig, PreTrainedConfig
 
-from rapcal_hf.benchmark.results import stored
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.core.checksums import file_checksum
+from rapcal_hf.core.keys import Key
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.core.store import Store
 from rapcal_hf.heads.storage import hub_options_in, unknown_model
 from rapcal_hf.modeling.loading import cached_commit
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.workflows._models import open_model
 
-# What a Trainer keeps beside the weights to go on training, which can be larger than they are.
+Value = TypeVar("Value")
+# Raise this when a change to prompts, decoding or traces alters what the cache's keys stand for.
+_CACHE_VERSION = 2
+# What a Trainer keeps beside the weights to resume training. It can be larger than they are.
 _NOT_THE_MODEL = ("optimizer", "scheduler", "rng_state", "trainer_state", "README", ".")
+
+
+def cached_backend(name: str, prompt: PromptConfig, cache_dir: Path, options: Mapping[str, Any]) -> CachingBackend:
+    """The backbone `name` under `prompt`. It is loaded, with `options`, only if a row is not in the cache."""
+    config = fetch_config(name, options)
+    public = {key: value for key, value in options.items() if key != "token"}
+    dtype = "auto" if torch.accelerator.is_available() else "float32"
+    revision = cached_commit(name, **public) or model_version(name, public, cache_dir)
+    identity = [_CACHE_VERSION, name, {"dtype": dtype, **public}, revision, prompt.key()]
+
+    def load() -> CalibratedCausalLM:
+        return cast(CalibratedCausalLM, open_model(name, {**options, "prompt": prompt}).model)
+
+    return CachingBackend(load, config, cache_dir / "rows", identity)
 
 
 def fetch_config(name: str, options: Mapping[str, object]) -> PreTrainedConfig:
@@ -40,17 +65,17 @@ def content_of(name: str, options: Mapping[str, object] | None = None) -> str | 
 
 
 def model_version(name: str, options: Mapping[str, object], cache_dir: Path) -> object:
-    """For the key of a model's passes: JSON that changes when, and only when, its files do."""
+    """A model's part of a cache key: JSON that changes exactly when its files do."""
     content = content_of(name, options)
     listing = [[path.name, path.stat().st_size, path.stat().st_mtime_ns] for path in sorted(Path(name).glob("*"))]
-    # The listing does not look into a subfolder, so there it vouches for nothing.
+    # The listing does not look into a subfolder, so it cannot stand in for the content there.
     return content if options.get("subfolder") else settled_key(cache_dir, name, listing, content)
 
 
 def settled_key(cache_dir: Path, name: object, loose: object, exact: object) -> object:
-    """`loose` for the first `exact` that it is seen with, from then on; and for any other, `exact` itself.
+    """The cache key for `exact`: the `loose` key if `exact` is the first value seen with it, else `exact` itself.
 
-    Earlier versions kept passes under keys that missed some changes. This keeps those passes, and sees the changes.
+    Version 0.1 cached passes under loose keys, which missed some changes. This reuses those passes and misses none.
     """
     folder = cache_dir / "keys"
 
@@ -61,6 +86,15 @@ def settled_key(cache_dir: Path, name: object, loose: object, exact: object) -> 
     return stored(folder, ["exact", name, exact], lambda: [{"key": choose()}])[0]["key"]
 
 
+def stored(folder: Path, key: object, compute: Callable[[], Value]) -> Value:
+    """What `compute` returns, cached in `folder`. `key` is JSON, of all that shapes it.
+
+    This is for a model's output. Metrics also depend on code, and go in `Parts`.
+    """
+    text = json.dumps(key, sort_keys=True, default=str)
+    return Store(folder, Key("passes", text, v1=text)).once(compute)
+
+
 def _file_digest(path: Path) -> str:
     status = path.stat()
     return _hashed(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -68,5 +102,5 @@ def _file_digest(path: Path) -> str:
 
 @cache
 def _hashed(path: Path, *stamp: int) -> str:
-    """The stamp only spares a second reading: a copy can keep a file's size and its time of change."""
+    """`stamp` only avoids a second read in this process: a copy can keep a file's size and modification time."""
     return file_checksum(path)

@@ -1,35 +1,27 @@
 """A comparison's plots."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 
 from matplotlib.figure import Figure
 
-from rapcal_hf.benchmark.recipe import MethodSpec, Recipe
+from rapcal_hf.benchmark.recipe import MethodEntry, Recipe
 from rapcal_hf.benchmark.report import SHOWN, Results, model_label, shift_label
 from rapcal_hf.evaluation.plots import COLOURS, draw_reliability
 
-_MOST_DIAGRAMS, _DIAGRAM_COLUMNS = 12, 4
+_MAX_DIAGRAMS, _DIAGRAM_COLUMNS = 12, 4
 
 
-def plot_names(recipe: Recipe) -> list[str]:
-    """The files of `plots`, which are known before the run."""
-    return ["methods.png", "reliability.png", *_sweeps(recipe)]
-
-
-def plots(results: Results) -> dict[str, Figure]:
-    """Each plot under its file name."""
-    swept = (_sweep(results, specs) for specs in _sweeps(results.recipe).values())
-    return dict(zip(plot_names(results.recipe), [_methods(results), _reliability(results), *swept], strict=True))
-
-
-def _sweeps(recipe: Recipe) -> dict[str, list[MethodSpec]]:
-    sweeps: dict[str, list[MethodSpec]] = {}
-    for spec in recipe.specs:
-        if spec.sweep:
-            sweeps.setdefault(spec.sweep[0], []).append(spec)
-    return {f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', name)}.png": specs for name, specs in sweeps.items()}
+def plots_of(recipe: Recipe) -> dict[str, Callable[[Results], Figure]]:
+    """The function that draws each plot, by file name."""
+    sweeps = {
+        f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', entry.label)}.png": partial(_sweep, entry, *swept)
+        for entry in recipe.methods
+        for swept in (entry.sweep or {}).items()
+    }
+    return {"methods.png": _methods, "reliability.png": _reliability, **sweeps}
 
 
 def _methods(results: Results) -> Figure:
@@ -49,7 +41,7 @@ def _methods(results: Results) -> Figure:
 def _reliability(results: Results) -> Figure:
     recipe = results.recipe
     names = recipe.diagrams or list(dict.fromkeys([recipe.specs[-1].name, recipe.specs[0].name]))
-    cases = [case for case in results.cases if case.seed == recipe.seeds[0]][:_MOST_DIAGRAMS]
+    cases = [case for case in results.cases if case.seed == recipe.seeds[0]][:_MAX_DIAGRAMS]
     columns = min(len(cases), _DIAGRAM_COLUMNS)
     rows = -(-len(cases) // columns)
     figure = Figure(figsize=(3.8 * columns, 3.8 * rows), layout="constrained")
@@ -62,20 +54,18 @@ def _reliability(results: Results) -> Figure:
     return figure
 
 
-def _sweep(results: Results, specs: Sequence[MethodSpec]) -> Figure:
-    """The figures against the swept setting, with the reference and the recipe's last method as levels."""
-    _, setting, _ = specs[0].sweep or ("", "", None)
-    values = [str(spec.sweep[2]) for spec in specs if spec.sweep]
-    last = results.recipe.specs[-1]
-    levels = dict.fromkeys([results.reference_of(specs[0]), *([] if last.sweep else [last.name])])
+def _sweep(entry: MethodEntry, setting: str, values: Sequence[object], results: Results) -> Figure:
+    """The metrics against the swept setting, with the reference and the recipe's last method as horizontal lines."""
+    last = results.recipe.methods[-1]
+    baselines = dict.fromkeys([results.reference_of(entry.specs[0]), *([] if last.sweep else [last.label])])
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     for column, (axes, title) in enumerate(zip(figure.subplots(1, 3), SHOWN.values(), strict=True)):
         for (group, cases), colour in zip(results.groups().items(), cycle(COLOURS)):
-            found = [results.mean(cases, spec.name)[0, column] for spec in specs]
-            axes.plot(values, found, "o-", color=colour, label=group)
-            for name, style in zip(levels, ("--", ":"), strict=False):
+            found = [results.mean(cases, spec.name)[0, column] for spec in entry.specs]
+            axes.plot(list(map(str, values)), found, "o-", color=colour, label=group)
+            for name, style in zip(baselines, ("--", ":"), strict=False):
                 axes.axhline(results.mean(cases, name)[0, column], color=colour, ls=style, label=f"{group}: {name}")
-        axes.set(xlabel=setting, ylabel=f"{title} (%)")
+        axes.set(xlabel=setting.rpartition(".")[2], ylabel=f"{title} (%)")
         axes.grid(alpha=0.3)
     entries = figure.axes[0].get_legend_handles_labels()
     figure.legend(
