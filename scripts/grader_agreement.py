@@ -35,8 +35,8 @@ def half_recall(prediction, answers):
 
 def print_agreement(title, rows, graders):
     n_right = sum(row["correct"] for row in rows)
-    print(f"\n{title}: {len(rows):,} rows, {sum(map(held_out, rows)):,} held out, {n_right:,} judged right\n")
-    print("| grader | held-out half | all rows | wrong answers passed | right answers failed |")
+    print(f"\n{title}: {len(rows):,} rows, {sum(map(held_out, rows)):,} held out, {n_right:,} judged correct\n")
+    print("| grader | held-out half | all rows | wrong answers passed | correct answers failed |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for grader in graders:
         agreed = [(row, grader(row["prediction"], row["answers"], row["question"]) == row["correct"]) for row in rows]

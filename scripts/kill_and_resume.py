@@ -71,7 +71,7 @@ def prepare(folder: Path) -> dict[str, list[str]]:
 
 
 def run(command: Sequence[str], out: Path, kill_after: float | None = None) -> int:
-    """Run a command in a child process. Return its exit status, which is minus the signal that ended it."""
+    """Run a command in a child process. Return its exit code, which is minus the signal that ended it."""
     child = os.fork()
     if child == 0:
         status = 1
@@ -158,7 +158,7 @@ def main() -> None:
                 flush=True,
             )
             total += counts
-    print(f"Survived {total['survived']} of {total['kills']}; {total['resumed']} went on from a chunk or checkpoint.")
+    print(f"Survived {total['survived']} of {total['kills']}; {total['resumed']} resumed from a chunk or checkpoint.")
     sys.exit(total["survived"] < total["kills"])
 
 

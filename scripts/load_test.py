@@ -93,7 +93,7 @@ def main() -> None:
             faults = measure(announcement.split()[-1], psutil.Process(server.pid), questions, args)
         finally:
             server.terminate()
-    print(f"{faults} replies were lost or mismatched. The server ended with status {server.returncode}.")
+    print(f"{faults} replies were lost or mismatched. The server exited with code {server.returncode}.")
     sys.exit(bool(faults or server.returncode))
 
 

@@ -1,4 +1,4 @@
-"""Compare multiple-testing procedures for `rapcal threshold`: the answers kept, and the promises broken.
+"""Compare multiple-testing procedures for `rapcal threshold`: the answers kept, and the guarantees broken.
 
     python scripts/measure_abstention.py DATA
 
@@ -20,7 +20,7 @@ from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import read_table
 
 SIZES, MAX_ERRORS, DRAWS, BUDGET = (64, 256, 1000), (0.1, 0.2, 0.3), 100, 0.1
-# Confidences, and each row's chance of being right.
+# Confidences, and each row's chance of being correct.
 Population = tuple[Floats, Floats]
 
 
@@ -93,14 +93,14 @@ def knife_edges(rng: np.random.Generator, draws: int = 4000) -> None:
 
 
 def knife_edges_in_groups(rng: np.random.Generator, draws: int = 200) -> None:
-    """Traffic in groups, with 20.1% errors at every threshold and any cap: any threshold is a broken promise."""
+    """Traffic in groups, with 20.1% errors at every threshold and any cap: any threshold is a broken guarantee."""
 
     def sized(sizes: Floats, chance_wrong: Floats) -> tuple[Floats, Floats]:
         group = np.repeat(np.arange(len(sizes)), sizes)
         return group, (rng.random(len(sizes)) >= chance_wrong)[group]
 
     for name, draw in {
-        "40 groups of 1 to 20 rows, each all right or all wrong": lambda: sized(rng.integers(1, 21, 40), 0.201),
+        "40 groups of 1 to 20 rows, each all correct or all wrong": lambda: sized(rng.integers(1, 21, 40), 0.201),
         "200 groups with no largest size": lambda: sized(rng.geometric(0.25, 200), 0.201),
     }.items():
         broken = np.zeros(2)

@@ -1,8 +1,8 @@
-"""Give `threshold` small samples of answers that come in groups, and count the broken promises.
+"""Give `threshold` small samples of answers that come in groups, and count the broken guarantees.
 
     python scripts/simulate_groups.py
 
-Whole groups are drawn from a population whose labels are all known. A promise is broken if the rate that it states,
+Whole groups are drawn from a population whose labels are all known. A guarantee is broken if the rate that it states,
 with each group's weight capped, is over the limit there.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 from rapcal_hf.data import Row
 from rapcal_hf.workflows import threshold
 
-# The confidences of a group's answers or sentences, and whether each is right.
+# The confidences of a group's answers or sentences, and whether each is correct.
 Group = tuple[np.ndarray, np.ndarray]
 
 

@@ -1,12 +1,12 @@
-"""Follow the guide's steps to a threshold many times over, through the command line, and count the broken promises.
+"""Follow the guide's steps to a threshold many times over, through the command line, and count the broken guarantees.
 
     python scripts/simulate_threshold.py              # made-up traffic
     python scripts/simulate_threshold.py --real DATA  # the answers in DATA/llm_outputs and DATA/api_models
 
 Each draw takes a new log from a population whose labels are all known, so the true error rate of any threshold is too.
 The columns are three ways to a threshold: the guide's steps; the same labels used without care; and the held_out.jsonl
-that `fit` writes. A promise is broken if the rate that it states, with each group's weight capped, is over the limit.
-A draw takes about a second.
+that `fit` writes. A guarantee is broken if the rate that it states, with each group's weight capped, is over the
+limit. A draw takes about a second.
 """
 
 import argparse
@@ -40,7 +40,7 @@ class Traffic:
         raw, correct: Each answer's `raw_confidence`, and its true label.
         unit: Each answer's unit, from 0 and in rising order.
         chance: How often each unit arrives.
-        skips_a_step: Whether its user forgets to score the log again after `recalibrate`, until that is refused.
+        skips_a_step: Whether its user forgets to score the log again after `recalibrate`, until that is rejected.
         column: What the rows of a unit share: `group`, or only their `context`.
     """
 
@@ -86,7 +86,7 @@ def made_up(
     passage: int = 1,
     popularity: np.ndarray | None = None,
 ) -> Traffic:
-    """Answers that are right with chance `truth(raw)`. The questions on a passage tend to fail together."""
+    """Answers that are correct with probability `truth(raw)`. The questions on a passage tend to fail together."""
     raw = np.clip(np.round(rng.beta(2.5, 1.2, POPULATION) / step) * step, 0.005, 0.995).round(3)
     unit = np.arange(POPULATION) // passage
     luck = np.where(rng.random(POPULATION) < 0.8, rng.random(POPULATION)[unit], rng.random(POPULATION))
@@ -95,7 +95,7 @@ def made_up(
 
 
 def with_rare_groups(traffic: Traffic, size: int = 100, every: int = 1000) -> Traffic:
-    """One arrival in about `every` is a group of `size` answers that are sure and wrong."""
+    """One arrival in about `every` is a group of `size` answers that are confident and wrong."""
     is_large = np.arange(POPULATION) % (every + size) < size
     opens_unit = ~is_large | (np.arange(POPULATION) % (every + size) == 0)
     unit = np.cumsum(opens_unit) - 1
@@ -139,12 +139,12 @@ def run(command: str, status: int = 0) -> str:
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         found = rapcal(command.split())
     if found != status:
-        raise RuntimeError(f"rapcal {command} ended with status {found}, not {status}: {err.getvalue()}")
+        raise RuntimeError(f"rapcal {command} exited with code {found}, not {status}: {err.getvalue()}")
     return out.getvalue()
 
 
-def mark(path: str, traffic: Traffic) -> list[Row]:
-    """Mark a pick as a person would: each answer once, however often it comes."""
+def label(path: str, traffic: Traffic) -> list[Row]:
+    """Label a pick as a person would: each answer once, however often it comes."""
     rows = read_table(path).rows
     for row in {row["question"]: row for row in rows}.values():
         row["correct"] = traffic.label(row)
@@ -163,13 +163,13 @@ def follow_the_guide(traffic: Traffic, head: str, rng: np.random.Generator) -> d
     write_table(traffic.log(LOG_ROWS, rng), "log.jsonl")
     run(f"score --model {head} --data log.jsonl --out scored.jsonl")
     run("pick --data scored.jsonl --n 128 --out first.csv")
-    mark("first.csv", traffic)
+    label("first.csv", traffic)
     run(f"recalibrate --model {head} --data first.csv --out new-head")
     if traffic.skips_a_step:
         run("pick --data scored.jsonl --model new-head --exclude first.csv --n 512 --out second.csv", status=2)
     run("score --model new-head --data scored.jsonl --out rescored.jsonl")
     run("pick --data rescored.jsonl --model new-head --exclude first.csv --n 512 --out second.csv")
-    second = mark("second.csv", traffic)
+    second = label("second.csv", traffic)
 
     # The same labels, used without care: each question once, no groups, and any stale scores as they are.
     scores = read_table("scored.jsonl") if traffic.skips_a_step else second
@@ -219,7 +219,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     rng = np.random.default_rng(0)
-    print(f"Promised: at most {MAX_ERROR:.0%} errors, with a risk of 10%.")
+    print(f"Guaranteed: at most {MAX_ERROR:.0%} errors, with a risk of 10%.")
     print("Cells: broken / over the limit without the cap / found / draws (rows kept).")
     print("| traffic |", " | ".join(WAYS), "|\n" + "| --- " * (len(WAYS) + 1) + "|")
     with tempfile.TemporaryDirectory() as folder:

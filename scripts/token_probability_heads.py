@@ -30,7 +30,7 @@ from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import labels_of
 from rapcal_hf.workflows._fit import train_source
 
-FIGURES = ("ece", "brier", "auroc")
+METRICS = ("ece", "brier", "auroc")
 CANDIDATE_STATISTICS = {
     "five, from the joint": ("joint_logit", "mean_logit", "lowest_logit", "first_logit", "log_length"),
     "five, from the mean": ("mean_logit", "joint_logit", "lowest_logit", "first_logit", "log_length"),
@@ -40,9 +40,9 @@ CANDIDATE_PENALTIES = [Penalties(weight, 1.0, intercept) for weight in (3, 10, 3
 Pool = tuple[str, str]
 
 
-def figures(confidence: object, labels: object) -> list[float]:
+def metrics_of(confidence: object, labels: object) -> list[float]:
     found = calibration_metrics(confidence, labels)
-    return [100 * found[name] for name in FIGURES]
+    return [100 * found[name] for name in METRICS]
 
 
 def draw(size: int, count: int, seed: int) -> list[np.ndarray]:
@@ -63,20 +63,20 @@ def measure(pools: dict[Pool, Table], draws: int) -> None:
     found, quiet = defaultdict(list), {"disable_tqdm": True}
     for source, rows in pools.items():
         head = workflows.fit(rows, **quiet)
-        found["the source's own held-out rows"].append([100 * head.config.training["held_out"][f] for f in FIGURES])
+        found["the source's own held-out rows"].append([100 * head.config.training["held_out"][f] for f in METRICS])
         for target in map(pools.get, targets_of(source, pools)):
             labels = labels_of(target)
-            found["the files' `confidence`"].append(figures([row["confidence"] for row in target], labels))
-            found["0 labels: fit"].append(figures(head.score(target), labels))
+            found["the files' `confidence`"].append(metrics_of([row["confidence"] for row in target], labels))
+            found["0 labels: fit"].append(metrics_of(head.score(target), labels))
             adapted = workflows.adapt(target, source=head, **quiet)
-            found["0 labels: fit, adapt"].append(figures(adapted.score(target), labels))
+            found["0 labels: fit, adapt"].append(metrics_of(adapted.score(target), labels))
             features = head.features_of_rows(target)
             for count, seed in [(64, seed) for seed in range(draws)] + [(256, seed) for seed in range(draws // 4)]:
                 labelled, judged = draw(len(target), count, seed)
                 corrected = workflows.recalibrate(target.select(labelled), model=copy.deepcopy(head))
                 confidence = corrected.predict(features[judged])
-                found[f"{count} labels: fit, recalibrate"].append(figures(confidence, labels[judged]))
-    print(f"{'Mean over shifts, in per cent':<44}    ECE  Brier  AUROC")
+                found[f"{count} labels: fit, recalibrate"].append(metrics_of(confidence, labels[judged]))
+    print(f"{'Mean over shifts, in percent':<44}    ECE  Brier  AUROC")
     print(*(line(name, values) for name, values in found.items()), sep="\n")
     by_draw = np.reshape(found["64 labels: fit, recalibrate"], (-1, draws, 3)).mean(0)
     print(line("Standard error over draws, at 64 labels", [by_draw.std(0, ddof=1) / np.sqrt(draws)]))
@@ -101,7 +101,7 @@ def select(pools: dict[Pool, Table], draws: int) -> None:
                 for labelled, judged in (draw(len(labels), 64, seed) for seed in range(draws)):
                     head.correction.zero_()
                     correct_head(head, features[labelled], labels[labelled], penalties, np.zeros(64))
-                    trials.append(figures(head.predict(features[judged]), labels[judged]))
+                    trials.append(metrics_of(head.predict(features[judged]), labels[judged]))
                 found[name, penalties][source, target] = np.mean(trials, axis=0)
     chosen, nested = Counter(), []
     for domain in sorted({domain for _, domain in pools}):

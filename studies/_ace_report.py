@@ -21,20 +21,20 @@ def _select(trials: Sequence[Trial], **wanted: object) -> list[Trial]:
     return [trial for trial in trials if all(trial.record.get(key) == value for key, value in wanted.items())]
 
 
-def _mean(trials: Sequence[Trial], figure: str = "ece") -> float:
-    return 100 * float(np.mean([trial.record[figure] for trial in trials])) if trials else float("nan")
+def _mean(trials: Sequence[Trial], metric: str = "ece") -> float:
+    return 100 * float(np.mean([trial.record[metric] for trial in trials])) if trials else float("nan")
 
 
-def paired_change(after: Sequence[Trial], before: Sequence[Trial], figure: str) -> tuple[float, float, float]:
-    """Return the change in a mean figure, in points, and the ends of its 95% interval."""
-    draws = [np.mean([t.draws[figure] for t in trials if t.draws], axis=0) for trials in (after, before)]
+def paired_change(after: Sequence[Trial], before: Sequence[Trial], metric: str) -> tuple[float, float, float]:
+    """Return the change in a mean metric, in points, and the ends of its 95% interval."""
+    draws = [np.mean([t.draws[metric] for t in trials if t.draws], axis=0) for trials in (after, before)]
     low, median, high = 100 * np.quantile(draws[0] - draws[1], [0.025, 0.5, 0.975])
-    change = _mean(after, figure) - _mean(before, figure)
+    change = _mean(after, metric) - _mean(before, metric)
     # Resampling raises ECE, so the percentiles are centred on the estimate, as in `rapcal evaluate`.
     return change, change - (median - low), change + (high - median)
 
 
-def _comparison(trials: Sequence[Trial], columns: Columns, kinds: Sequence[str], figure: str) -> str:
+def _comparison(trials: Sequence[Trial], columns: Columns, kinds: Sequence[str], metric: str) -> str:
     cases = [
         [t for t in trials if t.draws and (t.record["source"], t.record["target"]) in pairs]
         for pairs in columns.values()
@@ -43,9 +43,9 @@ def _comparison(trials: Sequence[Trial], columns: Columns, kinds: Sequence[str],
     def cell(case: list[Trial], kind: str | None, method: str) -> str:
         chosen = _select(case, calibrator=kind, method=method)
         if method not in _ACE_ROWS:
-            return f"{_mean(chosen, figure):.1f}"
-        change, low, high = paired_change(chosen, _select(case, calibrator=kind, method="plain"), figure)
-        return f"{_mean(chosen, figure):.1f} ({change:+z.1f}; {low:z.1f} to {high:z.1f})"
+            return f"{_mean(chosen, metric):.1f}"
+        change, low, high = paired_change(chosen, _select(case, calibrator=kind, method="plain"), metric)
+        return f"{_mean(chosen, metric):.1f} ({change:+z.1f}; {low:z.1f} to {high:z.1f})"
 
     rows = [["uncalibrated", *(cell(case, None, "uncalibrated") for case in cases)]]
     for kind in kinds:
@@ -99,9 +99,9 @@ def _set_sizes(trials: Sequence[Trial], settings: AceSettings) -> tuple[str, Fig
         axis.plot(shares, ace, "s-", color="C1", markersize=4, label="with ACE")
         cells = []
         for own, without, with_ace in zip(by_share, plain, ace, strict=True):
-            refused = len(_select(own, method="refused"))
-            figures = "-" if np.isnan(with_ace) else f"{without:.1f} / {with_ace:.1f}"
-            cells.append(f"{figures} ({refused} refused)" if refused else figures)
+            rejected = len(_select(own, method="refused"))
+            metrics = "-" if np.isnan(with_ace) else f"{without:.1f} / {with_ace:.1f}"
+            cells.append(f"{metrics} ({rejected} rejected)" if rejected else metrics)
         rows.append([kind, *cells])
     return markdown_table(["calibrator", *(f"{share:.0%}" for share in shares)], rows), _finish(figure)
 
@@ -119,7 +119,7 @@ def run_ace_study(sets: Mapping[str, ScoredSet], columns: Columns, settings: Ace
         "### Sets",
         markdown_table(["set", "rows", "accuracy", "mean confidence"], described),
         "### ECE",
-        f"In per cent, on {settings.n_bins} bins, averaged over {len(settings.seeds)} splits. In brackets: "
+        f"In percent, on {settings.n_bins} bins, averaged over {len(settings.seeds)} splits. In brackets: "
         "the change from the calibrator alone, and its paired 95% interval.",
         _comparison(trials, columns, kinds, "ece"),
         "### Brier score",
@@ -128,7 +128,7 @@ def run_ace_study(sets: Mapping[str, ScoredSet], columns: Columns, settings: Ace
         "Mean ECE over all sets, in and out of distribution.",
         weight_table,
         "### Size of the calibration set",
-        "The same mean, without / with ACE. Splits that ACE refused as too small are left out of both.",
+        "The same mean, without / with ACE. Splits that ACE rejected as too small are left out of both.",
         size_table,
     ]
     plots = dict(zip(ACE_PLOTS, (weight_plot, size_plot), strict=True))

@@ -104,9 +104,9 @@ def _trials_of_split(
     source: ScoredSet, rows: NDArray[np.intp], tests: list[_Test], seed: int, settings: AceSettings
 ) -> Iterator[Trial]:
     def measure(confidence: Floats, test: _Test, **labels: object) -> Trial:
-        figures = calibration_metrics(confidence, test.correct, settings.n_bins)
+        metrics = calibration_metrics(confidence, test.correct, settings.n_bins)
         in_table = labels["share"] == 1 and labels["method"] != "fixed"
-        record = {"target": test.name, **labels, **{key: figures[key] for key in ("n", "ece", "brier", "auroc")}}
+        record = {"target": test.name, **labels, **{key: metrics[key] for key in ("n", "ece", "brier", "auroc")}}
         return Trial(record, test.draws(confidence, settings.n_bins) if in_table else None)
 
     for test in tests:

@@ -15,7 +15,7 @@ from studies._cached_model import CachedModel
 
 
 def drawn(rows: Table, count: int) -> Table:
-    """The rows of `count` groups, or else ids, chosen by hash so that a smaller sample begins a larger one."""
+    """The rows of `count` groups, or else ids, chosen by hash so that a smaller sample is a prefix of a larger one."""
     rows.require("id")
     keys = [hashlib.sha256(str(group_of(row) or row["id"]).encode()).digest() for row in rows]
     kept = set(sorted(set(keys))[:count])
@@ -49,29 +49,29 @@ def cross_fitted(
     return rows.with_rows(found[index] for index in range(len(rows)))
 
 
-def figures(judged: Sequence[Row], column: str = "confidence") -> Record:
-    """The figures of a score in rows or spans that have `correct`, with the ECE that chance alone would give it."""
+def metrics_of(judged: Sequence[Row], column: str = "confidence") -> Record:
+    """The metrics of a score in rows or spans that have `correct`, with the ECE of sampling noise alone."""
     scores = [item[column] for item in judged]
     metrics = calibration_metrics(scores, [item["correct"] for item in judged])
     return {**metrics, "ece_floor": ece_noise_floor(scores)["mean"]}
 
 
-def figures_of_replies(rows: Sequence[Row], column: str, task: Task) -> Record:
-    """`figures`, where every score gives a void reply 0, as a head does by rule."""
-    return figures([{**row, column: 0.0} if task.is_void(row) else row for row in rows], column)
+def metrics_of_replies(rows: Sequence[Row], column: str, task: Task) -> Record:
+    """`metrics_of`, where every score gives an invalid reply 0, as a head does by rule."""
+    return metrics_of([{**row, column: 0.0} if task.is_void(row) else row for row in rows], column)
 
 
 def table_by_set(records: Sequence[Mapping[str, object]]) -> str:
-    """ECE / Brier / AUROC in per cent, with a row for each `score` and a column for each `set`."""
+    """ECE / Brier / AUROC in percent, with a row for each `score` and a column for each `set`."""
 
-    def per_cent(value: object) -> str:
+    def percent(value: object) -> str:
         return f"{100 * value:.1f}" if isinstance(value, float) else "-"
 
     sets = {
-        record["set"]: f"{record['set']} ({record['n']}, {per_cent(record['accuracy'])}% right)" for record in records
+        record["set"]: f"{record['set']} ({record['n']}, {percent(record['accuracy'])}% correct)" for record in records
     }
     cells = {
-        (record["score"], record["set"]): " / ".join(per_cent(record[name]) for name in ("ece", "brier", "auroc"))
+        (record["score"], record["set"]): " / ".join(percent(record[name]) for name in ("ece", "brier", "auroc"))
         for record in records
     }
     scores = dict.fromkeys(record["score"] for record in records)

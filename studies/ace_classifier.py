@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from tqdm.auto import tqdm
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rapcal_hf.benchmark.models import fetch_config, model_version, stored
 from rapcal_hf.benchmark.settings import Fraction, Name, Settings
@@ -47,9 +49,6 @@ def add_typos(text: str, rate: float) -> str:
 
 
 def _classify(texts: Sequence[str], model_id: str, revision: str | None) -> Floats:
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
     tokenizer = AutoTokenizer.from_pretrained(model_id, revision=revision)
     model = AutoModelForSequenceClassification.from_pretrained(model_id, revision=revision, dtype=torch.float32)
     # Texts of like length share a batch, so that little time goes on padding.

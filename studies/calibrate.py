@@ -1,4 +1,4 @@
-"""What `calibrate` makes of no data, of bare questions, and of more and more labels."""
+"""What `calibrate` makes of no data, of unlabelled questions, and of more and more labels."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from rapcal_hf.training.examples import head_of
 from rapcal_hf.workflows._calibrate import calibrate
 from studies._cached_model import CachedModel
 
-_FIGURES = ("ece", "brier", "auroc")
+_METRICS = ("ece", "brier", "auroc")
 
 
 class _Settings(Settings):
@@ -41,7 +41,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         own = [record for record in records if record["case"] == case]
         lines.append([case, *(_cell([record]) for record in own), _cell(own)])
     table = markdown_table(["confidence", *settings.sets, "mean"], lines)
-    return write_results(out, records, f"ECE / Brier / AUROC in per cent.\n\n{table}", {})
+    return write_results(out, records, f"ECE / Brier / AUROC in percent.\n\n{table}", {})
 
 
 def _records(settings: _Settings, data_dir: Path, cache_dir: Path) -> Iterator[Record]:
@@ -67,5 +67,5 @@ def _keeping(rows: Table, labels: int) -> Table:
 
 
 def _cell(records: list[Record]) -> str:
-    means = (None if any(r[key] is None for r in records) else fmean(r[key] for r in records) for key in _FIGURES)
+    means = (None if any(r[key] is None for r in records) else fmean(r[key] for r in records) for key in _METRICS)
     return " / ".join("-" if mean is None else f"{100 * mean:.1f}" for mean in means)

@@ -88,19 +88,19 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         for aim in "max_cost", "max_loss":
             for small, outcomes in _trials(pairs, aim, settings).items():
                 gains, costs = np.array(outcomes).T
-                figures = {
+                metrics = {
                     "gain": gains.mean(),
                     "gain_deviation": gains.std(),
                     "cost": costs.mean(),
                     "within_max_loss": (gains >= -settings.max_loss).mean(),
                 }
-                records.append({"set": name, "aim": aim, "small": small, "large": large, **figures})
+                records.append({"set": name, "aim": aim, "small": small, "large": large, **metrics})
                 lines.append(
-                    [f"{aim} {getattr(settings, aim):g}", small, *(f"{100 * x:z.1f}" for x in figures.values())]
+                    [f"{aim} {getattr(settings, aim):g}", small, *(f"{100 * x:z.1f}" for x in metrics.values())]
                 )
         parts += [
-            f"{name}: {len(best):,} questions, of which {large} gets {best.mean():.1%} right. Means of "
-            f"{settings.n_splits} splits, in per cent. A model that has no threshold in some split is left out.",
+            f"{name}: {len(best):,} questions, of which {large} gets {best.mean():.1%} correct. Means of "
+            f"{settings.n_splits} splits, in percent. A model that has no threshold in some split is left out.",
             markdown_table(
                 ["aim", "small model", "accuracy gained", "its deviation", "cost", "splits within max_loss"], lines
             ),

@@ -23,7 +23,7 @@ from rapcal_hf.tasks.choice.task import CALIBRATOR_NAMES, MultipleChoice
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.workflows._choices import adapt_choices, fit_choices
 from studies._cached_model import CachedModel
-from studies._task_heads import figures
+from studies._task_heads import metrics_of
 
 # From the rows to learn on and those to score, the latter with their probabilities.
 Method = Callable[[OptionRows, OptionRows], list[Row]]
@@ -55,7 +55,7 @@ class _Settings(Settings):
 
 
 class _Heads:
-    """Makes the study's heads. All share one reading of each row."""
+    """Makes the study's heads. All share one pass over each row."""
 
     def __init__(self, model: CachedModel, folder: Path) -> None:
         self._model, self._folder = model, folder
@@ -99,7 +99,7 @@ def _rows_of(spec: _Set, data_dir: Path) -> Table:
             {"question": row["text"], "choices": classes, "answers": [classes[int(row["label"])]]} for row in table
         )
     table.require("question", "answers")
-    # A few rows of public sets list an option twice, which the task refuses.
+    # A few rows of public sets list an option twice, which the task rejects.
     usable = {row["question"]: index for index, row in enumerate(table) if _has_distinct_options(row)}
     drawn = sorted(usable, key=lambda question: hashlib.sha256(question.encode()).digest())[: spec.rows]
     table = table.select(map(usable.__getitem__, drawn))
@@ -137,14 +137,14 @@ def _methods(heads: _Heads, read: OptionRows, source: OptionRows | None) -> Iter
             yield "source", name, partial(heads.without_labels, heads.fitted(name, source))
 
 
-def _figures(rows: Sequence[Row]) -> Record:
+def _metrics(rows: Sequence[Row]) -> Record:
     choices = list(filter(None, map(Choice.of, rows)))
     judged = [{**row, "correct": one.chosen in one.right} for row, one in zip(rows, choices, strict=True)]
-    return {**figures(judged), "log_loss": summarize_choices(choices)["log_loss"]}
+    return {**metrics_of(judged), "log_loss": summarize_choices(choices)["log_loss"]}
 
 
-def _set_figures(rows: Sequence[Row], coverage: float) -> Record:
-    """Means over draws of the rows that give the cut."""
+def _set_metrics(rows: Sequence[Row], coverage: float) -> Record:
+    """Means over draws of the rows that give the threshold."""
     probabilities = [row["choice_probs"] for row in rows]
     truth = [MultipleChoice().gold_positions(row)[0] for row in rows]
     covered: list[bool] = []
@@ -173,7 +173,7 @@ def _table(records: Sequence[Record], cell: Callable[[Record], str]) -> str:
 
 
 def _markdown(records: Sequence[Record], settings: _Settings) -> str:
-    count, parts = settings.learn_from, ["Accuracy / ECE in per cent / log loss."]
+    count, parts = settings.learn_from, ["Accuracy / ECE in percent / log loss."]
     titles = {
         "none": f"From {count} rows without labels:",
         "own": f"From {count} labelled rows:",
@@ -196,7 +196,7 @@ def _markdown(records: Sequence[Record], settings: _Settings) -> str:
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. The model's reading of every option is kept in `cache_dir`."""
+    """Run the study. The logprobs of every option are cached in `cache_dir`."""
     settings = _Settings.read(config)
     if unknown := {spec.source for spec in settings.sets.values()} - {None, *settings.sets}:
         raise InputError(f"The recipe names {unknown.pop()!r} as a `source`, and has no such set.")
@@ -208,8 +208,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
             source = heads.read(tables[spec.source][: settings.learn_from]) if spec.source else None
             for place, (labels, title, method) in enumerate(_methods(heads, read, source)):
                 rows = _scored_once(method, read, settings.learn_from)
-                sets = _set_figures(rows, settings.coverage) if (labels, title) in _WITH_SETS else {}
+                sets = _set_metrics(rows, settings.coverage) if (labels, title) in _WITH_SETS else {}
                 records.append(
-                    {"set": name, "labels": labels, "method": title, "place": place, **_figures(rows), **sets}
+                    {"set": name, "labels": labels, "method": title, "place": place, **_metrics(rows), **sets}
                 )
     return write_results(out, records, _markdown(records, settings), {})

@@ -21,9 +21,9 @@ from studies._cached_model import CachedModel
 from studies._task_heads import (
     cross_fitted,
     drawn,
-    figures,
-    figures_of_replies,
     fitted,
+    metrics_of,
+    metrics_of_replies,
     scored,
     table_by_set,
 )
@@ -55,7 +55,7 @@ class JsonSettings(Settings):
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. Fields of replies that are cut or invalid are left out, since any score finds those."""
+    """Run the study. Fields of replies that are truncated or invalid are left out, since any score finds those."""
     settings = JsonSettings.read(config)
     model, source = CachedModel(settings.model, TASK, cache_dir), mixed_sample(Task.named(TASK).sources)
     sets = {name: one.load(data_dir) for name, one in settings.sets.items()}
@@ -74,9 +74,9 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         ]
         for score, table, column in columns:
             spans = [span for row in table if not task.is_void(row) for span in row["spans"]]
-            of_fields.append({"judged": "fields", "set": name, "score": score, **figures(spans, column)})
+            of_fields.append({"judged": "fields", "set": name, "score": score, **metrics_of(spans, column)})
             of_replies.append(
-                {"judged": "replies", "set": name, "score": score, **figures_of_replies(table, column, task)}
+                {"judged": "replies", "set": name, "score": score, **metrics_of_replies(table, column, task)}
             )
     whole = [own for own in flags if "truncated" not in own]
     valid = {
@@ -93,16 +93,16 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
             table_by_set(of_fields),
             "## Whole replies",
             table_by_set(of_replies),
-            "Of {replies} replies, {not_cut} were not cut, and {valid} of those are valid.".format(**valid),
+            "Of {replies} replies, {not_cut} were not truncated, and {valid} of those are valid.".format(**valid),
             "The constraint took {constraint_seconds:.2f} of the {writing_seconds:.1f} CPU seconds in which {rows} "
-            "replies were written, after {setup_seconds:.2f} once to set it up.".format(**cost, rows=len(timed)),
+            "replies were generated, after {setup_seconds:.2f} once to set it up.".format(**cost, rows=len(timed)),
         ]
     )
     return write_results(out, [*of_fields, *of_replies, valid, cost], markdown, {})
 
 
 def _cost(model: CachedModel, rows: Table) -> Record:
-    """The time of writing, and that of making and applying the masks of the same tokens again."""
+    """The time of generating, and that of making and applying the masks of the same tokens again."""
     task, backend = Task.named(TASK), model.backend.model.backend
     shown, tokenizer = task.shown_rows(rows), backend.tokenizer
     logits = torch.randn(len(tokenizer))

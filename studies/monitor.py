@@ -126,7 +126,7 @@ def _markdown(records: Sequence[Record], settings: _Settings) -> str:
             intervals[record["traffic"], record["labels"]][record["method"]].append(record)
     columns = ["by fit", "by adapt", *(f"of {name}" for name in settings.sets)]
     counts = [[log, *(f"{sum(found[c])} of {len(found[c])}" for c in columns)] for log, found in alarms.items()]
-    figures = [
+    metrics = [
         [
             traffic,
             str(labels),
@@ -141,14 +141,14 @@ def _markdown(records: Sequence[Record], settings: _Settings) -> str:
     parts = [
         f"Alarms in logs of {settings.log_rows} rows. A head's logs share rows, so they are not independent.",
         markdown_table(["log", *(f"heads {column}" for column in columns)], counts),
-        "The 95% interval of the accuracy, in per cent.",
-        markdown_table(["traffic", "labels", "coverage", "width", "coverage, labels alone", "its width"], figures),
+        "The 95% interval of the accuracy, in percent.",
+        markdown_table(["traffic", "labels", "coverage", "width", "coverage, labels alone", "its width"], metrics),
     ]
     return "\n\n".join(parts)
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. A stopped run goes on from the heads that it finished."""
+    """Run the study. A stopped run resumes from the heads that it finished."""
     settings = _Settings.read(config)
     names, keys = list(settings.sets), settings.model_dump(include={"sets", "train_rows", "test_rows", "prompt"})
     recipe = Recipe.read({"models": [settings.model], "sources": names, "targets": names, **keys})

@@ -74,12 +74,12 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     records, rows = [], []
     for separation in sorted(settings.separations):
         found = [_simulate(noise, separation, settings.n_pairs, rng) for noise in _NOISES]
-        rates = [f"{100 * r['flip_rate']:.3g}{' (over)' * (r['flip_rate'] > r['bound'])}" for r in found]
+        rates = [f"{100 * r['flip_rate']:.3g}{' (over)' if r['flip_rate'] > r['bound'] else ''}" for r in found]
         rows.append([f"{separation:g}", f"{100 * found[0]['bound']:.3g}", *rates])
         records += found
     change = max(abs(record["flip_rate_after_push"] - record["flip_rate"]) for record in records)
     parts = [
-        f"Pairs flipped, in per cent of {settings.n_pairs:,} for each cell.",
+        f"Pairs flipped, in percent of {settings.n_pairs:,} for each cell.",
         markdown_table(["separation", "bound", *_NOISES], rows),
         f"The largest change that the rank push made to any cell is {100 * change:g} points.",
     ]

@@ -1,4 +1,4 @@
-"""What a teacher is worth: heads that `adapt` makes with no target label, between the likelihood and a fitted head.
+"""What a teacher adds: heads that `adapt` makes with no target label, between the likelihood and a fitted head.
 
 Local models answer pools of questions. API models come as a table of their answers to shared questions, in which
 one model's answers are the others' `column:` teacher.
@@ -33,7 +33,7 @@ from studies._cached_model import CachedModel
 
 # A linear head is solved before its first step, and further steps leave it there.
 _QUICK: dict[str, Any] = {"max_steps": 1, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
-_FIGURES: tuple[FigureName, ...] = ("ece", "brier", "auroc")
+_METRICS: tuple[FigureName, ...] = ("ece", "brier", "auroc")
 _START, _FITTED = "the model's own probability", "fitted on the same rows' labels"
 _SOURCE, _ALONE, _BESIDE = "source alone", "teacher alone", "teacher and source"
 # The source of `rapcal calibrate`.
@@ -67,7 +67,7 @@ class _Settings(Settings):
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. Each finished target is kept in `out`, so a stopped run goes on."""
+    """Run the study. Each finished target is kept in `out`, so a stopped run resumes."""
     settings = _Settings.read(config)
     local = _Local(settings, data_dir, cache_dir)
     found: dict[str, list[Record]] = defaultdict(list)
@@ -82,7 +82,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
             )
     records = [{"comparison": title, **record} for title, own in found.items() for record in own]
     tables = (f"## {title}\n\n{_table(own)}" for title, own in found.items())
-    return write_results(out, records, "\n\n".join(["ECE / Brier / AUROC in per cent.", *tables]), {})
+    return write_results(out, records, "\n\n".join(["ECE / Brier / AUROC in percent.", *tables]), {})
 
 
 class _Local:
@@ -175,23 +175,23 @@ def _by_model(table: Table, teacher: str) -> dict[str, list[Row]]:
 def _measured(scores: Mapping[str, Sequence[float]], test: Sequence[Row], **about: object) -> Iterator[Record]:
     for method, confidences in scores.items():
         metrics = calibration_metrics(confidences, [row["correct"] for row in test])
-        yield {**about, "method": method, "test_rows": len(test), **{name: metrics[name] for name in _FIGURES}}
+        yield {**about, "method": method, "test_rows": len(test), **{name: metrics[name] for name in _METRICS}}
 
 
 def _table(records: Sequence[Record]) -> str:
-    """A row for each method, with each target's Brier score, the mean figures, and the share of the gap closed."""
+    """A row for each method, with each target's Brier score, the mean metrics, and the share of the gap closed."""
     methods, targets = (list(dict.fromkeys(record[key] for record in records)) for key in ("method", "target"))
 
-    def mean(figure: str, method: str, target: str | None = None) -> float:
+    def mean(metric: str, method: str, target: str | None = None) -> float:
         own = (record for record in records if record["method"] == method and target in (None, record["target"]))
-        return 100 * fmean(record[figure] for record in own if record[figure] is not None)
+        return 100 * fmean(record[metric] for record in own if record[metric] is not None)
 
     start, gap = mean("brier", _START), mean("brier", _START) - mean("brier", _FITTED)
     rows = [
         [
             method,
             *(f"{mean('brier', method, target):.1f}" for target in targets),
-            " / ".join(f"{mean(figure, method):.1f}" for figure in _FIGURES),
+            " / ".join(f"{mean(metric, method):.1f}" for metric in _METRICS),
             f"{(start - mean('brier', method)) / gap:.0%}" if gap > 0 else "no gap",
         ]
         for method in methods

@@ -17,8 +17,8 @@ from studies._cached_model import CachedModel
 from studies._task_heads import (
     cross_fitted,
     drawn,
-    figures_of_replies,
     fitted,
+    metrics_of_replies,
     scored,
     table_by_set,
 )
@@ -53,7 +53,7 @@ class SolutionSettings(Settings):
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. A reply that is cut or has no final answer counts, and every score gives it 0."""
+    """Run the study. A reply that is truncated or has no final answer counts, and every score gives it 0."""
     settings = SolutionSettings.read(config)
     parts = {
         "Solutions of other models": _given(settings, data_dir, cache_dir),
@@ -133,5 +133,5 @@ def _beside(rows: Table, **columns: Sequence[float]) -> Table:
 def _records(name: str, rows: Sequence[Row], scores: Mapping[str, str]) -> list[Record]:
     task = Task.named(TASK)
     return [
-        {"set": name, "score": score, **figures_of_replies(rows, column, task)} for score, column in scores.items()
+        {"set": name, "score": score, **metrics_of_replies(rows, column, task)} for score, column in scores.items()
     ]

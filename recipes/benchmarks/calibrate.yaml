@@ -1,4 +1,4 @@
-# `rapcal calibrate` with no data, with bare questions, and with more and more labels.
+# `rapcal calibrate` with no data, with unlabelled questions, and with more and more labels.
 #   rapcal benchmark --config recipes/benchmarks/calibrate.yaml --data-dir DATA --cache-dir runs/cache --out runs/calibrate
 study: calibrate
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,4 +1,4 @@
-# Accuracy against cost when a small model's doubtful answers go to the best model. It needs no model.
+# Accuracy against cost when a small model's low-confidence answers go to the best model. It needs no model.
 # The files hold nine models' answers, from Zellinger and Thomson (2025), mzelling/rational-llm-cascades.
 #   rapcal benchmark --config recipes/benchmarks/cascade.yaml --data-dir DATA --out runs/cascade
 study: cascade

@@ -1,4 +1,4 @@
-# RAPCal's Tables 1 and 2, for the methods that need only the cached readings.
+# RAPCal's Tables 1 and 2, for the methods that need only the cached features.
 #   rapcal benchmark --config recipes/benchmarks/paper_tables.yaml --data-dir DATA --cache-dir runs/cache --out runs/paper_tables
 sets:
   sciq: qa/sciq.jsonl

@@ -1,4 +1,4 @@
-# Writing replies with their confidences, beside llama.cpp and transformers, which give none.
+# Generating replies with their confidences, beside llama.cpp and transformers, which give none.
 #   rapcal benchmark --config recipes/benchmarks/speed.yaml --data-dir DATA --out runs/speed
 # To have llama.cpp as a peer, build it on this machine (a packaged build may use no AVX), convert each model with its
 # `convert_hf_to_gguf.py --outtype f32`, and add:

@@ -1,4 +1,4 @@
-# What a teacher is worth when the target has no labels.
+# What a teacher adds when the target has no labels.
 #   rapcal benchmark --config recipes/benchmarks/teachers.yaml --data-dir DATA --cache-dir runs/cache --out runs/teachers
 study: teachers
 student: HuggingFaceTB/SmolLM2-135M-Instruct

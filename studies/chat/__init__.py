@@ -30,7 +30,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     settings = ChatSettings.read(config)
     reader_of = cache(partial(Reader, settings=settings, cache_dir=cache_dir))
     records: list[Record] = []
-    parts = ["In per cent. Intervals are of 95%, over groups."]
+    parts = ["In percent. Intervals are of 95%, over groups."]
     for wanted in settings.sets:
         reader = reader_of(wanted.model or settings.model)
         rows = labelled_replies(wanted, reader, data_dir)
@@ -49,7 +49,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
 
 
 def _measure(rows: Table, scores: Mapping[str, Sequence[Row]], wanted: ReplySet) -> list[Record]:
-    """Each method's figures on the replies and, if every sentence has a label, on those."""
+    """Each method's metrics on the replies and, if every sentence has a label, on those."""
     units = {"replies": lambda row: [row]}
     if has_sentence_labels(rows):
         units = {"sentences": lambda row: row["spans"], **units}
@@ -62,11 +62,11 @@ def _measure(rows: Table, scores: Mapping[str, Sequence[Row]], wanted: ReplySet)
             for method, scored in scores.items()
         }
         measured = resample(values, correct, groups=[row["group"] for row in owners], n_resamples=_RESAMPLES)
-        for method, figures in {"constant": next(iter(measured.values())).constant(), **measured}.items():
+        for method, metrics in {"constant": next(iter(measured.values())).constant(), **measured}.items():
             within = _within_generators(values[method], correct, owners) if method in values else None
             about = {"set": Path(wanted.file).stem, "unit": unit, "method": method}
-            interval = figures.intervals()["auroc"]
-            records.append({**about, **figures.metrics(), "auroc_interval": interval, "auroc_within": within})
+            interval = metrics.intervals()["auroc"]
+            records.append({**about, **metrics.metrics(), "auroc_interval": interval, "auroc_within": within})
     return records
 
 
@@ -85,11 +85,11 @@ def _tables(records: Sequence[Record]) -> list[str]:
         return " to ".join(f"{100 * value:.1f}" for value in values if value is not None) or "-"
 
     def cells(record: Record) -> list[str]:
-        figures = [percent(record[key]) for key in ("accuracy", "ece", "brier", "auroc")]
+        metrics = [percent(record[key]) for key in ("accuracy", "ece", "brier", "auroc")]
         interval = percent(*(record["auroc_interval"] or ()))
-        return [record["method"], f"{record['n']:,}", *figures, interval, percent(record["auroc_within"])]
+        return [record["method"], f"{record['n']:,}", *metrics, interval, percent(record["auroc_within"])]
 
-    header = ["method", "n", "right", "ECE", "Brier", "AUROC", "its interval", "within generators"]
+    header = ["method", "n", "correct", "ECE", "Brier", "AUROC", "its interval", "within generators"]
     return [
         f"### {records[0]['set']}, {unit}\n\n"
         + markdown_table(header, (cells(record) for record in records if record["unit"] == unit))

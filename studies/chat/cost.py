@@ -1,4 +1,4 @@
-"""What confidences add to the time of writing a reply, and how their memory grows with it."""
+"""What confidences add to the time of generating a reply, and how their memory grows with it."""
 
 import time
 import tracemalloc

@@ -17,7 +17,7 @@ class ReplySet(Settings):
         model: The backbone, if it is not the study's.
         take: How many values of the column `by` are used, chosen by hash. By default all.
         split_by: The column whose rows stay together in a fold.
-        temperature: For the replies that the model writes.
+        temperature: For the replies that the model generates.
         max_new_tokens: The same.
         taught_replies: How many of the replies the entailment model judges.
         from_bundled: Whether to measure the head that has learned from the bundled rows alone.
@@ -35,7 +35,7 @@ class ReplySet(Settings):
 
 
 class Cost(Settings):
-    """The questions with passages on which writing is timed, and how long their replies may be."""
+    """The questions with passages on which generation is timed, and how long their replies may be."""
 
     file: Name
     rows: Count = 8

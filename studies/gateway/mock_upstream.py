@@ -33,9 +33,10 @@ def _entries(tokens: int, listed: int, seed: int) -> list[dict[str, object]]:
     draw, entries = random.Random(seed), []
     for position in range(tokens):
         word, place, probability = draw.choice(_WORDS), position % _SENTENCE_TOKENS, draw.uniform(0.5, 0.99)
-        text = "." if place == _SENTENCE_TOKENS - 1 else " " * bool(position) + (word if place else word.title())
-        rivals = [entry(_WORDS[rank], (1 - probability) / 2**rank) for rank in range(1, listed)]
-        entries.append({**entry(text, probability), "top_logprobs": [entry(text, probability), *rivals]})
+        space = " " if position else ""
+        text = "." if place == _SENTENCE_TOKENS - 1 else space + (word if place else word.title())
+        alternatives = [entry(_WORDS[rank], (1 - probability) / 2**rank) for rank in range(1, listed)]
+        entries.append({**entry(text, probability), "top_logprobs": [entry(text, probability), *alternatives]})
     return entries
 
 

@@ -17,6 +17,7 @@ from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.core.trace import RUNNER_UP, Trace
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
+from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.examples import Model
@@ -91,7 +92,7 @@ def _answers_of(server: _Server, model: str, name: str, questions: Table, cache_
 
 
 def _asked(rows: Table) -> list[list[object]]:
-    return [[row.get(column) for column in ("question", "context", "messages")] for row in rows]
+    return [[row.get(column) for column in PROMPT_COLUMNS] for row in rows]
 
 
 def _folds(rows: Table, count: int) -> list[tuple[Table, Table]]:
@@ -139,7 +140,7 @@ def _markdown(records: Sequence[Record], folds: int) -> str:
         for record in records
     ]
     about = (
-        f"AUROC in per cent, the mean of {folds} folds. For the local model's replies, `top_probs` are its two "
+        f"AUROC in percent, the mean of {folds} folds. For the local model's replies, `top_probs` are its two "
         "likeliest tokens. A server lists five, and answers otherwise, since its reply cannot be begun for it."
     )
     return f"{about}\n\n{markdown_table(header, rows)}"

@@ -47,8 +47,10 @@ def gateway_process(traffic: Traffic, upstream: str, folder: Path) -> Iterator[s
     for seed in range(60):
         reply = Completion.parse(mock_upstream.completion(traffic.tokens, TOP_COUNT, seed))
         answer = reply.final_answer()
-        rivals = reply.top_columns(answer) if traffic.reads == "top_probs" else {}
-        rows.append({"question": str(seed), **answer.columns(offsets=True), **rivals, "correct": draw.random() < 0.5})
+        alternatives = reply.top_columns(answer) if traffic.reads == "top_probs" else {}
+        rows.append(
+            {"question": str(seed), **answer.columns(offsets=True), **alternatives, "correct": draw.random() < 0.5}
+        )
     with redirect_stdout(sys.stderr):
         fit(rows, task=traffic.task, out=folder / "head", held_out=0, disable_tqdm=True)
     flags = ["--model", folder / "head", "--upstream", f"{upstream}/v1", "--log", folder / "log.jsonl"]

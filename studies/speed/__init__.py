@@ -11,13 +11,19 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
+
+from rapcal_hf.benchmark.models import content_of, fetch_config
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.errors import InputError
+from studies.speed import commands, inference, training, writing
 from studies.speed.settings import SpeedSettings, settings_by_model
 from studies.speed.timing import tables
+from studies.speed.workload import Workload
 
-logger = logging.getLogger(__name__)
+# The command line shows the messages of the package's loggers.
+logger = logging.getLogger(f"rapcal_hf.{__name__}")
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
@@ -32,13 +38,6 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
 
 
 def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -> Iterator[Record]:
-    # These load transformers, which the other studies can do without.
-    import torch
-
-    from rapcal_hf.benchmark.models import content_of, fetch_config
-    from studies.speed import commands, inference, training, writing
-    from studies.speed.workload import Workload
-
     measures = {
         measure.__name__: measure
         for measure in (
@@ -67,7 +66,7 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -
 
 
 def _notes(settings: SpeedSettings) -> str:
-    """What a reader must know to weigh the figures."""
+    """What a reader must know to interpret the results."""
     notes = [
         "On an x86 CPU our side keeps a 16-bit copy of the float32 weights that lose nothing by it, and computes in "
         "float32; making it counts as loading."
@@ -82,8 +81,6 @@ def _notes(settings: SpeedSettings) -> str:
 
 
 def _machine(threads: int) -> str:
-    import torch
-
     described = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", described.read_text()) if described.exists() else None
     processor = f"{named[1] if named else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"

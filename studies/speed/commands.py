@@ -17,7 +17,7 @@ from rapcal_hf.benchmark.results import Record
 from rapcal_hf.data import Row
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from studies.speed.timing import alternate, figure, ready, times
+from studies.speed.timing import alternate, measurement, ready, times
 from studies.speed.workload import Workload
 
 # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
@@ -44,7 +44,8 @@ def evaluate(workload: Workload) -> list[Record]:
             contenders[f"evaluate, {count:,} rows"] = ready(_rapcal, settings.threads, "evaluate", "--data", path)
         seconds, _ = alternate(contenders, settings.rounds)
     return [
-        figure(name, seconds[name], "s", ("at most", goal)) for name, goal in zip(seconds, (1.5, 30), strict=False)
+        measurement(name, seconds[name], "s", ("at most", goal))
+        for name, goal in zip(seconds, (1.5, 30), strict=False)
     ]
 
 
@@ -68,10 +69,10 @@ def scale(workload: Workload) -> list[Record]:
             each = (np.array(longer) - start) / (counts[1:] - _FEW_ROWS)
             growth = f"{counts[2]:,} rows against {counts[1]:,}"
             records += [
-                figure(f"{command}'s peak memory, {growth}", more / fewer, "times", ("at most", 1.1)),
-                figure(f"{command}'s time a row, {growth}", each[1] / each[0], "times", ("at most", 1.1)),
+                measurement(f"{command}'s peak memory, {growth}", more / fewer, "times", ("at most", 1.1)),
+                measurement(f"{command}'s time a row, {growth}", each[1] / each[0], "times", ("at most", 1.1)),
                 *times(seconds, "tiny model"),
-                *(figure(f"peak memory of {run}", np.array(peak) / 1e6, "MB") for run, peak in peaks.items()),
+                *(measurement(f"peak memory of {run}", np.array(peak) / 1e6, "MB") for run, peak in peaks.items()),
             ]
     return records
 

@@ -14,7 +14,7 @@ from rapcal_hf.benchmark.results import Record
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Row
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from studies.speed.timing import figure
+from studies.speed.timing import measurement
 from studies.speed.workload import WARM_UP, from_cold
 
 _OPERATIONS = {
@@ -58,8 +58,8 @@ def share_of_bound(
     """How much of the time the needed operations would take at the best of `rates`."""
     share = 100 * needed_operations(model, rows, answers) / max(rates) / seconds
     return [
-        figure(f"{name}: share of the matrix-multiply bound", share, "%", ("at least", goal) if goal else None),
-        figure(f"{name}: matrix-multiply rate", np.array(rates) / 1e9, "GFLOPS"),
+        measurement(f"{name}: share of the matrix-multiply bound", share, "%", ("at least", goal) if goal else None),
+        measurement(f"{name}: matrix-multiply rate", np.array(rates) / 1e9, "GFLOPS"),
     ]
 
 
@@ -75,7 +75,7 @@ def time_shares(name: str, model: CalibratedCausalLM, rows: Sequence[Row]) -> li
     events = [(event.name(), event.duration_ns()) for event in profiler.profiler.kineto_results.events()]
     shares = {kind: sum(ns for name, ns in events if name in names) / whole for kind, names in _OPERATIONS.items()}
     shares["all else"] = 1 - sum(shares.values())
-    return [figure(f"time of {name}: {kind}", 100 * share, "%") for kind, share in shares.items()]
+    return [measurement(f"time of {name}: {kind}", 100 * share, "%") for kind, share in shares.items()]
 
 
 def peak_bytes(call: Callable[[], object]) -> int:

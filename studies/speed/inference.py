@@ -16,7 +16,7 @@ from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.training.presets import paper_lora_config
 from studies.speed import hardware, peers, plain
-from studies.speed.timing import Contender, agreement, alternate, figure, ready, times
+from studies.speed.timing import Contender, agreement, alternate, measurement, ready, times
 from studies.speed.workload import Workload, from_cold, job_for
 
 
@@ -32,8 +32,10 @@ def long_row(workload: Workload) -> list[Record]:
         peaks.append((len(job_for(model, rows).prompts[0]), hardware.peak_bytes(partial(model.answer, rows)) / 1e6))
     (fewer, less), (tokens, more) = peaks
     return [
-        figure(f"extra memory of a row of {tokens:,} tokens against {fewer:,}", more / less, "times", ("at most", 12)),
-        *(figure(f"extra memory of a row of {tokens:,} tokens", peak, "MB") for tokens, peak in peaks),
+        measurement(
+            f"extra memory of a row of {tokens:,} tokens against {fewer:,}", more / less, "times", ("at most", 12)
+        ),
+        *(measurement(f"extra memory of a row of {tokens:,} tokens", peak, "MB") for tokens, peak in peaks),
     ]
 
 
@@ -59,17 +61,21 @@ def invariance(workload: Workload) -> list[Record]:
     # A head that learned from arbitrary labels may be nearly constant, which a likelihood is not.
     for name in "confidence", "likelihood":
         change = max(abs(getattr(found, name) - getattr(first, name)) for found, first in pairs)
-        records.append(figure(f"largest change of a {name} among those", change, goal=("at most", 1e-4)))
+        records.append(measurement(f"largest change of a {name} among those", change, goal=("at most", 1e-4)))
     return records
 
 
 def shared_prefix(workload: Workload) -> list[Record]:
     """On five-shot prompts: `answer` against LM-Polygraph, `score` against a forward pass, and what a LoRA costs."""
-    settings, model, bare = workload.settings, workload.model(), workload.bare()
-    rows, loras = workload.questions(settings.rows), _with_loras(bare)
+    settings, model, headless = workload.settings, workload.model(), workload.without_head()
+    rows, loras = workload.questions(settings.rows), _with_loras(headless)
     job, answers = job_for(model, rows), model.answer(rows)
     texts = [answer.text for answer in answers]
-    models = {"answer": model, "answer without a head": bare, **{f"answer with {name}": loras[name] for name in loras}}
+    models = {
+        "answer": model,
+        "answer without a head": headless,
+        **{f"answer with {name}": loras[name] for name in loras},
+    }
     contenders: dict[str, Contender[Any]] = {
         "generate": ready(peers.generate, model.backbone, job),
         **{name: from_cold(own, own.answer, rows) for name, own in models.items()},
@@ -91,14 +97,17 @@ def shared_prefix(workload: Workload) -> list[Record]:
     change = max(abs(own - answer.confidence) for own, answer in zip(expected.tolist(), answers, strict=False))
     generated = [job.text_of(reply, model.tokenizer) for reply in results["generate"][0]]
     ours, without = seconds["answer"], seconds["answer without a head"]
-    rivals = [name for name in ("generate", "LM-Polygraph") if name in seconds]
+    others = [name for name in ("generate", "LM-Polygraph") if name in seconds]
     return [
-        *(figure(f"answer against {name}", seconds[name] / ours, "times", ("at least", 5)) for name in rivals),
+        *(measurement(f"answer against {name}", seconds[name] / ours, "times", ("at least", 5)) for name in others),
         *hardware.share_of_bound("answer", model, rows, texts, ours, results["rate"], goal=60),
-        figure("score against a forward pass", seconds["forward"] / seconds["score"], "times", ("at least", 4)),
+        measurement("score against a forward pass", seconds["forward"] / seconds["score"], "times", ("at least", 4)),
         agreement("answers that are generate's", texts, generated),
-        figure("largest change of a confidence", change, goal=("at most", 1e-4)),
-        *(figure(f"the cost of {name}", 100 * (seconds[f"answer with {name}"] / without - 1), "%") for name in loras),
+        measurement("largest change of a confidence", change, goal=("at most", 1e-4)),
+        *(
+            measurement(f"the cost of {name}", 100 * (seconds[f"answer with {name}"] / without - 1), "%")
+            for name in loras
+        ),
         *times(seconds, f"{len(rows)} rows"),
         *times(alternate(one, settings.rounds)[0], "one question"),
         *hardware.time_shares("answer", model, rows),
@@ -107,7 +116,7 @@ def shared_prefix(workload: Workload) -> list[Record]:
 
 def head_cost(workload: Workload) -> list[Record]:
     """Many short turns on the same few rows, since a machine drifts by more than the goal within a long one."""
-    models, rows = {"with": workload.model(), "without": workload.bare()}, workload.questions(8)
+    models, rows = {"with": workload.model(), "without": workload.without_head()}, workload.questions(8)
     contenders = {name: from_cold(model, model.answer, rows) for name, model in models.items()}
     seconds, _ = alternate(contenders, 10 * workload.settings.rounds)
     by_round = (seconds["with"] / seconds["without"]).reshape(-1, 10)
@@ -117,8 +126,8 @@ def head_cost(workload: Workload) -> list[Record]:
     judge = ready(lambda: scorer.answers(rows, scorer.replies_of(Table(rows), traces)))
     alone, _ = alternate({"head": judge}, workload.settings.rounds)
     return [
-        figure("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3)),
-        figure("the features and the head alone", 100 * alone["head"] / np.median(seconds["without"]), "%"),
+        measurement("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3)),
+        measurement("the features and the head alone", 100 * alone["head"] / np.median(seconds["without"]), "%"),
     ]
 
 

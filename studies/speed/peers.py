@@ -1,4 +1,4 @@
-"""Other programs that write replies, each given the same token ids, stops and threads.
+"""Other programs that generate replies, each given the same token ids, stops and threads.
 
 A peer starts every turn with an empty cache and one unrelated prompt, so it may keep the instruction and examples
 and nothing that is timed.
@@ -44,7 +44,7 @@ class Job:
         stop_at_newline: Whether those include every token with a line break.
         max_new_tokens: The longest reply.
         samples: Above 1, so many replies to each prompt are drawn at temperature 1. Otherwise the one is greedy.
-        batch_size: How many replies transformers writes at once.
+        batch_size: How many replies transformers generates in a batch.
         slots: How many llama.cpp does.
     """
 
@@ -137,7 +137,7 @@ def llama_cpp(settings: SpeedSettings, job: Job, groups: Sequence[Hashable] = ()
 
         def post(path: str, **body: Any) -> Any:
             if not (reply := session.post(url + path, json=body)).ok:
-                raise RapcalError(f"llama.cpp refused a request: {reply.text}")
+                raise RapcalError(f"llama.cpp rejected a request: {reply.text}")
             return reply.json()
 
         def ask(prompt: list[int]) -> Tokens:

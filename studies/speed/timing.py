@@ -42,10 +42,10 @@ def alternate(
     return {name: np.array(own) for name, own in seconds.items()}, results
 
 
-def figure(what: str, values: ArrayLike, unit: str = "", goal: tuple[str, float] | None = None) -> Record:
+def measurement(what: str, values: ArrayLike, unit: str = "", goal: tuple[str, float] | None = None) -> Record:
     """One measurement, with a value for each round. A `goal` is "at least" or "at most" a number.
 
-    >>> figure("gain", [9, 3, 4], "times", ("at least", 5))["met"]
+    >>> measurement("gain", [9, 3, 4], "times", ("at least", 5))["met"]
     False
     """
     rounds = np.atleast_1d(values).astype(float)
@@ -57,15 +57,15 @@ def figure(what: str, values: ArrayLike, unit: str = "", goal: tuple[str, float]
 def agreement(what: str, ours: Sequence[str], theirs: Sequence[str], *, is_goal: bool = True) -> Record:
     """The share of `theirs`, which may be only the first few replies, that are the same as `ours`."""
     same = [own == other for own, other in zip(ours, theirs, strict=False)]
-    return {**figure(what, 100 * np.mean(same), "%", ("at least", 100) if is_goal else None), "of": len(same)}
+    return {**measurement(what, 100 * np.mean(same), "%", ("at least", 100) if is_goal else None), "of": len(same)}
 
 
 def times(seconds: Mapping[str, Floats], of: str) -> list[Record]:
-    return [figure(f"{name}, {of}", own, "s") for name, own in seconds.items()]
+    return [measurement(f"{name}, {of}", own, "s") for name, own in seconds.items()]
 
 
 def tables(records: Sequence[Record]) -> str:
-    """The figures that have a `work` and a `column` as one table, then all that have a goal, then the others."""
+    """The measurements that have a `work` and a `column` as one table, then all that have a goal, then the others."""
     cells = {(record["work"], record["column"]): record for record in records if "column" in record}
     works, columns = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
     summary = [[work, *(_with_goal(cells.get((work, column))) for column in columns)] for work in works]

@@ -21,12 +21,12 @@ from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.workflows import adapt, fit
 from studies.speed import hardware, plain
-from studies.speed.timing import alternate, figure, ready, times
+from studies.speed.timing import alternate, measurement, ready, times
 from studies.speed.workload import Workload, from_cold
 
 
 class _ClockedBackend(LocalBackend):
-    """Adds up the time that it spends writing."""
+    """Adds up the time that it spends generating."""
 
     seconds = 0.0
 
@@ -59,13 +59,13 @@ def frozen_training(workload: Workload) -> list[Record]:
     contenders = {name: from_cold(source, answering_seconds, train) for name, train in stages.items()}
     seconds, answering = alternate(contenders, workload.settings.rounds)
     beyond = {name: 100 * (seconds[name] / np.array(answering[name]) - 1) for name in stages}
-    goals = [figure(f"{name} beyond answering", share, "%", ("at most", 15)) for name, share in beyond.items()]
+    goals = [measurement(f"{name} beyond answering", share, "%", ("at most", 15)) for name, share in beyond.items()]
     return [*goals, *times(seconds, f"{count} rows")]
 
 
 def lora_step(workload: Workload) -> list[Record]:
     """One step of the paper's preset on a batch of gold answers: the loss, its gradients and AdamW's update."""
-    model, rows = sharing_weights(workload.bare()), workload.questions(plain.BATCH_SIZE)
+    model, rows = sharing_weights(workload.without_head()), workload.questions(plain.BATCH_SIZE)
     model.new_head("mlp", peft_config=paper_lora_config())
     trained = [*model.head.parameters(), *(weight for name, weight in model.named_parameters() if "lora_" in name)]
     # At a rate of zero an update takes as long, and every step has the same loss.
@@ -90,11 +90,13 @@ def lora_step(workload: Workload) -> list[Record]:
     seconds, losses = alternate(dict(zip(names, map(ready, steps), strict=True)), workload.settings.rounds)
     memory = [hardware.peak_bytes(call) / 1e6 for call in steps]
     return [
-        figure("a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)),
-        figure("its share of the plain one's memory", 100 * memory[0] / memory[1], "%", ("at most", 100)),
-        figure(
+        measurement(
+            "a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)
+        ),
+        measurement("its share of the plain one's memory", 100 * memory[0] / memory[1], "%", ("at most", 100)),
+        measurement(
             "the difference of their losses", abs(losses[names[0]][0] - losses[names[1]][0]), goal=("at most", 1e-4)
         ),
         *times(seconds, f"{len(rows)} rows"),
-        *(figure(f"peak memory of {name}", peak, "MB") for name, peak in zip(names, memory, strict=True)),
+        *(measurement(f"peak memory of {name}", peak, "MB") for name, peak in zip(names, memory, strict=True)),
     ]

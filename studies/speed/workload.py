@@ -45,7 +45,7 @@ class Workload:
             raise InputError(f"Expected `model` to be a plain backbone, but {self.settings.model} is a head.")
         return model
 
-    def bare(self, prompt: PromptConfig | None = None) -> CalibratedCausalLM:
+    def without_head(self, prompt: PromptConfig | None = None) -> CalibratedCausalLM:
         """A model without a head on the same backbone."""
         return CalibratedCausalLM(self.loaded.backbone, self.loaded.tokenizer, prompt or self.loaded.prompt)
 
@@ -53,7 +53,7 @@ class Workload:
         """One with the default head."""
         prompt = prompt or self.loaded.prompt
         if prompt not in self._with_head:
-            self._with_head[prompt] = self.fit_head(self.bare(prompt))
+            self._with_head[prompt] = self.fit_head(self.without_head(prompt))
         return self._with_head[prompt]
 
     def fit_head(self, model: CalibratedCausalLM, out: Path | None = None) -> CalibratedCausalLM:

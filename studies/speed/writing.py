@@ -1,4 +1,4 @@
-"""Writing replies, side by side with llama.cpp and transformers. Only our side gives confidences."""
+"""Generating replies, side by side with llama.cpp and transformers. Only our side gives confidences."""
 
 import random
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from studies.speed import hardware, peers
-from studies.speed.timing import Contender, agreement, alternate, figure, ready
+from studies.speed.timing import Contender, agreement, alternate, measurement, ready
 from studies.speed.workload import Workload, from_cold, job_for
 
 _CHAT = PromptConfig(instruction="", examples=(), template="{question}", stop_at_newline=False, max_new_tokens=96)
@@ -61,7 +61,7 @@ def samples(workload: Workload) -> list[Record]:
 
 
 def no_prefix(workload: Workload) -> list[Record]:
-    """Prompts that share nothing: bare questions, and questions with five examples of their own."""
+    """Prompts that share nothing: questions alone, and questions with five examples of their own."""
     draw, count = random.Random(0), workload.settings.rows
     shots = [f"{row['question']}\nAnswer: {row['answers'][0]}" for row in workload.rows]
     # Long prompts take longer, so fewer of them fill the same time.
@@ -70,8 +70,8 @@ def no_prefix(workload: Workload) -> list[Record]:
         "no examples": workload.questions(count // 2),
         "each row's own examples": [{"question": "\n\n".join(parts)} for parts in with_shots],
     }
-    bare = replace(workload.loaded.prompt, instruction="", examples=(), template="{question}\nAnswer:")
-    model, records = workload.model(replace(bare, use_chat_template=False)), []
+    minimal = replace(workload.loaded.prompt, instruction="", examples=(), template="{question}\nAnswer:")
+    model, records = workload.model(replace(minimal, use_chat_template=False)), []
     for name, rows in asked.items():
         records += race(workload, Work(name, None, 1.5), model, rows, job_for(model, rows))
         records += hardware.time_shares(name, model, rows)
@@ -103,7 +103,7 @@ def race(
     texts |= {name: [job.text_of(reply, model.tokenizer) for reply in found[0]] for name, found in results.items()}
 
     def in_table(column: str, values: Any, unit: str = "times", goal: float | None = None) -> Record:
-        found = figure(f"{work.name}: {column}", values, unit, None if goal is None else ("at least", goal))
+        found = measurement(f"{work.name}: {column}", values, unit, None if goal is None else ("at least", goal))
         return {**found, "work": f"{work.name} ({len(rows)} rows)", "column": column}
 
     records = [in_table("rows a second", len(rows) / ours, "")]
@@ -116,13 +116,13 @@ def race(
     if rates:
         records += hardware.share_of_bound(work.name, model, rows, texts["ours"], ours, rates, goal=60)
     for name in results:
-        records.append(figure(f"{work.name}: ours against {name}", seconds[name] / ours, "times"))
-        records.append(figure(f"{work.name}: rows a second of {name}", len(rows) / seconds[name]))
+        records.append(measurement(f"{work.name}: ours against {name}", seconds[name] / ours, "times"))
+        records.append(measurement(f"{work.name}: rows a second of {name}", len(rows) / seconds[name]))
         if job.samples == 1:
             what = f"{work.name}: replies that are those of {name}"
             records.append(agreement(what, texts["ours"], texts[name], is_goal=name.startswith("generate")))
     # Samples differ between the sides, and this shows whether they were as much work.
     for name, own in texts.items():
         lengths = map(len, model.tokenizer(own, add_special_tokens=False)["input_ids"])
-        records.append(figure(f"{work.name}: tokens a reply of {name}", np.mean(list(lengths))))
+        records.append(measurement(f"{work.name}: tokens a reply of {name}", np.mean(list(lengths))))
     return records

@@ -43,7 +43,7 @@ ThreadingHTTPServer((flag("--host"), int(flag("--port"))), Handler).serve_foreve
 """
 
 
-def figures(out):
+def metrics(out):
     return {record["what"]: record for record in json.loads((out / "results.json").read_text())}
 
 
@@ -72,7 +72,7 @@ def recipe(tmp_path, backbone_folder):
 def test_both_sides_give_the_same_results_and_a_finished_part_is_kept(tmp_path, recipe):
     parts = ["shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate"]
     tables = run_benchmark(recipe, out=tmp_path / "out", parts=parts)
-    found = figures(tmp_path / "out")
+    found = metrics(tmp_path / "out")
     assert {record["part"] for record in found.values()} == set(parts)
     assert found["answers that are generate's"]["median"] == 100
     assert found["largest change of a confidence"]["met"]
@@ -84,7 +84,7 @@ def test_every_peer_gets_the_same_work(tmp_path, recipe):
     parts = ["short_answers", "passages", "chat", "samples", "long_row", "invariance"]
     changes = {"model_options": SHORT_PROMPT, "long_row_tokens": 400, **llama_settings(tmp_path, LLAMA_SERVER)}
     tables = run_benchmark(recipe, out=tmp_path / "out", parts=parts, **changes)
-    found = figures(tmp_path / "out")
+    found = metrics(tmp_path / "out")
     same = {what: record["median"] for what, record in found.items() if "replies that are those of" in what}
     assert [share for what, share in same.items() if "generate" in what] == [100] * 6
     assert same["chat replies of 96 tokens: replies that are those of llama.cpp"] == 0
@@ -125,7 +125,7 @@ def test_flags_choose_parts_models_and_threads(tmp_path, recipe, backbone_folder
     (tmp_path / "speed.yaml").write_text(yaml.safe_dump({**recipe, "model": "another", "per_model": per_model}))
     flags = f"--config {tmp_path}/speed.yaml --out {tmp_path}/out --models {backbone_folder}"
     assert main(["benchmark", *flags.split(), "--set", "parts=[samples]", "threads=2"]) == 0
-    first = next(iter(figures(tmp_path / "out").values()))
+    first = next(iter(metrics(tmp_path / "out").values()))
     assert (first["model"], first["threads"], first["part"]) == (backbone_folder, 2, "samples")
     assert first["work"].endswith("(1 rows)")
 
@@ -145,7 +145,7 @@ def test_the_order_alternates():
 
 def test_a_goal_is_judged_by_the_median():
     assert "| gain | 4 times | 3 to 9 | at least 5 times | no |" in timing.tables(
-        [timing.figure("gain", [9, 3, 4], "times", ("at least", 5))]
+        [timing.measurement("gain", [9, 3, 4], "times", ("at least", 5))]
     )
 
 

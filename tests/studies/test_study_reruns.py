@@ -14,7 +14,7 @@ from tests.support.weights import change_weights
 
 @pytest.mark.parametrize("change", ["data", "model", "code"])
 def test_the_monitor_study_follows_a_change(tmp_path, backbone_folder, monkeypatch, change):
-    def figures():
+    def results():
         sizes = {"train_rows": 30, "test_rows": 12, "log_rows": 10, "n_logs": 1, "labels": [5]}
         recipe = {"study": "monitor", "model": str(model), "sets": {"a": "a.jsonl", "b": "b.jsonl"}, **sizes}
         run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path, prompt=SHORT_PROMPT)
@@ -23,18 +23,18 @@ def test_the_monitor_study_follows_a_change(tmp_path, backbone_folder, monkeypat
     model = shutil.copytree(backbone_folder, tmp_path / "model")
     for seed, name in enumerate("ab"):
         write_table(labelled_rows(42, seed), tmp_path / f"{name}.jsonl")
-    before = figures()
+    before = results()
     if change == "data":
         write_table(labelled_rows(42, seed=3), tmp_path / "b.jsonl")
     elif change == "model":
         change_weights(model)
     else:
         monkeypatch.setattr(monitor, "_LABEL_DRAWS", 3)
-    assert figures() != before
+    assert results() != before
 
 
 def test_the_teachers_study_follows_its_data(tmp_path):
-    def figures(every):
+    def results(every):
         for name in ("one", "two"):
             rows = []
             for group, question in enumerate(questions(40)):
@@ -46,7 +46,7 @@ def test_the_teachers_study_follows_its_data(tmp_path):
         recipe = {"study": "teachers", "student": "unused", "api_models": api}
         return run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path)
 
-    assert figures(2) != figures(3)
+    assert results(2) != results(3)
 
 
 def test_a_servers_answers_are_kept_for_their_questions_and_graded_anew(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 from rapcal_hf.data import Table
 from rapcal_hf.tasks import Task
-from studies._task_heads import drawn, figures_of_replies
+from studies._task_heads import drawn, metrics_of_replies
 
 
 def test_a_sample_keeps_groups_whole_and_begins_a_larger_one():
@@ -11,4 +11,4 @@ def test_a_sample_keeps_groups_whole_and_begins_a_larger_one():
 
 def test_every_score_gives_a_void_reply_nothing():
     rows = [{"likelihood": 1.0, "correct": True}, {"likelihood": 1.0, "correct": False, "flags": ["truncated"]}]
-    assert figures_of_replies(rows, "likelihood", Task.named("reasoning"))["brier"] == 0
+    assert metrics_of_replies(rows, "likelihood", Task.named("reasoning"))["brier"] == 0
