@@ -1,7 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
 
-.PHONY: install demo docs test
+# The doctests, the docs' examples, and the main flow of every package on tiny models. Keep it to about a minute.
+FAST_TESTS := rapcal_hf \
+	tests/calibration tests/evaluation tests/scoring \
+	tests/docs/test_commands.py tests/docs/test_examples.py tests/docs/test_reference.py \
+	tests/backends/test_invariance.py \
+	tests/benchmark/test_comparison.py::test_flags_run_a_comparison_on_a_users_labelled_answers \
+	tests/data/test_gold.py tests/data/test_sources.py tests/data/test_values.py \
+	tests/grading/test_matching.py tests/grading/test_rows.py \
+	tests/heads/test_storage.py \
+	tests/integrations/test_pipeline.py \
+	tests/modeling/test_answers.py \
+	tests/release/test_saved.py \
+	tests/serving/test_local.py \
+	tests/teachers/test_kinds.py \
+	tests/test_extending.py
+
+.PHONY: install demo docs lint test-fast test
 
 install: .venv/.installed
 
@@ -18,9 +35,14 @@ demo: install
 docs: install
 	$(BIN)/mkdocs build --strict --quiet
 
-test: install docs
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+
+test-fast: lint
+	$(PYTEST) $(FAST_TESTS)
+
+test: lint docs
+	$(BIN)/mypy
+	$(PYTEST)
