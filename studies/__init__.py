@@ -6,3 +6,8 @@ Each module here whose name has no leading underscore is a study. Its `run(confi
 `results.json`, `tables.md` and plots to `out`, and returns the Markdown. A study that draws plots lists their file
 names in `PLOTS`.
 """
+
+from rapcal_hf.baselines.fingerprints import OWN_PACKAGES
+
+# A study reads nothing but its inputs, so its finished parts and cached passes are kept like the package's.
+OWN_PACKAGES.add(__name__)

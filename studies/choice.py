@@ -16,10 +16,11 @@ from rapcal_hf.calibration.conformal import conformal_sets
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.choices import Choice, summarize_choices
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
-from rapcal_hf.tasks.choice.task import CALIBRATOR_NAMES, MultipleChoice
+from rapcal_hf.tasks.choice.report import summarize_choices
+from rapcal_hf.tasks.choice.task import MultipleChoice
+from rapcal_hf.tasks.options import CALIBRATOR_NAMES, Choice
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.workflows._choices import adapt_choices, fit_choices
 from studies._cached_model import CachedModel

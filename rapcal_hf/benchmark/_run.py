@@ -10,12 +10,11 @@ from types import ModuleType
 
 import yaml
 
-from rapcal_hf.benchmark.out_folder import results_folder
 from rapcal_hf.benchmark.plots import plots_of
 from rapcal_hf.benchmark.pools import AnsweredPools
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.benchmark.report import Results
-from rapcal_hf.benchmark.results import write_results
+from rapcal_hf.benchmark.results import results_folder, write_results
 from rapcal_hf.benchmark.runner import run_cells
 from rapcal_hf.errors import InputError
 

@@ -12,6 +12,7 @@ from rapcal_hf.backends.backend import Decoding, write_in_order
 from rapcal_hf.baselines.caching import bounds_of, with_cut
 from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.benchmark.models import content_of, settled_key
+from rapcal_hf.core.store import Outcomes
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
@@ -21,8 +22,6 @@ from rapcal_hf.heads.head import CalibrationHead, digest_of
 from rapcal_hf.tasks.chat.task import Chat
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.teachers import NLITeacher
-from rapcal_hf.teachers.outcomes import Outcomes
-from rapcal_hf.teachers.replies import judged_spans
 from rapcal_hf.workflows import adapt, calibrate
 from studies._cached_model import CachedModel
 from studies._task_heads import cross_fitted, drawn, fitted
@@ -62,7 +61,7 @@ class CachedNLI(NLITeacher):
 
 def _with_own_cut(row: Row) -> Row:
     """A row whose given `spans` are not those that the task would find has other claims, and so another key."""
-    given, found = (bounds_of(judged_spans(one, TASK)) for one in (row, {**row, "spans": None}))
+    given, found = (bounds_of(TASK.spans_in(one)) for one in (row, {**row, "spans": None}))
     return row if given == found else with_cut(row, given)
 
 

@@ -26,7 +26,7 @@ def test_a_file_that_no_benchmark_wrote_is_replaced_only_by_force(tmp_path, name
 def test_the_recipe_is_an_input(tmp_path, capsys):
     (tmp_path / "results.json").write_text(json.dumps(RECIPE))
     assert main(["benchmark", "--config", str(tmp_path / "results.json"), "--out", str(tmp_path)]) != 0
-    assert "results.json is also an input" in capsys.readouterr().err
+    assert "results.json is also the input" in capsys.readouterr().err
     assert json.loads((tmp_path / "results.json").read_text()) == RECIPE
 
 
@@ -35,7 +35,7 @@ def test_an_input_is_refused_before_any_model_is_looked_for(tmp_path, name):
     run_benchmark(RECIPE, out=tmp_path / "out")
     (tmp_path / "link.json").symlink_to(tmp_path / "out" / "results.json")
     recipe = {"models": ["./absent"], "sources": ["science"], "targets": ["b"], "sets": {"b": {"data": name}}}
-    with pytest.raises(InputError, match=r"results.json is also an input.*--force"):
+    with pytest.raises(InputError, match=r"results.json is also the input.*--force"):
         run_benchmark(recipe, out=tmp_path / "out", data_dir=tmp_path)
 
 
@@ -58,7 +58,6 @@ def test_other_files_need_force_once_and_stay(tmp_path):
 
 def test_a_stopped_study_can_be_repeated(tmp_path, monkeypatch):
     def stopping(config, *, cache_dir, **_):
-        cache_dir.mkdir(parents=True)
         (cache_dir / "answers.jsonl").touch()
         raise KeyboardInterrupt
 
@@ -81,5 +80,5 @@ def test_results_without_a_record_are_known_by_their_form(tmp_path):
 @pytest.mark.parametrize("place", ["out", "cache_dir"])
 def test_a_file_is_never_taken_for_a_folder(tmp_path, place):
     (tmp_path / "rows.csv").write_text("mine")
-    with pytest.raises(InputError, match=rf"rows.csv is a file, and --{place.replace('_', '-')} needs a folder"):
+    with pytest.raises(InputError, match=r"rows.csv cannot be written: a file stands in the folder's place"):
         run_benchmark(RECIPE, force=True, **{"out": tmp_path / "out", place: tmp_path / "rows.csv"})

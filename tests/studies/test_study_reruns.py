@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from rapcal_hf.benchmark import run_benchmark
+from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.data import Table, write_table
 from studies import monitor
 from studies.gateway import ranking
@@ -31,6 +32,13 @@ def test_the_monitor_study_follows_a_change(tmp_path, backbone_folder, monkeypat
     else:
         monkeypatch.setattr(monitor, "_LABEL_DRAWS", 3)
     assert results() != before
+
+
+def test_a_studys_finished_parts_are_kept_for_the_next_run(tmp_path):
+    for _ in range(2):
+        with Parts(tmp_path, monitor._trials) as parts:
+            assert parts.get("inputs", lambda: [{"run": len(list(tmp_path.rglob("*.jsonl")))}]) == [{"run": 0}]
+        assert any(tmp_path.rglob("*.jsonl"))
 
 
 def test_the_teachers_study_follows_its_data(tmp_path):
