@@ -1,4 +1,7 @@
-"""A new task and a new backend, each one file, work with every step and with no other change."""
+"""A new task and a new backend, each one file, work with every step and with no other change.
+
+The task also goes through the contract, in `tests/tasks/test_every_task.py`.
+"""
 
 import json
 import math
@@ -102,11 +105,6 @@ def test_the_task_works_on_a_backbone(backbone_folder, tmp_path):
     assert model.prompt == WordList.prompt
     both, alone = workflows.score([{"question": "ba?", "prediction": text} for text in ("de fi", "de")], model=model)
     assert words_of(both)["de"] == pytest.approx(words_of(alone)["de"], abs=1e-5), "a span ignores what follows it"
-    written = model.answer(rows[0]["question"])
-    assert [span.text for span in written.spans] == (written.text.split() or [""])
-    assert model.score(rows[0]["question"], written.text) == pytest.approx(written.confidence, abs=1e-4)
-    with pytest.raises(HeadError, match="trained for the task `word_list`, not `short`"):
-        workflows.answer(rows, model=tmp_path, task="short")
     with pytest.raises(InputError, match="LoRA learns from whole replies"):
         workflows.fit(rows, model=backbone_folder, task=WordList.name, peft_config=True)
 

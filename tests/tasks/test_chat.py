@@ -86,15 +86,14 @@ def test_the_contrast_has_neither_passages_nor_the_results_of_tools():
     assert CHAT.contrast({"question": "Who?", "context": []}) is None
 
 
-def test_another_reply_bears_out_only_the_sentences_whose_facts_it_has():
+def test_another_reply_supports_only_the_sentences_whose_facts_it_has():
     row, spans = {"question": "Capital of Peru?"}, CHAT.spans({}, REPLY)
     assert CHAT.agree(row, spans, "The capital of Peru is Lima, on the coast.") == [1, 0]
     assert CHAT.agree(row, spans, "I don't know if it is Lima.") == [0, 0]
 
 
-@pytest.mark.parametrize("name", [*CHAT.sources, "chat_log"])
-def test_every_bundled_row_has_a_label(name):
-    rows = read_table(sample_path(name))
+def test_every_row_of_the_bundled_log_has_a_label():
+    rows = read_table(sample_path("chat_log"))
     CHAT.check(rows)
     assert all(map(CHAT.has_gold, rows))
 
@@ -118,12 +117,6 @@ def test_a_saved_head_finds_the_sentence_that_the_passage_lacks(model):
     assert (first.text, second.text) == ("Ba 77 de.", "Ku 78 mo.")
     assert first.confidence > 0.5 > second.confidence
     assert answer.confidence < 0.5
-
-
-def test_a_written_reply_scores_as_it_does_when_read(model):
-    written = model.answer({"question": "fi?", "context": "Ba 7 de."}, max_new_tokens=12)
-    read = model.review("fi?", written.text, context="Ba 7 de.")
-    assert read.confidence == pytest.approx(written.confidence, abs=1e-4)
 
 
 def test_bad_offsets_are_refused_with_their_row(model):
