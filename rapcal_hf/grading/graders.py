@@ -14,22 +14,22 @@ import numpy as np
 
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError, RapcalError
-from rapcal_hf.grading import overlap
 from rapcal_hf.grading.formulas import differs_in_measure, differs_in_notation
 from rapcal_hf.grading.matching.decision import matches
 from rapcal_hf.grading.readings import Case, Decide, Locate, Reads, UndecidedError, unanimous, verdicts
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.grading.text import without_markup
+from rapcal_hf.grading.word_overlap import containment, exact_match, rouge_l, token_f1
 
 Grader = Callable[[str, Sequence[str], str], bool]
 GraderSpec = str | Callable[..., object]
 
 # Each measure, and the value from which it counts as correct.
 _MEASURES = {
-    "exact": (overlap.exact_match, 1.0),
-    "contains": (overlap.containment, 1.0),
-    "f1": (overlap.token_f1, 0.5),
-    "rouge-l": (overlap.rouge_l, 0.3),
+    "exact": (exact_match, 1.0),
+    "contains": (containment, 1.0),
+    "f1": (token_f1, 0.5),
+    "rouge-l": (rouge_l, 0.3),
 }
 _ADJUSTABLE = ("f1", "rouge-l")
 GRADER_NAMES = ("default", *_MEASURES)

@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from rapcal_hf.core.checks import check_count, check_fraction
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.overlap import exact_match
+from rapcal_hf.grading.word_overlap import exact_match
 
 DEFAULT_MODEL = "facebook/bart-large-mnli"
 

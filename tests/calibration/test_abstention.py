@@ -59,7 +59,7 @@ def test_the_budget_is_shared_out_exactly_once(max_error):
         ),  # The top is worst.
     ],
 )
-def test_the_promise_is_broken_no_more_often_than_stated(chance_right, true_error, level):
+def test_the_guarantee_is_broken_no_more_often_than_stated(chance_right, true_error, level):
     rng, draws, broken = np.random.default_rng(0), 120, 0
     for _ in range(draws):
         confidence = rng.random(400)
@@ -113,7 +113,7 @@ def test_more_labels_are_not_promised_where_no_threshold_is_good_enough():
         (([0.9], [1], 0.2, 1.0), "confidence_level"),
     ],
 )
-def test_bad_input_is_refused(arguments, message):
+def test_bad_input_is_rejected(arguments, message):
     with pytest.raises(InputError, match=message):
         certify_threshold(*arguments)
 
@@ -141,7 +141,7 @@ def test_copies_in_a_group_are_worth_one_row():
     assert (copies.n, copies.n_groups) == (2800, 400)
 
 
-def test_the_promise_holds_where_whole_groups_fail_and_needs_the_groups_for_it():
+def test_the_guarantee_holds_where_whole_groups_fail_and_needs_the_groups_for_it():
     rng, broken = np.random.default_rng(0), np.zeros(2)
     for _ in range(40):
         group = np.repeat(np.arange(30), rng.integers(10, 21, 30))

@@ -151,7 +151,7 @@ def test_the_order_of_the_rows_does_not_matter(make):
 
 
 @each_calibrator
-def test_labels_of_one_class_are_refused(make):
+def test_labels_of_one_class_are_rejected(make):
     with pytest.raises(InputError, match="8 right and 0 wrong"):
         make().fit(np.linspace(0, 1, 8), np.ones(8))
 

@@ -105,6 +105,6 @@ def test_sets_work_from_the_fewest_rows_that_they_ask_for():
     ("row", "truth", "coverage", "message"),
     [([0.5, 0.2], 0, 0.9, "add up to 1"), ([0.5, 0.5], 2, 0.9, "position"), ([0.5, 0.5], 0, 90, "coverage")],
 )
-def test_sets_refuse_bad_input(row, truth, coverage, message):
+def test_sets_reject_bad_input(row, truth, coverage, message):
     with pytest.raises(InputError, match=message):
         conformal_sets([row], [[0.9, 0.1]] * 20, [truth] * 20, coverage)

@@ -58,7 +58,7 @@ def test_a_stored_ensemble_keeps_the_papers_form_when_it_adapts_again():
         ({"fitted": {"n_logits_": 0, "temperature_": "hot"}}, "damaged"),
     ],
 )
-def test_a_damaged_or_newer_file_is_refused(tmp_path, change, message):
+def test_a_damaged_or_newer_file_is_rejected(tmp_path, change, message):
     path = tmp_path / "saved.json"
     path.write_text(json.dumps(json.loads((SAVED / "temperature.json").read_text()) | change))
     with pytest.raises(InputError, match=message):
@@ -66,7 +66,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, change, message):
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b"\x80\x04"])
-def test_another_kind_of_file_is_refused(tmp_path, content):
+def test_another_kind_of_file_is_rejected(tmp_path, content):
     (tmp_path / "other").write_bytes(content)
     with pytest.raises(InputError, match="not a saved calibrator"):
         load_calibrator(tmp_path / "other")

@@ -187,7 +187,7 @@ def test_any_way_of_saving_gives_the_same_rows(tmp_path_factory, words, codec, s
 @pytest.mark.parametrize(("suffix", "text"), [("csv", CSV), ("jsonl", JSONL), ("json", json.dumps(ROWS))])
 @settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(start=st.integers(0, 220), length=st.integers(0, 5), junk=st.binary(max_size=3))
-def test_a_damaged_file_is_read_or_refused_by_name(tmp_path_factory, suffix, text, start, length, junk):
+def test_a_damaged_file_is_read_or_rejected_by_name(tmp_path_factory, suffix, text, start, length, junk):
     path = tmp_path_factory.getbasetemp() / f"damaged.{suffix}"
     path.write_bytes(text.encode()[:start] + junk + text.encode()[start + length :])
     try:

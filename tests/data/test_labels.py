@@ -56,7 +56,7 @@ def test_offsets_may_come_in_other_layouts(given):
         ("the second", "neither JSON"),
     ],
 )
-def test_bad_spans_are_refused_with_their_row(spans, cause):
+def test_bad_spans_are_rejected_with_their_row(spans, cause):
     rows = Table([{"prediction": REPLY}, {"prediction": REPLY, "spans": spans}], "log.csv")
     with pytest.raises(InputError, match=f"log.csv, row 2: .*{cause}"):
         for_each_row(rows, spans_of)
@@ -69,7 +69,7 @@ def test_a_scorer_is_shown_no_label():
     assert [without_labels({"fields": cell}) for cell in ("physics", '{"a": 1}')] == [{"fields": "physics"}, {}]
 
 
-def test_a_stray_value_among_booleans_is_refused():
+def test_a_stray_value_among_booleans_is_rejected():
     with pytest.raises(InputError, match="row 2: `answerable` must be true or false"):
         check_answerable([{"answerable": "no"}, {"answerable": "partly"}])
 
@@ -79,6 +79,6 @@ STRETCH = st.tuples(st.integers(0, 20), st.integers(1, 8)).map(lambda pair: rang
 
 @settings(derandomize=True, max_examples=100)
 @given(STRETCH, st.lists(STRETCH, max_size=3))
-def test_a_span_is_marked_if_it_shares_a_character_with_a_mark(span, marks):
+def test_a_span_is_wrong_if_it_overlaps_an_annotation(span, marks):
     shares = any(set(span) & set(mark) for mark in marks)
     assert is_unmarked(span.start, span.stop, [{"start": m.start, "end": m.stop} for m in marks]) != shares

@@ -31,7 +31,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
-def test_files_larger_than_the_memory_are_refused(tmp_path):
+def test_files_larger_than_the_memory_are_rejected(tmp_path):
     starts = {"a.jsonl": '{"question": "', "a.json": '[{"question": "', "a.csv": 'id,question\n1,"'}
     for name, start in starts.items():
         with (tmp_path / name).open("w") as file:
@@ -56,7 +56,7 @@ def test_a_field_may_reach_the_limit_and_not_pass_it(tmp_path, suffix):
         read_table(path)
 
 
-def test_an_oversized_parquet_row_is_refused_before_it_is_unpacked(tmp_path):
+def test_an_oversized_parquet_row_is_rejected_before_it_is_unpacked(tmp_path):
     table = pa.table({"context": ["x" * 65_000_000]})
     pq.write_table(table, tmp_path / "a.parquet", use_dictionary=False, write_statistics=False)
     with pytest.raises(InputError, match="from row 1: the row is longer"):
@@ -73,7 +73,7 @@ def test_an_oversized_parquet_row_is_refused_before_it_is_unpacked(tmp_path):
         ("b.csv", "messages\n%s"),
     ],
 )
-def test_deep_nesting_is_refused(tmp_path, name, template, depth):
+def test_deep_nesting_is_rejected(tmp_path, name, template, depth):
     (tmp_path / name).write_text(template % ("[" * depth + "]" * depth))
     with pytest.raises(InputError, match=r"row \d.* nested deeper than the limit of 32"):
         read_table(tmp_path / name)

@@ -34,7 +34,7 @@ def test_an_input_is_not_overwritten_under_any_name(tmp_path):
     check_output(data, inputs=["owner/quiz", tmp_path / "other.csv"])
 
 
-def test_a_bad_place_is_refused_and_a_missing_folder_is_made(tmp_path):
+def test_a_bad_place_is_rejected_and_a_missing_folder_is_made(tmp_path):
     (tmp_path / "folder.csv").mkdir()
     (tmp_path / "file").touch()
     for name, cause in [

@@ -69,7 +69,7 @@ def test_any_path_finds_what_was_put_there(steps, as_text):
     assert read([record], question=".".join(map(str, ["root", *steps]))).rows == [record | {"question": "needle"}]
 
 
-def test_a_row_without_the_part_is_blank_and_one_of_another_shape_is_refused():
+def test_a_row_without_the_part_is_blank_and_one_of_another_shape_is_rejected():
     rows = [{"out": ["a"]}, {"out": []}, {"out": None}]
     assert [row.get("prediction") for row in read(rows, prediction="out.0")] == ["a", None, None]
     with pytest.raises(InputError, match=r"row 4: `out\.0` leads to 'Lima'"):
@@ -106,7 +106,7 @@ def test_requests_that_gave_no_answer_are_flagged():
     assert table[1]["prediction"] is None
 
 
-def test_a_damaged_completion_is_refused_by_row():
+def test_a_damaged_completion_is_rejected_by_row():
     damaged = completion()
     damaged["choices"][0]["logprobs"]["content"] = [3]
     with pytest.raises(InputError, match=r"row 2: `response\.body` cannot be read"):

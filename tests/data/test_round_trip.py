@@ -132,7 +132,7 @@ def test_other_tools_can_read_what_we_write(tmp_path):
     ],
     ids=lambda value: ascii(value)[:12],
 )
-def test_what_a_format_cannot_hold_is_refused_by_row(tmp_path, suffix, value, cause):
+def test_what_a_format_cannot_hold_is_rejected_by_row(tmp_path, suffix, value, cause):
     path = tmp_path / f"a.{suffix}"
     write_table([{"note": "earlier"}], path)
     with pytest.raises(InputError, match=f"a.{suffix}: row 2 .*{cause}"):

@@ -138,13 +138,13 @@ def test_a_column_is_read_under_our_name_and_nothing_is_lost(record, columns, ex
     assert read_table([record], ReadOptions(columns=columns)).rows == [expected]
 
 
-def test_a_mistyped_column_is_refused_even_if_ours_exists():
+def test_a_mistyped_column_is_rejected_even_if_ours_exists():
     with pytest.raises(InputError, match=r"no column 'scoer' .* 'score', 'confidence'"):
         read_table([{"score": 0.1, "confidence": 0.2}], ReadOptions(columns={"confidence": "scoer"}))
 
 
 @pytest.mark.parametrize("settings", [{"limit": 0}, {"columns": {"prompt": "question"}}, {"encoding": "base64"}])
-def test_bad_options_are_refused(settings):
+def test_bad_options_are_rejected(settings):
     with pytest.raises(InputError):
         ReadOptions(**settings)
 
@@ -171,7 +171,7 @@ def test_a_dataset_comes_back_as_a_dataset_and_a_list_as_a_list():
 
 
 @pytest.mark.parametrize("data", [["Why?"], {"question": ["Why?"]}, 3, [], ""])
-def test_other_objects_are_refused(data):
+def test_other_objects_are_rejected(data):
     with pytest.raises(InputError):
         read_table(data)
 
@@ -199,7 +199,7 @@ def test_require_names_the_row_or_the_columns():
         table.require("confidence", hint="Score it.")
 
 
-def test_a_split_that_a_file_cannot_have_is_refused_unless_it_is_the_whole_file():
+def test_a_split_that_a_file_cannot_have_is_rejected_unless_it_is_the_whole_file():
     rows = [{"id": "a"}, {"id": "b"}]
     assert read_table(rows, ReadOptions(split="train")).rows == rows
     with pytest.raises(InputError, match="no `split` column to find 'test' in"):

@@ -118,7 +118,7 @@ def test_spellings_of_one_value(column, spellings, expected):
         ("messages", [[REPLY]], "no turn with the role `user`"),
     ],
 )
-def test_bad_values_are_refused_by_row(column, values, cause):
+def test_bad_values_are_rejected_by_row(column, values, cause):
     for value in values:
         with pytest.raises(InputError, match=f"the data, row 2: `{column}` .*{cause}"):
             read_table([{"id": "fine"}, {column: value}])

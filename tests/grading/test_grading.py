@@ -3,7 +3,7 @@ import pytest
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import get_grader
-from rapcal_hf.grading.overlap import rouge_l, token_f1
+from rapcal_hf.grading.word_overlap import rouge_l, token_f1
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_function_gets_the_final_answer_and_as_many_arguments_as_it_takes():
 
 
 @pytest.mark.parametrize("verdict", [0.7, "no", None])
-def test_a_verdict_that_is_no_bool_is_refused(verdict):
+def test_a_verdict_that_is_no_bool_is_rejected(verdict):
     with pytest.raises(InputError, match="must return True or False"):
         get_grader(lambda prediction, answers: verdict)("a", ["a"])
 

@@ -139,7 +139,7 @@ def test_a_number_is_read_in_the_language_of_its_row(question, prediction, gold,
 
 
 @pytest.mark.parametrize("grader", ["exact", "contains", "f1", "rouge-l"])
-def test_the_word_graders_read_figures_in_that_language(grader):
+def test_the_word_graders_read_numbers_in_that_language(grader):
     assert [label("de", "1.000", gold, grader=grader) for gold in ("1000", "1")] == [True, False]
 
 
@@ -153,7 +153,7 @@ def test_a_grader_that_is_called_takes_the_likeliest_reading():
 
 @quick
 @given(st.sampled_from(sorted(ASKED)), st.integers(1, 10**4) | st.integers(1, 10**9), st.integers(0, 4), st.booleans())
-def test_a_figure_in_any_format_is_never_mislabelled(code, digits, places, is_worked):
+def test_a_number_in_any_format_is_never_mislabelled(code, digits, places, is_worked):
     value, options = Decimal(digits).scaleb(-places).normalize(), {"task": "reasoning"} if is_worked else {}
     written = format_decimal(value, locale=code, decimal_quantization=False)
     right, *wrong = (label(code, written, f"{gold:f}", **options) for gold in (value, value * 1000, value + 7))
@@ -229,7 +229,7 @@ def test_the_command_counts_what_it_cannot_read(tmp_path, capsys, caplog):
     assert "for want of gold" not in said
 
 
-def test_heads_and_figures_leave_out_what_cannot_be_read(caplog):
+def test_heads_and_metrics_leave_out_what_cannot_be_read(caplog):
     rows = [
         {"raw_confidence": n / 100, "prediction": "7" if n % 10 < n / 10 else "9", "answers": ["7"]}
         for n in range(100)

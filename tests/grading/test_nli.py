@@ -66,12 +66,12 @@ def test_special_token_strings_stay_text(doubter):
     )
 
 
-def test_a_long_answer_is_refused_not_cut(doubter):
+def test_a_long_answer_is_rejected_not_cut(doubter):
     with pytest.raises(InputError, match="reads at most 32"):
         doubter("big " * 40, ["dog"])
 
 
-def test_a_model_that_is_no_judge_is_refused(tmp_path):
+def test_a_model_that_is_no_judge_is_rejected(tmp_path):
     with pytest.raises(InputError, match="Could not load the judge"):
         NLIJudge(tmp_path)
     with pytest.raises(InputError, match="found negative, positive"):

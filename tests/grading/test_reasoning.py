@@ -49,7 +49,7 @@ def test_a_plain_answer_is_left_whole(text):
 
 
 @pytest.mark.parametrize("opening", THOUGHT_TAGS)
-def test_the_closing_tag_ends_the_thought(opening):
+def test_the_closing_tag_ends_the_reasoning(opening):
     closing = closing_tag(f"Assistant: {opening}\n")
     assert opens_thought(f"\n{opening}Lyon?")
     assert has_thought(f"Lyon?{closing}")

@@ -17,7 +17,7 @@ from rapcal_hf.errors import InputError
 
 _Rows = Sequence[Row]
 
-# Marks a column whose values share no Arrow type and are therefore stored as JSON text.
+# Tags a column whose values share no Arrow type and are therefore stored as JSON text.
 _AS_JSON = {b"rapcal_hf.encoding": b"json"}
 _BATCH_ROWS = 1024
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)

@@ -6,7 +6,7 @@ from collections import Counter
 from rapcal_hf.grading.matching.reply import Reply, all_forms
 from rapcal_hf.grading.matching.terms import Term, terms
 from rapcal_hf.grading.numerals import plain_numerals
-from rapcal_hf.grading.overlap import find_run
+from rapcal_hf.grading.word_overlap import find_run
 
 _SEPARATOR = re.compile(r"[,;<>→、，]|\b(?:and|then)\b|(?<=\d):(?=\d\b)")
 _SCORE = re.compile(r"(\d{1,2})[-–](\d{1,2})")

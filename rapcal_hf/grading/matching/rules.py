@@ -12,8 +12,8 @@ from rapcal_hf.grading.matching.reply import OR, Question, Reply, all_forms
 from rapcal_hf.grading.matching.terms import Term, terms
 from rapcal_hf.grading.matching.units import same_quantity
 from rapcal_hf.grading.matching.words import gives_words
-from rapcal_hf.grading.overlap import containment, exact_match, find_run
 from rapcal_hf.grading.text import UNSPACED, plain_tokens
+from rapcal_hf.grading.word_overlap import containment, exact_match, find_run
 
 _ASIDE = re.compile(r"\([^()]*\)")
 _LIST_SEPARATOR = re.compile(rf"{OR.pattern}|,(?!\d{{3}}\b)|[;\n、，]|\band\b")
