@@ -26,9 +26,11 @@ from rapcal_hf.heads.config import PROBABILITY_STATISTICS, HeadConfig
 from rapcal_hf.heads.fitting import Penalties, correct_head
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.training.em import EMCalibrationConfig
+from rapcal_hf.training.estimator import HELD_OUT_SHARE
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import labels_of
-from rapcal_hf.workflows._fit import train_source
+from rapcal_hf.training.span_estimator import SpanEstimator
+from rapcal_hf.training.start import scorer_of
 
 METRICS = ("ece", "brier", "auroc")
 CANDIDATE_STATISTICS = {
@@ -87,7 +89,9 @@ def fitted(statistics: tuple[str, ...], rows: Table) -> CalibrationHead:
     lengths = np.array([len(row["token_probs"]) for row in rows])
     with tempfile.TemporaryDirectory() as folder:
         args = EMCalibrationConfig(folder, disable_tqdm=True)
-        return train_source(head, Examples(rows, head.features_of_rows(rows).numpy(), lengths), args).head
+        examples = Examples(rows, head.features_of_rows(rows).numpy(), lengths)
+        SpanEstimator(scorer_of(head), Path(folder)).fit(examples, args, HELD_OUT_SHARE)
+    return head
 
 
 def select(pools: dict[Pool, Table], draws: int) -> None:

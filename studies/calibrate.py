@@ -16,7 +16,7 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks.task import DEFAULT_TASK
-from rapcal_hf.training.examples import head_of
+from rapcal_hf.training.start import head_of
 from rapcal_hf.workflows._calibrate import calibrate
 from studies._cached_model import CachedModel
 

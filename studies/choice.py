@@ -22,7 +22,9 @@ from rapcal_hf.tasks.choice.report import summarize_choices
 from rapcal_hf.tasks.choice.task import MultipleChoice
 from rapcal_hf.tasks.options import CALIBRATOR_NAMES, Choice
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.workflows._choices import adapt_choices, fit_choices
+from rapcal_hf.training.estimator import Supervision
+from rapcal_hf.training.option_estimator import OptionEstimator
+from rapcal_hf.training.rank_push import RankPushConfig
 from studies._cached_model import CachedModel
 from studies._task_heads import metrics_of
 
@@ -62,7 +64,7 @@ class _Heads:
         self._model, self._folder = model, folder
         self.bundled, self._args = self.new(), EMCalibrationConfig(str(folder))
         rows = self.read(mixed_sample(MultipleChoice.sources))
-        fit_choices(self.bundled, rows, EMCalibrationConfig(str(folder), expect_shift=True), held_out=0)
+        OptionEstimator(self.bundled, folder).fit(rows, EMCalibrationConfig(str(folder), expect_shift=True))
 
     def new(self, calibrator: str = "default") -> ChoiceScorer:
         config = self._model.scorer().head.config
@@ -73,7 +75,7 @@ class _Heads:
         return OptionRows(rows, self.new().read_options(rows))
 
     def fitted(self, calibrator: str, rows: OptionRows) -> ChoiceScorer:
-        fit_choices(scorer := self.new(calibrator), rows, self._args, held_out=0)
+        OptionEstimator(scorer := self.new(calibrator), self._folder).fit(rows, self._args)
         return scorer
 
     def plain(self, _: OptionRows, test: OptionRows) -> list[Row]:
@@ -85,7 +87,8 @@ class _Heads:
         return self.new().scored(test, [softmax(row.log_probs - bias) for row in test.scores])
 
     def without_labels(self, source: ChoiceScorer | None, rows: OptionRows, test: OptionRows) -> list[Row]:
-        adapt_choices(scorer := self.new(), rows, self._folder, source)
+        estimator = OptionEstimator(scorer := self.new(), self._folder)
+        estimator.adapt(rows, RankPushConfig(str(self._folder)), Supervision(source))
         return scorer.scored(test)
 
     def with_labels(self, calibrator: str, rows: OptionRows, test: OptionRows) -> list[Row]:

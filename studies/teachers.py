@@ -27,7 +27,7 @@ from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.task import DEFAULT_TASK
-from rapcal_hf.training.examples import Model
+from rapcal_hf.training.start import Model
 from rapcal_hf.workflows import adapt, fit
 from studies._cached_model import CachedModel
 

@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rapcal_hf.baselines.caching import CachingBackend
+from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.core.rows import Advance, silent
@@ -18,8 +18,9 @@ from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import labels
-from rapcal_hf.training.rank_push import without_labels
+from rapcal_hf.training.labels import without_labels
 
 logger = logging.getLogger(__name__)
 # With None or NaN where a reply could not be used.
@@ -46,7 +47,7 @@ class Method(BaseEstimator, ABC):
 
     def fit(self, rows: Data, model: CalibratedCausalLM | CachingBackend) -> Self:
         """Learn from source rows, which need `correct` or gold `answers`."""
-        table = labels.graded(_answered(rows))
+        table = with_labels(_answered(rows), TASK)
         table.require("correct", hint="Give `correct` or gold `answers` in every source row.")
         self.source_accuracy_ = float(labels.labels_of(table).mean())
         self.source_ = self.target_ = _backend(model)

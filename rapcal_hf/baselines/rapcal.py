@@ -3,8 +3,8 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from peft import PeftConfig
@@ -20,11 +20,12 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.examples import Examples, Model, head_of
+from rapcal_hf.training.estimator import HELD_OUT_SHARE
+from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
-from rapcal_hf.training.start import with_new_head
-from rapcal_hf.workflows._fit import fit, train_source
+from rapcal_hf.training.span_estimator import SpanEstimator
+from rapcal_hf.training.start import Model, head_of, with_new_head
 from rapcal_hf.workflows._models import sharing_weights
 
 Config = TypeVar("Config", bound=CalibrationConfig)
@@ -62,25 +63,25 @@ class RAPCal(Method):
         # Methods share a source head unless one has a `_stage` of its own, which may read any of its settings.
         stage = type(self)._stage
         own = () if stage is RAPCal._stage else (type(self), self.get_params())
-        code = fingerprint(stage, EMCalibrationConfig, fit, *own).digest
+        code = fingerprint(stage, EMCalibrationConfig, SpanEstimator, *own).digest
         key = values_digest([code, self.preset, self.lora, self.fit_settings, self.seed, rows.rows])
         if key not in backend.source_heads:
-            with self._stage(EMCalibrationConfig, self.fit_settings, rows, backend) as (model, examples, args, lora):
-                train_source(model, examples, args, lora, quiet=True)
-            backend.source_heads[key] = model
+            with self._stage(EMCalibrationConfig, self.fit_settings, rows, backend) as (scorer, examples, args, lora):
+                SpanEstimator(scorer, Path(args.output_dir), lora=lora).fit(examples, args, HELD_OUT_SHARE)
+            backend.source_heads[key] = cast(Model, scorer.model)
         return backend.source_heads[key]
 
     def _adapt(self, rows: Table, backend: CachingBackend) -> None:
         confidence = self._score(rows, backend).tolist()
         scored = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
-        with self._stage(RankPushConfig, self.adapt_settings, scored, backend) as (model, examples, args, lora):
+        with self._stage(RankPushConfig, self.adapt_settings, scored, backend) as (scorer, examples, args, lora):
             args.save_strategy = "no"
             if args.atc_threshold is None:
                 args.atc_threshold = head_of(self.model_).config.atc_threshold
-            trainer = self.trainer_class(model, args, train_dataset=examples, peft_config=lora)
+            trainer = self.trainer_class(scorer, args, train_dataset=examples, peft_config=lora)
             silence_logs(trainer)
             trainer.train()
-        self.model_, self.backend_ = model, backend
+        self.model_, self.backend_ = cast(Model, scorer.model), backend
 
     def _score(self, rows: Table, backend: CachingBackend) -> np.ndarray:
         """A head reads its own backbone, whichever model gave the answers."""
@@ -93,17 +94,16 @@ class RAPCal(Method):
     @contextmanager
     def _stage(
         self, config: type[Config], settings: Mapping[str, Any] | None, rows: Table, backend: CachingBackend
-    ) -> Iterator[tuple[Model, Examples, Config, PeftConfig | None]]:
+    ) -> Iterator[tuple[HeadScorer, Examples, Config, PeftConfig | None]]:
         with tempfile.TemporaryDirectory() as folder:
             args = config(folder, preset=self.preset, seed=self.seed, disable_tqdm=not self.lora, **(settings or {}))
             width = Readings.of(backend.read(rows[:1])).states.shape[-1]
             head = CalibrationHead(HeadConfig.for_backbone(str(args.head_type), backend.depth, lambda _: width))
             examples = examples_for(head, rows, backend)
-            if self.lora:
-                yield sharing_weights(backend.model), examples, args, paper_lora_config()
-            else:
-                # The trainer takes the features as they are, and does not read through this scorer.
-                yield head, replace(examples, made_for=with_new_head(HeadScorer(head, backend), args)), args, None
+            # The trainer takes the features as they are. Only a LoRA needs the model itself.
+            model = sharing_weights(backend.model) if self.lora else HeadScorer(head, backend)
+            lora = paper_lora_config() if self.lora else None
+            yield with_new_head(model, args, lora, rows=rows), examples, args, lora
 
 
 def examples_for(head: CalibrationHead, rows: Table, backend: CachingBackend) -> Examples:

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import empirical_ranks, push_ranks
 from rapcal_hf.data import Table
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.rank_push import RankPushTrainer, source_confidence
-from rapcal_hf.workflows._recalibrate import correct
+from rapcal_hf.training.span_estimator import SpanEstimator
 
 
 class SourceHead(RAPCal):
@@ -27,7 +29,7 @@ class SourceHead(RAPCal):
 
 class _TargetEMTrainer(RankPushTrainer):
     def _first_targets(self) -> np.ndarray:
-        return (source_confidence(self.examples.table) >= 0.5).astype(float)
+        return (source_confidence(self.examples.table, self.head.task) >= 0.5).astype(float)
 
     def _targets_for(self, epoch: int) -> np.ndarray:
         confidence = self.training_confidence()
@@ -42,7 +44,7 @@ class TargetEM(RAPCal):
 
 class _RandomRankTrainer(RankPushTrainer):
     def _first_targets(self) -> np.ndarray:
-        args, confidence = self.args, source_confidence(self.examples.table)
+        args, confidence = self.args, source_confidence(self.examples.table, self.head.task)
         ranks = np.random.default_rng(args.seed).permutation(empirical_ranks(confidence))
         pushed = push_ranks(ranks, args.alpha, args.estimated_accuracy(confidence))
         return args.lam * confidence + (1 - args.lam) * pushed
@@ -85,8 +87,8 @@ class Recalibrated(UsesTargetLabels):
     def learn(self, rows: Table, backend: CachingBackend) -> None:
         self.model_ = head = copy.deepcopy(self.model_)
         assert isinstance(head, CalibrationHead)
-        # The rows are already shuffled.
-        correct(head, examples_for(head, rows[: self.labels], backend))
+        # The rows are in a random order already.
+        SpanEstimator(HeadScorer(head, backend), Path()).recalibrate(examples_for(head, rows[: self.labels], backend))
 
 
 METHODS: dict[str, tuple[type[Method], Mapping[str, object]]] = {

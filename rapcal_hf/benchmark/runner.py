@@ -22,8 +22,7 @@ from rapcal_hf.benchmark.recipe import MethodSpec
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.training.labels import labels_of
-from rapcal_hf.training.rank_push import without_labels
+from rapcal_hf.training.labels import labels_of, without_labels
 
 logger = logging.getLogger(__name__)
 

@@ -25,6 +25,10 @@ def bin_accuracy_labels(confidence: ArrayLike, correct: ArrayLike, n_bins: int =
     >>> bin_accuracy_labels([0.11, 0.19, 0.95], [0, 1, 1]).tolist()
     [0.5, 0.5, 1.0]
     """
+    return bin_means(confidence, check_labels(correct, len(check_confidence(confidence))), n_bins)
+
+
+def bin_means(confidence: ArrayLike, values: Floats, n_bins: int) -> Floats:
+    """Replace each value, such as an inferred soft label, by the mean of those in its confidence bin."""
     bins = bin_index(confidence, n_bins)
-    labels = check_labels(correct, len(bins))
-    return np.bincount(bins, weights=labels)[bins] / np.bincount(bins)[bins]
+    return np.bincount(bins, weights=values)[bins] / np.bincount(bins)[bins]

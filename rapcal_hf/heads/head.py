@@ -1,11 +1,10 @@
 """The calibration head: features in, the logit of being correct out."""
 
-import hashlib
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias, Unpack
@@ -16,6 +15,7 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers.utils import ModelOutput
 
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.span import WholeSpan, span_column
 from rapcal_hf.core.trace import TRACE_COLUMNS, Trace
 from rapcal_hf.data import Data, Row, Table, read_table
@@ -85,8 +85,8 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
-        self.config, self.record = config, TrainingRecord()
-        self.task = Task.named(config.task, **config.task_settings)
+        self.config, self.task = config, Task.named(config.task, **config.task_settings)
+        self.record = TrainingRecord(columns=self.task.input_columns)
         self._stored_readers = list(map(open_reader, config.readers))
         self.name_or_path: str | None = None
         # The digest of the adapter that it was loaded with, if its fingerprint does not cover that one.
@@ -126,6 +126,17 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def verdict(self) -> Verdict | None:
         """What `calibrate` said of this head; None if that did not make it, or if it has changed since."""
         return read_verdict(self.config.training, self.fingerprint, self.name_or_path)
+
+    def begin_training(self, stage: str, rows: Table, **details: object) -> None:
+        """Record what it is about to be trained on: one row for each span."""
+        self.config.training = {
+            "stage": stage,
+            "rows": len(rows),
+            "domains": [Path(source).name if Path(source).exists() else source for source in rows.sources],
+            "conversations": sum(bool(row.get("messages")) for row in rows),
+            **details,
+        }
+        self.record.umask |= rows.umask
 
     def set_fallback(self, n_directions: int | None) -> None:
         """Give the head a new `Fallback` that changes nothing until it is fitted, or with None take it away."""
@@ -195,12 +206,9 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def with_confidences(self, row: Row, confidences: Sequence[float]) -> Row:
         """The row as this head scores it, given the confidence of each of its spans. An invalid reply gets 0."""
-        task = self.task
-        if task.is_void(row):
+        if self.task.is_void(row):
             confidences = [0.0] * len(confidences)
-        pairs = zip(task.spans_in(row), confidences, strict=True)
-        spans = task.spans_column(span_column(replace(span, confidence=value) for span, value in pairs), row)
-        return {**row, **spans, "confidence": self.reply_confidence(confidences)}
+        return {**with_span_confidences(row, self.task, confidences), "confidence": self.reply_confidence(confidences)}
 
     def stamped(self, rows: Iterable[Row]) -> list[Row]:
         """Scored rows with this head's fingerprint and task, and flagged if it was trained on their questions."""
@@ -252,7 +260,8 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             head = cls(config)
         head.load_weights(folder)
         head.name_or_path = str(name)
-        head.record = TrainingRecord.read(folder, config.training.get("held_out", {}).get("n"))
+        n_held_out = config.training.get("held_out", {}).get("n")
+        head.record = TrainingRecord.read(folder, n_held_out, head.task.input_columns)
         return head.eval()
 
     def load_weights(self, folder: Path) -> None:
@@ -327,12 +336,10 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         return super()._apply(keep_type, recurse)
 
 
-def digest_of(about: object, tensors: Tensors | None = None) -> str:
-    """A cache key for JSON values and tensors."""
-    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    for tensor in (tensors or {}).values():
-        digest.update(tensor.detach().float().cpu().numpy().tobytes())
-    return digest.hexdigest()
+def with_span_confidences(row: Row, task: Task, confidences: Iterable[float | None]) -> Row:
+    """The row with these confidences in its `spans`, if its task lists them."""
+    pairs = zip(span_column(task.spans_in(row)), confidences, strict=False)
+    return {**row, **task.spans_column([{**entry, "confidence": value} for entry, value in pairs], row)}
 
 
 def blocks(features: Features, size: int = 4096) -> Iterable[torch.Tensor]:

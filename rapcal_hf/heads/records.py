@@ -37,7 +37,7 @@ from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
 
 # Marks the hash of a whole row. One without it is of the user turns alone, and a file may hold both kinds.
 _WHOLE_ROW = "row:"
-_ASKING = "asking:"
+_OCCURRENCE = "asking:"
 # A profile of fewer rows is too vague to vouch for any traffic by itself.
 _FEWEST_IN_A_DOMAIN = 100
 _MOST_DOMAINS = 16
@@ -48,7 +48,7 @@ class TrainingRecord:
     """Hashes of the questions whose labels shaped the head, and the scored rows that were held out.
 
     Its files stay beside the head and are never uploaded. They lack the permissions in `umask`, which is that of
-    the rows.
+    the rows. `columns` are the task's own input columns, which tell questions apart too.
 
     >>> record = TrainingRecord()
     >>> record.add_seen([{"question": "What is the total?", "context": "Tea: 3"}])
@@ -59,36 +59,37 @@ class TrainingRecord:
     seen: set[str] = field(default_factory=set)
     held_out: list[Row] = field(default_factory=list)
     umask: int = 0
+    columns: Sequence[str] = ()
 
     def add_seen(self, rows: Iterable[AnyRow]) -> None:
-        """Record the rows' questions and, of a `Table`, which askings of them they are."""
-        self.seen.update(_WHOLE_ROW + _digest(question_key(row)) for row in rows)
+        """Record the rows' questions and, of a `Table`, which occurrences of them they are."""
+        self.seen.update(map(self._question_key, rows))
         if isinstance(rows, Table):
-            self.seen.update(map(_asking_key, rows, rows.numbers))
+            self.seen.update(map(self._occurrence_key, rows, rows.numbers))
 
     @property
     def n_questions(self) -> int:
-        return sum(not key.startswith(_ASKING) for key in self.seen)
+        return sum(not key.startswith(_OCCURRENCE) for key in self.seen)
 
     @property
     def knows_askings(self) -> bool:
         """A head from before format 4 recorded its questions alone."""
-        return any(key.startswith(_ASKING) for key in self.seen)
+        return any(key.startswith(_OCCURRENCE) for key in self.seen)
 
     def with_training_flag(self, scored: Table) -> Table:
-        """Flag the scored rows that are training rows themselves, and not later askings of their questions."""
+        """Flag the scored rows that are training rows themselves, and not later occurrences of their questions."""
         return scored.with_rows(
             {**row, "flags": [*row["flags"], TRAINING_ROW]}
-            if has_flag(row, SEEN) and _asking_key(row, number) in self.seen
+            if has_flag(row, SEEN) and self._occurrence_key(row, number) in self.seen
             else row
             for row, number in zip(scored, scored.numbers, strict=True)
         )
 
     def has_seen(self, row: AnyRow) -> bool:
         # Two rows with nothing but a `raw_confidence` are alike by chance, not because they are one.
-        if not self.seen or not (row.get("id") or row.get("token_probs") or what_is_asked(row)):
+        if not self.seen or not (row.get("id") or row.get("token_probs") or what_is_asked(row, self.columns)):
             return False
-        return _WHOLE_ROW + _digest(question_key(row)) in self.seen or _digest(user_turns_key(row)) in self.seen
+        return self._question_key(row) in self.seen or _digest(user_turns_key(row)) in self.seen
 
     def write(self, folder: Path) -> None:
         if self.seen:
@@ -98,9 +99,9 @@ class TrainingRecord:
             write_table(self.held_out, folder / HELD_OUT_FILE, umask=self.umask)
 
     @classmethod
-    def read(cls, folder: Path, n_held_out: int | None = None) -> "TrainingRecord":
+    def read(cls, folder: Path, n_held_out: int | None = None, columns: Sequence[str] = ()) -> "TrainingRecord":
         """Read the files that `folder` has. `n_held_out`, from the config, shows a cut at the end of a line."""
-        record = cls()
+        record = cls(columns=columns)
         # They may be private to whoever trained the head, and it scores the same without them.
         readable = [path for path in (folder / SEEN_FILE, folder / HELD_OUT_FILE) if os.access(path, os.R_OK)]
         for path in readable:
@@ -122,10 +123,12 @@ class TrainingRecord:
             record.held_out = table.rows
         return record
 
+    def _question_key(self, row: AnyRow) -> str:
+        return _WHOLE_ROW + _digest(question_key(row, self.columns))
 
-def _asking_key(row: AnyRow, number: int) -> str:
-    """An asking is known by its `id` and `time` or, without those, by its place in the table."""
-    return _ASKING + _digest(json.dumps([question_key(row), asking_name(row) or number]))
+    def _occurrence_key(self, row: AnyRow, number: int) -> str:
+        """An occurrence is known by its `id` and `time` or, without those, by its position in the table."""
+        return _OCCURRENCE + _digest(json.dumps([question_key(row, self.columns), asking_name(row) or number]))
 
 
 def _digest(key: str) -> str:

@@ -11,8 +11,9 @@ from safetensors.torch import save_file
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from rapcal_hf.backends.architecture import Backbone, text_config
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.head import Tensors, digest_of
+from rapcal_hf.heads.head import Tensors
 from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors, require_intact
 from rapcal_hf.modeling import adapters
 

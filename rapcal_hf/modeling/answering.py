@@ -7,8 +7,8 @@ from typing import cast
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer
+from rapcal_hf.core.store import chunks_of
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.journal import chunks_of
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.factory import head_scorer

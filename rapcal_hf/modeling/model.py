@@ -19,13 +19,14 @@ from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer, check_threshold
 from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS, PromptConfig
 from rapcal_hf.core.trace import STOP
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
 from rapcal_hf.heads.edits import saving_head
-from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors, digest_of
+from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.verdict import Verdict
 from rapcal_hf.modeling import adapter_files, identity
@@ -50,7 +51,8 @@ from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in
-from rapcal_hf.tasks.task import DEFAULT_TASK, TASK_SETTINGS, Task
+from rapcal_hf.tasks.registry import task_settings
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 Name: TypeAlias = str | os.PathLike[str]
 # Options that say where the head is, and so mean nothing for its backbone's repo.
@@ -129,7 +131,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
                 `token`, `subfolder` and whatever else `AutoModelForCausalLM.from_pretrained` takes.
         """
         changes = {**(vars(prompt) if prompt else {}), **{k: options.pop(k) for k in PROMPT_FIELDS if k in options}}
-        asked = {"task": task, **{key: options.pop(key, None) for key in TASK_SETTINGS}}
+        asked = {"task": task, **{key: options.pop(key, None) for key in task_settings()}}
         find = storage.find_head if backbone is None else storage.require_head
         folder = find(name, **storage.hub_options_in(options))
         if folder is None:

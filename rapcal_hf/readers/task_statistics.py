@@ -36,4 +36,4 @@ class TraceReader(Reader):
     def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> np.ndarray:
         functions = [task.trace_statistics[name].compute for name in self.statistics]
         pairs = zip(map(task.shown, rows), traces, strict=True)
-        return np.hstack([[function(row, trace) for function in functions] for row, trace in pairs]).T
+        return np.vstack([np.array([function(row, trace) for function in functions]).T for row, trace in pairs])

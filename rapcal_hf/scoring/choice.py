@@ -12,6 +12,7 @@ from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Backend, Decoding
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
 from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.checks import Floats
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.span import span_column
 from rapcal_hf.core.trace import LOG_PROB, STOP, Trace
@@ -19,7 +20,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.head import GREEDY, HeadScorer, Model, Reply
 from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant
 

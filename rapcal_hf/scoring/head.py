@@ -15,6 +15,7 @@ from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.window import CONTEXT_CUT
 from rapcal_hf.core.answer import Answer
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.span import span_column
@@ -23,7 +24,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.head import CalibrationHead, digest_of
+from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Span, Task
 
 logger = logging.getLogger(__name__)

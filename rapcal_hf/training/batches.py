@@ -30,33 +30,33 @@ class Item(TypedDict, total=False):
 
 
 class CalibrationDataset(Dataset):
-    """Yields features, or tokens if `reader`'s adapter is being trained.
+    """Yields each span's features, or its tokens if `model`'s adapter is being trained.
 
-    Evaluation rows carry `labels`. Training rows carry only their `index`: the trainer owns their targets, so
-    that an E-step reaches the loss whatever the data loader's workers have copied.
+    Evaluation spans carry `labels`, and those with NaN are skipped. Training spans carry only their `index`: the
+    trainer owns their targets, so that an E-step reaches the loss whatever a loader's workers have copied.
     """
 
-    def __init__(
-        self, examples: Examples, reader: CalibratedCausalLM | None, labels: Sequence[float] | None = None
-    ) -> None:
+    def __init__(self, examples: Examples, model: CalibratedCausalLM | None, labels: np.ndarray | None = None) -> None:
         self.examples, self.labels = examples, labels
+        self._spans = np.arange(len(examples.features)) if labels is None else np.flatnonzero(~np.isnan(labels))
         self._tokens = None
-        if reader is not None:
+        if model is not None:
             predictions = [row["prediction"] for row in examples.table]
-            self._tokens = reader.backend.encode(examples.table, predictions)
-            self._text_statistics = reader.head.text_statistics(examples.table, predictions).numpy()
+            self._tokens = model.backend.encode(model.head.task.shown_rows(examples.table), predictions)
+            self._text_statistics = model.head.text_statistics(examples.table, predictions).numpy()
 
     def __len__(self) -> int:
-        return len(self.examples)
+        return len(self._spans)
 
     def __getitem__(self, index: int) -> Item:
         item: Item = {"index": index}
+        span = self._spans[index]
         if self.labels is not None:
-            item["labels"] = np.float32(self.labels[index])
+            item["labels"] = np.float32(self.labels[span])
         if self._tokens is None:
-            return {**item, "features": self.examples.features[index]}
-        prompt, answer = (tokens[index] for tokens in self._tokens)
-        return {**item, "prompt": prompt, "answer": answer, "text_statistics": self._text_statistics[index]}
+            return {**item, "features": self.examples.features[span]}
+        prompt, answer = (tokens[span] for tokens in self._tokens)
+        return {**item, "prompt": prompt, "answer": answer, "text_statistics": self._text_statistics[span]}
 
 
 def collate(items: Sequence[Item]) -> Batch:

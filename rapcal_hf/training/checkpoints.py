@@ -13,8 +13,8 @@ from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.errors import InputError
-from rapcal_hf.training.examples import WORK_FOLDER
 
 TARGETS_FILE = "targets.safetensors"
 _RUN_FILE = "run.json"
@@ -96,6 +96,6 @@ def read_targets(folder: Path, rows: int) -> tuple[torch.Tensor, int]:
     if len(stored["targets"]) != rows:
         raise InputError(
             f"{folder} was trained on {len(stored['targets'])} rows, and there are {rows} now. "
-            "Resume with the same data, or start anew."
+            "Resume with the same data, or start again."
         )
     return stored["targets"], int(stored["epoch"])

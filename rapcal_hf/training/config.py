@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import ClassVar, TypeVar
 
 import torch
+from accelerate import PartialState
 from transformers import TrainingArguments
 
 from rapcal_hf.backends.backend import Decoding
@@ -27,7 +28,12 @@ _OVERRULED: dict[str, tuple[object, ...]] = {
 }
 ABOVE_ZERO = 1e-9
 # What an evaluation on labelled rows logs beside its loss.
-FIGURES: tuple[FigureName, ...] = ("accuracy", "ece", "brier", "auroc")
+METRICS: tuple[FigureName, ...] = ("accuracy", "ece", "brier", "auroc")
+
+
+def processes() -> PartialState:
+    """This process among those that `accelerate launch` started. Alone, it is the main one."""
+    return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def setting(default: Value, help: str, **metadata: object) -> Value:

@@ -20,7 +20,7 @@ _FEWEST_IN_A_DOMAIN = 30
 _ON_STATISTICS = (100.0, 30.0, 10.0, 3.0, 1.0)
 # In units of the number of states. At 1, they may move a logit by about 1.
 _ON_STATES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
-# A penalty whose summed loss is this far above the best has no say, and nor have the weaker ones.
+# A penalty whose summed loss is this far above the best gets no weight, and nor do the weaker ones.
 _HOPELESS = 10.0
 _TOLERANCE = 1e-6
 
@@ -35,8 +35,8 @@ class CrossValidation:
     """
 
     def __init__(self, head: CalibrationHead, examples: Examples, targets: np.ndarray, seed: int) -> None:
-        rows = np.sort(np.random.default_rng(seed).permutation(len(examples))[:_MOST_ROWS])
-        table, self._head = examples.table.select(rows.tolist()), head
+        rows = np.sort(np.random.default_rng(seed).permutation(len(targets))[:_MOST_ROWS])
+        table, self._head = examples.by_span.select(rows.tolist()), head
         self.features, self.targets = np.asarray(examples.features[rows], dtype=float), targets[rows]
         self.design = head.standardise(torch.from_numpy(self.features)).cpu().double().numpy()
         self.by_group = fold_ids(table, FOLDS, seed)

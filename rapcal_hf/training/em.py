@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from rapcal_hf.calibration import bin_accuracy_labels
+from rapcal_hf.calibration.binning import bin_means
 from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
@@ -13,11 +13,11 @@ from rapcal_hf.heads.fitting import out_of_fold_confidence
 from rapcal_hf.tasks import Task
 from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig, setting
-from rapcal_hf.training.cross_validation import CrossValidation
+from rapcal_hf.training.cross_validation import FOLDS, CrossValidation
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.fallback import add_fallback
 from rapcal_hf.training.trainer import CalibrationTrainer
-from rapcal_hf.training.whole_replies import labelled_examples
+from rapcal_hf.training.whole_replies import inferred_labels, learn_dependence
 
 
 @dataclass
@@ -90,24 +90,25 @@ class EMCalibrationTrainer(CalibrationTrainer):
         return table
 
     def _training_examples(self, examples: Examples) -> Examples:
-        examples = labelled_examples(examples, self.head)
-        labels.require_both_classes(examples.table)
+        examples = examples.select(labels.labelled_positions(examples.table, self.head.task))
         self.head.record.add_seen(examples.table)
         return examples
 
     def _first_targets(self) -> np.ndarray:
-        return labels.labels_of(self.examples.table)
+        targets = inferred_labels(self.examples, self.head)
+        labels.require_both_classes(targets, self.examples.table.source)
+        return targets
 
     def _start_linear_head(self) -> None:
         args, head = self.args, self.head
-        sample = CrossValidation(head, self.examples, self._first_targets(), args.seed)
+        sample = CrossValidation(head, self.examples, self.first_targets, args.seed)
         folds = sample.by_domain if args.expect_shift else sample.by_group
         penalties = sample.best_penalties(folds, args.l2_statistics, args.l2_states)
         errors = sample.confidence(penalties, folds) - sample.targets
         head.config.training["cross_validated_brier"] = float(np.square(errors).mean())
         self._start_with(penalties)
         # LoRA would move the states from under it.
-        if args.solve_head and self._reader is None:
+        if args.solve_head and self._lora_model is None:
             add_fallback(head, sample, penalties, args.trust_elsewhere, args.expect_shift)
 
     def _targets_for(self, epoch: int) -> np.ndarray | None:
@@ -115,10 +116,18 @@ class EMCalibrationTrainer(CalibrationTrainer):
         args = self.args
         if epoch >= args.em_cycles:
             return None
-        if args.solve_head and args.em_folds > 1 and self._reader is None:
-            # A head's scores of its own training rows are too good, and their bins would teach that.
-            folds = fold_ids(self.examples.table, args.em_folds, args.seed)
-            confidence = out_of_fold_confidence(self.head, self.examples.features, self.targets.numpy(), folds)
+        if args.solve_head and args.em_folds > 1 and self._lora_model is None:
+            confidence = self._out_of_fold(self.targets.numpy(), args.em_folds)
         else:
             confidence = self.training_confidence()
-        return bin_accuracy_labels(confidence, self._first_targets(), args.n_bins)
+        return bin_means(confidence, self.first_targets, args.n_bins)
+
+    def _learn_dependence(self) -> None:
+        is_linear = self.head.config.kind == "linear"
+        confidence = self._out_of_fold(self.first_targets, FOLDS) if is_linear else self.training_confidence()
+        learn_dependence(self.head, self.examples, confidence, "correct")
+
+    def _out_of_fold(self, targets: np.ndarray, n_folds: int) -> np.ndarray:
+        """A head's scores of its own training spans are too good, and whatever is fitted on them would learn that."""
+        folds = fold_ids(self.examples.by_span, n_folds, self.args.seed)
+        return out_of_fold_confidence(self.head, self.examples.features, targets, folds)

@@ -1,4 +1,4 @@
-"""Rows with their features, computed once and kept on disk."""
+"""Replies with the features of their spans, computed once and kept on disk."""
 
 import errno
 import logging
@@ -6,137 +6,123 @@ import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TypeAlias, cast
 
 import numpy as np
-from accelerate import PartialState
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import reader_key
-from rapcal_hf.core.rows import Advance
+from rapcal_hf.core.store import CHUNK_ROWS, Store
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.journal import ALONE, CHUNK_ROWS, Journal, all_at_once, chunks_of
 from rapcal_hf.data.labels import without_labels
-from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.scoring.factory import head_scorer
-from rapcal_hf.scoring.head import HeadScorer, Reply
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
+from rapcal_hf.training.config import processes
 from rapcal_hf.training.labels import require_no_stray_labels
-from rapcal_hf.training.span_rows import by_reply, by_span, one_a_reply
 
 logger = logging.getLogger(__name__)
-Model: TypeAlias = CalibratedCausalLM | CalibrationHead
-# In a trainer's output folder: finished chunks of features, so that a rerun does not compute them again.
-WORK_FOLDER = ".rapcal-work"
-# Beside it: what teachers have said. That was paid for, so it outlasts the run.
-OPINIONS_FOLDER = ".rapcal-opinions"
-# A backend is not shown these, nor labels, so rows that are labelled or scored anew keep their features.
+# A backend sees neither these nor labels, so rows that are labelled or scored again keep their features.
 _SCORE_COLUMNS = ("confidence", "scored_by", "abstain", "flags")
 
 
 @dataclass
 class Examples:
-    """One row for each span of some replies, the features of each, and its length in tokens.
+    """Replies and their spans. A head is trained on the spans.
 
     Attributes:
-        made_for: The scorer with the new head that is to learn from them, if it exists already.
+        table: One row for each reply.
+        features: `(spans, n_features)`.
+        lengths: The number of tokens in each span.
+        counts: The number of spans in each reply, by default one.
     """
 
     table: Table
     features: np.ndarray
     lengths: np.ndarray
-    made_for: HeadScorer | None = None
+    counts: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        self.counts = self.counts or [1] * len(self.table)
 
     def __len__(self) -> int:
         return len(self.table)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The reply of each span."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    @property
+    def parts(self) -> list[slice]:
+        """The spans of each reply."""
+        return [slice(*bounds) for bounds in pairwise(accumulate(self.counts, initial=0))]
+
+    @property
+    def by_span(self) -> Table:
+        """The reply's row for each span, so that folds are balanced in spans and keep a reply together."""
+        return self.table.select(self.owners.tolist())
+
     def select(self, indices: Sequence[int]) -> "Examples":
+        """The replies at these positions."""
         if list(indices) == list(range(len(self))):
             return self
-        features = _array_on_disk(len(indices), self.features.shape[1])
-        for start in range(0, len(indices), CHUNK_ROWS):
-            features[start : start + CHUNK_ROWS] = self.features[indices[start : start + CHUNK_ROWS]]
-        return Examples(self.table.select(indices), features, self.lengths[list(indices)], self.made_for)
+        parts = self.parts
+        spans = [span for index in indices for span in range(parts[index].start, parts[index].stop)]
+        features = _array_on_disk(len(spans), self.features.shape[1])
+        for start in range(0, len(spans), CHUNK_ROWS):
+            features[start : start + CHUNK_ROWS] = self.features[spans[start : start + CHUNK_ROWS]]
+        return Examples(self.table.select(indices), features, self.lengths[spans], [self.counts[i] for i in indices])
 
     def with_rows(self, rows: Iterable[Row]) -> "Examples":
         return replace(self, table=self.table.with_rows(rows))
 
-    def without_void(self, task: Task) -> "Examples":
-        """The examples to learn from. A reply whose confidence is 0 whatever the head says can teach it nothing."""
-        kept = [index for index, row in enumerate(self.table) if not task.is_void(row)]
-        if len(kept) < len(self):
-            void = one_a_reply(self.table.select(sorted(set(range(len(self))) - set(kept))))
-            flags = ", ".join(sorted(task.void_flags & {flag for row in void for flag in row["flags"]}))
-            if not kept:
-                raise InputError(
-                    f"{self.table.source}: every reply is flagged ({flags}), so there is nothing to learn."
-                )
-            logger.info("Not learning from %d flagged replies (%s). The first is %s.", len(void), flags, void.where(0))
-        return self.select(kept)
+    def scored(self, head: CalibrationHead, confidences: np.ndarray | None = None) -> Table:
+        """The replies with these confidences of their spans, by default the head's own."""
+        found = (head.predict(self.features) if confidences is None else confidences).tolist()
+        return self.table.with_rows(map(head.with_confidences, self.table, (found[part] for part in self.parts)))
 
-
-def scored_replies(examples: Examples, head: CalibrationHead) -> Table:
-    """One row a reply, as scoring it with `head` would give it. The examples must have that head's features."""
-    replies, name = by_reply(examples.table, head, head.predict(examples.features)), head.fingerprint
-    return replies.with_rows(
-        with_confidence(row, row["confidence"], name, seen=head.record.has_seen(row)) for row in replies
-    )
-
-
-def head_of(model: Model) -> CalibrationHead:
-    return model if isinstance(model, CalibrationHead) else model.head
-
-
-def scorer_of(model: Model | HeadScorer) -> HeadScorer:
-    """The model's head with its backend. A head on its own gets the one that it names."""
-    if isinstance(model, CalibrationHead):
-        return head_scorer(model, backend_named(model.config.reads))
-    scorer = model if isinstance(model, HeadScorer) else model.scorer
-    if isinstance(scorer.model, CalibratedCausalLM):
-        scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
-    return scorer
+    def valid(self, task: Task) -> "Examples":
+        """The replies to train on. One whose confidence is 0 whatever the head says can teach it nothing."""
+        invalid = {index for index, row in enumerate(self.table) if task.is_void(row)}
+        if invalid:
+            rows = self.table.select(sorted(invalid))
+            flags = ", ".join(sorted(task.void_flags & {flag for row in rows for flag in row["flags"]}))
+            if len(rows) == len(self):
+                raise InputError(f"{rows.source}: every reply is flagged ({flags}), so there is nothing to learn.")
+            logger.info("Not training on %d flagged replies (%s). The first is %s.", len(rows), flags, rows.where(0))
+        return self.select([index for index in range(len(self)) if index not in invalid])
 
 
 def featurise(
-    model: Model | HeadScorer, table: Table, work_folder: Path, decoding: Decoding, title: str = "Reading"
+    scorer: HeadScorer, table: Table, work_folder: Path, decoding: Decoding, title: str = "Reading"
 ) -> Examples:
     """Read each row's prediction, answering first where it has none.
 
     Processes share out the chunks, and each gets all rows back, so they need one file system.
     """
-    scorer = scorer_of(model)
     scorer.check(table, answered=False)
     shown = table.with_rows(without_columns(without_labels(row), _SCORE_COLUMNS) for row in table)
-
-    def step(rows: Table, advance: Advance) -> list[Row]:
-        return [dict(reply) for reply in scorer.replies(rows, decoding, advance)]
-
-    if scorer.reads_a_column:  # Quicker done again than stored.
-        journal, processes, title = Journal(None, ""), ALONE, ""
+    key = Key("features", [scorer.reader_digest(), decoding.digest()], reader_key(scorer) + decoding.digest())
+    if scorer.backend.name in PROBABILITY_COLUMNS:  # Quicker to read again than to store.
+        store, title = Store(None, key), ""
     else:
         require_no_stray_labels(table)
-        key = Key("features", [scorer.reader_digest(), decoding.digest()], reader_key(scorer) + decoding.digest())
-        journal, processes = Journal(None, key, folder=work_folder), PartialState()
-    journal.run(chunks_of(shown), all_at_once(step), title=title, total=len(table), processes=processes)
-
-    def stored() -> Iterable[Reply]:
-        return (cast(Reply, reply) for _, replies in journal.outcomes(chunks_of(shown)) for reply in replies)
-
-    count = sum(len(reply["lengths"]) for reply in stored()) if scorer.task.lists_spans else len(table)
-    features, rows = _array_on_disk(count, scorer.head.config.n_features), []
+        store = Store(work_folder, key, processes())
+    replies = store.map(shown, lambda rows, advance: scorer.replies(rows, decoding, advance), title)
+    counts = [len(reply["lengths"]) for reply in replies]
+    features, rows = _array_on_disk(sum(counts), scorer.head.config.n_features), []
     lengths: list[int] = []
-    for row, reply in zip(table, stored(), strict=True):
+    for row, reply in zip(table, replies, strict=True):
         features[len(lengths) : len(lengths) + len(reply["lengths"])] = reply["features"]
         lengths += reply["lengths"]
         rows.append(scorer.with_reply(row, reply))
-    return Examples(by_span(table.with_rows(rows), scorer.task), features, np.array(lengths))
+    return Examples(table.with_rows(rows), features, np.array(lengths), counts)
 
 
 def _array_on_disk(rows: int, width: int) -> np.ndarray:

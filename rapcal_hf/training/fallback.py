@@ -64,7 +64,7 @@ def add_fallback(
     config.training["settings"]["trust_elsewhere"] = round(trust, 3)
 
 
-def confidence_elsewhere(head: CalibrationHead, features: Features) -> np.ndarray:
+def ood_confidence(head: CalibrationHead, features: Features) -> np.ndarray:
     """What a head with a fallback would say of these rows if they were unfamiliar."""
     abroad = copy.deepcopy(head)
     assert abroad.fallback is not None

@@ -5,26 +5,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rapcal_hf.data import Table
-from rapcal_hf.data.labels import for_each_row
+from rapcal_hf.data import Row, Table, labels
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.tasks.labelling import has_label_or_gold, with_labels
-from rapcal_hf.tasks.task import DEFAULT_TASK, Task
-from rapcal_hf.training.span_rows import has_label, is_by_span, with_span_labels
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.labelling import has_label_or_gold
 
 logger = logging.getLogger(__name__)
 
 
-def graded(table: Table, task: Task | None = None, grader: GraderSpec = "default") -> Table:
-    """The rows with a `correct` wherever one can be had. The `default` grader is the task's."""
-    task = task or Task.named(DEFAULT_TASK)
-    return with_span_labels(table, task, grader) if is_by_span(table) else with_labels(table, task, grader)
+def span_labels(table: Table, task: Task) -> np.ndarray:
+    """1 or 0 for each span of each graded reply, and NaN for a span whose label is unknown."""
+    return np.array([span.correct for row in table for span in task.spans_in(row)], dtype=float)
+
+
+def has_label(row: Row, task: Task) -> bool:
+    """Whether a graded reply, or any of its spans, is labelled."""
+    return row.get("correct") is not None or any(span.correct is not None for span in task.spans_in(row))
+
+
+def without_labels(table: Table) -> Table:
+    return table.with_rows(map(labels.without_labels, table))
 
 
 def with_answers(table: Table) -> Table:
-    """The rows that can teach a head. One whose request failed, or was filtered or refused, says nothing."""
+    """The rows that can train a head. One whose request failed, or was filtered, says nothing."""
     kept = table.select(index for index, row in enumerate(table) if not has_no_answer(row))
     if not kept:
         raise InputError(
@@ -38,9 +43,14 @@ def with_answers(table: Table) -> Table:
     return kept
 
 
-def require_labels_or_gold(table: Table, task: Task | None = None) -> None:
+def labels_or_gold(table: Table, task: Task) -> list[bool]:
+    """Whether each row has a label, or will have one once it is answered and graded."""
+    return labels.for_each_row(table, lambda row: has_label_or_gold(row, task))
+
+
+def require_labels_or_gold(table: Table, task: Task) -> None:
     """Fail before any question is answered if no label can come of it."""
-    if not any(labels_or_gold(table, task or Task.named(DEFAULT_TASK))):
+    if not any(labels_or_gold(table, task)):
         raise InputError(
             f"{table.source} has no labels. Its columns are: {', '.join(table.columns)}. Add gold `answers` (or "
             "name their column with --answers-column), or `prediction` with `correct`. `--task json` also takes "
@@ -48,34 +58,18 @@ def require_labels_or_gold(table: Table, task: Task | None = None) -> None:
         )
 
 
-def require_usable_grader(grader: GraderSpec, task: Task) -> None:
-    if task.has_options and grader != "default":
-        raise InputError(
-            "A `choice` head learns which option is the gold one, and uses no grader. Leave out --grader."
-        )
-
-
-def labels_or_gold(table: Table, task: Task) -> list[bool]:
-    """Whether each row has a label, or will have one once it is answered and graded."""
-    return for_each_row(table, lambda row: has_label_or_gold(row, task))
-
-
-def rows_with_labels_or_gold(table: Table, task: Task) -> Table:
-    """Those rows. The others are counted aloud."""
-    require_labels_or_gold(table, task)
-    return table.select(_counted(labels_or_gold(table, task)))
-
-
-def labelled_positions(table: Table) -> list[int]:
-    """The graded rows that have a label, or whose reply has. The others are counted aloud."""
-    if not any(map(has_label, table)):
-        require_labels_or_gold(table)
+def labelled_positions(table: Table, task: Task) -> list[int]:
+    """The positions of the graded replies that have a label."""
+    is_labelled = [has_label(row, task) for row in table]
+    if not any(is_labelled):
+        require_labels_or_gold(table, task)
         table.require("prediction", hint="Gold `answers` give a label only with a prediction to grade.")
         table.require("correct", hint="No row could be graded. Give `correct` yourself, or name a --grader.")
-    return _counted(list(map(has_label, table)))
+    return counted_positions(is_labelled)
 
 
-def _counted(is_labelled: Sequence[bool]) -> list[int]:
+def counted_positions(is_labelled: Sequence[bool]) -> list[int]:
+    """The positions of the labelled rows. A warning counts the others."""
     positions = [index for index, flag in enumerate(is_labelled) if flag]
     if unlabelled := len(is_labelled) - len(positions):
         logger.warning("Using %d labelled rows; %d are unlabelled.", len(positions), unlabelled)
@@ -86,14 +80,13 @@ def labels_of(table: Table) -> np.ndarray:
     return np.array([row["correct"] for row in table], dtype=float)
 
 
-def require_both_classes(table: Table) -> None:
-    labels = labels_of(table)
-    if labels.min() == labels.max() and labels[0] in (0, 1):
-        found, advice = ("correct", "harder") if labels[0] else ("wrong", "easier")
+def require_both_classes(found: np.ndarray, source: str) -> None:
+    if found.min() == found.max() and found[0] in (0, 1):
+        kind, advice = ("correct", "harder") if found[0] else ("wrong", "easier")
         raise InputError(
-            f"{table.source}: all {len(labels)} training answers are {found}, and a head cannot learn from one "
-            f"class. It needs both correct and wrong answers: add more or {advice} questions, and check the gold "
-            "`answers` and the grader."
+            f"{source}: all {len(found)} training answers are {kind}, and a head cannot learn from one class. It "
+            f"needs both correct and wrong answers: add more or {advice} questions, and check the gold `answers` and "
+            "the grader."
         )
 
 

@@ -1,7 +1,6 @@
 """The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,16 +9,17 @@ import numpy as np
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.core.checks import check_fraction
-from rapcal_hf.data import Table, labels
+from rapcal_hf.data import Table
+from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
-from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
 from rapcal_hf.training.examples import Examples
-from rapcal_hf.training.span_rows import REPLY_CORRECT
+from rapcal_hf.training.labels import without_labels
 from rapcal_hf.training.trainer import CalibrationTrainer
+from rapcal_hf.training.whole_replies import learn_dependence
 
 
 @dataclass
@@ -63,7 +63,7 @@ class RankPushConfig(CalibrationConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.pseudo_labels(np.array([0.5]))  # Refuses a bad alpha, lambda or pivot before any work is done.
+        self.pseudo_labels(np.array([0.5]))  # Rejects a bad alpha, lambda or pivot before any work is done.
 
     def head_settings(self) -> dict[str, float | None]:
         """The shift and temperature, which the head keeps."""
@@ -87,24 +87,30 @@ class RankPushConfig(CalibrationConfig):
         )
 
 
-def without_labels(table: Table) -> Table:
-    return table.with_rows(without_columns(labels.without_labels(row), [REPLY_CORRECT]) for row in table)
+def span_confidences(table: Table, task: Task) -> np.ndarray:
+    """The confidence of each span. If a reply has only its own, its spans get equal shares of that."""
+    found = []
+    for row in table:
+        spans = task.spans_in(row)
+        found += [row["confidence"] ** (1 / len(spans)) if s.confidence is None else s.confidence for s in spans]
+    return np.array(found)
 
 
-def source_confidence(table: Table) -> np.ndarray:
-    """The rows' `confidence`, if it can be learned from."""
+def source_confidence(table: Table, task: Task) -> np.ndarray:
+    """The source's confidence in each span, if there is a ranking to learn."""
     table.require("confidence", hint="Score the rows with a source head (`rapcal score`), or give --source.")
-    confidence = np.array([row["confidence"] for row in table])
-    if confidence.min() == confidence.max():
+    found = span_confidences(table, task)
+    if found.min() == found.max():
         raise InputError(
-            f"{table.source}: all {len(table)} source confidences are equal ({confidence[0]:g}), so there is no "
+            f"{table.source}: all {len(found)} source confidences are equal ({found[0]:g}), so there is no "
             "ranking to learn. Score the rows with a source that tells them apart."
         )
-    return confidence
+    return found
 
 
 def require_scored_predictions(table: Table) -> None:
-    source_confidence(table)
+    """Check, before any model loads, rows whose own `confidence` is the source."""
+    source_confidence(table, Task())
     if not all(row.get("token_probs") is not None or row.get("raw_confidence") is not None for row in table):
         table.require("prediction", hint="A confidence belongs to its answer. Run `rapcal answer` first.")
 
@@ -146,10 +152,15 @@ class RankPushTrainer(CalibrationTrainer):
         return examples.with_rows(without_labels(examples.table))
 
     def _first_targets(self) -> np.ndarray:
-        return self.args.pseudo_labels(source_confidence(self.examples.table))
+        return self.args.pseudo_labels(source_confidence(self.examples.table, self.head.task))
 
-    def _evaluation_labels(self, table: Table) -> Sequence[float]:
+    def _learn_dependence(self) -> None:
+        """The head joins its spans as the source did."""
+        confidence = source_confidence(self.examples.table, self.head.task)
+        learn_dependence(self.head, self.examples, confidence, "confidence")
+
+    def _evaluation_labels(self, table: Table) -> np.ndarray:
         """Without labels, evaluation gives only the loss against the rows' own pseudo-labels."""
-        if any(row.get(column) is not None for row in table for column in labels.LABEL_COLUMNS):
+        if any(row.get(column) is not None for row in table for column in LABEL_COLUMNS):
             return super()._evaluation_labels(table)
-        return self.args.pseudo_labels(source_confidence(table)).tolist()
+        return self.args.pseudo_labels(source_confidence(table, self.head.task))

@@ -11,12 +11,12 @@ from peft import PeftConfig
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from rapcal_hf.backends.backend import Backend
+from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.modeling.answering import scorer_for_task
 from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.scoring.factory import head_scorer
@@ -24,15 +24,29 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_name_in
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.config import CalibrationConfig
-from rapcal_hf.training.examples import Model, scorer_of
 
 logger = logging.getLogger(__name__)
+Model: TypeAlias = CalibratedCausalLM | CalibrationHead
 # All that the trainers and the workflows take as `model`.
 ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
 
 
+def head_of(model: Model) -> CalibrationHead:
+    return model if isinstance(model, CalibrationHead) else model.head
+
+
+def scorer_of(model: Model | HeadScorer) -> HeadScorer:
+    """The model's head with its backend. A head on its own gets the one that it names."""
+    if isinstance(model, CalibrationHead):
+        return head_scorer(model, backend_named(model.config.reads))
+    scorer = model if isinstance(model, HeadScorer) else model.scorer
+    if isinstance(scorer.model, CalibratedCausalLM):
+        scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
+    return scorer
+
+
 def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
-    """A loaded model's head with its backend, for the task in `options`. A bare backend gets an untrained head."""
+    """A loaded model's head with its backend, for the task in `options`. A `Backend` gets an untrained head."""
     task = task_name_in(options)
     if isinstance(model, Backend):
         config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
@@ -77,10 +91,7 @@ def with_new_head(
         model = CalibratedCausalLM(model, tokenizer)
     scorer = as_scorer(model, options)
     set_seed(args.seed)
-    if peft_config is not None and (scorer.task.lists_spans or scorer.task.has_options):
-        raise InputError(
-            f"LoRA learns from whole replies, and `{scorer.task.name}` judges spans or options. Train without it."
-        )
+    scorer.task.check_training(lora=peft_config is not None)
     if not isinstance(scorer.model, CalibratedCausalLM):
         _restart(scorer.head, args, peft_config)
         return scorer
@@ -103,15 +114,16 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
             "the default preset without LoRA, or give a model."
         )
     settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, **args.head_settings()}
-    head.config, head.record = replace(head.config, **settings), TrainingRecord()
+    head.config = replace(head.config, **settings)
     head.set_fallback(None)
-    head.load_state_dict(CalibrationHead(head.config).state_dict())
+    head.load_state_dict((untrained := CalibrationHead(head.config)).state_dict())
+    head.record = untrained.record
 
 
 def _prompt_for(rows: Sequence[Row], model: CalibratedCausalLM) -> PromptConfig:
     """Conversations go without our prompt, so a head that learns from them stores how they were asked instead.
 
-    A bare question is then asked as a conversation too. What the user has set stays.
+    A plain question is then asked as a conversation too. What the user has set stays.
     """
     prompt, usual = model.prompt, model.head.task.prompt
     conversations = [row for row in rows if row.get("messages")]

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -22,6 +22,7 @@ from transformers.trainer_utils import EvalLoopOutput, IntervalStrategy, TrainOu
 
 from rapcal_hf.backends.architecture import evaluating
 from rapcal_hf.calibration.accuracy_estimate import atc_threshold
+from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.data import Data, Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation import calibration_metrics
@@ -34,21 +35,21 @@ from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import read_config
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
-from rapcal_hf.training.config import FIGURES, CalibrationConfig
-from rapcal_hf.training.examples import WORK_FOLDER, Examples, Model, featurise, head_of
-from rapcal_hf.training.fallback import confidence_elsewhere
-from rapcal_hf.training.labels import graded, with_answers
+from rapcal_hf.training.config import METRICS, CalibrationConfig
+from rapcal_hf.training.examples import Examples, featurise
+from rapcal_hf.training.fallback import ood_confidence
+from rapcal_hf.training.labels import span_labels, with_answers
 from rapcal_hf.training.sharding import keep_head_whole
-from rapcal_hf.training.span_rows import by_reply
 from rapcal_hf.training.splitting import BatchSplitter, Prediction
-from rapcal_hf.training.start import ModelLike, with_new_head
+from rapcal_hf.training.start import Model, ModelLike, with_new_head
 from rapcal_hf.training.uploads import Uploader
-from rapcal_hf.training.whole_replies import learn_dependence
 
 Rows: TypeAlias = Data | Examples
 
@@ -65,14 +66,14 @@ class CalibrationTrainer(Trainer, ABC):
         train_dataset: Rows in any form that `rapcal_hf.data.read_table` takes.
         eval_dataset: Labelled rows, or a dictionary of such. Evaluation logs their ECE, Brier score and AUROC.
         processing_class: The tokenizer, if `model` is a backbone or an id.
-        compute_metrics: Gets confidences as `predictions` and labels as `label_ids`; adds to the figures.
+        compute_metrics: Gets confidences as `predictions` and labels as `label_ids`; adds to the metrics.
         peft_config: Trains this adapter too. Without one the backbone is frozen and runs once for each row.
         **kwargs: `callbacks`, `optimizers` and the rest of `Trainer`'s arguments.
 
     Attributes:
-        targets: What each training row's confidence is trained toward in this epoch.
+        targets: What each training span's confidence is trained toward in this epoch.
         force: Whether saving may replace a card or held-out rows that were edited, also on the Hub.
-        run_record: What a command stores in each checkpoint, to know it for its own.
+        run_record: What a command stores in each checkpoint, to recognise it on resuming.
     """
 
     config_class: ClassVar[type[CalibrationConfig]]
@@ -111,33 +112,42 @@ class CalibrationTrainer(Trainer, ABC):
             measured = list(eval_dataset.values()) if isinstance(eval_dataset, dict) else [eval_dataset]
             check_output_dir(Path(args.output_dir), [rows, *measured])
             rows = self._training_rows(rows, checked_task(model, cast(dict, args.model_init_kwargs or {}), rows))
-        self._scorer = _scorer_for(rows, model, args, peft_config, processing_class)
-        if self._scorer.task.has_options:
+        if isinstance(rows, Examples) and isinstance(model, HeadScorer) and not model.head.is_trained:
+            self._scorer = model  # The examples have been read for this head.
+        else:
+            table = rows.table if isinstance(rows, Examples) else rows
+            self._scorer = with_new_head(model, args, peft_config, processing_class, table)
+        if isinstance(self._scorer, ChoiceScorer):
             raise InputError(
-                "A `choice` head is solved exactly, with no trainer: use rapcal_hf.workflows.fit or adapt."
+                f"A `{self._scorer.task.name}` head is solved exactly, with no trainer: use rapcal_hf.workflows.fit "
+                "or adapt."
             )
         # Trainer replaces `model` by a wrapper under FSDP.
         self._unwrapped = cast(Model, self._scorer.model)
         if self._unwrapped is self.head and (args.activation_checkpointing or args.neftune_noise_alpha):
             raise InputError("activation_checkpointing and neftune_noise_alpha need a backbone, and there is none.")
         # With a frozen backbone this is None, and batches hold features in place of tokens.
-        self._reader = None if peft_config is None else cast(CalibratedCausalLM, self._unwrapped)
+        self._lora_model = None if peft_config is None else cast(CalibratedCausalLM, self._unwrapped)
         self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
-        self.examples = self._training_examples(self._examples(rows).without_void(self.head.task))
-        self.targets, self.targets_epoch = torch.tensor(self._first_targets(), dtype=torch.float32), -1
-        self._prepare_head()
+        self.examples = self._training_examples(self._examples(rows).valid(self.head.task))
+        self.first_targets = self._first_targets()
+        self.targets, self.targets_epoch = torch.tensor(self.first_targets, dtype=torch.float32), -1
+        self.head.begin_training(self.stage, self.examples.by_span, settings=args.method_settings())
+        self.head.config.training["longest_answer"] = int(self.examples.lengths.max())
+        standardise_on(self.head, self.examples.features)
+        self._needs_start = self.head.config.kind == "linear"
         super().__init__(
             self._unwrapped,
             args,
             data_collator=collate,
-            train_dataset=CalibrationDataset(self.examples, self._reader),
+            train_dataset=CalibrationDataset(self.examples, self._lora_model),
             eval_dataset=self._evaluation_dataset(eval_dataset),
             compute_metrics=self._metrics,
             **kwargs,
         )
         self.label_names = ["labels"]
         self._splitter = BatchSplitter(enabled=self.accelerator.distributed_type == DistributedType.NO)
-        self._sampler = EpochSampler(len(self.examples), args)
+        self._sampler = EpochSampler(len(self.targets), args)
         self.add_callback(EpochTargetsCallback(self._begin_epoch))
         self.add_callback(self._uploader)
         if self.is_fsdp_enabled:
@@ -146,30 +156,35 @@ class CalibrationTrainer(Trainer, ABC):
     @property
     def head(self) -> CalibrationHead:
         """The head that is being trained."""
-        return head_of(self._unwrapped)
+        return self._scorer.head
 
     # ---- What a stage defines
 
     @abstractmethod
+    def _training_rows(self, table: Table, task: Task) -> Table:
+        """The rows to train on, checked before any of them is answered."""
+
+    @abstractmethod
+    def _training_examples(self, examples: Examples) -> Examples:
+        """The examples to train on, checked for what the stage needs."""
+
+    @abstractmethod
     def _first_targets(self) -> np.ndarray:
-        """The targets of the first epoch."""
+        """Each span's target in the first epoch."""
 
     def _targets_for(self, epoch: int) -> np.ndarray | None:
         """New targets for an epoch after the first, or None to keep them."""
         return None
 
-    def _training_rows(self, table: Table, task: Task) -> Table:
-        """The rows to train on, checked before any of them is answered."""
-        return table
+    def _start_linear_head(self) -> None:
+        self._start_with(self.args.penalties)
 
-    def _training_examples(self, examples: Examples) -> Examples:
-        """The examples to train on, checked for what the stage needs."""
-        return examples
+    @abstractmethod
+    def _learn_dependence(self) -> None:
+        """Set how the trained head joins the confidences of a reply's spans."""
 
-    def _evaluation_labels(self, table: Table) -> Sequence[float]:
-        table = graded(table, self.head.task)
-        table.require("correct", hint="Evaluation needs `correct`, or gold `answers`, in every row.")
-        return [row["correct"] for row in table]
+    def _evaluation_labels(self, table: Table) -> np.ndarray:
+        return span_labels(table, self.head.task)
 
     # ---- Training
 
@@ -179,7 +194,9 @@ class CalibrationTrainer(Trainer, ABC):
         trial: object = None,
         ignore_keys_for_eval: list[str] | None = None,
     ) -> TrainOutput:
-        """As Trainer's. The head then records its ATC threshold, which lets it serve as a source.
+        """As Trainer's. A linear head starts at its exact fit, if `solve_head` is set.
+
+        The head then records its ATC threshold, which lets it serve as a source.
 
         Args:
             resume_from_checkpoint: A checkpoint, or True for the last one that was not cut short.
@@ -189,25 +206,24 @@ class CalibrationTrainer(Trainer, ABC):
         checkpoint = resume_from_checkpoint
         if checkpoint is True and (checkpoint := checkpoints.last_whole_checkpoint(self.args.output_dir)) is None:
             raise InputError(f"There is no whole checkpoint to resume from in {self.args.output_dir}.")
-        self.targets_epoch = -1
+        if self._needs_start:
+            self._start_linear_head()
+        self._needs_start, self.targets_epoch = False, -1
         if checkpoint:
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
             self._read_as(read_config(Path(str(checkpoint))))
         output = super().train(str(checkpoint) if checkpoint else None, trial, ignore_keys_for_eval)
-        if self._reader is not None:
+        if self._lora_model is not None:
             gathered = self._gathered_weights()
             if gathered is None or self.args.should_save:  # Only that process is given them.
-                self._reader.update_fingerprint(gathered)
+                self._lora_model.update_fingerprint(gathered)
         if self.head.task.spans_depend:
-            learn_dependence(self.head, self.examples, self._first_targets(), self.args.seed)
-        accuracy = float(np.mean(self._first_targets()))
+            self._learn_dependence()
         confidence = self.training_confidence()
         # The threshold is for a target's rows, so it is taken on the scale that they get.
-        as_target = (
-            confidence if self.head.fallback is None else confidence_elsewhere(self.head, self.examples.features)
-        )
-        self.head.config.training["atc_threshold"] = atc_threshold(as_target, accuracy)
-        record_traffic(self.head.config, by_reply(self.examples.table, self.head, confidence))
+        as_target = confidence if self.head.fallback is None else ood_confidence(self.head, self.examples.features)
+        self.head.config.training["atc_threshold"] = atc_threshold(as_target, float(self.first_targets.mean()))
+        record_traffic(self.head.config, self.examples.scored(self.head, confidence))
         return output
 
     def compute_loss(
@@ -270,24 +286,6 @@ class CalibrationTrainer(Trainer, ABC):
             )
         return self.optimizer
 
-    def _prepare_head(self) -> None:
-        head, args, examples = self.head, self.args, self.examples
-        head.config.training = {
-            "stage": self.stage,
-            "rows": len(examples),
-            "domains": [Path(source).name if Path(source).exists() else source for source in examples.table.sources],
-            "conversations": sum(bool(row.get("messages")) for row in examples.table),
-            "longest_answer": int(examples.lengths.max()),
-            "settings": args.method_settings(),
-        }
-        head.record.umask |= examples.table.umask
-        standardise_on(head, examples.features)
-        if head.config.kind == "linear":
-            self._start_linear_head()
-
-    def _start_linear_head(self) -> None:
-        self._start_with(self.args.penalties)
-
     def _start_with(self, penalties: Penalties) -> None:
         head = self.head
         head.prior_scale.copy_(penalties.prior_scale(head))
@@ -303,13 +301,13 @@ class CalibrationTrainer(Trainer, ABC):
         if (stored.statistics, stored.text_statistics) == (tuple(config.statistics), tuple(config.text_statistics)):
             return
         if stored.n_features != config.n_features:
-            raise InputError("The checkpoint is of a head with other features. Resume the same run, or start anew.")
+            raise InputError("The checkpoint is of a head with other features. Resume the same run, or start again.")
         config.statistics, config.text_statistics = stored.statistics, stored.text_statistics
         config.training["settings"] = stored.training["settings"]
 
         def read_again(data: CalibrationDataset) -> CalibrationDataset:
             examples = replace(data.examples, features=self._examples(data.examples.table).features)
-            return CalibrationDataset(examples, self._reader, data.labels)
+            return CalibrationDataset(examples, self._lora_model, data.labels)
 
         self.train_dataset = read_again(self.train_dataset)
         self.examples, held_out = self.train_dataset.examples, self.eval_dataset
@@ -322,13 +320,13 @@ class CalibrationTrainer(Trainer, ABC):
         self._sampler.epoch = epoch
         if epoch == self.targets_epoch:
             return  # Resumed in the middle of this epoch: its targets came with the checkpoint.
-        targets = self._first_targets() if epoch == 0 else self._targets_for(epoch)
+        targets = self.first_targets if epoch == 0 else self._targets_for(epoch)
         self.targets_epoch = epoch
         if targets is None:
             return
         self.targets = torch.tensor(targets, dtype=torch.float32)
         # Once LoRA has moved, the stored features are no longer the model's.
-        if epoch > 0 and self.args.solve_head and self._reader is None:
+        if epoch > 0 and self.args.solve_head and self._lora_model is None:
             if self.is_deepspeed_enabled:
                 raise InputError(
                     "DeepSpeed's own copy of the weights would overwrite the head that each EM cycle solves. A "
@@ -340,7 +338,7 @@ class CalibrationTrainer(Trainer, ABC):
 
     def training_confidence(self) -> np.ndarray:
         """The model's present confidence in each training row, gathered from all processes."""
-        if self._reader is None:
+        if self._lora_model is None:
             return self.head.predict(self.examples.features)
         found = []
         with evaluating(self.model_wrapped):
@@ -362,9 +360,8 @@ class CalibrationTrainer(Trainer, ABC):
         """As Trainer's, for rows in any form, with or without labels."""
         if not isinstance(test_dataset, CalibrationDataset):
             examples = self._examples(test_dataset)
-            rows = graded(examples.table, self.head.task)
-            labels = [row["correct"] for row in rows] if all(row.get("correct") is not None for row in rows) else None
-            test_dataset = CalibrationDataset(examples, self._reader, labels)
+            labels = span_labels(examples.table, self.head.task)
+            test_dataset = CalibrationDataset(examples, self._lora_model, None if np.isnan(labels).any() else labels)
         with keeping_every_row(self.args):
             return super().get_test_dataloader(test_dataset)
 
@@ -385,10 +382,11 @@ class CalibrationTrainer(Trainer, ABC):
         return found if "labels" in inputs else (None, found[1], None)
 
     def _examples(self, data: Rows) -> Examples:
+        """The rows with their features and labels. `Examples` are taken to be graded already."""
         if isinstance(data, Examples):
             return data
-        work_folder = Path(self.args.output_dir, WORK_FOLDER)
-        return featurise(self._scorer, read_table(data), work_folder, self.args.decoding)
+        read = featurise(self._scorer, read_table(data), Path(self.args.output_dir, WORK_FOLDER), self.args.decoding)
+        return read.with_rows(with_labels(read.table, self.head.task))
 
     def _evaluation_dataset(
         self, data: Rows | CalibrationDataset | dict[str, Rows] | None
@@ -398,14 +396,20 @@ class CalibrationTrainer(Trainer, ABC):
         if isinstance(data, dict):
             return {name: self._evaluation_dataset(part) for name, part in data.items()}
         examples = self._examples(data)
-        return CalibrationDataset(examples, self._reader, self._evaluation_labels(examples.table))
+        unknown = np.isnan(labels := self._evaluation_labels(examples.table))
+        if unknown.any() and examples is not data:
+            raise InputError(
+                f"{examples.by_span.where(unknown.argmax())} has no `correct`. Evaluation needs `correct`, or gold "
+                "`answers`, for every span of every row."
+            )
+        return CalibrationDataset(examples, self._lora_model, labels)
 
     def _metrics(self, prediction: EvalPrediction) -> dict[str, float]:
-        figures: dict[str, float] = {}
+        metrics: dict[str, float] = {}
         if np.isin(prediction.label_ids, (0, 1)).all():
             found = calibration_metrics(prediction.predictions, prediction.label_ids, self.args.n_bins)
-            figures = {name: value for name in FIGURES if (value := found[name]) is not None}
-        return {**figures, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
+            metrics = {name: value for name in METRICS if (value := found[name]) is not None}
+        return {**metrics, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
 
     # ---- Saving and sharing
 
@@ -433,7 +437,7 @@ class CalibrationTrainer(Trainer, ABC):
             self._uploader.describe(card)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        """As Trainer's. A `hub_strategy` that would upload checkpoints is refused."""
+        """As Trainer's. A `hub_strategy` that would upload checkpoints is rejected."""
         self._uploader.check_strategy()
         with hub_errors(self.args.hub_model_id or Path(self.args.output_dir).absolute().name):
             asked = self.args.hub_private_repo if private is None else private
@@ -496,18 +500,3 @@ class CalibrationTrainer(Trainer, ABC):
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             message = f"Training in progress, step {self.state.global_step}"
             self._uploader.upload(checkpoint_folder, self.hub_model_id, message, force=self.force)
-
-
-def _scorer_for(
-    rows: Table | Examples,
-    model: ModelLike,
-    args: CalibrationConfig,
-    peft_config: PeftConfig | None,
-    tokenizer: PreTrainedTokenizerBase | None,
-) -> HeadScorer:
-    """The model with a new head: the one that the examples were made for, if it is still waiting for them."""
-    if not isinstance(rows, Examples):
-        return with_new_head(model, args, peft_config, tokenizer, rows)
-    if rows.made_for is not None and rows.made_for.model is model and not rows.made_for.head.is_trained:
-        return rows.made_for
-    return with_new_head(model, args, peft_config, tokenizer, rows.table)

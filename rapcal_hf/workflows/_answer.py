@@ -143,7 +143,8 @@ def _open(
     model: "ModelLike", settings: Mapping[str, Any], run: TableRun, generates: bool
 ) -> tuple["HeadScorer", Processes]:
     """Open the model, which `generates` the answers or only scores a server's, and check the rows against it."""
-    from rapcal_hf.workflows._models import open_head, open_model, processes
+    from rapcal_hf.training.config import processes
+    from rapcal_hf.workflows._models import open_head, open_model
 
     if generates:
         scorer = open_model(model, settings, merge=True)

@@ -1,19 +1,19 @@
 """From a model to a head in one call, with whatever rows, labels and teachers there are."""
 
-import logging
+import copy
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, cast
+
+import numpy as np
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Table, write_table
 from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
-from rapcal_hf.data.splits import as_held_out, few_groups_warning, key_without_options
+from rapcal_hf.data.splits import key_without_options
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.edits import saving_head
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.task_of import checked_task, task_of
@@ -21,23 +21,19 @@ from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig
-from rapcal_hf.teachers.panel import Panel
+from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.training import labels
+from rapcal_hf.training.config import processes
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.examples import Model
+from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
 from rapcal_hf.training.rank_push import RankPushConfig
-from rapcal_hf.training.span_rows import one_a_reply
-from rapcal_hf.training.start import ModelLike
+from rapcal_hf.training.start import Model, ModelLike, with_new_head
 from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
-from rapcal_hf.workflows._calibrate_steps import Steps, steps_for
 from rapcal_hf.workflows._calibrate_verdict import History, verdict_of
-from rapcal_hf.workflows._fit import HELD_OUT_SHARE
 from rapcal_hf.workflows._head_folder import Folder, head_folder, require_replaceable_rows
-from rapcal_hf.workflows._head_runs import new_scorer, origin_of, read_all, record_held_out
-from rapcal_hf.workflows._models import ModelOptions, open_model, processes
-from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_panel
-
-logger = logging.getLogger(__name__)
+from rapcal_hf.workflows._head_runs import ESTIMATORS, grader_used, new_scorer, origin_of, read_all
+from rapcal_hf.workflows._models import ModelOptions, open_model, snapshot
+from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_ensemble
 
 
 def calibrate(
@@ -71,7 +67,7 @@ def calibrate(
             and a label or gold in a form that the task knows.
         model: The backbone, by name or loaded. A head brings its prompt and task, and is the source in place of the
             bundled rows. Without a model the head reads `token_probs` or `raw_confidence`.
-        out: The folder to save in. A run that was stopped goes on from what it left there.
+        out: The folder to save in. A stopped run resumes from there.
         task: What is asked and judged, by default `short`.
         choices: The options of rows that have none of their own, for the task `choice`.
         schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
@@ -83,13 +79,13 @@ def calibrate(
         sampling_temperature: Above 0, the answers are sampled, as they should be if they will be in use.
         top_p: Sample only among the likeliest tokens that together reach this probability.
         seed: For the samples and the splits.
-        batch_size: Rows at once when the backbone answers or reads.
+        batch_size: The batch size when the backbone answers or reads.
         model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype` or `instruction`.
         options: How to read `data`.
         force: Whether `out` may hold an input, other files, or edits.
 
-    >>> marked = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
-    >>> calibrate(marked).verdict.commands
+    >>> labelled = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
+    >>> calibrate(labelled).verdict.commands
     ['rapcal threshold --model path/to/head --data path/to/head/held_out.jsonl --max-error 0.2']
     """
     check_count(bundled_rows, "bundled_rows")
@@ -97,42 +93,40 @@ def calibrate(
     model_options = with_task(model_options, task, choices=choices, schema=schema)
     rows = Table([]) if data is None else read_all(data, options)
     asked = checked_task(model, model_options, rows) if rows else task_of(model, model_options)
-    labels.require_usable_grader(grader, asked)
+    asked.check_training(grader)
     plan = plan_for(rows, asked, held_out, seed, has_teachers=bool(teachers))
     _check(model, rows, asked, plan, has_teachers=bool(teachers))
     origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
     with head_folder(out, origin, force=force, models=[model, *teachers], tables=tables) as folder:
-        # The passes are journalled, and training on their features takes seconds, so there are no checkpoints.
+        # The passes are stored, and training on their features takes seconds, so there are no checkpoints.
         shared: dict[str, Any] = {"output_dir": str(folder), "save_strategy": "no", "disable_tqdm": True, "seed": seed}
         shared |= {"sampling_temperature": sampling_temperature, "top_p": top_p, "inference_batch_size": batch_size}
         fitting, adapting = EMCalibrationConfig(**shared), RankPushConfig(**shared)
-        if panel := open_panel(teachers, teacher_config, model_options, options):
-            panel.check(rows.select(plan.adapting), asked, answered=model is None)
-        steps = steps_for(
-            new_scorer(None, rows, fitting, None, model_options)
-            if model is None
-            else open_model(model, model_options),
-            fitting,
-            adapting,
-        )
+        if ensemble := open_ensemble(teachers, teacher_config, model_options, options):
+            ensemble.check(rows.select(plan.adapting), asked, answered=model is None)
+        if model is None:
+            scorer = new_scorer(None, rows, fitting, None, model_options)
+        else:
+            scorer = open_model(model, model_options)
+        estimator = ESTIMATORS[asked.head_type](scorer, folder, fitting.decoding)
         history = History(asked, plan, fitting.decoding, has_teachers=bool(teachers))
         if rows:
-            steps.scorer.check(rows, answered=False)
-        if rows and steps.head.is_trained:
+            scorer.check(rows, answered=False)
+        if rows and scorer.head.is_trained:
             history.starts_from_head = plan.needs_source
         elif plan.needs_source:
-            _learn_from_bundled(steps, rows, bundled_rows, history)
+            _learn_from_bundled(estimator, rows, bundled_rows, fitting, history)
         if rows:
-            _learn_from_rows(steps, rows, panel, grader, history)
-        if not force:  # Someone may have begun to mark the earlier rows meanwhile.
+            _learn_from_rows(estimator, rows, ensemble, grader, (fitting, adapting), history)
+        if not force:  # Someone may have begun to label the earlier rows meanwhile.
             require_replaceable_rows(folder / SCORED_FILE, origin)
-        _save(steps, history, rows, folder, force=force)
-    steps.head.name_or_path = None if out is None else str(out)
-    return cast(Model, steps.scorer.model)
+        _save(estimator, history, rows, force=force)
+    estimator.head.name_or_path = None if out is None else str(out)
+    return cast(Model, estimator.scorer.model)
 
 
 def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_teachers: bool) -> None:
-    """Refuse what can be refused before the model loads."""
+    """Reject what can be rejected before the model loads."""
     if not rows:
         if model is None:
             raise InputError(
@@ -152,84 +146,86 @@ def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_
         )
 
 
-def _learn_from_bundled(steps: Steps[Any], rows: Table, size: int, history: History) -> None:
+def _learn_from_bundled(
+    estimator: Estimator[Any], rows: Table, size: int, args: EMCalibrationConfig, history: History
+) -> None:
     """Leave the model with a head that is fitted on the task's bundled rows, or else with an untrained one."""
-    task = steps.scorer.task
-    if steps.scorer.reads_a_column or not task.sources:
+    task = estimator.scorer.task
+    if estimator.scorer.reads_a_column or not task.sources:
         if not rows:
-            what = f"a head on `{steps.head.config.reads}`" if task.sources else f"the task `{task.name}`"
+            what = f"a head on `{estimator.head.config.reads}`" if task.sources else f"the task `{task.name}`"
             raise InputError(f"No rows are bundled for {what}. Give --data, with some labels or a --teacher.")
         return
     # The user's conversations may change the prompt, and both passes must have the same.
-    steps.restart(rows)
-    # A question of the user's must stay new to the head, or no figure on it would be honest.
+    _reset(estimator, rows, args)
+    # A question of the user's must stay new to the head, or no metric on it would be honest.
     own, bundled = set(map(key_without_options, rows)), mixed_sample(task.sources, size)
     if not (bundled := bundled.select(i for i, row in enumerate(bundled) if key_without_options(row) not in own)):
         return
-    examples = steps.read(bundled, "default", "Bundled rows")
-    history.bundled = steps.scored(examples)
-    if steps.can_fit(examples):
-        steps.fit(examples, HELD_OUT_SHARE, expect_shift=True)
-        steps.head.config.training["bundled"] = True
-        history.learned_from_bundled = len(bundled) - len(steps.head.record.held_out)
+    read, args = estimator.read(bundled, title="Bundled rows"), copy.copy(args)
+    history.bundled, args.expect_shift = estimator.predict(read), True
+    if estimator.can_fit(read):
+        estimator.fit(read, args, HELD_OUT_SHARE)
+        estimator.head.config.training["bundled"] = True
+        history.learned_from_bundled = len(bundled) - len(estimator.head.record.held_out)
 
 
 def _learn_from_rows(
-    steps: Steps[Any], rows: Table, panel: Panel | None, grader: GraderSpec, history: History
+    estimator: Estimator[Any],
+    rows: Table,
+    teachers: Ensemble | None,
+    grader: GraderSpec,
+    configs: tuple[EMCalibrationConfig, RankPushConfig],
+    history: History,
 ) -> None:
     """Adapt the present head and correct it, or else fit a new one, whichever cross-validates better."""
-    plan = history.plan
-    source = steps.as_source() if plan.adapting and steps.head.is_trained else None
+    plan, task, (fitting, adapting) = history.plan, estimator.scorer.task, configs
+    source = snapshot(estimator.scorer) if plan.adapting and estimator.head.is_trained else None
     if plan.adapting or not plan.needs_source:
-        steps.restart(rows)
-    if panel is not None:
-        panel.prepare(
-            steps.scorer, rows.select(plan.adapting), source, history.decoding, answered=steps.scorer.reads_a_column
-        )
-    examples = steps.read(rows, grader, "Your rows")
-    labelled = steps.teachable(steps.select(examples, plan.labelled))
-    history.labels = len(one_a_reply(labelled.table))
-    has_guide, is_contest = source is not None or panel is not None, plan.needs_source and steps.can_compare(labelled)
-    if plan.tries_fit and steps.can_fit(labelled) and (is_contest or not has_guide):
-        history.fitted_brier = steps.fit(labelled)
+        _reset(estimator, rows, fitting)
+    if teachers is not None:
+        scorer, asked = estimator.scorer, rows.select(plan.adapting)
+        teachers.prepare(scorer, asked, source, history.decoding, answered=scorer.reads_a_column)
+    read, supervision = estimator.read(rows, grader, "Your rows"), Supervision(source, teachers)
+    labelled = estimator.trainable(read.select(plan.labelled))
+    history.labels = len(labelled)
+    # Each candidate infers missing span labels in its own way, and then their scores do not compare.
+    is_contest = plan.needs_source and not np.isnan(labels.span_labels(labelled.table, task)).any()
+    if plan.tries_fit and estimator.can_fit(labelled) and (is_contest or not supervision):
+        estimator.fit(labelled, fitting)
+        history.fitted_brier = estimator.head.config.training["cross_validated_brier"]
     if is_contest or history.fitted_brier is None:
         if history.fitted_brier is not None:
-            steps.restart(rows)
-        if has_guide:
-            steps.adapt(steps.select(examples, plan.adapting), source, panel)
-        if len(labelled):
-            history.corrected_brier = steps.correct(labelled)
-            steps.head.config.training.pop("bundled", None)
+            _reset(estimator, rows, fitting)
+        if supervision:
+            estimator.adapt(read.select(plan.adapting), adapting, supervision)
+        if labelled:
+            history.corrected_brier = estimator.recalibrate(labelled)
+            estimator.head.config.training.pop("bundled", None)
         if history.fit_wins:
-            steps.restart(rows)
-            steps.fit(labelled)
-    if any(rows[index].get("correct") is None and rows[index].get("answers") for index in plan.labelled):
-        steps.head.config.grader = steps.scorer.task.grader_for(grader).name
-    history.scored = steps.scored(examples)
-    if plan.adapting or len(labelled):
-        record_traffic(steps.head.config, history.scored)
-    _measure(steps.head, history)
+            _reset(estimator, rows, fitting)
+            estimator.fit(labelled, fitting)
+    config = estimator.head.config
+    config.grader = grader_used(rows.select(plan.labelled), task, grader) or config.grader
+    history.scored = scored = estimator.predict(read)
+    if plan.adapting or labelled:
+        record_traffic(config, scored)
+    among = scored.select([*plan.labelled, *plan.held_out])
+    history.is_held_out = estimator.measure(scored.select(plan.held_out), among)
 
 
-def _measure(head: CalibrationHead, history: History) -> None:
-    """Put the head's figures on the held-out rows, if any has a label, in the place of those that it has."""
-    plan, scored = history.plan, history.scored
-    if measured := scored.select(index for index in plan.held_out if scored[index].get("correct") is not None):
-        among = scored.select([*plan.labelled, *plan.held_out])
-        if warning := few_groups_warning(among):
-            logger.warning("%s", warning)
-        head.config.training = {k: v for k, v in head.config.training.items() if not k.startswith("held_out")}
-        record_held_out(head, as_held_out(measured, among=among))
-        history.is_held_out = True
+def _reset(estimator: Estimator[Any], rows: Table, args: EMCalibrationConfig) -> None:
+    """Replace the estimator's head by an untrained one for these rows."""
+    estimator.scorer = with_new_head(estimator.scorer, args, rows=rows)
 
 
-def _save(steps: Steps[Any], history: History, rows: Table, folder: Path, *, force: bool) -> None:
-    head = steps.head
+def _save(estimator: Estimator[Any], history: History, rows: Table, *, force: bool) -> None:
+    head, folder = estimator.head, estimator.folder
     head.config.training["verdict"] = verdict_of(history, head).stored(head.fingerprint)
     head.record.umask |= rows.umask
     if processes().is_main_process:
         with saving_head(folder, force=force) as staged:  # The head and its rows come in one step.
-            steps.scorer.model.save_pretrained(staged)
+            estimator.scorer.model.save_pretrained(staged)
             if history.scored:
                 write_table(head.record.with_training_flag(history.scored), staged / SCORED_FILE)
         if not history.scored:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import group_of, split_by_question, what_is_asked
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import labels_or_gold
+from rapcal_hf.workflows._head_runs import ESTIMATORS
 
 # Adapted to fewer rows, a head is worse than its source. Fewer labels are too few to fit on, or to spare any.
 FEWEST_ROWS = 100
@@ -44,20 +46,20 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     >>> len(plan.adapting), len(plan.labelled), len(plan.held_out)
     (260, 160, 40)
     """
-    has_label = labels_or_gold(rows, task)
+    kind, has_label = ESTIMATORS[task.head_type], labels_or_gold(rows, task)
     labelled, unlabelled = ([i for i, flag in enumerate(has_label) if flag is wanted] for wanted in (True, False))
-    parts = split_by_question(rows.select(labelled), held_out, seed, by_passage=True)  # It refuses a bad share.
+    parts = split_by_question(rows.select(labelled), held_out, seed, by_passage=True)  # It rejects a bad share.
     spared: list[int] = []
     if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)
     # A log repeats its questions, and a held-out one must stay new to the head.
-    questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (what_is_asked, group_of))
-    unlabelled = [i for i in unlabelled if what_is_asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
+    asked = partial(what_is_asked, columns=task.input_columns)
+    questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (asked, group_of))
+    unlabelled = [i for i in unlabelled if asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
     adapting = sorted([*unlabelled, *labelled])
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that it was taught on, which would mislead the correction from its label.
         adapting = unlabelled
-    # A choice gains accuracy from a few rows already, and its correction is the same as its fit.
-    elif not (has_teachers or task.has_options) and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
+    elif kind.needs_supervision and not has_teachers and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
         adapting = []
-    return Plan(adapting, labelled, spared, tries_fit=has_many and not task.has_options)
+    return Plan(adapting, labelled, spared, tries_fit=has_many and kind.fit_is_distinct)

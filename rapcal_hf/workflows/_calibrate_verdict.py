@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
 from rapcal_hf.evaluation import calibration_metrics
@@ -13,13 +15,12 @@ from rapcal_hf.heads.records import held_out_verdict
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
+from rapcal_hf.training.labels import span_labels
+from rapcal_hf.training.rank_push import span_confidences
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training
 
 _TO_MARK = 64
-_MARKING = "mark each answer true or false in the column `correct`"
-# The right option teaches far more than a mark on the chosen one.
-_NAMING_OPTIONS = "give each its right option in a new column `answers` (better than marking `correct`)"
 # From here on a guarantee is worth more than further labels.
 _AMPLE_LABELS = 500
 
@@ -101,7 +102,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _measured(history: History, head: CalibrationHead) -> Iterator[str]:
-    training, held_out = head.config.training, head.record.held_out
+    training, held_out = head.config.training, Table(head.record.held_out)
     if "held_out" not in training:
         yield "Nothing: that takes labelled rows."
         return
@@ -117,12 +118,12 @@ def _measured(history: History, head: CalibrationHead) -> Iterator[str]:
         yield f"The answer's plain likelihood gets {_figures(training['held_out_likelihood'])}."
     if 0 < figures["accuracy"] < 1:  # Otherwise nothing can beat a constant.
         yield held_out_verdict(training)
-    spans = [span for row in held_out for span in row["spans"]] if history.task.lists_spans else []
-    # Where only whole replies are marked, the spans that have a label are no fair sample.
-    if len(spans) > n and all(span.get("correct") is not None for span in spans):
-        found = calibration_metrics([span["confidence"] for span in spans], [span["correct"] for span in spans])
-        yield f"On their {len(spans):,} spans, {found['accuracy']:.0%} of them right: {_figures(found)}."
-    if seen := seen_in_training(Table(held_out)):
+    labels = span_labels(held_out, history.task)
+    # Where only whole replies are labelled, the spans that have a label are not a fair sample.
+    if len(labels) > n and not np.isnan(labels).any():
+        found = calibration_metrics(span_confidences(held_out, history.task), labels)
+        yield f"On their {len(labels):,} spans, {found['accuracy']:.0%} of them right: {_figures(found)}."
+    if seen := seen_in_training(held_out):
         yield f"Its source had learned from {seen:,} of these rows, so the figures flatter it."
     if n < FEWEST_ROWS:
         yield "On so few rows these figures are rough."
@@ -161,8 +162,7 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
         advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."
         return advice, [f"rapcal threshold --model {HEAD} --data {HEAD}/{HELD_OUT_FILE} --max-error 0.2"]
     if can_pick:
-        label = _NAMING_OPTIONS if history.task.has_options else _MARKING
-        count = min(_TO_MARK, len(unlabelled))
+        count, label = min(_TO_MARK, len(unlabelled)), history.task.labelling_advice
         advice = f"Draw {count} of your unlabelled rows, {label}, and correct and measure the head on them."
         pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
         return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-marks.csv --out {HEAD}-corrected"]

@@ -6,7 +6,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Row, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.output import Origin, TableOutput
@@ -18,8 +17,8 @@ from rapcal_hf.evaluation.metrics import Metrics
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
-from rapcal_hf.training.examples import WORK_FOLDER, featurise, head_of, scored_replies
-from rapcal_hf.training.start import ModelLike
+from rapcal_hf.training.span_estimator import SpanEstimator
+from rapcal_hf.training.start import ModelLike, head_of, scorer_of
 from rapcal_hf.workflows._calibrate import calibrate
 from rapcal_hf.workflows._evaluate import evaluate
 from rapcal_hf.workflows._head_folder import head_folder, require_replaceable
@@ -85,10 +84,11 @@ def demo(
     calibrate(unlabelled.with_rows(map(without_labels, unlabelled)), model=loaded, out=folder / heads[1], force=force)
     logger.info("3/3 Answering %d more of those.", len(held_out))
     with head_folder(None, force=False) as scratch:
-        examples = featurise(loaded, held_out, scratch / WORK_FOLDER, Decoding(), "Answering")
+        adapted = SpanEstimator(scorer_of(loaded), scratch)
+        examples = adapted.read(held_out, title="Answering")
 
     # Both heads read the same features of the same backbone, so one pass serves the two.
-    pairs = zip(grade_rows(scored_replies(examples, head_of(loaded))), scored_replies(examples, source), strict=True)
+    pairs = zip(adapted.predict(examples), examples.scored(source), strict=True)
     rows = [{**row, "source_confidence": before["confidence"]} for row, before in pairs]
     output.write(rows)
     evaluate(answers, report=report, compare=["source_confidence"], force=force)

@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from safetensors import SafetensorError
 
-from rapcal_hf.data.journal import LOCK_FILE, claim
+from rapcal_hf.core.lock import LOCK_FILE, claim
+from rapcal_hf.core.store import OPINIONS_FOLDER, WORK_FOLDER
 from rapcal_hf.data.output import Origin, files_of, require_no_input
 from rapcal_hf.data.receipts import receipt_of
 from rapcal_hf.errors import InputError, RapcalError, WouldReplaceError
@@ -19,9 +20,8 @@ from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import edited_card
 from rapcal_hf.heads.edits import require_unedited_rows
 from rapcal_hf.training import checkpoints
-from rapcal_hf.training.examples import OPINIONS_FOLDER, WORK_FOLDER
-from rapcal_hf.workflows._models import processes
-from rapcal_hf.workflows._training_run import TrainingRun
+from rapcal_hf.training.config import processes
+from rapcal_hf.training.run import TrainingRun
 
 Folder: TypeAlias = str | os.PathLike[str]
 _NOTHING = Origin("", (), list)
@@ -90,7 +90,7 @@ def head_folder(
         if isinstance(error, SafetensorError | RuntimeError) and _FAILED_WRITE.search(str(error)):
             raise RapcalError(
                 f"Could not write in {folder}: {error}. If the disk is full, free some space and run the command "
-                "again; it goes on from where it stopped."
+                "again; it resumes where it stopped."
             ) from error
         raise
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
-from accelerate import PartialState
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
@@ -17,22 +16,18 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.sharing import weight_sharing_copy
+from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.served import ServedScorer
-from rapcal_hf.training.examples import Model
-from rapcal_hf.training.start import ModelLike, as_scorer, borrowed_scorer
+from rapcal_hf.training.config import processes
+from rapcal_hf.training.start import Model, ModelLike, as_scorer, borrowed_scorer
 
 # The keywords of `CalibratedCausalLM.from_pretrained`.
 ModelOptions: TypeAlias = Mapping[str, Any]
 SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
 # Options that name the target's repo or set its prompt mean nothing for another model.
 _SHARED_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
-
-
-def processes() -> PartialState:
-    """This process among those that `accelerate launch` started; alone, it is the main one."""
-    return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = False) -> HeadScorer:
@@ -72,14 +67,21 @@ def open_source(source: Any, options: ModelOptions, target: ModelLike | None, ta
         return source
     if callable(source) and not isinstance(source, torch.nn.Module):
         return FunctionScorer(source)
-    if source is target:
-        source = sharing_weights(source) if isinstance(source, CalibratedCausalLM) else copy.deepcopy(source)
+    if source is target and not isinstance(source, str | os.PathLike):
+        source = snapshot(open_model(source))
     return open_head(source, {**shared_options(target_options), **options})
 
 
 def shared_options(options: ModelOptions) -> ModelOptions:
     """Those of the target's options that hold for a source or a teacher too."""
     return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
+
+
+def snapshot(scorer: HeadScorer) -> HeadScorer:
+    """A copy that later training of `scorer` leaves as it is."""
+    if isinstance(scorer.model, CalibratedCausalLM):
+        return sharing_weights(scorer.model).scorer
+    return head_scorer(copy.deepcopy(scorer.head), scorer.backend)
 
 
 def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:

@@ -10,21 +10,19 @@ import torch
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
-from rapcal_hf.core.keys import Key
-from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.scorer import Scorer
-from rapcal_hf.core.store import Store
-from rapcal_hf.data import ReadOptions, Row, Table
+from rapcal_hf.data import ReadOptions
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITeacher, TeacherConfig
 from rapcal_hf.teachers.answering import ModelTeacher, SamplesTeacher
+from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.teachers.function import ScorerTeacher, TeacherFunction
-from rapcal_hf.teachers.panel import Panel
 from rapcal_hf.teachers.replies import renamed_gold
 from rapcal_hf.teachers.teacher import Teacher
+from rapcal_hf.training.config import processes
 from rapcal_hf.training.start import ModelLike
-from rapcal_hf.workflows._models import ModelOptions, open_model, processes, shared_options
+from rapcal_hf.workflows._models import ModelOptions, open_model, shared_options
 
 TeacherLike: TypeAlias = ModelLike | Scorer | TeacherFunction
 _SPECS = "samples, samples:N, a model id or a head, a URL, nli, nli:ID, column:NAME, or package.module:function"
@@ -36,7 +34,7 @@ def open_ensemble(
     config: TeacherConfig | None,
     model_options: ModelOptions,
     options: ReadOptions | None = None,
-) -> Panel | None:
+) -> Ensemble | None:
     """The teachers as one, or None if there is none. `model_options` are the student's, and `options` the data's."""
     given = as_list(teachers)
     config = config or TeacherConfig()
@@ -49,20 +47,11 @@ def open_ensemble(
         )
     models = iter(names)
     opened = [_open(teacher, config, models, model_options) for teacher in given]
-    return Panel(opened, config, processes(), renamed_gold(options)) if opened else None
-
-
-open_panel = open_ensemble
+    return Ensemble(opened, config, processes(), renamed_gold(options)) if opened else None
 
 
 def as_list(teachers: TeacherLike | Sequence[TeacherLike] | None) -> list[TeacherLike]:
     return [] if teachers is None else list(teachers) if isinstance(teachers, list | tuple) else [teachers]
-
-
-def stored_opinions(source: Scorer, replies: Table, work_folder: Path) -> list[Row]:
-    """The replies as a source scores them. All processes read the same, as they must to train on the same targets."""
-    key = Key("scores", source.digest(), scorer_key(source))
-    return list(Store(work_folder, key, processes()).map(replies, source.score_rows, "Scoring"))
 
 
 def _open(teacher: TeacherLike, config: TeacherConfig, models: Iterator[str], options: ModelOptions) -> Teacher:

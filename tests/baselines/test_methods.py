@@ -172,7 +172,7 @@ def test_a_lora_source_is_trained_once_and_leaves_the_given_model_alone(model, m
     methods = [RAPCal("paper", lora=True, fit_settings={"num_train_epochs": 1, "learning_rate": 0.1}) for _ in "ab"]
     first = methods[0].fit(SOURCE, backend).score(TARGET, backend)
     methods[0].adapt(TARGET, backend)
-    monkeypatch.delattr("rapcal_hf.baselines.rapcal.train_source")
+    monkeypatch.delattr("rapcal_hf.baselines.rapcal.HELD_OUT_SHARE")
     assert methods[1].fit(SOURCE, backend).score(TARGET, backend) == pytest.approx(first, abs=1e-5)
     assert model.score(TARGET) == pytest.approx(before, rel=1e-4)
 

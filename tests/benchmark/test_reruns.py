@@ -18,9 +18,9 @@ from rapcal_hf.benchmark import run_benchmark, runner
 from rapcal_hf.benchmark.methods import METHODS
 from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.calibration import PlattScaling
+from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Table, write_table
-from rapcal_hf.heads.head import digest_of
 from tests.support.tiny import SHORT_PROMPT, WORDS, labelled_rows, questions, tiny_model
 from tests.support.weights import change_weights
 

@@ -98,7 +98,7 @@ def test_an_answer_far_longer_than_those_learned_from_is_pointed_out(head_folder
 def test_truncated_survives_the_cache_a_file_and_scoring(tmp_path, head_folder):
     model, table = chained(max_new_tokens=2), read_table([{"question": "mu ba"}, {"question": "mu fi"}])
     for _ in ("computed", "cached"):
-        rows = featurise(model, table, tmp_path, Decoding()).table
+        rows = featurise(model.scorer, table, tmp_path, Decoding()).table
         assert [(row["prediction"], row["flags"]) for row in rows] == [("de fi", ["truncated"]), ("go", [])]
     write_table(rows, tmp_path / "answered.csv")
     assert [row["flags"] for row in workflows.score(tmp_path / "answered.csv", model=head_folder)] == [
@@ -109,7 +109,7 @@ def test_truncated_survives_the_cache_a_file_and_scoring(tmp_path, head_folder):
 
 def test_a_new_answer_inherits_nothing_from_one_that_was_removed(tmp_path):
     stale = {"question": "mu fi", "likelihood": 0.01, "confidence": 0.02, "flags": ["truncated"], "topic": "x"}
-    (row,) = featurise(chained(), read_table([stale]), tmp_path, Decoding()).table
+    (row,) = featurise(chained().scorer, read_table([stale]), tmp_path, Decoding()).table
     expected = {"question": "mu fi", "topic": "x", "prediction": "go", "likelihood": pytest.approx(0.6), "flags": []}
     assert row == expected
 
@@ -117,10 +117,10 @@ def test_a_new_answer_inherits_nothing_from_one_that_was_removed(tmp_path):
 def test_what_one_head_has_seen_does_not_reach_another_through_the_cache(tmp_path, head_folder):
     model, table = CalibratedCausalLM.from_pretrained(head_folder), read_table(labelled_rows(10))
     assert any(map(model.head.record.has_seen, table))
-    featurise(model, table, tmp_path, Decoding())
+    featurise(model.scorer, table, tmp_path, Decoding())
     model.new_head()
     passes = record_passes(model)
-    assert [row["flags"] for row in featurise(model, table, tmp_path, Decoding()).table] == [[]] * 10
+    assert [row["flags"] for row in featurise(model.scorer, table, tmp_path, Decoding()).table] == [[]] * 10
     assert len(passes) == 0
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from rapcal_hf import paper_lora_config
 from rapcal_hf.calibration import load_calibrator
-from rapcal_hf.workflows._resumable_training import train_resumably
-from rapcal_hf.workflows._training_run import TrainingRun
+from rapcal_hf.training.resuming import train_resumably
+from rapcal_hf.training.run import TrainingRun
 from tests.release import saved
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.json"))
@@ -40,7 +40,8 @@ def test_a_command_that_stopped_under_a_release_goes_on_if_it_is_the_same(releas
     shutil.copytree(release / "fit_checkpoint", tmp_path / f"checkpoint-{saved.CHECKPOINT_STEP}")
     trainer = saved.new_trainer("fit", tmp_path, save_strategy="no", **changes)
     (tmp_path / ".rapcal-work" / "run.txt").write_text("the release's own key")
-    run = TrainingRun.of(trainer.examples.table, trainer.args, paper_lora_config(r=2), {}, force=True, model=None)
+    rows, task = trainer.examples.table, trainer.head.task
+    run = TrainingRun.of(rows, task, trainer.args, paper_lora_config(r=2), {}, force=True, model=None)
     with mock.patch.object(trainer, "training_step", wraps=trainer.training_step) as step:
         train_resumably(trainer, run)
     assert step.call_count == trainer.state.max_steps - steps_kept

@@ -1,5 +1,7 @@
 """What each kind of teacher makes of a row."""
 
+from unittest import mock
+
 import pytest
 
 from rapcal_hf.backends.backend import Decoding
@@ -10,6 +12,7 @@ from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.teachers import ColumnTeacher, NLITeacher, TeacherConfig, TeacherError
 from rapcal_hf.teachers.answering import SamplesTeacher
+from rapcal_hf.training.examples import featurise
 from rapcal_hf.workflows import adapt, fit
 from tests.grading.test_nli import save_judge
 from tests.support.tiny import labelled_rows, questions, tiny_model
@@ -85,9 +88,7 @@ def test_a_row_too_long_for_the_teacher_fails_alone(caplog):
 def test_a_model_that_is_its_own_source_is_neither_copied_nor_run_twice(monkeypatch):
     model = fit(labelled_rows(30), model=tiny_model(), **QUIET)
     embeddings, used = model.get_input_embeddings().weight.data_ptr(), []
-    monkeypatch.setattr(
-        "rapcal_hf.workflows._adapt.featurise", lambda *_: pytest.fail("The source has the student's features.")
-    )
+    monkeypatch.setattr("rapcal_hf.training.span_estimator.featurise", reads := mock.Mock(wraps=featurise))
     monkeypatch.setattr(
         "rapcal_hf.teachers.ensemble._labelled_rows", lambda source, _: used.append(source.model) or Table([])
     )
@@ -100,6 +101,7 @@ def test_a_model_that_is_its_own_source_is_neither_copied_nor_run_twice(monkeypa
     )
     assert used[0].get_input_embeddings().weight.data_ptr() == embeddings
     assert (used[0].head.config.training["stage"], model.head.config.training["stage"]) == ("fit", "adapt")
+    assert reads.call_count == 1, "the source has the student's features"
 
 
 def test_a_head_of_another_task_is_refused(head_folder):

@@ -132,7 +132,9 @@ def test_one_cycle_keeps_the_hard_labels(tmp_path):
 
 def test_the_solved_head_is_where_training_through_the_loss_converges(tmp_path):
     settings = {"em_cycles": 1, "per_device_train_batch_size": 22}
-    solved = em(tmp_path / "a", **settings)
+    solved = em(tmp_path / "a", head_learning_rate=0, max_steps=1, **settings)
+    assert not solved.head.weight.any(), "nothing is solved before `train`"
+    solved.train()
     solved.compute_loss(solved.model, whole_batch(solved)).backward()
     assert solved.head.weight.grad.abs().max() < 1e-4
     descended = em(tmp_path / "b", solve_head=False, head_learning_rate=0.2, num_train_epochs=150, **settings)

@@ -15,7 +15,6 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.training import cross_validation
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.examples import Examples
-from rapcal_hf.training.start import with_new_head
 
 WIDTH, RESTATES, STATES = 32, 5, 8
 
@@ -49,9 +48,11 @@ def joined(*parts):
 def start(tmp_path):
     def trainer(examples, **settings):
         args = EMCalibrationConfig(tmp_path / "run", disable_tqdm=True, save_strategy="no", max_steps=1, **settings)
+        args.head_learning_rate = 0.0
         head = CalibrationHead(HeadConfig.for_backbone("linear", 3, lambda _: WIDTH))
-        examples.made_for = with_new_head(HeadScorer(head, NoBackend()), args)
-        return EMCalibrationTrainer(head, args, train_dataset=examples)
+        made = EMCalibrationTrainer(HeadScorer(head, NoBackend()), args, train_dataset=examples)
+        made.train()
+        return made
 
     return trainer
 
@@ -152,7 +153,6 @@ def test_domains_that_disagree_lower_the_trust_and_raise_the_penalty_of_a_head_f
 @pytest.mark.parametrize("expect_shift", [False, True])
 def test_a_saved_head_falls_back_as_it_did_and_its_threshold_is_for_unfamiliar_rows(start, tmp_path, expect_shift):
     trainer = start(source := domain("a"), expect_shift=expect_shift)
-    trainer.train()
     trainer.head.save_pretrained(tmp_path / "head")
     loaded, rows = CalibrationHead.from_pretrained(tmp_path / "head"), domain("b", axes=slice(3, 9)).features
     assert loaded.predict(rows).tolist() == trainer.head.predict(rows).tolist()

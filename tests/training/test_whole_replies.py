@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 from rapcal_hf import CalibrationHead, workflows
-from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
-from rapcal_hf.training.examples import featurise
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
+from rapcal_hf.training.span_estimator import SpanEstimator
 from rapcal_hf.training.start import as_scorer
-from rapcal_hf.training.whole_replies import labelled_examples
 from tests.support.toy_backend import Parrot
 from tests.support.toy_task import WordList
 
@@ -49,7 +47,21 @@ def test_it_finds_the_doubtful_words_and_is_calibrated_for_the_reply(together, t
 def test_the_label_of_a_whole_reply_does_not_reach_an_adapted_head(tmp_path):
     rows = Table({**row, "confidence": row["chance"] * 0.9} for row in replies(30, 0, together=True))
     scorer = as_scorer(Parrot(), {"task": Unmarked.name})
-    graded = labelled_examples(featurise(scorer, rows, tmp_path, Decoding()), scorer.head)
+    graded = SpanEstimator(scorer, tmp_path).read(rows)
     args = RankPushConfig(tmp_path, max_steps=1, save_strategy="no", disable_tqdm=True)
     RankPushTrainer(scorer, args, train_dataset=graded).train()
     assert scorer.head.dependence.tolist() == pytest.approx([0, 0], abs=1e-4), "the source's spans multiply"
+
+
+def test_em_cycles_take_the_inferred_labels_of_spans():
+    head = workflows.fit(replies(200, 0, False), model=Parrot(), task=Unmarked.name, em_cycles=2, disable_tqdm=True)
+    (row,) = workflows.score([{"question": "ah 1", "prediction": "ah um"}], model=head)
+    assert row["spans"][0]["confidence"] > row["spans"][1]["confidence"]
+
+
+def test_spans_learn_from_a_function_that_scores_whole_replies():
+    rows = replies(200, 0, together=False)
+    options = {"model": Parrot(), "task": Unmarked.name, "disable_tqdm": True}
+    head = workflows.adapt(rows, source=lambda rows: [0.9 * row["chance"] for row in rows], **options)
+    good, bad = workflows.score([{"question": "ah 1", "prediction": text} for text in ("ah ah", "um um")], model=head)
+    assert good["confidence"] > bad["confidence"] + 0.2

@@ -83,7 +83,7 @@ def test_a_damaged_work_file_is_computed_again(tmp_path, monkeypatch, cut):
     rows = labelled_rows(20)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(
-            "rapcal_hf.workflows._fit.train_source", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+            "rapcal_hf.training.estimator.Estimator.fit", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         workflows.fit(rows, model=tiny_model(), out=tmp_path)
     (chunk,) = tmp_path.glob(".rapcal-work/*.json*")

@@ -311,4 +311,6 @@ def test_each_task_learns_from_its_own_form_of_label_and_has_a_card_that_runs(ta
     assert f"- Task: `{task}`" in card
     example = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
     exec(example.replace("path/to/head", "head").replace("path/to/backbone", roomy_backbone), names := {})
-    assert 0 <= names["answer"].confidence <= 1
+    assert names["model"].fingerprint == model.fingerprint
+    exec(example.partition("from_pretrained")[2].partition("\n")[2], trained := {"model": model})
+    assert names["answer"] == trained["answer"]

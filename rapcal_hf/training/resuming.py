@@ -1,15 +1,15 @@
-"""Training that goes on after a kill, from a checkpoint of the very same run."""
+"""Training that resumes after a kill, from a checkpoint of the same run."""
 
 import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.training import checkpoints
-from rapcal_hf.training.examples import WORK_FOLDER
+from rapcal_hf.training.config import processes
+from rapcal_hf.training.run import TrainingRun
 from rapcal_hf.training.trainer import CalibrationTrainer
-from rapcal_hf.workflows._models import processes
-from rapcal_hf.workflows._training_run import TrainingRun
 
 logger = logging.getLogger(__name__)
 # A run that stopped under version 1 of the keys left this in its work folder.
@@ -23,7 +23,7 @@ def train_resumably(trainer: CalibrationTrainer, run: TrainingRun | None = None)
         _take_over_folder(trainer, run)
         checkpoint = checkpoint or checkpoints.last_whole_checkpoint(trainer.args.output_dir)
     if checkpoint:
-        logger.info("Going on from %s.", checkpoint)
+        logger.info("Resuming from %s.", checkpoint)
     with redirect_stdout(sys.stderr):  # Trainer prints its logs, and standard output is for results.
         trainer.train(resume_from_checkpoint=checkpoint)
 
@@ -52,6 +52,6 @@ def _take_over_folder(trainer: CalibrationTrainer, run: TrainingRun) -> None:
     trainer.run_record, trainer.force = run.record(kept=kept, limit=args.save_total_limit), run.force
     state.wait_for_everyone()
     if state.is_main_process and not is_ours:
-        logger.warning("Deleting another run's checkpoints in %s, and starting anew.", folder)
+        logger.warning("Deleting another run's checkpoints in %s, and starting again.", folder)
         checkpoints.discard_checkpoints(folder)
     state.wait_for_everyone()

@@ -15,10 +15,11 @@ from rapcal_hf.core.keys import VERSION
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS
 from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
-from rapcal_hf.data.values import COLUMNS
+from rapcal_hf.data.values import COLUMNS, PROMPT_COLUMNS
 from rapcal_hf.errors import WouldReplaceError
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_tensors
-from rapcal_hf.tasks.task import TASK_SETTINGS
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.trainer import CalibrationTrainer
@@ -30,10 +31,9 @@ _STOCK_SETTINGS = (
     *("optim", "optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "bf16", "fp16", "world_size"),
     *("load_best_model_at_end", "metric_for_best_model", "greater_is_better"),
 )
-_MODEL_OPTIONS = (*PROMPT_FIELDS, *TASK_SETTINGS, "task")
 _LORA_BOOKKEEPING = ("peft_version", "base_model_name_or_path", "revision", "inference_mode", "auto_mapping")
 _GIVEN_COLUMNS = sorted({*COLUMNS, *LABEL_COLUMNS, "choices", "schema", "spans", "top_probs"} - {"id", "scored_by"})
-_TRAINED_COLUMNS = ("question", "context", "messages", "prediction", "token_probs", "raw_confidence", "correct")
+_TRAINED_COLUMNS = (*PROMPT_COLUMNS, "prediction", "token_probs", "raw_confidence", "correct")
 _SAMPLED_BYTES = 1 << 20
 
 
@@ -42,7 +42,7 @@ class TrainingRun:
     """One call of `fit` or `adapt`.
 
     Attributes:
-        parts: What shapes its result, by name. Only the parts that both have are compared with a checkpoint's, so
+        parts: What determines its result, by name. Only the parts that both have are compared with a checkpoint's, so
             one that is added later orphans nothing.
         force: Whether other runs' checkpoints may be deleted.
         resumes: The checkpoint that the user has named, if any.
@@ -59,6 +59,7 @@ class TrainingRun:
     def of(
         cls,
         rows: Table,
+        task: Task,
         args: CalibrationConfig,
         lora: PeftConfig | None,
         model_options: Mapping[str, object],
@@ -71,10 +72,12 @@ class TrainingRun:
         """All that is known before a model loads."""
         settings = {**args.method_settings(), **{name: getattr(args, name) for name in _STOCK_SETTINGS}}
         del settings["inference_batch_size"]
+        named_options = (*PROMPT_FIELDS, *task_settings(), "task")
+        columns = [*_GIVEN_COLUMNS, *(name for name in task.input_columns if name not in _GIVEN_COLUMNS)]
         parts = {
-            "rows": _digest([[row.get(column) for column in _GIVEN_COLUMNS] for row in rows]),
+            "rows": _digest([[row.get(column) for column in columns] for row in rows]),
             **{name: _model_key(given) for name, given in (("model", model), ("source", source)) if _is_name(given)},
-            **{name: _digest(model_options[name]) for name in _MODEL_OPTIONS if name in model_options},
+            **{name: _digest(model_options[name]) for name in named_options if name in model_options},
             **others,
             **settings,
             **_lora_parts(lora and lora.to_dict()),
@@ -82,14 +85,14 @@ class TrainingRun:
         return cls(_as_json(parts), force, args.resume_from_checkpoint)
 
     def add_trainer(self, trainer: CalibrationTrainer) -> None:
-        """Add what the model has made of the rows."""
+        """Add the model's replies and their labels."""
         self._trainer = trainer
         # The held-out rows count too: a checkpoint remembers which epoch did best on them.
         held_out = [] if trainer.eval_dataset is None else trainer.eval_dataset.examples.table
         rows = [[row.get(name) for name in _TRAINED_COLUMNS] for row in (*trainer.examples.table, *held_out)]
         self.parts |= {
             "model or prompt": trainer.model.reader_digest(),
-            "answers or labels": _digest(rows),
+            "replies or labels": _digest(rows),
             "choice of the best epoch": trainer.args.load_best_model_at_end,
         }
 
@@ -98,7 +101,7 @@ class TrainingRun:
         return {"version": VERSION, "parts": self.parts, "by_passage": self.by_passage, **others}
 
     def owns(self, folder: Path) -> bool:
-        """Whether all whole checkpoints in `folder` are this run's. Without `force`, any other is refused."""
+        """Whether all whole checkpoints in `folder` are this run's. Without `force`, any other is an error."""
         whole = checkpoints.whole_checkpoints(folder)
         if self.resumes and any(path.resolve() == Path(self.resumes).resolve() for path in whole):
             return True
@@ -109,7 +112,7 @@ class TrainingRun:
                 raise WouldReplaceError.of(
                     checkpoint,
                     f"is a checkpoint of {difference}, and training here would delete the folder's {len(whole)}",
-                    "To go on from it, undo that difference or give --resume_from_checkpoint.",
+                    "To resume from it, undo that difference or give --resume_from_checkpoint.",
                 )
         return True
 
@@ -125,8 +128,10 @@ class TrainingRun:
         parts = self._parts_in_files(checkpoint) if record is None else record["parts"]
         changed = [name for name, value in self.parts.items() if parts.get(name, value) != value]
         if self._trainer is not None and not changed:
-            changed = ["targets"] * (not _has_same_targets(checkpoint, self._trainer))
-            changed += ["rows or model"] * (record is None and not _has_same_features(checkpoint, self._trainer))
+            if not _has_same_targets(checkpoint, self._trainer):
+                changed.append("targets")
+            if record is None and not _has_same_features(checkpoint, self._trainer):
+                changed.append("rows or model")
         return f"a run that differs in: {', '.join(changed)}" if changed else None
 
     def _parts_in_files(self, checkpoint: Path) -> dict[str, object]:

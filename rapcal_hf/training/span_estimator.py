@@ -1,0 +1,161 @@
+"""The estimator of a head that scores the spans of a reply. It fits and adapts through the two trainers."""
+
+import copy
+from collections.abc import Sequence
+from itertools import repeat
+
+import numpy as np
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy
+
+from rapcal_hf.core.scorer import Scorer
+from rapcal_hf.core.span import Span
+from rapcal_hf.core.store import WORK_FOLDER
+from rapcal_hf.data import Row, Table
+from rapcal_hf.data.plain import has_flag
+from rapcal_hf.data.scores import with_confidence
+from rapcal_hf.data.splits import CHOSEN_AMONG, SEEN, fold_ids
+from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.heads.adaptation import assess_adaptation
+from rapcal_hf.heads.fitting import Penalties, correct_head, standardise_on
+from rapcal_hf.heads.head import with_span_confidences
+from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.training import labels
+from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
+from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
+from rapcal_hf.training.estimator import Estimator, Supervision
+from rapcal_hf.training.examples import Examples, featurise
+from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer, source_confidence, span_confidences
+from rapcal_hf.training.resuming import save_trained, train_resumably
+from rapcal_hf.training.trainer import CalibrationTrainer
+from rapcal_hf.training.whole_replies import inferred_labels
+
+CORRECTION_PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=10.0)
+# A head without a backbone cannot see that a domain is harder, so its correction is held back less.
+_PENALTIES_WITHOUT_BACKBONE = Penalties(statistics=10.0, states=1.0, intercept=1.0)
+_CORRECTION_FOLDS = 10
+# A fit needs this many correct spans, and as many wrong ones.
+_FEWEST_OF_A_CLASS = 5
+
+
+class SpanEstimator(Estimator[Examples]):
+    """Trains a `CalibrationHead` on the features of spans."""
+
+    needs_supervision = fit_is_distinct = True
+    _trainer: CalibrationTrainer | None = None
+
+    def read(self, rows: Table, grader: GraderSpec = "default", title: str = "Reading") -> Examples:
+        read = featurise(self.scorer, rows, self.folder / WORK_FOLDER, self.decoding, title)
+        return read.with_rows(with_labels(read.table, self.scorer.task, grader))
+
+    def predict(self, read: Examples) -> Table:
+        return read.table.with_rows(self.head.stamped(read.scored(self.head)))
+
+    def adapt(self, read: Examples, args: RankPushConfig, supervision: Supervision) -> None:
+        head, task, args = self.head, self.scorer.task, copy.copy(args)
+        read = read.with_rows(labels.without_labels(read.table)).valid(task)
+        distance = threshold = records = None
+        if supervision.source is not None:
+            read, distance = self._with_source_confidences(read, supervision.source)
+            threshold = supervision.source.atc_threshold
+        if supervision.teachers is not None:
+            start = None if supervision.source is None else span_confidences(read.table, task)
+            judged, rows, records = supervision.teachers.pseudo_labels(read.scored(head, start), self.folder)
+            if start is None or any(record["trust"] != "left out" for record in records):
+                # The source's threshold is on the scale of its own confidences, not of these.
+                read, threshold = read.select(judged).with_rows(rows), None
+        supervision.source = supervision.teachers = None  # Their models may be large, and training needs the memory.
+        if args.atc_threshold is None:
+            args.atc_threshold = threshold
+        trainer = self._train(RankPushTrainer(self.scorer, args, train_dataset=read, peft_config=self.lora))
+        source, adapted = source_confidence(trainer.examples.table, task), trainer.training_confidence()
+        head.config.training["adaptation"] = assess_adaptation(source, adapted, distance)
+        if records:
+            head.config.training["teachers"] = records
+
+    def recalibrate(self, read: Examples) -> float | None:
+        return super().recalibrate(read.valid(self.scorer.task))
+
+    def can_fit(self, read: Examples) -> bool:
+        found = labels.span_labels(self.trainable(read).table, self.scorer.task)
+        # A span whose label is unknown belongs to a wrong reply.
+        return _FEWEST_OF_A_CLASS <= (found == 1).sum() <= len(found) - _FEWEST_OF_A_CLASS
+
+    def save(self, umask: int, *, force: bool) -> None:
+        if self._trainer is None:
+            super().save(umask, force=force)
+        else:  # It gathers sharded weights, and uploads if it was asked to.
+            save_trained(self._trainer)
+
+    def _labelled(self, read: Examples) -> list[int]:
+        return labels.labelled_positions(read.table, self.scorer.task)
+
+    def _fit(self, read: Examples, training: list[int], held_out: list[int], args: EMCalibrationConfig) -> Table:
+        measured, args, callbacks = read.select(held_out), copy.copy(args), []
+        can_validate = not np.isnan(labels.span_labels(measured.table, self.scorer.task)).all()
+        if can_validate and args.eval_strategy == IntervalStrategy.NO and not args.load_best_model_at_end:
+            args.eval_strategy = IntervalStrategy.EPOCH
+            # The paper keeps its last cycle, and a head that is solved once has only one.
+            has_choice = args.em_cycles != 1 or self.lora is not None or not args.solve_head
+            if has_choice and args.preset != "paper" and args.save_strategy != SaveStrategy.NO:
+                args.load_best_model_at_end, args.metric_for_best_model, args.greater_is_better = True, "brier", False
+                callbacks.append(SaveEachEpochCallback())
+        trainer = EMCalibrationTrainer(
+            self.scorer,
+            args,
+            train_dataset=read.select(training),
+            eval_dataset=measured if can_validate else None,
+            peft_config=self.lora,
+            callbacks=callbacks,
+        )
+        self._train(trainer)
+        return measured.scored(self.head, trainer.predict(measured).predictions) if held_out else measured.table
+
+    def _recalibrate(self, read: Examples) -> tuple[Table, Table, float]:
+        head, targets = self.head, inferred_labels(read, self.head)
+        if not head.is_trained:
+            standardise_on(head, read.features)
+        before, folds = read.scored(head), fold_ids(read.by_span, _CORRECTION_FOLDS)
+        penalties = CORRECTION_PENALTIES if head.config.reads == "backbone" else _PENALTIES_WITHOUT_BACKBONE
+        out_of_fold = correct_head(head, read.features, targets, penalties, folds)
+        return before, read.scored(head, out_of_fold), float(np.square(out_of_fold - targets).mean())
+
+    def _as_held_out(self, rows: Sequence[Row], among: Table) -> list[Row]:
+        """Rows that chose the best epoch say among how many, since a guarantee from them must allow for that."""
+        rows = super()._as_held_out(rows, among)
+        if self._trainer is None or not self._trainer.args.load_best_model_at_end:
+            return rows
+        epochs = len({entry["step"] for entry in self._trainer.state.log_history if "eval_loss" in entry})
+        return [{**row, CHOSEN_AMONG: epochs} for row in rows] if epochs > 1 else rows
+
+    def _train(self, trainer: CalibrationTrainer) -> CalibrationTrainer:
+        if self.run is None:
+            silence_logs(trainer)
+        train_resumably(trainer, self.run)
+        self._trainer = trainer
+        return trainer
+
+    def _with_source_confidences(self, read: Examples, source: Scorer) -> tuple[Examples, dict[str, float] | None]:
+        """The replies with the source's confidences and, from a head, their distance from its training rows."""
+        task = self.scorer.task
+        if not (isinstance(source, HeadScorer) and source.task.head_type == task.head_type):
+            # Otherwise a source that scores whole replies would hand back the spans' earlier confidences as its own.
+            replies = read.table.with_rows(with_span_confidences(row, task, repeat(None)) for row in read.table)
+            return read.with_rows(map(self._with_opinion, read.table, self._scored_by(source, replies))), None
+        theirs = read
+        if source.reader_digest() != self.scorer.reader_digest():
+            theirs = featurise(source, read.table, self.folder / WORK_FOLDER, self.decoding, "Scoring")
+        scored = map(self._with_opinion, read.table, source.head.stamped(theirs.scored(source.head)))
+        return read.with_rows(scored), source.head.distance_from_training(theirs.features)
+
+    def _with_opinion(self, reply: Row, opinion: Row) -> Row:
+        """A reply with the confidence that a source gave it, and each of its spans that the source scored too."""
+        task = self.scorer.task
+        theirs = {_place(span): span.confidence for span in task.spans_in(opinion)}
+        row = with_confidence(reply, opinion["confidence"], seen=has_flag(opinion, SEEN))
+        return with_span_confidences(row, task, [theirs.get(_place(span)) for span in task.spans_in(reply)])
+
+
+def _place(span: Span) -> tuple[int, int, str | None]:
+    """Spans without characters may share their offsets, and differ by name."""
+    return span.start, span.end, span.name if span.start == span.end else None
