@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 from rapcal_hf import workflows
+from rapcal_hf.backends.endpoints import DEFAULT_TIMEOUT
 from rapcal_hf.cli._flags import command_parser, positive_int
 from rapcal_hf.cli._model_flags import add_min_confidence_flag, add_model_flags, model_keywords
-from rapcal_hf.serving.limits import Limits
-from rapcal_hf.serving.settings import DEFAULT_TIMEOUT
+from rapcal_hf.serving.settings import ServerSettings
 
 _KEY_HELP = "the environment variable with the API key (default: {}, if set)"
 _LIMITS = {
@@ -39,7 +39,7 @@ def run(argv: Sequence[str]) -> None:
         limits.add_argument(
             f"--{name.replace('_', '-')}",
             type=positive_int,
-            default=getattr(Limits, name),
+            default=getattr(ServerSettings, name),
             metavar="N",
             help=f"{effect} (default: %(default)s)",
         )
