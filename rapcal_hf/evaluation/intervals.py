@@ -145,23 +145,14 @@ def resample(
     if groups is not None:
         names = list(groups)
         group = number_groups([names[index] for index in order], n)
-    n_groups = group.max() + 1
-    resamples = []
+    n_groups, resamples = group.max() + 1, []
     # One group is the same in every resample, which would pass for certainty.
     for _ in range(0 if n_groups == 1 < n else n_resamples or default_resamples(n)):
         weights = np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups).astype(float)[group]
         resamples.append({name: tally.figures(weights) for name, tally in tallies.items()})
     effect = design_effect(labels[order], group)
-    return {
-        name: Resampled(
-            n,
-            level,
-            effect,
-            tally.figures(),
-            {key: np.array([one[name][key] for one in resamples]) for key in FIGURES},
-        )
-        for name, tally in tallies.items()
-    }
+    draws = {name: {key: np.array([one[name][key] for one in resamples]) for key in FIGURES} for name in tallies}
+    return {name: Resampled(n, level, effect, tally.figures(), draws[name]) for name, tally in tallies.items()}
 
 
 def bootstrap_intervals(

@@ -1,4 +1,4 @@
-"""Where tasks are found: a subclass that has been defined, a folder here, or an installed package's entry point."""
+"""Where tasks are found: a subclass that has been defined, `NAME/task.py` here, or a package's entry point."""
 
 import importlib
 import logging
@@ -38,7 +38,7 @@ def task_class(name: str) -> type["Task"]:
     if name in _CLASSES:
         return _CLASSES[name]
     if name in _BUNDLED:
-        importlib.import_module(f"{__package__}.{name}")
+        importlib.import_module(f"{__package__}.{name}.task")
     elif entry := _INSTALLED.get(name):
         try:
             entry.load()

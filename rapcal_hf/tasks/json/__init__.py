@@ -1,5 +1,1 @@
 """The task `json`."""
-
-from rapcal_hf.tasks.json.task import JsonFields
-
-__all__ = ["JsonFields"]

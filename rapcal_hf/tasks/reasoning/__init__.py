@@ -1,5 +1,1 @@
 """The task `reasoning`."""
-
-from rapcal_hf.tasks.reasoning.task import WorkedSolution
-
-__all__ = ["WorkedSolution"]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.rewriting import Rewrites, rewrite
 
-_FIGURES = r"\d{1,30}(?:\.\d{1,30})?"
-_TERM = rf"\({{0,4}}+ *+-?{_FIGURES}%? *+\)*+"
+_DIGITS = r"\d{1,30}(?:\.\d{1,30})?"
+_TERM = rf"\({{0,4}}+ *+-?{_DIGITS}%? *+\)*+"
 _EQUATION = re.compile(
     rf"(?<![\w.)^])({_TERM}(?: *+[-+*/] *+{_TERM}){{1,30}}) *+= *+"
-    rf"(?=(-?{_FIGURES}(?:/\d{{1,30}})?%?)(?![\w^]|\.\d)( *[-+*/] *[\d(])?)"
+    rf"(?=(-?{_DIGITS}(?:/\d{{1,30}})?%?)(?![\w^]|\.\d)( *[-+*/] *[\d(])?)"
 )
 _NOTATION: Rewrites = [
     (r"[ \t]+", " "),
@@ -24,7 +24,7 @@ _NOTATION: Rewrites = [
     # As in "3 pens + 4 pens = 7 pens".
     (r"(?<=\d)(?: [A-Za-z]{2,}(?:/[a-z]+)?){1,4}(?= *(?:[-+*/] |=))", ""),
 ]
-_PIECE = re.compile(rf"{_FIGURES}%?|\S")
+_PIECE = re.compile(rf"{_DIGITS}%?|\S")
 _LEVELS = ({"+": operator.add, "-": operator.sub}, {"*": operator.mul, "/": operator.truediv})
 
 
@@ -41,12 +41,12 @@ class Calculation(NamedTuple):
 
 
 def numbers_in(text: str) -> list[Fraction]:
-    """The numbers in figures, without their signs.
+    """The numbers in digits, without their signs.
 
     >>> numbers_in("$1,200 less 0.5")
     [Fraction(1200, 1), Fraction(1, 2)]
     """
-    return list(map(Fraction, re.findall(_FIGURES, plain_numerals(text))))
+    return list(map(Fraction, re.findall(_DIGITS, plain_numerals(text))))
 
 
 def calculations(working: str) -> Iterator[Calculation]:
@@ -57,8 +57,8 @@ def calculations(working: str) -> Iterator[Calculation]:
     """
     text = rewrite(plain_numerals(working), _NOTATION)
     for step in _EQUATION.finditer(text):
-        left, right, goes_on = step.groups()
-        if goes_on or text[max(0, step.start() - 3) : step.start()].rstrip().endswith(("+", "-", "*", "/")):
+        left, right, continues = step.groups()
+        if continues or text[max(0, step.start() - 3) : step.start()].rstrip().endswith(("+", "-", "*", "/")):
             continue  # It is a part of something longer, such as "x + 2 + 3 = 9".
         try:
             true, stated = _value(left), _value(right)
