@@ -1,4 +1,4 @@
-"""The errors that a user can mend. The command line prints them without a traceback."""
+"""The errors that a user can fix. The command line prints them without a traceback."""
 
 import importlib
 from types import ModuleType
@@ -32,7 +32,7 @@ class WouldReplaceError(InputError):
 class HeadError(RapcalError):
     """A saved head is damaged, too new, or does not belong to this backbone.
 
-    It is no ValueError or OSError: `transformers.pipeline` swallows those and loads the bare backbone.
+    It is no ValueError or OSError: `transformers.pipeline` swallows those and loads the plain backbone.
     """
 
 

@@ -1,4 +1,4 @@
-"""What writes or reads replies: a local model, an API, or columns that the rows already have."""
+"""What generates or reads replies: a local model, an API, or columns that the rows already have."""
 
 from rapcal_hf.backends.backend import Backend, Decoding
 from rapcal_hf.backends.registry import register_backend

@@ -35,7 +35,7 @@ def input_device(backbone: Backbone) -> torch.device:
 
 
 def lies_on_cpu(backbone: Backbone) -> bool:
-    """Whether all weights are in the CPU's memory: none on an accelerator, and none loaded anew for each pass."""
+    """Whether all weights are in the CPU's memory: none on an accelerator, and none loaded again for each pass."""
     return all(weight.is_cpu for weight in backbone.parameters())
 
 

@@ -16,14 +16,14 @@ DEFAULT_BATCH_SIZE = 64
 
 @dataclass(frozen=True)
 class Decoding:
-    """How replies are written.
+    """How replies are generated.
 
     Attributes:
         max_new_tokens: The longest reply, by default the prompt config's.
         temperature: 0 takes the likeliest token. Above it, tokens are drawn.
         top_p: Draw only among the likeliest tokens that together reach this probability.
         seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
-        batch_size: The most rows at once. It does not change the result.
+        batch_size: The batch size. It does not change the result.
     """
 
     max_new_tokens: int | None = None
@@ -44,18 +44,18 @@ class Decoding:
             raise InputError(f"top_p must be above 0 and at most 1, but it is {self.top_p}.")
 
     def digest(self) -> str:
-        """A key for stopped runs, of what changes the replies. It is empty for the defaults."""
+        """A cache key for whatever changes the replies. It is empty for the defaults."""
         drawing = (self.temperature, self.top_p, self.seed) if self.temperature else None
         return "" if not (drawing or self.max_new_tokens) else repr((self.max_new_tokens, drawing))
 
 
 @runtime_checkable
 class Backend(Protocol):
-    """Writes replies to rows, or reads the replies that they have, and returns a `Trace` of each.
+    """Generates replies to rows, or reads the replies that they have, and returns a `Trace` of each.
 
     Attributes:
         name: What a head trained on this backend records as `reads`.
-        provides: What its traces hold: `token_probs`, and perhaps `distributions` (the other three statistics) and
+        provides: What its traces hold: `token_probs`, and optionally `distributions` (the other three statistics) and
             `states`.
     """
 
@@ -63,10 +63,10 @@ class Backend(Protocol):
     provides: frozenset[str]
 
     def digest(self) -> str:
-        """A key for stopped runs, of all that shapes the traces besides the rows, the task and the decoding."""
+        """A cache key for everything that determines the traces besides the rows, the task and the decoding."""
 
     def check(self, rows: Table, *, writing: bool) -> None:
-        """Raise `InputError`, before any long work, if the rows cannot be written for, or cannot be read."""
+        """Raise `InputError`, before any long work, if the rows cannot be answered, or cannot be read."""
 
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         """Yield each row's position with the trace of a new reply, in any order. Closing it drops the rest."""

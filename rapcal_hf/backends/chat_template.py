@@ -29,7 +29,7 @@ class ChatTemplate:
 
     Args:
         tokenizer: Has a chat template.
-        opens_reply: Whether to go on from the template's generation prompt as the template itself does before a
+        opens_reply: Whether to continue from the template's generation prompt as the template itself does before a
             reply. gpt-oss's, for one, stops before the name of a channel.
 
     Attributes:
@@ -59,7 +59,7 @@ class ChatTemplate:
         self._has_system_role = "@system@" in self._try([_SYSTEM, _USER])
         before, _, after = answered.partition("@assistant@")
         before_earlier, _, after_earlier = self._try([_USER, _REPLY, _USER]).partition("@assistant@")
-        # Where earlier replies follow the generation prompt directly, what the last one adds is an empty thought.
+        # Where earlier replies follow the generation prompt directly, the last one only adds empty reasoning.
         stops_short = opens_reply and before.startswith(asked) and before_earlier != asked and before != answered
         self._opening = before.removeprefix(asked).rstrip(" ") if stops_short else ""
         self.spaces_reply = before.endswith(" ")
@@ -71,7 +71,7 @@ class ChatTemplate:
             system, first, *rest = messages
             messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
         text = self._apply(messages) + self._opening
-        # Some templates open a thought whatever they are told; short answers need it closed.
+        # Some templates open a reasoning block whatever they are told; short answers need it closed.
         if (closing := closing_tag(text)) and (self._opens_reply or closing == "</think>"):
             text += f"\n{closing}\n\n"
         return text + (space_after(text) if cue and self.spaces_reply and self._opens_reply else "") + cue
@@ -106,7 +106,7 @@ class ChatTemplate:
                 chat_template=self._source,
             )
         except Exception as error:  # A template is a program, and can raise anything.
-            raise InputError(f"the model's chat template refuses this conversation: {error}") from error
+            raise InputError(f"the model's chat template rejects this conversation: {error}") from error
 
     def _try(self, messages: Sequence[Message]) -> str:
         try:

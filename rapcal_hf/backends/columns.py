@@ -1,4 +1,4 @@
-"""The backend of rows that were answered elsewhere, and perhaps bring their own probabilities."""
+"""The backend of rows that were answered elsewhere, and possibly bring their own probabilities."""
 
 from collections.abc import Generator
 

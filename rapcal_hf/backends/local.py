@@ -37,7 +37,7 @@ from rapcal_hf.tasks.task import TokenMask
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-# A finished reply is tokenised anew after its prompt, and may then take a few tokens more.
+# A finished reply is tokenised again after its prompt, and may then take a few tokens more.
 _RETOKENISED = 8
 
 
@@ -50,9 +50,9 @@ class _Prompt(NamedTuple):
 
 
 class LocalBackend:
-    """Writes and reads replies with one backbone and prompt. What rows have in common is run once.
+    """Generates and reads replies with one backbone and prompt. What rows have in common is run once.
 
-    A row has `question` (and perhaps `context`) or `messages`. If `rows` is a `Table`, errors name its file. One
+    A row has `question` (and optionally `context`) or `messages`. If `rows` is a `Table`, errors name its file. One
     thread at a time may use an instance; its open generators share one running batch.
 
     >>> from transformers import ByT5Tokenizer, GPT2Config, GPT2LMHeadModel
@@ -141,7 +141,7 @@ class LocalBackend:
         Args:
             row: As the task shows it.
             task: What is asked.
-            decoding: How the reply is written.
+            decoding: How the reply is generated.
             stop: Texts that end the reply, beside the task's.
             top_logprobs: How many of the likeliest tokens to note at each position.
             mask: A constraint in place of the task's. Under it a line break does not end the reply.
@@ -179,7 +179,7 @@ class LocalBackend:
     def read(
         self, rows: Table, task: Task, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[Trace]:
-        """The trace of each row's `prediction`, as if the backbone had written it."""
+        """The trace of each row's `prediction`, as if the backbone had generated it."""
         texts, traces = [row["prediction"] for row in rows], {}
         prompts = self._prompts(rows, task, texts)
         replies = self._encode_answers(rows, prompts, texts)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def token_offsets(
     tokenizer: "PreTrainedTokenizerBase", tokens: Sequence[int], start: int, end: int
 ) -> NDArray[np.int64]:
-    """`(tokens, 2)` for tokens that spell the characters from `start` to `end`, perhaps after a space.
+    """`(tokens, 2)` for tokens that spell the characters from `start` to `end`, possibly after a space.
 
     A character that takes several tokens belongs to the last of them.
     """

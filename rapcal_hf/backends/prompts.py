@@ -92,8 +92,8 @@ class Prompter:
 
     def _start_ids(self) -> list[int]:
         """What the tokenizer puts before plain text, such as BOS. A chat template writes its own."""
-        bare, marked = (self.tokenizer.encode("a", add_special_tokens=flag) for flag in (False, True))
-        return marked[: marked.index(bare[0])]
+        plain, special = (self.tokenizer.encode("a", add_special_tokens=flag) for flag in (False, True))
+        return special[: special.index(plain[0])]
 
     def _tokenise_apart(self, tail: str) -> list[int]:
         """Tokenise an answer whose first token would otherwise swallow the end of the prompt."""

@@ -11,12 +11,12 @@ REPLY_SHARE = 1 / 4
 
 
 def with_shorter_context(row: Row, room: int, count_tokens: Callable[[Row], int]) -> Row:
-    """The row with as much of the start of its passages as lets its prompt have `room` tokens, perhaps none.
+    """The row with as much of the start of its passages as lets its prompt have `room` tokens, possibly none.
 
     >>> with_shorter_context({"context": ["abc", "def"]}, 6, lambda row: 2 + len(row["context"]))
     {'context': 'abc'}
     """
-    text, bare = join_passages(row["context"]), count_tokens({**row, "context": ""})
+    text, overhead = join_passages(row["context"]), count_tokens({**row, "context": ""})
     while text and (length := count_tokens({**row, "context": text})) > room:
-        text = text[: max(0, len(text) * (room - bare) // max(1, length - bare))].rstrip()
+        text = text[: max(0, len(text) * (room - overhead) // max(1, length - overhead))].rstrip()
     return {**row, "context": text}

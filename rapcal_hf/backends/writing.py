@@ -1,4 +1,4 @@
-"""One reply that a local model is writing among others."""
+"""One reply that a local model is generating in a batch."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from rapcal_hf.core.trace import LOG_PROB, Trace
 
 
 class Writing:
-    """What `LocalBackend.start` returns. It gets on whenever the backend takes a step, for whichever caller.
+    """What `LocalBackend.start` returns. It advances whenever the backend takes a step, for whichever caller.
 
     Args:
         engine: Runs the job, from now on.

@@ -45,7 +45,7 @@ _DOUBT_OF_STAND_INS = 0.8
 
 
 class Labelled(NamedTuple):
-    """A row, and that its right option is at one of the positions `named`, with the probability `support`."""
+    """A row, and that its correct option is at one of the positions `named`, with the probability `support`."""
 
     scores: OptionScores
     named: Sequence[int]
@@ -98,9 +98,9 @@ def corrected(
 
     Args:
         rules: Where the default calibrator starts from. The others start from the plain reading.
-        labelled: Rows with gold, marks or opinions.
+        labelled: Rows with gold, labels or opinions.
         folds: Each row's fold.
-        calibrator: `default`; or `temperature`, `vector` or `spline`, perhaps after `ace-`.
+        calibrator: `default`; or `temperature`, `vector` or `spline`, possibly after `ace-`.
     """
     scores, found = [row.scores for row in labelled], {}
     new = {key: rule for key, rule in adapted(rules, scores).by_classes.items() if key not in rules.by_classes}
@@ -207,7 +207,7 @@ def _fit_calibrator(
 ) -> tuple[Calibrator, Floats]:
     if (evidence.support < 1).any():
         raise InputError(
-            f"The calibrator `{name}` needs the right option of every labelled row. Give gold `answers`, or leave "
+            f"The calibrator `{name}` needs the correct option of every labelled row. Give gold `answers`, or leave "
             "out --calibrator."
         )
     unfitted = CALIBRATORS[name.removeprefix("ace-")]()
@@ -220,7 +220,7 @@ def _fit_calibrator(
 
     whole, held_out = fitted_on(np.ones(len(logits), bool)), softmax(logits, axis=1)
     for own in (folds == fold for fold in np.unique(folds)):
-        # Where the other folds are too few to fit on, or all right or all wrong, the plain reading stays.
+        # Where the other folds are too few to fit on, or all correct or all wrong, the plain reading stays.
         with suppress(InputError):
             held_out[own] = calibrated(fitted_on(~own), logits[own])
     return whole, held_out

@@ -157,19 +157,19 @@ class OptionRules:
 
 
 def calibrated(calibrator: Calibrator, logits: Floats) -> Floats:
-    """A calibrator's probabilities. A spline speaks of the model's own choice alone, so that stays the likeliest."""
+    """A calibrator's probabilities. A spline describes the model's own choice alone, so that stays the likeliest."""
     found = calibrator.predict_proba(logits)
     if not isinstance(getattr(calibrator, "calibrator", calibrator), SplineCalibration):
         return found
     is_top = np.arange(logits.shape[1]) == logits.argmax(axis=1, keepdims=True)
-    is_rival = (logits > ABSENT) & ~is_top
-    rivals = is_rival.sum(axis=1, keepdims=True).clip(1)
-    top = np.maximum(found[is_top][:, None], 1 / (rivals + 1) + _LEAD)
+    is_other = (logits > ABSENT) & ~is_top
+    n_others = is_other.sum(axis=1, keepdims=True).clip(1)
+    top = np.maximum(found[is_top][:, None], 1 / (n_others + 1) + _LEAD)
     shares = softmax(np.where(is_top, -np.inf, logits), axis=1) * (1 - top)
-    # The rivals move towards equal shares, just so far that none overtakes it.
-    even, best = (1 - top) / rivals, shares.max(axis=1, keepdims=True)
+    # The other options move towards equal shares, just so far that none overtakes it.
+    even, best = (1 - top) / n_others, shares.max(axis=1, keepdims=True)
     kept = ((top - _LEAD - even) / (best - even).clip(_FLOOR)).clip(0, 1)
-    return np.where(is_top, top, kept * shares + (1 - kept) * even * is_rival)
+    return np.where(is_top, top, kept * shares + (1 - kept) * even * is_other)
 
 
 def grouped(rows: Sequence[OptionScores], known: Collection[Classes]) -> dict[Classes | None, list[int]]:

@@ -20,7 +20,7 @@ class Adaptation(TypedDict):
 
 
 def assess_adaptation(source: np.ndarray, adapted: np.ndarray, distance: Mapping[str, float] | None) -> Adaptation:
-    """The figures of the report, from the source's and the new head's confidences in the target rows."""
+    """The metrics of the report, from the source's and the new head's confidences in the target rows."""
     in_middle = float(((adapted >= _MIDDLE[0]) & (adapted <= _MIDDLE[1])).mean())
     return {
         "distance": None if distance is None else dict(distance),

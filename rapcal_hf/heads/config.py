@@ -144,7 +144,7 @@ class HeadConfig:
 
     @property
     def atc_threshold(self) -> float | None:
-        """The confidence above which this head's training rows were as many as their right answers."""
+        """The confidence above which this head's training rows were as many as their correct answers."""
         return self.training.get("atc_threshold")
 
     @property

@@ -2,7 +2,7 @@
 
 Their product suits spans that fail one by one, and their least suits spans that fail together. The truth lies
 between: log P = log least + share * (log product - log least), with share = exp(a + b log n) for n spans. So a reply
-of one span has that span's confidence, and none is surer than its least sure span.
+of one span has that span's confidence, and none is more confident than its least confident span.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _PENALTY = 1.0
 
 
 def joint_confidence(confidences: Sequence[float], weights: ArrayLike) -> float:
-    """The probability that all spans are right. Weights of zero give the product.
+    """The probability that all spans are correct. Weights of zero give the product.
 
     >>> [round(joint_confidence([0.5, 0.8], weights), 3) for weights in ([0, 0], [-20, 0])]
     [0.4, 0.5]
@@ -28,11 +28,11 @@ def joint_confidence(confidences: Sequence[float], weights: ArrayLike) -> float:
 
 def fit_dependence(replies: Sequence[Sequence[float]], targets: ArrayLike) -> np.ndarray:
     """The weights under which these confidences of spans best predict each reply's label, which may be soft."""
-    summaries, right = np.array([_summary(reply) for reply in replies]).reshape(-1, 3).T, np.asarray(targets, float)
+    summaries, labels = np.array([_summary(reply) for reply in replies]).reshape(-1, 3).T, np.asarray(targets, float)
 
     def loss(weights: np.ndarray) -> float:
         log_joint = _log_joint(summaries, weights).clip(np.log(_TINY), -_TINY)
-        return _PENALTY * weights @ weights / 2 - right @ log_joint - (1 - right) @ np.log(-np.expm1(log_joint))
+        return _PENALTY * weights @ weights / 2 - labels @ log_joint - (1 - labels) @ np.log(-np.expm1(log_joint))
 
     return minimize(loss, np.zeros(N_WEIGHTS), method="L-BFGS-B", bounds=[(-10, 10)] * N_WEIGHTS).x
 
@@ -43,5 +43,5 @@ def _summary(confidences: Sequence[float]) -> np.ndarray:
 
 
 def _log_joint(summary: np.ndarray, weights: ArrayLike) -> np.ndarray:
-    (least, others, log_count), (level, slope) = summary, np.asarray(weights, float)
-    return least + others * np.exp(level + slope * log_count)
+    (least, others, log_count), (intercept, slope) = summary, np.asarray(weights, float)
+    return least + others * np.exp(intercept + slope * log_count)

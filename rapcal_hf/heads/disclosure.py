@@ -32,7 +32,7 @@ def own_text(config: HeadConfig) -> Iterator[str]:
     if tokens := (config.backbone or {}).get("added_tokens"):
         yield f"the added tokens: {_quoted([token['content'] for token in tokens])}"
     if domains := config.training.get("domains"):
-        yield f"the Hub data sets that it learned from: {_quoted(domains)}"
+        yield f"the Hub datasets that it learned from: {_quoted(domains)}"
     if teachers := config.training.get("teachers"):
         yield f"its teachers: {_quoted([teacher['name'] for teacher in teachers])}"
 

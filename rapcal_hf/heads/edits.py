@@ -28,12 +28,12 @@ def saving_head(folder: Path, *, force: bool = False) -> Iterator[Path]:
         if card.edited_card(folder) is not None:
             shutil.copy2(folder / storage.CARD_FILE, staged)
             logger.warning(
-                "Kept %s, which you edited. Its figures may be an earlier head's.", folder / storage.CARD_FILE
+                "Kept %s, which you edited. Its metrics may be an earlier head's.", folder / storage.CARD_FILE
             )
 
 
 def check_output_dir(folder: Path, inputs: object) -> None:
-    """Refuse before a trainer starts what saving would replace, or would refuse only after the training."""
+    """Fail before a trainer starts if saving would replace an input, or would fail only after the training."""
     try:
         require_no_input([folder / name for name in storage.HEAD_FILES], inputs)
         require_unedited_rows(folder)
@@ -42,20 +42,20 @@ def check_output_dir(folder: Path, inputs: object) -> None:
 
 
 def require_unedited_rows(folder: Path) -> None:
-    """Refuse a folder whose held-out rows are not those that its head was measured on."""
+    """Reject a folder whose held-out rows are not those that its head was measured on."""
     if (path := folder / storage.HELD_OUT_FILE).exists() and not has_own_held_out(folder):
         raise WouldReplaceError.of(path, "holds other rows or labels than its head was measured on")
 
 
 def has_own_held_out(folder: Path) -> bool:
-    """Whether the file of held-out rows has the checksum in the head's config or, before format 4, its figures."""
+    """Whether the file of held-out rows has the checksum in the head's config or, before format 4, its metrics."""
     with suppress(OSError, HeadError, InputError, KeyError, TypeError):
         storage.require_intact(folder / storage.HELD_OUT_FILE)
-        figures, rows = storage.read_config(folder).training["held_out"], read_table(folder / storage.HELD_OUT_FILE)
+        metrics, rows = storage.read_config(folder).training["held_out"], read_table(folder / storage.HELD_OUT_FILE)
         brier = sum((row["confidence"] - row["correct"]) ** 2 for row in rows) / len(rows)
         accuracy = sum(row["correct"] for row in rows) / len(rows)
         found = {"n": len(rows), "brier": brier, "accuracy": accuracy}
-        return all(math.isclose(figures[name], value, abs_tol=1e-7) for name, value in found.items())
+        return all(math.isclose(metrics[name], value, abs_tol=1e-7) for name, value in found.items())
     return False
 
 

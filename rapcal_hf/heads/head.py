@@ -151,7 +151,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             self.config.task_settings = dict(self.task.settings)
 
     def reply_confidence(self, confidences: Sequence[float]) -> float:
-        """The probability that a whole reply is right, from those of its spans."""
+        """The probability that a whole reply is correct, from those of its spans."""
         if self.task.spans_depend:
             return joint_confidence(confidences, self.dependence.tolist())
         return self.task.reply_confidence(confidences)
@@ -255,7 +255,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             raise HeadError(
                 f"{folder / storage.CONFIG_FILE} uses {unknown}, which this release lacks. Upgrade rapcal_hf."
             )
-        # The random start is overwritten at once, and must not move the caller's generator.
+        # The random start is overwritten immediately, and must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
             head = cls(config)
         head.load_weights(folder)

@@ -52,7 +52,7 @@ class PushToHubMixin:
         Args:
             repo_id: `user/name`, or `name` for your own account. The repo is created if need be.
             commit_message, commit_description: Describe the commit.
-            private: A new repo is private unless this is False. If it is True, a public repo is refused.
+            private: A new repo is private unless this is False. If it is True, a public repo is rejected.
             token: By default that of `hf auth login` or `HF_TOKEN`.
             revision: The branch to commit to. It is created if need be.
             subfolder: Where the head goes in the repo, so that one repo can hold several.

@@ -195,12 +195,12 @@ def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike
     """Measure a head on rows that it was not fitted on, and return the entries for its `config.training`.
 
     Args:
-        rows: Each has `confidence` and `correct`, and perhaps `likelihood` and `group`.
+        rows: Each has `confidence` and `correct`, and optionally `likelihood` and `group`.
         n_bins: The number of bins for ECE.
         before: The rows' confidences before a correction of the head.
 
-    >>> figures = held_out_figures([{"confidence": 0.9, "correct": mark} for mark in (True, False)])
-    >>> list(figures)
+    >>> metrics = held_out_figures([{"confidence": 0.9, "correct": label} for label in (True, False)])
+    >>> list(metrics)
     ['held_out', 'held_out_intervals', 'held_out_minus_constant']
     """
     scores: dict[str, ArrayLike] = {"held_out": [row["confidence"] for row in rows]}
@@ -222,7 +222,7 @@ def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike
 
 
 class HeldOutScore(NamedTuple):
-    """One score's figures on the held-out rows. A head saved without intervals has none."""
+    """One score's metrics on the held-out rows. A head saved without intervals has none."""
 
     metrics: Metrics
     intervals: Intervals

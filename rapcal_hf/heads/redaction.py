@@ -79,7 +79,7 @@ def _is_from_hub(name: str) -> bool:
 
 
 def hub_dataset(domain: str) -> str | None:
-    """The data set's id, if `domain` reads as `owner/name (split)` and is no folder."""
+    """The dataset's id, if `domain` reads as `owner/name (split)` and is no folder."""
     name = _SPLIT.sub("", domain)
     return name if name != domain and HUB_ID.fullmatch(name) and not Path(name).exists() else None
 

@@ -77,7 +77,7 @@ def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -
     except HFValidationError as error:
         raise unknown_model(name, error) from error
     except HfHubHTTPError:
-        # A mirror may refuse the files that it lacks. If the repo is unknown, loading it as a backbone says so.
+        # A mirror may reject the files that it lacks. If the repo is unknown, loading it as a backbone says so.
         return None
     # The snapshot's name is its commit, which keeps the files together if the branch moves meanwhile.
     commit = config_path.parents[len(Path(hub_options.get("subfolder") or "").parts)].name
@@ -158,7 +158,7 @@ def checksums(folder: Path, names: Iterable[str] = TENSOR_FILES) -> dict[str, st
 
 
 def require_intact(path: Path) -> None:
-    """Refuse a file that is not the one that the config beside it was saved with. Format 1 has no checksums."""
+    """Reject a file that is not the one that the config beside it was saved with. Format 1 has no checksums."""
     recorded = json.loads(path.with_name(CONFIG_FILE).read_bytes()).get("checksums")
     if isinstance(recorded, dict) and recorded.get(path.name, (found := file_checksum(path))) != found:
         raise HeadError(

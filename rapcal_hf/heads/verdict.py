@@ -22,7 +22,7 @@ class Verdict:
 
     Attributes:
         learned: Sentences on the rows, labels and teachers that shaped the head.
-        measured: On the figures that rest on labels which the head did not learn from.
+        measured: On the metrics that rest on labels which the head did not learn from.
         estimated: On what nothing has checked.
         advice: The one step that would help most.
         commands: The command lines that take that step, in order.

@@ -53,7 +53,7 @@ class CalibratedQAPipeline(Pipeline):
     A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`, and what its task adds to an `Answer`.
     `batch_size`, `max_new_tokens`, `min_confidence`, `scored_by`, `temperature`, `top_p`, `seed`, `choices` and
     `schema` are those of `CalibratedCausalLM.answer`, and can be given here or in each call. The stages work on many
-    rows at once, because the model makes its own batches.
+    rows together, because the model makes its own batches.
     """
 
     # The head brings its tokenizer.
@@ -88,7 +88,7 @@ class CalibratedQAPipeline(Pipeline):
             inputs: Whatever `CalibratedCausalLM.answer` takes, a `KeyDataset`, a generator or an `IterableDataset`.
             question: Another name for `inputs`.
             context: The passages of the question, or of each question.
-            batch_size: How many rows are decoded at once.
+            batch_size: The number of rows that are decoded together.
             **parameters: They win over those that the pipeline was made with.
         """
         given = [questions for questions in (inputs, question) if questions is not None]
@@ -163,7 +163,7 @@ class _Loader:
         try:
             return CalibratedCausalLM.from_pretrained(name, revision=revision, **options)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
-            # After any of these, `pipeline` would go on to load the bare backbone.
+            # After any of these, `pipeline` would go on to load the plain backbone.
             raise RapcalError(str(error)) from error
 
 

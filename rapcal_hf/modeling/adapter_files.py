@@ -74,7 +74,7 @@ def load_adapter_weights(backbone: PeftModel, name: str, folder: Path) -> None:
 
 
 def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
-    """Whether the adapter `name` is the one in `folder`, perhaps in another floating-point type."""
+    """Whether the adapter `name` is the one in `folder`, possibly in another floating-point type."""
     config, saved = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
     own = adapter_tensors(backbone, name)
     return (
@@ -99,7 +99,7 @@ def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -
 def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Tensors) -> PeftModel:
     """Put a saved adapter on a model that was loaded for it alone. It may have changed the vocabulary's size."""
     adapters.require_readable(config)
-    # The random start is overwritten at once, and must not move the caller's generator.
+    # The random start is overwritten immediately, and must not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         if size := _new_vocabulary_size(backbone, tensors):
             # PEFT does not always save the output layer's new rows. They start as the mean of the others.

@@ -29,7 +29,7 @@ def auxiliary_layers(module: nn.Module) -> list[AuxiliaryTrainingWrapper]:
 
 
 def require_readable(config: PeftConfig) -> None:
-    """Refuse the kinds of adapter that move a reply's tokens from their positions."""
+    """Reject the kinds of adapter that move a reply's tokens from their positions."""
     if config.is_prompt_learning:
         raise InputError(f"{type(config).__name__} adds tokens to the prompt, which heads cannot read. Use LoRA.")
 
@@ -79,7 +79,7 @@ def attach(backbone: Backbone, config: PeftConfig, name: str) -> PeftModel:
 
 
 def require_in_memory(weights: Tensors, adapter: str | None = None) -> None:
-    """Refuse offloaded weights: any of these, or those that belong to `adapter`."""
+    """Reject offloaded weights: any of these, or those that belong to `adapter`."""
     for name, weight in weights.items():
         if weight.is_meta and (adapter is None or adapter in name.split(".")):
             raise InputError(

@@ -24,7 +24,7 @@ def answers_to(rows: Table, scorer: HeadScorer, decoding: Decoding) -> list[Answ
 
 
 def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Generator[str, None, Answer]:
-    """Yield the text of a new answer to the one row as it is written, and return that answer."""
+    """Yield the text of a new answer to the one row as it is generated, and return that answer."""
     task = scorer.task
     if not scorer.generates:
         (answer,) = answers_to(rows, scorer, decoding)

@@ -1,4 +1,4 @@
-"""Trying a backbone on a few tokens, so that one that no head can read is refused before any long work."""
+"""Trying a backbone on a few tokens, so that one that no head can read is rejected before any long work."""
 
 import torch
 

@@ -34,7 +34,7 @@ class HeadAdapters:
         adapters.activate(self.backbone, self.of(head))
 
     def require_active(self, head: str) -> None:
-        """Refuse a backbone whose adapters someone else has added or switched. PEFT does both in place."""
+        """Reject a backbone whose adapters someone else has added or switched. PEFT does both in place."""
         layers = (layer for layer in adapters.tuner_layers(self.backbone) if not layer.disable_adapters)
         if {name for layer in layers for name in layer.active_adapters} != {self.of(head)} - {None}:
             raise HeadError(
@@ -43,7 +43,7 @@ class HeadAdapters:
             )
 
     def create(self, head: str, config: PeftConfig) -> None:
-        """Give a head a new, untrained adapter in place of its own, which stays if the new one is refused."""
+        """Give a head a new, untrained adapter in place of its own, which stays if the new one is rejected."""
         if self.fine_tuning:
             raise InputError(
                 "This backbone has a fine-tuned adapter, which a new LoRA would replace. Train without LoRA, or save "
@@ -66,7 +66,7 @@ class HeadAdapters:
         config, adapter = adapter_files.read_adapter_config(folder), None
         try:
             adapters.require_separable(config)
-            # The random start is overwritten at once, and must not move the caller's generator.
+            # The random start is overwritten immediately, and must not move the caller's generator.
             with torch.random.fork_rng(devices=[]):
                 adapter = self._attach(config)
             adapter_files.load_adapter_weights(self.backbone, adapter, folder)

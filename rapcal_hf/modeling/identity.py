@@ -105,7 +105,7 @@ def learned_prompt(
     if _prompt_digest(tokenizer, prompt) != recorded["prompt_digest"] == _prompt_digest(tokenizer, unopened):
         logger.warning(
             "The head %s learned with a prompt that does not open the reply as the model's chat template does. It "
-            "keeps that prompt; a head that is trained anew on the plain backbone may get better answers.",
+            "keeps that prompt; a head that is trained again on the plain backbone may get better answers.",
             head,
         )
         return unopened
@@ -144,7 +144,7 @@ def is_same_backbone(first: Mapping[str, Any] | None, second: Mapping[str, Any] 
 def merged_weights(recorded: BackboneDescription, backbone: Backbone, head: str) -> WeightSample:
     """The sample of a `PeftModel` with its adapter merged, for a head that has no adapter of its own.
 
-    Such a head fits only if it was trained on the merged model, so it is refused if the base model fits it.
+    Such a head fits only if it was trained on the merged model, so it is rejected if the base model fits it.
     """
     if _same_weights(recorded["weights"], _sample_weights(backbone)):
         raise HeadError(

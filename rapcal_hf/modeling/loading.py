@@ -110,7 +110,7 @@ def _load_model(name: str, options: Mapping[str, object]) -> PreTrainedModel:
                 raise
             # Many of today's language models come only with a vision or audio encoder, which text does not touch.
             model, report = AutoModelForMultimodalLM.from_pretrained(name, output_loading_info=True, **options)
-    # transformers goes on without these two: with other stop tokens, and with random weights.
+    # transformers continues without these two: with other stop tokens, and with random weights.
     _refuse_damaged(name, _folder(name, options).glob(GENERATION_CONFIG_NAME))
     reads_text = {*model.get_decoder().parameters(), *(model.get_output_embeddings() or model).parameters()}
     missing = [

@@ -62,14 +62,14 @@ _HEAD_ONLY_OPTIONS = ("revision", "subfolder")
 class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     """A causal language model whose every answer carries a probability of being correct.
 
-    One backbone holds named heads, each with its own task and prompt and perhaps its own LoRA. Until a head is
+    One backbone holds named heads, each with its own task and prompt and optionally its own LoRA. Until a head is
     trained or loaded, the confidence is the answer's likelihood. One thread at a time may use an instance.
 
     >>> model = CalibratedCausalLM.from_pretrained("path/to/head")  # doctest: +SKIP
     >>> model.answer("What gas do plants give off?").confidence  # doctest: +SKIP
 
     Args:
-        backbone: Any causal language model, perhaps for images too. It is left as it was: `self.backbone` is a
+        backbone: Any causal language model, including a multimodal one. It is left as it was: `self.backbone` is a
             frozen copy that shares its weights. The adapter of a `PeftModel` stays on for every head, and is saved
             with it.
         tokenizer: By default the backbone's own.
@@ -88,7 +88,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         *,
         task: str = DEFAULT_TASK,
     ) -> None:
-        # No `post_init`: it would initialise LoRA and the heads anew.
+        # No `post_init`: it would initialise LoRA and the heads again.
         super().__init__(CalibratedConfig())
         backbone = weight_sharing_copy(backbone)
         self._adapters, self.backbone = HeadAdapters(backbone), backbone
@@ -122,7 +122,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         Args:
             name: The head or the backbone.
             backbone: Another path to the head's backbone, or one that is already loaded. A `PeftModel` keeps its
-                adapter on, and refuses a head that was trained without it.
+                adapter on, and rejects a head that was trained without it.
             tokenizer: By default the backbone's own.
             prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
                 by one. A trained head allows only the token limits to change.
@@ -174,10 +174,10 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             questions: Strings, rows with `question` (and `context`) or `messages`, conversations, a
                 `datasets.Dataset` or a DataFrame.
             contexts: For each question, the passage or passages that its answer should rest on.
-            batch_size: How many rows are decoded at once. It does not change the result.
+            batch_size: The number of rows that are decoded together. It does not change the result.
             max_new_tokens: The longest answer, by default the prompt config's.
             min_confidence: Answers below it get `abstain=True`. `rapcal threshold` finds one.
-            scored_by: The fingerprint of the head that this threshold was found for. Another head refuses.
+            scored_by: The fingerprint of the head that this threshold was found for. Another head raises.
             temperature: 0 takes the likeliest token. Above it, tokens are drawn.
             top_p: Draw only among the likeliest tokens that together reach this probability.
             seed: With the question, this alone decides what is drawn.
@@ -225,7 +225,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         top_p: float = 1.0,
         seed: int = 0,
     ) -> AnswerStream:
-        """Give the text of one answer piece by piece, as it is written. The settings are `answer`'s.
+        """Give the text of one answer piece by piece, as it is generated. The settings are `answer`'s.
 
         >>> with model.stream("Why is the sky blue?") as pieces:  # doctest: +SKIP
         ...     print("".join(pieces), pieces.answer.confidence)
@@ -409,7 +409,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     def load_head(self, path: Name, name: str = "default", **hub_options: Unpack[storage.HubOptions]) -> None:
         """Add a saved head, with its LoRA and prompt, under `name`. `set_head` then switches to it.
 
-        `hub_options` are `revision`, `subfolder`, `token` and the like. If the head is refused, nothing changes.
+        `hub_options` are `revision`, `subfolder`, `token` and the like. If the head is rejected, nothing changes.
         """
         if name in self.head_names and self.heads[self.head_names.index(name)].is_trained:
             raise InputError(f"A head called '{name}' is already loaded. Choose another name, or delete it first.")
@@ -486,17 +486,17 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         return {} if name is None else adapter_files.adapter_tensors(self.backbone, name)
 
     def backbone_digest(self) -> str:
-        """A key for caches, of the backbone and the adapter that run, wherever they were loaded from."""
+        """A cache key for the backbone and the adapter that run, wherever they were loaded from."""
         adapter = self.adapter_name and adapter_files.adapter_digest(self.backbone, self.adapter_name)
         tokens = (self.head.config.backbone or {})["prompt_digest"]
         return digest_of([self._weights, str(self.backbone.dtype), tokens, adapter])
 
     def reader_digest(self) -> str:
-        """A key for caches, of all that shapes the answers and their features."""
+        """A cache key for everything that determines the answers and their features."""
         return digest_of([self.backbone_digest(), self.head.reader_digest()])
 
     def digest(self) -> str:
-        """A key for caches, of all that shapes the answers and their confidences."""
+        """A cache key for everything that determines the answers and their confidences."""
         return digest_of([self.reader_digest(), self.head.digest()])
 
     def get_input_embeddings(self) -> nn.Module:

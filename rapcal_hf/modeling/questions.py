@@ -59,7 +59,7 @@ def with_predictions(rows: Table, predictions: str | Sequence[str] | None, task:
     for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise InputError(f"{rows.where(index)}: expected the prediction to be text, found {text!r}.")
-    # A row's flags speak of the answer that it came with, and so do its spans, if it came with another.
+    # A row's flags describe the answer that it came with, and so do its spans, if it came with another.
     return rows.with_rows(
         {**(row if row.get("prediction") in (None, text) else task.unanswered(row)), "prediction": text, "flags": []}
         for row, text in zip(rows, texts, strict=True)

@@ -52,7 +52,7 @@ class SavedHead:
 
     @classmethod
     def read(cls, folder: Path, name: object) -> Self:
-        """Read the head in `folder`, refusing one that has no backbone."""
+        """Read the head in `folder`, rejecting one that has no backbone."""
         head = CalibrationHead.from_pretrained(folder)
         recorded, prompt = head.config.backbone, head.config.prompt
         if recorded is None:

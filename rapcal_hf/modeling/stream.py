@@ -1,4 +1,4 @@
-"""An answer that is read while it is written."""
+"""An answer that is read while it is generated."""
 
 from collections.abc import Callable, Generator
 from typing import Self
@@ -37,5 +37,5 @@ class AnswerStream:
         self.close()
 
     def close(self) -> None:
-        """Stop writing."""
+        """Stop generating."""
         self._pieces.close()

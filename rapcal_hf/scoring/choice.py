@@ -24,7 +24,7 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.head import GREEDY, HeadScorer, Model, Reply
 from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant
 
-# Options whose traces are held at once.
+# Options whose traces are held in memory together.
 _OPTIONS_AT_ONCE = 2048
 # More options than these are nearly always classes, which need no state of their own.
 _MOST_CONTRASTED = 10

@@ -41,7 +41,7 @@ class SaveEachEpochCallback(TrainerCallback):
 
 class _SilentProgressCallback(ProgressCallback):
     def on_log(self, *_: object, **__: object) -> None:
-        """The bar stays, and the figures are not printed beside it."""
+        """The bar stays, and the metrics are not printed beside it."""
 
 
 def silence_logs(trainer: Trainer) -> None:

@@ -19,7 +19,7 @@ from rapcal_hf.training.presets import PRESETS
 logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 _CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
-# Stock settings that can only take these values: the figures need all confidences at once, in the rows' order.
+# Stock settings that can only take these values: the metrics need all confidences together, in the rows' order.
 _OVERRULED: dict[str, tuple[object, ...]] = {
     "prediction_loss_only": (False,),
     "batch_eval_metrics": (False,),
@@ -58,7 +58,7 @@ class CalibrationConfig(TrainingArguments):
             it by cross-validation unless it is given.
         l2_states: The same on the hidden states.
         n_bins: Equal-width bins, for ECE and for the E-step.
-        inference_batch_size: Rows at once when the backbone answers or reads the data.
+        inference_batch_size: The batch size when the backbone answers or reads the data.
         model_init_kwargs: For `CalibratedCausalLM.from_pretrained`, if the model is an id.
         sampling_temperature: Above 0, the predictions that rows lack are sampled, from `seed`.
         top_p: Sample only among the likeliest tokens that together reach this probability.
@@ -99,13 +99,13 @@ class CalibrationConfig(TrainingArguments):
     )
     l2_states: float | None = setting(None, "The same on the hidden states.")
     n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
-    inference_batch_size: int = setting(64, "Rows at once when the backbone answers or reads the data.")
+    inference_batch_size: int = setting(64, "The batch size when the backbone answers or reads the data.")
     model_init_kwargs: dict[str, object] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
     sampling_temperature: float = setting(0.0, "Above 0, the predictions that rows lack are sampled, from the seed.")
     top_p: float = setting(1.0, "Sample only among the likeliest tokens that together reach this probability.")
 
     metric_for_best_model: str | None = setting(None, "What the best model is best at; by default brier.")
-    greater_is_better: bool | None = setting(None, "Whether that figure is better when it is higher.")
+    greater_is_better: bool | None = setting(None, "Whether that metric is better when it is higher.")
     learning_rate: float = setting(1e-5, "LoRA's learning rate.")
     per_device_train_batch_size: int = setting(16, "Rows in a training batch, on each device.")
     per_device_eval_batch_size: int = setting(32, "Rows in an evaluation batch, on each device.")
@@ -151,7 +151,7 @@ class CalibrationConfig(TrainingArguments):
 
     @property
     def decoding(self) -> Decoding:
-        """How the predictions that rows lack are written."""
+        """How the predictions that rows lack are generated."""
         return Decoding(
             temperature=self.sampling_temperature,
             top_p=self.top_p,
@@ -186,7 +186,7 @@ class CalibrationConfig(TrainingArguments):
             raise InputError(f"Expected seed to be below 2**32, found {self.seed}.")
         if self.bf16_full_eval or self.fp16_full_eval:
             raise InputError("bf16_full_eval and fp16_full_eval cast the model for good. Use bf16 or fp16 instead.")
-        _ = self.decoding  # Refuses a bad top_p.
+        _ = self.decoding  # Rejects a bad top_p.
 
     def _check_choice(self, name: str) -> None:
         if (value := getattr(self, name)) not in _CHOICES[name]:

@@ -31,7 +31,7 @@ class CrossValidation:
     Attributes:
         features, design, targets: The sample's features, raw and standardised, and its labels.
         by_group: Each row's fold. Repeats of a question, the spans of a reply and each `group` share one.
-        domains: Each row's file or data set, as a number. None unless two or more are large enough to leave out.
+        domains: Each row's file or dataset, as a number. None unless two or more are large enough to leave out.
     """
 
     def __init__(self, head: CalibrationHead, examples: Examples, targets: np.ndarray, seed: int) -> None:

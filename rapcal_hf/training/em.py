@@ -31,7 +31,7 @@ class EMCalibrationConfig(CalibrationConfig):
             rest falls back to the likelihood. By default a fifth, or what leaving a domain out shows. At 1
             the head never falls back. It applies to a solved head on a frozen backbone, for the task `short`.
         expect_shift: The head is for other domains than its rows'. Penalties are then chosen by leaving domains
-            out, and every answer counts as unfamiliar.
+            out, and every answer counts as out of distribution.
 
     Examples:
         >>> EMCalibrationConfig().em_cycles, EMCalibrationConfig(preset="paper").em_cycles
@@ -43,10 +43,10 @@ class EMCalibrationConfig(CalibrationConfig):
     )
     em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
     trust_elsewhere: float | None = setting(
-        None, "The head's share in an unfamiliar answer's confidence; the likelihood has the rest. 1: no fallback."
+        None, "The head's weight against the likelihood on out-of-distribution answers. 1: no fallback."
     )
     expect_shift: bool = setting(
-        False, "The head is for other domains: choose penalties by leaving one out, and treat all rows as unfamiliar."
+        False, "The head is for other domains: choose penalties by leaving one out, and always use the fallback."
     )
 
     _least: ClassVar = {**CalibrationConfig._least, "em_cycles": 1, "em_folds": 1}
@@ -67,7 +67,7 @@ class EMCalibrationTrainer(CalibrationTrainer):
     missing is generated and graded. The arguments are `CalibrationTrainer`'s.
 
     Examples:
-        A head with no backbone learns that answers at 0.9 are right three times in four.
+        A head with no backbone learns that answers at 0.9 are correct three times in four.
 
         >>> from tempfile import TemporaryDirectory
         >>> from rapcal_hf import CalibrationHead

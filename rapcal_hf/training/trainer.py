@@ -55,7 +55,7 @@ Rows: TypeAlias = Data | Examples
 
 
 class CalibrationTrainer(Trainer, ABC):
-    """Trains a new head, and perhaps a LoRA, toward one target for each row. Subclasses say what the targets are.
+    """Trains a new head, and optionally a LoRA, toward one target for each row. Subclasses say what the targets are.
 
     A checkpoint holds the head, its LoRA and the targets, never the backbone or a pickle of the arguments.
 
@@ -353,7 +353,7 @@ class CalibrationTrainer(Trainer, ABC):
         with keeping_every_row(self.args):
             if eval_dataset is None or is_name:
                 return super().get_eval_dataloader(eval_dataset)
-            # The stock method would hand back the loader of another data set if its workers persist.
+            # The stock method would hand back the loader of another dataset if its workers persist.
             return super().get_test_dataloader(self._evaluation_dataset(eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Rows | CalibrationDataset) -> DataLoader:

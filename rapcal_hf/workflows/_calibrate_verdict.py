@@ -20,7 +20,7 @@ from rapcal_hf.training.rank_push import span_confidences
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training
 
-_TO_MARK = 64
+_TO_LABEL = 64
 # From here on a guarantee is worth more than further labels.
 _AMPLE_LABELS = 500
 
@@ -32,12 +32,12 @@ class History:
     Attributes:
         starts_from_head: Whether the model came with a head, which was the source.
         bundled: The bundled rows that were answered and graded.
-        learned_from_bundled: How many of them a head was fitted on. None, without both right and wrong answers.
+        learned_from_bundled: How many of them a head was fitted on. None, without both correct and wrong answers.
         scored: The user's rows, with the confidences of the finished head.
         labels: How many of them had a label that it learned from.
         fitted_brier: The cross-validated score of a head that is fitted on those labels alone, if one was tried.
         corrected_brier: The same for the head that is corrected on them.
-        is_held_out: Whether the head's figures are of rows of the user's that it never learned from.
+        is_held_out: Whether the head's metrics are of rows of the user's that it never learned from.
     """
 
     task: Task
@@ -86,8 +86,8 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     elif history.bundled:
         right = sum(row.get("correct") is True for row in history.bundled)
         yield (
-            f"None of the bundled rows: the model got {right:,} of {len(history.bundled):,} right, and a head needs "
-            "some right answers and some wrong ones."
+            f"None of the bundled rows: the model got {right:,} of {len(history.bundled):,} correct, and a head needs "
+            "some correct answers and some wrong ones."
         )
     if is_adapted := bool(plan.adapting) and "adaptation" in training:
         yield f"It was adapted to {len(plan.adapting):,} of your rows, without labels."
@@ -106,27 +106,27 @@ def _measured(history: History, head: CalibrationHead) -> Iterator[str]:
     if "held_out" not in training:
         yield "Nothing: that takes labelled rows."
         return
-    figures, n = training["held_out"], training["held_out"]["n"]
+    metrics, n = training["held_out"], training["held_out"]["n"]
     if history.is_held_out:
         rows = f"{n:,} of your rows that were held out"
     elif history.labels:
         rows = f"your {_count(n, 'labelled row')}, each scored without its own label"
     else:
         rows = _count(n, "earlier row" if history.starts_from_head else "bundled row") + " that it did not learn from"
-    yield f"On {rows}, {figures['accuracy']:.0%} of them right: {_figures(figures)}."
+    yield f"On {rows}, {metrics['accuracy']:.0%} of them correct: {_metrics(metrics)}."
     if "held_out_likelihood" in training:
-        yield f"The answer's plain likelihood gets {_figures(training['held_out_likelihood'])}."
-    if 0 < figures["accuracy"] < 1:  # Otherwise nothing can beat a constant.
+        yield f"The answer's plain likelihood gets {_metrics(training['held_out_likelihood'])}."
+    if 0 < metrics["accuracy"] < 1:  # Otherwise nothing can beat a constant.
         yield held_out_verdict(training)
     labels = span_labels(held_out, history.task)
     # Where only whole replies are labelled, the spans that have a label are not a fair sample.
     if len(labels) > n and not np.isnan(labels).any():
         found = calibration_metrics(span_confidences(held_out, history.task), labels)
-        yield f"On their {len(labels):,} spans, {found['accuracy']:.0%} of them right: {_figures(found)}."
+        yield f"On their {len(labels):,} spans, {found['accuracy']:.0%} of them correct: {_metrics(found)}."
     if seen := seen_in_training(held_out):
-        yield f"Its source had learned from {seen:,} of these rows, so the figures flatter it."
+        yield f"Its source had learned from {seen:,} of these rows, so the metrics are optimistic."
     if n < FEWEST_ROWS:
-        yield "On so few rows these figures are rough."
+        yield "On so few rows these metrics are rough."
 
 
 def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
@@ -134,21 +134,21 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
     if not scored:
         yield "Anything on your own questions."
         if head.fallback is not None:
-            yield "The bundled ones are easier than most, so the head is cautious, and may look too unsure on them."
+            yield "The bundled ones are easier than most, so the head is conservative and may be underconfident."
         return
     if not (history.labels or history.is_held_out):
         yield f"Anything on your rows, as none has a {'usable ' * bool(plan.labelled)}label."
     if unlabelled := [row["confidence"] for row in scored if row.get("correct") is None]:
         yield (
             f"The head expects {sum(unlabelled) / len(unlabelled):.0%} of your "
-            f"{_count(len(unlabelled), 'unlabelled answer')} to be right, which is only an estimate."
+            f"{_count(len(unlabelled), 'unlabelled answer')} to be correct, which is only an estimate."
         )
     if not history.labels and training.get("adaptation", {}).get("collapsed"):
         yield "Nearly all its confidences are close to one half, so they say little."
     if history.labels and not history.is_held_out:
-        yield "No row was held out, so a threshold from these figures is only approximate."
+        yield "No row was held out, so a threshold from these metrics is only approximate."
         if training.get("teachers") and not set(plan.adapting).isdisjoint(plan.labelled):
-            yield "They flatter the head too, since the teachers judged the same rows."
+            yield "They are optimistic too, since the teachers judged the same rows."
     if training.get("teachers") and 0 < len(plan.adapting) < FEWEST_ROWS:
         yield f"A teacher can pass on little through fewer than {FEWEST_ROWS} rows."
     if history.is_held_out:
@@ -157,15 +157,15 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
 
 def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list[str]]:
     unlabelled = [row for row in history.scored if row.get("correct") is None]
-    can_pick = len(unlabelled) >= _TO_MARK // 2 and all(row.get("prediction") is not None for row in unlabelled)
+    can_pick = len(unlabelled) >= _TO_LABEL // 2 and all(row.get("prediction") is not None for row in unlabelled)
     if history.is_held_out and (history.labels >= _AMPLE_LABELS or not can_pick):
         advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."
         return advice, [f"rapcal threshold --model {HEAD} --data {HEAD}/{HELD_OUT_FILE} --max-error 0.2"]
     if can_pick:
-        count, label = min(_TO_MARK, len(unlabelled)), history.task.labelling_advice
+        count, label = min(_TO_LABEL, len(unlabelled)), history.task.labelling_advice
         advice = f"Draw {count} of your unlabelled rows, {label}, and correct and measure the head on them."
-        pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-marks.csv"
-        return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-marks.csv --out {HEAD}-corrected"]
+        pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-labels.csv"
+        return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-labels.csv --out {HEAD}-corrected"]
     wanted = ", with labels" if history.labels or not training else ". Labels are optional, and even a few help"
     advice = f"Put a few hundred {'more ' * bool(history.scored)}of your own questions in rows.csv{wanted}."
     decoding, command = history.decoding, f"rapcal calibrate --model {HEAD} --data rows.csv --out {HEAD}-adapted"
@@ -182,7 +182,7 @@ def _in_cross_validation(history: History) -> str:
     return f"in cross-validation (a Brier score of {percent(worse)}% against {percent(better)}%)"
 
 
-def _figures(metrics: Mapping[str, Any]) -> str:
+def _metrics(metrics: Mapping[str, Any]) -> str:
     titles = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
     return ", ".join(f"{title} {percent(metrics[key])}%" for key, title in titles.items() if metrics[key] is not None)
 

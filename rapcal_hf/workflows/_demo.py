@@ -68,7 +68,7 @@ def demo(
     target = target.select(index for index, row in enumerate(target) if row["id"] not in bundled)[:limit]
     unlabelled, held_out = (target.select(part) for part in split_by_question(target, 0.5))
 
-    # Whatever would be refused later is refused before the model loads.
+    # Whatever would be rejected later is rejected before the model loads.
     answers, report, heads = folder / "answers.jsonl", folder / "report.html", ("source-head", "adapted-head")
     output = TableOutput(answers, Origin("demo", held_out, lambda: [held_out], grade_rows), force=force)
     with claim_report(report, (), force=force):

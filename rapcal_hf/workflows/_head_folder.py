@@ -73,7 +73,7 @@ def head_folder(
             try:
                 yield folder
             except Exception:
-                with suppress(OSError):  # With nothing to resume from, a refused run leaves nothing behind.
+                with suppress(OSError):  # With nothing to resume from, a rejected run leaves nothing behind.
                     if state.num_processes == 1:
                         (folder / WORK_FOLDER).rmdir()
                 raise
@@ -96,7 +96,7 @@ def head_folder(
 
 
 def require_replaceable_rows(path: Path, origin: Origin) -> None:
-    """Refuse rows beside a head, unless they are untouched copies of files that are still there."""
+    """Reject rows beside a head, unless they are untouched copies of files that are still there."""
     if (receipt := receipt_of(path)) is not None:
         if all(Path(source).exists() and Path(source) != path.resolve() for source in receipt.sources):
             return
@@ -119,7 +119,7 @@ def _check_folder(folder: Path) -> None:
 def require_replaceable(
     folder: Path, origin: Origin, models: Sequence[object], run: TrainingRun | None, tables: Sequence[str]
 ) -> None:
-    """Refuse a folder in which a new head would replace anything but an earlier one. See `head_folder`."""
+    """Reject a folder in which a new head would replace anything but an earlier one. See `head_folder`."""
     for given in files_of(models):
         if given.samefile(folder):
             raise WouldReplaceError.of(folder, "is also an input, whose head would be lost")

@@ -145,7 +145,7 @@ def test_out_of_memory_halves_the_batch(architecture, caplog):
     model.backend.clear_cache()
     limit_memory(model, 200)
     found = model.answer(rows, batch_size=12)
-    assert "going on with a batch size of 6" in caplog.text
+    assert "continuing with a batch size of 6" in caplog.text
     assert [answer.text for answer in found] == [answer.text for answer in expected]
     scores = model.score(rows, [answer.text for answer in found], batch_size=12)
     assert scores == pytest.approx([answer.confidence for answer in expected], rel=1e-3)
@@ -187,4 +187,4 @@ def test_out_of_memory_in_training_does_not_change_the_update(tmp_path, where, c
 
     rows = labelled_rows(14)
     torch.testing.assert_close(train(fail=True), train(fail=False), atol=1e-5, rtol=1e-4)
-    assert "going on with a batch size of 3" in caplog.text
+    assert "continuing with a batch size of 3" in caplog.text

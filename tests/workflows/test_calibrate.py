@@ -123,8 +123,8 @@ def test_bare_questions_are_answered_once_and_the_advice_runs_to_a_measured_head
 
     picking, correcting = head.verdict.commands
     follow(picking)
-    marks = read_table("my head-marks.csv")
-    write_table([{**row, "correct": row["prediction"] == "owl"} for row in marks], "my head-marks.csv")
+    marks = read_table("my head-labels.csv")
+    write_table([{**row, "correct": row["prediction"] == "owl"} for row in marks], "my head-labels.csv")
     follow(correcting)
     corrected = CalibrationHead.from_pretrained("my head-corrected")
     assert corrected.config.training["held_out"]["n"] == 64
@@ -270,7 +270,7 @@ def test_fields_are_measured_where_no_whole_reply_is_right():
     reply = {"prediction": '{"city": "Lima", "rooms": 2}', "fields": {"city": "Lima", "rooms": 3}}
     rows = [{"context": f"Flat {n}", "token_probs": [0.9, 0.8], **reply} for n in range(4)]
     measured = " ".join(calibrate(rows, schema=schema).verdict.measured)
-    assert "On their 8 spans, 50% of them right" in measured
+    assert "On their 8 spans, 50% of them correct" in measured
     assert "constant" not in measured
 
 

@@ -11,7 +11,7 @@ from rapcal_hf.core.trace import LOG_FLOOR
 from rapcal_hf.errors import RapcalError
 from rapcal_hf.tasks.task import TokenMask
 
-# Logits that are described at once on a CPU, so that the temporaries stay in its cache.
+# Logits that are processed together on a CPU, so that the temporaries stay in its cache.
 _CPU_BLOCK = 2**17
 # Finding the largest value is much faster than finding its place, so the place is sought in a stretch this long.
 _STRETCH = 128
@@ -36,8 +36,8 @@ class Distributions:
         self._top = peaks.amax(-1).detach()
         likeliest, runner_up = _top_two(logits, peaks)
         stops = (logits.index_select(1, stop_ids.to(logits.device)) - self._top[:, None]).clamp(min=_LOWEST)
-        rivals = torch.stack([runner_up - self._top, stops.logsumexp(-1)], dim=1) - self._log_total[:, None]
-        self._shared = torch.cat([entropy[:, None], rivals], dim=1).float()
+        others = torch.stack([runner_up - self._top, stops.logsumexp(-1)], dim=1) - self._log_total[:, None]
+        self._shared = torch.cat([entropy[:, None], others], dim=1).float()
         self.likeliest: list[int] = likeliest.tolist()
 
     def statistics(self, positions: Sequence[int], tokens: Sequence[int | None]) -> torch.Tensor:

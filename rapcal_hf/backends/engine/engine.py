@@ -25,7 +25,7 @@ _LEAST_SHARE = 1 / 16
 
 
 class Engine:
-    """Writes and reads replies, as tokens. Jobs may be added and cancelled between any two steps.
+    """Generates and reads replies, as tokens. Jobs may be added and cancelled between any two steps.
 
     One thread at a time may use it. `run` is the loop that most callers want; a server calls `add` and `step` itself.
 
@@ -51,7 +51,7 @@ class Engine:
         cache_bytes: int | None = None,
     ) -> None:
         self._backbone, self._reader = backbone, StateReader(backbone, layers)
-        with torch.inference_mode(False):  # Training uses it too, and autograd refuses a tensor made for inference.
+        with torch.inference_mode(False):  # Training uses it too, and autograd rejects a tensor made for inference.
             self.stop_ids = torch.tensor(stop_ids, dtype=torch.long)
         self._packed = PackedBatch(self._reader, self.stop_ids, cache_bytes)
         self._padded = PaddedBatch(self._reader, self.stop_ids)

@@ -80,7 +80,7 @@ class Job:
             (common_length(tokens[max(0, end - _MATCH) : end][::-1], tokens[: -_MATCH - 1 : -1]), end) for end in ends
         ]
         length, end = max(matches, default=(-1, 0))
-        # The longer the match, the further it tends to go on.
+        # The longer the match, the further it tends to continue.
         self.draft = tokens[end : end + max(0, min(most, length + 1))]
 
     def write(self, logits: torch.Tensor, likeliest: int) -> None:

@@ -1,4 +1,4 @@
-"""Going on with less when memory runs out, and reusing what is freed."""
+"""Continuing with less when memory runs out, and reusing what is freed."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def halved(batch_size: int) -> int:
             "Out of memory on a single row. Shorten the longest rows, or use a smaller or quantised model."
         )
     clear_device_cache(garbage_collection=True)
-    logger.warning("Out of memory; going on with a batch size of %d.", batch_size // 2)
+    logger.warning("Out of memory; continuing with a batch size of %d.", batch_size // 2)
     return batch_size // 2
 
 
@@ -47,7 +47,7 @@ def halving_on_memory_error(run: Callable[[int], Result], batch_size: int) -> Re
 def keep_freed_memory() -> None:
     """Have the C library reuse the memory of a layer's temporaries, which saves a tenth of a CPU's time.
 
-    glibc hands freed memory back to the system, and faults it in anew in the next layer, unless it has seen a larger
+    glibc hands freed memory back to the system, and faults it in again in the next layer, unless it has seen a larger
     block freed (of at most 32 MiB). This block is never written to, so it costs nothing.
     """
     np.empty(30 * 2**20, np.uint8)

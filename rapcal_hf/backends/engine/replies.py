@@ -11,9 +11,9 @@ from rapcal_hf.core.reasoning import THOUGHT_TAGS, final_answer, final_answer_sp
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-# A text that ends so may be in the middle of a thought's tag.
+# A text that ends so may be in the middle of a reasoning tag.
 _MAYBE_TAG = re.compile(rf"[{re.escape(''.join({tag[0] for tag in THOUGHT_TAGS}))}]\S{{0,32}}\Z")
-# A thought is decoded to see if its answer is too long only this often. What is beyond the limit is cut off later.
+# Reasoning is decoded to see if the answer is too long only this often. What is beyond the limit is cut off later.
 _LOOK_EVERY = 16
 
 
@@ -23,9 +23,9 @@ class ReplyWriter:
 
     Attributes:
         end_ids: The tokens that end a turn.
-        line_ids: The tokens that end an answer by a line break, but not a thought.
+        line_ids: The tokens that end an answer by a line break, but not reasoning.
         limit: The most tokens of the final answer.
-        thinking_limit: The most tokens of a reply that opens with a thought.
+        thinking_limit: The most tokens of a reply that opens with reasoning.
         encode: Gives the tokens of the final answer.
         stops: Texts that end the final answer, and are no part of it.
         text: The final answer: once the reply has ended all of it, and before that what `settle` has found.
@@ -62,7 +62,7 @@ class ReplyWriter:
         text, is_whole_line, is_cut = self._answer([*reply, token] if ends_line and not ends_turn else reply)
         if not (ends_turn or is_whole_line or is_cut or is_spent):
             return None
-        # What was streamed cannot be taken back, even if a stray closing tag calls it a thought.
+        # What was streamed cannot be taken back, even if a stray closing tag calls it reasoning.
         is_retracted = not text.startswith(self.text)
         self.truncated = is_retracted or is_cut or not (ends_turn or is_whole_line)
         self.text = self.text if is_retracted else text
@@ -80,7 +80,7 @@ class ReplyWriter:
             self.text = settled
 
     def _before_stop(self, tokens: list[int]) -> str | None:
-        """The final answer up to a stop that the last token has completed. Within a thought there is none."""
+        """The final answer up to a stop that the last token has completed. Within reasoning there is none."""
         # A token has at least one byte, and the one before a stop gives it its space.
         tail = self._decode(tokens[-1 - max(len(stop.encode()) for stop in self.stops) :])
         if not any(stop in tail for stop in self.stops):
@@ -101,7 +101,7 @@ class ReplyWriter:
         start, end = final_answer_span(whole)
         is_whole_line = bool(self.line_ids) and start < end and "\n" in whole[start:]
         text = whole[start:end].partition("\n")[0].strip() if is_whole_line else whole[start:end]
-        # What the thought left of its budget does not make the answer longer.
+        # What the reasoning left of its budget does not make the answer longer.
         own = self.tokenizer.encode(text, add_special_tokens=False)
         if len(own) > self.limit:
             return self._decode(own[: self.limit]).strip(), is_whole_line, True

@@ -29,7 +29,7 @@ class CompactWeights:
         self._forwards: dict[nn.Linear, Callable[[torch.Tensor], torch.Tensor]] = {}
 
     def refresh(self) -> None:
-        """Copy anew each weight that has changed."""
+        """Copy again each weight that has changed."""
         self._forwards, room = {}, _MOST_BYTES
         # torch means to move its quantised operators to another package.
         has_kernel = hasattr(torch.ops.quantized, "linear_dynamic_fp16")
