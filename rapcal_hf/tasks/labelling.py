@@ -43,7 +43,7 @@ def with_evaluation_labels(rows: Table, task: Task, grader: GraderSpec) -> tuple
     if all(row.get("correct") is None for row in rows):
         return rows, None
     name = task.grader_for(grader).name
-    logger.info("No row has a `correct`, so the predictions were graded with the %s grader.", name)
+    logger.info("No row has a `correct`, so the predictions were graded with the grader `%s`.", name)
     return rows, name
 
 

@@ -72,7 +72,6 @@ class OptionTask(Task):
     head_type = "option"
     input_columns = ("choices",)
     setting_names = ("choices", "calibrator")
-    has_options = True
     void_flags = frozenset({NOT_AN_OPTION})
     reply_columns = ("choice_probs", "choice_set")
     # The gold option teaches far more than a label on the chosen one.

@@ -41,8 +41,6 @@ TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | NDArray[np.bool
 TextStatistic: TypeAlias = Callable[[str, str], float]
 DEFAULT_TASK = "short"
 UNREAD_LANGUAGE = "unread_language"
-# Each setting, and the task that it stands for where none is named.
-TASK_SETTINGS = {"choices": "choice", "calibrator": "choice", "schema": "json"}
 
 
 class TraceStatistic(NamedTuple):
@@ -91,7 +89,6 @@ class Task:
             that is left. Otherwise such a row is rejected.
         spans_depend: Whether a head learns how far the spans of a reply fail together, in place of
             `reply_confidence`.
-        has_options: Whether a reply is one of the row's `choices`, which are all read and none written.
         report: How its scored rows are recognised, measured and shown.
         sources: The bundled labelled sets that `calibrate` learns from.
         labelling_advice: How `calibrate` tells the user to label rows.
@@ -117,7 +114,6 @@ class Task:
     reply_columns: ClassVar[Sequence[str]] = ()
     fits_window: ClassVar[bool] = False
     spans_depend: ClassVar[bool] = False
-    has_options: ClassVar[bool] = False
     report: ClassVar[TaskReport] = TaskReport()
     sources: ClassVar[Sequence[str]] = ()
     labelling_advice: ClassVar[str] = "label each answer true or false in the column `correct`"

@@ -6,7 +6,7 @@ from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.data.gold import choices_of
 from rapcal_hf.tasks.choice.report import ChoiceReport
-from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant  # noqa: F401
+from rapcal_hf.tasks.options import OptionTask, one_line
 
 
 def _asking(options: Sequence[str], text: str) -> str:
