@@ -119,7 +119,7 @@ class _Runner:
         if type(method) in (RAPCal, Recalibrated) and vars(default).items() <= vars(method).items():
             # `recalibrated` starts from the default adapted head, for every number of labels.
             self._default_adapted = self._default_adapted or self._adapted(default)
-            vars(method).update(vars(self._default_adapted))
+            method.__dict__.update(vars(self._default_adapted))
         else:
             method = self._adapted(method)
         if isinstance(method, UsesTargetLabels):

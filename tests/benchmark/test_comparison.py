@@ -162,6 +162,12 @@ def test_every_recipe_is_valid(path):
     [
         ({"methods": ["magic"]}, "Unknown method 'magic'"),
         ({"methods": [{"method": "platt", "depth": 2}]}, "depth"),
+        ({"methods": [{"method": "platt", "sweep": {"ace": True}}]}, "`methods.0.sweep.ace` to be a list of one or"),
+        ({"methods": [{"method": "platt", "sweep": {"ace": [1], "seed": [1]}}]}, "`methods.0.sweep` cannot be"),
+        ({"methods": ["platt", "platt"]}, "Two methods have the same name"),
+        ({"models": [{"source": "a"}]}, "lacks `models.0.target`"),
+        ({"prompt": {"shots": 2}}, "unknown key 'prompt.shots'"),
+        ({"prompt": {"template": "Answer:"}}, "^The template must contain"),
         ({"seed": 1}, "unknown key 'seed'"),
         ({"train_rows": "many"}, "`train_rows` cannot be 'many'"),
         ({"sets": {"b": {"file": "b.jsonl"}}, "targets": ["b"]}, "The set 'b' takes `data`"),

@@ -60,7 +60,7 @@ def test_ace_repairs_a_shift_that_is_built_to_suit_it(tmp_path):
     assert ece["plain"] == ece[1] == pytest.approx(0.355, abs=0.04)
     assert ece["ace"] == ece["extrapolated"] < 0.04
     assert f"{100 * ece['ace']:.1f} ({100 * (ece['ace'] - ece['plain']):+.1f};" in markdown
-    assert "(1 refused)" in markdown
+    assert "(1 rejected)" in markdown
     assert sorted(path.name for path in (tmp_path / "out").glob("*.png")) == [
         "fixed_weights.png",
         "set_sizes.png",
