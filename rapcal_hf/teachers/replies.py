@@ -1,9 +1,7 @@
 """A student's reply as teachers get it, and with their opinion."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from rapcal_hf.core.span import span_column
 from rapcal_hf.data import ReadOptions, Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.labels import LABEL_COLUMNS, without_labels
@@ -13,6 +11,7 @@ from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PARSERS
+from rapcal_hf.heads.head import with_span_confidences
 from rapcal_hf.tasks import Task
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}
@@ -45,14 +44,9 @@ def as_judged(row: Row, task: Task) -> Row:
 
 def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
     """The row with these confidences of its spans, and with the one that they give the reply."""
-    spans = [replace(span, confidence=value) for span, value in zip(task.spans_in(row), support, strict=True)]
     scored = with_confidence(row, task.reply_confidence(support), seen=has_flag(row, SEEN))
-    return scored | task.spans_column(span_column(spans), row)
+    return with_span_confidences(scored, task, support)
 
 
 def _stem(column: str) -> str:
     return canonical(column).rstrip("_").removesuffix("_original")
-
-
-def judged_spans(row: Row, task: Task) -> list:
-    return task.spans_in(row)
