@@ -6,16 +6,21 @@ import sqlite3
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from rapcal_hf import CalibrationHead
+from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.cli import main
 from rapcal_hf.data import ReadOptions, Table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, TeacherConfig, TeacherError
+from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, TeacherConfig, TeacherError
+from rapcal_hf.teachers.ensemble import Ensemble
+from rapcal_hf.training.start import scorer_of
 from rapcal_hf.workflows import adapt, fit
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 
@@ -272,3 +277,18 @@ def test_a_teacher_that_cannot_work_is_rejected(teacher, message, tmp_path):
     with pytest.raises(InputError, match=message):
         taught(overconfident_rows(5), teacher, out=tmp_path / "head")
     assert not (tmp_path / "head").exists()
+
+
+def test_processes_share_out_the_rows_and_get_the_same_pseudo_labels(tmp_path):
+    rows = Table({**row, "confidence": 0.5, "flags": []} for row in overconfident_rows(9))
+    student, barrier = scorer_of(fit(overconfident_rows(60, seed=1), **QUIET)), threading.Barrier(2, timeout=60)
+
+    def process(rank):
+        asked, state = [], SimpleNamespace(process_index=rank, num_processes=2, wait_for_everyone=barrier.wait)
+        teacher = FunctionTeacher(lambda one: asked.extend(one) or is_lima(one))
+        ensemble = Ensemble([teacher], TeacherConfig(), state)
+        ensemble.prepare(student, rows, None, Decoding(), answered=True)
+        return [row["confidence"] for row in ensemble.pseudo_labels(rows, tmp_path).rows], len(asked)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(process, range(2))) == [(is_lima(rows), 5), (is_lima(rows), 4)]
