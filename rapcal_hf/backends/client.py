@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import pydantic_core
 from aiohttp.http_exceptions import HttpProcessingError
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
@@ -124,7 +125,7 @@ class Client:
                     raise self._status_error(reply, await self._read(reply))
                 if on_chunk is not None and reply.content_type == "text/event-stream":
                     return await self._read_stream(reply, on_chunk)
-                return self._parse(await self._read(reply))
+                return self._checked(_json_object(await self._read(reply)))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise self._error("unreachable", "cannot be reached", error) from None
         except TimeoutError:
@@ -145,8 +146,8 @@ class Client:
             self._check_size(reply)
             if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
                 try:
-                    chunk = stream.add(self._parse(data))
-                except (AttributeError, LookupError, TypeError):
+                    chunk = stream.add(self._checked(pydantic_core.from_json(data)))  # Twice as fast as `json`.
+                except (AttributeError, LookupError, TypeError, ValueError):
                     raise self._invalid_reply() from None
                 if chunk is not None:
                     await on_chunk(chunk)
@@ -158,8 +159,8 @@ class Client:
         if reply.content.total_bytes > _MAX_REPLY_BYTES:
             raise self._error("invalid_reply", f"sent over {_MAX_REPLY_BYTES // 2**20} MiB")
 
-    def _parse(self, content: bytes | bytearray) -> Json:
-        if (found := _json_object(content)) is None:
+    def _checked(self, found: object) -> Json:
+        if not isinstance(found, dict):
             raise self._invalid_reply()
         if found.get("error"):
             raise self._error("error", "failed", _error_in(found).get("message"))
@@ -198,7 +199,8 @@ def _without(body: Json, *names: str) -> Json:
     return {name: value for name, value in body.items() if name not in names}
 
 
-def _json_object(content: bytes | bytearray) -> Json | None:
+def _json_object(content: bytearray) -> Json | None:
+    """Only `json` accepts the lone surrogates with which some servers spell half of a character."""
     with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(content), dict):
             return found

@@ -203,6 +203,15 @@ def test_a_model_that_rejects_logprobs_stops_a_run_unless_they_are_not_needed():
     assert (trace.text, trace.flags) == ("a", ("no_logprobs",))
 
 
+def test_a_token_that_is_half_of_a_character_does_not_fail_its_row():
+    halves = [{"token": half, "logprob": -1} for half in ("\ud83d", "\ude42")]
+    with mock_server(
+        lambda _: chat_reply("<think>🙂</think>a", [token("<think>"), *halves, token("</think>"), token("a")])
+    ) as server:
+        (trace,) = written(server)
+    assert (trace.text, trace.token_probs) == ("a", [0.5])
+
+
 def test_closing_a_run_does_not_wait_for_its_open_requests():
     release = threading.Event()
     with mock_server(lambda body: echo(body) if question_of(body) == "0" else release.wait(60) and HANG_UP) as server:
