@@ -23,7 +23,7 @@ _ROUNDING = 1e-3
 # How many of a token's `top_logprobs` are read. Every server that lists any allows five. Saved heads rely on it.
 TOP_COUNT = 5
 # So few tokens are one span under any task, and need no offsets.
-_PHRASE_TOKENS = 4
+_SHORT_ANSWER_TOKENS = 4
 _NOT_A_COMPLETION = "The reply is not a completion in OpenAI's format."
 
 # Any other `finish_reason`, such as `content_filter` or `abort`, says that something else ended the reply.
@@ -244,7 +244,7 @@ def _text_of(content: object) -> str:
 def completion_columns(body: object) -> dict[str, object] | None:
     """The `prediction`, `flags`, `token_probs` and `likelihood` of a stored completion; None for any other value.
 
-    The last two are left out if it has no log-probabilities. A reply that is more than a phrase gets `token_offsets`.
+    The last two are left out if it has no log-probabilities. A reply of over four tokens gets `token_offsets`.
 
     >>> logprobs = {"content": [{"token": "Lima", "logprob": 0.0}]}
     >>> completion_columns({"choices": [{"message": {"content": "Lima"}, "logprobs": logprobs}]})
@@ -261,7 +261,7 @@ def completion_columns(body: object) -> dict[str, object] | None:
     if not _is_completion(body):
         return None
     answer = Completion.parse(body).final_answer()
-    return answer.columns(offsets=len(answer.token_probs or ()) > _PHRASE_TOKENS)
+    return answer.columns(offsets=len(answer.token_probs or ()) > _SHORT_ANSWER_TOKENS)
 
 
 def _is_completion(body: object) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from rapcal_hf.backends.endpoints import DEFAULT_TIMEOUT, Endpoint  # noqa: F401
+from rapcal_hf.backends.endpoints import Endpoint
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.errors import InputError
 

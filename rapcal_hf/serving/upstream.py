@@ -55,7 +55,8 @@ class Upstream(Client):
         # The address is for the operator alone, and a server's message, which may quote the prompt, for the client.
         is_local = error.kind == "unreachable"
         for_client, for_log = (error.summary, error.reason) if is_local else (error.reason, error.summary)
-        message, status = f"The {self._role} server {for_client}.", 400 if error.rejects_logprobs else error.status
+        message = f"The {self._role} server {for_client}."
+        status = 400 if error.status == 403 and error.rejects_logprobs else error.status
         if status in _CLIENT_FAULTS:
             self._metrics.upstream_failures.labels(self._role, f"http_{status}").inc()
             headers = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else None

@@ -82,7 +82,7 @@ def test_requests_overlap_and_rows_keep_their_order():
     assert {"model": "m", "temperature": 0, "max_tokens": 16, "logprobs": True}.items() <= request["body"].items()
 
 
-def test_passing_faults_are_retried():
+def test_transient_errors_are_retried():
     faults = {"0": [failure(429), failure(503)], "1": [HANG_UP], "2": []}
     with mock_server(lambda body: left.pop() if (left := faults[question_of(body)]) else echo(body)) as server:
         assert_own_answers(ask(server.url, numbered(3)), 3)
@@ -107,7 +107,7 @@ def test_a_rerun_asks_only_for_the_rows_that_failed(tmp_path, capsys, monkeypatc
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.csv"]
 
 
-def test_a_refused_key_stops_the_run_and_keeps_its_answers(tmp_path, capsys):
+def test_a_rejected_key_stops_the_run_and_keeps_its_answers(tmp_path, capsys):
     refused = {"2", "3"}
     with mock_server(
         lambda body: failure(401, f"bad {KEY}") if question_of(body) in refused else echo(body)
@@ -147,7 +147,7 @@ def test_a_server_that_is_down_or_silent_is_named():
         release.set()
 
 
-def test_a_thought_that_was_cut_off_gets_a_larger_budget():
+def test_reasoning_that_was_cut_off_gets_a_larger_budget():
     def think(body):
         if body["max_tokens"] == 16:
             return chat_reply(None, [token("Hm")], "length", reasoning_content="Hm")
@@ -337,7 +337,7 @@ def test_flags_shape_the_request(tmp_path):
         ({"api_options": {"api_key_env": "secret-given-by-mistake"}}, "not set"),
     ],
 )
-def test_bad_settings_are_refused_before_a_client_exists(settings, reason, monkeypatch):
+def test_bad_settings_are_rejected_before_a_client_exists(settings, reason, monkeypatch):
     monkeypatch.setattr("aiohttp.ClientSession", lambda **_: pytest.fail("A client was made."))
     with deaf_url() as url, pytest.raises(InputError, match=reason) as refusal:
         answer(numbered(1), **{"base_url": url, "api_model": "m", **settings})

@@ -90,7 +90,7 @@ def test_a_wrong_reply_is_an_error(spoil, reason):
         ServedScorer(server.url).score_rows(read_table(labelled_rows(3)))
 
 
-def test_a_source_that_cannot_serve_is_refused_before_the_model_is_loaded():
+def test_a_source_that_cannot_serve_is_rejected_before_the_model_is_loaded():
     def adapt(url):
         workflows.adapt(labelled_rows(3), model="never loaded", source=url)
 

@@ -53,7 +53,7 @@ def cascade(shared):
     return shared
 
 
-def test_only_a_doubtful_request_goes_to_the_larger_model(cascade):
+def test_only_a_low_confidence_request_goes_to_the_larger_model(cascade):
     before = metric(cascade, 'rapcal_replies_total{outcome="escalated"}')
     sure, doubtful = cascade.ask("0.95"), cascade.ask("0.1", temperature=0.3)
     outcomes = [(one.message.content, one.abstain, one.escalated) for one in (*sure.choices, *doubtful.choices)]
@@ -81,7 +81,7 @@ def test_if_escalation_fails_the_first_reply_abstains(cascade, reply):
     assert (choice.confidence < 0.5, choice.flags) == (True, ["escalation_failed"])
 
 
-def test_no_confidence_is_doubt_but_a_tool_call_or_a_filtered_reply_stays(cascade):
+def test_no_confidence_escalates_but_a_tool_call_or_a_filtered_reply_stays(cascade):
     outcomes = {text: cascade.ask(text).choices[0] for text in ODD}
     assert {text: (one.abstain, one.escalated) for text, one in outcomes.items()} == {
         "bare": (False, True),
@@ -124,7 +124,7 @@ def test_metrics_count_by_route_and_hold_no_path_of_a_clients(cascade):
     assert metric(cascade, 'rapcal_requests_total{route="other",status="404"}') == 1
 
 
-def test_a_log_goes_on_after_an_unended_line_and_its_failure_is_counted(tmp_path, caplog):
+def test_a_log_continues_after_an_unended_line_and_its_failure_is_counted(tmp_path, caplog):
     path, metrics = tmp_path / "logs" / "log.jsonl", Metrics()
     path.parent.mkdir()
     path.write_text('{"id": "old"}')

@@ -61,7 +61,7 @@ def test_half_of_a_second_request_is_not_waited_for(client):
 @pytest.mark.parametrize(
     "opening", [b"GET / HTTP/1.1\r\nHost: ", b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9999\r\n\r\n"]
 )
-def test_a_trickle_of_headers_or_of_a_refused_body_gains_no_time(client, opening):
+def test_a_trickle_of_headers_or_of_a_rejected_body_gains_no_time(client, opening):
     connection, _ = client
     connection.sendall(opening)
     with pytest.raises(ConnectionError):  # noqa: PT012

@@ -122,7 +122,7 @@ def test_response_format_holds_under_any_task(local):
     ],
     ids=range(8),
 )
-def test_what_the_model_cannot_do_is_refused(local, fields, words):
+def test_what_the_model_cannot_do_is_rejected(local, fields, words):
     with pytest.raises(openai.BadRequestError, match=words) as caught:
         local.ask(**fields)
     assert "row 1" not in caught.value.body["message"]
@@ -149,7 +149,7 @@ def test_a_request_joins_a_running_reply_which_ends_when_its_client_goes(monkeyp
     assert (max(batches), len(model.backend.engine), len(batches) < 45_000) == (2, 0, True)
 
 
-def test_a_doubtful_local_reply_is_escalated_in_the_heads_prompt():
+def test_a_low_confidence_local_reply_is_escalated_in_the_heads_prompt():
     model, reply = scripted({":": {" ba": 0.6, " de": 0.4}}), chat_reply("large")
     with mock_server(lambda _: reply) as mock, chatting(model, escalate_to=mock.url, min_confidence=0.7) as server:
         (choice,) = server.ask().choices

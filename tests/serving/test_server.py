@@ -92,7 +92,7 @@ def test_answer_and_score_give_what_the_workflows_give(url, model):
 
 
 @pytest.mark.parametrize("route", ["answer", "score"])
-def test_a_threshold_of_another_head_is_refused(url, model, route):
+def test_a_threshold_of_another_head_is_rejected(url, model, route):
     health, rows = requests.get(f"{url}/health", timeout=60).json(), labelled_rows(1)
     assert (health["fingerprint"], health["task"]) == (model.fingerprint, "short")
     (row,) = post(f"{url}/{route}", rows, min_confidence=1, scored_by=model.fingerprint).json()["rows"]
@@ -139,17 +139,25 @@ def test_the_schema_describes_the_routes_and_columns(url):
     ],
     ids=range(17),
 )
-def test_a_bad_request_is_refused_with_its_reason(url, body, status, reason):
+def test_a_bad_request_is_rejected_with_its_reason(url, body, status, reason):
     data = body if isinstance(body, str | bytes) else iter(body)  # An iterator is sent without a length.
     response = requests.post(f"{url}/answer", data, headers={"Content-Type": "application/json"}, timeout=60)
     assert response.status_code == status
     assert reason in response.json()["detail"]
 
 
-def test_a_compressed_body_is_refused_as_such(url):
+def test_a_compressed_body_is_rejected_as_such(url):
     headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
     response = requests.post(f"{url}/score", gzip.compress(b'{"rows": []}'), headers=headers, timeout=60)
     assert (response.status_code, response.json()["detail"][:22]) == (422, "The body is compressed")
+
+
+def test_a_body_that_stalls_gets_a_timeout(url, monkeypatch):
+    monkeypatch.setattr("rapcal_hf.serving.middleware._BODY_SECONDS", 0.05)
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+        connection.request("POST", "/score", "{", {"Content-Length": "99"})
+        response = connection.getresponse()
+        assert (response.status, json.load(response)["detail"][:23]) == (408, "The body did not arrive")
 
 
 def test_a_key_guards_every_route_but_health(model):
@@ -193,7 +201,7 @@ def test_a_bad_request_never_fails_its_batch_mates(model, monkeypatch):
     assert "private detail" not in replies[2].text
 
 
-def test_a_full_queue_refuses_and_a_shutdown_finishes_accepted_work(model, monkeypatch):
+def test_a_full_queue_rejects_and_a_shutdown_finishes_accepted_work(model, monkeypatch):
     with busy_server(model, monkeypatch, max_queue_rows=2) as server:
         accepted = [server.first] + [server.send("answer", {"question": text}) for text in ("de?", "fi?")]
         wait_for_queue(server.url, 2)
@@ -233,7 +241,7 @@ async def terminate(server):
     assert server.should_exit
 
 
-def test_a_taken_port_and_a_plain_backbone_are_refused(url, backbone_folder):
+def test_a_taken_port_and_a_plain_backbone_are_rejected(url, backbone_folder):
     with pytest.raises(InputError, match="Cannot listen on 127"):
         workflows.serve("never loaded", port=int(url.rpartition(":")[2]))
     with pytest.raises(InputError, match="plain backbone"):

@@ -121,7 +121,7 @@ def test_a_stream_is_relayed_as_it_comes_and_ends_with_the_confidences(gateway):
     ],
     ids=range(7),
 )
-def test_a_reply_that_cannot_be_judged_comes_with_no_number(gateway, reply, flags, abstain):
+def test_a_reply_that_cannot_be_scored_comes_with_no_number(gateway, reply, flags, abstain):
     gateway.reply = reply
     (choice,) = gateway.ask().choices
     assert (choice.confidence, choice.spans, choice.flags, choice.abstain) == (None, [], flags, abstain)
@@ -165,7 +165,7 @@ def test_an_upstreams_failure_is_an_error_of_openais_kind(gateway, caplog, reply
 
 
 @pytest.mark.parametrize("status", [400, 403])
-def test_a_server_that_refuses_log_probabilities_is_asked_without_them(gateway, status):
+def test_a_server_that_rejects_log_probabilities_is_asked_without_them(gateway, status):
     gateway.reply = lambda body: failure(status, "No logprobs.") if "logprobs" in body else chat_reply("Lima", [])
     (choice,) = gateway.ask().choices
     assert (choice.message.content, choice.confidence, choice.flags) == ("Lima", None, ["no_logprobs"])
@@ -218,7 +218,7 @@ def test_an_upstream_that_stalls_or_is_down_is_an_error_too(api_head):
     ],
     ids=range(10),
 )
-def test_a_bad_request_is_refused_before_the_upstream_sees_it(gateway, body, status, words):
+def test_a_bad_request_is_rejected_before_the_upstream_sees_it(gateway, body, status, words):
     headers = {"Content-Type": "application/json"}
     response = requests.post(f"{gateway.url}/v1/chat/completions", body, headers=headers, timeout=60)
     error = response.json()["error"]
@@ -226,7 +226,7 @@ def test_a_bad_request_is_refused_before_the_upstream_sees_it(gateway, body, sta
     assert words in error["message"]
 
 
-def test_a_form_and_an_unknown_route_are_refused(gateway):
+def test_a_form_and_an_unknown_route_are_rejected(gateway):
     body, headers = json.dumps({"messages": said("a")}), {"Content-Type": "text/plain"}
     assert requests.post(f"{gateway.url}/v1/chat/completions", body, headers=headers, timeout=60).status_code == 400
     with pytest.raises(openai.NotFoundError) as caught:
@@ -278,7 +278,7 @@ def test_langchain_works_and_finds_the_confidence_in_the_headers(gateway):
     assert "".join(chunk.content for chunk in chat.stream("Capital?")) == " Lima"
 
 
-def test_each_span_is_judged_by_its_own_tokens():
+def test_each_span_is_scored_by_its_own_tokens():
     rows = [{**row, "token_probs": row["token_probs"][:1]} for row in api_rows(100)]
     rows = [{**row, "answers": [row["prediction"] if row["correct"] else "other"]} for row in rows]
     head = workflows.fit(rows, task=WordList.name, disable_tqdm=True)
@@ -368,6 +368,6 @@ def test_a_local_model_reads_the_replies_of_a_server_without_log_probabilities(h
     ],
     ids=range(7),
 )
-def test_bad_settings_are_refused_before_the_head_loads(settings, words):
+def test_bad_settings_are_rejected_before_the_head_loads(settings, words):
     with pytest.raises(InputError, match=words):
         workflows.serve("never loaded", port=0, **settings)
