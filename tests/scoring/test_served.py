@@ -90,9 +90,11 @@ def test_a_wrong_reply_is_an_error(spoil, reason):
         ServedScorer(server.url).score_rows(read_table(labelled_rows(3)))
 
 
-def test_a_source_that_cannot_serve_is_rejected_before_the_model_is_loaded():
+def test_a_source_that_cannot_serve_is_rejected_before_the_model_is_loaded(tmp_path):
+    (tmp_path / "config.json").write_text("{}")  # A model that would fail to load.
+
     def adapt(url):
-        workflows.adapt(labelled_rows(3), model="never loaded", source=url)
+        workflows.adapt(labelled_rows(3), model=tmp_path, source=url)
 
     with deaf_url() as url, pytest.raises(RequestError, match="Is the server running"):
         adapt(url)
