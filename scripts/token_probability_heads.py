@@ -19,13 +19,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rapcal_hf import workflows
+from rapcal_hf import CalibrationHead, EMCalibrationConfig, workflows
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.config import PROBABILITY_STATISTICS, HeadConfig
 from rapcal_hf.heads.fitting import Penalties, correct_head
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import labels_of

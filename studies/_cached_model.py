@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rapcal_hf import CalibrationHead
 from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 
+from rapcal_hf import CalibrationHead
 from rapcal_hf.benchmark.results import Record, markdown_table
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import fold_ids, group_of
-from rapcal_hf.evaluation.metrics import calibration_metrics, ece_noise_floor
-from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.evaluation import calibration_metrics, ece_noise_floor
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.workflows import fit

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from pydantic import NonNegativeInt
 
+from rapcal_hf import CalibrationHead
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
@@ -14,10 +15,9 @@ from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.training.start import head_of
-from rapcal_hf.workflows._calibrate import calibrate
+from rapcal_hf.workflows import calibrate
 from studies._cached_model import CachedModel
 
 _METRICS = ("ece", "brier", "auroc")

@@ -10,21 +10,19 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
+from rapcal_hf import CalibrationHead, EMCalibrationConfig, RankPushConfig
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings
-from rapcal_hf.calibration.conformal import conformal_sets
+from rapcal_hf.calibration import conformal_sets
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.tasks.choice.report import summarize_choices
 from rapcal_hf.tasks.choice.task import MultipleChoice
 from rapcal_hf.tasks.options import CALIBRATOR_NAMES, Choice
-from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import Supervision
 from rapcal_hf.training.option_estimator import OptionEstimator
-from rapcal_hf.training.rank_push import RankPushConfig
 from studies._cached_model import CachedModel
 from studies._task_heads import metrics_of
 

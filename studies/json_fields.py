@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from pydantic import Field, JsonValue
 
-from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.backends import Decoding
+from rapcal_hf.backends.backend import write_in_order
 from rapcal_hf.backends.engine.distributions import Sampler
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.results import Record, write_results

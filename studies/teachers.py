@@ -15,6 +15,7 @@ from typing import Any, cast
 
 from pydantic import Field
 
+from rapcal_hf import CalibrationHead
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
@@ -22,9 +23,9 @@ from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings, Some
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.data.splits import split_by_question
-from rapcal_hf.evaluation.metrics import FigureName, calibration_metrics
+from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.evaluation.metrics import FigureName
 from rapcal_hf.grading.rows import grade_rows
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.training.start import Model

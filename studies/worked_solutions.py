@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf import CalibrationHead
+from rapcal_hf.backends import Decoding
 from rapcal_hf.benchmark.results import Record, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.data import Row, Table, read_table
-from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows import adapt
 from studies._cached_model import CachedModel

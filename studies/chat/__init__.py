@@ -9,8 +9,8 @@ import numpy as np
 
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.data import Row, Table
+from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.intervals import resample
-from rapcal_hf.evaluation.metrics import calibration_metrics
 from studies.chat.cost import measure_cost
 from studies.chat.scores import (
     TASK,

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.backends import Decoding
+from rapcal_hf.backends.backend import write_in_order
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.benchmark.pools import draw_pool
 from rapcal_hf.benchmark.results import Record

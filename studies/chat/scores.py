@@ -8,19 +8,19 @@ from typing import cast
 
 import numpy as np
 
-from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf import CalibrationHead
+from rapcal_hf.backends import Decoding, Trace
+from rapcal_hf.backends.backend import write_in_order
 from rapcal_hf.baselines.caching import bounds_of, with_cut
 from rapcal_hf.baselines.fingerprints import fingerprint
 from rapcal_hf.benchmark.models import content_of, settled_key
 from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.store import Outcomes
-from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.grading.word_overlap import passages_of, word_overlap
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.tasks.chat.task import Chat
+from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.teachers import NLITeacher
 from rapcal_hf.workflows import adapt, calibrate
@@ -28,7 +28,7 @@ from studies._cached_model import CachedModel
 from studies._task_heads import cross_fitted, drawn, fitted
 from studies.chat.settings import ChatSettings, ReplySet
 
-TASK = Chat()
+TASK = Task.named("chat")
 
 
 class CachedNLI(NLITeacher):

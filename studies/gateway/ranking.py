@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf.backends import Decoding, Trace
+from rapcal_hf.backends.backend import write_in_order
 from rapcal_hf.baselines.fingerprints import values_digest
 from rapcal_hf.benchmark.models import content_of, settled_key
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
-from rapcal_hf.core.trace import RUNNER_UP, Trace
+from rapcal_hf.core.trace import RUNNER_UP
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.data import Row
 from rapcal_hf.errors import RapcalError
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from studies.speed.timing import alternate, measurement, ready, times
 from studies.speed.workload import Workload
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.profiler import profile
 
+from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.backends.architecture import Backbone, decoder_layers, input_device, lies_on_cpu
 from rapcal_hf.backends.engine.attention import common_length
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Row
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from studies.speed.timing import measurement
 from studies.speed.workload import WARM_UP, from_cold
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rapcal_hf.backends.backend import Decoding, write_in_order
+from rapcal_hf import Answer, CalibratedCausalLM, paper_lora_config
+from rapcal_hf.backends import Decoding
+from rapcal_hf.backends.backend import write_in_order
 from rapcal_hf.baselines.rapcal import sharing_weights
 from rapcal_hf.benchmark.results import Record
-from rapcal_hf.core.answer import Answer
 from rapcal_hf.data import Row, Table
 from rapcal_hf.modeling.adapters import merge_if_exact
-from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.training.presets import paper_lora_config
 from studies.speed import hardware, peers, plain
 from studies.speed.timing import Contender, agreement, alternate, measurement, ready, times
 from studies.speed.workload import Workload, from_cold, job_for

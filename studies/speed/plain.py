@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
+from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.backends.architecture import input_device
 from rapcal_hf.core.trace import LOG_FLOOR, STOP
 from rapcal_hf.data import Row
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.padding import pad_rows
 from rapcal_hf.readers.readings import Readings
 

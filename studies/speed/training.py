@@ -9,16 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf import CalibratedCausalLM, paper_lora_config
+from rapcal_hf.backends import Decoding, Trace
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines.rapcal import sharing_weights
 from rapcal_hf.benchmark.results import Record
-from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Table
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import CalibrationConfig
-from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.workflows import adapt, fit
 from studies.speed import hardware, plain
 from studies.speed.timing import alternate, measurement, ready, times

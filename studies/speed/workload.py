@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
+from rapcal_hf import CalibratedCausalLM, PromptConfig
 from rapcal_hf.benchmark.pools import draw_pool, locate_set
-from rapcal_hf.core.prompt_config import PromptConfig, join_passages
+from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.workflows import fit
 from rapcal_hf.workflows._models import open_model
 from studies.speed.peers import Job

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rapcal_hf import CalibratedCausalLM, PromptConfig
 from rapcal_hf.benchmark.results import Record
-from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
-from rapcal_hf.modeling.model import CalibratedCausalLM
 from studies.speed import hardware, peers
 from studies.speed.timing import Contender, agreement, alternate, measurement, ready
 from studies.speed.workload import Workload, from_cold, job_for
