@@ -42,7 +42,10 @@ def test_worked_solutions(tmp_path):
 
 
 def test_the_gateways_ranking(tmp_path):
-    write_table([{"question": text, "answers": WORDS[:4]} for text in questions(60)], tmp_path / "rows.jsonl")
+    write_table(
+        [{"question": text, "answers": WORDS if i % 2 else ["zebra"]} for i, text in enumerate(questions(60))],
+        tmp_path / "rows.jsonl",
+    )
     (found,) = run(tmp_path, study="gateway", part="ranking", model=tmp_path / "model", sets={"a": "rows.jsonl"})
     assert found["rows"] == 60
     assert {"likelihood", "token_probs", "top_probs", "local"} < found.keys()
