@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
     from rapcal_hf.modeling.model import CalibratedCausalLM
+    from rapcal_hf.training.config import paper_lora_config
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
-    from rapcal_hf.training.presets import paper_lora_config
     from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 
 __version__ = "0.2.0.dev0"
@@ -41,6 +41,6 @@ __getattr__ = lazy_attributes(
         "PromptConfig": ".core.prompt_config",
         "RankPushConfig": ".training.rank_push",
         "RankPushTrainer": ".training.rank_push",
-        "paper_lora_config": ".training.presets",
+        "paper_lora_config": ".training.config",
     },
 )

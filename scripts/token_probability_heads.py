@@ -24,11 +24,11 @@ from rapcal_hf.data import Table, read_table
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.heads.config import PROBABILITY_STATISTICS, HeadConfig
 from rapcal_hf.heads.fitting import Penalties, correct_head
+from rapcal_hf.modeling.opening import scorer_of
 from rapcal_hf.training.estimator import HELD_OUT_SHARE
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import labels_of
 from rapcal_hf.training.span_estimator import SpanEstimator
-from rapcal_hf.training.start import scorer_of
 
 METRICS = ("ece", "brier", "auroc")
 CANDIDATE_STATISTICS = {

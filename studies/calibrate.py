@@ -15,8 +15,8 @@ from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.modeling.opening import head_of
 from rapcal_hf.tasks.task import DEFAULT_TASK
-from rapcal_hf.training.start import head_of
 from rapcal_hf.workflows import calibrate
 from studies._cached_model import CachedModel
 

@@ -22,7 +22,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.drift import has_drifted
 from rapcal_hf.evaluation.prediction_powered import prediction_powered_accuracy
-from rapcal_hf.evaluation.timeline import judge
+from rapcal_hf.evaluation.timeline import detect_drift
 from rapcal_hf.evaluation.traffic import Profile
 from rapcal_hf.heads.records import recorded_traffic
 from rapcal_hf.workflows import adapt, fit
@@ -73,7 +73,11 @@ def _alarms(
 ) -> Iterator[Record]:
     others = [rows for name, rows in scored.items() if name != home]
     for kind, log in _logs(scored[home], others, settings, np.random.default_rng(seed)):
-        yield {"home": home, "log": kind, "alarm": has_drifted(judge(log, profiles, in_time_order=True).signals)}
+        yield {
+            "home": home,
+            "log": kind,
+            "alarm": has_drifted(detect_drift(log, profiles, in_time_order=True).signals),
+        }
 
 
 def _intervals(home: str, scored: Mapping[str, Sequence[Row]], settings: _Settings, seed: int) -> Iterator[Record]:

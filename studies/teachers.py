@@ -24,17 +24,17 @@ from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.evaluation.metrics import FigureName
+from rapcal_hf.evaluation.metrics import MetricName
 from rapcal_hf.grading.rows import grade_rows
+from rapcal_hf.modeling.opening import Model
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.task import DEFAULT_TASK
-from rapcal_hf.training.start import Model
 from rapcal_hf.workflows import adapt, fit
 from studies._cached_model import CachedModel
 
 # A linear head is solved before its first step, and further steps leave it there.
 _QUICK: dict[str, Any] = {"max_steps": 1, "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
-_METRICS: tuple[FigureName, ...] = ("ece", "brier", "auroc")
+_METRICS: tuple[MetricName, ...] = ("ece", "brier", "auroc")
 _START, _FITTED = "the model's own probability", "fitted on the same rows' labels"
 _SOURCE, _ALONE, _BESIDE = "source alone", "teacher alone", "teacher and source"
 # The source of `rapcal calibrate`.

@@ -30,7 +30,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import TokenMask
 

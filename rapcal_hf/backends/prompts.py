@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rapcal_hf.backends.chat_template import ChatTemplate
 from rapcal_hf.backends.special_tokens import SpecialTokens
 from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
-from rapcal_hf.core.reasoning import end_of_thought, final_answer
+from rapcal_hf.core.reasoning import end_of_reasoning, final_answer
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.rendering import Message, chat_cue, chat_messages, plain_prompt, space_after
@@ -82,7 +82,7 @@ class Prompter:
         shown = {name: value for name, value in turn.items() if value not in (None, [])}
         text = turn.get("content") or ""
         # Earlier reasoning is dropped, as the templates of reasoning models do.
-        shown["content"] = final_answer(text) if turn["role"] == "assistant" and end_of_thought(text) else text
+        shown["content"] = final_answer(text) if turn["role"] == "assistant" and end_of_reasoning(text) else text
         return self._template.conform(shown) if self._template else shown
 
     def _gap(self, prompt: str) -> str:

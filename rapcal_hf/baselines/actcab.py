@@ -8,7 +8,7 @@ from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import fold_ids
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 from rapcal_hf.training.labels import labels_of
 
 _FOLDS, _BINS, _BATCH_SIZE = 10, 50, 128

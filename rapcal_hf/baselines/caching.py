@@ -23,9 +23,9 @@ from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.opening import Model
 from rapcal_hf.tasks import Span
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
-from rapcal_hf.training.start import Model
 
 Value = TypeVar("Value")
 # The methods judge a reply as a whole.

@@ -6,7 +6,7 @@ from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.protocol import Method, training_and_validation
 from rapcal_hf.calibration import AdaptiveCalibratorEnsemble, PlattScaling
 from rapcal_hf.data import Table
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 from rapcal_hf.training.labels import labels_of
 
 

@@ -15,18 +15,17 @@ from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.data import Table
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.modeling.opening import Model, head_of, sharing_weights
+from rapcal_hf.readers.tokens import Readings
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.callbacks import silence_logs
-from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.config import CalibrationConfig, paper_lora_config
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE
 from rapcal_hf.training.examples import Examples
-from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.span_estimator import SpanEstimator
-from rapcal_hf.training.start import Model, head_of, with_new_head
-from rapcal_hf.workflows._models import sharing_weights
+from rapcal_hf.training.start import with_new_head
 
 Config = TypeVar("Config", bound=CalibrationConfig)
 

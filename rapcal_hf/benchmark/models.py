@@ -12,14 +12,14 @@ import torch
 from transformers import AutoConfig, PreTrainedConfig
 
 from rapcal_hf.baselines.caching import CachingBackend
-from rapcal_hf.core.checksums import file_checksum
+from rapcal_hf.core.files import file_checksum
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.store import Store
 from rapcal_hf.heads.storage import hub_options_in, unknown_model
 from rapcal_hf.modeling.loading import cached_commit
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.workflows._models import open_model
+from rapcal_hf.modeling.opening import open_model
 
 Value = TypeVar("Value")
 # Raise this when a change to prompts, decoding or traces alters what the cache's keys stand for.

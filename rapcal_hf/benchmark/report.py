@@ -11,9 +11,9 @@ from rapcal_hf.benchmark.recipe import MethodSpec, Recipe
 from rapcal_hf.benchmark.results import Record, markdown_table
 from rapcal_hf.benchmark.runner import Case, Cell
 from rapcal_hf.evaluation import calibration_metrics, ece_noise_floor
-from rapcal_hf.evaluation.metrics import FigureName, Tally
+from rapcal_hf.evaluation.metrics import MetricName, Tally
 
-SHOWN: dict[FigureName, str] = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
+SHOWN: dict[MetricName, str] = {"ece": "ECE", "brier": "Brier", "auroc": "AUROC"}
 
 
 def model_label(case: Case) -> str:
@@ -144,7 +144,7 @@ class Results:
         generator = np.random.default_rng(zlib.crc32(cell.case.target.encode()))
         draws = generator.poisson(size=(self.recipe.n_resamples, cell.pool_size))[:, cell.positions].astype(float)
         tally = Tally(np.array(cell.confidence), cell.correct, 10)
-        found = [tally.figures(), *(tally.figures(weights if weights.any() else weights + 1) for weights in draws)]
+        found = [tally.metrics(), *(tally.metrics(weights if weights.any() else weights + 1) for weights in draws)]
         return np.array([[metrics[key] for key in SHOWN] for metrics in found])
 
 

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 
 from matplotlib.figure import Figure
 
-from rapcal_hf.core.atomic import atomic_file
-from rapcal_hf.core.checksums import file_checksum
+from rapcal_hf.core.files import atomic_file, file_checksum
 from rapcal_hf.core.lock import LOCK_FILE, claim
 from rapcal_hf.data.output import check_output, prepare_folder
 from rapcal_hf.errors import InputError, WouldReplaceError

@@ -12,8 +12,8 @@ from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rapcal_hf.core.atomic import atomic_file
 from rapcal_hf.core.checks import Floats, as_floats, as_vector, check_confidence, check_labels, require_each
+from rapcal_hf.core.files import atomic_file
 from rapcal_hf.errors import InputError
 
 Classes = NDArray[np.intp]

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rapcal_hf.evaluation.intervals import Intervals
-from rapcal_hf.evaluation.metrics import FigureName, Metrics
-from rapcal_hf.evaluation.summary import FIGURE_TITLES, with_interval
+from rapcal_hf.evaluation.metrics import MetricName, Metrics
+from rapcal_hf.evaluation.summary import METRIC_TITLES, with_interval
 
-_SHOWN: tuple[FigureName, ...] = ("ece", "brier", "auroc")
+_SHOWN: tuple[MetricName, ...] = ("ece", "brier", "auroc")
 
 
 def aligned(grid: Sequence[Sequence[str]]) -> str:
@@ -32,7 +32,7 @@ def aligned(grid: Sequence[Sequence[str]]) -> str:
 
 def metrics_table(metrics: Mapping[str, Metrics], intervals: Mapping[str, Intervals] | None = None) -> str:
     """One line of ECE, Brier score and AUROC, in percent, for each score."""
-    grid = [["", *(FIGURE_TITLES[key] for key in _SHOWN)]]
+    grid = [["", *(METRIC_TITLES[key] for key in _SHOWN)]]
     for name, found in metrics.items():
         bounds = intervals[name] if intervals else {}
         grid.append([name, *(with_interval(found[key], bounds.get(key)) for key in _SHOWN)])

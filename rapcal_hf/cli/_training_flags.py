@@ -14,9 +14,8 @@ from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 from rapcal_hf.cli._flags import add_data_flags, add_force_flag, read_options
 from rapcal_hf.cli._model_flags import add_calibrator_flag, add_location_flags, add_prompt_flags, model_options
 from rapcal_hf.errors import InputError, RapcalError, import_extra
-from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.config import PAPER_LORA, CalibrationConfig
 from rapcal_hf.training.dry_run import dry_run
-from rapcal_hf.training.presets import PAPER_LORA
 
 logger = logging.getLogger(__name__)
 _LORA_DEFAULTS = {"lora_r": PAPER_LORA["r"], "lora_alpha": PAPER_LORA["lora_alpha"], "lora_dropout": 0.0}

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from rapcal_hf.cli._model_flags import add_flag
 from rapcal_hf.cli._teacher_flags import add_teacher_flags, teacher_arguments
 from rapcal_hf.cli._training_flags import TrainingParser
-from rapcal_hf.heads.adaptation import adaptation_report
-from rapcal_hf.heads.teaching import teaching_report
+from rapcal_hf.heads.adaptation import adaptation_report, teaching_report
+from rapcal_hf.modeling.opening import head_of
 from rapcal_hf.training.rank_push import RankPushConfig
-from rapcal_hf.training.start import head_of
 from rapcal_hf.workflows import adapt
 
 

@@ -6,7 +6,7 @@ from rapcal_hf.cli._flags import add_data_flags, add_force_flag, add_grader_flag
 from rapcal_hf.cli._model_flags import add_calibrator_flag, add_model_flags, add_prompt_flags, model_keywords
 from rapcal_hf.cli._teacher_flags import TEACHER_FLAGS, add_teacher_flags, teacher_arguments
 from rapcal_hf.data.sample import SOURCE_ROWS
-from rapcal_hf.training.config import processes
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.workflows._calibrate import calibrate
 from rapcal_hf.workflows._calibrate_verdict import SCORED_FILE
 from rapcal_hf.workflows._fit import HELD_OUT_SHARE

@@ -13,7 +13,7 @@ from rapcal_hf.cli._flags import (
 )
 from rapcal_hf.cli._printing import aligned, print_result
 from rapcal_hf.evaluation.summary import (
-    FIGURE_TITLES,
+    METRIC_TITLES,
     Summary,
     by_score,
     comparisons,
@@ -87,7 +87,7 @@ def _first_lines(header: list[str], grid: list[list[str]]) -> list[str]:
 def _metrics(summary: Summary, counted: str, subject: str, unit: str) -> list[str]:
     names, scores = zip(*by_score(summary), strict=True)
     grid = [["", *names]]
-    for metric, title in FIGURE_TITLES.items():
+    for metric, title in METRIC_TITLES.items():
         grid.append([title, *(with_interval(each[metric], each["intervals"][metric]) for each in scores)])
     floors = [each["ece_noise_floor"] for each in scores]
     grid.append(["ECE if perfect", *(f"{percent(f['mean'])} (up to {percent(f['p95'])})" for f in floors)])
@@ -96,7 +96,7 @@ def _metrics(summary: Summary, counted: str, subject: str, unit: str) -> list[st
     parts.append(aligned(grid))
     for name, differences in comparisons(summary):
         lines = [
-            [FIGURE_TITLES[metric], with_interval(paired["difference"], paired["interval"], signed=True), word]
+            [METRIC_TITLES[metric], with_interval(paired["difference"], paired["interval"], signed=True), word]
             for metric, (paired, word) in differences.items()
         ]
         if lines:

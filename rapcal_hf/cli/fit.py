@@ -6,8 +6,8 @@ from rapcal_hf.cli._flags import add_grader_flag
 from rapcal_hf.cli._model_flags import add_flag
 from rapcal_hf.cli._printing import print_held_out
 from rapcal_hf.cli._training_flags import TrainingParser
+from rapcal_hf.modeling.opening import head_of
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.start import head_of
 from rapcal_hf.workflows._fit import HELD_OUT_SHARE, fit
 
 

@@ -5,7 +5,7 @@ import re
 _FINAL_CHANNEL = "<|channel|>final"
 
 # The tag that opens reasoning, and what closes it so that the answer can follow.
-THOUGHT_TAGS = {
+REASONING_TAGS = {
     "<think>": "</think>",  # DeepSeek, Qwen, GLM and most others
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",  # EXAONE
@@ -13,7 +13,7 @@ THOUGHT_TAGS = {
     "[THINK]": "[/THINK]",  # Mistral
     "<seed:think>": "</seed:think>",
     "◁think▷": "◁/think▷",  # Kimi
-    "<|begin_of_thought|>": "<|end_of_thought|>",  # OpenThinker
+    "<|begin_of_thought|>": "<|end_of_reasoning|>",  # OpenThinker
     "<|START_THINKING|>": "<|END_THINKING|>",  # Command
     "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
     "<|channel>thought": "<channel|>",  # Gemma
@@ -22,9 +22,9 @@ THOUGHT_TAGS = {
 
 # Decoded without its special tokens, gpt-oss reads "analysisWe need to answer.assistantfinalParis".
 _UNTAGGED_OPENING, _UNTAGGED_CLOSING = r"\Aanalysis(?=[A-Z][a-z]*:? )", "assistantfinal"
-_OPENING = re.compile("|".join([*map(re.escape, THOUGHT_TAGS), _UNTAGGED_OPENING]))
+_OPENING = re.compile("|".join([*map(re.escape, REASONING_TAGS), _UNTAGGED_OPENING]))
 _CLOSING = re.compile(
-    "|".join(map(re.escape, [*THOUGHT_TAGS.values(), _UNTAGGED_CLOSING]))
+    "|".join(map(re.escape, [*REASONING_TAGS.values(), _UNTAGGED_CLOSING]))
     + rf"|{re.escape(_FINAL_CHANNEL)}(?: ?<\|constrain\|>\w+)?<\|message\|>"
 )
 # Some models put tags around the answer too.
@@ -33,7 +33,7 @@ _ANSWER_CLOSING = re.compile(r"</answer>|</response>|<\|end_of_solution\|>|<\|EN
 _END_OF_CHANNEL = re.compile(r"<\|(?:return|end)\|>")
 
 
-def end_of_thought(text: str) -> int:
+def end_of_reasoning(text: str) -> int:
     """Return where the last closing tag ends, or 0 if there is none."""
     return max((closing.end() for closing in _CLOSING.finditer(text)), default=0)
 
@@ -44,7 +44,7 @@ def final_answer_span(text: str) -> tuple[int, int]:
     It follows the last closing tag, whose opening tag a chat template may have put in the prompt. Reasoning
     that was cut off before its closing tag is no answer.
     """
-    start = end_of_thought(text)
+    start = end_of_reasoning(text)
     ends = [_OPENING.search(text, start)]
     if start:
         ends.append(_END_OF_CHANNEL.search(text, start))
@@ -68,12 +68,12 @@ def final_answer(text: str) -> str:
     return text[start:end]
 
 
-def opens_thought(text: str) -> bool:
+def opens_reasoning(text: str) -> bool:
     """Whether a reply begins with reasoning."""
     return bool(_OPENING.match(text.lstrip()))
 
 
-def has_thought(text: str) -> bool:
+def has_reasoning(text: str) -> bool:
     """Whether `text` holds a tag that opens or closes reasoning."""
     return bool(_OPENING.search(text) or _CLOSING.search(text))
 
@@ -85,4 +85,4 @@ def closing_tag(prompt: str) -> str | None:
     ('</think>', None)
     """
     end = prompt.rstrip().removesuffix("<|message|>")
-    return next((closing for opening, closing in THOUGHT_TAGS.items() if end.endswith(opening)), None)
+    return next((closing for opening, closing in REASONING_TAGS.items() if end.endswith(opening)), None)

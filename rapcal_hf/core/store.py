@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from tqdm.auto import tqdm
 
+from rapcal_hf.core.files import create
 from rapcal_hf.core.json_values import tagged, untagged
 from rapcal_hf.core.keys import Key, digest
-from rapcal_hf.core.permissions import create
 from rapcal_hf.core.rows import Advance, Row
 from rapcal_hf.errors import InputError
 

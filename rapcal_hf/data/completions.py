@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
-from rapcal_hf.core.reasoning import final_answer_span, has_thought
+from rapcal_hf.core.reasoning import final_answer_span, has_reasoning
 from rapcal_hf.core.trace import PROBABILITY_FLOOR
 from rapcal_hf.errors import InputError
 
@@ -136,9 +136,9 @@ class Completion:
             "refused": refused,
             "tool_call": not _CALLS_A_TOOL.isdisjoint({reason, *present}),
         }
-        has_reasoning = has_hidden_reasoning or not present.isdisjoint(_REASONING_FIELDS) or has_thought(content)
+        reasoned = has_hidden_reasoning or not present.isdisjoint(_REASONING_FIELDS) or has_reasoning(content)
         tokens = _tokens(choice.get("logprobs") or {})
-        return cls(content, tokens, has_reasoning, reason in _CUT_OFF, _that_apply(non_answers))
+        return cls(content, tokens, reasoned, reason in _CUT_OFF, _that_apply(non_answers))
 
     @property
     def is_cut_in_reasoning(self) -> bool:

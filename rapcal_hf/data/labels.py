@@ -85,10 +85,10 @@ def error_spans_of(row: Row) -> list[Row] | None:
     return _entries(row, "error_spans")
 
 
-def is_unmarked(start: int, end: int, error_spans: Iterable[Row]) -> bool:
+def overlaps_no_error(start: int, end: int, error_spans: Iterable[Row]) -> bool:
     """Whether these characters overlap no annotated error. An empty annotation covers the next character.
 
-    >>> [is_unmarked(start, start + 5, [{"start": 3, "end": 5}]) for start in (0, 5)]
+    >>> [overlaps_no_error(start, start + 5, [{"start": 3, "end": 5}]) for start in (0, 5)]
     [False, True]
     """
     return not any(span["start"] < end and start < max(span["end"], span["start"] + 1) for span in error_spans)

@@ -1,26 +1,61 @@
 """The one rule for outputs: a command replaces its own earlier result, and anything else only with `force`."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
+from huggingface_hub import constants
+
+from rapcal_hf.core.files import atomic_file, file_checksum
 from rapcal_hf.core.lock import claim
 from rapcal_hf.data.formats import format_of
 from rapcal_hf.data.losses import Grade, loss_in, loss_in_own_result
 from rapcal_hf.data.reading import local_path
-from rapcal_hf.data.receipts import Receipt, receipt_of
 from rapcal_hf.data.table import Row, Table
 from rapcal_hf.data.writing import write_table
 from rapcal_hf.errors import InputError, WouldReplaceError
 
 # Files in a head's folder. A head does not load beside held-out rows that are not its own.
 CONFIG_FILE, HELD_OUT_FILE = "calibration_config.json", "held_out.jsonl"
+
+
+class Receipt(NamedTuple):
+    """How one file was produced.
+
+    Attributes:
+        command: A digest of the command and its inputs' names.
+        sources: The files that its rows came from.
+    """
+
+    command: str
+    sources: Sequence[str]
+
+    def issue(self, path: Path) -> None:
+        """Record the file's current checksum."""
+        with suppress(OSError), atomic_file(_receipt_file(path), umask=0o077) as file:  # The cache may be read-only.
+            file.write_text(json.dumps({"sha256": file_checksum(path), **self._asdict()}))
+
+
+def receipt_of(path: Path) -> Receipt | None:
+    """The file's receipt, unless it has none or has changed since."""
+    with suppress(OSError, ValueError, KeyError):
+        stored = json.loads(_receipt_file(path).read_bytes())
+        if stored["sha256"] == file_checksum(path):
+            return Receipt(stored["command"], stored["sources"])
+    return None
+
+
+def _receipt_file(path: Path) -> Path:
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    return Path(constants.HF_ASSETS_CACHE, "rapcal_hf", "receipts", name[:2], name)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
-from rapcal_hf.core.permissions import umask_of_file
+from rapcal_hf.core.files import umask_of_file
 from rapcal_hf.data.columns import RowParser
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.sources import FRAME_SOURCE, is_instance_of, open_records

@@ -45,7 +45,7 @@ def question_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
     >>> question_key(first) == question_key(second)
     False
     """
-    return what_is_asked(row, columns) or _answer_key(row)
+    return prompt_key(row, columns) or _answer_key(row)
 
 
 def key_without_options(row: Row) -> str:
@@ -53,7 +53,7 @@ def key_without_options(row: Row) -> str:
     return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
-def what_is_asked(row: AnyRow, columns: Iterable[str] = ()) -> str:
+def prompt_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
     """Return `question_key`, or an empty text for a row that asks nothing and so repeats no other."""
     turns = list(row.get("messages") or [{"role": "user", "content": row.get("question")}])
     if len(turns) > 1 and turns[-1]["role"] == "assistant":
@@ -74,7 +74,7 @@ def user_turns_key(row: AnyRow) -> str:
     return _normalised(" ".join(asked) or row.get("question")) or _answer_key(row)
 
 
-def asking_name(row: AnyRow) -> str:
+def occurrence_id(row: AnyRow) -> str:
     """Return what tells one occurrence of a question from another: its `id` and `time`, if it has them."""
     return " ".join(str(row[column]) for column in ("id", "time") if row.get(column) not in (None, ""))
 
@@ -204,7 +204,7 @@ def _belonging_together(rows: Sequence[AnyRow], by_passage: bool = False) -> dic
     """Gather the positions of rows that share a question, a `group` or optionally a passage, transitively."""
     groups = [group and f"{_GROUP_PREFIX}{group}" for group in map(group_of, rows)]
     columns = rows.input_columns if isinstance(rows, Table) else ()
-    keys: list[str | int] = [what_is_asked(row, columns) or groups[index] or index for index, row in enumerate(rows)]
+    keys: list[str | int] = [prompt_key(row, columns) or groups[index] or index for index, row in enumerate(rows)]
     links: list[tuple[str | int, str | int]] = [(key, group) for key, group in zip(keys, groups, strict=True) if group]
     together: dict[str | int, list[int]] = {}
     for index, key in enumerate(_roots(keys, [*links, *(_passage_links(rows, keys) if by_passage else ())])):

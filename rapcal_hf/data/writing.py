@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.files import atomic_file
 from rapcal_hf.data.formats import format_of
 from rapcal_hf.data.table import Row, umask_of
 

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.metrics import FIGURES, FigureName, Metrics, Tally, as_metrics, check_scored
+from rapcal_hf.evaluation.metrics import METRICS, MetricName, Metrics, Tally, as_metrics, check_scored
 
 Interval = tuple[float, float]
-Intervals = dict[FigureName, Interval | None]
+Intervals = dict[MetricName, Interval | None]
 
 
 class Difference(TypedDict):
@@ -24,7 +24,7 @@ class Difference(TypedDict):
     interval: Interval
 
 
-Differences = dict[FigureName, Difference | None]
+Differences = dict[MetricName, Difference | None]
 
 
 def _check_level(level: float) -> None:
@@ -64,8 +64,8 @@ class Resampled:
     n: int
     level: float
     design_effect: float
-    estimates: dict[FigureName, float]
-    draws: dict[FigureName, Floats]
+    estimates: dict[MetricName, float]
+    draws: dict[MetricName, Floats]
 
     def metrics(self) -> Metrics:
         """Return the metrics, as `calibration_metrics` does."""
@@ -73,7 +73,7 @@ class Resampled:
 
     def intervals(self) -> Intervals:
         """Return (low, high) for each metric."""
-        intervals = {key: self._around(self.estimates[key], self.draws[key], floor=0) for key in FIGURES}
+        intervals = {key: self._around(self.estimates[key], self.draws[key], floor=0) for key in METRICS}
         right = round(self.estimates["accuracy"] * self.n)
         low, high = wilson_interval(right / self.design_effect, self.n / self.design_effect, self.level)
         intervals["accuracy"] = float(low), float(high)
@@ -82,7 +82,7 @@ class Resampled:
     def minus(self, other: "Resampled") -> Differences:
         """Compare each metric but accuracy with that of a score on the same resamples."""
         result: Differences = {}
-        for key in FIGURES:
+        for key in METRICS:
             if key != "accuracy":
                 difference = self.estimates[key] - other.estimates[key]
                 interval = self._around(difference, self.draws[key] - other.draws[key], floor=-1)
@@ -91,8 +91,8 @@ class Resampled:
 
     def constant(self) -> "Resampled":
         """Return the best constant score: every row of a resample gets that resample's accuracy."""
-        estimates = constant_figures(np.array(self.estimates["accuracy"]))
-        draws = constant_figures(self.draws["accuracy"])
+        estimates = constant_metrics(np.array(self.estimates["accuracy"]))
+        draws = constant_metrics(self.draws["accuracy"])
         return replace(self, estimates={key: float(value) for key, value in estimates.items()}, draws=draws)
 
     def _around(self, estimate: float, draws: Floats, floor: float) -> Interval | None:
@@ -104,7 +104,7 @@ class Resampled:
         return float(max(estimate - (median - low), floor)), float(min(estimate + (high - median), 1))
 
 
-def constant_figures(accuracy: Floats) -> dict[FigureName, Floats]:
+def constant_metrics(accuracy: Floats) -> dict[MetricName, Floats]:
     """Return the metrics of a score that gives every row the rows' accuracy."""
     return {
         "accuracy": accuracy,
@@ -149,10 +149,10 @@ def resample(
     # One group is the same in every resample, which would pass for certainty.
     for _ in range(0 if n_groups == 1 < n else n_resamples or default_resamples(n)):
         weights = np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups).astype(float)[group]
-        resamples.append({name: tally.figures(weights) for name, tally in tallies.items()})
+        resamples.append({name: tally.metrics(weights) for name, tally in tallies.items()})
     effect = design_effect(labels[order], group)
-    draws = {name: {key: np.array([one[name][key] for one in resamples]) for key in FIGURES} for name in tallies}
-    return {name: Resampled(n, level, effect, tally.figures(), draws[name]) for name, tally in tallies.items()}
+    draws = {name: {key: np.array([one[name][key] for one in resamples]) for key in METRICS} for name in tallies}
+    return {name: Resampled(n, level, effect, tally.metrics(), draws[name]) for name, tally in tallies.items()}
 
 
 def bootstrap_intervals(

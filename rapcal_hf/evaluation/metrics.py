@@ -9,8 +9,8 @@ from rapcal_hf.calibration.binning import bin_index
 from rapcal_hf.core.checks import Floats, check_confidence, check_labels
 from rapcal_hf.errors import InputError
 
-FigureName = Literal["accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc"]
-FIGURES: tuple[FigureName, ...] = get_args(FigureName)
+MetricName = Literal["accuracy", "mean_confidence", "ece", "brier", "auroc", "aurc"]
+METRICS: tuple[MetricName, ...] = get_args(MetricName)
 
 
 class Metrics(TypedDict):
@@ -25,7 +25,7 @@ class Metrics(TypedDict):
     aurc: float
 
 
-def as_metrics(n: int, values: dict[FigureName, float]) -> Metrics:
+def as_metrics(n: int, values: dict[MetricName, float]) -> Metrics:
     """Return a `Tally`'s metrics in a form that JSON can hold, which has no NaN."""
     return cast(Metrics, {"n": n, **{name: None if np.isnan(value) else value for name, value in values.items()}})
 
@@ -55,8 +55,8 @@ class Tally:
         cells = np.bincount(self._cell, weights, minlength=2 * len(self.levels)).astype(float, copy=False)
         return cells[::2] + cells[1::2], cells[1::2].copy()
 
-    def figures(self, weights: Floats | None = None) -> dict[FigureName, float]:
-        """Return each of `FIGURES`, counting row i `weights[i]` times. AUROC is NaN with one class."""
+    def metrics(self, weights: Floats | None = None) -> dict[MetricName, float]:
+        """Return each of `METRICS`, counting row i `weights[i]` times. AUROC is NaN with one class."""
         rows, right = self.counts(weights)
         expected = rows * self.levels
         wrong = rows - right
@@ -91,7 +91,7 @@ def calibration_metrics(confidence: ArrayLike, correct: ArrayLike, n_bins: int =
     0.475
     """
     scores, labels = check_scored(confidence, correct)
-    return as_metrics(len(scores), Tally(scores, labels, n_bins).figures())
+    return as_metrics(len(scores), Tally(scores, labels, n_bins).metrics())
 
 
 def ece_noise_floor(

@@ -23,7 +23,7 @@ from rapcal_hf.evaluation.drift import describe
 from rapcal_hf.evaluation.plots import COLOURS, GUIDE, add_legend, style_axes
 from rapcal_hf.evaluation.shading import least_confident
 from rapcal_hf.evaluation.spans import LabelledSpans, scored_spans
-from rapcal_hf.evaluation.summary import FIGURE_TITLES, Summary, by_score, comparisons, constant_sentence, percent
+from rapcal_hf.evaluation.summary import METRIC_TITLES, Summary, by_score, comparisons, constant_sentence, percent
 from rapcal_hf.evaluation.timeline import short_time
 from rapcal_hf.grading.graders import question_text
 
@@ -202,4 +202,4 @@ _ENVIRONMENT = Environment(
     lstrip_blocks=True,
 )
 _ENVIRONMENT.filters.update(percent=percent, thousands="{:,}".format, counted=_counted, data_uri=_data_uri)
-_ENVIRONMENT.globals.update(colours=COLOURS, version=__version__, titles=FIGURE_TITLES, most_listed=_MOST_LISTED)
+_ENVIRONMENT.globals.update(colours=COLOURS, version=__version__, titles=METRIC_TITLES, most_listed=_MOST_LISTED)

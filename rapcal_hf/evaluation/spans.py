@@ -78,7 +78,7 @@ def reply_groups(rows: Sequence[AnyRow]) -> list[str]:
     return [f"group {group}" if (group := group_of(row)) else f"reply {index}" for index, row in enumerate(rows)]
 
 
-def is_void_refusal(row: AnyRow) -> bool:
+def is_unscored_refusal(row: AnyRow) -> bool:
     """Whether the row declines to answer, so that its confidence of 0 is set by rule and says nothing of the head."""
     return has_flag(row, "refused") and row.get("confidence") == 0
 

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from rapcal_hf.calibration.groups import Groups, number_groups
 from rapcal_hf.evaluation.intervals import Difference, Differences, Interval, Intervals, Resampled, resample
-from rapcal_hf.evaluation.metrics import FigureName, Metrics, ece_noise_floor
+from rapcal_hf.evaluation.metrics import MetricName, Metrics, ece_noise_floor
 
 # The metrics that compare scores, in the order in which tables show them.
-FIGURE_TITLES: dict[FigureName, str] = {
+METRIC_TITLES: dict[MetricName, str] = {
     "ece": "ECE",
     "brier": "Brier",
     "auroc": "AUROC",
@@ -95,7 +95,7 @@ def by_score(summary: Summary) -> list[tuple[str, Measured]]:
     return [(summary["score"], summary), *summary["baselines"].items(), ("a constant", summary["constant"])]
 
 
-def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Difference, Verdict]]]]:
+def comparisons(summary: Summary) -> list[tuple[str, dict[MetricName, tuple[Difference, Verdict]]]]:
     """Return, for each baseline and then the constant, the differences to show and their verdicts.
 
     To beat a poor baseline shows little, so only a score that beats the constant is called better at anything.
@@ -105,17 +105,17 @@ def comparisons(summary: Summary) -> list[tuple[str, dict[FigureName, tuple[Diff
     compared = [(name, baseline["differences"]) for name, baseline in summary["baselines"].items()]
     compared.append(("a constant", against_constant))
 
-    def judged(metric: FigureName, difference: Difference) -> tuple[Difference, Verdict]:
+    def judged(metric: MetricName, difference: Difference) -> tuple[Difference, Verdict]:
         word = verdict(metric, difference)
         return difference, "" if word == "better" and not summary["beats_constant"] else word
 
     return [
-        (name, {metric: judged(metric, found) for metric in FIGURE_TITLES if (found := differences.get(metric))})
+        (name, {metric: judged(metric, found) for metric in METRIC_TITLES if (found := differences.get(metric))})
         for name, differences in compared
     ]
 
 
-def verdict(metric: FigureName, difference: Difference | None) -> Verdict:
+def verdict(metric: MetricName, difference: Difference | None) -> Verdict:
     """Return "better" or "worse" where a paired interval excludes zero, else ""."""
     if difference is None or metric == "mean_confidence":
         return ""

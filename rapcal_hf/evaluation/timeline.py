@@ -8,7 +8,7 @@ import numpy as np
 
 from rapcal_hf.data.splits import AnyRow
 from rapcal_hf.evaluation.drift import FALSE_ALARM_RATE, Signal, compare_with_any, has_drifted
-from rapcal_hf.evaluation.spans import is_void_refusal
+from rapcal_hf.evaluation.spans import is_unscored_refusal
 from rapcal_hf.evaluation.traffic import Profile, Traffic
 
 # A long log would hide a change at its end, so these many of its last rows are tested by themselves.
@@ -36,12 +36,12 @@ class Period(TypedDict):
     drifted: bool
 
 
-def judge(rows: Sequence[AnyRow], profiles: Sequence[Profile], *, in_time_order: bool) -> Verdict:
+def detect_drift(rows: Sequence[AnyRow], profiles: Sequence[Profile], *, in_time_order: bool) -> Verdict:
     """Test all the rows and, if they are in the order of time, the latest. Return the longest stretch that drifted.
 
     >>> profile = Traffic([{"confidence": n / 500} for n in range(500)]).profile()
     >>> log = [{"confidence": n % 100 / 100} for n in range(2000)] + [{"confidence": 0.1}] * 50
-    >>> judge(log, [profile], in_time_order=True).rows
+    >>> detect_drift(log, [profile], in_time_order=True).rows
     100
     """
     sizes = [size for size in reversed(_LATEST) if in_time_order and 2 * size <= len(rows)]
@@ -85,7 +85,7 @@ def short_time(name: str, separator: str = " ") -> str:
 
 def answer_confidences(rows: Sequence[AnyRow]) -> list[float]:
     """The confidences of the rows that have one, and do not decline to answer."""
-    return [row["confidence"] for row in rows if row.get("confidence") is not None and not is_void_refusal(row)]
+    return [row["confidence"] for row in rows if row.get("confidence") is not None and not is_unscored_refusal(row)]
 
 
 def estimated_accuracy(rows: Sequence[AnyRow]) -> float | None:

@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rapcal_hf.core.checks import Floats
-from rapcal_hf.data.splits import AnyRow, group_of, what_is_asked
+from rapcal_hf.data.splits import AnyRow, group_of, prompt_key
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of, words_of
 
 # Fewer rows than this say too little, and their counts might give one of them away.
-FEWEST_DRAWS = 20
+FEWEST_QUESTIONS = 20
 _MOST_ROWS = 5000
 _BUCKETS = 256
 _CHARACTERS_READ = 2000
@@ -119,7 +119,7 @@ class Traffic:
         }
 
     def spread(self, signal: str) -> Spread | None:
-        if len(values := np.sort(self.numbers(signal))) < FEWEST_DRAWS:
+        if len(values := np.sort(self.numbers(signal))) < FEWEST_QUESTIONS:
             return None
         quantiles = np.quantile(values, _QUANTILES, method="lower")
         # With a cut just below a value that many rows share, a move down from it shows as well as a move up.
@@ -135,7 +135,7 @@ class Traffic:
             "wording": {
                 signal: {"n": len(texts), "counts": _line(buckets_of(texts).sum(axis=0))}
                 for signal, texts in self._words.items()
-                if len(texts) >= FEWEST_DRAWS
+                if len(texts) >= FEWEST_QUESTIONS
             },
         }
 
@@ -176,7 +176,7 @@ def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:
         chosen = dict(shuffled)
         return [chosen[key] for key in sorted(chosen, key=hashed)]
 
-    asked = one_of_each((what_is_asked(row) or index, row) for index, row in enumerate(rows))
+    asked = one_of_each((prompt_key(row) or index, row) for index, row in enumerate(rows))
     apart = one_of_each((group_of(row) or tuple(passages_of(row)) or index, row) for index, row in enumerate(asked))
     # A few groups, or one manual behind every question, are the setting of the traffic and not samples of it.
-    return (apart if len(apart) >= FEWEST_DRAWS else asked)[:_MOST_ROWS]
+    return (apart if len(apart) >= FEWEST_QUESTIONS else asked)[:_MOST_ROWS]

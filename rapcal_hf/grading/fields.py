@@ -56,10 +56,10 @@ def same_value(said: object, gold: object) -> bool:
     return _is_nothing(said) and _is_nothing(gold)
 
 
-def is_local_figure(said: object, gold: object) -> bool:
+def is_localised_number(said: object, gold: object) -> bool:
     """Whether both are numbers, of which one is a text with a separator whose meaning depends on the language.
 
-    >>> is_local_figure(1000, "1.000"), is_local_figure("1,5", 1.5), is_local_figure("1.10", "1.1")
+    >>> is_localised_number(1000, "1.000"), is_localised_number("1,5", 1.5), is_localised_number("1.10", "1.1")
     (True, True, False)
     """
     texts = [value.strip() for value in (said, gold) if isinstance(value, str)]
@@ -68,10 +68,10 @@ def is_local_figure(said: object, gold: object) -> bool:
     return is_numeric and has_separator and all(map(_NUMBER.fullmatch, texts))
 
 
-def same_local_figure(said: object, gold: object, language: Language, as_english: bool) -> bool | None:
+def same_localised_number(said: object, gold: object, language: Language, as_english: bool) -> bool | None:
     """Whether two such numbers agree, or None if that depends on how they are read. JSON's own have one value.
 
-    >>> [same_local_figure(1000, "1.000", Language(code), False) for code in ("de", "zh", "")]
+    >>> [same_localised_number(1000, "1.000", Language(code), False) for code in ("de", "zh", "")]
     [True, False, None]
     """
 

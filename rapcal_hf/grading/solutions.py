@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rapcal_hf.core.reasoning import end_of_thought, final_answer_span
+from rapcal_hf.core.reasoning import end_of_reasoning, final_answer_span
 
 Place = tuple[int, int]
 
@@ -63,7 +63,7 @@ def result_span(reply: str) -> Place | None:
     """
     offset, end = final_answer_span(reply)
     text = _NEXT_QUESTION.split(reply[offset:end], maxsplit=1)[0].rstrip()
-    for start, stop in _candidates(text, follows_reasoning=bool(end_of_thought(reply))):
+    for start, stop in _candidates(text, follows_reasoning=bool(end_of_reasoning(reply))):
         if start < stop:
             return offset + start, offset + stop
     return None

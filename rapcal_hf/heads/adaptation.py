@@ -1,12 +1,13 @@
-"""What can be said of an adapted head without a single label, and what cannot."""
+"""What can be said of an adapted head and its teachers without a single label, and what cannot."""
 
-from collections.abc import Mapping
-from typing import TypedDict
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 
 _MIDDLE = (0.35, 0.65)
 _COLLAPSED_SHARE = 0.8
+Trust: TypeAlias = Literal["learned", "as it is", "left out"]
 
 
 class Adaptation(TypedDict):
@@ -46,3 +47,44 @@ def adaptation_report(report: Adaptation) -> list[str]:
         f"{middle}: {verdict}.",
         "Nothing is verified until some target rows are labelled: see `rapcal pick` and `rapcal recalibrate`.",
     ]
+
+
+class Teaching(TypedDict):
+    """One entry of `training["teachers"]`.
+
+    Attributes:
+        rows: The target's rows that it was asked about.
+        failed: Those of them that it gave no opinion of.
+        source_rows: The labelled source rows that it was measured on.
+    """
+
+    name: str
+    rows: int
+    failed: int
+    trust: Trust
+    source_rows: int
+
+
+def teaching_report(teachers: Iterable[Teaching]) -> list[str]:
+    """A sentence on each teacher, for the terminal and the model card.
+
+    >>> teaching_report([{"name": "samples:5", "rows": 900, "failed": 0, "trust": "learned", "source_rows": 240}])
+    ['Teacher samples:5 judged 900 rows. How far to trust it was learned on 240 labelled source rows.']
+    """
+    return [f"Teacher {teacher['name']} {_work(teacher)}. {_trust(teacher)}." for teacher in teachers]
+
+
+def _work(teacher: Teaching) -> str:
+    judged = f"judged {teacher['rows'] - teacher['failed']:,} rows"
+    return f"{judged} and failed on {teacher['failed']:,}" if teacher["failed"] else judged
+
+
+def _trust(teacher: Teaching) -> str:
+    measured = f"{teacher['source_rows']:,} labelled source rows"
+    if teacher["trust"] == "learned":
+        return f"How far to trust it was learned on {measured}"
+    if teacher["trust"] == "left out":
+        return "It was left out, because it said the same of every row"
+    if teacher["source_rows"]:
+        return f"It was taken as it is, because it was nearly always right on {measured}"
+    return "It was taken as it is, with no labelled source rows to check it on"

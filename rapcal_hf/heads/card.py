@@ -1,5 +1,6 @@
 """The model card of a head."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jinja2
 import yaml
@@ -21,9 +22,8 @@ from rapcal_hf.evaluation.summary import with_interval
 from rapcal_hf.heads.adaptation import adaptation_report
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fingerprint import read_fingerprint
+from rapcal_hf.heads.privacy import hub_dataset, public_config, without_paths
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
-from rapcal_hf.heads.redaction import hub_dataset, public_config, without_paths
-from rapcal_hf.heads.seals import seal_of, sealed
 from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE, read_config
 from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, on_teachers, read_verdict
 from rapcal_hf.tasks import Task
@@ -39,6 +39,10 @@ _SCORES = {
     "held_out_before": "the head before its last correction",
     "held_out_likelihood": "the answer's likelihood (no training)",
 }
+# A card is `generated`, or is a user's own that was `uploaded` from their disk.
+Seal: TypeAlias = Literal["generated", "uploaded"]
+# An unused link, which Markdown does not show.
+_SEAL = re.compile(r"^\[//\]: # \(rapcal_hf (\w+) ([0-9a-f]{16})\)\r?\n?", re.MULTILINE)
 
 
 def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None:
@@ -180,3 +184,25 @@ def _draw_diagram(record: TrainingRecord, path: Path) -> None:
     scores = {label: [row[name] for row in rows] for label, name in complete.items()}
     figure = reliability_figure(scores, [row["correct"] for row in rows], groups=groups_of(rows))
     figure.savefig(path, dpi=100, metadata={"Software": None})
+
+
+def sealed(text: str, seal: Seal) -> str:
+    """The text with this seal in place of any other.
+
+    >>> text = sealed("# My head", "generated")
+    >>> seal_of(text), seal_of(text.replace("My", "Our"))
+    ('generated', None)
+    """
+    text = _SEAL.sub("", text).rstrip()
+    return f"{text}\n\n[//]: # (rapcal_hf {seal} {_checksum(text)})\n"
+
+
+def seal_of(text: str) -> str | None:
+    """The text's seal, if it is unbroken."""
+    found = _SEAL.search(text)
+    return found[1] if found and found[2] == _checksum(_SEAL.sub("", text).rstrip()) else None
+
+
+def _checksum(text: str) -> str:
+    # Git may have changed the ends of lines.
+    return hashlib.sha256("\n".join(text.splitlines()).encode(errors="replace")).hexdigest()[:16]

@@ -34,9 +34,8 @@ from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.heads.verdict import Verdict, read_verdict
 from rapcal_hf.readers.columns import traces_in_column
 from rapcal_hf.readers.reader import Reader, open_reader
-from rapcal_hf.readers.readings import Readings
 from rapcal_hf.readers.task_statistics import TextReader, TraceReader
-from rapcal_hf.readers.tokens import TOKEN_STATISTICS, bounded_parts
+from rapcal_hf.readers.tokens import TOKEN_STATISTICS, Readings, bounded_parts
 from rapcal_hf.tasks import Task
 
 # `(spans, n_features)`. An array may lie on disk.

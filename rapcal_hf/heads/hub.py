@@ -15,11 +15,10 @@ from huggingface_hub.utils import httpx
 from rapcal_hf import __version__
 from rapcal_hf.errors import HeadError, InputError, WouldReplaceError
 from rapcal_hf.heads import card, storage
+from rapcal_hf.heads.card import seal_of, sealed
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.disclosure import own_text
 from rapcal_hf.heads.fingerprint import read_fingerprint
-from rapcal_hf.heads.redaction import HUB_ID, LOCAL_NAME, private_names, public_config
-from rapcal_hf.heads.seals import seal_of, sealed
+from rapcal_hf.heads.privacy import HUB_ID, LOCAL_NAME, own_text, private_names, public_config
 
 logger = logging.getLogger(__name__)
 

@@ -12,26 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rapcal_hf.core.atomic import atomic_file
-from rapcal_hf.core.permissions import umask_of_file
+from rapcal_hf.core.files import atomic_file, umask_of_file
 from rapcal_hf.data import Row, Table, read_table, write_table
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import (
     SEEN,
     TRAINING_ROW,
     AnyRow,
-    asking_name,
     groups_of,
+    occurrence_id,
+    prompt_key,
     question_key,
     user_turns_key,
-    what_is_asked,
 )
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
-from rapcal_hf.evaluation.intervals import Intervals, constant_figures, resample
+from rapcal_hf.evaluation.intervals import Intervals, constant_metrics, resample
 from rapcal_hf.evaluation.metrics import Metrics, as_metrics
 from rapcal_hf.evaluation.summary import constant_sentence
-from rapcal_hf.evaluation.traffic import FEWEST_DRAWS, Profile, Traffic
+from rapcal_hf.evaluation.traffic import FEWEST_QUESTIONS, Profile, Traffic
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
 
@@ -72,7 +71,7 @@ class TrainingRecord:
         return sum(not key.startswith(_OCCURRENCE) for key in self.seen)
 
     @property
-    def knows_askings(self) -> bool:
+    def knows_occurrences(self) -> bool:
         """A head from before format 4 recorded its questions alone."""
         return any(key.startswith(_OCCURRENCE) for key in self.seen)
 
@@ -87,7 +86,7 @@ class TrainingRecord:
 
     def has_seen(self, row: AnyRow) -> bool:
         # Two rows with nothing but a `raw_confidence` are alike by chance, not because they are one.
-        if not self.seen or not (row.get("id") or row.get("token_probs") or what_is_asked(row, self.columns)):
+        if not self.seen or not (row.get("id") or row.get("token_probs") or prompt_key(row, self.columns)):
             return False
         return self._question_key(row) in self.seen or _digest(user_turns_key(row)) in self.seen
 
@@ -128,7 +127,7 @@ class TrainingRecord:
 
     def _occurrence_key(self, row: AnyRow, number: int) -> str:
         """An occurrence is known by its `id` and `time` or, without those, by its position in the table."""
-        return _OCCURRENCE + _digest(json.dumps([question_key(row, self.columns), asking_name(row) or number]))
+        return _OCCURRENCE + _digest(json.dumps([question_key(row, self.columns), occurrence_id(row) or number]))
 
 
 def _digest(key: str) -> str:
@@ -153,7 +152,7 @@ def record_traffic(config: HeadConfig, replies: Table) -> None:
     traffic = Traffic(replies)
     # What an earlier head thought of its rows says nothing of this one's confidences.
     earlier = [_without_confidence(profile) for profile in config.training.pop("traffic", [])]
-    is_too_few = len(traffic.rows) < FEWEST_DRAWS
+    is_too_few = len(traffic.rows) < FEWEST_QUESTIONS
     if (
         earlier
         and earlier[0]["n"] > len(traffic.rows)
@@ -191,7 +190,7 @@ def _without_confidence(profile: Profile) -> Profile:
     return {**profile, "numbers": {name: one for name, one in profile["numbers"].items() if name != "confidence"}}
 
 
-def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike | None = None) -> dict[str, object]:
+def held_out_metrics(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike | None = None) -> dict[str, object]:
     """Measure a head on rows that it was not fitted on, and return the entries for its `config.training`.
 
     Args:
@@ -199,7 +198,7 @@ def held_out_figures(rows: Sequence[AnyRow], n_bins: int = 10, before: ArrayLike
         n_bins: The number of bins for ECE.
         before: The rows' confidences before a correction of the head.
 
-    >>> metrics = held_out_figures([{"confidence": 0.9, "correct": label} for label in (True, False)])
+    >>> metrics = held_out_metrics([{"confidence": 0.9, "correct": label} for label in (True, False)])
     >>> list(metrics)
     ['held_out', 'held_out_intervals', 'held_out_minus_constant']
     """
@@ -231,7 +230,7 @@ class HeldOutScore(NamedTuple):
 def held_out_scores(training: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, HeldOutScore]:
     """Return the scores in a head's `config.training` under the `names` of their keys, and then the constant."""
     head, intervals = training["held_out"], training.get("held_out_intervals", {})
-    constant = {key: float(value) for key, value in constant_figures(np.array(head["accuracy"])).items()}
+    constant = {key: float(value) for key, value in constant_metrics(np.array(head["accuracy"])).items()}
     scores = {
         name: HeldOutScore(training[key], intervals.get(key, {})) for key, name in names.items() if key in training
     }

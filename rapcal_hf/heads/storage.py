@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 
-from rapcal_hf.core.checksums import file_checksum
+from rapcal_hf.core.files import file_checksum
 from rapcal_hf.core.lock import claim
 from rapcal_hf.data.output import CONFIG_FILE, HELD_OUT_FILE
 from rapcal_hf.errors import HeadError, InputError

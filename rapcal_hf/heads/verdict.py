@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rapcal_hf.heads.teaching import Teaching, teaching_report
+from rapcal_hf.heads.adaptation import Teaching, teaching_report
 
 # Stands for the head's folder in a stored command, so that a head can be moved and shared.
 HEAD = "{head}"

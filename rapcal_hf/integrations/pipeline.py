@@ -17,8 +17,8 @@ from rapcal_hf.core.span import span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.sources import is_instance_of
 from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.modeling.answering import Contexts, Questions, as_rows
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.questions import Contexts, Questions, as_rows
 
 __all__ = ["CalibratedQAPipeline"]
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias, Unpack
 import torch
 from peft import PeftConfig
 from torch import nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from rapcal_hf.backends.architecture import Backbone, input_device, text_config
@@ -30,33 +30,42 @@ from rapcal_hf.heads.head import CalibratedOutput, CalibrationHead, Tensors
 from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.verdict import Verdict
 from rapcal_hf.modeling import adapter_files, identity
-from rapcal_hf.modeling.answering import answers_to, pieces_of_answer, scorer_for_task
+from rapcal_hf.modeling.answering import (
+    AnswerStream,
+    Contexts,
+    Questions,
+    answers_to,
+    as_rows,
+    numbered_repeats,
+    pieces_of_answer,
+    scorer_for_task,
+    unanswered,
+    with_predictions,
+)
 from rapcal_hf.modeling.causality import require_causal
-from rapcal_hf.modeling.config import CalibratedConfig
 from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
-from rapcal_hf.modeling.questions import (
-    Contexts,
-    Questions,
-    as_rows,
-    numbered_repeats,
-    unanswered,
-    with_predictions,
-    with_settings,
-)
 from rapcal_hf.modeling.saved_head import SavedHead, part_of, write_head
 from rapcal_hf.modeling.sharing import weight_sharing_copy
-from rapcal_hf.modeling.stream import AnswerStream
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in
+from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in, with_settings
 from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 Name: TypeAlias = str | os.PathLike[str]
 # Options that say where the head is, and so mean nothing for its backbone's repo.
 _HEAD_ONLY_OPTIONS = ("revision", "subfolder")
+
+
+class CalibratedConfig(PreTrainedConfig):
+    """The wrapper's own config. It is empty: each head has a `HeadConfig`, and the backbone keeps its own."""
+
+    model_type = "rapcal"
+
+
+AutoConfig.register(CalibratedConfig.model_type, CalibratedConfig, exist_ok=True)
 
 
 class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):

@@ -14,7 +14,6 @@ from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
-from rapcal_hf.modeling.questions import with_settings
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader
@@ -25,6 +24,7 @@ from rapcal_hf.serving.schemas import ROW_ERRORS, AnswerRequest, ChatRequest, Ro
 from rapcal_hf.serving.settings import ServerSettings
 from rapcal_hf.serving.streaming import ChatStream, encoded
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.choosing import with_settings
 from rapcal_hf.tasks.labelling import with_labels
 
 Result = TypeVar("Result")

@@ -6,7 +6,7 @@ from dataclasses import fields
 
 from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.labels import error_spans_of, for_each_row, is_unmarked, spans_of, structure_of
+from rapcal_hf.data.labels import error_spans_of, for_each_row, overlaps_no_error, spans_of, structure_of
 from rapcal_hf.data.plain import BadValue
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.task import Task
@@ -36,7 +36,7 @@ def annotated_span_labels(row: Row, spans: Sequence[Span]) -> list[bool | None]:
     # A wrong reply with an empty list does not say where.
     if errors is None or (not errors and row.get("correct") is False):
         return Task().span_labels(row, spans)
-    return [is_unmarked(span.start, span.end, errors) and span.correct is not False for span in spans]
+    return [overlaps_no_error(span.start, span.end, errors) and span.correct is not False for span in spans]
 
 
 def with_annotations(table: Table) -> Table:

@@ -26,6 +26,11 @@ def settings_in(options: Mapping[str, object]) -> dict[str, object]:
     return {name: options[name] for name in task_settings() if options.get(name) is not None}
 
 
+def with_settings(rows: Table, settings: Mapping[str, object]) -> Table:
+    """The rows with these `choices` or this `schema`, where they have none of their own."""
+    return rows.with_rows({**row, **{key: row.get(key) or value for key, value in settings.items()}} for row in rows)
+
+
 def task_name_in(options: Mapping[str, object]) -> str | None:
     """The task that a model's options name, or that their `choices` or `schema` stand for."""
     named = options.get("task") or next(map(task_settings().get, settings_in(options)), None)

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "rapcal_hf.tasks"
-_BUNDLED = tuple(module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.ispkg)
+_MODULES = list(pkgutil.iter_modules([str(Path(__file__).parent)]))
+_BUNDLED = tuple(module.name for module in _MODULES if module.ispkg)
 _INSTALLED = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 _CLASSES: dict[str, type["Task"]] = {}
 TASK_NAMES.update(_BUNDLED, _INSTALLED)
@@ -29,7 +30,10 @@ def register(task: type["Task"]) -> None:
 
 
 def task_names() -> list[str]:
-    """The names of all tasks. None is imported."""
+    """The names of all tasks. Of those in folders or other packages, none is imported."""
+    for module in _MODULES:
+        if not module.ispkg:  # A small task may be a single file here.
+            importlib.import_module(f"{__package__}.{module.name}")
     return sorted(TASK_NAMES)
 
 
@@ -46,10 +50,11 @@ def task_class(name: str) -> type["Task"]:
             raise InputError(
                 f"The task `{name}` cannot be imported from {entry.value} ({error!r}). Fix or remove its package."
             ) from error
+    others = [] if name in _CLASSES else [other for other in task_names() if other != name]
     if name not in _CLASSES:
         raise InputError(
-            f"There is no task called {name!r}. Choose {' or '.join(n for n in task_names() if n != name)}, import or "
-            "install the module that defines it, or upgrade rapcal_hf."
+            f"There is no task called {name!r}. Choose {' or '.join(others)}, import or install the module that "
+            "defines it, or upgrade rapcal_hf."
         )
     return _CLASSES[name]
 

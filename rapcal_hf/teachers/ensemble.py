@@ -24,7 +24,7 @@ from rapcal_hf.data.splits import question_key
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.teaching import Teaching, Trust
+from rapcal_hf.heads.adaptation import Teaching, Trust
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.registry import task_settings

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.files import atomic_file
 from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.errors import InputError
 

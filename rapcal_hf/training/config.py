@@ -1,4 +1,4 @@
-"""The settings that both trainers share."""
+"""The settings that both trainers share, and their presets."""
 
 import logging
 import math
@@ -6,19 +6,17 @@ from dataclasses import dataclass, field, fields
 from typing import ClassVar, TypeVar
 
 import torch
-from accelerate import PartialState
+from peft import LoraConfig
 from transformers import TrainingArguments
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.errors import InputError
-from rapcal_hf.evaluation.metrics import FigureName
+from rapcal_hf.evaluation.metrics import MetricName
 from rapcal_hf.heads.config import HEAD_KINDS
 from rapcal_hf.heads.fitting import Penalties
-from rapcal_hf.training.presets import PRESETS
 
 logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
-_CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
 # Stock settings that can only take these values: the metrics need all confidences together, in the rows' order.
 _OVERRULED: dict[str, tuple[object, ...]] = {
     "prediction_loss_only": (False,),
@@ -28,12 +26,32 @@ _OVERRULED: dict[str, tuple[object, ...]] = {
 }
 ABOVE_ZERO = 1e-9
 # What an evaluation on labelled rows logs beside its loss.
-METRICS: tuple[FigureName, ...] = ("accuracy", "ece", "brier", "auroc")
-
-
-def processes() -> PartialState:
-    """This process among those that `accelerate launch` started. Alone, it is the main one."""
-    return PartialState(cpu=not torch.accelerator.is_available())
+LOGGED_METRICS: tuple[MetricName, ...] = ("accuracy", "ece", "brier", "auroc")
+PRESETS: dict[str, dict[str, object]] = {
+    "default": {
+        "head_type": "linear",
+        "loss_type": "cross_entropy",
+        "solve_head": True,
+        "em_cycles": 1,
+        "recentre": True,
+        "shift": 0.0,
+        "temperature": 1.0,
+        "lam": 0.9,
+    },
+    "paper": {
+        "head_type": "mlp",
+        "loss_type": "mse",
+        "solve_head": False,
+        "em_cycles": 3,
+        "recentre": False,
+        "shift": 0.6,
+        "temperature": 0.75,
+        "lam": 0.9,
+        "pivot": 0.5,
+    },
+}
+_CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
+PAPER_LORA = {"r": 32, "lora_alpha": 16, "lora_dropout": 0.0}
 
 
 def setting(default: Value, help: str, **metadata: object) -> Value:
@@ -191,3 +209,17 @@ class CalibrationConfig(TrainingArguments):
     def _check_choice(self, name: str) -> None:
         if (value := getattr(self, name)) not in _CHOICES[name]:
             raise InputError(f"Expected {name} to be {' or '.join(_CHOICES[name])}, found {value!r}.")
+
+
+def paper_lora_config(**changes: object) -> LoraConfig:
+    """RAPCal's LoRA: rank 32 and alpha 16. The trainers put a LoRA that names no targets on the MLP blocks.
+
+    Args:
+        **changes: Other values for fields of `peft.LoraConfig`.
+
+    Examples:
+        >>> config = paper_lora_config(r=8)
+        >>> config.r, config.lora_alpha
+        (8, 16)
+    """
+    return LoraConfig(**{"task_type": "CAUSAL_LM", **PAPER_LORA, **changes})

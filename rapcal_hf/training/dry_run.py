@@ -7,7 +7,7 @@ from transformers.training_args import ParallelMode
 from transformers.utils import is_liger_kernel_available
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.training.config import METRICS, CalibrationConfig
+from rapcal_hf.training.config import LOGGED_METRICS, CalibrationConfig
 
 
 def dry_run(args: CalibrationConfig) -> None:
@@ -31,5 +31,7 @@ def dry_run(args: CalibrationConfig) -> None:
         raise InputError("--fsdp needs several GPUs, under `accelerate launch`.")
     if args.use_liger_kernel and not is_liger_kernel_available():
         raise InputError("--use_liger_kernel needs the package `liger-kernel`.")
-    if (metric := args.metric_for_best_model) and metric.removeprefix("eval_") not in (*METRICS, "loss"):
-        raise InputError(f"Expected --metric_for_best_model to be {', '.join(METRICS)} or loss, found '{metric}'.")
+    if (metric := args.metric_for_best_model) and metric.removeprefix("eval_") not in (*LOGGED_METRICS, "loss"):
+        raise InputError(
+            f"Expected --metric_for_best_model to be {', '.join(LOGGED_METRICS)} or loss, found '{metric}'."
+        )

@@ -18,10 +18,10 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.records import held_out_figures, record_traffic
+from rapcal_hf.heads.records import held_out_metrics, record_traffic
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.choice import OptionRows
 from rapcal_hf.scoring.head import GREEDY, HeadScorer
-from rapcal_hf.training.config import processes
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import has_label
@@ -167,7 +167,7 @@ class Estimator(ABC, Generic[Read]):
         head = self.head
         head.record.held_out = head.stamped(rows)
         kept = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
-        head.config.training = kept | held_out_figures(head.record.held_out, n_bins, before)
+        head.config.training = kept | held_out_metrics(head.record.held_out, n_bins, before)
 
     def _scored_by(self, source: Scorer, replies: Table) -> list[Row]:
         """The replies as a source scores them. All processes get the same, so that they train on the same targets."""

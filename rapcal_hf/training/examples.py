@@ -21,9 +21,9 @@ from rapcal_hf.data.labels import without_labels
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.config import processes
 from rapcal_hf.training.labels import require_no_stray_labels
 
 logger = logging.getLogger(__name__)

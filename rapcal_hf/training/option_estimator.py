@@ -31,8 +31,8 @@ from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.modeling.identity import is_same_backbone
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
-from rapcal_hf.training.config import processes
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import Estimator, Supervision
 from rapcal_hf.training.labels import counted_positions, without_labels

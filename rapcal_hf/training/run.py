@@ -1,9 +1,12 @@
-"""Which run a checkpoint belongs to. A run is known by what changes its result, and by nothing else."""
+"""Training that resumes after a kill. A run is identified by what changes its result, and by nothing else."""
 
 import hashlib
 import json
+import logging
 import os
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,17 +16,22 @@ from transformers.trainer import TRAINER_STATE_NAME
 
 from rapcal_hf.core.keys import VERSION
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS
+from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.values import COLUMNS, PROMPT_COLUMNS
 from rapcal_hf.errors import WouldReplaceError
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_tensors
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.config import CalibrationConfig
 from rapcal_hf.training.trainer import CalibrationTrainer
 
+logger = logging.getLogger(__name__)
+# A run that stopped under version 1 of the keys left this in its work folder.
+_RUN_FILE_V1 = "run.txt"
 # Beside those that a head records, the settings of `TrainingArguments` that change what it learns.
 _STOCK_SETTINGS = (
     *("max_steps", "gradient_accumulation_steps", "dataloader_drop_last", "train_sampling_strategy", "data_seed"),
@@ -195,3 +203,44 @@ def _as_json(parts: Mapping[str, object]) -> dict[str, object]:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
+
+
+def train_resumably(trainer: CalibrationTrainer, run: TrainingRun | None = None) -> None:
+    """Train, from the last whole checkpoint of `run`. Without a run, the folder's checkpoints are left alone."""
+    checkpoint = trainer.args.resume_from_checkpoint
+    if run is not None:
+        _take_over_folder(trainer, run)
+        checkpoint = checkpoint or checkpoints.last_whole_checkpoint(trainer.args.output_dir)
+    if checkpoint:
+        logger.info("Resuming from %s.", checkpoint)
+    with redirect_stdout(sys.stderr):  # Trainer prints its logs, and standard output is for results.
+        trainer.train(resume_from_checkpoint=checkpoint)
+
+
+def save_trained(trainer: CalibrationTrainer) -> None:
+    """Save the head. Checkpoints were only for resuming, unless the user set how they are kept."""
+    trainer.save_model()
+    if processes().is_main_process and trainer.run_record is not None:
+        checkpoints.discard_checkpoints(Path(trainer.args.output_dir), keep_whole=bool(trainer.run_record["kept"]))
+
+
+def _take_over_folder(trainer: CalibrationTrainer, run: TrainingRun) -> None:
+    args, state, folder = trainer.args, processes(), Path(trainer.args.output_dir)
+    run.add_trainer(trainer)
+    is_ours = run.owns(folder)
+    defaults = type(args)
+    kept = any(getattr(args, name) != getattr(defaults, name) for name in ("save_steps", "save_total_limit"))
+    kept |= args.save_strategy not in (defaults.save_strategy, "no")
+    # What an earlier start of this run was told to keep stays, though this one's flags may not say so.
+    was_stopped = (folder / WORK_FOLDER / _RUN_FILE_V1).exists()
+    for checkpoint in checkpoints.whole_checkpoints(folder) if is_ours else ():
+        earlier = checkpoints.read_run(checkpoint) or {"kept": bool(run.resumes) or not was_stopped, "limit": None}
+        if earlier["kept"]:
+            limits = (args.save_total_limit, earlier["limit"])
+            kept, args.save_total_limit = True, max(filter(None, limits)) if all(limits) else None
+    trainer.run_record, trainer.force = run.record(kept=kept, limit=args.save_total_limit), run.force
+    state.wait_for_everyone()
+    if state.is_main_process and not is_ours:
+        logger.warning("Deleting another run's checkpoints in %s, and starting again.", folder)
+        checkpoints.discard_checkpoints(folder)
+    state.wait_for_everyone()

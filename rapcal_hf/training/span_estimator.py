@@ -26,7 +26,7 @@ from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.estimator import Estimator, Supervision
 from rapcal_hf.training.examples import Examples, featurise
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer, source_confidence, span_confidences
-from rapcal_hf.training.resuming import save_trained, train_resumably
+from rapcal_hf.training.run import save_trained, train_resumably
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import inferred_labels
 

@@ -1,79 +1,25 @@
-"""From whatever was given as the model to one with a new, untrained head."""
+"""Giving a model a new, untrained head for some rows."""
 
-import copy
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias, cast
+from typing import cast
 
 from peft import PeftConfig
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from rapcal_hf.backends.backend import Backend
-from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.modeling.answering import scorer_for_task
-from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
-from rapcal_hf.scoring.factory import head_scorer
+from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.opening import Model, ModelLike, as_scorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.choosing import settings_in, task_name_in
-from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.config import CalibrationConfig
 
 logger = logging.getLogger(__name__)
-Model: TypeAlias = CalibratedCausalLM | CalibrationHead
-# All that the trainers and the workflows take as `model`.
-ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
-
-
-def head_of(model: Model) -> CalibrationHead:
-    return model if isinstance(model, CalibrationHead) else model.head
-
-
-def scorer_of(model: Model | HeadScorer) -> HeadScorer:
-    """The model's head with its backend. A head on its own gets the one that it names."""
-    if isinstance(model, CalibrationHead):
-        return head_scorer(model, backend_named(model.config.reads))
-    scorer = model if isinstance(model, HeadScorer) else model.scorer
-    if isinstance(scorer.model, CalibratedCausalLM):
-        scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
-    return scorer
-
-
-def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
-    """A loaded model's head with its backend, for the task in `options`. A `Backend` gets an untrained head."""
-    task = task_name_in(options)
-    if isinstance(model, Backend):
-        config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
-        model = head_scorer(CalibrationHead(config), model)
-    elif (
-        isinstance(model, CalibratedCausalLM)
-        and not model.head.is_trained
-        and task not in (None, model.head.task.name)
-    ):
-        model.new_head(task=task, prompt=Task.named(str(task)).prompt)
-    scorer = scorer_of(model)
-    scorer.head.config.require_task(task)
-    scorer.head.set_task_settings(**settings_in(options))
-    return scorer
-
-
-def borrowed_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
-    """As `as_scorer`, for a caller that only answers and scores: the model keeps its own task and settings."""
-    if isinstance(model, Backend):
-        return as_scorer(model, options)
-    scorer = scorer_for_task(scorer_of(model), task_name_in(options))
-    if not (settings := settings_in(options)):
-        return scorer
-    head = copy.copy(scorer.head)
-    head.config = copy.copy(head.config)
-    head.set_task_settings(**settings)
-    return head_scorer(head, scorer.backend, scorer.model)
 
 
 def with_new_head(

@@ -35,6 +35,7 @@ from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import read_config
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.opening import Model, ModelLike
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
@@ -42,13 +43,13 @@ from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
-from rapcal_hf.training.config import METRICS, CalibrationConfig
+from rapcal_hf.training.config import LOGGED_METRICS, CalibrationConfig
 from rapcal_hf.training.examples import Examples, featurise
 from rapcal_hf.training.fallback import ood_confidence
 from rapcal_hf.training.labels import span_labels, with_answers
 from rapcal_hf.training.sharding import keep_head_whole
 from rapcal_hf.training.splitting import BatchSplitter, Prediction
-from rapcal_hf.training.start import Model, ModelLike, with_new_head
+from rapcal_hf.training.start import with_new_head
 from rapcal_hf.training.uploads import Uploader
 
 Rows: TypeAlias = Data | Examples
@@ -408,7 +409,7 @@ class CalibrationTrainer(Trainer, ABC):
         metrics: dict[str, float] = {}
         if np.isin(prediction.label_ids, (0, 1)).all():
             found = calibration_metrics(prediction.predictions, prediction.label_ids, self.args.n_bins)
-            metrics = {name: value for name in METRICS if (value := found[name]) is not None}
+            metrics = {name: value for name in LOGGED_METRICS if (value := found[name]) is not None}
         return {**metrics, **(self._extra_metrics(prediction) if self._extra_metrics else {})}
 
     # ---- Saving and sharing

@@ -11,10 +11,9 @@ from transformers.trainer_utils import HubStrategy
 
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
-from rapcal_hf.heads.card import edited_card, with_metadata
+from rapcal_hf.heads.card import edited_card, sealed, with_metadata
 from rapcal_hf.heads.hub import Upload
-from rapcal_hf.heads.redaction import public_config
-from rapcal_hf.heads.seals import sealed
+from rapcal_hf.heads.privacy import public_config
 
 logger = logging.getLogger(__name__)
 # The keywords of transformers' and trl's `create_model_card`, and the metadata that each sets.

@@ -9,18 +9,17 @@ from peft import PeftConfig
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.output import Origin
 from rapcal_hf.heads.task_of import checked_task, task_of
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.training.estimator import Supervision
 from rapcal_hf.training.labels import without_labels
 from rapcal_hf.training.rank_push import RankPushConfig, require_scored_predictions
 from rapcal_hf.training.run import TrainingRun
-from rapcal_hf.training.start import Model, ModelLike
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import ESTIMATORS, new_scorer, read_all, training_setup
-from rapcal_hf.workflows._models import ModelOptions, SourceLike, open_source
 from rapcal_hf.workflows._samples import scoring_head
-from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_ensemble
+from rapcal_hf.workflows._supervision import SourceLike, TeacherLike, as_list, open_ensemble, open_source
 
 logger = logging.getLogger(__name__)
 

@@ -31,8 +31,8 @@ from rapcal_hf.workflows._unanswered import ready_to_answer, with_samples
 
 # What needs torch is imported where it is used, so that answering through a server starts without it.
 if TYPE_CHECKING:
+    from rapcal_hf.modeling.opening import ModelLike
     from rapcal_hf.scoring.head import HeadScorer
-    from rapcal_hf.training.start import ModelLike
 
 logger = logging.getLogger(__name__)
 
@@ -143,8 +143,7 @@ def _open(
     model: "ModelLike", settings: Mapping[str, Any], run: TableRun, generates: bool
 ) -> tuple["HeadScorer", Processes]:
     """Open the model, which `generates` the answers or only scores a server's, and check the rows against it."""
-    from rapcal_hf.training.config import processes
-    from rapcal_hf.workflows._models import open_head, open_model
+    from rapcal_hf.modeling.opening import open_head, open_model, processes
 
     if generates:
         scorer = open_model(model, settings, merge=True)

@@ -17,23 +17,22 @@ from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.task_of import checked_task, task_of
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_model, processes, snapshot
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.training import labels
-from rapcal_hf.training.config import processes
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
 from rapcal_hf.training.rank_push import RankPushConfig
-from rapcal_hf.training.start import Model, ModelLike, with_new_head
+from rapcal_hf.training.start import with_new_head
 from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
 from rapcal_hf.workflows._calibrate_verdict import History, verdict_of
 from rapcal_hf.workflows._head_folder import Folder, head_folder, require_replaceable_rows
 from rapcal_hf.workflows._head_runs import ESTIMATORS, grader_used, new_scorer, origin_of, read_all
-from rapcal_hf.workflows._models import ModelOptions, open_model, snapshot
-from rapcal_hf.workflows._teachers import TeacherLike, as_list, open_ensemble
+from rapcal_hf.workflows._supervision import TeacherLike, as_list, open_ensemble
 
 
 def calibrate(

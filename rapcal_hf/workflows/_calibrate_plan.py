@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rapcal_hf.data import Table
-from rapcal_hf.data.splits import group_of, split_by_question, what_is_asked
+from rapcal_hf.data.splits import group_of, prompt_key, split_by_question
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import labels_or_gold
 from rapcal_hf.workflows._head_runs import ESTIMATORS
@@ -53,7 +53,7 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)
     # A log repeats its questions, and a held-out one must stay new to the head.
-    asked = partial(what_is_asked, columns=task.input_columns)
+    asked = partial(prompt_key, columns=task.input_columns)
     questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (asked, group_of))
     unlabelled = [i for i in unlabelled if asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
     adapting = sorted([*unlabelled, *labelled])

@@ -16,9 +16,9 @@ from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.metrics import Metrics
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
+from rapcal_hf.modeling.opening import ModelLike, head_of, scorer_of
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 from rapcal_hf.training.span_estimator import SpanEstimator
-from rapcal_hf.training.start import ModelLike, head_of, scorer_of
 from rapcal_hf.workflows._calibrate import calibrate
 from rapcal_hf.workflows._evaluate import evaluate
 from rapcal_hf.workflows._head_folder import head_folder, require_replaceable

@@ -18,7 +18,7 @@ from rapcal_hf.evaluation.spans import (
     SpanSummary,
     has_span_labels,
     hides_its_error,
-    is_void_refusal,
+    is_unscored_refusal,
     reply_overlap,
 )
 from rapcal_hf.evaluation.summary import Summary, summarize
@@ -138,7 +138,7 @@ def evaluate(
             "warnings": [],
         }
         if len(answers) < len(table):
-            labels = [row["correct"] for row in with_label if is_void_refusal(row)]
+            labels = [row["correct"] for row in with_label if is_unscored_refusal(row)]
             result["refusals"] = {"n": len(table) - len(answers), "labelled": len(labels), "right": sum(labels)}
         if spans is not None:
             result["spans"] = spans.summary(n_bins, n_resamples, seed)
@@ -164,7 +164,7 @@ def evaluate(
 
 def _without_refusals(table: Table) -> Table:
     """A correct refusal would count as the worst of calibration errors, and a wrong one would inflate the AUROC."""
-    answers = [index for index, row in enumerate(table) if not is_void_refusal(row)]
+    answers = [index for index, row in enumerate(table) if not is_unscored_refusal(row)]
     if table and not answers:
         raise InputError(f"All {len(table):,} rows to evaluate in {table.source} are refusals, which no head judges.")
     return table if len(answers) == len(table) else table.select(answers)

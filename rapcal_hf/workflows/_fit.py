@@ -9,16 +9,15 @@ from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.data.splits import split_by_question
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.task_of import checked_task
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE
 from rapcal_hf.training.run import TrainingRun
-from rapcal_hf.training.start import Model, ModelLike
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import ESTIMATORS, grader_used, new_scorer, origin_of, read_all, training_setup
-from rapcal_hf.workflows._models import ModelOptions
 
 
 def fit(

@@ -13,14 +13,13 @@ from safetensors import SafetensorError
 
 from rapcal_hf.core.lock import LOCK_FILE, claim
 from rapcal_hf.core.store import OPINIONS_FOLDER, WORK_FOLDER
-from rapcal_hf.data.output import Origin, files_of, require_no_input
-from rapcal_hf.data.receipts import receipt_of
+from rapcal_hf.data.output import Origin, files_of, receipt_of, require_no_input
 from rapcal_hf.errors import InputError, RapcalError, WouldReplaceError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import edited_card
 from rapcal_hf.heads.edits import require_unedited_rows
+from rapcal_hf.modeling.opening import processes
 from rapcal_hf.training import checkpoints
-from rapcal_hf.training.config import processes
 from rapcal_hf.training.run import TrainingRun
 
 Folder: TypeAlias = str | os.PathLike[str]

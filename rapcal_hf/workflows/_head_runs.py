@@ -12,19 +12,18 @@ from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.output import Origin
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_model
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import task_in
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.training import labels
-from rapcal_hf.training.config import CalibrationConfig
+from rapcal_hf.training.config import CalibrationConfig, paper_lora_config
 from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.option_estimator import OptionEstimator
-from rapcal_hf.training.presets import paper_lora_config
 from rapcal_hf.training.span_estimator import SpanEstimator
-from rapcal_hf.training.start import ModelLike, with_new_head
-from rapcal_hf.workflows._models import ModelOptions, open_model
+from rapcal_hf.training.start import with_new_head
 
 Config = TypeVar("Config", bound=CalibrationConfig)
 # By a task's `head_type`.

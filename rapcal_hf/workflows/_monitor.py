@@ -16,9 +16,9 @@ from rapcal_hf.data.splits import groups_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.drift import Signal, has_drifted
 from rapcal_hf.evaluation.prediction_powered import MeasuredAccuracy, prediction_powered_accuracy
-from rapcal_hf.evaluation.spans import is_void_refusal
-from rapcal_hf.evaluation.timeline import Period, answer_confidences, estimated_accuracy, judge, periods_of
-from rapcal_hf.evaluation.traffic import FEWEST_DRAWS, Profile, Traffic
+from rapcal_hf.evaluation.spans import is_unscored_refusal
+from rapcal_hf.evaluation.timeline import Period, answer_confidences, detect_drift, estimated_accuracy, periods_of
+from rapcal_hf.evaluation.traffic import FEWEST_QUESTIONS, Profile, Traffic
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.fingerprint import read_fingerprint
 from rapcal_hf.heads.records import TrainingRecord, recorded_traffic
@@ -109,7 +109,7 @@ def monitor(
         table = _of_this_head(answered_rows(read_table(data, options)), fingerprint, warnings)
         table, times = _in_time_order(table, warnings)
 
-        verdict = judge(table.rows, profiles, in_time_order=times is not None)
+        verdict = detect_drift(table.rows, profiles, in_time_order=times is not None)
         if not verdict.signals:
             known = ", ".join([*profiles[0]["numbers"], *profiles[0]["wording"]])
             raise InputError(
@@ -135,7 +135,7 @@ def monitor(
             "estimated_accuracy": estimate,
             "held_out_accuracy": training.get("held_out", {}).get("accuracy"),
             "accuracy": accuracy,
-            "refusals": sum(map(is_void_refusal, table)),
+            "refusals": sum(map(is_unscored_refusal, table)),
             "repair": _repair(model, inputs, options) if drifted or is_contradicted else None,
             "summary": [],
             "warnings": warnings,
@@ -157,9 +157,9 @@ def _profiles(
     """What to compare with, and its name."""
     if reference is not None:
         rows = _of_this_head(answered_rows(read_table(reference)), fingerprint, warnings)
-        if (profile := Traffic(rows).profile())["n"] < FEWEST_DRAWS:
+        if (profile := Traffic(rows).profile())["n"] < FEWEST_QUESTIONS:
             raise InputError(
-                f"A reference needs {FEWEST_DRAWS} different questions; {rows.source} has {profile['n']}."
+                f"A reference needs {FEWEST_QUESTIONS} different questions; {rows.source} has {profile['n']}."
             )
         return [profile], f"the rows of {public_name(rows)}"
     config = storage.read_config(folder)
@@ -171,10 +171,8 @@ def _profiles(
             )
             return profiles, "the bundled rows that the head learned from"
         return profiles, "the rows that the head learned from"
-    lack = (
-        f"The head stores no profile of its training rows: it is from an earlier release, or had under {FEWEST_DRAWS}."
-    )
-    if (profile := Traffic(TrainingRecord.read(folder).held_out).profile())["n"] >= FEWEST_DRAWS:
+    lack = f"The head has no profile of its training rows: it is an old head, or had under {FEWEST_QUESTIONS}."
+    if (profile := Traffic(TrainingRecord.read(folder).held_out).profile())["n"] >= FEWEST_QUESTIONS:
         warnings.append(f"{lack} Its {profile['n']:,} held-out rows stand in; --reference FILE can give more.")
         return [profile], "the head's held-out rows"
     raise InputError(
@@ -229,7 +227,7 @@ def _measured_accuracy(log: Table, labels: Table | None, model: Head) -> Measure
         labelled = labelled.select(index for index, row in enumerate(labelled) if row.get("confidence") is not None)
     else:
         labelled = _labelled_sample(labels, log, model)
-    answers, confidences = [row for row in labelled if not is_void_refusal(row)], answer_confidences(log.rows)
+    answers, confidences = [row for row in labelled if not is_unscored_refusal(row)], answer_confidences(log.rows)
     if labels is not None and not confidences:
         raise InputError(f"{log.source} has no confidences of this head for the labels to check. Run `rapcal score`.")
     if not answers or not confidences:

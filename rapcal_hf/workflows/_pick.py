@@ -13,7 +13,7 @@ from rapcal_hf.core.checks import check_count
 from rapcal_hf.data import Data, ReadOptions, Row, Table, like_input, read_table
 from rapcal_hf.data.output import Origin, table_output
 from rapcal_hf.data.reading import Rows
-from rapcal_hf.data.splits import groups_of, question_key, what_is_asked
+from rapcal_hf.data.splits import groups_of, prompt_key, question_key
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.annotations import with_annotations
 from rapcal_hf.workflows._samples import Head, answered_rows, named_head, scoring_head
@@ -127,7 +127,7 @@ def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
 
     def by_question(row: Row) -> Hashable:
         identifier = _as_text(row.get("id")) if "id" in shared else ""
-        return identifier, what_is_asked(row, columns) or identifier or question_key(row)
+        return identifier, prompt_key(row, columns) or identifier or question_key(row)
 
     def by_answer(row: Row) -> Hashable:
         return by_question(row), row.get("prediction")

@@ -7,11 +7,10 @@ from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.data import Data, ReadOptions
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.task_of import checked_task
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_head
 from rapcal_hf.training import labels
-from rapcal_hf.training.start import Model, ModelLike
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import ESTIMATORS, origin_of, read_all
-from rapcal_hf.workflows._models import ModelOptions, open_head
 
 
 def recalibrate(

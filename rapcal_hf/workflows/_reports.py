@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
-from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.files import atomic_file
 from rapcal_hf.core.lock import claim
 from rapcal_hf.data import Table
 from rapcal_hf.data.output import check_output

@@ -8,7 +8,7 @@ from itertools import cycle
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.plain import has_flag
-from rapcal_hf.data.splits import SEEN, TRAINING_ROW, asking_name, question_key, what_is_asked
+from rapcal_hf.data.splits import SEEN, TRAINING_ROW, occurrence_id, prompt_key, question_key
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.tasks.choosing import recorded_task
@@ -54,7 +54,7 @@ def labelled_rows(table: Table) -> Table:
     blank = {index for index, row in enumerate(table) if row.get("correct") is None}
     if not blank:
         return table
-    keys = [(what_is_asked(row, table.input_columns), row.get("prediction")) for row in table]
+    keys = [(prompt_key(row, table.input_columns), row.get("prediction")) for row in table]
     labels = defaultdict(set)
     for row, (question, answer) in zip(table, keys, strict=True):
         if row.get("correct") is not None and question and answer is not None:
@@ -78,7 +78,7 @@ def same_rows(rows: Table, among: Table) -> list[int | None]:
 
     The occurrences of a repeated question are matched in their order.
     """
-    asked = partial(what_is_asked, columns=(*rows.input_columns, *among.input_columns))
+    asked = partial(prompt_key, columns=(*rows.input_columns, *among.input_columns))
     by_id, by_question = defaultdict(list), defaultdict(list)
     for index, row in enumerate(among):
         by_id[_id_of(row)].append(index)
@@ -145,7 +145,7 @@ def require_unseen(sample: Table, model: Head | None = None) -> None:
         )
     # An `id` that comes again names a question, and not one request.
     trained = [row for row in sample if has_flag(row, TRAINING_ROW)]
-    own = len({(asking_name(row) or i, question_key(row, sample.input_columns)) for i, row in enumerate(trained)})
+    own = len({(occurrence_id(row) or i, question_key(row, sample.input_columns)) for i, row in enumerate(trained)})
     if 2 * own > len(sample):
         raise InputError(
             f"The head was trained on {own:,} {of_all} (flag {TRAINING_ROW}), so nothing can be guaranteed from them. "
@@ -162,7 +162,7 @@ def require_unseen(sample: Table, model: Head | None = None) -> None:
 
 def _look_like_a_training_file(seen: Table, model: Head | None) -> bool:
     """Traffic that mostly asks the training questions again repeats some of them, and misses others."""
-    questions = Counter(what_is_asked(row, seen.input_columns) or index for index, row in enumerate(seen))
+    questions = Counter(prompt_key(row, seen.input_columns) or index for index, row in enumerate(seen))
     asked_once = sum(count == 1 for count in questions.values())
     if asked_once < max(_FEWEST_ASKED_ONCE, len(questions) / 4):
         return False
@@ -171,7 +171,7 @@ def _look_like_a_training_file(seen: Table, model: Head | None) -> bool:
         from rapcal_hf.heads.storage import require_head
 
         record = TrainingRecord.read(require_head(model))
-        if record.knows_askings and all(map(asking_name, seen)):
+        if record.knows_occurrences and all(map(occurrence_id, seen)):
             return False
         if len(questions) >= _NEARLY_ALL * record.n_questions > 0:
             return True

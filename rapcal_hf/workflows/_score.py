@@ -12,11 +12,9 @@ from rapcal_hf.core.rows import Advance
 from rapcal_hf.core.store import Store
 from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.heads.task_of import task_of
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head, processes
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels, with_scored_labels
-from rapcal_hf.training.config import processes
-from rapcal_hf.training.start import ModelLike
-from rapcal_hf.workflows._models import ModelOptions, open_head
 from rapcal_hf.workflows._table_runs import TableRun, scored
 
 

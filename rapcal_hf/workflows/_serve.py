@@ -16,9 +16,8 @@ from rapcal_hf.backends.endpoints import (
 )
 from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.errors import InputError, import_extra
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head
 from rapcal_hf.serving.settings import PromptSource, ServerSettings
-from rapcal_hf.training.start import ModelLike
-from rapcal_hf.workflows._models import ModelOptions, open_head
 from rapcal_hf.workflows._unanswered import ready_to_answer
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from rapcal_hf.data.splits import (
     few_groups_warning,
     group_of,
     groups_of,
-    what_is_asked,
+    prompt_key,
     with_passage_groups,
 )
 from rapcal_hf.errors import InputError
@@ -145,7 +145,7 @@ def _count_in(table: Table, column: str) -> int:
 def _caveats(labelled: Table, grouped: Table) -> Iterator[str]:
     """How the rows were counted, where only their owner can tell whether that is right."""
     of_all = f"of the {len(labelled):,} labelled rows"
-    asked = (what_is_asked(row, grouped.input_columns) for row in grouped if group_of(row) is None)
+    asked = (prompt_key(row, grouped.input_columns) for row in grouped if group_of(row) is None)
     questions = Counter(filter(None, asked))
     own = sum(has_flag(row, TRAINING_ROW) for row in labelled)
     if few_groups := few_groups_warning(labelled):

@@ -19,9 +19,9 @@ from rapcal_hf.core.trace import RUNNER_UP
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS
+from rapcal_hf.modeling.opening import Model
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.start import Model
 from rapcal_hf.workflows import answer, fit
 from studies._cached_model import CachedModel
 

@@ -9,7 +9,7 @@ from rapcal_hf.backends.architecture import input_device
 from rapcal_hf.core.trace import LOG_FLOOR, STOP
 from rapcal_hf.data import Row
 from rapcal_hf.modeling.padding import pad_rows
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 
 BATCH_SIZE = 16
 

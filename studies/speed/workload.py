@@ -12,8 +12,8 @@ from rapcal_hf.benchmark.pools import draw_pool, locate_set
 from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.opening import open_model
 from rapcal_hf.workflows import fit
-from rapcal_hf.workflows._models import open_model
 from studies.speed.peers import Job
 from studies.speed.settings import SpeedSettings
 from studies.speed.timing import Contender, Result

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rapcal_hf.heads.fitting import standardise_on
-from rapcal_hf.modeling.questions import as_rows
+from rapcal_hf.modeling.answering import as_rows
 from tests.support.scripted import read
 from tests.support.tiny import ARCHITECTURES, questions, tiny_model
 

@@ -14,7 +14,7 @@ from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.data import Table
 from rapcal_hf.modeling.adapters import merge_if_exact
-from rapcal_hf.training.presets import paper_lora_config
+from rapcal_hf.training.config import paper_lora_config
 from rapcal_hf.workflows import fit, score
 from rapcal_hf.workflows._score import open_head
 from tests.support.scripted import read, scripted_model

@@ -8,7 +8,7 @@ from rapcal_hf.data.labels import (
     check_answerable,
     error_spans_of,
     for_each_row,
-    is_unmarked,
+    overlaps_no_error,
     spans_of,
     without_labels,
 )
@@ -81,4 +81,4 @@ STRETCH = st.tuples(st.integers(0, 20), st.integers(1, 8)).map(lambda pair: rang
 @given(STRETCH, st.lists(STRETCH, max_size=3))
 def test_a_span_is_wrong_if_it_overlaps_an_annotation(span, marks):
     shares = any(set(span) & set(mark) for mark in marks)
-    assert is_unmarked(span.start, span.stop, [{"start": m.start, "end": m.stop} for m in marks]) != shares
+    assert overlaps_no_error(span.start, span.stop, [{"start": m.start, "end": m.stop} for m in marks]) != shares

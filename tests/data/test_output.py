@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rapcal_hf.core.atomic import atomic_file
+from rapcal_hf.core.files import atomic_file
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.output import check_output
 from rapcal_hf.errors import InputError

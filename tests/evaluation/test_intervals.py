@@ -30,7 +30,7 @@ def test_wilson_interval_matches_scipy(hits):
 def test_weights_count_as_repeated_rows(scored):
     weights = np.random.default_rng(1).poisson(1, 400)
     repeated = calibration_metrics(*(np.repeat(column, weights) for column in scored))
-    assert {"n": weights.sum(), **Tally(*scored).figures(weights.astype(float))} == pytest.approx(repeated)
+    assert {"n": weights.sum(), **Tally(*scored).metrics(weights.astype(float))} == pytest.approx(repeated)
 
 
 def test_brier_interval_has_the_width_that_theory_gives(scored):

@@ -1,12 +1,12 @@
 import pytest
 
 from rapcal_hf.core.reasoning import (
-    THOUGHT_TAGS,
+    REASONING_TAGS,
     closing_tag,
     final_answer,
     final_answer_span,
-    has_thought,
-    opens_thought,
+    has_reasoning,
+    opens_reasoning,
 )
 
 ANALYSIS = "<|channel|>analysis<|message|>Lyon?<|end|><|start|>assistant"
@@ -40,7 +40,7 @@ def test_final_answer(text, answer):
     "text", ["analysis", "analysis of variance", "analysisId", "I think> so", "<answer>4</answer>", "a <|end|> b"]
 )
 def test_a_plain_answer_is_left_whole(text):
-    assert (final_answer(text), has_thought(text), opens_thought(text), closing_tag(text)) == (
+    assert (final_answer(text), has_reasoning(text), opens_reasoning(text), closing_tag(text)) == (
         text,
         False,
         False,
@@ -48,9 +48,9 @@ def test_a_plain_answer_is_left_whole(text):
     )
 
 
-@pytest.mark.parametrize("opening", THOUGHT_TAGS)
+@pytest.mark.parametrize("opening", REASONING_TAGS)
 def test_the_closing_tag_ends_the_reasoning(opening):
     closing = closing_tag(f"Assistant: {opening}\n")
-    assert opens_thought(f"\n{opening}Lyon?")
-    assert has_thought(f"Lyon?{closing}")
+    assert opens_reasoning(f"\n{opening}Lyon?")
+    assert has_reasoning(f"Lyon?{closing}")
     assert (final_answer(f"{opening}Lyon?"), final_answer(f"{opening}Lyon?{closing} Paris")) == ("", "Paris")

@@ -9,8 +9,8 @@ from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli._printing import print_held_out
 from rapcal_hf.heads.card import is_generated, render_card
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.records import held_out_figures
-from rapcal_hf.heads.redaction import public_config
+from rapcal_hf.heads.privacy import public_config
+from rapcal_hf.heads.records import held_out_metrics
 from rapcal_hf.heads.storage import read_config
 from tests.support.heads import random_head
 from tests.support.tiny import SHORT_PROMPT, scored_rows
@@ -39,7 +39,7 @@ def test_the_card_has_the_held_out_figures_and_an_example_that_runs(head_folder,
 )
 def test_the_card_and_the_terminal_say_plainly_whether_a_constant_would_do(wrong_at, sentence, capsys):
     rows = [{"confidence": 0.99 if i % 3 else wrong_at, "likelihood": 0.003, "correct": i % 3 > 0} for i in range(90)]
-    training = held_out_figures(rows)
+    training = held_out_metrics(rows)
     assert f"**{sentence}" in render_card(
         HeadConfig.without_backbone("token_probs", training=training), has_diagram=False, fingerprint="f00d"
     )

@@ -8,7 +8,7 @@ from rapcal_hf.data import Table, read_table, write_table
 from rapcal_hf.data.completions import Completion, completion_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.readers.columns import traces_in_column
-from tests.support.mock_openai import chat_reply, rivalled, token
+from tests.support.mock_openai import chat_reply, token, with_top_logprobs
 from tests.support.toy_task import WordList
 
 ROW = {
@@ -51,8 +51,8 @@ def test_columns_that_do_not_fit_are_refused_with_their_row(change, words):
 
 
 def test_only_the_five_likeliest_of_the_answers_own_tokens_are_kept():
-    many = rivalled("Lima", 0.5, **{str(rank): 0.5 / 2**rank for rank in range(7, 0, -1)})
-    reply = Completion.parse(chat_reply("Lima\n", [many, rivalled("\n")]))
+    many = with_top_logprobs("Lima", 0.5, **{str(rank): 0.5 / 2**rank for rank in range(7, 0, -1)})
+    reply = Completion.parse(chat_reply("Lima\n", [many, with_top_logprobs("\n")]))
     assert reply.top_columns(reply.final_answer()) == {"top_probs": [pytest.approx([1 / 2**n for n in range(1, 6)])]}
 
 

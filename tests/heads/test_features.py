@@ -11,7 +11,7 @@ from rapcal_hf.heads.adaptation import adaptation_report, assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fitting import standardise_on
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 
 
 def test_the_default_features_by_hand():

@@ -5,7 +5,7 @@ import pytest
 
 from rapcal_hf.errors import HeadError
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.heads.records import TrainingRecord, held_out_figures
+from rapcal_hf.heads.records import TrainingRecord, held_out_metrics
 
 ROWS = [{"question": f"Q{i}?", "confidence": i / 40, "correct": i % 3 == 0, "likelihood": 0.5} for i in range(40)]
 
@@ -44,7 +44,7 @@ def test_a_truncated_held_out_file_gets_its_remedy(tmp_path, cut):
 
 
 def test_held_out_figures_are_the_plain_metrics_with_intervals_beside_them():
-    figures, correct = held_out_figures(ROWS, 5, before=[0.1] * 40), [row["correct"] for row in ROWS]
+    figures, correct = held_out_metrics(ROWS, 5, before=[0.1] * 40), [row["correct"] for row in ROWS]
     assert figures["held_out"] == calibration_metrics([row["confidence"] for row in ROWS], correct, 5)
     assert figures["held_out_likelihood"] == calibration_metrics([0.5] * 40, correct, 5)
     assert figures["held_out_before"] == calibration_metrics([0.1] * 40, correct, 5)

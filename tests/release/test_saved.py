@@ -9,8 +9,7 @@ import pytest
 
 from rapcal_hf import paper_lora_config
 from rapcal_hf.calibration import load_calibrator
-from rapcal_hf.training.resuming import train_resumably
-from rapcal_hf.training.run import TrainingRun
+from rapcal_hf.training.run import TrainingRun, train_resumably
 from tests.release import saved
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.json"))

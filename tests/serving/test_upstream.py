@@ -11,11 +11,15 @@ import requests
 
 from rapcal_hf import CalibratedCausalLM, workflows
 from rapcal_hf.errors import InputError
-from tests.support.mock_openai import HANG_UP, chat_reply, chunks_of, failure, mock_server, rivalled, token
+from tests.support.mock_openai import HANG_UP, chat_reply, chunks_of, failure, mock_server, token, with_top_logprobs
 from tests.support.serving import api_rows, client_of, deaf_url, metric, said, served, wait_until
 from tests.support.toy_task import WordList
 
-LIMA = chat_reply(" Lima", [rivalled(" Li", 0.6), rivalled("ma", 0.9), rivalled("", 0.8)], role="assistant")
+LIMA = chat_reply(
+    " Lima",
+    [with_top_logprobs(" Li", 0.6), with_top_logprobs("ma", 0.9), with_top_logprobs("", 0.8)],
+    role="assistant",
+)
 CALL = {"id": "c", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
 TOOLS = [{"type": "function", "function": {"name": "look_up"}}]
 KEY = "key-of-the-gateway"
@@ -115,7 +119,7 @@ def test_a_stream_is_relayed_as_it_comes_and_ends_with_the_confidences(gateway):
         (chat_reply("Lima", [token("Rome")]), ["no_logprobs"], True),
         (chat_reply("Lima", [token("Lima", logprob=3)]), ["no_logprobs"], True),
         (chat_reply("Lima", [{"logprob": "high"}]), ["no_logprobs"], True),
-        (chat_reply("Lima", [rivalled("Li"), token("ma", 1)]), ["placeholder_probs", "no_logprobs"], True),
+        (chat_reply("Lima", [with_top_logprobs("Li"), token("ma", 1)]), ["placeholder_probs", "no_logprobs"], True),
         (chat_reply("Lima", None, "content_filter"), ["filtered"], True),
         (chat_reply(None, [], "tool_calls", tool_calls=[CALL]), ["tool_call"], False),
     ],
@@ -294,8 +298,8 @@ def test_a_head_on_top_logprobs_learns_from_answers_and_is_served_in_their_promp
     def respond(body):
         """A reply is right if its rival is weak. Its own probability says nothing."""
         number = int(body["messages"][-1]["content"].removeprefix("Question: "))
-        first = rivalled("a" if number % 2 else "b", 0.5, other=0.01 if number % 2 else 0.45)
-        return chat_reply(f"{first['token']}\nmore", [first, rivalled("\n", 0.7), rivalled("more")])
+        first = with_top_logprobs("a" if number % 2 else "b", 0.5, other=0.01 if number % 2 else 0.45)
+        return chat_reply(f"{first['token']}\nmore", [first, with_top_logprobs("\n", 0.7), with_top_logprobs("more")])
 
     with mock_server(respond) as mock:
         asked = [{"question": str(number), "answers": ["a"]} for number in range(60)]

@@ -22,7 +22,7 @@ def chat_reply(content, tokens=None, finish_reason="stop", **message):
     }
 
 
-def rivalled(text, probability=0.5, **rivals):
+def with_top_logprobs(text, probability=0.5, **rivals):
     """A token that lists itself and its rivals, by default one with half of what is left."""
     others = [token(name, share) for name, share in (rivals or {"rival": (1 - probability) / 2}).items()]
     return token(text, probability, top_logprobs=[token(text, probability), *others])

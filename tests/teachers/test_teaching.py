@@ -18,9 +18,9 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.cli import main
 from rapcal_hf.data import ReadOptions, Table, write_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.modeling.opening import scorer_of
 from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, TeacherConfig, TeacherError
 from rapcal_hf.teachers.ensemble import Ensemble
-from rapcal_hf.training.start import scorer_of
 from rapcal_hf.workflows import adapt, fit
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 

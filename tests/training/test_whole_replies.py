@@ -5,9 +5,9 @@ import pytest
 
 from rapcal_hf import CalibrationHead, workflows
 from rapcal_hf.data import Table
+from rapcal_hf.modeling.opening import as_scorer
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.span_estimator import SpanEstimator
-from rapcal_hf.training.start import as_scorer
 from tests.support.toy_backend import Parrot
 from tests.support.toy_task import WordList
 

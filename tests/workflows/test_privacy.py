@@ -7,7 +7,7 @@ import pytest
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, EMCalibrationConfig, EMCalibrationTrainer, workflows
 from rapcal_hf.cli import main
-from rapcal_hf.core.permissions import umask_of_file
+from rapcal_hf.core.files import umask_of_file
 from rapcal_hf.data import write_table
 from rapcal_hf.teachers import TeacherConfig
 from tests.release import work

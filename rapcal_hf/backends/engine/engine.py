@@ -17,7 +17,7 @@ from rapcal_hf.backends.engine.packed import PackedBatch, PackedPass
 from rapcal_hf.backends.engine.padded import PaddedBatch, agree, read_padded
 from rapcal_hf.backends.engine.states import StateReader
 from rapcal_hf.errors import InputError
-from rapcal_hf.readers.readings import Readings
+from rapcal_hf.readers.tokens import Readings
 
 logger = logging.getLogger(__name__)
 # However few the rows, the token budgets are halved down to this share before memory counts as exhausted.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rapcal_hf.backends.engine.distributions import Sampler
-from rapcal_hf.core.reasoning import THOUGHT_TAGS, final_answer, final_answer_span, has_thought, opens_thought
+from rapcal_hf.core.reasoning import REASONING_TAGS, final_answer, final_answer_span, has_reasoning, opens_reasoning
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 # A text that ends so may be in the middle of a reasoning tag.
-_MAYBE_TAG = re.compile(rf"[{re.escape(''.join({tag[0] for tag in THOUGHT_TAGS}))}]\S{{0,32}}\Z")
+_MAYBE_TAG = re.compile(rf"[{re.escape(''.join({tag[0] for tag in REASONING_TAGS}))}]\S{{0,32}}\Z")
 # Reasoning is decoded to see if the answer is too long only this often. What is beyond the limit is cut off later.
 _LOOK_EVERY = 16
 
@@ -54,7 +54,7 @@ class ReplyWriter:
             if not (ends_turn or ends_line or len(reply) >= self.limit):
                 return None
             # Where the tag is several tokens, its last may be the stop token ">\n".
-            self._thinks = opens_thought(self._decode([*reply, token]))
+            self._thinks = opens_reasoning(self._decode([*reply, token]))
         is_spent = len(reply) >= (self.thinking_limit if self._thinks else self.limit)
         if not (ends_turn or ends_line or is_spent or len(reply) % _LOOK_EVERY == 0):
             return None
@@ -95,7 +95,7 @@ class ReplyWriter:
         whole = self._decode(tokens)
         if not self._thinks:
             # Some tags are special tokens.
-            shown = whole if has_thought(whole) else self._decode(tokens, skip_special_tokens=True)
+            shown = whole if has_reasoning(whole) else self._decode(tokens, skip_special_tokens=True)
             is_whole_line = bool(tokens) and tokens[-1] in self.line_ids
             return final_answer(shown.partition("\n")[0] if is_whole_line else shown), is_whole_line, False
         start, end = final_answer_span(whole)

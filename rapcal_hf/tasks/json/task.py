@@ -14,7 +14,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, structure_of
 from rapcal_hf.data.plain import BadValue, is_blank, listing, show
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.fields import is_local_figure, paths_in, same_local_figure, value_at
+from rapcal_hf.grading.fields import is_localised_number, paths_in, same_localised_number, value_at
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.json_replies import parse_reply
 from rapcal_hf.grading.language import language_of
@@ -254,11 +254,11 @@ class JsonFields(Task):
 def _verdict(row: Row, field: Field, gold: object) -> bool | None:
     """Whether a field is correct. A number that is written as text is read in the language of the row."""
     agrees, theirs = field.agrees_with(gold), value_at(gold, field.path)
-    if not is_local_figure(field.value, theirs):
+    if not is_localised_number(field.value, theirs):
         return agrees
     context = row.get("context") or question_text(row)
     language = language_of(*map(str, context if isinstance(context, list) else [context]))
-    return same_local_figure(field.value, theirs, language, as_english=agrees)
+    return same_localised_number(field.value, theirs, language, as_english=agrees)
 
 
 def _given_golds(row: Row) -> list[object]:

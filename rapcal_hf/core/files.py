@@ -1,5 +1,6 @@
-"""Replace a file in one step, so that a kill or a full disk never damages the earlier one."""
+"""Writing files safely: in one step, as private as their source, and with checksums."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -12,11 +13,32 @@ from pathlib import Path
 
 import psutil
 
-from rapcal_hf.core.permissions import create
 from rapcal_hf.errors import InputError
 
+_GROUP, _OTHERS = 0o070, 0o007
 # Process ids mean something only on their own machine, and cluster nodes share their disks.
 _PREFIX = f".rapcal-{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def umask_of_file(path: Path) -> int:
+    """The permissions that a copy of this file must not have: those of anyone who cannot read it."""
+    if os.name != "posix":
+        return 0
+    status = path.stat()
+    others = 0 if status.st_mode & stat.S_IROTH else _OTHERS
+    # A copy belongs to the user's own group, whose members count as others for a file of another group.
+    group_reads = status.st_mode & stat.S_IRGRP if status.st_gid == os.getegid() else not others
+    return others | (0 if group_reads else _GROUP)
+
+
+def create(path: Path, umask: int, mode: int | None = None) -> None:
+    """Make sure that the file exists, with its own or the usual permissions, or else `mode`, less `umask`."""
+    path.touch(0o666 & ~umask)
+    status = path.stat()
+    if umask and status.st_gid != os.getegid():  # The group was inherited from a setgid folder.
+        umask |= _GROUP
+    if (wanted := (stat.S_IMODE(status.st_mode) if mode is None else mode) & ~umask) != stat.S_IMODE(status.st_mode):
+        path.chmod(wanted)
 
 
 @contextmanager
@@ -61,3 +83,9 @@ def _fsync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def file_checksum(path: Path) -> str:
+    """The file's SHA-256, in hex."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

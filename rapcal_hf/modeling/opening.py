@@ -1,4 +1,4 @@
-"""Opening whatever a workflow is given as its model or its source. Each is normalised here, once."""
+"""From whatever was given as a model to a head with its backend."""
 
 import copy
 import os
@@ -6,28 +6,33 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
+from accelerate import PartialState
 
 from rapcal_hf.backends.backend import Backend
-from rapcal_hf.backends.endpoints import is_url
-from rapcal_hf.core.scorer import ScoreFunction, Scorer
+from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.adapters import merge_if_exact
-from rapcal_hf.modeling.model import CalibratedCausalLM
+from rapcal_hf.modeling.answering import scorer_for_task
+from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.scoring.factory import head_scorer
-from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.served import ServedScorer
-from rapcal_hf.training.config import processes
-from rapcal_hf.training.start import Model, ModelLike, as_scorer, borrowed_scorer
+from rapcal_hf.tasks.choosing import settings_in, task_name_in
+from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
+Model: TypeAlias = CalibratedCausalLM | CalibrationHead
+# All that the trainers and the workflows take as `model`.
+ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
 # The keywords of `CalibratedCausalLM.from_pretrained`.
 ModelOptions: TypeAlias = Mapping[str, Any]
-SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
-# Options that name the target's repo or set its prompt mean nothing for another model.
-_SHARED_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
+
+
+def processes() -> PartialState:
+    """This process among those that `accelerate launch` started. Alone, it is the main one."""
+    return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = False) -> HeadScorer:
@@ -55,26 +60,49 @@ def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: b
     return scorer
 
 
-def open_source(source: Any, options: ModelOptions, target: ModelLike | None, target_options: ModelOptions) -> Scorer:
-    """The scorer that a `SourceLike` stands for. It is safe from the new head that `target` is about to get."""
-    if is_url(source):
-        if unusable := sorted(options.keys() - {"api_key_env"}):
-            raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
-        return ServedScorer(source, **options)
-    if "api_key_env" in options:
-        raise InputError("--api-key-env is for a --source that starts with http:// or https://.")
-    if isinstance(source, Scorer) and not isinstance(source, HeadScorer):
-        return source
-    if callable(source) and not isinstance(source, torch.nn.Module):
-        return FunctionScorer(source)
-    if source is target and not isinstance(source, str | os.PathLike):
-        source = snapshot(open_model(source))
-    return open_head(source, {**shared_options(target_options), **options})
+def head_of(model: Model) -> CalibrationHead:
+    return model if isinstance(model, CalibrationHead) else model.head
 
 
-def shared_options(options: ModelOptions) -> ModelOptions:
-    """Those of the target's options that hold for a source or a teacher too."""
-    return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
+def scorer_of(model: Model | HeadScorer) -> HeadScorer:
+    """The model's head with its backend. A head on its own gets the one that it names."""
+    if isinstance(model, CalibrationHead):
+        return head_scorer(model, backend_named(model.config.reads))
+    scorer = model if isinstance(model, HeadScorer) else model.scorer
+    if isinstance(scorer.model, CalibratedCausalLM):
+        scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
+    return scorer
+
+
+def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
+    """A loaded model's head with its backend, for the task in `options`. A `Backend` gets an untrained head."""
+    task = task_name_in(options)
+    if isinstance(model, Backend):
+        config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
+        model = head_scorer(CalibrationHead(config), model)
+    elif (
+        isinstance(model, CalibratedCausalLM)
+        and not model.head.is_trained
+        and task not in (None, model.head.task.name)
+    ):
+        model.new_head(task=task, prompt=Task.named(str(task)).prompt)
+    scorer = scorer_of(model)
+    scorer.head.config.require_task(task)
+    scorer.head.set_task_settings(**settings_in(options))
+    return scorer
+
+
+def borrowed_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
+    """As `as_scorer`, for a caller that only answers and scores: the model keeps its own task and settings."""
+    if isinstance(model, Backend):
+        return as_scorer(model, options)
+    scorer = scorer_for_task(scorer_of(model), task_name_in(options))
+    if not (settings := settings_in(options)):
+        return scorer
+    head = copy.copy(scorer.head)
+    head.config = copy.copy(head.config)
+    head.set_task_settings(**settings)
+    return head_scorer(head, scorer.backend, scorer.model)
 
 
 def snapshot(scorer: HeadScorer) -> HeadScorer:

@@ -1,6 +1,8 @@
-"""A head's config as others may see it: without the names of the files on the machine that trained it."""
+"""What leaves the machine with an uploaded head: no local file name, and a list of the user's own text."""
 
+import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +14,7 @@ from huggingface_hub.errors import HFValidationError
 from rapcal_hf.grading.graders import GRADER_NAMES
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.storage import CONFIG_FILE, MARKER_FILE
+from rapcal_hf.tasks import Task
 
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
 # From where an absolute, home or dotted path (or a URL's host) begins, up to its last part.
@@ -20,6 +23,7 @@ _SPLIT = re.compile(r" \([^()]*\)$")
 LOCAL_NAME = "local"
 # Teachers and graders whose names hold no file's.
 _NAMELESS_KINDS = ("samples", "column", *GRADER_NAMES)
+_WIDTH = 100
 
 
 def public_config(config: HeadConfig, backbone_id: str | None = None) -> HeadConfig:
@@ -94,3 +98,36 @@ def _without_folders(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_without_folders(item) for item in value]
     return _FOLDERS.sub("", value) if isinstance(value, str) else value
+
+
+def own_text(config: HeadConfig) -> Iterator[str]:
+    """A line for each piece of a `public_config` that the user wrote, or that was taken from their rows.
+
+    >>> list(own_text(HeadConfig(task="choice", task_settings={"choices": ["refund", "delivery"]})))
+    ['2 options: ["refund", "delivery"]']
+    """
+    usual, prompt = Task.named(config.task).prompt, config.prompt
+    if prompt is not None:
+        for name in ("instruction", "template"):
+            if getattr(prompt, name) not in ("", getattr(usual, name)):
+                yield f"the {name}: {_quoted(getattr(prompt, name))}"
+        for question, answer, *context in (example for example in prompt.examples if example not in usual.examples):
+            yield f"an example: {_quoted(question)}, {_quoted(answer)}"
+            yield from (f"its passage: {_quoted(passage)}" for passage in context)
+    given = [config.task_settings["choices"]] if "choices" in config.task_settings else []
+    learned = [rule["classes"] for rule in config.options.get("by_classes", ())]
+    for options in {frozenset(options): options for options in (*learned, *given)}.values():
+        yield f"{len(options):,} options: {json.dumps(options, ensure_ascii=False)}"
+    if "schema" in config.task_settings:
+        yield f"the schema: {_quoted(config.task_settings['schema'])}"
+    if tokens := (config.backbone or {}).get("added_tokens"):
+        yield f"the added tokens: {_quoted([token['content'] for token in tokens])}"
+    if domains := config.training.get("domains"):
+        yield f"the Hub datasets that it learned from: {_quoted(domains)}"
+    if teachers := config.training.get("teachers"):
+        yield f"its teachers: {_quoted([teacher['name'] for teacher in teachers])}"
+
+
+def _quoted(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}... ({len(text):,} characters)"
