@@ -111,7 +111,7 @@ def _check_recipe_value(action: argparse.Action, recipe: dict[str, object]) -> N
     if action.nargs is not None or (value is None and action.default is None):
         return
     if action.choices and value not in action.choices:
-        hint = ' YAML reads a bare no as false: write "no".' if value is False else ""
+        hint = ' YAML reads an unquoted no as false: write "no".' if value is False else ""
         choices = ", ".join(map(str, action.choices))
         raise InputError(f"Expected the recipe's {name} to be one of {choices}, found {value!r}.{hint}")
     if action.type in (int, float) or (type(value) is float and action.type not in (None, str)):
