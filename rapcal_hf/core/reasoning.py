@@ -13,7 +13,7 @@ REASONING_TAGS = {
     "[THINK]": "[/THINK]",  # Mistral
     "<seed:think>": "</seed:think>",
     "◁think▷": "◁/think▷",  # Kimi
-    "<|begin_of_thought|>": "<|end_of_reasoning|>",  # OpenThinker
+    "<|begin_of_thought|>": "<|end_of_thought|>",  # OpenThinker
     "<|START_THINKING|>": "<|END_THINKING|>",  # Command
     "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
     "<|channel>thought": "<channel|>",  # Gemma

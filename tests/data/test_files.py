@@ -135,6 +135,11 @@ def test_a_fault_is_named_with_its_file_and_row(saved, name):
         read_table(saved(name, content))
 
 
+def test_plain_ascii_gets_no_warning(saved, caplog):
+    read_table(saved("a.csv", "confidence,correct\n" + "".join(f"{n / 200},true\n" for n in range(200))))
+    assert not caplog.text
+
+
 def test_another_encoding_can_be_named(saved):
     path = saved("a.csv", "question\nСтолица Перу?\n".encode("cp1251"))
     assert read_table(path, ReadOptions(encoding="cp1251")).rows == [{"question": "Столица Перу?"}]

@@ -22,6 +22,7 @@ ANALYSIS = "<|channel|>analysis<|message|>Lyon?<|end|><|start|>assistant"
         ("<think>cut off at Paris", ""),
         ("Paris <think>or", "Paris"),
         ("[THINK]Lyon?[/THINK]Paris", "Paris"),
+        ("<|begin_of_thought|>Lyon?<|end_of_thought|><|begin_of_solution|>Paris<|end_of_solution|>", "Paris"),
         ("<thinking>Lyon?</thinking>\n<answer>\nParis\n</answer>", "Paris"),
         ("<|channel>thought\nLyon?\n<channel|>Paris", "Paris"),
         (f"{ANALYSIS}<|channel|>final<|message|>Paris<|return|>", "Paris"),

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 _GUESSED = ("cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 # The last two are never used without --encoding. They attract other scripts, which Windows-1252 would garble.
-_CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "cp1251", "gb18030")
+_CANDIDATES = ("ascii", "utf-8", *_WITH_BOM, *_GUESSED, "cp1251", "gb18030")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
     b"PAR1\x15": "a Parquet file",
