@@ -160,7 +160,7 @@ def test_the_first_accent_may_come_late(saved, codec):
     assert read_table(path)[-1] == {"question": "Un café très chaud"}
 
 
-@pytest.mark.parametrize("text", ["Café", "€5", "1946–47", "it’s", "año", "Größe", "£3", "É"])
+@pytest.mark.parametrize("text", ["Café", "€5", "1946–47", "it’s", "año", "Größe", "£3", "É", "Il est à Paris"])
 @pytest.mark.parametrize("codec", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
 def test_one_short_value_is_enough_to_tell_the_encoding(saved, text, codec):
     path = saved("a.csv", f"question,prediction\nWhich?,{text}\n".encode(codec))

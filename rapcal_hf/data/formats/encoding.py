@@ -3,7 +3,7 @@
 import codecs
 import io
 import logging
-from collections import deque
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,8 +19,9 @@ logger = logging.getLogger(__name__)
 
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 _GUESSED = ("cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-# The last two are never used without --encoding. They attract other scripts, which Windows-1252 would garble.
-_CANDIDATES = ("ascii", "utf-8", *_WITH_BOM, *_GUESSED, "cp1251", "gb18030")
+# The last two only attract other scripts, which Windows-1252 would garble, so that they are rejected. KZ-1048 stands
+# in for Windows-1251: as a legacy code page it loses ties, such as the one over "à".
+_CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "kz1048", "gb18030")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
     b"PAR1\x15": "a Parquet file",
@@ -28,7 +29,8 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook",
     b"version https://git-lfs": "a Git LFS pointer",
 }
-_BLOCK = 1 << 14
+_BLOCK, _SAMPLE_BLOCK = 1 << 14, 256
+_TO_FIRST_NON_ASCII_LINE = re.compile(rb"\A[\x00-\x7f]*.*")
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def open_text(path: Path, name: str, encoding: str | None, newline: str | None =
         for signature, kind in _OTHER_FORMATS.items():
             if head.startswith(signature):
                 raise InputError(f"{name} is {kind}, not the {path.suffix} text that its name suggests.")
-        guess = _detect(_sample(file))
+        guess = chardet.detect(_sample(file), include_encodings=_CANDIDATES, compat_names=False)["encoding"]
         codec = guess if guess in _WITH_BOM else encoding or (guess if guess in _GUESSED else "utf-8")
         _check_decodes(file, name, codec)
         if not encoding and codec in _GUESSED:
@@ -48,27 +50,16 @@ def open_text(path: Path, name: str, encoding: str | None, newline: str | None =
         yield io.TextIOWrapper(file, codec, newline=newline)
 
 
-def _detect(sample: bytes) -> str | None:
-    found = chardet.detect_all(sample, include_encodings=_CANDIDATES, ignore_threshold=True, compat_names=False)
-    # A word or two of Western text ties with the other scripts.
-    return max(found, key=lambda guess: (guess["confidence"], guess["encoding"] == "cp1252"))["encoding"]
-
-
 def _sample(file: IO[bytes]) -> bytes:
-    """The first line that is not ASCII, which may lie far into the file, and a few lines before it.
+    """The first text that is not plain ASCII, which may lie far into the file.
 
-    Later lines are left out, so that one stray byte in a UTF-8 file is reported rather than changing the codec.
+    Later lines are left out, so that a stray byte in a UTF-8 file is reported rather than changing the codec.
     """
     file.seek(0)
-    lines: deque[bytes] = deque(maxlen=8)
-    for line in iter(partial(file.readline, _BLOCK), b""):
-        lines.append(line)
-        if not line.isascii():
-            # Complete the last character: a UTF-16 or UTF-32 line break, or one that a long line was cut in.
-            lines.append(file.read(-file.tell() % 4 + (0 if line.endswith(b"\n") else 4)))
-            break
-    sample = b"".join(lines)
-    return sample[(len(sample) - file.tell()) % 4 :]  # UTF-16 is recognised by the parity of its zero bytes.
+    for block in iter(partial(file.read, _SAMPLE_BLOCK), b""):
+        if not block.isascii() or 0 in block:
+            return _TO_FIRST_NON_ASCII_LINE.findall(block + file.read(_SAMPLE_BLOCK))[0]
+    return b""
 
 
 def _check_decodes(file: IO[bytes], name: str, codec: str) -> None:
