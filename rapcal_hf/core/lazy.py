@@ -1,6 +1,8 @@
 """Package attributes that are imported on first use, so that light commands start quickly."""
 
+import ast
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +16,21 @@ def lazy_attributes(package: str, modules: Mapping[str, str]) -> Callable[[str],
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(modules[name], package), name)
         setattr(sys.modules[package], name, value)
+        return value
+
+    return find
+
+
+def lazy_imports(package: str) -> Callable[[str], Any]:
+    """Return a module-level `__getattr__` that runs the package's `if TYPE_CHECKING:` imports on demand."""
+
+    def find(name: str) -> Any:
+        module = sys.modules[package]
+        if name not in module.__all__:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        imports = (node for node in ast.walk(ast.parse(inspect.getsource(module))) if isinstance(node, ast.ImportFrom))
+        (source,) = (str(node.module) for node in imports if name in (alias.name for alias in node.names))
+        setattr(module, name, value := getattr(importlib.import_module(source), name))
         return value
 
     return find
