@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 _GUESSED = ("cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 # The last two only attract other scripts, which Windows-1252 would garble, so that they are rejected. KZ-1048 stands
-# in for Windows-1251: as a legacy code page it loses ties, such as the one over "à".
+# in for Windows-1251, which chardet prefers for a lone "à".
 _CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "kz1048", "gb18030")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
@@ -41,13 +41,19 @@ def open_text(path: Path, name: str, encoding: str | None, newline: str | None =
         for signature, kind in _OTHER_FORMATS.items():
             if head.startswith(signature):
                 raise InputError(f"{name} is {kind}, not the {path.suffix} text that its name suggests.")
-        guess = chardet.detect(_sample(file), include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+        guess = _detect(_sample(file))
         codec = guess if guess in _WITH_BOM else encoding or (guess if guess in _GUESSED else "utf-8")
         _check_decodes(file, name, codec)
         if not encoding and codec in _GUESSED:
             logger.warning("%s is not UTF-8: reading it as %s. Use --encoding to override.", name, codec.upper())
         file.seek(0)
         yield io.TextIOWrapper(file, codec, newline=newline)
+
+
+def _detect(sample: bytes) -> str | None:
+    found = chardet.detect_all(sample, include_encodings=_CANDIDATES, ignore_threshold=True, compat_names=False)
+    # An accent or two in plain text ties with the other scripts.
+    return max(found, key=lambda guess: (guess["confidence"], guess["encoding"] == "cp1252"))["encoding"]
 
 
 def _sample(file: IO[bytes]) -> bytes:
