@@ -65,6 +65,19 @@ def test_a_line_that_was_cut_short_loses_only_its_own_chunk(tmp_path):
     assert [computed(Store(tmp_path, KEY)) for _ in range(2)] == [[4], []]
 
 
+def test_slow_work_is_flushed_to_disk_and_quick_work_is_not_slowed(tmp_path, monkeypatch):
+    clock, synced = SimpleNamespace(monotonic=lambda: 0), []
+    monkeypatch.setattr(store, "time", clock)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    kept = Store(tmp_path, KEY)
+    kept.put("quick", 1)
+    clock.monotonic = lambda: 60
+    kept.put("slow", 2)
+    size = next(tmp_path.iterdir()).stat().st_size
+    kept.put("quick again", 3)
+    assert synced == [size]
+
+
 def test_a_failure_never_hides_another_writers_result(tmp_path):
     first, second = Store(tmp_path, KEY), Store(tmp_path, KEY)
     for key, failing, succeeding in [("a", first, second), ("b", second, first)]:

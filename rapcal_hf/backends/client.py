@@ -7,6 +7,7 @@ import asyncio
 import json
 import math
 import random
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import httpx2
 import pydantic_core
 from aiohttp.http_exceptions import HttpProcessingError
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -23,6 +25,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from rapcal_hf.backends.endpoints import Endpoint, FailureKind, ServerError, quotable
 from rapcal_hf.data.completions import Completion, Json, StreamedCompletion
 from rapcal_hf.data.limits import TOO_DEEP
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 
 # Receives each chunk of a stream.
@@ -51,11 +54,12 @@ class Client:
     ) -> None:
         self.endpoint, self._max_retries, self._queue_seconds = endpoint, max_retries, queue_seconds
         self._proxy = _proxy_for(endpoint.url) if use_proxy else None
+        self._ssl = _ssl_context() if urlsplit(endpoint.url).scheme == "https" else None
 
     async def __aenter__(self) -> Self:
         key = self.endpoint.key
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS, ssl=self._ssl or True),
             headers={"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})},
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._proxy,
@@ -81,7 +85,7 @@ class Client:
             optional_logprobs: Whether to ask again without logprobs if the server rejects them.
         """
         if on_chunk is None:
-            body = _without(body, "stream", "stream_options")
+            body = without_columns(body, ("stream", "stream_options"))
         is_chat = "messages" in body
         try:
             completion = await self.request("/chat/completions" if is_chat else "/completions", body, on_chunk)
@@ -90,7 +94,7 @@ class Client:
                 raise
             if on_chunk is not None and body.get("tools"):  # llama.cpp gives them with tools, but not in a stream.
                 return await self.complete(body, optional_logprobs=True)
-            return await self.complete(_without(body, "logprobs", "top_logprobs"), on_chunk)
+            return await self.complete(without_columns(body, ("logprobs", "top_logprobs")), on_chunk)
         try:
             choices = Completion.parse_choices(completion)
         except InputError:
@@ -101,7 +105,7 @@ class Client:
 
     async def request(self, path: str, body: Json | None = None, on_chunk: OnChunk | None = None) -> Json:
         """POST the body, or GET without one. Retries wait as the server asks, or else back off exponentially."""
-        data = None if body is None else to_json(body, "The request")
+        data = None if body is None else strict_json(body, "The request")
         retries, backoff, queue_deadline = 0, _FIRST_BACKOFF_SECONDS, time.monotonic() + self._queue_seconds
         while True:
             try:
@@ -125,9 +129,11 @@ class Client:
                     raise self._status_error(reply, await self._read(reply))
                 if on_chunk is not None and reply.content_type == "text/event-stream":
                     return await self._read_stream(reply, on_chunk)
-                return self._checked(_json_object(await self._read(reply)))
+                return self._checked(_parsed(await self._read(reply)))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise self._error("unreachable", "cannot be reached", error) from None
+        except aiohttp.ClientHttpProxyError as error:  # Its text has the proxy's password.
+            raise self._error("unreachable", "cannot be reached", f"the proxy replied HTTP {error.status}") from None
         except TimeoutError:
             raise self._error("timeout", f"did not reply within {seconds:g} seconds") from None
         except (aiohttp.ClientError, HttpProcessingError) as error:  # Their text may quote the request's headers.
@@ -146,7 +152,7 @@ class Client:
             self._check_size(reply)
             if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
                 try:
-                    chunk = stream.add(self._checked(pydantic_core.from_json(data)))  # Twice as fast as `json`.
+                    chunk = stream.add(self._checked(_parsed(data)))
                 except (AttributeError, LookupError, TypeError, ValueError):
                     raise self._invalid_reply() from None
                 if chunk is not None:
@@ -169,7 +175,7 @@ class Client:
     def _status_error(self, reply: aiohttp.ClientResponse, content: bytearray) -> ServerError:
         key, status = self.endpoint.key, reply.status
         text = content.decode(errors="replace") if reply.content_type == "text/plain" else None
-        found = _error_in(_json_object(content) or {"message": text})
+        found = _error_in(_parsed(content)) or {"message": text}
         code, param = (quotable(found[name], key) if found.get(name) else None for name in ("code", "param"))
         error = self._error("error", f"replied HTTP {status}", found.get("message"))
         error = replace(error, status=status, code=code, param=param, retry_after=_retry_after(reply.headers))
@@ -185,7 +191,7 @@ class Client:
         return ServerError(self.endpoint.url, kind, summary, quotable(detail or "", self.endpoint.key))
 
 
-def to_json(value: object, subject: str) -> bytes:
+def strict_json(value: object, subject: str) -> bytes:
     """Strict JSON in UTF-8. Python's parser accepts values that this rejects, with an error about `subject`."""
     try:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, default=str).encode()
@@ -195,19 +201,15 @@ def to_json(value: object, subject: str) -> bytes:
         raise InputError(f"{subject} {TOO_DEEP}.") from None
 
 
-def _without(body: Json, *names: str) -> Json:
-    return {name: value for name, value in body.items() if name not in names}
-
-
-def _json_object(content: bytearray) -> Json | None:
-    """Only `json` accepts the lone surrogates with which some servers spell half of a character."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(content), dict):
-            return found
+def _parsed(content: bytes | bytearray) -> object:
+    """The JSON value, or None. `json` is slower, but accepts the lone surrogates that some servers send as tokens."""
+    for parse in (pydantic_core.from_json, json.loads):
+        with suppress(ValueError, RecursionError):
+            return parse(content)
     return None
 
 
-def _error_in(body: Json) -> Json:
+def _error_in(body: object) -> Json:
     """The error in a body, in any of the shapes of OpenAI, vLLM, TGI and FastAPI."""
     match body:
         case {"error": dict(error)} | ({"message": _} as error):
@@ -223,6 +225,16 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             if 0 < (seconds := float(headers[name]) * unit) < math.inf:
                 return seconds
     return None
+
+
+def _ssl_context() -> ssl.SSLContext:
+    """Trusts what OpenAI's SDK does: `SSL_CERT_FILE`, or the system's store, which Python alone misses on macOS."""
+    try:
+        context = httpx2.create_ssl_context()
+    except OSError as error:
+        raise InputError(f"Cannot read the certificates in SSL_CERT_FILE: {error.strerror}.") from None
+    context.load_default_certs()  # A gateway may need a private CA for one server, and a public one for the other.
+    return context
 
 
 def _proxy_for(url: str) -> str | None:

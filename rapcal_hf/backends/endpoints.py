@@ -97,7 +97,8 @@ class Endpoint:
         """The remedy for an error that every request would get. It is empty for any other."""
         flags = self.flags
         if error.kind == "unreachable":
-            return "Is the server running?"
+            is_untrusted = "certificate" in error.detail.lower()
+            return "For a private CA, set SSL_CERT_FILE." if is_untrusted else "Is the server running?"
         if error.kind == "key_refused":
             return f"Put the key in {flags.key_variable}, or name another variable with {flags.key}."
         if error.status in (403, 404):

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 import re
 import secrets
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -34,6 +36,8 @@ WORK_FOLDER, OPINIONS_FOLDER = ".rapcal-work", ".rapcal-opinions"
 PAID = "requests"
 # The only field of a value that records a failure. It never hides another writer's result.
 ERROR = "error"
+# Slow work should survive a power cut, and an fsync for each of many quick values would be slow itself.
+_FSYNC_SECONDS = 2
 _RECOMPUTABLE = re.compile(rf"v\d+-(?!{PAID}-)\w+-[0-9a-f]{{16}}-[0-9a-f]+\.jsonl?|\.rapcal-.*\.tmp\.json")
 
 
@@ -54,6 +58,15 @@ class _Alone:
 
 
 ALONE: Processes = _Alone()
+
+
+def shared_key(key: Key, processes: Processes) -> Key:
+    """The first process's key. That of a user's object may hold its address or device, which differ in the others."""
+    if processes.num_processes == 1:
+        return key
+    from accelerate.utils import gather_object
+
+    return gather_object([key])[0]
 
 
 def chunks_of(table: "Table") -> Iterator["Table"]:
@@ -84,6 +97,7 @@ class Store(Mapping[str, Any]):
         self.folder, self.processes, self._key, self._writer = folder, processes, key, secrets.token_hex(6)
         self.in_memory: dict[str, Any] = {}
         self._positions: dict[str, tuple[Path, int]] = {}
+        self._synced_at = time.monotonic()
         self._scan()
 
     def __contains__(self, key: object) -> bool:
@@ -115,6 +129,10 @@ class Store(Mapping[str, Any]):
             with path.open("ab") as file:
                 offset = file.tell() + 1
                 file.write(b"\n" + line)  # The line break goes first, so that a line that was cut spoils no other.
+                if time.monotonic() - self._synced_at >= _FSYNC_SECONDS:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self._synced_at = time.monotonic()
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         self._positions[key] = path, offset

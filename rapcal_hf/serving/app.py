@@ -1,7 +1,7 @@
 """The FastAPI app of `rapcal serve`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib.resources import files
@@ -16,15 +16,13 @@ from starlette.exceptions import HTTPException
 from rapcal_hf import __version__
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
-from rapcal_hf.data import Table
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader, adds_text
 from rapcal_hf.serving.errors import error_response
 from rapcal_hf.serving.gateway import Gateway
-from rapcal_hf.serving.metrics import Metrics
 from rapcal_hf.serving.middleware import Guard
-from rapcal_hf.serving.recorder import Recorder, RowLog
+from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.routes import chat_routes, row_routes
 from rapcal_hf.serving.schemas import Health
 from rapcal_hf.serving.settings import ServerSettings
@@ -35,21 +33,12 @@ _PAGE_POLICY = (
 )
 
 
-def build_app(
-    scorer: HeadScorer, settings: ServerSettings, log: RowLog | None, to_answer: Callable[[Table, bool], Table]
-) -> FastAPI:
-    """All routes of one head.
-
-    Args:
-        scorer: Only the batcher's thread runs it.
-        settings: The key, the limits and the gateway's servers.
-        log: Gets every scored row.
-        to_answer: Checks the rows of `/answer` and, given `overwrite`, clears those that get a new prediction.
-    """
-    batch_size, metrics = settings.batch_size, Metrics()
+def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) -> FastAPI:
+    """All routes of one head. Only the batcher's thread runs the `scorer`."""
+    batch_size, metrics = settings.batch_size, recorder.metrics
     process = partial(scorer.score_rows, decoding=Decoding(batch_size=batch_size))
     step = partial(scorer.backend.step, batch_size) if isinstance(scorer.backend, LocalBackend) else None
-    batcher, recorder = Batcher(process, batch_size, settings.max_queue_rows, step), Recorder(metrics, log)
+    batcher = Batcher(process, batch_size, settings.max_queue_rows, step)
     gateway = Gateway(scorer, batcher, recorder, settings)
     metrics.queued_rows.set_function(lambda: batcher.queued_rows)
 
@@ -70,7 +59,7 @@ def build_app(
     # `Guard` checks the key; this only tells the schema of it.
     security = [Security(HTTPBearer(auto_error=False))] if settings.api_key else []
     app.include_router(chat_routes(ChatReader(scorer, settings), gateway), dependencies=security)
-    app.include_router(row_routes(scorer, batcher, recorder, settings, to_answer), dependencies=security)
+    app.include_router(row_routes(scorer, batcher, recorder, settings), dependencies=security)
     fingerprint, page_text = scorer.head.fingerprint, files(__package__).joinpath("page.html").read_text("utf-8")
 
     @app.get("/health")

@@ -5,10 +5,11 @@ import secrets
 from dataclasses import dataclass, field
 
 from rapcal_hf.backends.api import prompt_fields
-from rapcal_hf.backends.client import to_json
+from rapcal_hf.backends.client import strict_json
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.completions import Json
+from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.schemas import ChatRequest
@@ -61,6 +62,7 @@ class ChatReader:
 
     def __init__(self, scorer: HeadScorer, settings: ServerSettings) -> None:
         config, self._task = scorer.head.config, scorer.task
+        self._columns = ("context", *self._task.input_columns)
         self._knows_conversations = bool(config.training.get("conversations"))
         knows_prompt = config.prompt or (config.reads == "top_probs" and not self._knows_conversations)
         uses_prompt = settings.prompt == "head" if settings.prompt else knows_prompt
@@ -68,17 +70,13 @@ class ChatReader:
         if settings.upstream and not (knows_prompt or settings.prompt or self._knows_conversations):
             logger.warning(
                 "This head does not know its training prompt, so requests go upstream unchanged. If `rapcal "
-                "answer --base-url` wrote its rows, add --prompt head; otherwise --prompt client ends this warning."
+                "answer --base-url` generated its rows, add --prompt head. Otherwise --prompt client silences this."
             )
 
     def read(self, request: ChatRequest, body: Json) -> Chat:
         """`body` is the request as it was sent. It may carry `context` and the task's `input_columns`."""
-        to_json(body, "The body")  # It must fit in the log.
-        columns = ("context", *self._task.input_columns)
-        inputs = {name: body[name] for name in columns if body.get(name) not in (None, "", [])}
-        chat = Chat(
-            request, {name: value for name, value in body.items() if name not in (*columns, *_NEVER_PASSED_ON)}
-        )
+        strict_json(body, "The body")  # It must fit in the log.
+        chat, inputs = Chat(request, without_columns(body, (*self._columns, *_NEVER_PASSED_ON))), self._inputs(body)
         try:
             self._prepare(chat, inputs)
         except InputError as error:
@@ -87,19 +85,23 @@ class ChatReader:
             chat.problem = error
         return chat
 
+    def _inputs(self, fields: Json) -> Row:
+        """Those of a request's fields that the task reads, and that are set."""
+        return {name: fields[name] for name in self._columns if fields.get(name) not in (None, "", [])}
+
     def _prepare(self, chat: Chat, inputs: Row) -> None:
         request, task = chat.request, self._task
         if request.messages[-1].get("role") == "assistant":
             raise InputError("The last message is the assistant's. A prefilled reply cannot be scored.")
         turns = [{**turn, "role": "system"} if turn.get("role") == "developer" else turn for turn in request.messages]
-        schema, reads_schema = request.reply_schema, "schema" in task.input_columns
+        schema = request.reply_schema
         # A request for any object yields to the head's own schema.
-        wants_any_object = (request.response_format or {}).get("type") == "json_object"
-        if schema and reads_schema and not (wants_any_object and task.settings):
-            inputs = {**inputs, "schema": schema}
+        if schema and not (task.settings and (request.response_format or {}).get("type") == "json_object"):
+            inputs = self._inputs({**inputs, "schema": schema})
         (row,) = read_table([{"messages": turns, **inputs}])
         if self._prompt is not None and adds_text(self._prompt):
-            if len(turns) == 1 and (schema is None or reads_schema) and not chat.body.get("tools"):
+            suits_task = schema is None or task.reply_schema(row) is not None
+            if len(turns) == 1 and suits_task and not chat.body.get("tools"):
                 row["question"], chat.prompt = row.pop("messages")[0]["content"], self._prompt
                 chat.flags.append("rewritten")
             elif not self._knows_conversations:

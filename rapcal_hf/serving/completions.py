@@ -1,6 +1,8 @@
 """A chat completion with the head's scores, whichever backend generated it."""
 
-from typing import NamedTuple
+import json
+
+import pydantic_core
 
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
@@ -11,15 +13,16 @@ UNSCORED = "unscored"
 _SHOWN_COLUMNS = ("choices", "choice_probs", "final_answer", "likelihood", "scored_by")
 
 
-class ScoredCompletion(NamedTuple):
-    """A completion whose choices have their `score_fields`, and the scored row of each choice."""
-
-    completion: Json
-    rows: list[Row]
+def encoded(value: object) -> bytes:
+    """JSON for a response or the log."""
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:  # An upstream's token may be a lone surrogate.
+        return json.dumps(value).encode()
 
 
 def score_fields(row: Row, start: int = 0) -> Json:
-    """What a choice gains from its row, whose `prediction` begins at `start` in the choice's content.
+    """The fields that a scored row adds to its choice. Its `prediction` begins at `start` in the choice's content.
 
     >>> score_fields({"prediction": "Lima", "confidence": 0.9, "flags": []}, start=1)["spans"]
     [{'start': 1, 'end': 5, 'confidence': 0.9, 'text': 'Lima'}]
@@ -35,7 +38,7 @@ def score_fields(row: Row, start: int = 0) -> Json:
 
 
 def for_client(row: Row) -> Row:
-    """The row without what only the log may tell: whether the head's training rows hold its question."""
+    """The row without the flag that reveals whether the head was trained on its question. Only the log has that."""
     return {**row, "flags": [flag for flag in row["flags"] if flag != SEEN]} if row.get("flags") else row
 
 

@@ -17,7 +17,7 @@ from rapcal_hf.data.completions import Json
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import Chat
-from rapcal_hf.serving.completions import ScoredCompletion, score_fields, with_flags
+from rapcal_hf.serving.completions import score_fields, with_flags
 from rapcal_hf.serving.errors import HttpError
 from rapcal_hf.serving.streaming import chunk_of
 from rapcal_hf.tasks.choosing import task_in
@@ -39,8 +39,8 @@ class LocalChatBackend:
         # Where a folder lies on the server is none of a client's business.
         self.model = Path(name).name if Path(name).is_absolute() else name
 
-    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> ScoredCompletion:
-        """Generate and score the replies. `on_chunk` gets either all of their text as it arrives, or none of it."""
+    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:
+        """The scored completion, and each choice's row. `on_chunk` gets all of the text as it arrives, or none."""
         scorer = self._scorer
         if scorer.reads_a_column:
             raise HttpError(400, "This head has no model of its own. Start the server with --upstream.", "no_model")
@@ -66,7 +66,7 @@ class LocalChatBackend:
             for index, row in enumerate(scored)
         ]
         usage = {"prompt_tokens": counts[0], "completion_tokens": counts[1], "total_tokens": sum(counts)}
-        return ScoredCompletion({**completion, "choices": choices, "usage": usage}, scored)
+        return {**completion, "choices": choices, "usage": usage}, scored
 
     async def _generate(
         self, rows: Table, chat: Chat, completion: Json, on_chunk: OnChunk | None
@@ -102,8 +102,8 @@ class _Replies:
         assert isinstance(scorer.backend, LocalBackend)
         self._scorer, self._backend, self._rows, self._post = scorer, scorer.backend, rows, post
         self._request = request = chat.request
-        # A task that reads the row's schema enforces it by itself.
-        self._schema = None if "schema" in scorer.task.input_columns else request.reply_schema
+        # A task that has a schema for the reply enforces it by itself.
+        self._schema = request.reply_schema if scorer.task.reply_schema(chat.row) is None else None
         limit = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
         if limit is None and self._schema is not None:
             limit = max(self._backend.prompt.max_new_tokens, _JSON_TOKENS)

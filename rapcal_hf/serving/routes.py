@@ -1,7 +1,7 @@
 """OpenAI's routes under `/v1`, and `/answer` and `/score`, which do for a request what the commands do for a file."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
 
-from rapcal_hf.backends.client import to_json
+from rapcal_hf.backends.client import strict_json
 from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.scores import with_abstention
@@ -17,15 +17,16 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader
-from rapcal_hf.serving.completions import for_client
+from rapcal_hf.serving.completions import encoded, for_client
 from rapcal_hf.serving.gateway import Gateway
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.schemas import ROW_ERRORS, AnswerRequest, ChatRequest, Rows, ScoreRequest
 from rapcal_hf.serving.settings import ServerSettings
-from rapcal_hf.serving.streaming import ChatStream, encoded
+from rapcal_hf.serving.streaming import ChatStream
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_settings
 from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.unanswered import ready_to_answer
 
 Result = TypeVar("Result")
 
@@ -54,13 +55,7 @@ def chat_routes(reader: ChatReader, gateway: Gateway) -> APIRouter:
     return router
 
 
-def row_routes(
-    scorer: HeadScorer,
-    batcher: Batcher,
-    recorder: Recorder,
-    settings: ServerSettings,
-    to_answer: Callable[[Table, bool], Table],
-) -> APIRouter:
+def row_routes(scorer: HeadScorer, batcher: Batcher, recorder: Recorder, settings: ServerSettings) -> APIRouter:
     """Rows of both routes can share a batch."""
     router, task = APIRouter(), scorer.task
     post = partial(router.post, response_model=Rows, responses=ROW_ERRORS)
@@ -72,7 +67,7 @@ def row_routes(
             return JSONResponse({"rows": []})
         table = _table_of(body, task, settings.max_rows)
         if isinstance(body, AnswerRequest):
-            table = to_answer(table, body.overwrite)
+            table = ready_to_answer(table, body.overwrite, task)
             scorer.backend.check(task.shown_rows(table), writing=True)
         else:
             scorer.check(table)
@@ -101,7 +96,7 @@ def _table_of(body: ScoreRequest, task: Task, max_rows: int) -> Table:
     if (count := len(body.rows)) > max_rows:
         raise InputError(f"The request has {count:,} rows, over the limit of {max_rows:,}. Send them in parts.")
     for number, row in enumerate(body.rows, 1):
-        to_json(row, f"the request, row {number}: it")  # It must fit in the response.
+        strict_json(row, f"the request, row {number}: it")  # It must fit in the response.
     defaults = body.model_dump(include={"choices", "reply_schema"}, by_alias=True, exclude_none=True)
     for name in defaults:
         if name not in task.input_columns:

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 
-import pydantic_core
 from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
@@ -10,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 from rapcal_hf.backends.client import OnChunk
 from rapcal_hf.data.completions import Json
 from rapcal_hf.serving.chat_request import Chat
+from rapcal_hf.serving.completions import encoded
 from rapcal_hf.serving.errors import error_response
 
 
@@ -46,10 +46,6 @@ class ChatStream(EventSourceResponse):
             if not has_begun:
                 raise
             await send_event((await error_response(Request(scope), error)).body, more=False)
-
-
-def encoded(value: object) -> bytes:
-    return pydantic_core.to_json(value, inf_nan_mode="null")
 
 
 def chunk_of(completion: Json, choices: list[Json]) -> Json:

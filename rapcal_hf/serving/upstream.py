@@ -13,7 +13,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import Chat
-from rapcal_hf.serving.completions import UNSCORED, ScoredCompletion, score_fields, with_flags
+from rapcal_hf.serving.completions import UNSCORED, score_fields, with_flags
 from rapcal_hf.serving.errors import HttpError, QueueFull
 from rapcal_hf.serving.metrics import Metrics
 
@@ -85,8 +85,8 @@ class UpstreamChatBackend:
         self._column = scorer.backend.name if scorer.reads_a_column else None
         self._top_logprobs = top_logprobs or self._column == "top_probs"
 
-    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> ScoredCompletion:
-        """Generate and score the replies. `on_chunk` gets either all of their text as it arrives, or none of it."""
+    async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:
+        """The scored completion, and each choice's row. `on_chunk` gets all of the text as it arrives, or none."""
         # Only the first line of a short answer is scored, so no more of it may reach the client.
         first_line_only = chat.prompt is not None and chat.prompt.stop_at_newline
         was_streamed = False
@@ -104,7 +104,7 @@ class UpstreamChatBackend:
         for index, (choice, row, (_, start)) in enumerate(zip(choices, rows, found, strict=True)):
             shown = {**choice, "logprobs": None} if was_streamed else _with_asked_logprobs(choice, chat)
             choices[index] = {"index": index, **shown, **score_fields(row, start)}
-        return ScoredCompletion(completion, rows)
+        return completion, rows
 
     async def _ask(self, chat: Chat, on_chunk: OnChunk | None = None, **fields: int) -> Json:
         body = chat.body | fields

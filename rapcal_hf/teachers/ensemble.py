@@ -17,7 +17,7 @@ from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.core.keys import Key, digest
 from rapcal_hf.core.scorer import Scorer
-from rapcal_hf.core.store import ALONE, ERROR, OPINIONS_FOLDER, WORK_FOLDER, Processes, Store
+from rapcal_hf.core.store import ALONE, ERROR, OPINIONS_FOLDER, WORK_FOLDER, Processes, Store, shared_key
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.paths import canonical
 from rapcal_hf.data.splits import question_key
@@ -122,7 +122,7 @@ class Ensemble:
         labels = np.array([span.correct for row in self._labelled for span in task.spans_in(row)], dtype=float)
         source = _confidences(replies, task) if self._has_source else None
         for number, teacher in enumerate(self._teachers):
-            key = Key("opinions", teacher.digest(), teacher.digest_v1())
+            key = shared_key(Key("opinions", teacher.digest(), teacher.digest_v1()), self._processes)
             kept = folder / (OPINIONS_FOLDER if teacher.is_lasting else WORK_FOLDER)
             store = Store(None, key) if teacher.is_free else Store(kept, key, self._processes)
             opinions, record = self._on_target(teacher, replies, store)

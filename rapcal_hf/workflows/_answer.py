@@ -25,9 +25,9 @@ from rapcal_hf.heads.task_of import task_of
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import Task
+from rapcal_hf.tasks.unanswered import ready_to_answer, with_samples
 from rapcal_hf.workflows._api_run import ApiRun
 from rapcal_hf.workflows._table_runs import TableRun, scored
-from rapcal_hf.workflows._unanswered import ready_to_answer, with_samples
 
 # What needs torch is imported where it is used, so that answering through a server starts without it.
 if TYPE_CHECKING:

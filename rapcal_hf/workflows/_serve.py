@@ -4,7 +4,6 @@ import ipaddress
 import logging
 import os
 from collections.abc import Callable
-from functools import partial
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.endpoints import (
@@ -18,7 +17,6 @@ from rapcal_hf.core.answer import check_threshold
 from rapcal_hf.errors import InputError, import_extra
 from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head
 from rapcal_hf.serving.settings import PromptSource, ServerSettings
-from rapcal_hf.workflows._unanswered import ready_to_answer
 
 logger = logging.getLogger(__name__)
 _UPSTREAM = FlagNames("--upstream", "--upstream-model", "--upstream-key-env", key_variable="RAPCAL_UPSTREAM_KEY")
@@ -88,7 +86,7 @@ def serve(
     for module in ("fastapi", "prometheus_client", "uvicorn"):
         import_extra(module, "serve")
     from rapcal_hf.serving.app import build_app
-    from rapcal_hf.serving.recorder import RowLog
+    from rapcal_hf.serving.recorder import Recorder
     from rapcal_hf.serving.server import bound_socket, run
 
     check_threshold(min_confidence, scored_by)
@@ -104,7 +102,7 @@ def serve(
         prompt=prompt,
         top_logprobs=top_logprobs,
     )
-    row_log = None if log is None else RowLog(log)
+    recorder = Recorder(log)
     with bound_socket(host, port) as listener:  # First, so that a taken port does not cost a model's loading.
         address = listener.getsockname()[0]
         if settings.api_key is None and not ipaddress.ip_address(address).is_loopback:
@@ -117,7 +115,7 @@ def serve(
             logger.warning("There is no key: anyone who can reach %s can use this model.", address)
         scorer = open_head(model, model_options)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
-        run(build_app(scorer, settings, row_log, partial(ready_to_answer, task=scorer.task)), listener, on_ready)
+        run(build_app(scorer, settings, recorder), listener, on_ready)
 
 
 def _endpoint(

@@ -1,6 +1,9 @@
 """The rules that every user of the one client shares."""
 
 import asyncio
+import shutil
+import ssl
+import subprocess
 
 import pytest
 
@@ -16,7 +19,7 @@ BODY = {"messages": [], "logprobs": True, "top_logprobs": 1}
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    for name in ("http_proxy", "all_proxy", "no_proxy"):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
 
@@ -96,6 +99,43 @@ def test_a_proxy_of_the_environment_is_used_unless_that_is_turned_off(monkeypatc
         assert (complete(server), complete(server, use_proxy=False)) == (chat_reply("proxy"), chat_reply("direct"))
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert complete(server) == chat_reply("direct")
+
+
+@pytest.fixture
+def https_server(tmp_path):
+    """Its self-signed certificate is `cert.pem` in `tmp_path`."""
+    if shutil.which("openssl") is None:
+        pytest.skip("There is no `openssl` on PATH.")
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *names], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    with mock_server(lambda _: chat_reply("a"), tls) as server:
+        yield server
+
+
+def test_a_private_certificate_is_trusted_only_once_the_environment_names_it(https_server, tmp_path, monkeypatch):
+    with pytest.raises(ServerError, match="certificate verify failed") as caught:
+        complete(https_server)
+    assert "SSL_CERT_FILE" in Endpoint(https_server.url, None, None, 60, FlagNames()).advice_for(caught.value)
+    assert https_server.requests == []
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+    assert complete(https_server) == chat_reply("a")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    with pytest.raises(InputError, match="SSL_CERT_FILE: No such file"):
+        complete(https_server)
+
+
+def test_a_proxy_that_rejects_the_tunnel_is_named_and_never_gets_the_key(https_server, monkeypatch):
+    with mock_server(lambda _: failure(407)) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter2@127.0.0.1:{proxy.server_port}")
+        with pytest.raises(ServerError, match="cannot be reached: the proxy replied HTTP 407") as caught:
+            complete(https_server)
+    assert "hunter2" not in repr(caught.value)
+    assert [(sent["path"], sent["key"]) for sent in proxy.requests] == [
+        (f"127.0.0.1:{https_server.server_port}", None)
+    ]
 
 
 @pytest.mark.parametrize("value", [float("nan"), "\ud800"], ids=["NaN", "surrogate"])

@@ -6,8 +6,7 @@ import requests
 
 from rapcal_hf import workflows
 from rapcal_hf.data import read_table
-from rapcal_hf.serving.metrics import Metrics
-from rapcal_hf.serving.recorder import Recorder, RowLog
+from rapcal_hf.serving.recorder import Recorder
 from tests.support.mock_openai import HANG_UP, chat_reply, failure, mock_server, token
 from tests.support.serving import client_of, metric, said, served
 
@@ -125,15 +124,15 @@ def test_metrics_count_by_route_and_hold_no_path_of_a_clients(cascade):
 
 
 def test_a_log_continues_after_an_unended_line_and_its_failure_is_counted(tmp_path, caplog):
-    path, metrics = tmp_path / "logs" / "log.jsonl", Metrics()
+    path = tmp_path / "logs" / "log.jsonl"
     path.parent.mkdir()
     path.write_text('{"id": "old"}')
-    recorder = Recorder(metrics, RowLog(path))
+    recorder = Recorder(path)
     recorder.record([{"id": "new", "confidence": 0.5}])
     assert [json.loads(line)["id"] for line in path.read_text().splitlines()] == ["old", "new"]
     path.unlink()
     path.parent.rmdir()
     for _ in range(2):
         recorder.record([{"confidence": 0.5}])
-    assert metrics.registry.get_sample_value("rapcal_unlogged_rows_total") == 2
+    assert recorder.metrics.registry.get_sample_value("rapcal_unlogged_rows_total") == 2
     assert caplog.text.count("Cannot write the log") == 1

@@ -337,6 +337,19 @@ def test_a_short_answer_that_was_cut_off_in_reasoning_is_asked_for_again(api_hea
         assert gateway.ask().choices[0].message.content == "Lima"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_tokens_that_are_halves_of_a_character_reach_the_client(api_head, stream):
+    halves = [{"token": half, "logprob": -1} for half in ("\ud83d", "\ude42")]
+    choice = {"delta": {"content": "🙂"}, "logprobs": {"content": halves}, "finish_reason": "stop"}
+    with (
+        mock_server(lambda _: iter([{"choices": [choice]}]) if stream else chat_reply("🙂", halves)) as mock,
+        served(api_head, upstream=mock.url) as server,
+    ):
+        body = {"messages": said("Happy?"), "logprobs": True, "stream": stream}
+        text = requests.post(f"{server.url}/v1/chat/completions", json=body, timeout=60).text
+    assert ('"\\ud83d"' in text, '"error"' in text) == (True, False)
+
+
 def test_no_proxy_of_the_environment_gets_a_request(api_head, monkeypatch):
     with mock_server(lambda _: LIMA) as proxy, mock_server(lambda _: LIMA) as mock:
         monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))

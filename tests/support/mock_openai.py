@@ -47,10 +47,10 @@ def question_of(body):
 
 
 @contextmanager
-def mock_server(respond):
+def mock_server(respond, tls=None):
     """`respond(body)` gives a reply, `(status, reply)` with optional headers, `HANG_UP` or an iterator of chunks.
 
-    The server has `url` and `requests`.
+    The server has `url` and `requests`. With `tls`, an `ssl.SSLContext`, it speaks HTTPS.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -76,7 +76,7 @@ def mock_server(respond):
                 self.end_headers()
                 self.wfile.write(payload)
 
-        do_GET = do_POST
+        do_GET = do_CONNECT = do_POST
 
         def stream(self, chunks):
             with suppress(ConnectionError):
@@ -95,6 +95,9 @@ def mock_server(respond):
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
+        if tls is not None:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

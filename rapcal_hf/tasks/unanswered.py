@@ -1,14 +1,23 @@
-"""Preparing rows to be answered, for `answer` and the server. It needs no torch."""
+"""Preparing rows to be answered."""
 
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.splits import group_of
-from rapcal_hf.tasks import Task
-from rapcal_hf.training.labels import require_no_stray_labels
+from rapcal_hf.errors import InputError
+from rapcal_hf.tasks.task import Task
+
+
+def require_no_stray_labels(table: Table) -> None:
+    for index, row in enumerate(table):
+        if row.get("prediction") is None and row.get("correct") is not None:
+            raise InputError(
+                f"{table.where(index)} has `correct` but no `prediction`, and a label belongs to its answer. Add "
+                "the `prediction` column, or remove `correct` and give gold `answers`."
+            )
 
 
 def ready_to_answer(table: Table, overwrite: bool, task: Task) -> Table:
-    """The checked table, in which each row that is to be answered has lost its old answer and all derived from it."""
+    """Check the table, and drop the old answer and its derived columns from each row that will get a new one."""
     if not overwrite:
         require_no_stray_labels(table)
     keeps = (not overwrite and row.get("prediction") is not None for row in table)
