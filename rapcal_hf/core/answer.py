@@ -41,7 +41,7 @@ class Answer:
 
 
 def check_threshold(min_confidence: float | None, scored_by: str | None, fingerprint: str | None = None) -> None:
-    """Reject a threshold that is not a probability or, once the head is known, that was found for another one."""
+    """Reject a threshold that is not a probability or, once the head is known, that was computed for another head."""
     if min_confidence is not None:
         check_fraction(min_confidence, "min_confidence")
     if scored_by is not None and fingerprint is not None and scored_by != fingerprint:

@@ -1,4 +1,4 @@
-"""Writing files safely: in one step, as private as their source, and with checksums."""
+"""Writing files safely: atomically, as private as their source, and with checksums."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ _PREFIX = f".rapcal-{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
 def umask_of_file(path: Path) -> int:
-    """The permissions that a copy of this file must not have: those of anyone who cannot read it."""
+    """The umask that makes a copy no more readable than this file."""
     if os.name != "posix":
         return 0
     status = path.stat()
@@ -32,7 +32,7 @@ def umask_of_file(path: Path) -> int:
 
 
 def create(path: Path, umask: int, mode: int | None = None) -> None:
-    """Make sure that the file exists, with its own or the usual permissions, or else `mode`, less `umask`."""
+    """Create the file if it is missing, set `mode` if that is given, and clear the bits in `umask`."""
     path.touch(0o666 & ~umask)
     status = path.stat()
     if umask and status.st_gid != os.getegid():  # The group was inherited from a setgid folder.

@@ -17,8 +17,8 @@ LOCK_FILE = ".rapcal-lock"
 def claim(out: str | os.PathLike[str] | None) -> Iterator[None]:
     """Be the only writer of a file or an existing folder, or fail immediately.
 
-    The system frees the lock when its holder ends, however that happens. It is reentrant within a thread, and of
-    the processes of one launch the first holds it for all.
+    The system frees the lock even if its holder is killed. It is reentrant within a thread, and in a distributed run
+    rank 0 holds it for all processes.
     """
     if out is None or os.environ.get("RANK", "0") != "0":
         yield

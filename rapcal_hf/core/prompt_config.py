@@ -25,18 +25,18 @@ _FIRST_FIELDS = (
 
 @dataclass(frozen=True)
 class PromptConfig:
-    r"""The prompt and the limits of an answer.
+    r"""The prompt, and the length limits of an answer.
 
     Args:
         instruction: Opens the prompt; the system message in a chat. May be empty.
-        examples: Worked examples, each `(question, answer)` or `(question, answer, context)`, or a mapping with
-            those keys. A context is a passage or a list of them. They are kept as tuples of text.
+        examples: Few-shot examples, each `(question, answer)` or `(question, answer, context)`, or a mapping with
+            those keys. A context is a passage or a list of them. They are stored as tuples of strings.
         template: Holds `{question}` and, optionally, `{context}`; other braces are plain text. In a chat,
             a last line without a placeholder opens the assistant's turn.
         use_chat_template: By default, whenever the tokenizer has one.
-        max_new_tokens: The longest answer. A longer one is cut and flagged `truncated`.
+        max_new_tokens: The token limit of an answer. One that reaches it is flagged `truncated`.
         stop_at_newline: Whether a line break ends the answer.
-        max_thinking_tokens: The extra budget of a model that opens a block of reasoning, such as `<think>`.
+        max_thinking_tokens: The extra budget for reasoning tokens, such as a `<think>` block.
 
     >>> PromptConfig(examples=[{"question": "Who?", "answer": "Ann", "context": ["Ann did.", "Bo did not."]}]).examples
     (('Who?', 'Ann', 'Ann did.\n\nBo did not.'),)
@@ -58,7 +58,7 @@ class PromptConfig:
             raise InputError(f"max_new_tokens must be at least 1, but it is {self.max_new_tokens}.")
 
     def key(self) -> dict[str, object]:
-        """Its part in the key of stored work. A field that is added later counts only where it is set."""
+        """Its part of a cache key. A field that is added later counts only if it is not at its default."""
         return {
             field.name: getattr(self, field.name)
             for field in fields(self)
@@ -72,7 +72,7 @@ PROMPT_FIELDS = tuple(field.name for field in fields(PromptConfig))
 class UnopenedPromptConfig(PromptConfig):
     """A prompt that ends with the chat template's generation prompt, even where that stops short of the reply.
 
-    Heads from version 0.1 learned with it. Loading knows them by their prompt's digest, so it is never stored.
+    Heads from version 0.1 were trained with it. They are recognised by their prompt's digest, so it is never stored.
     """
 
     def key(self) -> dict[str, object]:
@@ -85,7 +85,7 @@ def join_passages(context: str | Sequence[str] | None) -> str:
 
 
 def _as_tuple(example: object) -> tuple[str, ...]:
-    """Without a context it is a pair, as saved heads and the keys of caches have it."""
+    """Without a context it is a pair, as in saved heads and cache keys."""
     parts = (
         [example.get(key) for key in ("question", "answer", "context")] if isinstance(example, Mapping) else example
     )
@@ -97,5 +97,5 @@ def _as_tuple(example: object) -> tuple[str, ...]:
         case [str(question), str(answer), [*passages]] if all(isinstance(passage, str) for passage in passages):
             return question, answer, join_passages(list(map(str, passages)))
     raise InputError(
-        f"An example must be a question and its answer, and perhaps its context, all text, but one is {example!r}."
+        f"An example must be a question and its answer, with an optional context, all text, but one is {example!r}."
     )

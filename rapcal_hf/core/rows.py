@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
-# Told how many more rows are finished. A negative number takes back rows that must be done again.
+# A progress callback, given the number of newly finished rows. A negative number undoes progress.
 Advance: TypeAlias = Callable[[int], object]
 
 

@@ -1,4 +1,4 @@
-"""A judged part of a reply."""
+"""A scored part of a reply."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ class Span:
     'Lima'
 
     Attributes:
-        name: What the task calls this part, if anything.
-        confidence: The probability that it is right, once a head has scored it.
+        name: The task's name for this part, such as a JSON field's pointer.
+        confidence: The probability that it is correct, once a head has scored it.
         correct: Its label, if it has one.
-        likelihood: The joint probability of its tokens, once a backend has read it.
+        likelihood: The joint probability of its tokens, once a backend has computed it.
     """
 
     start: int
@@ -49,5 +49,5 @@ class WholeSpan(Span):
 
 
 def span_column(spans: Iterable[Span]) -> list[Row]:
-    """Spans as the column `spans` holds them."""
+    """Convert spans to the format of the column `spans`."""
     return [{key: v for key, v in vars(span).items() if key != "text" and v is not None} for span in spans]

@@ -1,4 +1,4 @@
-"""One reply as a backend saw it."""
+"""One reply, with its token statistics and hidden states."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from rapcal_hf.core.span import Span
 # distribution, the second highest probability there, and the total probability of the tokens that end a reply.
 LOG_PROB, ENTROPY, RUNNER_UP, STOP = range(4)
 N_STATISTICS = 4
-# What a censored token and an empty answer get. It is also the least probability that a head tells from zero.
+# The probability of a token without a logprob and of an empty answer. A head treats anything lower as this.
 PROBABILITY_FLOOR = 1e-12
 LOG_FLOOR = math.log(PROBABILITY_FLOOR)
 # The columns of a table that can stand in for a model. The last gives readers the text of the reply and no more.
@@ -27,12 +27,12 @@ class Trace:
 
     Attributes:
         text: The reply, as it goes in `prediction`.
-        spans: Its judged parts.
+        spans: Its scored parts.
         statistics: `(tokens + 1, 4)`. Row j describes the distribution that token j came from, and the last row
             the one after the reply. A column that the backend does not provide is zero.
         offsets: `(tokens, 2)`, where each token starts and ends in `text`. Without them a span has every token.
         states: `(spans, layers, width)`, the mean hidden state of each span's tokens, if the backend has states.
-        flags: What the backend noticed, such as `truncated`.
+        flags: The backend's flags, such as `truncated`.
         error: Why there is no reply, for a row whose request failed.
         contrast: The `statistics` of the same tokens under the task's `contrast` of the row, if there is one.
     """
@@ -89,11 +89,11 @@ class Trace:
         return _joint(self.log_probs)
 
     def likelihood_of(self, span: Span) -> float:
-        """The same for the tokens of a span."""
+        """The joint probability of a span's tokens."""
         return _joint(self.log_probs[self.tokens_of(span)])
 
     def tokens_of(self, span: Span) -> range:
-        """The tokens that spell a span."""
+        """The positions of a span's tokens."""
         if self.offsets is None or span.is_whole:
             return range(len(self.statistics) - 1)
         return tokens_within(self.offsets, span)

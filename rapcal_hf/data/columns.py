@@ -43,7 +43,7 @@ def recognised_names(renames: Mapping[str, str]) -> dict[str, str]:
 
 
 class _Part(NamedTuple):
-    """The key of a value that was fetched for one of our columns, and is no column of the source."""
+    """The key of a value that was fetched for one of our columns, and is not a column of the source."""
 
     column: str
     path: str
@@ -69,7 +69,7 @@ class RowParser:
         self._source = source
         self._renames = {ours: str(theirs) for ours, theirs in options.columns.items()}
         self._unseen = dict(self._renames)
-        # `scored_by` describes the source's own `confidence`, not of one that is read in its place.
+        # `scored_by` describes the source's own `confidence`, not one that is read in its place.
         is_renamed = canonical(self._renames.get("confidence", "confidence")) != "confidence"
         self._has_another_confidence = is_renamed and "scored_by" not in self._renames
         self._first: Record = {}
@@ -116,7 +116,7 @@ class RowParser:
             )
 
     def _with_parts(self, record: Record) -> Record:
-        """Add what lies at the end of a path, and what a stored completion gives."""
+        """Add the values at the mapped paths, and the columns of a stored completion."""
         keys = tuple(record)
         parts: dict[str, tuple[str, object]] = {}
         for ours, path in ({"prediction": "prediction"} | self._renames).items():

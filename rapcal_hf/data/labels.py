@@ -95,7 +95,7 @@ def overlaps_no_error(start: int, end: int, error_spans: Iterable[Row]) -> bool:
 
 
 def without_labels(row: Row) -> Row:
-    """The row as a scorer may see it: without gold, annotations or the `correct` of its `spans`."""
+    """A copy for a scorer, without gold, annotations or the `correct` of its `spans`."""
     unlabelled = {column: value for column, value in row.items() if column not in LABEL_COLUMNS}
     if isinstance(own := row.get("fields"), str) and not own.lstrip().startswith(("{", "[")):
         unlabelled["fields"] = own  # Plain text cannot be the gold of a JSON reply.

@@ -31,8 +31,8 @@ def loss_in(path: Path, inputs: Iterable[Table], grade: Grade, *, is_untouched: 
     Args:
         path: The file.
         inputs: The rows that the new result is made from.
-        grade: The command's way of labelling.
-        is_untouched: Whether a command wrote the file as it is. Its other columns are then only copies.
+        grade: The command's labelling function.
+        is_untouched: Whether the file is a command's unedited result. Its other columns are then only copies.
     """
     given = {
         cell for table in inputs for row in table for cell in (hash(key_without_options(row)), *_cells(row).values())
@@ -107,7 +107,7 @@ def _cells(row: Row) -> dict[str, int]:
 
 
 def _as_text(value: object) -> str:
-    """A cell as every file format would give it back."""
+    """A normalised form of a cell that is the same after a round trip through any format."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return "".join(text.casefold().split()).strip('"').removesuffix(".0")
 

@@ -1,6 +1,5 @@
 """How to read a table."""
 
-import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -20,15 +19,15 @@ class ReadOptions:
         limit: Read at most this many rows.
         dataset_config: The configuration of a Hub dataset, such as `rc.nocontext`.
         split: The split of a Hub dataset. In a file with a `split` column, the value to select.
-        columns: Our column names, each with its name in the data, as in `{"question": "prompt"}`. A name
-            that is no column is a path, as in `doc.question` or `replies.0`. A `prediction` that leads to a stored
-            chat completion brings its `token_probs`, `likelihood` and `flags`.
-        sheet: The sheet of an XLSX file, where several hold a table.
+        columns: Maps standard column names to those in the data, as in `{"question": "prompt"}`. A name may also be
+            a path, such as `doc.question` or `replies.0`. If `prediction` points to a stored chat completion, that
+            also supplies `token_probs`, `likelihood` and `flags`.
+        sheet: The sheet to read, if an XLSX file has several tables.
         encoding: The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252.
         answers_separator: The separator of several gold answers in one text, such as `|`.
         answers_as: Whether a gold answer is literal `text`, or the position of one of the row's `choices`, from 0
-            (`index`) or from 1 (`index1`). By default it is inferred, and a worked solution gives its result.
-        choices: The options that such positions point into, for rows that have no `choices` of their own.
+            (`index`) or from 1 (`index1`). By default it is inferred, and a worked solution is cut to its result.
+        choices: The options that such positions index, for rows without their own `choices`.
 
     >>> ReadOptions(limit=500, columns={"question": "doc.question"}).limit
     500
@@ -56,8 +55,7 @@ class ReadOptions:
             raise InputError(f"`answers_as` must be text, index or index1, found {self.answers_as!r}.")
         if self.encoding is not None:
             try:
-                codecs.lookup(self.encoding)
-                "a".encode(self.encoding)  # Rejects codecs such as base64, which are not for text.
+                "a".encode(self.encoding)  # Also rejects codecs such as base64, which are not for text.
             except LookupError:
                 raise InputError(
                     f"{self.encoding!r} is not a known encoding. Examples: utf-8, cp1251, shift_jis."

@@ -87,7 +87,7 @@ def completion_at(record: Record, path: str) -> dict[str, object] | None:
 
 
 def path_advice(column: str, record: Record) -> str:
-    """Say which paths into `record` could give `column`; nothing if none could.
+    """Suggest paths into `record` that could supply `column`, or return an empty string.
 
     >>> path_advice("question", {"doc": {"id": "7", "question": "Why?"}})
     'It was seen at `doc.question`: give --question-column doc.question.'
@@ -114,7 +114,7 @@ def path_advice(column: str, record: Record) -> str:
 
 
 def _opened(value: object) -> object:
-    """A list or a dictionary as such, whether it came as an array or was printed into a cell."""
+    """Convert an array, or a structure printed into a cell, to a list or a dictionary."""
     if isinstance(value, str):
         return structure_in_text(value) if value.lstrip().startswith(("[", "{", "(", "array(")) else value
     return value if isinstance(value, Mapping | list) else plain(value)

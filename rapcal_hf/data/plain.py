@@ -20,7 +20,7 @@ class BadValue(ValueError):
 
 
 class WrongShape(BadValue):
-    """A list or a dictionary stands where one value should, so a path into it may help."""
+    """A list or a dictionary was found instead of a single value, so a path into it may help."""
 
 
 _NUMBERS_AND_BLANKS = frozenset({int, float, bool, type(None)})

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
@@ -55,7 +56,7 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
 
 
 def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2048) -> Iterator[Table]:
-    """Read `data` as `read_table` does, `rows` rows at a time, in memory that does not grow with a file.
+    """Read `data` as `read_table` does, `rows` rows at a time, in constant memory.
 
     >>> [len(table) for table in iter_tables([{"id": 1}, {"id": 2}, {"id": 3}], rows=2)]
     [2, 1]
@@ -69,24 +70,14 @@ def iter_tables(data: Data, options: ReadOptions | None = None, *, rows: int = 2
         return
     source, records = open_records(data, options)
     parser, umask = RowParser(source, options), umask_of_file(path) if (path := local_path(data)) else 0
-    chunk: list[Row] = []
-    numbers: list[int] = []
-    count = 0
+    remaining, is_empty = islice(records, options.limit), True
     with closing(records):
-        for count, (number, record) in enumerate(records, 1):
-            chunk.append(parser.parse(record, number))
-            numbers.append(number)
-            if count == options.limit:
-                break
-            if len(chunk) == rows:
-                parser.check_renames()
-                yield Table(chunk, source, numbers, umask)
-                chunk, numbers = [], []
-    if not count:
+        while chunk := [(number, parser.parse(record, number)) for number, record in islice(remaining, rows)]:
+            parser.check_renames()
+            is_empty = False
+            yield Table((row for _, row in chunk), source, [number for number, _ in chunk], umask)
+    if is_empty:
         raise InputError(f"{source} has no rows.")
-    if chunk:
-        parser.check_renames()
-        yield Table(chunk, source, numbers, umask)
 
 
 def local_path(data: object) -> Path | None:

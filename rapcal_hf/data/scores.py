@@ -1,23 +1,35 @@
 """The columns in which a row holds its score."""
 
 from rapcal_hf.core.rows import Row
+from rapcal_hf.data.columns import keep_original
+from rapcal_hf.data.plain import is_blank
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW
-from rapcal_hf.data.table import with_head, without_columns
+from rapcal_hf.data.table import without_columns
 
 
 def with_confidence(
     row: Row, confidence: float, scored_by: str | None = None, task: str | None = None, *, seen: bool = False
 ) -> Row:
-    """The row with a new confidence. Whatever described the old one, or the head that gave it, is dropped."""
+    """A copy with a new confidence and the head that gave it. The columns that described the old score are dropped.
+
+    The user's own `scored_by` and `task` move to `NAME_original`.
+
+    >>> with_confidence({"task": "billing"}, 0.5, "f0123456789abcde", "word_list")["task_original"]
+    'billing'
+    """
     flags = [flag for flag in row.get("flags") or () if flag not in (SEEN, TRAINING_ROW)]
     if seen:
         flags.append(SEEN)
     scored = {**without_columns(row, ("abstain", "scored_by")), "flags": flags, "confidence": confidence}
-    return with_head(scored, scored_by, task) if scored_by else scored
+    if not (scored_by and task):
+        return {**scored, "scored_by": scored_by} if scored_by else scored
+    if not is_blank(own := scored.pop("task", None)):
+        keep_original(scored, "task", own)
+    return {**scored, "scored_by": scored_by, "task": task}
 
 
 def with_abstention(row: Row, min_confidence: float | None) -> Row:
-    """The row with `abstain`, if there is a threshold and a confidence to hold against it."""
+    """Add `abstain`, if there is both a threshold and a confidence."""
     if min_confidence is None or row.get("confidence") is None:
         return row
     return {**row, "abstain": row["confidence"] < min_confidence}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from rapcal_hf.data.class_labels import with_label_names
-from rapcal_hf.data.formats import SUFFIXES, Records, reader_of
+from rapcal_hf.data.formats import SUFFIXES, Records, format_of
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.plain import listing, show
 from rapcal_hf.errors import InputError
@@ -51,7 +51,7 @@ def open_records(data: object, options: ReadOptions) -> tuple[str, Records]:
             raise InputError(_no_such_file(source, path))
         if not path.is_file():
             raise InputError(f"{source} is a pipe or a device. Save its content to a file, and give that.")
-        records = reader_of(path).read(path, source, options)
+        records = format_of(path, reading=True).read(path, source, options)
     elif is_instance_of(data, "datasets", "DatasetDict", "IterableDatasetDict"):
         dataset, split = _choose_split(data, "the Dataset", options.split)
         return f"the Dataset ({split})", _dataset_records(dataset)
@@ -72,7 +72,7 @@ def open_records(data: object, options: ReadOptions) -> tuple[str, Records]:
 
 
 def _is_hub_id(name: str) -> bool:
-    """Whether a name that is no file reads as `owner/name`, rather than as a mistyped path."""
+    """Whether a path that does not exist looks like `owner/name` rather than a typo."""
     path = Path(name)
     has_file_suffix = difflib.get_close_matches(path.suffix.lower(), _FILE_SUFFIXES, cutoff=0.7)
     return bool(_HUB_ID.fullmatch(name)) and not has_file_suffix and not path.parent.is_dir()
@@ -83,7 +83,7 @@ def _no_such_file(source: str, path: Path) -> str:
     if similar := difflib.get_close_matches(path.name, neighbours, n=1, cutoff=0.7):
         return f"{source}: no such file. Did you mean {Path(source).with_name(similar[0])}?"
     if not path.suffix:
-        return f"{source}: no such file. A Hub dataset goes by its full id, such as allenai/sciq."
+        return f"{source}: no such file. A Hub dataset needs its full id, such as allenai/sciq."
     return f"{source}: no such file."
 
 

@@ -34,7 +34,7 @@ _MIN_COMPONENTS = 5
 
 
 def question_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
-    """Return a text that the repeats of a question share, whatever their case, spacing and final punctuation.
+    """Return a key that a question's duplicates share, ignoring case, spacing and final punctuation.
 
     A question is all that the model is shown: its context, its choices, the task's own input `columns`, and every
     turn of a conversation up to the last reply. A row that has none of these is keyed by its answer.
@@ -49,12 +49,12 @@ def question_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
 
 
 def key_without_options(row: Row) -> str:
-    """Return `question_key` without the row's options, which a flag may have given it."""
+    """Return `question_key` without the row's options, which may have come from --choices."""
     return question_key(without_columns(row, CHOICE_COLUMNS))
 
 
 def prompt_key(row: AnyRow, columns: Iterable[str] = ()) -> str:
-    """Return `question_key`, or an empty text for a row that asks nothing and so repeats no other."""
+    """Return `question_key`, or an empty string for a row without a prompt, which duplicates no other."""
     turns = list(row.get("messages") or [{"role": "user", "content": row.get("question")}])
     if len(turns) > 1 and turns[-1]["role"] == "assistant":
         turns.pop()
@@ -75,7 +75,7 @@ def user_turns_key(row: AnyRow) -> str:
 
 
 def occurrence_id(row: AnyRow) -> str:
-    """Return what tells one occurrence of a question from another: its `id` and `time`, if it has them."""
+    """Identify one occurrence of a question by its `id` and `time`, if it has them."""
     return " ".join(str(row[column]) for column in ("id", "time") if row.get(column) not in (None, ""))
 
 
@@ -173,9 +173,9 @@ def fold_ids(rows: Sequence[AnyRow], n_folds: int, seed: int = 0) -> NDArray[np.
 def as_held_out(held_out: Sequence[AnyRow], among: Sequence[AnyRow]) -> list[Row]:
     """Return copies of the rows that `split_by_question(among)` held out, with a record of how they were drawn.
 
-    They were drawn a question at a time, not a row at a time, and a much-asked question may be missing from them
-    altogether. So the repeats of a question get one `group`, and every row gets the size of the largest group in
-    `among`: a guarantee from these rows allows for a wrong answer to a question that is asked as often.
+    They were sampled by question, not by row, so a frequent question may be missing from them altogether. The repeats
+    of a question therefore get one `group`, and every row gets the size of the largest group in `among`, so that a
+    guarantee from these rows can allow for a wrong answer to an equally frequent question.
 
     >>> rows = [{"question": "Opening hours?"}] * 3 + [{"question": "Parking?"}]
     >>> as_held_out(rows[3:], among=rows)

@@ -36,41 +36,23 @@ def where(rows: Sequence[Row], index: int) -> str:
     return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"
 
 
-def umask_of(rows: Iterable[Row]) -> int:
-    """The permissions that a copy of the rows must not have, if they know their file."""
-    return rows.umask if isinstance(rows, Table) else 0
-
-
 def task_of(row: Mapping[str, Any]) -> str | None:
     """The task of the head that scored the row. None if the row does not say, or if its `task` is the user's own.
 
     Data sets often have a column of that name, with values such as "reasoning". Ours names a registered task and
-    comes after the head's fingerprint, whereas the input's own columns come before it.
+    comes after the head's fingerprint, whereas the input's own columns come before it. Any other counts as the
+    user's, which is the safe mistake: the value is kept, and the task is inferred from the other columns.
     """
     if not isinstance(task := row.get("task"), str) or task not in TASK_NAMES or not _has_fingerprint(row):
         return None
     return task if list(row).index("task") > list(row).index("scored_by") else None
 
 
-def with_head(row: Row, fingerprint: str, task: str | None) -> Row:
-    """A copy that names its head in `scored_by` and `task`. The user's own values there move to `NAME_original`.
-
-    >>> with_head({"task": "billing"}, "f0123456789abcde", "word_list")
-    {'task_original': 'billing', 'scored_by': 'f0123456789abcde', 'task': 'word_list'}
-    """
-    kept = without_columns(row, ["scored_by"])
-    if task is None:
-        return {**kept, "scored_by": fingerprint}
-    if not is_blank(own := kept.pop("task", None)):
-        keep_original(kept, "task", own)
-    return {**kept, "scored_by": fingerprint, "task": task}
-
-
 def without_columns(row: Mapping[str, Any], columns: Container[str]) -> Row:
     """A copy that lacks `columns`.
 
-    A head's `task` goes with its `scored_by`. A `scored_by` that is no fingerprint is the user's own, and is kept as
-    `scored_by_original`.
+    A head's `task` is dropped with its `scored_by`. A `scored_by` that is not a fingerprint is the user's own, and is
+    kept as `scored_by_original`.
     """
     kept = {column: value for column, value in row.items() if column not in columns}
     if "scored_by" in columns and row.get("scored_by"):
@@ -86,13 +68,13 @@ def _has_fingerprint(row: Mapping[str, Any]) -> bool:
 
 
 class Table(Sequence[Row]):
-    """A list of rows that can name the file and row of each. `read_table` makes one, and checks its values.
+    """A list of rows that tracks the file and row number of each. `read_table` returns one with validated values.
 
     Attributes:
         rows: The rows, in the input's order. A blank value is None or absent.
         source: The name of the data, for messages.
         numbers: Each row's number in its source, from 1.
-        umask: The permissions that a copy of the rows must not have, since their file lacks them.
+        umask: The permission bits to clear on any copy, so that it is as private as the source file.
         input_columns: The task's own input columns. Rows that differ in them are different questions.
 
     >>> table = Table([{"question": "Why?"}, {"question": "How?"}], "run.csv", numbers=[2, 3])
@@ -172,7 +154,7 @@ class Table(Sequence[Row]):
         return table
 
     def with_rows(self, rows: Iterable[Row]) -> Table:
-        """Return a table in which each of `rows` takes the place, and the origin, of one of these."""
+        """Return a table with each row replaced by one of `rows`, which keeps its file and number."""
         table = Table(rows, self.source, self.numbers, self.umask)
         if len(table) != len(self):
             raise ValueError(f"Expected {len(self)} rows, one for each of {self.source}, found {len(table)}.")
@@ -181,7 +163,7 @@ class Table(Sequence[Row]):
 
     @staticmethod
     def concat(tables: Iterable[Table]) -> Table:
-        """Join tables end to end. Each row keeps its origin."""
+        """Concatenate tables. Each row keeps its file and number."""
         parts = list(tables)
         joined = Table(
             chain.from_iterable(parts),

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rapcal_hf.core.files import atomic_file
 from rapcal_hf.data.formats import format_of
-from rapcal_hf.data.table import Row, umask_of
+from rapcal_hf.data.table import Row, Table
 
 
 def write_table(rows: Iterable[Row], path: str | os.PathLike[str], *, umask: int = 0) -> None:
     """Write rows to a JSONL, JSON, CSV, TSV, XLSX or Parquet file, creating its folder if need be.
 
-    The rows are streamed, and the file is replaced atomically. It lacks the permissions in `umask`,
-    and those that the file of a `Table` lacks.
+    The rows are streamed, and the file is replaced atomically. The permission bits in `umask` are cleared, and a
+    copy of a `Table` is no more readable than its source file.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -25,5 +25,5 @@ def write_table(rows: Iterable[Row], path: str | os.PathLike[str], *, umask: int
         InputError: The suffix is unknown, or the format cannot hold a row, which the message names.
     """
     file_format = format_of(Path(path))
-    with atomic_file(path, umask | umask_of(rows)) as temporary:
+    with atomic_file(path, umask | (rows.umask if isinstance(rows, Table) else 0)) as temporary:
         file_format.write(rows, temporary, os.fspath(path))

@@ -12,7 +12,7 @@ import sys
 def main() -> None:
     from math_verify import LatexExtractionConfig, parse, verify
 
-    # It would warn that its own time limit is off. That one is a signal, which cannot stop a long power.
+    # It would warn that its own time limit is off. That one is a signal, which works only in the main thread.
     logging.disable()
     print("ready", flush=True)
     for line in sys.stdin:

@@ -29,9 +29,9 @@ def value_at(document: object, path: Sequence[str]) -> object:
 
 
 def same_value(said: object, gold: object) -> bool:
-    """Whether two values agree: numbers by value, text but for case, accents and spacing, lists in order.
+    """Whether two values agree: numbers by value, text ignoring case, accents and spacing, lists in order.
 
-    Null, an empty list, an object of nulls and an absent key all say that there is nothing.
+    Null, an empty list, an object of nulls and an absent key are all equal.
 
     >>> same_value({"n": 2.0, "to": "Café  Sol", "cc": None}, {"to": "cafe sol", "n": 2})
     True
@@ -93,7 +93,7 @@ def _is_nothing(value: object) -> bool:
 
 
 def paths_in(document: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The path of each value that says something.
+    """The path of each value that is not null or empty.
 
     >>> list(paths_in({"sizes": [3, 4], "colour": None}))
     [('sizes', '0'), ('sizes', '1')]

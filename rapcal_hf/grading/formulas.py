@@ -84,7 +84,7 @@ def differs_in_notation(prediction: str, answer: str) -> bool:
 
 
 def differs_in_measure(prediction: str, answer: str) -> bool:
-    """Whether both have a sign of money, share or degree, and none in common. One may leave it out.
+    """Whether both have a currency, percent or degree sign, and none in common.
 
     >>> differs_in_measure("€5", "$5"), differs_in_measure("5", "$5")
     (True, False)

@@ -40,11 +40,11 @@ class NamedGrader:
     """What all graders share: only the final answer is graded, and an empty one is wrong.
 
     Attributes:
-        name: What a head records of its grader.
+        name: The name that a head records.
         decide: Grades a final answer that is not empty.
-        warned: What `grade_rows` has warned of, so that a run in many chunks says each thing once.
-        reads: Which numbers `decide` is given in plain digits, where a row is not English.
-        code: The source of a user's function, by which a stopped run knows that it was edited.
+        warned: The warnings that `grade_rows` has logged, so that a chunked run logs each once.
+        reads: Which numbers are converted to plain digits for `decide`, in a row that is not English.
+        code: The source of a user's function, so that a resumed run notices an edit.
 
     >>> grader = get_grader("f1:0.6")
     >>> grader.name, grader("<think>Bohr?</think> Einstein", ["Albert Einstein"])
@@ -60,14 +60,14 @@ class NamedGrader:
     def __call__(
         self, prediction: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()
     ) -> bool:
-        """Say whether `prediction` is correct, under its likeliest reading.
+        """Say whether `prediction` is correct, under its likeliest interpretation.
 
         Only the default grader reads `choices`, whose first is A.
         """
         return bool(next(self._verdicts(Case(prediction, answers, question, choices), str)))
 
     def label(self, case: Case, locate: Locate = str) -> bool | None:
-        """The same, but None where the rules cannot read the answer for certain. `locate` finds it in a reply.
+        """The same, but None if the answer is ambiguous. `locate` finds the answer in a reply.
 
         >>> [get_grader().label(Case("1.000", ["1000"], question, ())) for question in ("Wie viel?", "How much?", "")]
         [True, False, None]
@@ -85,13 +85,13 @@ class NamedGrader:
 
 
 def get_grader(grader: GraderSpec = "default") -> NamedGrader:
-    """Return a function `(prediction, answers, question="") -> bool`, with a `name` to record.
+    """Return a function `(prediction, answers, question="") -> bool`, with a `name` attribute.
 
     Args:
         grader: One of these.
 
             - "default", "exact", "contains", "f1" or "rouge-l". The last two take a threshold, as in "f1:0.8".
-            - "nli" or "nli:MODEL", which loads a model to judge with.
+            - "nli" or "nli:MODEL", which loads an NLI model as the judge.
             - A function of `(prediction, answers)` or `(prediction, answers, question)` that returns a bool.
             - "module:function", naming such a function. This imports the module, so never pass on a name that
               came from someone else's file.
@@ -127,7 +127,7 @@ def get_grader(grader: GraderSpec = "default") -> NamedGrader:
 
 
 def checked_grader(grader: GraderSpec) -> GraderSpec:
-    """Load the user's grader before any long work. `default` stays a name, since the task says what it means."""
+    """Load the user's grader before any long work. `default` stays a name, since each task has its own default."""
     return grader if grader == "default" else get_grader(grader)
 
 
@@ -215,7 +215,7 @@ def _from_function(function: Callable[..., object], name: str) -> NamedGrader:
 
 
 def _source_of(function: Callable[..., object]) -> str:
-    """That of its whole module, which holds its helpers too. A notebook's function has only its own."""
+    """The source of its whole module, including its helpers, or in a notebook that of the function alone."""
     function = function.func if isinstance(function, partial) else function
     for owner in (inspect.getmodule(function), function):
         with suppress(OSError, TypeError):

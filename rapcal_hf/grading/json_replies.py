@@ -1,4 +1,4 @@
-"""Find the JSON in a reply, and where each of its values stands."""
+"""Find the JSON in a reply, and the offsets of each of its values."""
 
 import json
 import math

@@ -45,8 +45,8 @@ def number_value(text: str) -> Fraction | None:
 def same_result(said: str, answers: Sequence[str], question: str = "", choices: Sequence[str] = ()) -> bool:
     """Whether a final answer has the value of one of the gold answers. Words go to the default grader.
 
-    Gold with four decimal places or more is taken to be rounded. Where the gold is so, or has no last decimal, an
-    answer may round it to two places or more.
+    Gold with four or more decimal places counts as rounded. An answer may round such gold, or a repeating decimal, to
+    two or more places.
 
     >>> same_result("2/3", ["0.6667"]), same_result("0.67", ["2/3"]), same_result("0.7", ["2/3"])
     (True, True, False)
@@ -65,17 +65,18 @@ def _is_same(said: str, gold: str, question: str, choices: Sequence[str]) -> boo
         return any(abs(ours * scale - theirs) <= slack for scale in scales)
     if choices or _PROSE.search(f"{said} {gold}") or not re.search(r"[\d\\+^]", said + gold):
         return bool(said) and get_grader().decide(said, [gold], question, choices)
-    return max(len(said), len(gold)) <= _LONGEST_FORMULA and _same_formula(_latex(said), _latex(gold))
+    verdict = max(len(said), len(gold)) <= _LONGEST_FORMULA and _same_formula(_latex(said), _latex(gold))
+    if verdict is None:
+        raise UndecidedError(f"Comparing {show(said)} with {show(gold)} timed out.")
+    return verdict
 
 
 def _rounding(places: int, gold_places: int, gold: Fraction) -> Fraction:
     """How far apart two numbers with this many decimal places may be."""
     is_endless = gold_places >= 4 or 10**6 % gold.denominator
-    cuts = [
-        count
-        for count, is_rounded in [(places, places >= 2 and is_endless), (gold_places, gold_places >= 4)]
-        if is_rounded
-    ]
+    cuts = [gold_places] if gold_places >= 4 else []
+    if places >= 2 and is_endless:
+        cuts.append(places)
     # A float's own error, as in 0.30000000000000004.
     noise = abs(gold) / 10**14 if max(places, gold_places) > 9 else Fraction(0)
     return max([noise, *(min(Fraction(1, 2 * 10**count), abs(gold) / 20) for count in cuts)])
@@ -101,14 +102,8 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\\a-z])(pi|sin|cos|tan|log|ln)\b", r"\\\1", text).replace("**", "^").translate(_SYMBOLS)
 
 
-def _same_formula(said: str, gold: str) -> bool:
-    if (verdict := _compared(said, gold)) is None:
-        raise UndecidedError(f"Comparing {show(said)} with {show(gold)} took over {SECONDS_A_COMPARISON:g} seconds.")
-    return verdict
-
-
 @lru_cache(maxsize=4096)
-def _compared(said: str, gold: str) -> bool | None:
+def _same_formula(said: str, gold: str) -> bool | None:
     if (verdict := _WORKER.compare(said, gold)) is None:
         logger.warning(
             "Comparing %s with %s took over %g seconds, so the row gets no label.",
@@ -118,7 +113,10 @@ def _compared(said: str, gold: str) -> bool | None:
 
 
 class _Worker:
-    """A process that ends itself when a comparison takes too long, and is then replaced. Any thread may use it."""
+    """A process that exits when a comparison takes too long, and is then replaced. Any thread may use it.
+
+    It is a plain subprocess, since a process pool would rerun the user's script or fail inside another pool's worker.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

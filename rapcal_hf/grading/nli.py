@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rapcal_hf.core.checks import check_count, check_fraction
-from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.word_overlap import exact_match
 
@@ -19,27 +17,15 @@ class NLIJudge:
 
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
-        threshold: The probability of entailment from which a prediction is correct.
-        batch_size: How many gold answers are judged in one batch.
-        device: Where the model runs; by default the accelerator, if there is one.
 
     Raises:
         InputError: If the model cannot be loaded, or has no such label.
-
-    >>> NLIJudge(threshold=0.7)("A feline.", ["a cat"], "What is Garfield?")  # doctest: +SKIP
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
-        *,
-        threshold: float = 0.5,
-        batch_size: int = 8,
-        device: str | None = None,
-    ) -> None:
-        check_fraction(threshold, "threshold")
-        check_count(batch_size, "batch_size")
-        self.threshold, self.batch_size = threshold, batch_size
+    threshold = 0.5
+    batch_size = 8
+
+    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL) -> None:
         self.__name__ = f"nli:{model}"
         try:
             # A "</s>" in someone's answer is text, not the end of the premise.
@@ -59,13 +45,10 @@ class NLIJudge:
         self._entailment = labels["entailment"]
         positions = getattr(self.model.config, "max_position_embeddings", self.tokenizer.model_max_length)
         self._max_tokens = min(positions, self.tokenizer.model_max_length)
-        self.model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
     def __call__(self, prediction: str, answers: Sequence[str], question: str = "") -> bool:
         """Say whether `prediction` is correct. An exact match is, without a call to the model."""
-        prediction = final_answer(prediction)
-        if not prediction:
-            return False
         gold = [answer for answer in dict.fromkeys(answers) if answer.strip()]
         if any(exact_match(prediction, answer) for answer in gold):
             return True
@@ -77,14 +60,19 @@ class NLIJudge:
         lead = f"Question: {question} Answer: " if question else "Answer: "
         pairs = [(lead + prediction, lead + answer) for answer in answers]
         advice = "Shorten the prediction, or give this row's `correct` yourself."
-        return self._entails(pairs, "The question, prediction and gold answer", advice)
-
-    def entails(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        """Return the probability that the first text of each pair entails the second."""
-        return self._entails(pairs, "A claim and its evidence", "Shorten the claim.")
+        return self.entails(pairs, "The question, prediction and gold answer", advice)
 
     @torch.inference_mode()
-    def _entails(self, pairs: Sequence[tuple[str, str]], what: str, advice: str) -> list[float]:
+    def entails(
+        self,
+        pairs: Sequence[tuple[str, str]],
+        what: str = "A claim and its evidence",
+        advice: str = "Shorten the claim.",
+    ) -> list[float]:
+        """Return the probability that the first text of each pair entails the second.
+
+        `what` and `advice` go into the error for a pair that is too long.
+        """
         if not pairs:
             return []
         encoded = self.tokenizer(*map(list, zip(*pairs, strict=True)), verbose=False)

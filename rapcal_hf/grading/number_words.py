@@ -38,7 +38,7 @@ class _Words(NamedTuple):
 
 
 class _Token(NamedTuple):
-    """As text2num wants it."""
+    """The token interface of text2num."""
 
     match: re.Match[str]
 
@@ -125,7 +125,7 @@ def in_digits(text: str, code: str) -> str:
 
 
 def has_unread_scale(text: str, code: str) -> bool:
-    """Whether `in_digits` has left a word for a million or more in a text, for want of what multiplies it."""
+    """Whether `in_digits` has left a word for a million or more in a text because it found no multiplier."""
     scales = _words(code).scales if has_number_words(code) else {}
     return any(scales.get(word, 0) >= 10**6 for word in _TOKEN.findall(text.lower()))
 

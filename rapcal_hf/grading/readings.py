@@ -1,6 +1,6 @@
-"""Grade a row under each reading that its language allows its numbers. Where the readings differ, there is no label.
+"""Grade a row under each interpretation of its numbers in its language. If the verdicts differ, there is no label.
 
-The graders read English and plain digits, so a reading is the row with its numbers rewritten as those.
+The graders parse only English and plain digits, so a reading is the row with its numbers rewritten in plain digits.
 """
 
 import re

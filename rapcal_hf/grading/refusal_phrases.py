@@ -75,7 +75,7 @@ def refusal_label(reply: str, question: str, context: str) -> bool | None:
 
 
 def _quotes_a_refusal(question: str) -> bool:
-    """Then its translation is an answer."""
+    """Whether the question quotes a refusal, whose translation is then an answer."""
     quoted = re.findall(r"(?:[\"„“«「『]|(?<!\w)['‘])(.{2,80}?)(?:[\"“”»」』]|['’](?!\w))", question)
     return any(declines(text.strip()) for text in quoted)
 

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _Rows = TypeVar("_Rows", Table, Sequence[Row])
 _UNREADABLE = 'a number such as "1.000" may have two values, or the answer is in words that the rules cannot read'
+_NO_ANSWER = "they have no answer to judge (failed, filtered, refused or a tool call)"
 _LONGEST_GOLD, _LONGEST_PREDICTION = 30, 150  # words
 # Below this fraction of the rows, unsuitable answers are outliers and get no warning.
 _COMMON = 0.1
@@ -35,9 +36,9 @@ _REMEDIES = {
 
 
 def has_no_answer(row: Row) -> bool:
-    """Whether the row's flags say that no answer came: a failed, filtered or refused request, or a tool call.
+    """Whether the row is flagged as having no answer: a failed, filtered or refused request, or a tool call.
 
-    Such a row says nothing of what the model knows, so it is neither graded nor learned from.
+    Such a row says nothing about the model's knowledge, so it is neither graded nor trained on.
     """
     flags = set(row.get("flags") or ())
     refused = "refused" in flags and not (row.get("prediction") or "").strip()
@@ -64,14 +65,13 @@ def grade_rows(
 ) -> _Rows:
     """Return copies of the rows with `correct` added wherever it can be graded.
 
-    A row without gold answers, without a prediction or with no answer to judge stays as it is. One that the
-    rules cannot read for certain gets None. Warnings count the last two kinds, and say if a built-in grader does not
-    suit the answers.
+    A row without gold, a prediction or an answer is unchanged, and an ambiguous one gets None. Warnings count the
+    unanswered and ambiguous rows, and say if a built-in grader does not suit the answers.
 
     Args:
         rows: Rows with `prediction` and `answers`. A `Table` comes back as a `Table`, and anything else as a list.
         grader: As for `get_grader`. To warn only once over several calls, pass what that returns.
-        regrade: Replace a given `correct` too. Otherwise it wins.
+        regrade: Replace a given `correct` too. Otherwise it is kept.
         long_replies: Whether the gold is meant to be found in long replies, which then get no warning.
         locate: Finds the part of a prediction to grade, if that is not all of it.
 
@@ -98,28 +98,23 @@ def grade_rows(
             decide.warned.add(warning)
             logger.warning("%s: %s (%s of these %s rows.)", where(rows, found[0]), warning, len(found), len(due))
     unlabelled = (index for index, row in enumerate(copies) if row.get("answers") and row.get("correct") is None)
-    if unanswered := [index for index in unlabelled if has_no_answer(rows[index])]:
-        logger.warning(
-            "Left %s of %s rows unlabelled: they have no answer to judge (failed, filtered, refused or a tool call). "
-            "The first is %s.",
-            *(f"{len(unanswered):,}", f"{len(rows):,}", where(rows, unanswered[0])),
-        )
+    _warn_of_rows(rows, [index for index in unlabelled if has_no_answer(rows[index])], f"unlabelled: {_NO_ANSWER}")
     return rows.with_rows(copies) if isinstance(rows, Table) else copies
 
 
 def warn_of_unreadable(rows: Sequence[Row], positions: Sequence[int], reason: str = _UNREADABLE) -> None:
-    """Count the rows that were left without a label, for which a guess would have been wrong too often."""
+    """Warn about rows that were left without a label because they are ambiguous."""
+    _warn_of_rows(rows, positions, f"ungraded: {reason}", " Give their `correct` yourself.")
+
+
+def _warn_of_rows(rows: Sequence[Row], positions: Sequence[int], problem: str, advice: str = "") -> None:
     if positions:
-        logger.warning(
-            "Left %s of %s rows ungraded: %s. The first is %s. Give their `correct` yourself.",
-            *(f"{len(positions):,}", f"{len(rows):,}", reason, where(rows, positions[0])),
-        )
+        counts = f"{len(positions):,} of {len(rows):,}"
+        logger.warning("Left %s rows %s. The first is %s.%s", counts, problem, where(rows, positions[0]), advice)
 
 
-def _suitability_warnings(
-    grader: str, graded: Mapping[int, Row], *, long_replies: bool = False
-) -> dict[str, list[int]]:
-    """Return what to warn of, each with the positions in `graded` that show it. A user's own grader is trusted."""
+def _suitability_warnings(grader: str, graded: Mapping[int, Row], *, long_replies: bool) -> dict[str, list[int]]:
+    """Map each warning to the positions in `graded` that cause it. A user's own grader is trusted."""
     if grader.partition(":")[0] not in GRADER_NAMES:
         return {}
     kinds = defaultdict(list)

@@ -2,7 +2,8 @@ import pytest
 
 from rapcal_hf.data import ReadOptions, read_table, table, write_table
 from rapcal_hf.data.losses import loss_in
-from rapcal_hf.data.table import ABOUT_AN_ANSWER, task_of, with_head, without_columns
+from rapcal_hf.data.scores import with_confidence
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, task_of, without_columns
 
 HEAD, OTHER_HEAD = "f0123456789abcde", "fedcba9876543210"
 
@@ -38,11 +39,13 @@ def _tasks(monkeypatch):
 @pytest.mark.usefixtures("_tasks")
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".xlsx", ".parquet"])
 def test_a_heads_task_is_read_back_replaced_and_dropped_with_the_answer(tmp_path, suffix):
-    write_table([with_head({"question": "Who?"}, HEAD, "short")], tmp_path / f"rows{suffix}")
+    write_table([with_confidence({"question": "Who?"}, 0.4, HEAD, "short")], tmp_path / f"rows{suffix}")
     (row,) = read_table(tmp_path / f"rows{suffix}")
     assert task_of(row) == "short"
-    assert with_head(row, OTHER_HEAD, "reasoning") == {
+    assert with_confidence(row, 0.5, OTHER_HEAD, "reasoning") == {
         "question": "Who?",
+        "flags": [],
+        "confidence": 0.5,
         "scored_by": OTHER_HEAD,
         "task": "reasoning",
     }
@@ -62,7 +65,8 @@ def test_a_heads_task_is_read_back_replaced_and_dropped_with_the_answer(tmp_path
 def test_a_users_own_task_column_is_kept(row):
     assert task_of(row) is None
     assert without_columns(row, ABOUT_AN_ANSWER) == {"task": row["task"]}
-    twice = with_head(with_head(row, HEAD, "short"), OTHER_HEAD, "short")
+    twice = with_confidence(with_confidence(row, 0.4, HEAD, "short"), 0.5, OTHER_HEAD, "short")
+    del twice["flags"], twice["confidence"]
     assert twice == {"task_original": row["task"], "scored_by": OTHER_HEAD, "task": "short"}
 
 

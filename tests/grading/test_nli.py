@@ -47,7 +47,7 @@ def test_the_entailment_label_is_found_by_its_name(tmp_path, favourite, verdict)
 
 
 def test_an_exact_match_needs_no_entailment(doubter):
-    assert doubter("<think>dog</think>The cat.", ["dog", "cat"])
+    assert get_grader(doubter)("<think>dog</think>The cat.", ["dog", "cat"])
 
 
 def test_the_best_gold_answer_decides_in_whatever_batch(doubter):

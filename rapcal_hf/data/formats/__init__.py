@@ -11,7 +11,7 @@ from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.data.plain import Record
 from rapcal_hf.errors import InputError
 
-# Each record comes with the row number under which its user would look for it.
+# Each record comes with the row number that an editor or a spreadsheet shows.
 Records = Generator[tuple[int, Record], None, None]
 
 _MODULES = {
@@ -39,14 +39,10 @@ def table_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
-def reader_of(path: Path) -> Format:
-    """As `format_of`, but a text format may be compressed."""
-    is_text = _MODULES.get(table_suffix(path)) in ("json_rows", "delimited")
-    return format_of(Path(f"rows{table_suffix(path)}") if is_text else path)
-
-
-def format_of(path: Path) -> Format:
-    module = _MODULES.get(path.suffix.lower())
+def format_of(path: Path, *, reading: bool = False) -> Format:
+    """The module for a file's suffix. A text format may be compressed for reading only."""
+    may_be_compressed = reading and _MODULES.get(table_suffix(path)) in ("json_rows", "delimited")
+    module = _MODULES.get(table_suffix(path) if may_be_compressed else path.suffix.lower())
     if module is None:
         found = f"the suffix {path.suffix}" if path.suffix else "no suffix"
         raise InputError(f"{path} has {found}. A table must be a .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.")

@@ -5,16 +5,18 @@ import json
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
 
 from rapcal_hf.core.json_values import to_json
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.plain import has_flag, is_blank
 from rapcal_hf.errors import InputError
+
+# Returns all rows in chunks, from the start on each call.
+Chunks = Callable[[], Iterable[Sequence[Row]]]
 
 _CHUNK_ROWS = 2048
 json_text = json.JSONEncoder(ensure_ascii=False, default=to_json).encode
@@ -22,40 +24,35 @@ json_text = json.JSONEncoder(ensure_ascii=False, default=to_json).encode
 _RISKY = re.compile(r"'*+(?![+-][0-9]*+[.,]?[0-9]++(?:[eE][+-]?[0-9]++)?%?\Z)(?:[\t\r]|\s*+(?:[=+\-@＝＋－＠]|\Z))")
 
 
-def unwritable(name: str, row: int | str, cause: Exception | str) -> InputError:
-    if isinstance(cause, UnicodeEncodeError):
-        cause = f"it holds half of a character ({cause.object[cause.start]!a}). Write .jsonl instead"
-    return InputError(f"{name}: row {row} of the data cannot be written: {cause}.")
-
-
-class Spool:
-    """Rows buffered on disk. A header or a schema comes first in a file, yet depends on the last row."""
-
-    def __init__(self, rows: Iterable[Row], file: IO[bytes]) -> None:
-        self._file = file
-        self._n_chunks = 0
-        columns: dict[str, None] = {}
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, _CHUNK_ROWS)):
-            columns |= dict.fromkeys(chain.from_iterable(chunk))
-            pickle.dump(chunk, file)  # The file has no name, so only this process can have written it.
-            self._n_chunks += 1
-        self.columns = list(columns)
-
-    def chunks(self) -> Iterator[list[Row]]:
-        self._file.seek(0)
-        for _ in range(self._n_chunks):
-            yield pickle.load(self._file)
-
-    def __iter__(self) -> Iterator[Row]:
-        return chain.from_iterable(self.chunks())
+@contextmanager
+def writing_row(name: str, number: int) -> Iterator[None]:
+    """Turn a `TypeError` or `ValueError` into an `InputError` that names the file and the row."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        cause = str(error)
+        if isinstance(error, UnicodeEncodeError):
+            cause = f"it holds half of a character ({error.object[error.start]!a}). Write .jsonl instead"
+        raise InputError(f"{name}: row {number} of the data cannot be written: {cause}.") from None
 
 
 @contextmanager
-def spooled(rows: Iterable[Row], beside: Path) -> Iterator[Spool]:
+def spooled(rows: Iterable[Row], beside: Path) -> Iterator[tuple[list[str], Chunks]]:
+    """Buffer rows on disk, and yield their columns and chunks. A header comes first, yet depends on the last row."""
     # Beside the result, because the system's temporary folder is often held in memory.
     with tempfile.TemporaryFile(dir=beside.parent) as file:
-        yield Spool(rows, file)
+        columns: dict[str, None] = {}
+        remaining, n_chunks = iter(rows), 0
+        while chunk := list(islice(remaining, _CHUNK_ROWS)):
+            columns |= dict.fromkeys(chain.from_iterable(chunk))
+            pickle.dump(chunk, file)  # The file has no name, so only this process can have written it.
+            n_chunks += 1
+
+        def chunks() -> Iterator[list[Row]]:
+            file.seek(0)
+            return (pickle.load(file) for _ in range(n_chunks))
+
+        yield list(columns), chunks
 
 
 def escape(text: str) -> str:
@@ -70,18 +67,18 @@ def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and _RISKY.match(text) else text
 
 
-def cell_rows(spool: Spool, name: str) -> Iterator[tuple[int, list[object]]]:
-    """Yield the header as row 0, then each row, as cells: None, escaped text, numbers, booleans and dates."""
-    if spool.columns:
-        yield 0, [escape(str(column)) for column in spool.columns]
-    for number, row in enumerate(spool, 1):
-        try:
-            cells = [_cell(row, column) for column in spool.columns]
-        except (TypeError, ValueError) as error:
-            raise unwritable(name, number, error) from None
-        if all(map(is_blank, cells)):
-            raise unwritable(name, number, "it has no values, and would be read as a blank line")
-        yield number, cells
+def write_cells(rows: Iterable[Row], path: Path, name: str, write: Callable[[int, dict[str, object]], None]) -> None:
+    """Pass `write` the header as row 0, then each row, as cells: None, escaped text, numbers, booleans and dates."""
+    with spooled(rows, path) as (columns, chunks):
+        if columns:
+            with writing_row(name, 0):
+                write(0, {column: escape(str(column)) for column in columns})
+        for number, row in enumerate(chain.from_iterable(chunks()), 1):
+            with writing_row(name, number):
+                cells = {column: _cell(row, column) for column in columns}
+                if all(map(is_blank, cells.values())):
+                    raise ValueError("it has no values, and would be read as a blank line")
+                write(number, cells)
 
 
 def _cell(row: Row, column: str) -> object:
@@ -89,7 +86,7 @@ def _cell(row: Row, column: str) -> object:
     if hasattr(value, "tolist"):
         value = to_json(value)
     if isinstance(value, str):
-        # An empty answer is told from no answer by its flag, or else by the escape alone.
+        # An empty answer differs from a missing one by its flag, or else by the escape character.
         if not value and (column != "prediction" or has_flag(row, "empty")):
             return None
         return escape(value)

@@ -1,4 +1,4 @@
-"""CSV and TSV, with the separator that the file really uses."""
+"""CSV and TSV. The delimiter is detected from the header."""
 
 import csv
 import datetime
@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid, table_suffix
-from rapcal_hf.data.formats.common import cell_rows, spooled, unwritable
+from rapcal_hf.data.formats.common import write_cells
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
@@ -26,6 +26,7 @@ _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[ `\ufeff]')
 class _Dialect(NamedTuple):
     delimiter: str
     skipinitialspace: bool = False
+    quotechar: str | None = '"'
 
 
 class _Header(NamedTuple):
@@ -39,21 +40,22 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path, name, options.encoding, newline="") as file:
         dialect = _dialect(file.read(_SAMPLE_CHARACTERS), _default_separator(path), known)
-        quoted = dialect.delimiter != "\t" or not _has_literal_quotes(file, name, dialect)
-        yield from grid.records(_lines(file, name, dialect, quoted), name, known, ragged=False)
+        if dialect.delimiter == "\t" and _has_literal_quotes(file, name, dialect):
+            dialect = dialect._replace(quotechar=None)
+        yield from grid.records(_lines(file, name, dialect), name, known, ragged=False)
 
 
 def write(rows: Iterable[Row], path: Path, name: str) -> None:
     separator = _default_separator(path)
-    with spooled(rows, path) as spool, path.open("w", encoding="utf-8", newline="") as file:
-        for number, cells in cell_rows(spool, name):
-            line = separator.join(map(_field, cells))
-            if len(line) >= MAX_ROW_CHARACTERS:
-                raise unwritable(name, number, ROW_TOO_LONG)
-            try:
-                file.write(f"{line}\n")
-            except UnicodeEncodeError as error:
-                raise unwritable(name, number, error) from None
+
+    def write_line(_: int, cells: dict[str, object]) -> None:
+        line = separator.join(map(_field, cells.values()))
+        if len(line) >= MAX_ROW_CHARACTERS:
+            raise ValueError(ROW_TOO_LONG)
+        file.write(f"{line}\n")
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_cells(rows, path, name, write_line)
 
 
 def _field(cell: object) -> str:
@@ -106,12 +108,12 @@ def _has_literal_quotes(file: TextIO, name: str, dialect: _Dialect) -> bool:
         for _ in _lines(file, name, dialect):
             pass
     except InputError:
-        plain = _lines(file, name, dialect, quoted=False)
+        plain = _lines(file, name, dialect._replace(quotechar=None))
         return len({len(cells) for _, cells in plain if cells}) == 1
     return False
 
 
-def _lines(file: TextIO, name: str, dialect: _Dialect, quoted: bool = True) -> Iterator[grid.Line]:
+def _lines(file: TextIO, name: str, dialect: _Dialect) -> Iterator[grid.Line]:
     """Yield each row with the number that a spreadsheet shows for it."""
     number = row_length = 0
 
@@ -128,7 +130,7 @@ def _lines(file: TextIO, name: str, dialect: _Dialect, quoted: bool = True) -> I
 
     file.seek(0)
     try:
-        reader = csv.reader(physical_lines(), strict=True, quotechar='"' if quoted else None, **dialect._asdict())
+        reader = csv.reader(physical_lines(), strict=True, **dialect._asdict())
         for number, cells in enumerate(reader, 1):
             row_length = 0
             yield number, cells

@@ -13,7 +13,7 @@ from rapcal_hf.core.json_values import to_json
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, table_suffix
-from rapcal_hf.data.formats.common import json_text, unwritable
+from rapcal_hf.data.formats.common import json_text, writing_row
 from rapcal_hf.data.formats.encoding import open_text
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG, TOO_DEEP
 from rapcal_hf.data.options import ReadOptions
@@ -53,10 +53,8 @@ def write(rows: Iterable[Row], path: Path, name: str) -> None:
     with path.open("wb") as file:
         file.write(b"[" if as_array else b"")
         for number, row in enumerate(rows, 1):
-            try:
+            with writing_row(name, number):
                 line = _encode(row)
-            except (TypeError, ValueError) as error:
-                raise unwritable(name, number, error) from None
             file.write((b",\n" if number > 1 else b"\n") + line if as_array else line + b"\n")
         file.write(b"\n]\n" if as_array else b"")
 
@@ -84,7 +82,7 @@ def _bounded_lines(file: TextIO) -> Iterator[str]:
 
 
 def _starts_with_whole_object(file: TextIO) -> bool:
-    """Tell one object a line from an array, or from objects that are indented over several lines."""
+    """Whether the file is JSON Lines, rather than an array or objects indented over several lines."""
     for line in _bounded_lines(file):
         if content := line[_skip_filler(line) :].strip():
             return content[0] != "[" and content != "{"
@@ -149,7 +147,7 @@ def _unwrap(document: dict[str, Any], known: dict[str, str]) -> list[object]:
 
 
 class _Stream:
-    """Yields the items of top-level arrays, and top-level values, holding little more than one at a time."""
+    """An incremental parser of top-level values and the items of top-level arrays."""
 
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name

@@ -1,7 +1,7 @@
 """Parquet files, and the Arrow tables behind `datasets`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,12 +10,10 @@ import pyarrow.parquet as pq
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.class_labels import with_label_names
 from rapcal_hf.data.formats import Records
-from rapcal_hf.data.formats.common import json_text, spooled, unwritable
+from rapcal_hf.data.formats.common import Chunks, json_text, spooled, writing_row
 from rapcal_hf.data.limits import MAX_ROW_CHARACTERS, ROW_TOO_LONG
 from rapcal_hf.data.options import ReadOptions
 from rapcal_hf.errors import InputError
-
-_Rows = Sequence[Row]
 
 # Tags a column whose values share no Arrow type and are therefore stored as JSON text.
 _AS_JSON = {b"rapcal_hf.encoding": b"json"}
@@ -47,16 +45,16 @@ def read(path: Path, name: str, options: ReadOptions) -> Records:
 
 
 def write(rows: Iterable[Row], path: Path, name: str) -> None:
-    with spooled(rows, path) as spool:
-        schema = _schema(spool.chunks, spool.columns)
+    with spooled(rows, path) as (columns, chunks):
+        schema = _schema(chunks, columns)
         written = 0
         with pq.ParquetWriter(path, schema) as writer:
-            for chunk in spool.chunks():
-                writer.write_table(_table(chunk, spool.columns, schema, name, written))
+            for chunk in chunks():
+                writer.write_table(_table(chunk, columns, schema, name, written))
                 written += len(chunk)
 
 
-def to_arrow(rows: _Rows, columns: list[str]) -> pa.Table:
+def to_arrow(rows: Sequence[Row], columns: list[str]) -> pa.Table:
     return _table(rows, columns, _schema(lambda: [rows], columns), "the Dataset", 0)
 
 
@@ -81,7 +79,7 @@ def _batches(file: pq.ParquetFile, name: str) -> Iterator[pa.RecordBatch]:
         passed += group.num_rows
 
 
-def _schema(chunks: Callable[[], Iterable[_Rows]], columns: list[str]) -> pa.Schema:
+def _schema(chunks: Chunks, columns: list[str]) -> pa.Schema:
     """Give each column the Arrow type that holds all of its values unchanged, or else JSON text."""
     types: dict[str, pa.DataType | None] = dict.fromkeys(columns, pa.null())
     for chunk in chunks():
@@ -114,7 +112,7 @@ def _holds(kind: pa.DataType, values: list[object]) -> bool:
         return False
     if "struct<>" in str(kind):  # Parquet has no empty struct.
         return False
-    # Arrow would make 1.0 of True among floats, and a list of characters of a text among lists.
+    # Arrow would turn True into 1.0 among floats, and a string into a list of characters among lists.
     if pa.types.is_floating(kind) and any(isinstance(value, bool) for value in values):
         return False
     if pa.types.is_list(kind) and any(isinstance(value, str | bytes) for value in values):
@@ -122,7 +120,7 @@ def _holds(kind: pa.DataType, values: list[object]) -> bool:
     return "struct" not in str(kind) or array.to_pylist() == values
 
 
-def _table(rows: _Rows, columns: list[str], schema: pa.Schema, name: str, rows_before: int) -> pa.Table:
+def _table(rows: Sequence[Row], columns: list[str], schema: pa.Schema, name: str, rows_before: int) -> pa.Table:
     arrays = []
     for column, field in zip(columns, schema, strict=True):
         values = [row.get(column) for row in rows]
@@ -133,7 +131,5 @@ def _table(rows: _Rows, columns: list[str], schema: pa.Schema, name: str, rows_b
 
 
 def _as_json(value: object, name: str, number: int) -> bytes | None:
-    try:
+    with writing_row(name, number):
         return None if value is None else json_text(value).encode()
-    except (TypeError, ValueError) as error:
-        raise unwritable(name, number, error) from None

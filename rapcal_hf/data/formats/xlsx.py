@@ -18,7 +18,7 @@ from openpyxl.worksheet.worksheet import Worksheet
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import recognised_names
 from rapcal_hf.data.formats import Records, grid
-from rapcal_hf.data.formats.common import cell_rows, spooled, unwritable
+from rapcal_hf.data.formats.common import write_cells
 from rapcal_hf.data.limits import (
     MAX_COLUMNS,
     MAX_ROW_CHARACTERS,
@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_CELL_CHARACTERS = 32_767
 _MAX_ROWS = 1_048_576
+_ADVICE = "Write .jsonl, .csv or .parquet instead"
 # The format's own escape, `_x000D_`, for the characters that XML cannot hold or would change.
 _NEEDS_CODE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _CODE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
@@ -59,22 +60,18 @@ def write(rows: Iterable[Row], path: Path, name: str) -> None:
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet("rows")
     sheet.freeze_panes = "A2"
-    with spooled(rows, path) as spool:
-        try:
-            for number, values in cell_rows(spool, name):
-                try:
-                    if number >= _MAX_ROWS or len(values) > MAX_COLUMNS:
-                        raise ValueError(f"a sheet holds {_MAX_ROWS:,} rows by {MAX_COLUMNS:,} columns at most")
-                    cells = [_cell(sheet, *pair) for pair in zip(spool.columns, values, strict=True)]
-                except UnicodeEncodeError as error:
-                    raise unwritable(name, number, error) from None
-                except ValueError as error:
-                    raise unwritable(name, number, f"{error}. Write .jsonl, .csv or .parquet instead") from None
-                sheet.append(cells)
-        except BaseException:
-            with suppress(Exception):
-                sheet.close()  # Left open, its writer prints a traceback when it is collected.
-            raise
+
+    def append(number: int, cells: dict[str, object]) -> None:
+        if number >= _MAX_ROWS or len(cells) > MAX_COLUMNS:
+            raise ValueError(f"a sheet holds {_MAX_ROWS:,} rows by {MAX_COLUMNS:,} columns at most. {_ADVICE}")
+        sheet.append([_cell(sheet, column, value) for column, value in cells.items()])
+
+    try:
+        write_cells(rows, path, name, append)
+    except BaseException:
+        with suppress(Exception):
+            sheet.close()  # Left open, its writer prints a traceback when it is collected.
+        raise
     workbook.save(path)
 
 
@@ -89,7 +86,7 @@ def _cell(sheet: Worksheet, column: str, value: object) -> object:
     is_number = math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 1e15
     text = _NEEDS_CODE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
     if (length := len(text.encode("utf-16-le")) // 2) > _MAX_CELL_CHARACTERS:
-        raise ValueError(f"`{column}` has {length:,} characters, and a cell holds {_MAX_CELL_CHARACTERS:,}")
+        raise ValueError(f"`{column}` has {length:,} characters, and a cell holds {_MAX_CELL_CHARACTERS:,}. {_ADVICE}")
     cell = WriteOnlyCell(sheet, text)
     cell.data_type = "n" if is_number else "s"  # Left to guess, it takes the text #N/A for an error.
     return cell
@@ -169,7 +166,7 @@ def _value(cell: ReadOnlyCell) -> object:
 
 
 def _shown(number: float, number_format: str) -> str:
-    """The text that was typed, as far as the format tells it: `007`, `50%` or `1984`."""
+    """The number as its format displays it: `007`, `50%` or `1984`."""
     if number_format.endswith("%"):
         return f"{Decimal(str(number)).scaleb(2).normalize():f}%"
     text = parse_text(number) or ""
