@@ -1,4 +1,4 @@
-"""Which task a call means, and which task some rows are for."""
+"""Determines the task from a call's options, or from scored rows."""
 
 import logging
 from collections.abc import Mapping
@@ -11,18 +11,18 @@ from rapcal_hf.tasks.registry import task_classes, task_settings
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 logger = logging.getLogger(__name__)
-# So many rows are looked at for the warning.
+# The number of rows that `warn_of_another_task` inspects.
 _SAMPLE = 64
 
 
 def with_task(options: Mapping[str, Any] | None, task: str | None, **settings: object) -> dict[str, Any]:
-    """A model's options, with those of a workflow's `task`, `choices` and `schema` that are given."""
+    """Add a workflow's `task`, `choices` and `schema` to a model's options, unless they are None."""
     given = {"task": task, **settings}
     return {**(options or {}), **{name: value for name, value in given.items() if value is not None}}
 
 
 def settings_in(options: Mapping[str, object]) -> dict[str, object]:
-    """Those of a model's options that are for its task, and are set."""
+    """The task settings among a model's options, except those that are None."""
     return {name: options[name] for name in task_settings() if options.get(name) is not None}
 
 
@@ -32,7 +32,7 @@ def with_settings(rows: Table, settings: Mapping[str, object]) -> Table:
 
 
 def task_name_in(options: Mapping[str, object]) -> str | None:
-    """The task that a model's options name, or that their `choices` or `schema` stand for."""
+    """The task that a model's options name, or that their `choices` or `schema` imply."""
     named = options.get("task") or next(map(task_settings().get, settings_in(options)), None)
     return None if named is None else str(named)
 
@@ -47,9 +47,10 @@ def task_in(options: Mapping[str, object]) -> Task:
 
 
 def recorded_task(rows: Table) -> Task | None:
-    """The task that scored rows name in their `task`, if it is one, and is installed."""
+    """The task that scored rows name in their `task`, if they name exactly one and it is installed."""
+    tasks = task_classes()  # `task_of` knows a single-file task only once it is imported.
     recorded = set(map(task_of, rows)) - {None}
-    return next((task() for task in task_classes() if recorded == {task.name}), None) if recorded else None
+    return next((task() for task in tasks if recorded == {task.name}), None)
 
 
 def scoring_task(rows: Table) -> Task:
@@ -67,7 +68,7 @@ def span_unit(rows: Table) -> str:
 
 
 def warn_of_another_task(rows: Table, task: Task) -> None:
-    """Nothing is guessed from the rows, but a user who forgot `--task` should hear of it."""
+    """Warn a user who may have forgotten `--task`. The task is never changed."""
     sample = rows[:_SAMPLE]
     if task.name != DEFAULT_TASK and any(map(task.looks_like, sample)):
         return
@@ -75,7 +76,7 @@ def warn_of_another_task(rows: Table, task: Task) -> None:
     likeliest = max(counts, key=counts.__getitem__, default=None)
     if likeliest is not None and 2 * counts[likeliest] > len(sample):
         logger.warning(
-            "%s looks like rows for --task %s, and they are taken as `%s`. To change that, give --task %s with a "
+            "%s looks like rows for --task %s, and they are processed as `%s`. To change that, give --task %s with a "
             "plain backbone, or a head of that task.",
             *(rows.source, likeliest, task.name, likeliest),
         )

@@ -1,4 +1,4 @@
-"""Where tasks are found: a subclass that has been defined, `NAME/task.py` here, or a package's entry point."""
+"""Finds tasks: subclasses that are defined, `NAME/task.py` or a single file here, and packages' entry points."""
 
 import importlib
 import logging
@@ -12,6 +12,7 @@ from rapcal_hf.data.table import TASK_NAMES
 from rapcal_hf.errors import InputError
 
 if TYPE_CHECKING:
+    from rapcal_hf.tasks.report import TaskReport
     from rapcal_hf.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -30,10 +31,8 @@ def register(task: type["Task"]) -> None:
 
 
 def task_names() -> list[str]:
-    """The names of all tasks. Of those in folders or other packages, none is imported."""
-    for module in _MODULES:
-        if not module.ispkg:  # A small task may be a single file here.
-            importlib.import_module(f"{__package__}.{module.name}")
+    """The names of all tasks. Those in folders or in other packages are not imported for this."""
+    _import_single_files()
     return sorted(TASK_NAMES)
 
 
@@ -50,8 +49,10 @@ def task_class(name: str) -> type["Task"]:
             raise InputError(
                 f"The task `{name}` cannot be imported from {entry.value} ({error!r}). Fix or remove its package."
             ) from error
-    others = [] if name in _CLASSES else [other for other in task_names() if other != name]
+    else:
+        _import_single_files()
     if name not in _CLASSES:
+        others = (other for other in task_names() if other != name)
         raise InputError(
             f"There is no task called {name!r}. Choose {' or '.join(others)}, import or install the module that "
             "defines it, or upgrade rapcal_hf."
@@ -65,6 +66,11 @@ def task_classes() -> list[type["Task"]]:
     return [task_class(name) for name in names if name in _CLASSES or _can_import(name)]
 
 
+def task_reports() -> list["TaskReport"]:
+    """The report of each task. Tasks that share one, such as a task and its subclass, give it once."""
+    return list(dict.fromkeys(task.report for task in task_classes()))
+
+
 def task_settings() -> dict[str, str]:
     """Each setting of any task, and the task that it implies when none is named: the first that takes it.
 
@@ -72,6 +78,13 @@ def task_settings() -> dict[str, str]:
     'json'
     """
     return {setting: task.name for task in reversed(task_classes()) for setting in task.setting_names}
+
+
+def _import_single_files() -> None:
+    """A small task may be a single file in this folder, under any name."""
+    for module in _MODULES:
+        if not module.ispkg:
+            importlib.import_module(f"{__package__}.{module.name}")
 
 
 @cache

@@ -1,14 +1,20 @@
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from rapcal_hf.data import Table
+import rapcal_hf
+from rapcal_hf import CalibrationHead
+from rapcal_hf.data import Table, write_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.card import is_generated
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.tasks import OptionTask, Task, registry
 from rapcal_hf.tasks.choosing import scoring_task, span_unit, task_in
+from tests.support import toy_task
 from tests.support.toy_task import WordList
 
 HEAD = "f0123456789abcde"
@@ -45,6 +51,41 @@ def test_a_subclass_takes_its_own_settings_and_leaves_the_bundled_ones_their_tas
 
     assert task_in({"audience": "all"}).settings == {"audience": "all"}
     assert task_in({"choices": ["a", "b"]}).name == "choice"
+
+
+@pytest.fixture(scope="module")
+def with_task_file(tmp_path_factory):
+    """A folder with a copy of the package that has one more file in `tasks/`, and that task's head and rows."""
+    folder = tmp_path_factory.mktemp("single_file")
+    package = shutil.copytree(Path(rapcal_hf.__file__).parent, folder / "rapcal_hf")
+    shutil.copy(toy_task.__file__, package / "tasks" / "any_name.py")
+    CalibrationHead(HeadConfig.for_backend("toy", {"token_probs"}, WordList.name)).save_pretrained(folder / "head")
+    row = {"prediction": "a b", "answers": ["a"], "scored_by": HEAD, "task": WordList.name}
+    write_table([row], folder / "rows.jsonl")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("code", "printed"),
+    [
+        (
+            "from rapcal_hf.cli import main; main('grade --task word_list --data rows.jsonl --out out.jsonl'.split())",
+            "0 of 1 correct (0.0%). Wrote out.jsonl",
+        ),
+        ("from rapcal_hf.heads.storage import read_config; print(read_config(Path('head')).task)", "word_list"),
+        (
+            "from rapcal_hf.data import read_table; from rapcal_hf.tasks.choosing import scoring_task; "
+            "print(scoring_task(read_table('rows.jsonl')).name)",
+            "word_list",
+        ),
+    ],
+    ids=["flag", "saved head", "scored rows"],
+)
+def test_a_task_in_a_single_file_is_found_without_an_import(with_task_file, code, printed):
+    command = [sys.executable, "-c", f"from pathlib import Path; {code}"]
+    env = {**os.environ, "PYTHONPATH": str(with_task_file)}
+    run = subprocess.run(command, cwd=with_task_file, env=env, capture_output=True, text=True)
+    assert run.stdout.strip() == printed, run.stderr
 
 
 def spans(name):
