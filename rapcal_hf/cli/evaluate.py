@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
+from rapcal_hf import workflows
 from rapcal_hf.cli._flags import (
     add_data_flags,
     add_grader_flag,
@@ -12,6 +13,7 @@ from rapcal_hf.cli._flags import (
     positive_int,
 )
 from rapcal_hf.cli._printing import aligned, print_result
+from rapcal_hf.data import Row
 from rapcal_hf.evaluation.summary import (
     METRIC_TITLES,
     Summary,
@@ -21,7 +23,7 @@ from rapcal_hf.evaluation.summary import (
     percent,
     with_interval,
 )
-from rapcal_hf.workflows._evaluate import Evaluation, Unmeasured, evaluate
+from rapcal_hf.tasks.registry import task_reports
 
 _MAX_LINES = 10
 
@@ -45,17 +47,16 @@ def run(argv: Sequence[str]) -> None:
     add_report_flags(parser, "with plots and shaded replies; needs no labels")
     add_data_flags(parser)
     args = parser.parse_args(argv)
-    summary = evaluate(**keywords(args, without=["json"]))
+    summary = workflows.evaluate(**keywords(args, without=["json"]))
     print_result(args, summary, format_summary(summary))
 
 
-def format_summary(summary: Evaluation | Unmeasured) -> str:
+def format_summary(summary: Row) -> str:
     """Lay out the result of `workflows.evaluate` as tables with a column for each score."""
     subject = f"Head {summary['scored_by']}" if summary["scored_by"] else "This score"
-    if "brier" in summary:
-        measured = cast(Evaluation, summary)
-        groups = f", in {measured['n_groups']:,} groups" if measured["n_groups"] < measured["n"] else ""
-        parts = _metrics(measured, f"Labelled rows: {measured['n']:,}{groups}", subject, "answer")
+    if n := summary["n"]:
+        groups = f", in {summary['n_groups']:,} groups" if summary["n_groups"] < n else ""
+        parts = _metrics(cast(Summary, summary), f"Labelled rows: {n:,}{groups}", subject, "answer")
     else:
         parts = [
             f"No whole reply has a label. The mean confidence, {percent(summary['mean_confidence'])}%, estimates the "
@@ -63,25 +64,14 @@ def format_summary(summary: Evaluation | Unmeasured) -> str:
         ]
     if spans := summary.get("spans"):
         parts += _metrics(spans, f"Labelled spans: {spans['n']:,}, of {spans['n_replies']:,} replies", subject, "span")
-        grid = [
-            [name, f"{field['labelled']:,}", *(percent(field[key]) for key in ("mean_confidence", "accuracy"))]
-            for name, field in spans["by_name"].items()
-        ]
-        parts += _first_lines(["Least confident fields", "Labelled", "Confidence", "Accuracy"], grid)
-    if choices := summary.get("choices"):
-        f1 = f" Mean F1 of the classes: {percent(choices['macro_f1'])}." if choices["by_class"] else ""
-        parts.append(f"Log loss: {choices['log_loss']:.3f} (a constant: {choices['constant_log_loss']:.3f}).{f1}")
-        grid = [
-            [name, f"{one['n']:,}", *(percent(one[key]) for key in ("recall", "precision", "mean_confidence"))]
-            for name, one in sorted(choices["by_class"].items(), key=lambda item: item[1]["f1"])
-        ]
-        parts += _first_lines(["Weakest classes", "Rows", "Recall", "Precision", "Confidence"], grid)
+    for report in task_reports():
+        parts += [part if isinstance(part, str) else _first_lines(part) for part in report.printed(summary)]
     return "\n\n".join(parts)
 
 
-def _first_lines(header: list[str], grid: list[list[str]]) -> list[str]:
-    more = f"\nand {len(grid) - _MAX_LINES:,} more: see --json or --report" if len(grid) > _MAX_LINES else ""
-    return [aligned([header, *grid[:_MAX_LINES]]) + more] if grid else []
+def _first_lines(table: list[list[str]]) -> str:
+    more = len(table) - 1 - _MAX_LINES
+    return aligned(table[: 1 + _MAX_LINES]) + (f"\nand {more:,} more: see --json or --report" if more > 0 else "")
 
 
 def _metrics(summary: Summary, counted: str, subject: str, unit: str) -> list[str]:

@@ -11,15 +11,7 @@ import numpy as np
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import AnyRow, group_of, question_key
-from rapcal_hf.evaluation.summary import Summary, summarize
 from rapcal_hf.grading.word_overlap import passages_of, word_overlap
-
-
-class SpanSummary(Summary):
-    """The metrics of the labelled spans of `n_replies` replies. A task may break them down in `by_name`."""
-
-    n_replies: int
-    by_name: dict[str, AnyRow]
 
 
 @dataclass(frozen=True)
@@ -53,10 +45,6 @@ class LabelledSpans:
         groups = [name for name, row in zip(reply_groups(replies), replies, strict=True) for _ in labelled_spans(row)]
         return cls(scores, np.array([span["correct"] for span in spans], dtype=float), groups, len(replies))
 
-    def summary(self, n_bins: int = 10, n_resamples: int | None = None, seed: int = 0) -> SpanSummary:
-        metrics = summarize(self.scores, self.correct, n_bins, groups=self.groups, n_resamples=n_resamples, seed=seed)
-        return {**metrics, "n_replies": self.n_replies, "by_name": {}}
-
 
 def scored_spans(row: AnyRow) -> list[AnyRow]:
     """Return those of a row's spans that have a confidence."""
@@ -64,7 +52,7 @@ def scored_spans(row: AnyRow) -> list[AnyRow]:
 
 
 def labelled_spans(row: AnyRow) -> list[AnyRow]:
-    """Return those that have a label too."""
+    """Return those of a row's spans that have both a confidence and a label."""
     return [span for span in scored_spans(row) if span.get("correct") is not None]
 
 
@@ -74,7 +62,7 @@ def first_scored_span(rows: Sequence[AnyRow]) -> AnyRow | None:
 
 
 def reply_groups(rows: Sequence[AnyRow]) -> list[str]:
-    """Return a name for each row that its spans share, since they are not independent: its `group`, or its own."""
+    """Return the group of each row's spans, which are not independent: the row's `group`, or else the row itself."""
     return [f"group {group}" if (group := group_of(row)) else f"reply {index}" for index, row in enumerate(rows)]
 
 
@@ -90,7 +78,7 @@ def hides_its_error(row: AnyRow) -> bool:
 
 
 def has_span_labels(rows: Sequence[AnyRow]) -> bool:
-    """Whether labels say which spans are wrong. Those of whole replies alone only tell of the correct ones."""
+    """Whether labels say which spans are wrong. Reply labels alone only identify correct spans."""
     if not any(map(hides_its_error, rows)):
         return any(map(labelled_spans, rows))
     return any(len(scored_spans(row)) > 1 and not span["correct"] for row in rows for span in labelled_spans(row))

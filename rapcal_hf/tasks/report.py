@@ -1,6 +1,6 @@
 """The part of a task that evaluation, the HTML report and the model card use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,7 +8,7 @@ from rapcal_hf.data import Row, Table
 
 
 class TaskReport:
-    """How a task's scored rows are recognised, measured and shown. A task names one in its `report`.
+    """How a task's scored rows are recognised, measured and shown. A task sets one as its `report`.
 
     `add_metrics` and the template get the rows of any task, since one file may hold several. They add nothing where
     their columns are missing.
@@ -16,7 +16,7 @@ class TaskReport:
     Attributes:
         unit: What reports and thresholds call one of the task's spans.
         exact_gold: Whether labels from gold are exact, and not a grader's guess. `threshold` then uses them.
-        gold_labels_spans: Whether gold tells which span is wrong, so that it is read even beside a given `correct`.
+        gold_labels_spans: Whether gold tells which span is wrong, so that it is used even if `correct` is given.
         template: A Jinja file with the macros `section()` and `under_reply(reply)`. If the section has something to
             show, it sets `anchor` and `title`, and optionally CSS in `style`.
     """
@@ -27,14 +27,18 @@ class TaskReport:
     template: ClassVar[Path | None] = None
 
     def match(self, rows: Table) -> int:
-        """For rows without a `task`: 2 if they have what only this task writes, 1 if they merely fit it, else 0."""
+        """For rows without a `task`: 2 if only this task could have written them, 1 if it could have, else 0."""
         return 0
 
     def add_metrics(self, result: Row, answers: Table, labelled: Table, n_bins: int) -> None:
-        """Add the task's own metrics and `warnings` to what `evaluate` returns. `labelled` are among `answers`."""
+        """Add the task's own metrics and `warnings` to `evaluate`'s result. `labelled` is a subset of `answers`."""
+
+    def printed(self, result: Row) -> Iterable[str | list[list[str]]]:
+        """What `rapcal evaluate` prints for those metrics: paragraphs, and tables that start with a header."""
+        return ()
 
     def template_context(self, result: Row, answers: Sequence[Row]) -> Mapping[str, object]:
-        """What the template gets besides `result`."""
+        """The template's variables, in addition to `result`."""
         return {}
 
     def usage(self, settings: Mapping[str, object]) -> str:

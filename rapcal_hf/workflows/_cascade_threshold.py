@@ -41,13 +41,13 @@ def cascade_threshold(
     Args:
         data: The small model's answers, with `confidence` and `correct`, to a random sample of requests.
         escalate_to: The large model's answers, with `correct`. Rows are matched by `id`, or else by their question.
-        costs: What a request costs the small and the large model, or the column of both tables that says so.
-        max_loss: Save as much as losing this much accuracy allows. It is 0.01, one point, unless `max_cost` is given.
+        costs: What a request costs the small and the large model, or the name of a cost column in both tables.
+        max_loss: Minimise the cost, losing at most this much accuracy. By default 0.01, unless `max_cost` is given.
         max_cost: Spend up to this share of what the large model alone would cost.
         model: The folder or Hub id of the head that will be used. Rows that it did not score are rejected.
         report: An HTML file to plot the accuracy against the cost in.
         options: How to read `data`. Its renamed columns hold for `escalate_to` too, except for the confidence.
-        force: Whether `report` may replace a page that is no earlier report.
+        force: Whether `report` may overwrite a file that is not an earlier report.
 
     >>> small = [{"id": n, "confidence": n / 100, "correct": n >= 30} for n in range(100)]
     >>> large = [{"id": n, "correct": True} for n in range(100)]
@@ -70,7 +70,7 @@ def cascade_threshold(
         scored_by, folds = scoring_head(small, model), fold_ids(small, _FOLDS)
         if not folds.any():
             raise InputError(f"The labelled rows of {small.source} are all of one question or `group`. Label others.")
-        if not any(has_flag(row, "out_of_fold") for row in small):  # Those serve for an estimate.
+        if not any(has_flag(row, "out_of_fold") for row in small):  # Those are fine for an estimate.
             require_unseen(small, model)
         answers = PairedAnswers(
             np.array([row["confidence"] for row in small]),
@@ -89,13 +89,10 @@ def cascade_threshold(
 
 
 def _paired(small: Table, large: Table) -> tuple[Table, Table]:
-    """The requests to which both answers have a label, in one order."""
-    labelled = [labelled_rows(with_true_labels(table)) for table in (small, large)]
-    for table, found in zip((small, large), labelled, strict=True):
-        if not found:
-            table.require("correct", hint="Label both models' answers, or run `rapcal grade` on them.")
-    twins = same_rows(labelled[0], labelled[1])
-    pairs = {index: twin for index, twin in enumerate(twins) if twin is not None}
+    """The requests for which both answers have a label, aligned row by row."""
+    advice = "Label both models' answers, or run `rapcal grade` on them."
+    ours, theirs = (labelled_rows(with_true_labels(table), if_none=advice) for table in (small, large))
+    pairs = {index: twin for index, twin in enumerate(same_rows(ours, theirs)) if twin is not None}
     if not pairs:
         raise InputError(f"No labelled row of {small.source} has its `id` or its question in {large.source}.")
     if len(pairs) < len(small):
@@ -104,7 +101,7 @@ def _paired(small: Table, large: Table) -> tuple[Table, Table]:
             "sample, and not only those that were escalated.",
             *(f"{len(small) - len(pairs):,}", f"{len(small):,}", large.source),
         )
-    return labelled[0].select(pairs), labelled[1].select(pairs.values())
+    return ours.select(pairs), theirs.select(pairs.values())
 
 
 def _costs(costs: tuple[float, float] | str, small: Table, large: Table) -> tuple[Floats, Floats]:

@@ -1,8 +1,8 @@
-"""Measure how good a table's confidences are."""
+"""Measure the calibration and ranking of a table's confidences."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Literal, NotRequired, TypedDict, cast
+from functools import partial
 
 import numpy as np
 
@@ -15,19 +15,18 @@ from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.spans import (
     LabelledSpans,
-    SpanSummary,
     has_span_labels,
     hides_its_error,
     is_unscored_refusal,
     reply_overlap,
 )
-from rapcal_hf.evaluation.summary import Summary, summarize
+from rapcal_hf.evaluation.summary import summarize
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.annotations import with_annotations
 from rapcal_hf.tasks.choosing import scoring_task, span_unit
 from rapcal_hf.tasks.labelling import with_evaluation_labels
-from rapcal_hf.tasks.registry import task_classes
+from rapcal_hf.tasks.registry import task_reports
 from rapcal_hf.workflows._reports import Report, claim_report, public_name, write_report
 from rapcal_hf.workflows._samples import answered_rows, labelled_rows, scoring_head, seen_in_training
 
@@ -35,38 +34,6 @@ logger = logging.getLogger(__name__)
 
 _FEW_ROWS = 100
 _MOST_BINS = 1000
-
-
-class Refusals(TypedDict):
-    """The rows that decline to answer: how many they are, have a label, and are correct to decline."""
-
-    n: int
-    labelled: int
-    right: int
-
-
-class Findings(TypedDict):
-    """What `evaluate` returns beside the metrics of whole replies. Rows without spans or options lack those keys."""
-
-    scored_by: str | None
-    unlabelled: int
-    seen_in_training: int
-    graded_with: str | None
-    warnings: list[str]
-    spans: NotRequired[SpanSummary]
-    choices: NotRequired[Row]
-    refusals: NotRequired[Refusals]
-
-
-class Evaluation(Summary, Findings):
-    """What `evaluate` returns: the metrics, and what should be known of the rows behind them."""
-
-
-class Unmeasured(Findings):
-    """What `evaluate` returns if no whole reply has a label."""
-
-    n: Literal[0]
-    mean_confidence: float
 
 
 def evaluate(
@@ -82,29 +49,30 @@ def evaluate(
     seed: int = 0,
     options: ReadOptions | None = None,
     force: bool = False,
-) -> Evaluation | Unmeasured:
+) -> Row:
     """Return `calibration_metrics` for the labelled rows, with 95% intervals and baselines.
 
-    Beside them are `intervals`, `ece_noise_floor`, `baselines` (one for each compared column), `constant` (the
-    score that gives every row the accuracy) and `beats_constant`. Intervals resample the rows of a `group`
-    together. Confidences from several heads (`scored_by`) are rejected.
+    The result also has `intervals`, `ece_noise_floor`, `baselines` (one for each compared column), `constant` (the
+    score that gives every row the accuracy), `beats_constant` and `warnings`. Intervals resample the rows of a
+    `group` together. Confidences from several heads (`scored_by`) are rejected.
 
-    `spans` has the same metrics for labelled spans, and `choices` those of `choice_probs`. Refusals, whose confidence
-    is 0 by rule, are counted under `refusals` and are in no metric. Rows without any label can still have a `report`.
+    If the rows allow it, `spans` has the same metrics for labelled spans, and `choices` those of `choice_probs`.
+    Refusals have a confidence of 0 by rule, so they are excluded from all metrics and counted in `refusals`.
+    Unlabelled rows can still get a `report`; `n` is then 0, and the only metric is `mean_confidence`.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         report: An HTML file to write the report to.
         score: The column to evaluate.
-        compare: Other columns of probabilities to set beside it. `likelihood` is added if it is there, and
+        compare: Other columns of probabilities to compare with. `likelihood` is added if it is there, and
             `word_overlap` if every row has a `context`.
         grader: Grades `prediction` against `answers` if no row has a `correct`.
-        task: The task whose way of grading is used. By default, the one that scored the rows.
+        task: The task that grades the rows. By default, the one that scored the rows.
         n_bins: The number of equal-width bins for ECE.
         n_resamples: The number of bootstrap resamples. By default 1,000, and fewer past 100,000 rows.
         seed: Seeds the resamples.
         options: How to read `data`.
-        force: Whether `report` may replace a page that is no earlier report.
+        force: Whether `report` may overwrite a file that is not an earlier report.
 
     >>> summary = evaluate([{"confidence": 0.9, "correct": True}, {"confidence": 0.2, "correct": False}] * 50)
     >>> round(summary["brier"], 3), summary["constant"]["brier"], summary["beats_constant"]
@@ -125,9 +93,9 @@ def evaluate(
         names = list(dict.fromkeys([score, *([compare] if isinstance(compare, str) else compare)]))
         scored_by = scoring_head(labelled or answers) if "confidence" in names else None
         scores, result = _scores(labelled, names), Row()
+        measure = partial(summarize, n_bins=n_bins, n_resamples=n_resamples, seed=seed)
         if labelled:
-            correct, groups = [row["correct"] for row in labelled], groups_of(labelled)
-            result |= summarize(scores, correct, n_bins, groups=groups, n_resamples=n_resamples, seed=seed)
+            result |= measure(scores, [row["correct"] for row in labelled], groups=groups_of(labelled))
         else:
             result |= {"n": 0, "mean_confidence": float(_probabilities(answers, score).mean())}
         result |= {
@@ -141,10 +109,9 @@ def evaluate(
             labels = [row["correct"] for row in with_label if is_unscored_refusal(row)]
             result["refusals"] = {"n": len(table) - len(answers), "labelled": len(labels), "right": sum(labels)}
         if spans is not None:
-            result["spans"] = spans.summary(n_bins, n_resamples, seed)
-        # A subclass of a task shares its report.
-        task_reports = list(dict.fromkeys(each.report for each in task_classes()))
-        for own in task_reports:
+            metrics = measure(spans.scores, spans.correct, groups=spans.groups)
+            result["spans"] = {**metrics, "n_replies": spans.n_replies}
+        for own in task_reports():
             own.add_metrics(result, answers, labelled, n_bins)
         result["warnings"] += _warnings(result, labelled, len(table))
         for warning in result["warnings"]:
@@ -155,11 +122,11 @@ def evaluate(
 
             scored = answers.select(index for index, row in enumerate(answers) if not is_blank(row.get(score)))
             replies = [{**row, score: p} for row, p in zip(scored, _probabilities(scored, score), strict=True)]
-            sections = {own.template: own.template_context(result, replies) for own in task_reports if own.template}
+            sections = {own.template: own.template_context(result, replies) for own in task_reports() if own.template}
             source, unit = public_name(table), span_unit(scored)
             page = render_report(result, scores, labelled, replies, spans, source=source, unit=unit, sections=sections)
             write_report(report, page, table)
-    return cast(Evaluation | Unmeasured, result)
+    return result
 
 
 def _without_refusals(table: Table) -> Table:
@@ -171,7 +138,7 @@ def _without_refusals(table: Table) -> Table:
 
 
 def _scores(table: Table, names: Sequence[str]) -> dict[str, Floats]:
-    """The named columns, then the baselines that every row allows."""
+    """The named columns, then the baselines that can be computed for every row."""
     scores = {name: _probabilities(table, name) for name in names}
     if "likelihood" not in scores and all(row.get("likelihood") is not None for row in table):
         scores["likelihood"] = _probabilities(table, "likelihood")

@@ -1,4 +1,4 @@
-"""See whether a log's traffic is still like what a head learned from."""
+"""Detect drift between a log and a head's training data."""
 
 import logging
 import os
@@ -48,9 +48,9 @@ class Monitoring(TypedDict):
         n: The number of rows with an answer.
         tested: How many rows `signals` describe: all, or the latest if only those have drifted.
         reference: What the log was compared with, in words.
-        estimated_accuracy: The mean confidence of the answers. It is no measurement, least of all after drift.
-        held_out_accuracy: What the head measured in training, if anything.
-        accuracy: What the labels give, if there are any.
+        estimated_accuracy: The mean confidence of the answers. It is only an estimate, unreliable after drift.
+        held_out_accuracy: The accuracy on the head's held-out rows, if it had any.
+        accuracy: The accuracy measured with the labels, if there are any.
         repair: The command that makes a head for this traffic, if it has drifted or the labels contradict the head.
         summary: The findings as sentences.
     """
@@ -84,15 +84,15 @@ def monitor(
     """Compare a log with the profile that a head stored in training, and estimate the log's accuracy over time.
 
     Args:
-        data: The log of `rapcal serve`, or any rows. What they have of `question` or `messages`, `context`,
-            `prediction`, `likelihood` and `confidence` is compared, and `time` orders them.
+        data: The log of `rapcal serve`, or any rows. Whichever of `question`, `messages`, `context`, `prediction`,
+            `likelihood` and `confidence` they have are compared, and `time` orders them.
         model: The head's folder or Hub id. It is not loaded.
         labels: A random sample of the log with `correct`, as `pick` draws it. `id` and `correct` are enough.
             By default, those rows of the log that have a `correct`.
         reference: Rows to compare with, in place of the head's profile.
         report: An HTML file to write the report to.
         options: How to read `data`.
-        force: Whether `report` may replace a page that is no earlier report.
+        force: Whether `report` may overwrite a file that is not an earlier report.
 
     >>> from tempfile import TemporaryDirectory
     >>> from rapcal_hf.workflows import fit
@@ -113,7 +113,7 @@ def monitor(
         if not verdict.signals:
             known = ", ".join([*profiles[0]["numbers"], *profiles[0]["wording"]])
             raise InputError(
-                f"{table.source} has nothing to compare with {compared_with}, of which these are known: {known}. "
+                f"{table.source} has nothing to compare with {compared_with}, whose profile has: {known}. "
                 f"Give a log of `rapcal serve`, or the rows of `rapcal answer` or `rapcal score`."
             )
         if not (drifted := has_drifted(verdict.signals)) and verdict.questions < _FEW_QUESTIONS:
@@ -154,7 +154,7 @@ def monitor(
 def _profiles(
     folder: Path, model: Head, reference: Data | None, fingerprint: str, warnings: list[str]
 ) -> tuple[Sequence[Profile], str]:
-    """What to compare with, and its name."""
+    """The reference profiles, and a description of them."""
     if reference is not None:
         rows = _of_this_head(answered_rows(read_table(reference)), fingerprint, warnings)
         if (profile := Traffic(rows).profile())["n"] < FEWEST_QUESTIONS:
@@ -182,7 +182,7 @@ def _profiles(
 
 
 def _of_this_head(table: Table, fingerprint: str, warnings: list[str]) -> Table:
-    """A log may span a change of head. The other heads' rows are traffic all the same."""
+    """A log may span a change of head. Other heads' rows are kept, without their confidences."""
     others = {index for index, row in enumerate(table) if named_head(row) not in (None, fingerprint)}
     if not others:
         return table
@@ -208,7 +208,7 @@ def _in_time_order(table: Table, warnings: list[str]) -> tuple[Table, list[str] 
 
 
 def _time_of(row: Row) -> datetime:
-    """A time without a zone is taken for UTC."""
+    """A time without a zone is read as UTC."""
     text = str(row.get("time")).strip()
     try:
         if text.replace(".", "", 1).isdecimal() and (seconds := float(text)) > _UNIX_SECONDS[0]:
@@ -237,15 +237,16 @@ def _measured_accuracy(log: Table, labels: Table | None, model: Head) -> Measure
 
 
 def _labelled_sample(sample: Table, log: Table, model: Head) -> Table:
-    """The labelled rows. One without a confidence of its own gets its row of the log."""
+    """The labelled rows. A row without a confidence is merged with its row in the log."""
     if any(row.get("confidence") is None for row in sample):
         twins = same_rows(sample, log)
         sample = sample.with_rows(
             row if twin is None else {**log[twin], **{key: value for key, value in row.items() if value is not None}}
             for row, twin in zip(sample, twins, strict=True)
         )
-    if not (labelled := labelled_rows(with_true_labels(sample))):
-        sample.require("correct", hint="Label the rows of `rapcal pick`, or run `rapcal grade`.")
+    labelled = labelled_rows(
+        with_true_labels(sample), if_none="Label the rows of `rapcal pick`, or run `rapcal grade`."
+    )
     labelled.require(
         "confidence", hint=f"It must have one, or the `id` of a row of {log.source} that this head scored."
     )
@@ -260,7 +261,7 @@ def _holds(accuracy: MeasuredAccuracy, value: float) -> bool:
 def _repair(
     model: Head, inputs: Sequence[Data | None], options: ReadOptions | None = None, *, public: bool = False
 ) -> str:
-    """The command. A `public` one, for a page that gets passed around, names no folders."""
+    """The `rapcal calibrate` command for this traffic. With `public`, for a shared report, it names no folders."""
 
     def name(item: object) -> str:
         if not isinstance(item, str | os.PathLike):

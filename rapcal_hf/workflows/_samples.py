@@ -26,7 +26,7 @@ _FEWEST_ASKED_ONCE, _NEARLY_ALL = 10, 0.95
 
 
 def answered_rows(table: Table) -> Table:
-    """The scored rows that have an answer or a confidence, with their task's `input_columns`. The rest are counted."""
+    """The scored rows that have an answer or a confidence, with their task's `input_columns`. The rest are logged."""
     kept = table.select(
         index for index, row in enumerate(table) if row.get("confidence") is not None or not has_no_answer(row)
     )
@@ -41,19 +41,23 @@ def answered_rows(table: Table) -> Table:
 
 
 def with_true_labels(table: Table) -> Table:
-    """The answered rows, with the labels that a guarantee can rest on."""
+    """The answered rows, with the labels that are exact enough for a guarantee."""
     return with_exact_labels(answered_rows(table))
 
 
-def labelled_rows(table: Table) -> Table:
-    """Return the rows that have a `correct`. In a nearly complete sample, a blank duplicate takes its twin's label.
+def labelled_rows(table: Table, if_none: str | None = None) -> Table:
+    """Return the rows that have a `correct`. In a nearly complete sample, a blank duplicate copies the label.
 
-    Nobody should have to label one answer fifty times, and without its duplicates it would lose its weight. But a few
-    labels in a large table are a sample by themselves, which copying would bias toward the frequent questions.
+    A repeated answer then needs only one label, and keeps its weight. In a mostly unlabelled table nothing is
+    copied, since that would bias the sample toward frequent questions.
+
+    With `if_none`, a table without any label is rejected with that advice.
     """
     blank = {index for index, row in enumerate(table) if row.get("correct") is None}
     if not blank:
         return table
+    if if_none and len(blank) == len(table):
+        table.require("correct", hint=if_none)
     keys = [(prompt_key(row, table.input_columns), row.get("prediction")) for row in table]
     labels = defaultdict(set)
     for row, (question, answer) in zip(table, keys, strict=True):
@@ -74,7 +78,7 @@ def labelled_rows(table: Table) -> Table:
 
 
 def same_rows(rows: Table, among: Table) -> list[int | None]:
-    """For each row, the place of the same request in another table: by `id`, or else by what it asks.
+    """For each row, the position of the same request in another table: by `id`, or else by what it asks.
 
     The occurrences of a repeated question are matched in their order.
     """
@@ -143,7 +147,7 @@ def require_unseen(sample: Table, model: Head | None = None) -> None:
             f"{sample.where(folded[0])}), and their confidences are not its own, so nothing can be guaranteed from "
             "them. Score other rows with it, and label a sample from `rapcal pick`."
         )
-    # An `id` that comes again names a question, and not one request.
+    # A repeated `id` identifies a question, not a single request.
     trained = [row for row in sample if has_flag(row, TRAINING_ROW)]
     own = len({(occurrence_id(row) or i, question_key(row, sample.input_columns)) for i, row in enumerate(trained)})
     if 2 * own > len(sample):

@@ -51,7 +51,7 @@ def threshold(
     and so are the head's training rows.
 
     Args:
-        data: Rows with `confidence` and a true `correct`, drawn at random from where the model will be used.
+        data: Rows with `confidence` and a true `correct`, drawn at random from the deployment traffic.
             Rows that share a `group` or a passage count as one sample. A blank `correct` takes the label of the
             same answer to the same question if nearly all else is labelled; other blank rows are left out. `spans`
             and `error_spans` serve too, and so does the gold of a JSON reply or a choice.
@@ -61,7 +61,7 @@ def threshold(
             one sample.
         largest_group: The cap on one sample's weight in the guaranteed rate: by default 1 answer or span, or what a
             head's held-out rows say in their column `largest_group`.
-        same_passages: The passages in use are those of these rows, so rows that share one are separate samples.
+        same_passages: Only these rows' passages will be used, so rows that share one count as independent.
         model: The folder or Hub id of the head that will be used. Rows that it did not score are rejected.
         options: How to read `data`.
 
@@ -71,10 +71,9 @@ def threshold(
     (0.31, 0.6)
     """
     table = with_true_labels(read_table(data, options))
-    labelled = labelled_rows(table)
-    if not labelled:
-        hint = "A guarantee needs true labels: label the rows of `rapcal pick`, or run `rapcal grade`."
-        table.require("correct", hint=hint)
+    labelled = labelled_rows(
+        table, if_none="A guarantee needs true labels: label the rows of `rapcal pick`, or run `rapcal grade`."
+    )
     labelled.require("confidence", hint="`rapcal score` gives each prediction a confidence.")
     scored_by, largest = scoring_head(labelled, model), _count_in(labelled, LARGEST_GROUP)
     require_unseen(labelled, model)
@@ -82,7 +81,7 @@ def threshold(
     judged = _span_rows(grouped) if spans else grouped.rows
     confidence, correct = ([row[column] for row in judged] for column in ("confidence", "correct"))
     cap = largest * USUAL_GROUP if spans and largest > 1 else largest
-    # Rows that chose the best of several epochs may have been lucky for any one of them.
+    # If these rows selected the best of several epochs, apply a Bonferroni correction.
     check_fraction(confidence_level, "confidence_level", ends=False)
     risk = (1 - confidence_level) / _count_in(labelled, CHOSEN_AMONG)
     result = certify_threshold(
@@ -99,8 +98,8 @@ def threshold(
         logger.warning("Left out %s. The guarantee needs the labelled ones to be a random sample.", counts)
     if largest > 1 and largest_group is None and result.threshold is None:
         logger.warning(
-            "These rows were held out a question or group at a time, and the head's data has one of %s rows, which "
-            "the guarantee must allow to be wrong. A sample of rows from `rapcal pick` may give a threshold.",
+            "These rows were held out by question or group, and the largest in the head's data has %s rows. The "
+            "guarantee must allow for all of them being wrong. A sample from `rapcal pick` may give a threshold.",
             f"{largest:,}",
         )
     for caveat in _caveats(labelled, grouped):
@@ -132,7 +131,7 @@ def _span_rows(replies: Table) -> list[Row]:
 
 
 def _count_in(table: Table, column: str) -> int:
-    """What a head's held-out rows say in this column of how they were drawn and used."""
+    """The largest count in a column that a head's held-out rows carry, or 1 if it is absent."""
     largest = 1
     for index, row in enumerate(table):
         # A copy in another format may hold the number as text, or as 3.0.
@@ -143,7 +142,7 @@ def _count_in(table: Table, column: str) -> int:
 
 
 def _caveats(labelled: Table, grouped: Table) -> Iterator[str]:
-    """How the rows were counted, where only their owner can tell whether that is right."""
+    """Warnings about independence assumptions that only the user can verify."""
     of_all = f"of the {len(labelled):,} labelled rows"
     asked = (prompt_key(row, grouped.input_columns) for row in grouped if group_of(row) is None)
     questions = Counter(filter(None, asked))

@@ -158,4 +158,4 @@ def test_held_out_rows_allow_for_a_popular_question_that_went_to_training(caplog
     held_out = [rows[index] for index in split_by_question(rows, 0.15)[1]]
     assert threshold(held_out, max_error=0.1).threshold == 0
     assert threshold(as_held_out(held_out, among=rows), max_error=0.1).threshold is None
-    assert "has one of 150 rows" in caplog.text
+    assert "data has 150 rows" in caplog.text

@@ -2,9 +2,8 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from rapcal_hf.data.gold import choices_of
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import BadValue
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.tasks.options import Choice
 from rapcal_hf.tasks.report import TaskReport
 
@@ -40,6 +40,17 @@ class ChoiceReport(TaskReport):
         if choices:
             result["choices"] = summarize_choices(choices)
 
+    def printed(self, result: Row) -> Iterator[str | list[list[str]]]:
+        if not (choices := result.get("choices")):
+            return
+        f1 = f" Mean F1 of the classes: {percent(choices['macro_f1'])}." if choices["by_class"] else ""
+        yield f"Log loss: {choices['log_loss']:.3f} (a constant: {choices['constant_log_loss']:.3f}).{f1}"
+        if lines := [
+            [name, f"{one['n']:,}", *(percent(one[key]) for key in ("recall", "precision", "mean_confidence"))]
+            for name, one in sorted(choices["by_class"].items(), key=lambda item: item[1]["f1"])
+        ]:
+            yield [["Weakest classes", "Rows", "Recall", "Precision", "Confidence"], *lines]
+
     def template_context(self, result: Row, answers: Sequence[Row]) -> Mapping[str, object]:
         confusion = result["choices"]["confusion"] if "choices" in result else {}
         mistakes = Counter({(gold, to): n for gold in confusion for to, n in confusion[gold].items() if to != gold})
@@ -53,43 +64,22 @@ class ChoiceReport(TaskReport):
         )
 
 
-class ClassMetrics(TypedDict):
-    """`n` rows belong to the class, and it is `chosen` in so many, with this `mean_confidence` and `precision`."""
+def summarize_choices(choices: Sequence[Choice]) -> Row:
+    """Return the metrics of choices that each have a gold option.
 
-    n: int
-    chosen: int
-    recall: float | None
-    precision: float | None
-    f1: float
-    mean_confidence: float | None
+    - `log_loss`: the mean of -ln(the probability of the gold options).
+    - `constant_log_loss`: that of predicting the class frequencies or, without classes, equal probabilities.
+    - `by_class`: each class's metrics, from the `n` rows that belong to it and those where it was `chosen`.
+    - `confusion`: for each gold class, how often each class was chosen. Zeros are left out.
 
-
-class ChoiceSummary(TypedDict):
-    """The metrics of the rows that have a gold option. Where the rows' options differ, there are no classes.
-
-    Attributes:
-        log_loss: The mean of -ln(the probability of the gold options).
-        constant_log_loss: That of the classes' shares in these rows or, without classes, of equal probabilities.
-        confusion: For each gold class, how often each class was chosen. Zeros are left out.
-    """
-
-    n: int
-    log_loss: float
-    constant_log_loss: float
-    macro_f1: float | None
-    by_class: dict[str, ClassMetrics]
-    confusion: dict[str, dict[str, int]]
-
-
-def summarize_choices(choices: Sequence[Choice]) -> ChoiceSummary:
-    """Measure choices that each have a gold option.
+    Rows whose options differ have no classes, and so no `macro_f1`, `by_class` or `confusion`.
 
     >>> summary = summarize_choices([Choice({"a": 0.5, "b": 0.5}, "a", [gold]) for gold in "ab"])
     >>> round(summary["log_loss"], 3), summary["confusion"]
     (0.693, {'a': {'a': 1}, 'b': {'a': 1}})
     """
     given = [sum(choice.probabilities[option] for option in choice.right) for choice in choices]
-    summary: ChoiceSummary = {
+    summary: Row = {
         "n": len(choices),
         "log_loss": _log_loss(given),
         "constant_log_loss": _log_loss([len(choice.right) / len(choice.probabilities) for choice in choices]),
@@ -122,7 +112,7 @@ def _log_loss(probabilities: Sequence[float]) -> float:
     return abs(float(np.log(np.clip(sorted(probabilities), _FLOOR, 1)).mean()))
 
 
-def _class_metrics(n: int, hits: int, confidences: Sequence[float]) -> ClassMetrics:
+def _class_metrics(n: int, hits: int, confidences: Sequence[float]) -> Row:
     chosen = len(confidences)
     return {
         "n": n,

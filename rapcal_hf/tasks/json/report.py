@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import AnyRow
 from rapcal_hf.evaluation.metrics import calibration_metrics
 from rapcal_hf.evaluation.spans import first_scored_span, is_field, labelled_spans, scored_spans
+from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.tasks.report import TaskReport
 
 _ARRAY_INDEX = re.compile(r"(?<=/)\d+(?=/|\Z)")
@@ -27,6 +28,14 @@ class JsonReport(TaskReport):
     def add_metrics(self, result: Row, answers: Table, labelled: Table, n_bins: int) -> None:
         if "spans" in result:
             result["spans"]["by_name"] = metrics_by_field(filter(labelled_spans, answers), n_bins)
+
+    def printed(self, result: Row) -> Iterator[list[list[str]]]:
+        if fields := result.get("spans", {}).get("by_name"):
+            lines = [
+                [name, f"{field['labelled']:,}", percent(field["mean_confidence"]), percent(field["accuracy"])]
+                for name, field in fields.items()
+            ]
+            yield [["Least confident fields", "Labelled", "Confidence", "Accuracy"], *lines]
 
     def template_context(self, result: Row, answers: Sequence[Row]) -> Mapping[str, object]:
         return {"fields": result["spans"]["by_name"] if "spans" in result else metrics_by_field(answers)}
