@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from rapcal_hf.calibration.binning import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import rank_push_labels
-from rapcal_hf.core.lazy import lazy_attributes
+from rapcal_hf.core.lazy import lazy_imports
 
 if TYPE_CHECKING:
     from rapcal_hf.calibration.abstention import CertifiedThreshold, certify_threshold
@@ -32,19 +32,4 @@ __all__ = [
 ]
 
 # These load scikit-learn, SciPy or MAPIE, which the light commands never need.
-__getattr__ = lazy_attributes(
-    __name__,
-    {
-        "AdaptiveCalibratorEnsemble": ".ace",
-        "Calibrator": ".base",
-        "CertifiedThreshold": ".abstention",
-        "IsotonicCalibration": ".top_label",
-        "PlattScaling": ".top_label",
-        "SplineCalibration": ".top_label",
-        "TemperatureScaling": ".scaling",
-        "VectorScaling": ".scaling",
-        "certify_threshold": ".abstention",
-        "conformal_sets": ".conformal",
-        "load_calibrator": ".storage",
-    },
-)
+__getattr__ = lazy_imports(__name__)

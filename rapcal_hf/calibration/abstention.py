@@ -4,8 +4,8 @@ Each candidate threshold gets a test of "more than `max_error` of the kept answe
 one, and also Gaffke's where rows may come in groups. The candidates share one budget, `1 - confidence_level`, for the
 chance that any passes wrongly.
 
-No sample can bound the size of a group that it never saw. So in the guaranteed rate each group weighs at most as much
-as `largest_group` answers, a number that must not depend on the sample.
+A sample cannot bound the size of unseen groups. So in the guaranteed rate, each group's weight is capped at
+`largest_group` answers, a number that must not depend on the sample.
 """
 
 import math
@@ -25,14 +25,14 @@ from rapcal_hf.errors import InputError
 
 # From strict to lenient. The guarantee needs candidates and budget shares that do not depend on the rows.
 CANDIDATES = np.concatenate([np.arange(999, 990, -1) / 1000, np.arange(99, -1, -1) / 100])
-# The most rows in a usual group, such as the sentences of a reply.
+# The maximum size of a typical group, such as the sentences of a reply.
 USUAL_GROUP = 10
 _MOST_LABELS = 1_000_000
 
 
 @dataclass(frozen=True)
 class CertifiedThreshold:
-    """The outcome of `certify_threshold`. `str()` of it says the same in plain words.
+    """The outcome of `certify_threshold`. `str()` describes it in a sentence.
 
     Attributes:
         threshold: Keep answers with `confidence >= threshold`. None if no threshold could be certified.
@@ -43,11 +43,11 @@ class CertifiedThreshold:
         share_kept: `n_kept / n`.
         observed_error: The error rate of those rows. None without a threshold.
         more_labels: Without a threshold, roughly how many more labels would certify one; None if these
-            rows give no sign that more would.
+            rows do not suggest that more would help.
         n_groups: The number of independent samples among the rows: `n`, unless some share a group.
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one. The threshold
-            holds for no other.
-        unit: What is kept or not: an `answer`, or a span of one, such as a `sentence` or a `field`.
+            is valid only for that head.
+        unit: What the threshold applies to: an `answer`, or a span of one, such as a `sentence` or a `field`.
         largest_group: The cap on a group's weight in the guaranteed rate. If more of a group's rows are kept, they
             share this weight.
 
@@ -104,9 +104,9 @@ def _counted(n: int, noun: str) -> str:
 
 
 class FallbackTesting(FWERProcedure):
-    """Wiens' fallback procedure: test in order, and hand the level of a test that passes on to the next.
+    """Wiens' fallback procedure: test in order, and pass the level of a successful test on to the next.
 
-    Test i starts with `shares[i]` of the budget. A failed test loses what it holds, and testing goes on.
+    Test i starts with `shares[i]` of the budget. A failed test's level is lost, and testing continues.
     """
 
     def __init__(self, shares: Floats) -> None:
@@ -157,8 +157,8 @@ def binomial_p_values(kept: Floats, wrong: Floats, max_error: float) -> Floats:
 def gaffke_p_value(excess: Floats, counts: Floats, worst: float) -> float:
     """Test that groups have, on average, more wrong answers than their kept ones allow (Gaffke, 2005).
 
-    `counts[i]` groups have `excess[i]` too many. One more is added that has `worst`, for what the sample may have
-    missed. The p-value is the chance that the excess, with an exponential weight on each group, sums to zero or more.
+    `counts[i]` groups have `excess[i]` too many. One extra group with the excess `worst` accounts for unseen
+    groups. The p-value is the chance that the excess, with an exponential weight on each group, sums to zero or more.
     For groups of one row that is the exact binomial test. A saddlepoint formula (Barndorff-Nielsen's) computes it.
     """
     excess, counts = np.append(excess, worst) / worst, np.append(counts, 1)
@@ -188,7 +188,7 @@ class _Sample:
             self.kinds.append((weight * kept, weight * wrong, counts.astype(float)))
 
     def p_values(self, growth: float | None = None) -> Floats:
-        """The sample's p-values; with `growth`, those to expect of one so many times as large."""
+        """The sample's p-values; with `growth`, those expected of a sample that many times as large."""
         # Two pseudo-observations at the limit keep a few lucky top rows from inflating the forecast.
         prior = 0 if growth is None else 2
         added = prior * (self.max_error * self.kept - self.wrong) / (self.kept + 2)
@@ -245,8 +245,8 @@ def certify_threshold(
         correct: Whether each row's answer is correct.
         max_error: The error rate that kept answers may have.
         confidence_level: The chance, over the draw of the rows, that the guarantee holds.
-        groups: A name for each row. Rows that share one came together, as the questions on a passage do, and
-            count as one sample.
+        groups: A name for each row. Rows that share one, such as the questions on a passage, are not independent
+            and count as one sample.
         largest_group: The cap on a group's weight in the error rate, chosen before the rows are seen. If no group
             can have more rows, the rate is the plain share of wrong answers.
         maybe_trained_on: True for rows that the scorer may have been fitted on. A threshold must then pass both
@@ -269,7 +269,7 @@ def certify_threshold(
     subsets = [np.full(len(scores), True)]
     if maybe_trained_on is not None and (suspect := check_labels(maybe_trained_on, len(scores))).any():
         subsets.append(suspect == 0)
-    # The second cap is no part of the guarantee. It keeps a low one from hiding that longer groups fail more often.
+    # The guarantee does not need the second cap. It keeps a low cap from hiding that larger groups fail more often.
     caps = {largest_group, max(largest_group, min(int(np.bincount(group).max()), USUAL_GROUP))}
     samples = [_Sample(scores[at], labels[at], group[at], cap, max_error) for at in subsets for cap in caps]
     n = len(scores)

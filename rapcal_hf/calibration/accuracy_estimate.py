@@ -1,4 +1,4 @@
-"""Estimating the accuracy of unlabelled rows, and moving confidences to an estimate."""
+"""Estimating the accuracy of unlabelled rows, and shifting confidences to match an estimate."""
 
 import numpy as np
 from numpy.typing import ArrayLike

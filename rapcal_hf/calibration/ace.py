@@ -46,7 +46,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
     alpha. Until then each `predict` takes it from the rows that it is given, so it needs the whole target at once.
 
     Args:
-        calibrator: Any other calibrator. It is cloned, and is left as it was.
+        calibrator: Any other calibrator. It is cloned, not modified.
         alpha: A fixed weight, in place of the adaptive one.
         extrapolate: Whether a target that looks easier gets a weight above 1, as in the paper. That can push
             wrong answers to a confidence of exactly 1. By default such a target gets the original calibrator.
@@ -89,7 +89,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
         self.random_state = random_state
 
     def adapt(self, X: ArrayLike) -> Self:
-        """Fix the weight from unlabelled target rows. A row's result then depends on that row alone."""
+        """Fix the weight from unlabelled target rows. Predictions then no longer depend on the batch."""
         scores = self._checked(X)
         if not len(scores):
             raise InputError("Expected target rows to adapt to, found none.")
@@ -133,7 +133,7 @@ class AdaptiveCalibratorEnsemble(Calibrator):
             return original
         alpha = self._adaptive_weight(scores) if self.alpha_ is None else self.alpha_
         if self.mix == "logits" or (self.mix == "auto" and isinstance(self.original_, TemperatureScaling)):
-            # Log-probabilities are the logits less a constant for each row, which the softmax drops.
+            # Log-probabilities are the logits minus a constant per row, which the softmax drops.
             original, hard = np.log(np.maximum([original, hard], 1e-15))
             return softmax(alpha * original + (1 - alpha) * hard, axis=1)
         mixed = np.maximum(alpha * original + (1 - alpha) * hard, 0)

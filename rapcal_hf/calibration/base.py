@@ -1,4 +1,4 @@
-"""What every calibrator shares: its two kinds of input, and `fit`, `predict` and `predict_proba`."""
+"""The base class of calibrators, which takes confidences or logits, and its JSON form."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def clipped_logit(confidence: Floats) -> Floats:
 
 
 class Scores:
-    """A model's checked outputs. One confidence c an answer is read as two classes, wrong and correct.
+    """A model's validated outputs. A single confidence c is treated as two classes, wrong and correct.
 
     Attributes:
         values: The input: shape (n,) for confidences, (n, k) for logits.
@@ -48,7 +48,7 @@ class Scores:
             self.confidence = self.of_answer(softmax(self.logits, axis=1))
         else:
             raise InputError(
-                "Expected one confidence an answer, of shape (n,), or logits of two or more classes, of "
+                "Expected one confidence per answer, of shape (n,), or logits of two or more classes, of "
                 f"shape (n, k); found shape {self.values.shape}. Flatten a single column with `ravel()`."
             )
 
@@ -78,13 +78,13 @@ class Scores:
 
 
 def _describe(n_logits: int) -> str:
-    return f"logits of {n_logits} classes" if n_logits else "one confidence an answer"
+    return f"logits of {n_logits} classes" if n_logits else "one confidence per answer"
 
 
 class Calibrator(BaseEstimator, ABC):
     """Base of the calibrators. `X` is either of:
 
-    - one confidence an answer, of shape (n,), with `y` true where the answer is correct;
+    - one confidence per answer, of shape (n,), with `y` true where the answer is correct;
     - a classifier's logits, of shape (n, k), with `y` the true class. The answer is the largest logit.
 
     Attributes:
@@ -104,7 +104,7 @@ class Calibrator(BaseEstimator, ABC):
         n_correct = int((classes == scores.answer).sum())
         if n_correct in (0, len(scores)):
             raise InputError(
-                f"Expected both right and wrong answers to calibrate on, found {n_correct} right and "
+                f"Expected both correct and wrong answers to calibrate on, found {n_correct} correct and "
                 f"{len(scores) - n_correct} wrong. Label more rows."
             )
         if scores.n_logits and (scores.values >= 0).all() and np.allclose(scores.values.sum(axis=1), 1):
@@ -164,5 +164,5 @@ def _record(calibrator: object) -> dict[str, object]:
 
 
 def _encode(value: object) -> object:
-    """Turn what `json` does not know into what it does."""
+    """Convert arrays and nested calibrators for `json.dumps`."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else _record(value)

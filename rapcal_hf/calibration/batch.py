@@ -1,4 +1,4 @@
-"""A rule for a list of classes from unlabelled rows: Batch Calibration, self-training, and a mixture's clusters."""
+"""Debiases a classifier on unlabelled rows: Batch Calibration, then self-training, then a Gaussian mixture."""
 
 from typing import NamedTuple, Self
 
@@ -8,21 +8,21 @@ from scipy.special import logsumexp, softmax
 from rapcal_hf.calibration.option_rules import LinearRule
 from rapcal_hf.core.checks import Floats
 
-# More rows than these change no direction or mean enough to be worth their time.
+# Larger inputs are subsampled, since more rows barely change the estimates.
 MOST_ROWS = 4096
 _MOST_DIRECTIONS = 512
 _SELF_TRAINING_ROUNDS, _RIDGE = 5, 0.03
 _MIXTURE_ROUNDS, _ADDED_VARIANCE = 20, 0.1
-# The spread of the logits from which soft labels are taken.
+# The standard deviation of the logits from which soft labels are taken.
 _LABEL_SHARPNESS = 3.0
-# The most of a class's bias that Batch Calibration leaves, in standard deviations of the scores.
+# The largest class bias that Batch Calibration leaves uncorrected, in standard deviations of the scores.
 _MOST_KEPT = 0.5
-# With fewer rows a class, self-training hands most of them to a few classes, and there are no clusters to find.
+# With fewer rows per class, self-training assigns most of them to a few classes, and there are no clusters to find.
 _FEWEST_A_CLASS = 4
 
 
 class StateBasis(NamedTuple):
-    """The main directions of the standardised states. A row's coordinates have a squared length of about 1."""
+    """The principal components of the standardised states. A row's coordinates have a squared length of about 1."""
 
     mean: Floats
     directions: Floats
@@ -31,7 +31,7 @@ class StateBasis(NamedTuple):
     def of(cls, states: Floats) -> Self:
         sample = states[:: -(-len(states) // MOST_ROWS)]
         mean, spread = sample.mean(axis=0), sample.std(axis=0)
-        # A feature that only rounding moves must not be scaled up to unit variance.
+        # A feature that varies only by rounding must not be scaled up to unit variance.
         scale = np.where(spread > 1e-4 * np.abs(mean).clip(1e-2), spread, np.inf) * np.sqrt(states.shape[1])
         directions = np.linalg.svd((sample - mean) / scale, full_matrices=False).Vh[:_MOST_DIRECTIONS].T
         return cls(mean, directions / scale[:, None])
@@ -47,7 +47,7 @@ class StateBasis(NamedTuple):
 
 
 def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
-    """A rule whose logits have a spread of 1, from the `class_features` of unlabelled rows.
+    """A rule whose logits have a standard deviation of 1, from the `class_features` of unlabelled rows.
 
     >>> scores = np.array([[4.0, -4.0], [2.0, -2.0]] * 5)  # The model always prefers the first class.
     >>> balanced_rule(scores, 2).logits(scores[:2]).argmax(axis=1).tolist()
@@ -61,20 +61,20 @@ def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
 
 
 def _batch_calibrated(features: Floats, n_classes: int) -> LinearRule:
-    """Take from each class's score its mean over the rows (Zhou et al. 2024)."""
+    """Subtract from each class's score its mean over the rows (Zhou et al. 2024)."""
     scores = features[:, :n_classes]
     log_probs = scores - logsumexp(scores, axis=1, keepdims=True)
     # The mean of the logarithms favours a class that is ruled out in most rows, and the mean probability one that
     # never is.
     bias = (log_probs.mean(axis=0) + logsumexp(log_probs, axis=0)) / 2
     bias, spread = bias - bias.mean(), _spread(scores)
-    # A slight preference may be right, for the classes need not be equally common.
+    # A slight preference may be justified, since the classes need not be equally common.
     bias -= np.clip(bias / 2, -_MOST_KEPT * spread, _MOST_KEPT * spread)
     return LinearRule(np.eye(features.shape[1], n_classes) / spread, -bias / spread)
 
 
 def _self_trained(start: LinearRule, features: Floats) -> LinearRule:
-    """Add what the states predict of the rule's own choices. Rows that are alike then correct each other's noise."""
+    """Regress the rule's own predictions on the hidden states, so that similar rows average out their noise."""
     states, rule = features[:, len(start.bias) :], start
     basis = StateBasis.of(states)
     coordinates = basis.coordinates(states)

@@ -25,8 +25,8 @@ def conformal_sets(
     always the likeliest. Rows may differ in their number of options.
 
     Args:
-        probabilities: Those of each row's options.
-        labelled: The same for rows that are drawn like these, and that the probabilities were not fitted on.
+        probabilities: For each row, the probabilities of its options.
+        labelled: The same for labelled rows from the same distribution, which the scorer was not fitted on.
         truth: The position of each labelled row's correct option.
         coverage: The fraction of sets that contain the correct option, on average over the draw of the labelled rows.
 
@@ -64,7 +64,7 @@ def _padded(rows: Probabilities, width: int) -> Floats:
 
 
 class _GivenProbabilities(ClassifierMixin, BaseEstimator):
-    """The classifier that MAPIE asks for. Its input is its output."""
+    """An identity classifier, since MAPIE takes an estimator and not probabilities."""
 
     def fit(self, X: Floats, y: None = None) -> Self:
         self.n_features_in_, self.classes_ = X.shape[1], np.arange(X.shape[1])

@@ -1,4 +1,4 @@
-"""Ridge logistic regression around an offset, on soft targets. scikit-learn offers neither of the two."""
+"""Ridge logistic regression with an offset and soft targets, neither of which scikit-learn supports."""
 
 from collections.abc import Callable, Iterator
 

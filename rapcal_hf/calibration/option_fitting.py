@@ -1,4 +1,4 @@
-"""How the rules of a head of the task `choice` are learned: from rows alone, and from labels or opinions."""
+"""Fits the rules of an option head, on unlabelled rows and on labels or teachers' opinions."""
 
 import copy
 from collections import Counter
@@ -31,21 +31,21 @@ from rapcal_hf.calibration.storage import CALIBRATORS
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.errors import InputError
 
-# Options that so many rows share are classes.
+# A list of options that this many rows share is treated as a list of classes.
 FEWEST_ROWS = 10
-# A source's rule from so many labels is better than one from none, on any rows that have its classes.
+# A rule fitted on this many labels is kept during adaptation, since it beats an unsupervised one.
 _TRUSTED_LABELS = 100
-# How far labels may move a weight, in standard deviations of its prior.
+# The prior standard deviations of the rescaling weights and of the class biases.
 _RESCALING, _BIAS = 0.5, 0.5
-# Cross-validation chooses that of the states among these, for classes and for options of a row's own.
+# Candidate prior standard deviations of the hidden states' weights, for shared classes and for per-row options.
 _CLASS_STATES, _OWN_STATES = (0.5, 1.5, 4.0, 10.0), (0.0, 0.5, 1.0, 2.0)
 _FEWEST_TO_CHOOSE = 20
-# Real rows are harder than those written to stand in for them.
-_DOUBT_OF_STAND_INS = 0.8
+# Shrinks logits that were fitted on bundled data, since real rows are harder.
+_BUNDLED_SHRINKAGE = 0.8
 
 
 class Labelled(NamedTuple):
-    """A row, and that its correct option is at one of the positions `named`, with the probability `support`."""
+    """A row whose correct option is at one of the positions `named`, with probability `support`."""
 
     scores: OptionScores
     named: Sequence[int]
@@ -53,7 +53,7 @@ class Labelled(NamedTuple):
 
 
 def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
-    """The rules for these unlabelled rows. Lists of classes that none of them has are dropped."""
+    """Adapt the rules to unlabelled rows. Rules for class lists that do not occur in them are dropped."""
     counts = Counter(row.classes for row in rows)
     known = {classes for classes, count in counts.items() if count >= FEWEST_ROWS or classes in rules.by_classes}
     by_classes: dict[Classes, LinearRule | Calibrator] = {}
@@ -62,9 +62,9 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
         part = [rows[place] for place in places]
         if classes is None:
             if calibrator and (part := [row for row in part if len(row.options) <= calibrator.n_logits_]):
-                calibrator = _settled(calibrator, _plain(part, calibrator.n_logits_))
+                calibrator = _adapted_calibrator(calibrator, _plain(part, calibrator.n_logits_))
         elif isinstance(rule := rules.by_classes.get(classes), Calibrator):
-            by_classes[classes] = _settled(rule, class_scores(part))
+            by_classes[classes] = _adapted_calibrator(rule, class_scores(part))
         elif rule is not None and (rule.labels >= _TRUSTED_LABELS or len(part) < FEWEST_ROWS):
             by_classes[classes] = rule
         else:
@@ -73,7 +73,7 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
 
 
 def with_sharpness(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
-    """Rules that were made without labels, at the one sharpness that suits these rows. Later rules get it too."""
+    """Fit one temperature for all unsupervised rules on these labels. It also applies to rules made later."""
     if not (rows := [row for row in labelled if row.scores.classes in rules.by_classes]):
         return rules
     logits = padded(map(np.log, rules.probabilities([row.scores for row in rows])), _width(rows))
@@ -83,21 +83,21 @@ def with_sharpness(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRu
 
 
 def for_any_domain(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
-    """Of the rules that were fitted on these stand-ins for a user's rows, what holds elsewhere."""
-    rules = replace(rules, scale=1.0, direction=np.empty(0), sharpness=_DOUBT_OF_STAND_INS * rules.sharpness)
+    """Reduce rules that were fitted on these bundled rows to the parts that transfer to other domains."""
+    rules = replace(rules, scale=1.0, direction=np.empty(0), sharpness=_BUNDLED_SHRINKAGE * rules.sharpness)
     if not (rows := [row for row in labelled if row.scores.classes not in rules.by_classes]):
         return rules
     factor = best_scale(_plain([row.scores for row in rows], _width(rows)), _evidence(rows))
-    return replace(rules, scale=_DOUBT_OF_STAND_INS * factor)
+    return replace(rules, scale=_BUNDLED_SHRINKAGE * factor)
 
 
 def corrected(
     rules: OptionRules, labelled: Sequence[Labelled], folds: NDArray[np.integer], calibrator: str = "default"
 ) -> tuple[OptionRules, list[Floats]]:
-    """The rules with what the labels teach, and each row's probabilities from rules that left its fold out.
+    """Fit the rules to the labels. Also return each row's out-of-fold probabilities.
 
     Args:
-        rules: Where the default calibrator starts from. The others start from the plain reading.
+        rules: The default calibrator's starting point. The others start from the raw log-probabilities.
         labelled: Rows with gold, labels or opinions.
         folds: Each row's fold.
         calibrator: `default`; or `temperature`, `vector` or `spline`, possibly after `ace-`.
@@ -216,18 +216,18 @@ def _fit_calibrator(
     truth = np.where(evidence.named, logits, -np.inf).argmax(axis=1)
 
     def fitted_on(rows: NDArray[np.bool_]) -> Calibrator:
-        return _settled(clone(unfitted).fit(logits[rows], truth[rows]), logits[rows])
+        return _adapted_calibrator(clone(unfitted).fit(logits[rows], truth[rows]), logits[rows])
 
     whole, held_out = fitted_on(np.ones(len(logits), bool)), softmax(logits, axis=1)
     for own in (folds == fold for fold in np.unique(folds)):
-        # Where the other folds are too few to fit on, or all correct or all wrong, the plain reading stays.
+        # Where the other folds are too few to fit on, or all correct or all wrong, the raw softmax stays.
         with suppress(InputError):
             held_out[own] = calibrated(fitted_on(~own), logits[own])
     return whole, held_out
 
 
-def _settled(calibrator: Calibrator, logits: Floats) -> Calibrator:
-    """ACE with its weight taken from these rows. Other calibrators learn nothing without labels."""
+def _adapted_calibrator(calibrator: Calibrator, logits: Floats) -> Calibrator:
+    """Fix ACE's weight from these rows. Other calibrators cannot adapt without labels, and are unchanged."""
     is_ace = isinstance(calibrator, AdaptiveCalibratorEnsemble)
     return copy.copy(calibrator).adapt(logits) if is_ace else calibrator
 

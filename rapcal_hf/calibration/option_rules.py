@@ -1,4 +1,4 @@
-"""What a head of the task `choice` stores: rules from a model's scores of some options to their probabilities."""
+"""The parameters of an option head: rules that map a model's scores of options to probabilities."""
 
 import base64
 from collections import defaultdict
@@ -15,22 +15,22 @@ from rapcal_hf.calibration.storage import restored_calibrator
 from rapcal_hf.calibration.top_label import SplineCalibration
 from rapcal_hf.core.checks import Floats
 
-# A list of classes, sorted, so that their order in a row plays no part.
+# A list of classes, sorted, so that their order in a row does not matter.
 Classes: TypeAlias = tuple[str, ...]
-# The log-probability that stands for an option which a row lacks.
+# The log-probability that pads rows with fewer options.
 ABSENT = -50.0
-# No option is ruled out, whatever a calibrator says.
+# The minimum probability of any option.
 _FLOOR = 1e-9
 _LEAD = 1e-6
 
 
 class OptionScores(NamedTuple):
-    """What a model made of one row's options.
+    """A model's scores and hidden states for one row's options.
 
     Attributes:
-        log_probs: Of each option as the whole reply.
+        log_probs: The log-probability of each option as the whole reply.
         state: The hidden state, averaged over the options; empty if the backend has none.
-        contrasts: Each option's own state less that one. Without columns if there are too many options to keep it.
+        contrasts: Each option's state minus `state`. It has no columns if there are too many options to store it.
     """
 
     options: Sequence[str]
@@ -54,7 +54,7 @@ def class_scores(rows: Sequence[OptionScores]) -> Floats:
 
 
 def class_features(rows: Sequence[OptionScores]) -> Floats:
-    """`(rows, classes + state)`: those scores less each row's mean, and then the state."""
+    """`(rows, classes + state)`: those scores minus each row's mean, followed by the state."""
     scores = class_scores(rows)
     return np.hstack([scores - scores.mean(axis=1, keepdims=True), [row.state for row in rows]])
 
@@ -69,7 +69,7 @@ class LinearRule:
     """The logits of some classes, as `class_features @ weights + bias`.
 
     Attributes:
-        labels: The number of labels or opinions that shaped it.
+        labels: The number of labels or opinions that it was fitted on.
     """
 
     weights: Floats
@@ -85,7 +85,7 @@ class LinearRule:
 
 @dataclass(frozen=True)
 class OptionRules:
-    """Without any learning, they give the plain reading: the softmax of the options' log-probabilities.
+    """All rules of an option head. The defaults give the softmax of the options' log-probabilities.
 
     >>> row = OptionScores(["yes", "no"], np.log([0.3, 0.1]), np.empty(0), np.empty((2, 0)))
     >>> OptionRules().probabilities([row])[0].round(2).tolist()
@@ -94,8 +94,8 @@ class OptionRules:
     Attributes:
         by_classes: The rule of each list of classes that recurred in training.
         scale, direction: For all other rows, the weights of an option's log-probability and of its contrast.
-        calibrator: Takes their place in rows that have no more options than it has logits.
-        sharpness: The spread of the logits of a rule that is made without labels.
+        calibrator: Replaces `scale` and `direction` for rows with at most as many options as it has logits.
+        sharpness: The standard deviation of the logits of a rule that is fitted without labels.
     """
 
     by_classes: Mapping[Classes, LinearRule | Calibrator] = field(default_factory=dict)
@@ -105,7 +105,7 @@ class OptionRules:
     sharpness: float = 1.5
 
     def probabilities(self, rows: Sequence[OptionScores]) -> list[Floats]:
-        """Those of each row's options, in their order. They depend on that row alone."""
+        """The probabilities of each row's options, in their order. They do not depend on the other rows."""
         found: dict[int, Floats] = {}
         for classes, places in grouped(rows, self.by_classes).items():
             part = [rows[place] for place in places]
@@ -126,7 +126,7 @@ class OptionRules:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """What `to_dict` gave. An empty one is the plain reading."""
+        """The inverse of `to_dict`. An empty mapping gives the defaults."""
         if not stored:
             return cls()
         return cls(
@@ -145,7 +145,7 @@ class OptionRules:
         return [values[np.argsort(row.class_order)] for row, values in zip(rows, found, strict=True)]
 
     def own_logits(self, row: OptionScores) -> Floats:
-        """Those of a row with options of its own, by `scale` and `direction`."""
+        """The logits of a row whose options are not a known list of classes."""
         from_states = row.contrasts @ self.direction if row.contrasts.shape[1] == len(self.direction) else 0.0
         return self.scale * log_softmax(row.log_probs) + from_states
 
@@ -157,7 +157,7 @@ class OptionRules:
 
 
 def calibrated(calibrator: Calibrator, logits: Floats) -> Floats:
-    """A calibrator's probabilities. A spline describes the model's own choice alone, so that stays the likeliest."""
+    """A calibrator's probabilities. A spline calibrates only the top option, which is kept the likeliest."""
     found = calibrator.predict_proba(logits)
     if not isinstance(getattr(calibrator, "calibrator", calibrator), SplineCalibration):
         return found
@@ -166,7 +166,7 @@ def calibrated(calibrator: Calibrator, logits: Floats) -> Floats:
     n_others = is_other.sum(axis=1, keepdims=True).clip(1)
     top = np.maximum(found[is_top][:, None], 1 / (n_others + 1) + _LEAD)
     shares = softmax(np.where(is_top, -np.inf, logits), axis=1) * (1 - top)
-    # The other options move towards equal shares, just so far that none overtakes it.
+    # The other options move towards equal shares, just enough that none overtakes it.
     even, best = (1 - top) / n_others, shares.max(axis=1, keepdims=True)
     kept = ((top - _LEAD - even) / (best - even).clip(_FLOOR)).clip(0, 1)
     return np.where(is_top, top, kept * shares + (1 - kept) * even * is_other)
@@ -195,7 +195,7 @@ def _restored(entry: Mapping[str, Any]) -> LinearRule | Calibrator:
 
 
 def _encoded(weights: Floats) -> str:
-    """As numbers in JSON, the weights of many classes would fill tens of thousands of lines."""
+    """Base64, since as JSON numbers the weights of many classes would fill tens of thousands of lines."""
     return base64.b64encode(weights.astype("<f8").tobytes()).decode()
 
 

@@ -12,7 +12,7 @@ from rapcal_hf.errors import InputError
 class TemperatureScaling(Calibrator):
     """softmax(logits / T), with the T that minimises cross-entropy (Guo et al. 2017).
 
-    On one confidence an answer it cannot move a score across 0.5, so prefer `PlattScaling` there.
+    On one confidence per answer it cannot move a score across 0.5, so prefer `PlattScaling` there.
 
     Args:
         bounds: The lowest and highest T. They keep the fit finite when the scores separate the labels
@@ -56,8 +56,8 @@ class TemperatureScaling(Calibrator):
 class VectorScaling(Calibrator):
     """softmax(w * logits + b), with a weight and a bias for each class (Guo et al. 2017).
 
-    It minimises the summed cross-entropy plus l2 / 2 x (|w - 1|^2 + |b|^2). It may come to favour another
-    class than the model did: `predict_proba` shows that, and `predict` stays with the model's own answer.
+    It minimises the summed cross-entropy plus l2 / 2 x (|w - 1|^2 + |b|^2). The top class may change:
+    `predict_proba` shows that, whereas `predict` always scores the model's original answer.
 
     Args:
         l2: The L2 penalty toward the identity. It keeps the fit finite on separable rows and for

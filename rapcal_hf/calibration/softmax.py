@@ -52,7 +52,7 @@ class SoftmaxProblem(NamedTuple):
     Attributes:
         offset: `(rows, options)`.
         traits: `(rows, options, t)`, with weights `shared` by all options.
-        design: `(rows, d)`, with weights of each option's `own`.
+        design: `(rows, d)`, with separate weights, `own`, for each option.
     """
 
     offset: Floats
@@ -93,6 +93,6 @@ class SoftmaxProblem(NamedTuple):
 
 
 def best_scale(logits: Floats, evidence: Evidence, prior_spread: float = 0.5) -> float:
-    """The factor that suits the logits best. Few rows leave it near 1."""
+    """The inverse temperature that fits the labels best, regularised toward 1."""
     problem = SoftmaxProblem(logits, prior_spread * logits[..., None], np.empty((len(logits), 0)))
     return max(0.05, 1 + prior_spread * float(problem.solve(evidence)[0][0]))

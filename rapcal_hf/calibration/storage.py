@@ -3,9 +3,9 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import Any
 
 import numpy as np
 
@@ -26,18 +26,12 @@ _BUILT_IN: tuple[type[Calibrator], ...] = (
 CALIBRATORS = {cls._kind: cls for cls in _BUILT_IN}
 
 
-class _Record(TypedDict):
-    kind: str
-    parameters: dict[str, object]
-    fitted: NotRequired[dict[str, object]]
-
-
-def restored_calibrator(record: _Record) -> Calibrator:
+def restored_calibrator(record: Mapping[str, Any]) -> Calibrator:
     """The inverse of `stored_calibrator`."""
 
     def restore(value: object, as_sequence: Callable[[list[object]], object]) -> object:
         if isinstance(value, dict):
-            return restored_calibrator(cast(_Record, value))
+            return restored_calibrator(value)
         return as_sequence(value) if isinstance(value, list) else value
 
     parameters = {name: restore(value, tuple) for name, value in record["parameters"].items()}
@@ -68,7 +62,7 @@ def load_calibrator(path: str | os.PathLike[str]) -> Calibrator:
         record = json.loads(content, parse_float=_finite, parse_constant=_finite)
         if record["format_version"] <= FORMAT_VERSION:
             calibrator = restored_calibrator(record)
-            # One prediction shows damage now that would otherwise surface in use.
+            # A trial prediction reveals a damaged file now instead of in use.
             n_logits = calibrator.n_logits_
             with np.errstate(divide="raise", invalid="raise"):
                 calibrator.predict(np.ones((64, n_logits) if n_logits else 64))

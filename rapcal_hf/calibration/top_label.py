@@ -14,7 +14,7 @@ from rapcal_hf.errors import InputError
 
 
 class _TopLabelCalibrator(Calibrator):
-    """The other classes share what the answer leaves, in the proportions that the model gave them."""
+    """Maps the top class's probability. The other classes share the remainder in their original proportions."""
 
     def _fit(self, scores: Scores, classes: Classes) -> None:
         self._fit_map(scores.confidence, (classes == scores.answer).astype(float))
@@ -70,7 +70,7 @@ class PlattScaling(_TopLabelCalibrator):
 
 
 class _InterpolatedCalibrator(_TopLabelCalibrator):
-    """A map that is straight between fitted points and holds its end values beyond them."""
+    """A map that is linear between the fitted points, and constant beyond them."""
 
     _fitted = ("confidences_", "calibrated_")
     confidences_: Floats
@@ -81,7 +81,7 @@ class _InterpolatedCalibrator(_TopLabelCalibrator):
 
 
 class IsotonicCalibration(_InterpolatedCalibrator):
-    """The never-decreasing map with the least squared error. It can return exactly 0 or 1.
+    """The non-decreasing map with the least squared error. It can return exactly 0 or 1.
 
     Attributes:
         confidences_: The points of the map, in ascending order.

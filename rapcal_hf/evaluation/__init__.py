@@ -1,6 +1,6 @@
 """Grading, metrics with their intervals, and the curves behind the plots.
 
-`rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so they are imported apart.
+`rapcal_hf.evaluation.plots` and `rapcal_hf.evaluation.report` load matplotlib, so import them explicitly.
 """
 
 from rapcal_hf.core.reasoning import final_answer

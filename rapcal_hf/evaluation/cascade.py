@@ -58,7 +58,7 @@ class PairedAnswers(NamedTuple):
         return CascadeCurve(thresholds, below(np.ones(n)) / n, accuracy, cost)
 
     def threshold(self, max_loss: float | None, max_cost: float | None) -> float | None:
-        """The highest threshold within `max_cost`, or else the lowest from which on the loss is within `max_loss`.
+        """The highest threshold within `max_cost`, or else the lowest above which the loss stays within `max_loss`.
 
         Neither takes the best-looking point of the curve, which is mostly luck. None if no threshold will do.
         """
@@ -84,19 +84,19 @@ class PairedAnswers(NamedTuple):
 
 @dataclass(frozen=True)
 class CascadeThreshold:
-    """The outcome of `cascade_threshold`. `str()` of it says the same in plain words.
+    """The outcome of `cascade_threshold`. `str()` describes it in a few sentences.
 
-    The cascade's metrics are cross-validated: each row is judged under a threshold that other rows chose. They are
+    The cascade's metrics are cross-validated: each row is scored with a threshold chosen on other rows. They are
     estimates, with no guarantee, and None without a threshold.
 
     Attributes:
         threshold: Escalate answers with `confidence < threshold`. None if no threshold meets the limit.
         max_loss, max_cost: The limit. One of them is None.
         n: The number of requests for which both models' answers have a label.
-        small_accuracy, large_accuracy: Of each model alone.
-        small_cost: Of the small model alone. Costs are shares of what the large model alone would cost.
+        small_accuracy, large_accuracy: The accuracy of each model alone.
+        small_cost: The cost of the small model alone. All costs are shares of the large model's.
         escalated: The share of requests that are escalated to the large model.
-        accuracy, cost: The cascade's.
+        accuracy, cost: The cascade's accuracy and cost.
         loss_interval: The 95% interval of `large_accuracy - accuracy`.
         scored_by: The fingerprint of the head that gave the confidences, if the rows name one.
 
@@ -151,7 +151,7 @@ def choose_cascade(
     max_loss: float | None,
     max_cost: float | None,
 ) -> CascadeThreshold:
-    """Choose a threshold on all the requests, and measure that way of choosing on each of the `folds` in turn."""
+    """Choose a threshold on all the requests, and cross-validate that procedure over the `folds`."""
     n, threshold = len(answers.confidence), answers.threshold(max_loss, max_cost)
     result = CascadeThreshold(
         threshold,

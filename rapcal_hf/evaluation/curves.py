@@ -38,7 +38,7 @@ def reliability_curve(
 ) -> ReliabilityCurve:
     """Return the mean confidence and the accuracy, with its Wilson interval, of each equal-width bin.
 
-    `groups` names each row's group, such as its passage; the intervals widen as far as a group's rows are alike.
+    `groups` names each row's group, such as its passage; the intervals widen if a group's rows are correlated.
 
     >>> curve = reliability_curve([0.15, 0.95, 0.95], [False, True, False])
     >>> curve.bin.tolist(), curve.accuracy.tolist()

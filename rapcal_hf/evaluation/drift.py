@@ -24,11 +24,11 @@ class Signal(TypedDict):
     """How one signal differs between the reference and the rows.
 
     Attributes:
-        distance: From 0, if the two are alike, to 1, if the signal alone tells every row's side.
+        distance: From 0, if the distributions are the same, to 1, if the signal separates them perfectly.
         p_value: The chance of such a distance between two samples of the same traffic.
         drifted: Whether the distance is both significant and large enough to matter.
-        medians: Of a number: the reference's, then the rows'.
-        new_words: Of wording: words that the rows have far more often than the reference can have had.
+        medians: For a numeric signal, the median of the reference and that of the rows.
+        new_words: For a wording signal, the words that are much more frequent in the rows than in the reference.
     """
 
     distance: float
@@ -58,7 +58,7 @@ def compare(traffic: Traffic, profile: Profile, false_alarm_rate: float = FALSE_
 def compare_with_any(
     traffic: Traffic, profiles: Sequence[Profile], false_alarm_rate: float = FALSE_ALARM_RATE
 ) -> dict[str, Signal]:
-    """Compare with the first profile or, if the traffic has drifted from it, with another that it is like."""
+    """Compare with the first profile or, if the traffic has drifted from it, with another that it matches."""
     first = compare(traffic, profiles[0], false_alarm_rate)
     others = (compare(traffic, profile, false_alarm_rate) for profile in profiles[1:] if has_drifted(first))
     return next((signals for signals in others if signals and not has_drifted(signals)), first)
@@ -77,7 +77,7 @@ def has_drifted(signals: Mapping[str, Signal]) -> bool:
 
 
 def _compare_numbers(values: Floats, reference: Spread, level: float) -> Signal:
-    """Kolmogorov and Smirnov's test. It looks only at the stored quantiles, which errs on the side of no alarm."""
+    """The Kolmogorov-Smirnov test, at the stored quantiles only, which makes it conservative."""
     n, m = len(values), reference["n"]
     shares = np.searchsorted(np.sort(values), numbers_in(reference["cuts"]), side="right") / n
     distance = float(np.abs(shares - numbers_in(reference["counts"]) / m).max())
@@ -93,7 +93,7 @@ def _compare_numbers(values: Floats, reference: Spread, level: float) -> Signal:
 
 
 def _compare_wording(texts: Sequence[set[str]], reference: Wording, level: float) -> Signal:
-    """A chi-square test over the buckets, with Satterthwaite's correction for words that come together."""
+    """A chi-square test over the buckets, with Satterthwaite's correction for correlated words."""
     present, before = buckets_of(texts), numbers_in(reference["counts"]) / reference["n"]
     n, m = len(texts), reference["n"]
     now, noise = present.mean(axis=0), 1 / n + 1 / m
@@ -117,7 +117,7 @@ def _compare_wording(texts: Sequence[set[str]], reference: Wording, level: float
 
 
 def _redundancy(columns: Floats) -> float:
-    """How many of the columns tell as much as one independent column: tr(R^2) / tr(R), less what chance adds."""
+    """The number of columns per effective independent column: tr(R^2) / tr(R), minus its sampling bias."""
     varied = columns[:, columns.std(axis=0) > 0]
     n, count = varied.shape
     if not count:

@@ -1,4 +1,4 @@
-"""How far a metric, or the difference between two scores, could move on another sample of the same size."""
+"""Confidence intervals for metrics, and for the difference between two scores' metrics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rapcal_hf.calibration.groups import Groups, number_groups
-from rapcal_hf.core.checks import Floats
-from rapcal_hf.errors import InputError
+from rapcal_hf.core.checks import Floats, check_count, check_fraction
 from rapcal_hf.evaluation.metrics import METRICS, MetricName, Metrics, Tally, as_metrics, check_scored
 
 Interval = tuple[float, float]
@@ -27,14 +26,9 @@ class Difference(TypedDict):
 Differences = dict[MetricName, Difference | None]
 
 
-def _check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"Expected an interval's level between 0 and 1, such as 0.95; found {level}.")
-
-
 def wilson_interval(hits: ArrayLike, trials: ArrayLike, level: float = 0.95) -> tuple[Floats, Floats]:
     """Return Wilson's score interval of a proportion, which keeps a width when all trials agree."""
-    _check_level(level)
+    check_fraction(level, "level", ends=False)
     z = NormalDist().inv_cdf((1 + level) / 2)
     k, n = np.asarray(hits, dtype=float), np.asarray(trials, dtype=float)
     centre = (k + z**2 / 2) / (n + z**2)
@@ -43,18 +37,13 @@ def wilson_interval(hits: ArrayLike, trials: ArrayLike, level: float = 0.95) -> 
 
 
 def design_effect(correct: Floats, group: NDArray[np.intp]) -> float:
-    """Return how many of these rows tell as much about the accuracy as one independent row (Kish, 1965)."""
+    """Return the accuracy's design effect: the number of rows per effective independent row (Kish, 1965)."""
     sizes, accuracy = np.bincount(group), correct.mean()
     if_all_alike = float(sizes @ sizes / len(correct))
     if len(sizes) == 1 or accuracy in (0, 1):
         return if_all_alike
     variance = np.square(np.bincount(group, correct - accuracy)).sum() * len(sizes) / (len(sizes) - 1)
     return float(np.clip(variance / (len(correct) * accuracy * (1 - accuracy)), 1, if_all_alike))
-
-
-def default_resamples(n_rows: int) -> int:
-    """1,000 resamples up to 100,000 rows, falling to 100 at a million, where the intervals are very narrow."""
-    return min(1000, max(100, 100_000_000 // n_rows))
 
 
 @dataclass(frozen=True)
@@ -127,11 +116,10 @@ def resample(
     seed: int = 0,
 ) -> dict[str, Resampled]:
     """Measure several scores of the same rows on the same resamples, which draw whole groups with replacement."""
-    _check_level(level)
-    if n_resamples is not None and n_resamples < 2:
-        raise InputError(f"Expected at least 2 resamples, found {n_resamples}. Leave it out for a default.")
-    if seed < 0:
-        raise InputError(f"Expected a seed of 0 or more, found {seed}.")
+    check_fraction(level, "level", ends=False)
+    check_count(seed, "seed", least=0)
+    if n_resamples is not None:
+        check_count(n_resamples, "n_resamples", least=2)
     columns = {}
     for name, values in scores.items():
         columns[name], labels = check_scored(values, correct, name)
@@ -146,8 +134,10 @@ def resample(
         names = list(groups)
         group = number_groups([names[index] for index in order], n)
     n_groups, resamples = group.max() + 1, []
-    # One group is the same in every resample, which would pass for certainty.
-    for _ in range(0 if n_groups == 1 < n else n_resamples or default_resamples(n)):
+    # 1,000 up to 100,000 rows, falling to 100 at a million, where the intervals are very narrow.
+    n_resamples = n_resamples or min(1000, max(100, 100_000_000 // n))
+    # A single group is the same in every resample, which would give intervals of zero width.
+    for _ in range(0 if n_groups == 1 < n else n_resamples):
         weights = np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups).astype(float)[group]
         resamples.append({name: tally.metrics(weights) for name, tally in tallies.items()})
     effect = design_effect(labels[order], group)
@@ -174,7 +164,7 @@ def bootstrap_intervals(
         correct: Whether each row's answer is correct.
         n_bins: The number of equal-width bins for ECE.
         groups: A name for each row. Rows that share one, such as the questions on a passage, are resampled together.
-        level: The share of samples in which an interval should hold the true value.
+        level: The confidence level of the intervals.
         n_resamples: By default 1,000, and fewer past 100,000 rows.
         seed: Seeds the resamples.
 

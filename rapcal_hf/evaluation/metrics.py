@@ -1,4 +1,4 @@
-"""Metrics of how good a confidence is. All are fractions, and none depends on the order of the rows."""
+"""Calibration and ranking metrics. All are fractions, and none depends on the order of the rows."""
 
 from typing import Literal, TypedDict, cast, get_args
 
@@ -99,8 +99,8 @@ def ece_noise_floor(
 ) -> dict[str, float]:
     """Return the `mean` and the 95th percentile (`p95`) of the ECE if these confidences were perfectly calibrated.
 
-    A finite sample never shows an ECE of zero. This draws labels that come true with each row's confidence;
-    an observed ECE below `p95` is no evidence of miscalibration.
+    A finite sample never shows an ECE of zero. This simulates labels from the confidences;
+    an observed ECE below `p95` is not evidence of miscalibration.
 
     >>> round(ece_noise_floor([0.5] * 100)["mean"], 2)
     0.04

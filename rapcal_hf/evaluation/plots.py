@@ -1,8 +1,8 @@
 """Reliability diagrams and risk-coverage curves.
 
 Each function takes one array of confidences, or a mapping from names to arrays for the same rows. `draw_*`
-draws on axes of yours and `*_figure` returns a finished figure. None touches pyplot's global state. `groups`
-names each row's group, such as its passage, and widens the intervals as far as a group's rows are alike.
+draws on the given axes and `*_figure` returns a finished figure. None touches pyplot's global state. `groups`
+names each row's group, such as its passage, and widens the intervals if a group's rows are correlated.
 """
 
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ def style_axes(axes: Axes, x_label: str, y_label: str) -> None:
 def add_legend(axes: Axes, *entries: Sequence[Artist] | Sequence[str]) -> None:
     legend = axes.legend(*entries, loc="best", fontsize=9, labelcolor=_INK, edgecolor="none")
     for text in legend.get_texts():
-        text.set_parse_math(False)  # A "$" in a column's name is no formula.
+        text.set_parse_math(False)  # A "$" in a column's name must not start a formula.
 
 
 def draw_reliability(

@@ -30,15 +30,15 @@ def prediction_powered_accuracy(
 ) -> MeasuredAccuracy:
     """Correct the labels' accuracy by how far their confidences lie from the whole log's.
 
-    The confidences need not be calibrated: they count for as much as they predict the labels. The interval is
+    The confidences need not be calibrated: their weight depends on how well they predict the labels. The interval is
     Wilson's, for the number of plain labels that would be as precise. The usual normal one is too narrow for a few
     labels, and has no width if they all agree.
 
     Args:
-        confidence, correct: Of rows that were drawn from the log at random.
-        log_confidence: Of all its rows.
-        groups: Of the labelled rows, as for `bootstrap_intervals`.
-        level: The share of samples in which the interval should hold the true accuracy.
+        confidence, correct: The confidences and labels of a random sample of the log.
+        log_confidence: The confidences of all its rows.
+        groups: The groups of the labelled rows, as for `bootstrap_intervals`.
+        level: The confidence level of the interval.
 
     >>> found = prediction_powered_accuracy([1, 0] * 20, [True, False] * 20, [1] * 700 + [0] * 300)
     >>> round(found["estimate"], 2), [round(end, 2) for end in found["interval"]]
@@ -50,7 +50,7 @@ def prediction_powered_accuracy(
     plain_labels = n / design_effect(labels, number_groups(groups, n))
     estimate, effective_labels = accuracy, plain_labels
     if n > 2 and 0 < accuracy < 1 and np.ptp(scores) > 0:
-        # The log's spread is known far better than the labels', which a few alike would understate.
+        # A small sample may understate the variance, so the whole log's is used if it is larger.
         weight = float(np.clip(np.cov(scores, labels, ddof=0)[0, 1] / max(scores.var(), everyone.var()), 0, 1))
         estimate = float(np.clip(accuracy + weight * (everyone.mean() - scores.mean()), 0.5 / n, 1 - 0.5 / n))
         # Two pseudo-rows that the confidence says nothing about keep a lucky sample from giving a narrow interval.

@@ -54,9 +54,9 @@ def render_report(
     """Return the page for a result of `workflows.evaluate`.
 
     Args:
-        scores, labelled: The compared scores, with the main one first, and the rows that they are of.
+        scores, labelled: The compared scores, with the main one first, and their rows.
         replies: All scored rows, labelled or not. The least confident are shown, if they have spans or no labels.
-        spans: The spans that `result` has metrics of.
+        spans: The spans behind `result["spans"]`.
         source, unit: The name of the data, and what to call a span.
         sections: The tasks' own templates, each with its context.
     """
@@ -132,7 +132,7 @@ def _confident_errors(confidence: Floats, correct: Floats, rows: Sequence[AnyRow
         )
         for i in wrong.tolist()
     )
-    # Ties go by their text, so that the page does not depend on the order of the rows.
+    # Ties are broken by text, so that the page does not depend on the order of the rows.
     return heapq.nsmallest(_ERRORS_SHOWN, errors, key=lambda error: (-error.confidence, error))
 
 

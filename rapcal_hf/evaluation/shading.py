@@ -1,4 +1,4 @@
-"""The least confident replies, split into the pieces that a page shades. What is shown of each is bounded."""
+"""The least confident replies, split into the pieces that a page shades. Long replies are truncated."""
 
 import heapq
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
 
 
 class ShadedReply(NamedTuple):
-    """A row as the report shows it. `before`, `after` and `passages_left_out` count characters that it does not."""
+    """A row as the report shows it. `before`, `after` and `passages_left_out` count the omitted characters."""
 
     row: AnyRow
     confidence: float
@@ -38,7 +38,7 @@ class ShadedReply(NamedTuple):
 
 
 def least_confident(rows: Sequence[AnyRow], score: str = "confidence") -> list[ShadedReply]:
-    """Return the replies with the lowest `score`. Ties go by their text, so the order of the rows plays no part.
+    """Return the replies with the lowest `score`. Ties are broken by text, so row order does not matter.
 
     >>> spans = [{"start": 0, "end": 3, "confidence": 0.9}, {"start": 4, "end": 7, "confidence": 0.2}]
     >>> (reply,) = least_confident([{"prediction": "Hi. 42.", "confidence": 0.2, "spans": spans}])

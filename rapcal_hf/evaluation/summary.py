@@ -19,7 +19,7 @@ METRIC_TITLES: dict[MetricName, str] = {
     "mean_confidence": "Mean confidence",
 }
 Verdict = Literal["better", "worse", ""]
-# A score that is itself the constant differs from it by rounding alone.
+# A score that is itself the constant differs from it only by rounding.
 _ROUNDING = 1e-12
 
 
@@ -98,7 +98,7 @@ def by_score(summary: Summary) -> list[tuple[str, Measured]]:
 def comparisons(summary: Summary) -> list[tuple[str, dict[MetricName, tuple[Difference, Verdict]]]]:
     """Return, for each baseline and then the constant, the differences to show and their verdicts.
 
-    To beat a poor baseline shows little, so only a score that beats the constant is called better at anything.
+    Beating a poor baseline shows little, so "better" is reported only for a score that beats the constant.
     """
     # The constant is made from these rows' accuracy, so its ECE is zero and no score could match it.
     against_constant: Differences = {**summary["constant"]["differences"], "ece": None}

@@ -1,4 +1,4 @@
-"""A log against a head's profiles: as a whole, at its end, and period by period."""
+"""Drift of a log from a head's profiles: overall, in its latest rows, and by period."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,14 +11,14 @@ from rapcal_hf.evaluation.drift import FALSE_ALARM_RATE, Signal, compare_with_an
 from rapcal_hf.evaluation.spans import is_unscored_refusal
 from rapcal_hf.evaluation.traffic import Profile, Traffic
 
-# A long log would hide a change at its end, so these many of its last rows are tested by themselves.
+# A long log would hide a change at its end, so suffixes of these lengths are tested separately.
 _LATEST = (100, 400, 1600)
 _FEWEST_IN_A_PERIOD = 100
 _MOST_PERIODS = 12
 
 
 class Verdict(NamedTuple):
-    """The `signals` of the last `rows` rows, which have so many independent `questions`."""
+    """The `signals` of the last `rows` rows, and the number of independent `questions` among them."""
 
     signals: dict[str, Signal]
     rows: int
@@ -37,7 +37,7 @@ class Period(TypedDict):
 
 
 def detect_drift(rows: Sequence[AnyRow], profiles: Sequence[Profile], *, in_time_order: bool) -> Verdict:
-    """Test all the rows and, if they are in the order of time, the latest. Return the longest stretch that drifted.
+    """Test all the rows and, if they are in time order, the latest. Return the longest stretch that drifted.
 
     >>> profile = Traffic([{"confidence": n / 500} for n in range(500)]).profile()
     >>> log = [{"confidence": n % 100 / 100} for n in range(2000)] + [{"confidence": 0.1}] * 50
@@ -56,7 +56,7 @@ def detect_drift(rows: Sequence[AnyRow], profiles: Sequence[Profile], *, in_time
 
 
 def periods_of(rows: Sequence[AnyRow], names: Sequence[str], profiles: Sequence[Profile]) -> list[Period]:
-    """Split the rows into periods of equally many. `names` has each row's time or number."""
+    """Split the rows into periods of equal size. `names` has each row's time or number."""
     count = min(_MOST_PERIODS, max(1, len(rows) // _FEWEST_IN_A_PERIOD))
     periods: list[Period] = []
     for start, end in pairwise(np.linspace(0, len(rows), count + 1).round().astype(int).tolist()):
@@ -75,7 +75,7 @@ def periods_of(rows: Sequence[AnyRow], names: Sequence[str], profiles: Sequence[
 
 
 def short_time(name: str, separator: str = " ") -> str:
-    """Write a period's `start` or `end` for people.
+    """Format a period's `start` or `end` for display.
 
     >>> short_time("2025-01-31T09:30:00+00:00"), short_time("row 101")
     ('2025-01-31 09:30:00', 'row 101')

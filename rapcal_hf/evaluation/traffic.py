@@ -1,4 +1,4 @@
-"""A small profile of some traffic: numbers that say what its rows are like, and none of their text.
+"""A small profile of some traffic: summary statistics of its rows, without any of their text.
 
 Heads store profiles, so a signal never changes its definition: add one under a new name.
 """
@@ -19,7 +19,7 @@ from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of, words_of
 
-# Fewer rows than this say too little, and their counts might give one of them away.
+# Fewer rows than this are uninformative, and their counts might reveal an individual row.
 FEWEST_QUESTIONS = 20
 _MOST_ROWS = 5000
 _BUCKETS = 256
@@ -28,7 +28,7 @@ _QUANTILES = np.arange(1, 20) / 20
 
 
 class Spread(TypedDict):
-    """How `n` numbers are spread: at most `cuts[i]` are `counts[i]` of them. Lists are text, one line in a file."""
+    """The distribution of `n` numbers: `counts[i]` are at most `cuts[i]`. Lists are stored as one line of text."""
 
     n: int
     median: float
@@ -67,7 +67,7 @@ def _question(row: AnyRow) -> str | None:
 
 
 def _context(row: AnyRow) -> str | None:
-    """All that the model is shown beside the question: passages, a system prompt and earlier turns."""
+    """The model's input apart from the question: passages, a system prompt and earlier turns."""
     parts = [*passages_of(row), *(turn.get("content") or "" for turn in earlier_turns(row))]
     return " ".join(parts) if parts or _question(row) else None
 
@@ -88,7 +88,7 @@ _TEXTS: dict[str, Callable[[AnyRow], str | None]] = {
 
 
 class Traffic:
-    """The signals of some rows, one row for each question, group or passage, since their rows are alike.
+    """The signals of some rows, one row for each question, group or passage, since their rows are correlated.
 
     >>> Traffic([{"question": "Opening hours?"}] * 50 + [{"question": "Parking?"}]).numbers("question_length").size
     2
@@ -96,7 +96,7 @@ class Traffic:
 
     def __init__(self, rows: Sequence[AnyRow]) -> None:
         self.rows = _independent_rows(rows)
-        # No head learns from an invalid reply, such as a refusal. What was asked is traffic all the same.
+        # No head learns from an invalid reply, such as a refusal. Its request still counts as traffic.
         if not all(map(_is_invalid, self.rows)):
             self.rows = [
                 {key: row.get(key) for key in PROMPT_COLUMNS} if _is_invalid(row) else row for row in self.rows
@@ -166,7 +166,7 @@ def _is_invalid(row: AnyRow) -> bool:
 
 
 def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:
-    """A hash chooses among rows that belong together, so that their order plays no part."""
+    """A hash chooses among rows that belong together, so that their order does not matter."""
 
     def hashed(*items: object) -> bytes:
         return hashlib.sha256(ascii(items).encode()).digest()
@@ -178,5 +178,5 @@ def _independent_rows(rows: Sequence[AnyRow]) -> list[AnyRow]:
 
     asked = one_of_each((prompt_key(row) or index, row) for index, row in enumerate(rows))
     apart = one_of_each((group_of(row) or tuple(passages_of(row)) or index, row) for index, row in enumerate(asked))
-    # A few groups, or one manual behind every question, are the setting of the traffic and not samples of it.
+    # With few groups, such as one manual behind every question, the questions are the independent samples.
     return (apart if len(apart) >= FEWEST_QUESTIONS else asked)[:_MOST_ROWS]

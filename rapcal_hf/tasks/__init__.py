@@ -1,4 +1,4 @@
-"""What is asked of a model and what is judged in its reply: one folder a task."""
+"""What is asked of a model and what is judged in its reply: one folder per task."""
 
 from rapcal_hf.core.span import Span
 from rapcal_hf.tasks.options import OptionTask

@@ -25,13 +25,13 @@ def annotated_label(row: Row) -> bool | None:
 
 
 def with_annotated_label(row: Row) -> Row:
-    """The row with the `correct` that its annotations imply. A given one wins."""
+    """The row with the `correct` that its annotations imply. An existing label is kept."""
     label = annotated_label(row) if row.get("correct") is None else None
     return row if label is None else {**row, "correct": label}
 
 
 def annotated_span_labels(row: Row, spans: Sequence[Span]) -> list[bool | None]:
-    """A span is wrong if `error_spans` or its own label says so. Without `error_spans`, as for any task."""
+    """A span is wrong if `error_spans` or its own label says so. Without `error_spans`, use `Task`'s rule."""
     errors = error_spans_of(row)
     # A wrong reply with an empty list does not say where.
     if errors is None or (not errors and row.get("correct") is False):
@@ -49,7 +49,7 @@ def with_annotations(table: Table) -> Table:
 
 
 def reject_stray_labels(row: Row, task: Task) -> None:
-    """Raise `InputError` if a given span has a label and is none of the task's, since that label would be lost."""
+    """Raise `InputError` if a labelled span matches none of the task's spans, since its label would be lost."""
     labelled = [span for span in spans_of(row) or () if span.get("correct") is not None]
     own = task.spans(row, row["prediction"]) if labelled else []
     names, unnamed = {span.name for span in own}, {(span.start, span.end, None) for span in own}
@@ -57,7 +57,7 @@ def reject_stray_labels(row: Row, task: Task) -> None:
         if span.get("name") not in names and (span["start"], span["end"], span.get("name")) not in unnamed:
             nearest = min(own, key=lambda ours: abs(ours.start - span["start"]))
             raise InputError(
-                f"`spans` labels characters {span['start']} to {span['end']}, which are no span of the task "
+                f"`spans` labels characters {span['start']} to {span['end']}, which are not a span of the task "
                 f"`{task.name}`. The nearest is {nearest.name!r}, from {nearest.start} to {nearest.end}. Label the "
                 "spans that `rapcal score` gives, or rename the column."
             )
@@ -72,14 +72,14 @@ def _annotated(row: Row, spans: list[Row] | None, errors: list[Row] | None) -> R
 
 
 def _is_judged_span(entry: Row) -> bool:
-    """Other tools' spans, such as named entities, have a `confidence` too, but keys of their own beside it."""
+    """Other tools' spans, such as named entities, may have a `confidence` too, but also have other keys."""
     return entry.keys() <= _SPAN_KEYS and not entry.keys().isdisjoint(("confidence", "correct"))
 
 
 def _parsed(
     table: Table, column: str, parse: Callable[[Row], list[Row] | None], is_ours: Callable[[Row], object]
 ) -> list[list[Row] | None]:
-    """Each row's entries. A column of this name that holds something else is the user's own, and gives none."""
+    """Parse each row's entries. If the column holds something else, it is the user's own and is ignored."""
 
     def has_ours(row: Row) -> bool:
         try:
@@ -94,5 +94,5 @@ def _parsed(
     except InputError as error:
         if any(map(has_ours, table)):
             raise InputError(f"{error} If the column means something else, rename it.") from error
-        logger.warning("The column `%s` is left unused. %s", column, error)
+        logger.warning("The column `%s` is ignored. %s", column, error)
         return [None] * len(table)

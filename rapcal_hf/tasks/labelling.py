@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_labels(rows: Table, task: Task, grader: GraderSpec = "default") -> Table:
-    """Copies of the rows with `correct` wherever it can be had, in their `spans` too."""
+    """Copies of the rows with `correct` wherever it can be derived, in their `spans` too."""
     graded = task.graded(rows, grader)
     if not task.lists_spans:
         return graded
@@ -34,7 +34,7 @@ def with_exact_labels(rows: Table) -> Table:
 
 
 def with_evaluation_labels(rows: Table, task: Task, grader: GraderSpec) -> tuple[Table, str | None]:
-    """Rows of `with_annotations`, graded if none has a label, and then the grader's name."""
+    """Grade rows from `with_annotations` if none has a label. Also return the grader's name, if one was used."""
     if task.report.gold_labels_spans:
         return with_annotations(with_labels(rows, task, grader)), None
     if any(row.get("correct") is not None for row in rows):

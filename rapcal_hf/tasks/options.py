@@ -66,7 +66,7 @@ class Choice(NamedTuple):
 class OptionTask(Task):
     """A task whose reply is one of the row's `choices`. Every option is scored, and nothing is generated.
 
-    A subclass sets `name` and `prompt`, and lists the options in the row that is `shown`.
+    A subclass sets `name` and `prompt`, and lists the options in the row that `shown` returns.
     """
 
     head_type = "option"
@@ -74,7 +74,7 @@ class OptionTask(Task):
     setting_names = ("choices", "calibrator")
     void_flags = frozenset({NOT_AN_OPTION})
     reply_columns = ("choice_probs", "choice_set")
-    # The gold option teaches far more than a label on the chosen one.
+    # The gold option is far more informative than a label on the chosen one.
     labelling_advice = "give each its correct option in a new column `answers` (better than labelling `correct`)"
 
     def stored_setting(self, name: str, value: object) -> object:
@@ -95,7 +95,7 @@ class OptionTask(Task):
         return list(given)
 
     def with_options(self, row: Row) -> Row:
-        """The row with its options as a plain list in `choices`. Labels that they had there are kept aside."""
+        """The row with its options as a plain list in `choices`. Labelled options move to `choices_original`."""
         options = self.options(row)
         listed = {**row, "choices": options}
         if choices_of({"choices": row.get("choices")}) not in ({}, choices_of(listed)):
@@ -103,7 +103,7 @@ class OptionTask(Task):
         return listed
 
     def gold_positions(self, row: Row) -> list[int]:
-        """Which options the row's `answers` are."""
+        """The positions of the row's `answers` among its options."""
         options, answers = self.options(row), row.get("answers") or []
         found = {position_of(answer, options) for answer in answers} - {None}
         if answers and not found:
@@ -148,7 +148,7 @@ class OptionTask(Task):
 
 
 def position_of(text: str, options: Sequence[str]) -> int | None:
-    """The place of the option that `text` spells, with any spacing, and in any case if that leaves no doubt.
+    """The position of the option that equals `text`, ignoring spacing, and ignoring case if that is unambiguous.
 
     >>> position_of(" Refund", ["refund", "delivery"]), position_of("aA", ["AA", "Aa", "aa"])
     (0, None)
@@ -162,7 +162,7 @@ def position_of(text: str, options: Sequence[str]) -> int | None:
 
 
 def option_meant(reply: str, options: Sequence[str], question: str = "") -> int | None:
-    """The place of the one option that a reply from anywhere names, by its text or its letter.
+    """The position of the one option that a free-form reply names, by its text or its letter.
 
     >>> [option_meant(reply, ["Lima", "Cusco"]) for reply in ("It is Cusco.", "A", "Quito")]
     [1, 0, None]

@@ -19,9 +19,9 @@ def chat_messages(row: Row, prompt: PromptConfig, *, cued: bool = False) -> list
     Args:
         row: Has `question` or `messages`, and optionally `context`. A logged conversation brings its own instruction
             and history, so those of `prompt` are left out.
-        prompt: The instruction, the worked examples and the template.
-        cued: Whether the examples' replies begin with the `chat_cue`. That suits only a model whose reply can be
-            begun for it, which few servers allow.
+        prompt: The instruction, the few-shot examples and the template.
+        cued: Whether the examples' replies begin with the `chat_cue`. This needs prefilling of the model's own
+            reply, which few servers allow.
 
     Returns:
         The turns, ending with the one that is to be answered.

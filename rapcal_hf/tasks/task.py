@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 
     from rapcal_hf.core.trace import Trace
 
-# Given the tokens of a reply so far, a boolean vector over the vocabulary of those that may follow; None for any.
+# Given the tokens of a reply so far, a vocabulary mask of those that may follow; None allows all.
 TokenMask: TypeAlias = Callable[[Sequence[int]], "torch.Tensor | NDArray[np.bool_] | None"]
-# A number for a span, from the row's question and the span's text.
+# A feature of a span, from the row's question and the span's text.
 TextStatistic: TypeAlias = Callable[[str, str], float]
 DEFAULT_TASK = "short"
 UNREAD_LANGUAGE = "unread_language"
@@ -58,9 +58,9 @@ class TraceStatistic(NamedTuple):
 class Task:
     """What is asked of a model, and what is judged in its reply.
 
-    A subclass sets the attributes, and overrides the methods whose defaults do not suit it. Once it is defined,
-    its `name` works as `task=`, and the heads that were trained on it load. `constraint`, `spans` and `contrast`
-    get a row as it is `shown`, with no labels, and the other methods get it as the user gave it.
+    A subclass sets the attributes and overrides methods as needed. Defining it registers it: its `name` then works
+    as `task=`, and heads that were trained on it can be loaded. `constraint`, `spans` and `contrast` receive the
+    result of `shown`, without labels. The other methods receive the user's original row.
 
     >>> Task.named("short").spans({}, "<think>Cusco? No.</think> Lima")[0].text
     'Lima'
@@ -71,28 +71,28 @@ class Task:
         input_columns: The columns that it reads from a row besides `question`, `context` and `messages`. Rows that
             differ in one are different inputs to caches and splits, and servers pass them on.
         setting_names: The keywords that it takes as `settings`.
-        prompt: The default prompt, with where a reply stops.
-        stop: Texts that end a local model's reply, and are no part of it.
+        prompt: The default prompt, including where a reply stops.
+        stop: Stop sequences for a local model. They are not included in the reply.
         grader: Decides `correct` from gold answers, unless the user names another grader.
-        locate: Finds the part of a reply that any grader is given, if that is not all that follows its reasoning.
-        statistics: The token statistics of a new head on a backbone. The first feature is its starting point.
-        text_statistics: The features that need words and no model. Saved heads name them, so they never change.
+        locate: Extracts the part of a reply to grade. By default, everything after its reasoning tokens.
+        statistics: The token statistics that a new head reads. Training starts from the first feature alone.
+        text_statistics: Features computed from text alone. Saved heads refer to them by name, so never redefine one.
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
-        trace_statistics: The features that need the whole row or trace. They never change either.
-        retired_statistics: Those of the two that only earlier heads read.
-        readers: Further readers of a new head, each `{"type": NAME, "config": {...}}`. See `rapcal_hf.readers`.
-        portable_statistics: Those that mean the same in any domain. If given, a head falls back to them and the
+        trace_statistics: Features that need the whole row or trace. Never redefine these either.
+        retired_statistics: Text or trace statistics that are kept only for older heads.
+        readers: Extra readers for a new head, each `{"type": NAME, "config": {...}}`. See `rapcal_hf.readers`.
+        portable_statistics: Features that mean the same in any domain. If set, a head falls back to them and the
             likelihood on out-of-distribution rows.
-        void_flags: A reply with one of these flags has a confidence of 0, and is not learned from.
-        reply_columns: The columns, beside the usual ones, that describe a row's reply and are dropped with it.
-        fits_window: Whether a passage too long for the model is truncated and flagged, and a reply gets the room
-            that is left. Otherwise such a row is rejected.
-        spans_depend: Whether a head learns how far the spans of a reply fail together, in place of
+        void_flags: A reply with one of these flags gets a confidence of 0, and is excluded from training.
+        reply_columns: Extra columns that describe a row's reply, and are dropped when it is replaced.
+        fits_window: Whether a passage that exceeds the context window is truncated and flagged, and the reply is
+            limited to the remaining tokens. Otherwise such a row is rejected.
+        spans_depend: Whether a head learns how correlated the errors of a reply's spans are, instead of using
             `reply_confidence`.
         report: How its scored rows are recognised, measured and shown.
         sources: The bundled labelled sets that `calibrate` learns from.
         labelling_advice: How `calibrate` tells the user to label rows.
-        settings: Such as the `choices` or `schema` of rows that have no column of that name. A head stores them.
+        settings: Defaults, such as `choices` or `schema`, for rows that lack that column. A head stores them.
     """
 
     name: ClassVar[str]
@@ -143,7 +143,7 @@ class Task:
     # ---- What is asked
 
     def stored_setting(self, name: str, value: object) -> object:
-        """A setting, checked, as the JSON value that a head stores."""
+        """Validate a setting, and return the JSON value that a head stores."""
         if name in self.setting_names:
             return value
         advice = f" It is for --task {owner}." if (owner := registry.task_settings().get(name)) else ""
@@ -166,7 +166,7 @@ class Task:
             raise InputError(f"LoRA cannot learn through the features of `{self.name}`. Train without it.")
 
     def looks_like(self, row: Row) -> bool:
-        """Whether the row seems meant for this task. Under another task, it then gets a warning."""
+        """Whether the row seems meant for this task. If so, running another task on it logs a warning."""
         return False
 
     def unanswered(self, row: Row) -> Row:
@@ -178,7 +178,7 @@ class Task:
         return kept
 
     def shown(self, row: Row) -> Row:
-        """The row as a backend gets it, with all that the model is to be told in its `question` or `messages`."""
+        """The row as a backend receives it: its `question` or `messages` hold everything the model is told."""
         return row
 
     def shown_rows(self, rows: Table) -> Table:
@@ -186,7 +186,7 @@ class Task:
         return rows.with_rows(for_each_row(rows, lambda row: self.shown(without_labels(row))))
 
     def constraint(self, row: Row, tokenizer: "PreTrainedTokenizerBase") -> TokenMask | None:
-        """What limits the tokens of one reply to this row. It is called anew for each reply."""
+        """A token mask for constrained decoding, or None. It is called once per reply, so it may keep state."""
         return None
 
     def reply_schema(self, row: Row) -> Row | None:
@@ -194,13 +194,13 @@ class Task:
         return None
 
     def contrast(self, row: Row) -> Row | None:
-        """Another row under which the same reply is read too, such as this one without its passage."""
+        """A second input under which the same reply is scored, such as this row without its passage."""
         return None
 
     # ---- What a reply says
 
     def spans(self, row: Row, reply: str) -> list[Span]:
-        """The judged parts of a reply, in order and at least one. By default, all that follows any reasoning."""
+        """The judged parts of a reply, in order and at least one. By default, all text after the reasoning."""
         return [WholeSpan.of(reply, *final_answer_span(reply))]
 
     def spans_in(self, row: Row) -> list[Span]:
@@ -218,7 +218,7 @@ class Task:
         return self.spans(self.shown(without_labels(row)), reply)
 
     def spans_column(self, entries: Sequence[Row], row: Row | None = None) -> Row:
-        """The column `spans` with these entries. A reply that is judged whole gets none: its row says it all.
+        """The column `spans` with these entries. It is omitted if the reply is judged as a whole.
 
         Each entry keeps the label, and any other key, that the `spans` of `row` have for the same offsets or name.
         """
@@ -234,28 +234,28 @@ class Task:
         return {"spans": [{**given_for(span), **span} for span in entries]}
 
     def flags(self, row: Row, reply: str) -> list[str]:
-        """What the text of a reply shows to be odd about it."""
+        """The flags that follow from a reply's text, such as `refused`."""
         question = question_text(row)
         if declines(reply, question):
             return ["refused"]
         return [UNREAD_LANGUAGE] if is_in_unread_language(reply, question) else []
 
     def standing_flags(self, row: Row) -> list[str]:
-        """A row's flags, less those that `flags` gave it earlier: its text or its settings may have changed."""
-        # These two may come from whoever wrote the reply.
-        found_again = {"no_claim", UNREAD_LANGUAGE, *self.void_flags} - {"truncated", "refused"}
-        return [flag for flag in row.get("flags") or () if flag not in found_again]
+        """A row's flags without those that `flags` recomputes, since its text or settings may have changed."""
+        # `truncated` and `refused` may come from the backend that generated the reply, so they are kept.
+        recomputed = {"no_claim", UNREAD_LANGUAGE, *self.void_flags} - {"truncated", "refused"}
+        return [flag for flag in row.get("flags") or () if flag not in recomputed]
 
     def columns(self, row: Row, reply: str) -> Row:
-        """The further columns that a reply gives its row."""
+        """Extra output columns derived from a reply."""
         return {}
 
     def value(self, row: Row, reply: str) -> object:
-        """What a reply stands for in Python, if that is more than its text."""
+        """The reply as a Python value, such as parsed JSON. None if it is only text."""
         return None
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
-        """How far another reply to the row supports each span of its `prediction`, from 0 to 1."""
+        """For each span of the row's `prediction`, how much the reply `other` agrees with it, from 0 to 1."""
         decide, theirs = self.grader_for("default"), other[slice(*final_answer_span(other))]
         if not theirs or declines(theirs, question_text(row)):
             return [0.0] * len(spans)
@@ -267,7 +267,7 @@ class Task:
         return math.prod(confidences)
 
     def is_void(self, row: Row) -> bool:
-        """Whether the row's flags say that it has no answer to be confident of."""
+        """Whether the row is flagged as having no valid answer, so that its confidence is 0."""
         return has_no_answer(row) or not self.void_flags.isdisjoint(row.get("flags") or ())
 
     # ---- Whether it is correct
@@ -277,11 +277,11 @@ class Task:
         return get_grader(type(self).grader if chosen == "default" else chosen)
 
     def has_gold(self, row: Row) -> bool:
-        """Whether the row has, apart from `correct`, what a label can be had from."""
+        """Whether the row has gold or annotations from which a label can be derived."""
         return bool(row.get("answers")) or answerable_of(row) is False
 
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
-        """Copies of the rows with `correct` wherever it can be had. A given label wins.
+        """Copies of the rows with `correct` wherever it can be derived. Existing labels are kept.
 
         Where `answerable` is false, a refusal is correct and an answer is wrong.
         """
@@ -291,8 +291,8 @@ class Task:
 
         labels = {
             index: refusal_label(row["prediction"], question_text(row), str(row.get("context") or ""))
-            for index, (row, is_due) in enumerate(zip(rows, for_each_row(rows, is_unanswerable), strict=True))
-            if is_due
+            for index, (row, needs_label) in enumerate(zip(rows, for_each_row(rows, is_unanswerable), strict=True))
+            if needs_label
         }
         unread = [index for index, label in labels.items() if label is None]
         warn_of_unreadable(rows, unread, "they are not `answerable`, and the reply may be a refusal in its language")
@@ -305,9 +305,9 @@ class Task:
         )
 
     def span_labels(self, row: Row, spans: Sequence[Span]) -> list[bool | None]:
-        """Whether each span of a graded row is correct: by its own label, or as far as the reply's implies it."""
+        """Whether each span of a graded row is correct: from its own label, or else from the reply's."""
         whole = row.get("correct")
         implied = whole if whole or len(spans) == 1 else None
         if whole is not None and (len(spans) == 1 or all(span.correct for span in spans)):
-            return [implied] * len(spans)  # Theirs may be what an earlier label of the reply implied.
+            return [implied] * len(spans)  # The spans' labels may derive from an outdated reply label.
         return [implied if span.correct is None else span.correct for span in spans]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rapcal_hf.core.lazy import lazy_attributes
+from rapcal_hf.core.lazy import lazy_imports
 
 if TYPE_CHECKING:
     from rapcal_hf.workflows._adapt import adapt
@@ -42,4 +42,4 @@ __all__ = [
 ]
 
 # The modules' names start with an underscore so that importing one never hides its function.
-__getattr__ = lazy_attributes(__name__, {name: f"._{name}" for name in __all__})
+__getattr__ = lazy_imports(__name__)

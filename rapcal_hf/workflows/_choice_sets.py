@@ -24,12 +24,12 @@ def choice_sets(
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
 ) -> Rows:
-    """Add `choice_set`, the plausible options with the likeliest first, and return the rows as they came in.
+    """Add `choice_set`, the plausible options with the likeliest first, and return the same type of table as `data`.
 
     Args:
         data: Rows with `choices` and `choice_probs`, as `answer` gives them.
         labels: Such rows with gold `answers`, from the same head and drawn at random from the same traffic. A head's
-            `held_out.jsonl` serves.
+            `held_out.jsonl` works.
         coverage: The share of sets that hold the correct option, on average over the draw of `labels`.
         options: How to read `data`.
         out: A file to write the rows to.

@@ -29,15 +29,15 @@ def grade(
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
 ) -> Rows:
-    """Add `correct` from `prediction` and `answers`, and return all rows in the kind of table that came in.
+    """Add `correct` from `prediction` and `answers`, and return all rows in the same type of table as `data`.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         grader: A grader's name or a function, as for `get_grader`.
-        regrade: Replace given labels too. Otherwise they win.
-        task: What was asked, by default `short`. Others read more kinds of gold, and label `spans` too.
+        regrade: Replace existing labels too. Otherwise they are kept.
+        task: The task, by default `short`. Others read more kinds of gold, and label `spans` too.
         choices: The options of rows that have none of their own, for the task `choice`.
-        schema: The same for `json`.
+        schema: The JSON Schema of rows that have none of their own, for the task `json`.
         options: How to read `data`.
         out: A file to write the rows to.
         force: Whether `out` may be an input, or hold labels that the input lacks.
@@ -69,7 +69,7 @@ def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Tabl
     if all(row["correct"] is None and not _can_grade(row, task) for row in graded):
         table.require("prediction", hint="Run `rapcal answer` first.")
         table.require("answers", hint="Grading needs gold answers.")
-    # The task has counted those without an answer, and those that it cannot read.
+    # The task has already reported rows without an answer, and those that it cannot read.
     unlabelled = [
         index
         for index, row in enumerate(graded)
@@ -80,7 +80,7 @@ def _graded(table: Table, task: Task, grader: GraderSpec, regrade: bool) -> Tabl
         logger.info("Kept the given `correct` of %s of %s rows.%s", f"{given:,}", f"{len(table):,}", advice)
     if unlabelled:
         logger.warning(
-            "Left %s of %s rows unlabelled, for want of gold answers or a prediction. The first is %s.",
+            "Left %s of %s rows unlabelled, because they lack gold answers or a prediction. The first is %s.",
             f"{len(unlabelled):,}",
             f"{len(table):,}",
             table.where(unlabelled[0]),

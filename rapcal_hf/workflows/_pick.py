@@ -20,7 +20,7 @@ from rapcal_hf.workflows._samples import Head, answered_rows, named_head, scorin
 
 logger = logging.getLogger(__name__)
 
-# Labelling a row, or scoring it again, changes these and leaves it the same row.
+# Labelling a row, or scoring it again, changes these columns, so they are ignored when rows are matched.
 _CHANGING = {
     "correct",
     "confidence",
@@ -50,15 +50,15 @@ def pick(
 
     Every row is as likely as any other, so a question that is asked often is drawn often, and each `group` gives
     its share. The draw ignores the confidences, so the labelled rows serve `evaluate` and `threshold`
-    as well as `recalibrate`. They keep all their columns and the input's order, and come back in the kind of
-    table that came in.
+    as well as `recalibrate`. They keep their columns and order, and are returned in the same type of table as
+    `data`.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
         n: How many rows to draw. If fewer are unlabelled, all are taken.
         seed: Seeds the draw.
         exclude: A list of tables, such as earlier picks, whose rows must not be drawn again. Other requests with
-            their questions can be, or the second sample would lack the popular ones.
+            the same questions can still be drawn, so that frequent questions keep their share.
         model: The folder or Hub id of a head. Rows that it did not score are rejected, before anyone labels them.
         options: How to read `data`.
         out: A file to write the rows to.
@@ -119,7 +119,7 @@ def _candidates(table: Table, exclude: Sequence[Data], model: Head | None) -> Ta
 
 
 def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
-    """Map each row of `earlier` to its own row of `table`, so that one of fifty repeats takes one away, not fifty."""
+    """Map each row of `earlier` to its own row of `table`, so that excluding one repeat keeps the others."""
     shared, columns = sorted(set(earlier.columns).intersection(table.columns) - _CHANGING), table.input_columns
 
     def by_every_cell(row: Row) -> Hashable:
@@ -156,7 +156,7 @@ def _find_rows(earlier: Table, table: Table, taken: set[int]) -> dict[int, int]:
 
 
 def _as_text(cell: object) -> str:
-    """A cell as every file format would give it back."""
+    """A cell in a form that survives a round trip through any file format."""
     return "" if cell is None else str(cell).removesuffix(".0")
 
 
@@ -175,7 +175,7 @@ def _draw(table: Table, n: int, seed: int) -> Table:
         return int.from_bytes(hashlib.sha256(f"pick:{seed}:{item!a}".encode()).digest()) / 2**256
 
     keys, groups = [question_key(row, table.input_columns) for row in table], groups_of(table)
-    # The ranks of repeats and groups depend on the whole table, or a frequent question would have the same luck in
+    # The ranks of repeats and groups depend on the whole table, or a frequent question would get the same rank in
     # every table, and in the second draw from one.
     salt = hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest()
     has_repeats, numbers = len(set(keys)) < len(keys), defaultdict[str, Iterator[int]](count)

@@ -152,14 +152,14 @@ def test_the_order_of_the_rows_does_not_matter(make):
 
 @each_calibrator
 def test_labels_of_one_class_are_rejected(make):
-    with pytest.raises(InputError, match="8 right and 0 wrong"):
+    with pytest.raises(InputError, match="8 correct and 0 wrong"):
         make().fit(np.linspace(0, 1, 8), np.ones(8))
 
 
 @pytest.mark.parametrize(
     ("calibrator", "X", "y", "message"),
     [
-        (PlattScaling(), [], [], "0 right and 0 wrong"),
+        (PlattScaling(), [], [], "0 correct and 0 wrong"),
         (PlattScaling(), [[0.2], [0.8]], [0, 1], "Flatten"),
         (PlattScaling(), [[0.2, 0.8], [0.3, 0.7]], [0, 1], "found probabilities"),
         (PlattScaling(), [[0, 1], [0, np.inf]], [0, 1], "inf at position 1"),

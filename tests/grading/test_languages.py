@@ -226,7 +226,7 @@ def test_the_command_counts_what_it_cannot_read(tmp_path, capsys, caplog):
     assert [json.loads(line)["correct"] for line in out.read_text().splitlines()] == [True, None, True]
     assert "Left 1 of 3 rows ungraded" in said
     assert "rows.jsonl, row 2" in said
-    assert "for want of gold" not in said
+    assert "because they lack gold" not in said
 
 
 def test_heads_and_metrics_leave_out_what_cannot_be_read(caplog):

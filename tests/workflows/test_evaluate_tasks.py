@@ -71,7 +71,7 @@ def test_bad_offsets_name_their_row_and_a_foreign_column_passes(caplog):
     with pytest.raises(InputError, match="row 2: item 2 of `spans` is out of range"):
         evaluate(rows)
     assert evaluate([{"confidence": 0.5, "correct": True, "spans": "trace-7"}], **QUICK)["n"] == 1
-    assert "`spans` is left unused" in caplog.text
+    assert "`spans` is ignored" in caplog.text
 
 
 def test_a_log_without_labels_gets_shaded_replies_least_sure_first(tmp_path, capsys):

@@ -179,7 +179,7 @@ def test_a_report_replaces_only_a_report(command, refusal):
     for _ in range(2):
         run(f"{command} --report report.html")
     Path("index.html").write_text("<h1>My site</h1>")
-    assert "index.html holds a page that is no earlier report" in refusal(f"{command} --report index.html")
+    assert "index.html holds a page that is not an earlier report" in refusal(f"{command} --report index.html")
     run(f"{command} --report index.html --force")
 
 

@@ -1,6 +1,6 @@
 """The features of a chat reply's sentences. Saved heads name them, so a released definition never changes.
 
-Without a passage, all that the conversation lacks counts as new and the contrast is zero. A head that has learned
+Without a passage, every word not in the conversation is new and the contrast is zero. A head that has learned
 only from passages therefore scores such a reply low, and one that has seen both kinds has features for each.
 """
 
@@ -37,7 +37,7 @@ def has_passage(row: Row) -> bool:
 
 
 def given_texts(row: Row) -> tuple[str, ...]:
-    """All that a reply may rest on: the passages, and whatever anyone but the assistant has said."""
+    """The texts that can support a reply: the passages, and all turns except the assistant's."""
     turns = [turn.get("content") or "" for turn in row.get("messages") or () if turn["role"] != "assistant"]
     return join_passages(row.get("context")), *(turns or [row.get("question") or ""])
 
@@ -55,7 +55,7 @@ def _supports(given: tuple[str, ...], sentences: tuple[str, ...]) -> list[Suppor
 
 @dataclass(frozen=True)
 class _Sentence:
-    """One span of a trace, with the supports of all."""
+    """One span of a trace, with the supports of all its spans."""
 
     trace: "Trace"
     supports: Sequence[Support]
@@ -80,11 +80,11 @@ class _Sentence:
         return _gains(self.trace)[tokens.start : tokens.stop]
 
     def new_share_of(self, step: int) -> float:
-        """That of the sentence so many places on, or 0 if there is none."""
+        """The `new_share` of the sentence `step` positions away, or 0 if there is none."""
         return self.supports[self.number + step].new_share if 0 <= self.number + step < len(self.supports) else 0
 
     def of_words(self, values: _PerToken, words: Sequence[Word]) -> _PerToken:
-        """From a value for each token of the reply, those of the tokens that spell these words."""
+        """Select, from one value per token of the reply, those of the tokens that overlap these words."""
         if self.trace.offsets is None or not words:
             return values[:0]
         span = self.trace.spans[self.number]
@@ -110,7 +110,7 @@ def _mean(values: _PerToken | NDArray[np.bool_]) -> float:
 def _each(
     compute: Callable[[_Sentence], float], needs: str = "token_probs", *, from_memory: bool = False
 ) -> TraceStatistic:
-    """The statistic that gives this for each sentence. One `from_memory` is zero where there is a passage."""
+    """Make a per-sentence statistic. With `from_memory`, it is zero for rows that have a passage."""
 
     def for_all(row: Row, trace: "Trace") -> list[float]:
         if from_memory and has_passage(row):
@@ -158,14 +158,14 @@ CHAT_STATISTICS = {
     "position": _each(lambda s: s.number / max(1, len(s.supports) - 1)),
     "opens_reply": _each(lambda s: s.number == 0),
     "log_sentences": _for_reply(lambda _, supports: math.log(len(supports))),
-    # What the model made of its words.
+    # The model's token probabilities.
     "new_word_surprise": _each(lambda s: s.surprise(s.support.new)),
     "reply_log_prob": _for_reply(lambda trace, _: _mean(trace.log_probs)),
     "mean_contrast": _each(lambda s: _mean(s.gains), "contrast"),
     "highest_contrast": _each(lambda s: s.gains.max(initial=0), "contrast"),
     "lowest_contrast": _each(lambda s: s.gains.min(initial=0), "contrast"),
     "helped_tokens": _each(lambda s: _mean(s.gains > 1), "contrast"),
-    # With no passage a new word is no fault, and what counts is the model's confidence in it.
+    # With no passage a new word is not an error, and what matters is the model's confidence in it.
     "no_passage": _each(lambda _: 1, from_memory=True),
     "recalled_words": _each(lambda s: math.log1p(len(s.support.new)), from_memory=True),
     "recalled_log_prob": _each(lambda s: _mean(s.of_words(s.trace.log_probs, s.support.new)), from_memory=True),

@@ -1,4 +1,4 @@
-"""How far the words of a sentence are found in what a model was given.
+"""Word overlap between a sentence and the model's input.
 
 Saved heads read these statistics, so the word lists and rules here are frozen, and are not those of the graders.
 """
@@ -24,7 +24,7 @@ _STEM_LENGTH = 6
 _COUNTS = "two three four five six seven eight nine ten eleven twelve"
 _DIGITS = {word: str(value) for value, word in enumerate(_COUNTS.split(), 2)}
 _NEGATIONS = frozenset({"not", "no", "non", "never", "neither", "nor", "without", "cannot", "t"})
-# Grammar, and the words with which a reply speaks of its task.
+# Function words, and the words with which a reply refers to its task.
 _FILLER = """
     a an the of in on at to for from by with as and or but is are was were be been being it its this that these
     those their his her they he she them there which who what when where how do does did has have had into through
@@ -42,7 +42,7 @@ class Word(NamedTuple):
     """A word in the form in which it is compared, and where it lies in its text.
 
     Attributes:
-        has_content: Whether it says something by itself.
+        has_content: Whether it is a content word.
         is_name: Whether it has a capital and does not open the text.
     """
 
@@ -77,12 +77,12 @@ def read_words(text: str) -> list[Word]:
 
 @dataclass(frozen=True)
 class Support:
-    """What a sentence's words have in the evidence.
+    """How well the evidence covers a sentence's words.
 
     Attributes:
-        content: Its words that say something.
+        content: Its content words.
         new: Those of them that the evidence lacks.
-        longest_new_run: The most of these in a row.
+        longest_new_run: The longest run of consecutive new words.
         new_bigrams: The share of its pairs of neighbouring words that the evidence lacks.
         new_trigrams: The same for three words.
         outside_window: The share of `content` that is not in the stretch of the evidence which has most of it.
@@ -146,7 +146,7 @@ class Evidence:
         return _share(sum(ngram not in self._ngrams for ngram in own), len(own))
 
     def _best_window(self, stems: set[str]) -> tuple[int, Sequence[str]]:
-        """How many of these stems one window holds at most, and the shortest stretch that has so many."""
+        """The largest number of these stems in one window, and the shortest stretch that contains that many."""
         places = sorted(place for stem in stems for place in self._places[stem])
         inside: Counter[str] = Counter()
         first, best, bounds = 0, (0, 0), (0, 0)

@@ -1,7 +1,6 @@
 """The `chat` task: a free reply, judged sentence by sentence and against its passages."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer, final_answer_span
@@ -17,9 +16,9 @@ from rapcal_hf.tasks.annotations import annotated_label, annotated_span_labels, 
 from rapcal_hf.tasks.chat.features import CHAT_STATISTICS, TOOL_ROLES, has_passage
 from rapcal_hf.tasks.chat.grounding import Evidence, read_words
 from rapcal_hf.tasks.chat.report import ChatReport
-from rapcal_hf.tasks.task import Task, TraceStatistic
+from rapcal_hf.tasks.task import Task
 
-# A reply of more words than this, in several sentences, is no short answer.
+# A reply of more words than this, in several sentences, is not a short answer.
 _LONG_REPLY = 30
 _ROLES = ("system", "developer", "user", "assistant", *TOOL_ROLES)
 
@@ -36,7 +35,7 @@ class Chat(Task):
     prompt = PromptConfig("", examples=(), template="{question}", max_new_tokens=512, stop_at_newline=False)
     # A sentence's joint probability says mostly how long it is.
     statistics = ("mean_logit", "lowest_logit", "log_length", "mean_entropy", "strongest_rival")
-    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = CHAT_STATISTICS
+    trace_statistics = CHAT_STATISTICS
     fits_window = True
     spans_depend = True
     report = ChatReport()
@@ -71,7 +70,7 @@ class Chat(Task):
         return [*flags, "no_claim"] if makes_no_claim(reply) else flags
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
-        """The share of what each sentence adds to the question that the other reply has too.
+        """For each sentence, the share of its words beyond the question's that the other reply has too.
 
         Two replies seldom share their wording, so a sentence with names or numbers is judged by those alone.
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def json_constraint(schema: object, tokenizer: "PreTrainedTokenizerBase") -> TokenMask:
-    """What keeps one reply within a schema, and ends it when the value is whole.
+    """A token mask that keeps one reply within a schema, and ends it when the value is complete.
 
     The schema is whatever `Schema.of` takes. The grammar is compiled once for a schema and a tokenizer, and each
     reply gets a copy.
@@ -29,7 +29,7 @@ def json_constraint(schema: object, tokenizer: "PreTrainedTokenizerBase") -> Tok
 
 
 class _Mask:
-    """Follows a reply that only grows."""
+    """The mask of one reply. Each call must extend the tokens of the previous one."""
 
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher, self._read = matcher, 0

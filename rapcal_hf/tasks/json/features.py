@@ -1,6 +1,6 @@
-"""What a head sees of a field beside its own tokens. Saved heads name these, so a definition never changes.
+"""The features of a JSON field. Saved heads name them, so a definition never changes.
 
-None of them knows a field by its name, so a head carries over to a schema that it has not seen.
+None depends on a particular field name, so a head transfers to schemas that it has not seen.
 """
 
 import math
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rapcal_hf.core.trace import Trace
 
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-# Words that begin alike for this long count as one, as "friends" and "friendly" do.
+# Words that share a prefix of this length match, such as "friends" and "friendly".
 _STEM = 5
 _LEAST_PROBABILITY = 3e-4
 
@@ -39,7 +39,7 @@ def _said(field: Field) -> list[str]:
 
 
 class _Evidence:
-    """The fields of one reply, beside the text that they were taken from."""
+    """The fields of one reply, and the text that they were extracted from."""
 
     def __init__(self, text: str, reply: str, schema: str) -> None:
         from rapcal_hf.tasks.json.schemas import Schema
@@ -49,7 +49,7 @@ class _Evidence:
         self._uses = Counter(word for field in self.fields for word in set(_said(field)))
 
     def quotes(self, field: Field) -> bool:
-        """Whether the text has the field's words in a row."""
+        """Whether the text contains the field's words consecutively."""
         return self._has(_said(field))
 
     def overlap(self, field: Field) -> float:
@@ -95,7 +95,7 @@ def _echoes_schema(_: _Evidence, field: Field) -> bool:
 
 
 def _blank_log_prob(row: Row, trace: "Trace") -> list[float]:
-    """A confident token that skips a field is weaker evidence than a confident value, so it is a feature apart."""
+    """A confident token that skips a field is weaker evidence than a confident value, so it is a separate feature."""
     pairs = zip(_evidence(row, trace).fields, trace.spans, strict=False)
     return [
         math.log(max(trace.likelihood_of(span), _LEAST_PROBABILITY)) * field.is_blank for field, span in pairs

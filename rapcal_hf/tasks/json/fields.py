@@ -28,7 +28,7 @@ class Field:
         value: None if it is null or left out.
         start: Where the value starts in the reply, after the quote of a string.
         end: Where it ends, before such a quote. A field that is left out ends where it starts.
-        rules: What the schema says of it.
+        rules: The schema's keywords that apply to it.
     """
 
     path: tuple[str, ...]
@@ -47,14 +47,14 @@ class Field:
 
     @property
     def is_blank(self) -> bool:
-        """Whether it claims that there is nothing to give."""
+        """Whether it is null, empty or left out."""
         return self.value in (None, [], {})
 
     def agrees_with(self, document: object) -> bool:
-        """Whether the gold fields, or another reply, have this value here. What is left out means its `default`."""
+        """Whether the gold fields, or another reply, have this value here. An omitted field means its `default`."""
         theirs, default = value_at(document, self.path), self.rules.get("default")
         if isinstance(theirs, str) and isinstance(self.value, int | float) and "type" in self.rules:
-            with suppress(ValueError):  # A spreadsheet has made text of what the schema calls a number or a boolean.
+            with suppress(ValueError):  # A spreadsheet may have stored a number or a boolean as text.
                 theirs = json.loads(theirs.lower())
         if self.is_left_out:
             return same_value(None, theirs) or same_value(default, theirs)
@@ -80,7 +80,7 @@ def read_reply(reply: str, schema: Schema) -> JsonReply:
     """Parse and validate a reply, and find its fields.
 
     A model leaves a property out by writing something else in its place: the name of a later one, or the closing
-    brace. The field stands at the first character that rules it out, since that token carries the decision.
+    brace. The field is placed at the first character that rules it out, since that token carries the decision.
 
     >>> from rapcal_hf.tasks.json.schemas import Schema
     >>> schema = Schema.of({"properties": {"size": {}, "sides": {}, "note": {}}})

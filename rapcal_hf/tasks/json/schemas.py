@@ -36,7 +36,7 @@ _GAPS = " Parquet and Datasets fill the gaps of a column of objects with null, s
 
 
 class Schema:
-    """What a reply must look like. Get one from `Schema.of`.
+    """A validated JSON Schema with its compiled grammar. Get one from `Schema.of`.
 
     >>> schema = Schema.of({"type": "object", "properties": {"size": {"type": "integer"}}})
     >>> schema.accepts({"size": 3}), schema.accepts({"size": "3"})
@@ -46,7 +46,7 @@ class Schema:
         document: The JSON Schema. The order of its `properties` is the order in which a model writes them.
         model: The pydantic class that it came from, if any.
         text: The document as JSON.
-        grammar: What llguidance decodes under.
+        grammar: The llguidance grammar for constrained decoding.
     """
 
     def __init__(self, document: Rules, model: "type[BaseModel] | None" = None) -> None:
@@ -86,7 +86,7 @@ class Schema:
 
     @cached_property
     def shown(self) -> str:
-        """The schema as a prompt gives it."""
+        """The schema as it appears in a prompt."""
         document = self._without(*_UNSHOWN)
         for rules in self._subschemas(document):
             if rules.get("additionalProperties") is False:
@@ -270,9 +270,9 @@ def _matcher_of(pattern: str) -> SchemaValidator:
 
 
 def _multiple_of(_: object, step: float, value: Json, __: Rules) -> Iterator[jsonschema.ValidationError]:
-    """In decimals, as it is decoded. As floats, 0.07 is no multiple of 0.01."""
+    """Check in decimal arithmetic, as the decoder does. As floats, 0.07 is not a multiple of 0.01."""
     if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
-        yield jsonschema.ValidationError(f"is no multiple of {step}")
+        yield jsonschema.ValidationError(f"is not a multiple of {step}")
 
 
 def _shares_its_keys(rules: Rules) -> bool:

@@ -3,9 +3,9 @@
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
@@ -24,7 +24,7 @@ from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.json.features import FIELD_STATISTICS
 from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
 from rapcal_hf.tasks.json.report import JsonReport
-from rapcal_hf.tasks.task import Task, TokenMask, TraceStatistic
+from rapcal_hf.tasks.task import Task, TokenMask
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -103,7 +103,7 @@ class JsonFields(Task):
     )
     grader = _BY_FIELDS
     statistics = ("joint_logit", "mean_entropy", "log_length")
-    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = FIELD_STATISTICS
+    trace_statistics = FIELD_STATISTICS
     void_flags = frozenset({"truncated", "refused", INVALID_JSON, SCHEMA_MISMATCH})
     spans_depend = True
     report = JsonReport()
@@ -165,7 +165,7 @@ class JsonFields(Task):
         return [*(super().flags(row, reply) if fault == INVALID_JSON else ()), fault] if fault else []
 
     def value(self, row: Row, reply: str) -> object:
-        """An instance of the pydantic class, or plain values for a JSON Schema. None for a reply with a fault."""
+        """An instance of the pydantic class, or plain values for a JSON Schema. None for an invalid reply."""
         found = self._read(row, reply)
         return None if found.fault else self._schema_of(row).instance(found.value)
 
@@ -178,10 +178,10 @@ class JsonFields(Task):
         return not is_blank(row.get("fields")) or bool(row.get("answers"))
 
     def graded(self, rows: Table, grader: GraderSpec = "default") -> Table:
-        """Another grader than the task's gets the gold fields as its one answer, in JSON."""
+        """A user's grader receives the gold fields, as JSON text, for its single gold answer."""
         if self.grader_for(grader) is _BY_FIELDS:
             graded = rows.with_rows(for_each_row(rows, self._graded))
-            warn_of_unreadable(rows, [index for index, row in enumerate(graded) if self._is_due(row)])
+            warn_of_unreadable(rows, [index for index, row in enumerate(graded) if self._needs_label(row)])
             return graded
         golds = for_each_row(
             rows, lambda row: row.get("answers") or [json.dumps(gold, default=str) for gold in self._golds(row)]
@@ -204,7 +204,7 @@ class JsonFields(Task):
         return self._schema is not None or not is_blank(row.get("schema"))
 
     def _schema_of(self, row: Row) -> "Schema":
-        """Without one, a reply from elsewhere may be any JSON."""
+        """The row's schema, or else the task's. Without either, an existing reply may be any JSON."""
         from rapcal_hf.tasks.json.schemas import Schema
 
         return self._schema or Schema.of({}) if is_blank(row.get("schema")) else Schema.of(row["schema"])
@@ -232,12 +232,12 @@ class JsonFields(Task):
             for gold in _given_golds(row)
         ]
 
-    def _is_due(self, row: Row) -> bool:
+    def _needs_label(self, row: Row) -> bool:
         return awaits_label(row) and self.has_gold(row)
 
     def _graded(self, row: Row) -> Row:
-        """Correct if it is valid, each of its fields is correct, and it lacks no gold value, as a short list would."""
-        if not self._is_due(row):
+        """Correct if it is valid, each of its fields is correct, and no gold value is missing, such as a list item."""
+        if not self._needs_label(row):
             return dict(row)
         reply = self._read(row, row["prediction"])
         said = {field.path for field in reply.fields}

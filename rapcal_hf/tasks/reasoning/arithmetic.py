@@ -1,4 +1,4 @@
-"""Check the sums in a worked solution. They are read by a parser of four operators, and never executed."""
+"""Checks the arithmetic in a worked solution, with a parser for four operators. Nothing is executed."""
 
 import operator
 import re

@@ -1,4 +1,4 @@
-"""What a head sees of a whole solution. Saved heads name these, so a definition never changes."""
+"""The features of a worked solution. Saved heads name them, so a definition never changes."""
 
 import math
 import re
@@ -24,12 +24,12 @@ _IN_WORDS = {word: value for value, word in enumerate(_COUNTS.split(), 1)}
 _IN_WORDS |= {"twice": 2, "half": 2, "double": 2, "triple": 3, "third": 3, "quarter": 4, "dozen": 12, "twenty": 20}
 # A problem need not state the days of a week, the minutes of an hour or what percent means.
 _COMMON_KNOWLEDGE = {1, 7, 12, 24, 60, 100, Fraction(1, 2), Fraction(1, 100)}
-# The ends of what float32 can tell of a probability.
+# The range of log-probabilities that float32 resolves well.
 _LOWEST_LOG_PROB, _HIGHEST_LOG_PROB = -20.0, -1e-3
 
 
 class _Working:
-    """A solution's sums, beside the numbers that its problem gives."""
+    """A solution's calculations, and the numbers that its problem gives."""
 
     def __init__(self, problem: str, reply: str) -> None:
         self.n_words = len(problem.split())
@@ -64,7 +64,7 @@ class _Working:
         return False
 
     def log_mismatch(self) -> float:
-        """To join n numbers takes n - 1 operations: how far the solution is from that."""
+        """How far the number of operations is from the n - 1 that it takes to combine n numbers."""
         operations = self.used.total() - len(self.steps)
         return math.log1p(abs(operations - len({*self.given, *self.spelt}) + 1))
 

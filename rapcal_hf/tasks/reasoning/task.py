@@ -1,7 +1,6 @@
 """The `reasoning` task: a worked solution, with a confidence for its final answer."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
@@ -16,7 +15,7 @@ from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.reasoning.features import WORKING_STATISTICS
 from rapcal_hf.tasks.reasoning.report import ReasoningReport
-from rapcal_hf.tasks.task import Task, TraceStatistic
+from rapcal_hf.tasks.task import Task
 
 NO_FINAL_ANSWER = "no_final_answer"
 _EXAMPLES = (
@@ -60,7 +59,7 @@ class WorkedSolution(Task):
     grader = NamedGrader("value", same_result, reads="words")
     locate = final_answer_of
     statistics = ()
-    trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = WORKING_STATISTICS
+    trace_statistics = WORKING_STATISTICS
     void_flags = frozenset({"truncated", "refused", NO_FINAL_ANSWER})
     reply_columns = ("final_answer",)
     report = ReasoningReport()
@@ -88,14 +87,14 @@ class WorkedSolution(Task):
         return [] if result_span(reply) else [*super().flags(row, reply), NO_FINAL_ANSWER]
 
     def columns(self, row: Row, reply: str) -> Row:
-        """A `final_answer` that the row brought, which in some data sets is the gold, is kept aside."""
+        """The input's own `final_answer`, which is the gold in some datasets, moves to `final_answer_original`."""
         found, given, kept = final_answer_of(reply), row.get("final_answer"), dict(row)
         if not is_blank(given) and not row.get("scored_by") and (given != found or row.get("prediction") is None):
             keep_original(kept, "final_answer", given)
         return {"final_answer": found, **{column: kept[column] for column in kept.keys() - row.keys()}}
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
-        """One vote: whether another solution reaches the same value, by whatever way."""
+        """One vote: whether another solution reaches the same value, by any method."""
         ours, theirs = final_answer_of(row["prediction"]), final_answer_of(other)
         decide = self.grader_for("default")
         pairs = [(ours, theirs), (theirs, ours)] if ours and theirs else []

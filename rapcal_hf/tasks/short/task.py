@@ -1,4 +1,4 @@
-"""The `short` task: a phrase that is right or wrong as a whole."""
+"""The `short` task: a phrase that is correct or wrong as a whole."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def _names(sentence: str) -> Iterator[set[str]]:
 def _restates(question: str, answer: str) -> bool:
     """Whether the answer only repeats what is asked about, which is wrong in any domain.
 
-    Picking an offered option, a part of a name or a phrase of an earlier sentence is no repetition.
+    Picking an offered option, a part of a name or a phrase of an earlier sentence does not count.
 
     >>> [_restates("Who makes the Honda Civic?", answer) for answer in ("Honda Civic", "Honda")]
     [True, False]
@@ -44,7 +44,7 @@ def _restates(question: str, answer: str) -> bool:
 
 
 class ShortAnswer(Task):
-    """A few words after five worked examples, ended by a line break."""
+    """A few words after five few-shot examples, ended by a line break."""
 
     name = "short"
     # Few on purpose: further statistics fit the source better and transfer worse.
