@@ -1,8 +1,11 @@
 """The settings that both trainers share, and their presets."""
 
+import inspect
 import logging
 import math
+import re
 from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 from typing import ClassVar, TypeVar
 
 import torch
@@ -16,7 +19,7 @@ from rapcal_hf.heads.config import HEAD_KINDS
 from rapcal_hf.heads.fitting import Penalties
 
 logger = logging.getLogger(__name__)
-Value = TypeVar("Value")
+Config = TypeVar("Config", bound=TrainingArguments)
 # Stock settings that can only take these values: the metrics need all confidences together, in the rows' order.
 _OVERRULED: dict[str, tuple[object, ...]] = {
     "prediction_loss_only": (False,),
@@ -52,34 +55,46 @@ PRESETS: dict[str, dict[str, object]] = {
 }
 _CHOICES = {"preset": tuple(PRESETS), "head_type": HEAD_KINDS, "loss_type": ("cross_entropy", "mse")}
 PAPER_LORA = {"r": 32, "lora_alpha": 16, "lora_dropout": 0.0}
+_ATTRIBUTE = re.compile(r"^ {4}(\w+): (.+(?:\n {8}.+)*)", re.MULTILINE)
 
 
-def setting(default: Value, help: str, **metadata: object) -> Value:
-    """A dataclass field that is also a flag."""
-    return field(default=default, metadata={"help": help, **metadata})
+def with_flag_help(config: type[Config]) -> type[Config]:
+    """Use the docstring's `Attributes` as the fields' `--help`. A field that it omits keeps its parent's help."""
+    described = _ATTRIBUTE.findall(inspect.getdoc(config) or "")
+    inherited = {entry.name: entry.metadata.get("help") for entry in fields(config.__mro__[1])}
+    texts = inherited | {name: " ".join(text.split()) for name, text in described}
+    for entry in fields(config):
+        if entry.name in config.__annotations__:  # The other fields are the parent's own objects.
+            entry.metadata = MappingProxyType({**entry.metadata, "help": texts.get(entry.name)})
+    return config
 
 
+@with_flag_help
 @dataclass
 class CalibrationConfig(TrainingArguments):
     """`TrainingArguments` with the paper's schedule as defaults, and the settings of the head and its loss.
 
-    A setting that is left at None comes from the `preset`. Of the stock settings, `learning_rate` is LoRA's alone.
+    A setting that is left at None comes from the `preset`.
 
     Attributes:
-        preset: `default` is what measures best, and `paper` is RAPCal as published.
-        head_type: `linear` reads token statistics and mid-depth states. `mlp` is the paper's.
-        loss_type: `cross_entropy` or `mse`.
-        gamma: The weight of the answer's negative log-likelihood, which keeps LoRA's answers.
-        head_learning_rate: The head's own rate: 0.02 for a linear head that is not solved, and otherwise 0.001.
-        solve_head: Start a linear head with cross-entropy at the exact minimum of its loss.
-        l2_statistics: A linear head's L2 weight on the statistics, against the summed loss. A fit on labels chooses
-            it by cross-validation unless it is given.
-        l2_states: The same on the hidden states.
-        n_bins: Equal-width bins, for ECE and for the E-step.
+        preset: `default` has the settings that measured best, and `paper` is RAPCal as published.
+        head_type: `linear` reads token statistics and mid-depth hidden states. `mlp` is the paper's head.
+        loss_type: The calibration loss: `cross_entropy` or `mse`.
+        gamma: The weight of the answer's negative log-likelihood, which keeps LoRA from changing the answers.
+        learning_rate: The learning rate of LoRA only.
+        head_learning_rate: The head's learning rate. By default 0.02 for a linear head that is not solved, and
+            otherwise 0.001.
+        solve_head: Initialise a linear head with cross-entropy at the exact minimum of its loss.
+        l2_statistics: A linear head's L2 penalty on the statistics, relative to the summed loss. A fit on labels
+            cross-validates it unless it is given.
+        l2_states: The same for the hidden states.
+        n_bins: The number of equal-width bins, for ECE and for the E-step.
         inference_batch_size: The batch size when the backbone answers or reads the data.
-        model_init_kwargs: For `CalibratedCausalLM.from_pretrained`, if the model is an id.
-        sampling_temperature: Above 0, the predictions that rows lack are sampled, from `seed`.
+        model_init_kwargs: Passed to `CalibratedCausalLM.from_pretrained`, if the model is an id.
+        sampling_temperature: Above 0, missing predictions are sampled, using `seed`.
         top_p: Sample only among the likeliest tokens that together reach this probability.
+        metric_for_best_model: The metric that `load_best_model_at_end` compares, by default `brier`.
+        greater_is_better: Whether that metric is better when it is higher.
 
     Examples:
         >>> config = CalibrationConfig(preset="paper", loss_type="cross_entropy")
@@ -97,41 +112,30 @@ class CalibrationConfig(TrainingArguments):
         **dict.fromkeys(("per_device_train_batch_size", "per_device_eval_batch_size"), 1),
     }
 
-    preset: str = setting(
-        "default",
-        "Fills in the settings left at None: what measures best, or the paper's.",
-        choices=_CHOICES["preset"],
-    )
-    head_type: str | None = setting(
-        None, "linear: token statistics and mid-depth states. mlp: the paper's.", choices=_CHOICES["head_type"]
-    )
-    loss_type: str | None = setting(None, "The calibration loss.", choices=_CHOICES["loss_type"])
-    gamma: float = setting(0.001, "The weight of the answer's negative log-likelihood, which keeps LoRA's answers.")
-    head_learning_rate: float | None = setting(None, "The head's own rate; learning_rate is LoRA's.")
-    solve_head: bool | None = setting(
-        None, "Start a linear head with cross-entropy at the exact minimum of its loss, not at the likelihood."
-    )
-    l2_statistics: float | None = setting(
-        None,
-        "A linear head's L2 weight on the statistics, against the summed loss. By default `fit` cross-validates it.",
-    )
-    l2_states: float | None = setting(None, "The same on the hidden states.")
-    n_bins: int = setting(10, "Equal-width bins, for ECE and for the E-step.")
-    inference_batch_size: int = setting(64, "The batch size when the backbone answers or reads the data.")
-    model_init_kwargs: dict[str, object] | str | None = setting(None, "For `from_pretrained`, if the model is an id.")
-    sampling_temperature: float = setting(0.0, "Above 0, the predictions that rows lack are sampled, from the seed.")
-    top_p: float = setting(1.0, "Sample only among the likeliest tokens that together reach this probability.")
+    preset: str = field(default="default", metadata={"choices": _CHOICES["preset"]})
+    head_type: str | None = field(default=None, metadata={"choices": _CHOICES["head_type"]})
+    loss_type: str | None = field(default=None, metadata={"choices": _CHOICES["loss_type"]})
+    gamma: float = 0.001
+    head_learning_rate: float | None = None
+    solve_head: bool | None = None
+    l2_statistics: float | None = None
+    l2_states: float | None = None
+    n_bins: int = 10
+    inference_batch_size: int = 64
+    model_init_kwargs: dict[str, object] | str | None = None
+    sampling_temperature: float = 0.0
+    top_p: float = 1.0
 
-    metric_for_best_model: str | None = setting(None, "What the best model is best at; by default brier.")
-    greater_is_better: bool | None = setting(None, "Whether that metric is better when it is higher.")
-    learning_rate: float = setting(1e-5, "LoRA's learning rate.")
-    per_device_train_batch_size: int = setting(16, "Rows in a training batch, on each device.")
-    per_device_eval_batch_size: int = setting(32, "Rows in an evaluation batch, on each device.")
-    logging_steps: float = setting(100, "Log every so many steps, or at this share of all steps.")
-    save_steps: float = setting(100, "Save a checkpoint every so many steps, or at this share of all steps.")
-    save_total_limit: int | None = setting(2, "How many checkpoints are kept.")
-    logging_nan_inf_filter: bool = setting(False, "Hide a loss that is not finite from the logs.")
-    ddp_find_unused_parameters: bool | None = setting(False, "Passed to DistributedDataParallel.")
+    metric_for_best_model: str | None = None
+    greater_is_better: bool | None = None
+    learning_rate: float = 1e-5
+    per_device_train_batch_size: int = 16
+    per_device_eval_batch_size: int = 32
+    logging_steps: float = 100
+    save_steps: float = 100
+    save_total_limit: int | None = 2
+    logging_nan_inf_filter: bool = False
+    ddp_find_unused_parameters: bool | None = False
 
     def __post_init__(self) -> None:
         self._check_choice("preset")

@@ -12,7 +12,7 @@ from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.heads.fitting import out_of_fold_confidence
 from rapcal_hf.tasks import Task
 from rapcal_hf.training import labels
-from rapcal_hf.training.config import CalibrationConfig, setting
+from rapcal_hf.training.config import CalibrationConfig, with_flag_help
 from rapcal_hf.training.cross_validation import FOLDS, CrossValidation
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.fallback import add_fallback
@@ -20,34 +20,30 @@ from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import inferred_labels, learn_dependence
 
 
+@with_flag_help
 @dataclass
 class EMCalibrationConfig(CalibrationConfig):
     """The settings of `EMCalibrationTrainer`: `CalibrationConfig`'s, and those of the E-step.
 
     Attributes:
-        em_cycles: A cycle is an epoch, and the first has hard labels. 1 is no EM, and 3 is the paper's.
-        em_folds: Folds for the E-step's scores, if the head is solved on a frozen backbone. 1 is none.
-        trust_elsewhere: The share of the head's own confidence in an answer unlike those that it learned from; the
-            rest falls back to the likelihood. By default a fifth, or what leaving a domain out shows. At 1
-            the head never falls back. It applies to a solved head on a frozen backbone, for the task `short`.
-        expect_shift: The head is for other domains than its rows'. Penalties are then chosen by leaving domains
-            out, and every answer counts as out of distribution.
+        em_cycles: The number of EM cycles, one per epoch; the first has hard labels. 1 (the default) is no EM, and
+            3 is the paper's.
+        em_folds: Cross-validation folds for the E-step, if the head is solved on a frozen backbone. 1 is none.
+        trust_elsewhere: The head's weight on out-of-distribution answers; the rest falls back to the likelihood. By
+            default 0.2, adjusted by leaving each domain out. At 1 there is no fallback. It applies to a solved head
+            on a frozen backbone, for the task `short`.
+        expect_shift: The head will be used on other domains. Penalties are then chosen by leaving domains out, and
+            every answer counts as out of distribution.
 
     Examples:
         >>> EMCalibrationConfig().em_cycles, EMCalibrationConfig(preset="paper").em_cycles
         (1, 3)
     """
 
-    em_cycles: int | None = setting(
-        None, "A cycle is an epoch, and the first has hard labels: 1 (the default) is no EM, 3 is the paper's."
-    )
-    em_folds: int = setting(5, "Folds for the E-step's scores, if the head is solved on a frozen backbone; 1: none.")
-    trust_elsewhere: float | None = setting(
-        None, "The head's weight against the likelihood on out-of-distribution answers. 1: no fallback."
-    )
-    expect_shift: bool = setting(
-        False, "The head is for other domains: choose penalties by leaving one out, and always use the fallback."
-    )
+    em_cycles: int | None = None
+    em_folds: int = 5
+    trust_elsewhere: float | None = None
+    expect_shift: bool = False
 
     _least: ClassVar = {**CalibrationConfig._least, "em_cycles": 1, "em_folds": 1}
 

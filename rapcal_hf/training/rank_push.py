@@ -1,7 +1,7 @@
 """The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -15,49 +15,44 @@ from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, setting
+from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, with_flag_help
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import without_labels
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import learn_dependence
 
 
+@with_flag_help
 @dataclass
 class RankPushConfig(CalibrationConfig):
     """The settings of `RankPushTrainer`: `CalibrationConfig`'s, and those of the pseudo-labels.
 
     Attributes:
         alpha: How hard ranks are pushed toward 0 and 1 (Eq. 3.5).
-        lam: The weight of the source's confidence against its pushed rank (Eq. 3.6).
+        lam: Lambda, the weight of the source's confidence against its pushed rank (Eq. 3.6).
         pivot: The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5.
-        atc_threshold: The source's ATC threshold, for a better estimate than its mean confidence.
+        atc_threshold: The source's ATC threshold, for a better estimate than its mean confidence. A source head
+            brings its own.
         recentre: Shift the source's logits first, so that its confidences average the pivot.
         shift: Tau, which is added to the head's logit (Eq. 3.7).
         temperature: T, which divides the head's logit (Eq. 3.7).
-        l2_states: A linear head's L2 weight on the hidden states. Smooth targets need less than labels do.
+        l2_statistics: A linear head's L2 penalty on the statistics, relative to the summed loss.
+        l2_states: The same for the hidden states. Soft targets need less than labels do.
 
     Examples:
         >>> RankPushConfig(preset="paper", alpha=2, lam=0.5).pseudo_labels(np.array([0.6, 0.4])).round(4).tolist()
         [0.7375, 0.2625]
     """
 
-    alpha: float = setting(3.5, "How hard ranks are pushed toward 0 and 1 (Eq. 3.5).")
-    lam: float | None = setting(None, "Lambda: the weight of the source's confidence against its rank (Eq. 3.6).")
-    pivot: float | None = setting(
-        None, "The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5."
-    )
-    atc_threshold: float | None = setting(
-        None, "The source's ATC threshold, for a better estimate than its mean confidence. --source sets it."
-    )
-    recentre: bool | None = setting(
-        None, "Shift the source's logits first, so that its confidences average the pivot."
-    )
-    shift: float | None = setting(None, "Tau: added to the head's logit (Eq. 3.7).", aliases=["--tau"])
-    temperature: float | None = setting(None, "T: divides the head's logit (Eq. 3.7).")
-    l2_statistics: float | None = setting(1.0, "A linear head's L2 weight on the statistics, against the summed loss.")
-    l2_states: float | None = setting(
-        200.0, "A linear head's L2 weight on the hidden states; smooth targets need less."
-    )
+    alpha: float = 3.5
+    lam: float | None = None
+    pivot: float | None = None
+    atc_threshold: float | None = None
+    recentre: bool | None = None
+    shift: float | None = field(default=None, metadata={"aliases": ["--tau"]})
+    temperature: float | None = None
+    l2_statistics: float | None = 1.0
+    l2_states: float | None = 200.0
 
     _least: ClassVar = {**CalibrationConfig._least, "temperature": ABOVE_ZERO, "shift": -sys.float_info.max}
 

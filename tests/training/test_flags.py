@@ -1,10 +1,13 @@
 """A training flag or a recipe's value either works, or is refused with its cause before any model is loaded."""
 
 import shlex
+from dataclasses import fields
 
 import pytest
 import torch
+from transformers import TrainingArguments
 
+from rapcal_hf import EMCalibrationConfig, RankPushConfig
 from rapcal_hf.cli import adapt, fit, main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
@@ -94,3 +97,11 @@ def test_a_flag_that_lacks_what_it_works_on_is_refused(tmp_path, capsys, words, 
     write_table([{**row, "raw_confidence": row["confidence"]} for row in scored_rows(12)], tmp_path / "rows.csv")
     assert main([*words.split(), "--data", f"{tmp_path}/rows.csv", "--out", f"{tmp_path}/head"]) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("config", [EMCalibrationConfig, RankPushConfig])
+def test_every_setting_has_help_from_its_docstring_or_its_parent(config):
+    texts = {entry.name: entry.metadata.get("help") for entry in fields(config) if entry.init}
+    assert [name for name, text in texts.items() if not text] == []
+    assert texts["head_learning_rate"].endswith("that is not solved, and otherwise 0.001.")
+    assert texts["save_steps"] == TrainingArguments.__dataclass_fields__["save_steps"].metadata["help"]
