@@ -1,5 +1,6 @@
 """Exact fits of a head's linear parts on fixed features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,31 @@ class Penalties:
         return weights.rsqrt().repeat_interleave(counts).to(head.mean)
 
 
+@dataclass
+class LinearProblem:
+    """A regularised logistic regression. The attributes are the arguments of `fit_logistic`."""
+
+    design: Callable[[np.ndarray], np.ndarray]
+    offset: np.ndarray
+    tolerance: float = 1e-13
+
+    def solve(self, targets: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        rows = np.arange(len(targets)) if rows is None else rows
+        return fit_logistic(self.design, rows, targets, self.offset, self.tolerance)
+
+    def logits(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        parts = np.array_split(rows, len(rows) // 4096 + 1)
+        return self.offset[rows] + np.concatenate([self.design(part) @ weights for part in parts])
+
+    def out_of_fold(self, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Each row's logit from a fit without its fold."""
+        logits = self.offset.copy()
+        for fold in np.unique(folds):
+            if len(others := np.flatnonzero(folds != fold)):
+                logits[folds == fold] = self.logits(self.solve(targets, others), np.flatnonzero(folds == fold))
+        return logits
+
+
 def standardise_on(head: CalibrationHead, features: Features) -> None:
     """Fix the head's constants from its training rows. They never move again, so a harder domain shows."""
     mean = sum(block.double().sum(0) for block in blocks(features)) / len(features)
@@ -43,23 +69,23 @@ def standardise_on(head: CalibrationHead, features: Features) -> None:
 def solve_weights(head: CalibrationHead, features: Features, targets: np.ndarray) -> None:
     """Put a linear head at the minimum of its training loss."""
     with torch.no_grad():
-        head.weight.copy_(torch.from_numpy(_LinearProblem.of_weights(head, features).solve(targets)))
+        head.weight.copy_(torch.from_numpy(_training_problem(head, features).solve(targets)))
 
 
 def out_of_fold_confidence(
     head: CalibrationHead, features: Features, targets: np.ndarray, folds: np.ndarray
 ) -> np.ndarray:
     """Each row's confidence from a linear head that was solved without its fold."""
-    return _LinearProblem.of_weights(head, features).out_of_fold(targets, folds)
+    return expit(_training_problem(head, features).out_of_fold(targets, folds))
 
 
 def trial_confidence(
     head: CalibrationHead, features: Features, targets: np.ndarray, penalties: Penalties
 ) -> np.ndarray:
     """Each row's confidence from a quick fit on all of them. The head stays as it is."""
-    problem = _LinearProblem(head, features, penalties.prior_scale(head), np.array(features[:, 0], dtype=float))
-    rows = np.arange(len(targets))
-    return expit(problem.logits(fit_logistic(problem.design, rows, targets, problem.offset, tolerance=1e-5), rows))
+    design = _design(head, features, penalties.prior_scale(head))
+    problem = LinearProblem(design, np.array(features[:, 0], dtype=float), tolerance=1e-5)
+    return expit(problem.logits(problem.solve(targets), np.arange(len(targets))))
 
 
 def correct_head(
@@ -67,38 +93,17 @@ def correct_head(
 ) -> np.ndarray:
     """Add to the head a correction fitted on `labels`, and return the rows' out-of-fold confidences."""
     scale = penalties.prior_scale(head)
-    problem = _LinearProblem(head, features, scale, head.predict(features, logits=True))
-    held_out = problem.out_of_fold(labels, folds)
+    problem = LinearProblem(_design(head, features, scale), head.predict(features, logits=True))
+    held_out = expit(problem.out_of_fold(labels, folds))
     head.correction += torch.from_numpy(problem.solve(labels)).to(scale) * scale
     return held_out
 
 
-@dataclass
-class _LinearProblem:
-    head: CalibrationHead
-    features: Features
-    scale: torch.Tensor
-    offset: np.ndarray
+def _training_problem(head: CalibrationHead, features: Features) -> LinearProblem:
+    shift, temperature = head.config.shift, head.config.temperature
+    offset = (np.asarray(features[:, 0], dtype=np.float64) + shift) / temperature
+    return LinearProblem(_design(head, features, head.prior_scale / temperature), offset)
 
-    @classmethod
-    def of_weights(cls, head: CalibrationHead, features: Features) -> "_LinearProblem":
-        shift, temperature = head.config.shift, head.config.temperature
-        offset = (np.asarray(features[:, 0], dtype=np.float64) + shift) / temperature
-        return cls(head, features, head.prior_scale / temperature, offset)
 
-    def design(self, rows: np.ndarray) -> np.ndarray:
-        return (self.head.standardise(torch.as_tensor(self.features[rows])) * self.scale).cpu().numpy()
-
-    def solve(self, targets: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        return fit_logistic(self.design, np.arange(len(targets)) if rows is None else rows, targets, self.offset)
-
-    def logits(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        parts = np.array_split(rows, len(rows) // 4096 + 1)
-        return self.offset[rows] + np.concatenate([self.design(part) @ weights for part in parts])
-
-    def out_of_fold(self, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        logits = self.offset.copy()
-        for fold in np.unique(folds):
-            if len(others := np.flatnonzero(folds != fold)):
-                logits[folds == fold] = self.logits(self.solve(targets, others), np.flatnonzero(folds == fold))
-        return expit(logits)
+def _design(head: CalibrationHead, features: Features, scale: torch.Tensor) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda rows: (head.standardise(torch.as_tensor(features[rows])) * scale).cpu().numpy()

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from scipy.special import expit, softmax
 
-from rapcal_hf.calibration.logistic import fit_logistic
 from rapcal_hf.data.splits import fold_ids
-from rapcal_hf.heads.fitting import Penalties
+from rapcal_hf.heads.fitting import LinearProblem, Penalties
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.training.examples import Examples
 
@@ -74,13 +73,9 @@ class CrossValidation:
         return float((np.logaddexp(0, logits) - self.targets * logits).sum())
 
     def _logits(self, penalties: Penalties, folds: np.ndarray) -> np.ndarray:
-        scale, offset = penalties.prior_scale(self._head).cpu().numpy(), self.features[:, 0]
-        design, logits = self.design[:, scale > 0] * scale[scale > 0], offset.copy()
-        for fold in np.unique(folds):
-            if len(others := np.flatnonzero(folds != fold)):
-                weights = fit_logistic(design.__getitem__, others, self.targets, offset, _TOLERANCE)
-                logits[folds == fold] += design[folds == fold] @ weights
-        return logits
+        scale = penalties.prior_scale(self._head).cpu().numpy()
+        design = self.design[:, scale > 0] * scale[scale > 0]
+        return LinearProblem(design.__getitem__, self.features[:, 0], _TOLERANCE).out_of_fold(self.targets, folds)
 
 
 def _best_of(falling: Sequence[float], loss_at: Callable[[float], float]) -> float:
