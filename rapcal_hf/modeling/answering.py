@@ -10,9 +10,7 @@ from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.store import chunks_of
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.scoring.factory import head_scorer
+from rapcal_hf.scoring.factory import untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 
@@ -101,14 +99,11 @@ def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Gen
 
 def scorer_for_task(scorer: HeadScorer, name: str | None) -> HeadScorer:
     """`scorer` if it suits the task. A plain backbone takes on any other for one call, with its prompt."""
-    like = scorer.backend
-    if scorer.head.is_trained or name in (None, scorer.task.name) or not isinstance(like, LocalBackend):
+    if scorer.head.is_trained or name in (None, scorer.task.name) or not isinstance(scorer.backend, LocalBackend):
         scorer.head.config.require_task(name)
         return scorer
     task = Task.named(str(name))
-    backend = LocalBackend(like.backbone, like.tokenizer, task.prompt)
-    config = HeadConfig.for_backend(backend.name, backend.provides, task.name, prompt=task.prompt)
-    return head_scorer(CalibrationHead(config), backend)
+    return untrained_scorer(scorer.backend, task.name, task.prompt)
 
 
 def _with_value(answer: Answer, row: Row, task: Task) -> Answer:

@@ -12,13 +12,12 @@ from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
-from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.answering import scorer_for_task
 from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.modeling.sharing import weight_sharing_copy
-from rapcal_hf.scoring.factory import head_scorer
+from rapcal_hf.scoring.factory import head_scorer, untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_name_in
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
@@ -36,16 +35,32 @@ def processes() -> PartialState:
 
 
 def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = False) -> HeadScorer:
-    """Load a name with `from_pretrained`'s `options`, on a GPU if there is one. A loaded model stays as it is.
+    """A model's head with its backend, for the task in `options`. A `Backend` gets an untrained head.
 
-    `merge` is for a caller that only answers and scores, and does not hand the model on: its LoRA then costs nothing.
+    A name is loaded with `from_pretrained`'s `options`, on a GPU if there is one. `merge` is for a caller that only
+    answers and scores: a LoRA that is loaded here is merged, and a given model keeps its own task and settings.
     """
     options = dict(options or {})
+    task, settings = task_name_in(options), settings_in(options)
     if isinstance(model, str | os.PathLike):
         model = _load(model, options, merge)
-    elif not isinstance(model, Model | Backend | HeadScorer):
+    elif isinstance(model, Backend):
+        model = untrained_scorer(model, task or DEFAULT_TASK)
+    elif not isinstance(model, Model | HeadScorer):
         model = CalibratedCausalLM(model)
-    return (borrowed_scorer if merge else as_scorer)(model, options)
+    scorer = scorer_of(model)
+    if merge:
+        scorer = scorer_for_task(scorer, task)
+    elif isinstance(model, CalibratedCausalLM) and not model.head.is_trained and task not in (None, scorer.task.name):
+        model.new_head(task=task, prompt=Task.named(str(task)).prompt)
+        scorer = scorer_of(model)
+    if merge and settings:
+        head = copy.copy(scorer.head)
+        head.config = copy.copy(head.config)
+        scorer = head_scorer(head, scorer.backend, scorer.model)
+    scorer.head.config.require_task(task)
+    scorer.head.set_task_settings(**settings)
+    return scorer
 
 
 def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = True) -> HeadScorer:
@@ -72,37 +87,6 @@ def scorer_of(model: Model | HeadScorer) -> HeadScorer:
     if isinstance(scorer.model, CalibratedCausalLM):
         scorer.model.update_fingerprint()  # Its LoRA may have been changed by hand.
     return scorer
-
-
-def as_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
-    """A loaded model's head with its backend, for the task in `options`. A `Backend` gets an untrained head."""
-    task = task_name_in(options)
-    if isinstance(model, Backend):
-        config = HeadConfig.for_backend(model.name, model.provides, task or DEFAULT_TASK)
-        model = head_scorer(CalibrationHead(config), model)
-    elif (
-        isinstance(model, CalibratedCausalLM)
-        and not model.head.is_trained
-        and task not in (None, model.head.task.name)
-    ):
-        model.new_head(task=task, prompt=Task.named(str(task)).prompt)
-    scorer = scorer_of(model)
-    scorer.head.config.require_task(task)
-    scorer.head.set_task_settings(**settings_in(options))
-    return scorer
-
-
-def borrowed_scorer(model: Model | Backend | HeadScorer, options: Mapping[str, object]) -> HeadScorer:
-    """As `as_scorer`, for a caller that only answers and scores: the model keeps its own task and settings."""
-    if isinstance(model, Backend):
-        return as_scorer(model, options)
-    scorer = scorer_for_task(scorer_of(model), task_name_in(options))
-    if not (settings := settings_in(options)):
-        return scorer
-    head = copy.copy(scorer.head)
-    head.config = copy.copy(head.config)
-    head.set_task_settings(**settings)
-    return head_scorer(head, scorer.backend, scorer.model)
 
 
 def snapshot(scorer: HeadScorer) -> HeadScorer:

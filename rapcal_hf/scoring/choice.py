@@ -21,7 +21,7 @@ from rapcal_hf.data.table import without_columns
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.scoring.head import GREEDY, HeadScorer, Model, Reply
+from rapcal_hf.scoring.head import GREEDY, HeadScorer, Model, Reply, require_finite
 from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_meant
 
 # Options whose traces are held in memory together.
@@ -95,11 +95,7 @@ class ChoiceScorer(HeadScorer):
             traces = iter(self.backend.read(asked, self.task, batch_size))
             for index in part:
                 found.append(scores := _scores_of(options[index], list(islice(traces, len(options[index])))))
-                if not (np.isfinite(scores.log_probs).all() and np.isfinite(scores.state).all()):
-                    raise InputError(
-                        f"{rows.where(index)}: the backbone's output is not finite. If it runs in float16, load it "
-                        "in bfloat16 or float32."
-                    )
+                require_finite(rows, index, scores.log_probs, scores.state)
             advance(len(part))
         return found
 

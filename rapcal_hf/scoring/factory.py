@@ -1,6 +1,9 @@
 """The scorer for each type of head."""
 
 from rapcal_hf.backends.backend import Backend
+from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.prompt_config import PromptConfig
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer, Model
@@ -11,3 +14,11 @@ _SCORERS: dict[str, type[HeadScorer]] = {"span": HeadScorer, "option": ChoiceSco
 def head_scorer(head: CalibrationHead, backend: Backend, model: Model | None = None) -> HeadScorer:
     """The arguments are `HeadScorer`'s."""
     return _SCORERS[head.task.head_type](head, backend, model)
+
+
+def untrained_scorer(backend: Backend, task: str, prompt: PromptConfig | None = None) -> HeadScorer:
+    """A new head for `backend`. With a `prompt`, a local model gets a new backend too, and so is left unchanged."""
+    if prompt is not None and isinstance(backend, LocalBackend):
+        backend = LocalBackend(backend.backbone, backend.tokenizer, prompt)
+    config = HeadConfig.for_backend(backend.name, backend.provides, task, prompt=prompt)
+    return head_scorer(CalibrationHead(config), backend)

@@ -51,6 +51,15 @@ class Model(Protocol):
     def save_pretrained(self, folder: Path, *, force: bool = False) -> None: ...
 
 
+def require_finite(rows: Table, index: int, *outputs: np.ndarray) -> None:
+    """Reject the backbone's outputs for a row if they have overflowed."""
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise InputError(
+            f"{rows.where(index)}: the backbone's output is not finite. If it runs in float16, load it in bfloat16 or "
+            "float32."
+        )
+
+
 class HeadScorer:
     """A head with the backend that it reads. Every command, both trainers and the server go through it.
 
@@ -116,11 +125,7 @@ class HeadScorer:
         bounds = pairwise(accumulate((len(trace.spans) for trace in traces), initial=0))
         replies = list(map(self._reply, rows, traces, (features[start:end] for start, end in bounds)))
         for index, reply in enumerate(replies):
-            if not np.isfinite(reply["features"]).all():
-                raise InputError(
-                    f"{rows.where(index)}: the backbone's output is not finite. If it runs in float16, load it in "
-                    "bfloat16 or float32."
-                )
+            require_finite(rows, index, reply["features"])
         if not self.reads_a_column:
             self._warn_if_out_of_distribution(rows, replies)
         return replies

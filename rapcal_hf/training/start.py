@@ -15,7 +15,7 @@ from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.opening import Model, ModelLike, as_scorer
+from rapcal_hf.modeling.opening import Model, ModelLike, open_model
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.config import CalibrationConfig
 
@@ -35,7 +35,7 @@ def with_new_head(
         model = CalibratedCausalLM.from_pretrained(model, tokenizer=tokenizer, **options)
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model, tokenizer)
-    scorer = as_scorer(model, options)
+    scorer = open_model(model, options)
     set_seed(args.seed)
     scorer.task.check_training(lora=peft_config is not None)
     if not isinstance(scorer.model, CalibratedCausalLM):

@@ -5,7 +5,7 @@ import pytest
 
 from rapcal_hf import CalibrationHead, workflows
 from rapcal_hf.data import Table
-from rapcal_hf.modeling.opening import as_scorer
+from rapcal_hf.modeling.opening import open_model
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.span_estimator import SpanEstimator
 from tests.support.toy_backend import Parrot
@@ -46,7 +46,7 @@ def test_it_finds_the_doubtful_words_and_is_calibrated_for_the_reply(together, t
 
 def test_the_label_of_a_whole_reply_does_not_reach_an_adapted_head(tmp_path):
     rows = Table({**row, "confidence": row["chance"] * 0.9} for row in replies(30, 0, together=True))
-    scorer = as_scorer(Parrot(), {"task": Unmarked.name})
+    scorer = open_model(Parrot(), {"task": Unmarked.name})
     graded = SpanEstimator(scorer, tmp_path).read(rows)
     args = RankPushConfig(tmp_path, max_steps=1, save_strategy="no", disable_tqdm=True)
     RankPushTrainer(scorer, args, train_dataset=graded).train()
