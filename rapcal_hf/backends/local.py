@@ -2,11 +2,10 @@
 
 import json
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from rapcal_hf.backends.engine.replies import ReplyWriter
 from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.backends.window import CONTEXT_CUT, REPLY_SHARE, with_shorter_context
-from rapcal_hf.backends.writing import Writing
+from rapcal_hf.backends.writing import Writing, with_contrast
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer, final_answer_span
 from rapcal_hf.core.rows import Advance, silent
@@ -30,7 +29,6 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.table import where
 from rapcal_hf.errors import InputError
-from rapcal_hf.readers.tokens import Readings
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import TokenMask
 
@@ -93,15 +91,6 @@ class LocalBackend:
         """The tokens that end a reply."""
         return self.engine.stop_ids
 
-    @property
-    def packs(self) -> bool:
-        """Whether the backbone takes the fast path. Setting it to False makes it take the padded one."""
-        return self.engine.packs
-
-    @packs.setter
-    def packs(self, packs: bool) -> None:
-        self.engine.packs = packs
-
     def clear_cache(self) -> None:
         """Forget the prompts and replies of earlier calls, and free their memory."""
         self.engine.clear_cache()
@@ -118,13 +107,9 @@ class LocalBackend:
     def write(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Trace], None, None]:
         """Yield each row's position with the trace of a new reply, as they end. Closing it drops the rest."""
         prompts = self._prompts(rows, task)
-        jobs, writers = self._writing_jobs(rows, prompts, task, decoding)
-
-        def trace(index: int) -> Trace:
-            writer = writers[index]
-            return self._trace(rows[index], task, prompts[index], jobs[index], writer.text, writer.truncated)
-
-        yield from self._traces(rows, task, jobs, trace, decoding.batch_size)
+        writers = self._writers(rows, prompts, task, decoding)
+        jobs = [Job(prompt.ids, writer=writer) for prompt, writer in zip(prompts, writers, strict=True)]
+        yield from self._traces(rows, task, prompts, jobs, decoding.batch_size)
 
     def start(
         self,
@@ -148,14 +133,11 @@ class LocalBackend:
         """
         rows = Table([row])
         (prompt,) = self._prompts(rows, task)
-        (job,), (writer,) = self._writing_jobs(rows, [prompt], task, decoding, mask)
-        job.n_alternatives, writer.stops = top_logprobs or 0, [*writer.stops, *filter(None, stop)]
-
-        def trace(contrast: Job | None) -> Trace:
-            own = self._trace(row, task, prompt, job, writer.text, writer.truncated)
-            return own if contrast is None else _with_contrast(own, contrast)
-
-        return Writing(self.engine, job, writer, partial(self._contrast_job, row, task, job), trace)
+        (writer,) = self._writers(rows, [prompt], task, decoding, mask)
+        writer.stops = [*writer.stops, *filter(None, stop)]
+        job = Job(prompt.ids, writer=writer, n_alternatives=top_logprobs or 0)
+        trace_of = partial(self._trace, row, task, prompt, job, writer)
+        return Writing(self.engine, job, writer, partial(self._contrast_job, row, task, job), trace_of)
 
     def step(self, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
         """Take all replies that have been started one pass further."""
@@ -184,12 +166,8 @@ class LocalBackend:
         prompts = self._prompts(rows, task, texts)
         replies = self._encode_answers(rows, prompts, texts)
         jobs = [Job(prompt.ids, reply) for prompt, reply in zip(prompts, replies, strict=True)]
-
-        def trace(index: int) -> Trace:
-            return self._trace(rows[index], task, prompts[index], jobs[index], texts[index])
-
-        for index, found in self._traces(rows, task, jobs, trace, batch_size):
-            traces[index] = found
+        for index, trace in self._traces(rows, task, prompts, jobs, batch_size):
+            traces[index] = trace
             advance(1)
         return [traces[index] for index in range(len(rows))]
 
@@ -208,10 +186,6 @@ class LocalBackend:
         prompts = self._prompts(rows)
         return [prompt.ids for prompt in prompts], self._encode_answers(rows, prompts, predictions)
 
-    def read_batch(self, prompts: Sequence[list[int]], answers: Sequence[list[int]]) -> Readings:
-        """Read one batch from `encode` in one pass, with gradients."""
-        return self.engine.read_batch(prompts, answers)
-
     @cached_property
     def _line_ids(self) -> set[int]:
         return architecture.newline_ids(self.backbone, self.tokenizer) if self.prompt.stop_at_newline else set()
@@ -220,9 +194,9 @@ class LocalBackend:
     def _window(self) -> int:
         return architecture.max_positions(self.backbone) or sys.maxsize
 
-    def _writing_jobs(
+    def _writers(
         self, rows: Table, prompts: Sequence[_Prompt], task: Task, decoding: Decoding, given: TokenMask | None = None
-    ) -> tuple[list[Job], list[ReplyWriter]]:
+    ) -> list[ReplyWriter]:
         wanted, writers = decoding.max_new_tokens or self.prompt.max_new_tokens, []
         for index, (row, prompt) in enumerate(zip(rows, prompts, strict=True)):
             room = self._window - len(prompt.ids)
@@ -241,21 +215,22 @@ class LocalBackend:
                     stops=task.stop,
                 )
             )
-        return [Job(prompt.ids, writer=writer) for prompt, writer in zip(prompts, writers, strict=True)], writers
+        return writers
 
     def _traces(
-        self, rows: Table, task: Task, jobs: Sequence[Job], trace: Callable[[int], Trace], batch_size: int
+        self, rows: Table, task: Task, prompts: Sequence[_Prompt], jobs: Sequence[Job], batch_size: int
     ) -> Iterator[tuple[int, Trace]]:
         """Run the jobs, and then together those that read their replies under the task's contrast."""
-        waiting = []
+        writers, waiting = [cast(ReplyWriter | None, job.writer) for job in jobs], []  # A finished job has none.
         for index in self._as_done(jobs, batch_size):
+            trace = self._trace(rows[index], task, prompts[index], jobs[index], writers[index])
             if (contrast := self._contrast_job(rows[index], task, jobs[index])) is None:
-                yield index, trace(index)
+                yield index, trace
             else:
-                waiting.append((index, trace(index), contrast))
+                waiting.append((index, trace, contrast))
         for place in self._as_done([contrast for *_, contrast in waiting], batch_size) if waiting else ():
             index, own, contrast = waiting[place]
-            yield index, _with_contrast(own, contrast)
+            yield index, with_contrast(own, contrast)
 
     def _contrast_job(self, row: Row, task: Task, job: Job) -> Job | None:
         other = task.contrast(row)
@@ -267,7 +242,8 @@ class LocalBackend:
             for done in steps:
                 yield from map(positions.__getitem__, done)
 
-    def _trace(self, row: Row, task: Task, prompt: _Prompt, job: Job, text: str, truncated: bool = False) -> Trace:
+    def _trace(self, row: Row, task: Task, prompt: _Prompt, job: Job, writer: ReplyWriter | None) -> Trace:
+        text, truncated = (writer.text, writer.truncated) if writer else (row["prediction"], False)
         spans, offsets, ranges = task.spans(row, text), None, [range(len(job.reply))]
         if not spans[0].is_whole:
             offsets = token_offsets(self.tokenizer, job.reply, *final_answer_span(text))
@@ -275,7 +251,7 @@ class LocalBackend:
         # The first state is the prompt's last, which is no part of the reply.
         own, job.states = np.array(job.states)[1:], []
         states = np.array([own[within.start : within.stop].sum(0) / max(1, len(within)) for within in ranges])
-        flags = ("truncated",) * truncated + (CONTEXT_CUT,) * prompt.is_cut
+        flags = tuple(flag for flag, is_set in (("truncated", truncated), (CONTEXT_CUT, prompt.is_cut)) if is_set)
         return Trace(text, spans, np.array(job.statistics), offsets, states, flags)
 
     def _prompts(self, rows: Sequence[Row], task: Task | None = None, replies: Sequence[str] = ()) -> list[_Prompt]:
@@ -314,11 +290,6 @@ class LocalBackend:
                 f"{self._window}. Shorten the question or its context, or use fewer examples or a model with a "
                 "longer context."
             )
-
-
-def _with_contrast(trace: Trace, contrast: Job) -> Trace:
-    contrast.states = []
-    return replace(trace, contrast=np.array(contrast.statistics))
 
 
 class _Watcher:

@@ -1,6 +1,5 @@
 """The calibration head: features in, the logit of being correct out."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -285,7 +284,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         for file in storage.tensor_files(folder):  # safetensors makes them private, whatever the umask.
             shutil.copymode(folder / storage.CONFIG_FILE, file)
         if not self.config.has_adapter:
-            (folder / storage.MARKER_FILE).write_text(json.dumps({"model_type": "rapcal"}) + "\n")
+            (folder / storage.MARKER_FILE).write_text(storage.MARKER)
         write_card(folder, self.config, self.record)
 
     def backbone_digest(self) -> str:

@@ -107,15 +107,14 @@ class Upload:
         for name in checksums:  # The upload must not vouch for a file that was damaged here.
             storage.require_intact(folder / name)
         files = {storage.CONFIG_FILE: config.to_json_string(checksums).encode()}
-        copied = [storage.WEIGHTS_FILE]
         if config.has_adapter:
             files[storage.ADAPTER_FILES[0]] = _public_adapter_config(folder / storage.ADAPTER_FILES[0], config)
-            copied.append(storage.ADAPTER_FILES[1])
         else:
-            files[storage.MARKER_FILE] = json.dumps({"model_type": "rapcal"}).encode() + b"\n"
-        if (folder / storage.DIAGRAM_FILE).exists():
-            copied.append(storage.DIAGRAM_FILE)
+            files[storage.MARKER_FILE] = storage.MARKER.encode()
+        copied = storage.TENSOR_FILES if config.has_adapter else [storage.WEIGHTS_FILE]
         files |= {name: (folder / name).read_bytes() for name in copied}
+        if (diagram := folder / storage.DIAGRAM_FILE).exists():
+            files[diagram.name] = diagram.read_bytes()
         given = {key: value for key, value in (metadata or {}).items() if value}
         if (edited := card.edited_card(folder)) is not None:
             edited = _without_local_names(edited, local)
@@ -202,25 +201,20 @@ class Upload:
             raise WouldReplaceError.of(f"The card of {repo_id}", "was edited, and the edits would be lost")
 
     def _disclose(self, repo_id: str, *, is_private: bool) -> None:
-        own = [*own_text(self.config), *[f"the {storage.CARD_FILE} that you edited"] * (self.edited_card is not None)]
-        listed = "This text of yours goes with the head:" + "".join(f"\n  {line}" for line in own)
-        logger.log(
-            logging.WARNING if own and not is_private else logging.INFO,
-            "%s is %s. %s",
-            *(
-                repo_id,
-                "private" if is_private else "public",
-                listed if own else "No text of yours goes with the head.",
-            ),
-        )
+        own = list(own_text(self.config))
+        if self.edited_card is not None:
+            own.append(f"the {storage.CARD_FILE} that you edited")
+        listed = "\n  ".join(["This text of yours goes with the head:", *own])
+        level = logging.WARNING if own and not is_private else logging.INFO
+        access = "private" if is_private else "public"
+        logger.log(level, "%s is %s. %s", repo_id, access, listed if own else "No text of yours goes with the head.")
 
 
 def _location(repo_id: str, revision: str | None, subfolder: str | None) -> str:
     """The source text of the arguments that load the head."""
     keywords = {"revision": revision, "subfolder": subfolder}
-    return ", ".join(
-        [json.dumps(repo_id), *(f"{key}={json.dumps(value)}" for key, value in keywords.items() if value)]
-    )
+    given = [f"{key}={json.dumps(value)}" for key, value in keywords.items() if value]
+    return ", ".join([json.dumps(repo_id), *given])
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class HubOptions(TypedDict, total=False):
 WEIGHTS_FILE = "calibration_head.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # Lets `transformers.pipeline` reach our loader. Beside an adapter it would pass for a full model's config.
-MARKER_FILE = "config.json"
+MARKER_FILE, MARKER = "config.json", '{"model_type": "rapcal"}\n'
 CARD_FILE = "README.md"
 DIAGRAM_FILE = "reliability.png"
 # This and the held-out rows come from the training rows, so they stay on the user's disk.
@@ -188,25 +188,21 @@ def replacing_head(folder: Path) -> Iterator[Path]:
     folder = folder.expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     with claim(folder):
-        yield from _replace_head(folder)
-
-
-def _replace_head(folder: Path) -> Iterator[Path]:
-    if holds_other_model(folder):
-        raise InputError(f"{folder} holds another model, whose files a head would replace. Choose another folder.")
-    staged = folder / _STAGED
-    shutil.rmtree(staged, ignore_errors=True)
-    staged.mkdir()
-    try:
-        yield staged
-        (staged / _MANIFEST).write_text(json.dumps(sorted(os.listdir(staged))))
-        for path in staged.iterdir():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-        staged.rename(folder / _COMMITTED)
-    finally:
+        if holds_other_model(folder):
+            raise InputError(f"{folder} holds another model, whose files a head would replace. Choose another folder.")
+        staged = folder / _STAGED
         shutil.rmtree(staged, ignore_errors=True)
-    _finish_replacing(folder)
+        staged.mkdir()
+        try:
+            yield staged
+            (staged / _MANIFEST).write_text(json.dumps(sorted(os.listdir(staged))))
+            for path in staged.iterdir():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+            staged.rename(folder / _COMMITTED)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+        _finish_replacing(folder)
 
 
 def _finish_replacing(folder: Path) -> None:

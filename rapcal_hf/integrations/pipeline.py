@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NotRequired, TypeAlias, TypedDict, cast
+from typing import Any, TypeAlias
 
 from huggingface_hub import CommitInfo
 from torch.utils.data import IterableDataset
@@ -29,28 +29,15 @@ _PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "
 _Settings: TypeAlias = dict[str, object]
 
 
-class Result(TypedDict):
-    """An `Answer`, in the form that pipelines give."""
-
-    answer: str
-    confidence: float
-    likelihood: float
-    flags: list[str]
-    abstain: bool
-    spans: NotRequired[list[Row]]
-    choices: NotRequired[Sequence[str]]
-    choice_probs: NotRequired[Sequence[float]]
-    final_answer: NotRequired[str]
-    value: NotRequired[object]
-
-
 class CalibratedQAPipeline(Pipeline):
     """Answers questions, each with its probability of being correct.
 
     >>> qa = pipeline("calibrated-qa", model="you/my-head")  # doctest: +SKIP
     >>> qa("What gas do plants give off?")["confidence"]  # doctest: +SKIP
 
-    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`, and what its task adds to an `Answer`.
+    A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. Depending on the task it also has
+    `spans`, `choices`, `choice_probs`, `final_answer` or `value`, as an `Answer` does.
+
     `batch_size`, `max_new_tokens`, `min_confidence`, `scored_by`, `temperature`, `top_p`, `seed`, `choices` and
     `schema` are those of `CalibratedCausalLM.answer`, and can be given here or in each call. The stages work on many
     rows together, because the model makes its own batches.
@@ -81,7 +68,7 @@ class CalibratedQAPipeline(Pipeline):
         context: Contexts = None,
         batch_size: int | None = None,
         **parameters: object,
-    ) -> Result | list[Result] | Iterator[Result]:
+    ) -> Row | list[Row] | Iterator[Row]:
         """Return a dictionary for one question, a list for many, and an iterator for a stream of them.
 
         Args:
@@ -104,7 +91,7 @@ class CalibratedQAPipeline(Pipeline):
             return self._stream(inputs, size, settings)
         return self.run_single(inputs, {"contexts": context}, settings, {})
 
-    def _stream(self, inputs: Iterable[object], size: int, settings: _Settings) -> Iterator[Result]:
+    def _stream(self, inputs: Iterable[object], size: int, settings: _Settings) -> Iterator[Row]:
         remaining = iter(inputs)
         while batch := list(islice(remaining, size)):
             yield from self.run_single(batch, {}, settings, {})
@@ -129,7 +116,7 @@ class CalibratedQAPipeline(Pipeline):
         rows, single = model_inputs
         return self.model.answer(rows, **settings), single
 
-    def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Result | list[Result]:
+    def postprocess(self, model_outputs: tuple[list[Answer], bool]) -> Row | list[Row]:
         answers, single = model_outputs
         results = list(map(self._result, answers))
         return results[0] if single else results
@@ -142,14 +129,14 @@ class CalibratedQAPipeline(Pipeline):
         """Upload the head, as `CalibratedCausalLM.push_to_hub` does."""
         return self.model.push_to_hub(repo_id, **options)
 
-    def _result(self, answer: Answer) -> Result:
+    def _result(self, answer: Answer) -> Row:
         result: Row = {"answer": answer.text, "confidence": answer.confidence, "likelihood": answer.likelihood}
         result |= {"flags": list(answer.flags), "abstain": answer.abstain}
         spans = span_column(answer.spans)
         # A call with a schema has fields, even on a plain backbone of another task.
         result |= self.model.head.task.spans_column(spans) if answer.value is None else {"spans": spans}
         others = {name: getattr(answer, name) for name in ("choices", "choice_probs", "final_answer", "value")}
-        return cast(Result, result | {name: value for name, value in others.items() if value is not None})
+        return result | {name: value for name, value in others.items() if value is not None}
 
 
 class _Loader:

@@ -15,6 +15,7 @@ from transformers.utils import ModelOutput
 
 from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
+from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer, check_threshold
@@ -320,7 +321,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             return CalibratedOutput(logits=self.backbone(input_ids, attention_mask=attention_mask).logits)
         if text_statistics is None:
             raise InputError("forward needs `text_statistics` with `answer_mask`. `model.encode` gives both.")
-        readings = self.backend.read_batch(*unpad_rows(input_ids, attention_mask, answer_mask))
+        readings = self.engine.read_batch(*unpad_rows(input_ids, attention_mask, answer_mask))
         # An answer that was cut off never chose to stop there, so the loss must not teach that it did.
         ended = readings.lengths < self.prompt.max_new_tokens
         nll = -readings.log_likelihood * (readings.lengths > 0) - readings.after_answer[:, STOP] * ended
@@ -360,9 +361,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         return self._backends[self.active_head]
 
     @property
-    def engine(self) -> LocalBackend:
-        """Its `packs` says whether the backbone takes the fast path."""
-        return self.backend
+    def engine(self) -> Engine:
+        """What runs the backbone. Its `packs` says whether that takes the fast path."""
+        return self.backend.engine
 
     @property
     def scorer(self) -> HeadScorer:

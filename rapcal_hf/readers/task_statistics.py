@@ -1,6 +1,7 @@
 """The readers of the features that a task defines itself."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from rapcal_hf.readers.reader import Reader
 from rapcal_hf.tasks import Task
 
 
+@dataclass
 class TextReader(Reader):
     """Some of a task's `text_statistics`, computed from the question and each span's text."""
 
-    def __init__(self, statistics: Sequence[str]) -> None:
-        self.statistics = statistics
+    statistics: Sequence[str]
 
     def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> list[list[float]]:
         functions = [task.text_statistics[name] for name in self.statistics]
@@ -27,11 +28,11 @@ class TextReader(Reader):
         ]
 
 
+@dataclass
 class TraceReader(Reader):
     """Some of a task's `trace_statistics`, computed from the whole row and its trace."""
 
-    def __init__(self, statistics: Sequence[str]) -> None:
-        self.statistics = statistics
+    statistics: Sequence[str]
 
     def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> np.ndarray:
         functions = [task.trace_statistics[name].compute for name in self.statistics]

@@ -30,17 +30,13 @@ def without_labels(table: Table) -> Table:
 
 def with_answers(table: Table) -> Table:
     """The rows that can train a head. One whose request failed, or was filtered, says nothing."""
-    kept = table.select(index for index, row in enumerate(table) if not has_no_answer(row))
-    if not kept:
-        raise InputError(
-            f"{table.source}: every row is flagged as having got no answer, so there is nothing to learn."
-        )
-    if len(kept) < len(table):
-        first = table.where(next(index for index, row in enumerate(table) if has_no_answer(row)))
-        logger.warning(
-            "Left out %d rows whose flags say that no answer came. The first is %s.", len(table) - len(kept), first
-        )
-    return kept
+    failed = {index for index, row in enumerate(table) if has_no_answer(row)}
+    if len(failed) == len(table):
+        raise InputError(f"{table.source}: every row is flagged as having no answer, so there is nothing to learn.")
+    if failed:
+        first = table.where(min(failed))
+        logger.warning("Left out %d rows that are flagged as having no answer. The first is %s.", len(failed), first)
+    return table.select(index for index in range(len(table)) if index not in failed)
 
 
 def labels_or_gold(table: Table, task: Task) -> list[bool]:

@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 import torch
 
-from rapcal_hf.backends.engine.memory import halving_on_memory_error
+from rapcal_hf.backends.engine.memory import halved, is_out_of_memory
 from rapcal_hf.training.batches import Batch
 
 Result = TypeVar("Result")
@@ -53,12 +53,12 @@ class BatchSplitter:
 
     def _in_parts(self, job: str, run: Callable[[list[Batch]], Result], batch: Batch) -> Result:
         rows = len(batch["index"])
-        first = min(rows, self._sizes.get(job, rows))
-
-        def attempt(size: int) -> Result:
-            if size < first:
-                self._sizes[job] = size
-            starts = range(0, rows, size)
-            return run([{name: column[start : start + size] for name, column in batch.items()} for start in starts])
-
-        return halving_on_memory_error(attempt, first)
+        size = min(rows, self._sizes.get(job, rows))
+        while True:
+            try:
+                starts = range(0, rows, size)
+                return run([{name: column[at : at + size] for name, column in batch.items()} for at in starts])
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            size = self._sizes[job] = halved(size)  # Out here, the error no longer holds the failed pass's tensors.

@@ -465,17 +465,8 @@ class CalibrationTrainer(Trainer, ABC):
             return None
         if self.hub_model_id is None:
             self.init_hf_repo(token=token, private=private)
-        folder, repo_id = self.args.output_dir, self.hub_model_id
-        return self._uploader.upload(
-            folder,
-            repo_id,
-            commit_message,
-            blocking=blocking,
-            token=token,
-            revision=revision,
-            card=card,
-            force=self.force,
-        )
+        options = {"commit_message": commit_message, "token": token, "revision": revision, "force": self.force}
+        return self._uploader.upload(self.args.output_dir, self.hub_model_id, card, blocking=blocking, **options)
 
     # ---- Private methods of Trainer. tests/training/test_trainer_contract.py fails if one of them changes.
 
@@ -500,4 +491,4 @@ class CalibrationTrainer(Trainer, ABC):
         if self.is_world_process_zero() and self._uploader.wants_checkpoint:
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             message = f"Training in progress, step {self.state.global_step}"
-            self._uploader.upload(checkpoint_folder, self.hub_model_id, message, force=self.force)
+            self._uploader.upload(checkpoint_folder, self.hub_model_id, {}, commit_message=message, force=self.force)

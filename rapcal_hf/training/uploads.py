@@ -55,23 +55,14 @@ class Uploader(TrainerCallback):
         path.write_bytes((sealed(text, "generated") if edited_card(folder) is None else text).encode())
 
     def upload(
-        self,
-        folder: str,
-        repo_id: str,
-        message: str | None,
-        *,
-        blocking: bool = False,
-        token: str | None = None,
-        revision: str | None = None,
-        card: Mapping[str, object] | None = None,
-        force: bool = False,
+        self, folder: str, repo_id: str, card: Mapping[str, object], *, blocking: bool = False, **options: object
     ) -> CommitInfo | Future[CommitInfo]:
-        """Upload the head in `folder`. It is read before this returns, so the folder is free to change."""
+        """Upload the head in `folder`, which is read before this returns. `options` are those of `Upload.send`."""
         self.wait()
-        upload = Upload.of(Path(folder), metadata={**self._metadata, **_metadata(card or {})})
-        options = {"token": token or self._args.hub_token, "revision": revision or self._args.hub_revision}
-        options |= {"private": self.private, "force": force}
-        future = HfApi().run_as_future(upload.send, repo_id, commit_message=message, **options)
+        upload = Upload.of(Path(folder), metadata={**self._metadata, **_metadata(card)})
+        defaults = {"token": self._args.hub_token, "revision": self._args.hub_revision, "private": self.private}
+        given = {name: value for name, value in options.items() if value}
+        future = HfApi().run_as_future(upload.send, repo_id, **{**defaults, **given})
         if blocking:
             return future.result()
         self._pending = future

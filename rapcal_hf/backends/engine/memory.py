@@ -1,8 +1,6 @@
 """Continuing with less when memory runs out, and reusing what is freed."""
 
 import logging
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +9,6 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from rapcal_hf.errors import RapcalError
 
 logger = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -31,17 +28,6 @@ def halved(batch_size: int) -> int:
     clear_device_cache(garbage_collection=True)
     logger.warning("Out of memory; continuing with a batch size of %d.", batch_size // 2)
     return batch_size // 2
-
-
-def halving_on_memory_error(run: Callable[[int], Result], batch_size: int) -> Result:
-    """Call `run(batch_size)`, and again with half the size for as long as memory runs out."""
-    while True:
-        try:
-            return run(batch_size)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-        batch_size = halved(batch_size)
 
 
 def keep_freed_memory() -> None:
