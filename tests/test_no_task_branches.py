@@ -17,21 +17,29 @@ CLASSES = {OptionTask.__name__, *(task_class(name).__name__ for name in NAMES)}
 FLAGS = {"lists_spans", "has_options", "exact_gold", "gold_labels_spans"}
 # These may be passed on or used as keys, and compared only with another task's.
 VALUE = re.compile(r"(task\.head_type|DEFAULT_TASK)$")
+# To look for a particular name in one of these is to ask which task it is.
+DECLARED = re.compile(r"task\.(input_columns|setting_names|reply_columns|void_flags|settings)\b")
+# Only a task's own report computes, prints or shows these parts of what `evaluate` returns.
+OWN_METRICS = {"by_name", "by_class", "macro_f1", "constant_log_loss"}
 # By folder, the words that are spelt like a task's name and mean something else: a flag, a field of some APIs'
 # replies, and a length of Babel's formats. They pass only on a line that does not mention a task.
 HOMONYMS = {"cli": {"json"}, "data": {"reasoning"}, "grading": {"short"}}
-QUOTED_NAME = re.compile(rf"""(["'`])({"|".join(NAMES)})\1|\b({"|".join(FLAGS)})\b""")
+QUOTED_NAME = re.compile(rf"""(["'`])({"|".join(NAMES)})\1|\b({"|".join(FLAGS | OWN_METRICS)})\b""")
 
 
 def imports_a_task(module):
     return re.search(rf"(^|\.)tasks\.({'|'.join(NAMES)})(\.|$)", module)
 
 
+def has_text_literal(node):
+    return any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in ast.walk(node))
+
+
 def is_branch(node, lines, homonyms):
     match node:
         case ast.Constant(str(text)):
             is_homonym = text in homonyms and "task" not in lines[node.lineno - 1].lower()
-            return (text in NAMES | FLAGS and not is_homonym) or imports_a_task(text)
+            return (text in NAMES | FLAGS | OWN_METRICS and not is_homonym) or imports_a_task(text)
         case ast.Import(aliases):
             return any(imports_a_task(alias.name) for alias in aliases)
         case ast.ImportFrom(module, aliases):
@@ -41,7 +49,10 @@ def is_branch(node, lines, homonyms):
         case ast.Call(ast.Name("isinstance" | "issubclass"), [_, classes]) | ast.MatchClass(classes):
             return CLASSES.intersection(re.findall(r"\w+", ast.unparse(classes)))
         case ast.Compare(left, _, others):
-            return len({bool(VALUE.search(ast.unparse(side))) for side in (left, *others)}) > 1
+            sides = (left, *others)
+            if any(DECLARED.search(ast.unparse(side)) for side in sides) and any(map(has_text_literal, sides)):
+                return True
+            return len({bool(VALUE.search(ast.unparse(side))) for side in sides}) > 1
         case ast.Match(subject):
             return VALUE.search(ast.unparse(subject))
     return False
@@ -86,6 +97,10 @@ def test_nothing_outside_the_tasks_branches_on_one():
         "task.head_type != SPAN",
         "match task.head_type:\n    case _: pass",
         "task.name == DEFAULT_TASK",
+        '"schema" in task.input_columns',
+        '"choices" not in scorer.task.settings',
+        'task.reply_columns == ("final_answer",)',
+        'result["spans"]["by_name"]',
     ],
 )
 def test_a_branch_in_python_is_found(source):
@@ -97,7 +112,14 @@ def test_a_homonym_passes_only_away_from_a_task():
 
 
 @pytest.mark.parametrize(
-    "source", ['{% if task == "chat" %}', "{% if task.lists_spans %}", '<label data-task="json">', "task === 'choice'"]
+    "source",
+    [
+        '{% if task == "chat" %}',
+        "{% if task.lists_spans %}",
+        '<label data-task="json">',
+        "task === 'choice'",
+        "{{ result.choices.by_class }}",
+    ],
 )
 def test_a_branch_in_a_template_or_page_is_found(source):
     assert branches_in(f"<p>\n{source}", ".html") == [2]
@@ -107,6 +129,7 @@ def test_a_branch_in_a_template_or_page_is_found(source):
     "source",
     [
         "HEADS[task.head_type]",
+        "name in task.input_columns",
         "Task.named(name or DEFAULT_TASK)",
         "ours.task.name != theirs.task.name",
         "source.task.head_type == task.head_type",
