@@ -13,7 +13,8 @@ from typing import NamedTuple
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.grading.language import evident_language, language_of
 from rapcal_hf.grading.refusals import is_refusal
-from rapcal_hf.grading.text import fold, split_words
+from rapcal_hf.grading.text import split_words
+from rapcal_hf.grading.word_overlap import words_of
 
 _LONGEST_REFUSAL = 300
 # Fewer words of the question, as in "I don't know, Bonn?", may pick one of its options.
@@ -82,7 +83,7 @@ def _quotes_a_refusal(question: str) -> bool:
 
 def _spaced(text: str) -> str:
     """The folded words, each with a space after it and the first with one before it."""
-    return f" {' '.join(split_words(fold(text)))} "
+    return f" {' '.join(words_of(text))} "
 
 
 @cache

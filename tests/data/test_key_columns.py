@@ -71,6 +71,12 @@ def test_a_users_own_task_column_is_kept(row):
 
 
 @pytest.mark.usefixtures("_tasks")
+def test_a_heads_task_survives_a_writer_that_sorts_keys():
+    row = dict(sorted(with_confidence({"task": "reasoning"}, 0.5, HEAD, "short").items()))
+    assert (task_of(row), row["task_original"]) == ("short", "reasoning")
+
+
+@pytest.mark.usefixtures("_tasks")
 @pytest.mark.parametrize(("task", "is_lost"), [("short", False), ("billing", True)])
 def test_only_a_users_own_task_is_lost_with_a_replaced_file(tmp_path, task, is_lost):
     write_table([{"question": "Who?", "confidence": 0.5, "scored_by": HEAD, "task": task}], tmp_path / "out.csv")
