@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rapcal_hf.core.lazy import lazy_attributes
+from rapcal_hf.core.lazy import lazy_imports
 
 if TYPE_CHECKING:
     from rapcal_hf.core.answer import Answer
@@ -29,18 +29,4 @@ __all__ = [
     "paper_lora_config",
 ]
 
-__getattr__ = lazy_attributes(
-    __name__,
-    {
-        "Answer": ".core.answer",
-        "CalibratedCausalLM": ".modeling.model",
-        "CalibratedQAPipeline": ".integrations.pipeline",
-        "CalibrationHead": ".heads.head",
-        "EMCalibrationConfig": ".training.em",
-        "EMCalibrationTrainer": ".training.em",
-        "PromptConfig": ".core.prompt_config",
-        "RankPushConfig": ".training.rank_push",
-        "RankPushTrainer": ".training.rank_push",
-        "paper_lora_config": ".training.config",
-    },
-)
+__getattr__ = lazy_imports(__name__)
