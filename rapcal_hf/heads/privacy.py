@@ -105,6 +105,8 @@ def own_text(config: HeadConfig) -> Iterator[str]:
 
     >>> list(own_text(HeadConfig(task="choice", task_settings={"choices": ["refund", "delivery"]})))
     ['2 options: ["refund", "delivery"]']
+    >>> list(own_text(HeadConfig(task_settings={"glossary": ["Project X"]})))
+    ['the glossary: ["Project X"]']
     """
     usual, prompt = Task.named(config.task).prompt, config.prompt
     if prompt is not None:
@@ -118,8 +120,9 @@ def own_text(config: HeadConfig) -> Iterator[str]:
     learned = [rule["classes"] for rule in config.options.get("by_classes", ())]
     for options in {frozenset(options): options for options in (*learned, *given)}.values():
         yield f"{len(options):,} options: {json.dumps(options, ensure_ascii=False)}"
-    if "schema" in config.task_settings:
-        yield f"the schema: {_quoted(config.task_settings['schema'])}"
+    for name, value in config.task_settings.items():
+        if name not in ("choices", "calibrator"):  # The options are listed above, and a calibrator's name is ours.
+            yield f"the {name}: {_quoted(value)}"
     if tokens := (config.backbone or {}).get("added_tokens"):
         yield f"the added tokens: {_quoted([token['content'] for token in tokens])}"
     if domains := config.training.get("domains"):
