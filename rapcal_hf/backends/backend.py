@@ -1,4 +1,4 @@
-"""What every backend does, and how a run through one is set."""
+"""The `Backend` protocol, and the decoding settings."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ class Decoding:
     """How replies are generated.
 
     Attributes:
-        max_new_tokens: The longest reply, by default the prompt config's.
-        temperature: 0 takes the likeliest token. Above it, tokens are drawn.
-        top_p: Draw only among the likeliest tokens that together reach this probability.
-        seed: With a row's prompt and its `sample` column, this alone decides what is drawn.
-        batch_size: The batch size. It does not change the result.
+        max_new_tokens: The maximum length of a reply, by default the prompt config's.
+        temperature: 0 is greedy decoding. Above it, tokens are sampled.
+        top_p: Sample only among the likeliest tokens that together reach this probability.
+        seed: A sample depends only on it, the row's prompt and the row's `sample` column.
+        batch_size: How many rows are decoded together. It does not change the result.
     """
 
     max_new_tokens: int | None = None
@@ -37,7 +37,9 @@ class Decoding:
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be at least 1, but it is {value}.")
         if not isinstance(self.seed, Integral):
-            raise InputError(f"seed must be a whole number, but it is {self.seed!r}. Each seed gives its own draws.")
+            raise InputError(
+                f"seed must be a whole number, but it is {self.seed!r}. Each seed gives different samples."
+            )
         if not isinstance(self.temperature, Real) or not 0 <= self.temperature < float("inf"):
             raise InputError(f"temperature must be 0 or more, but it is {self.temperature}.")
         if not isinstance(self.top_p, Real) or not 0 < self.top_p <= 1:

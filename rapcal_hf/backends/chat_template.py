@@ -1,4 +1,4 @@
-"""A tokenizer's chat template, with what each one does differently found by trying it."""
+"""A tokenizer's chat template, whose quirks are detected by rendering test messages."""
 
 import json
 import logging

@@ -121,14 +121,14 @@ class LocalBackend:
         top_logprobs: int | None = None,
         mask: TokenMask | None = None,
     ) -> Writing:
-        """Let one reply join the running batch. `step` takes it further.
+        """Add one reply to the running batch. `step` advances it.
 
         Args:
             row: As the task shows it.
             task: What is asked.
             decoding: How the reply is generated.
-            stop: Texts that end the reply, beside the task's.
-            top_logprobs: How many of the likeliest tokens to note at each position.
+            stop: Stop strings, in addition to the task's.
+            top_logprobs: How many top logprobs to record at each position.
             mask: A constraint in place of the task's. Under it a line break does not end the reply.
         """
         rows = Table([row])
@@ -140,7 +140,7 @@ class LocalBackend:
         return Writing(self.engine, job, writer, partial(self._contrast_job, row, task, job), trace_of)
 
     def step(self, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
-        """Take all replies that have been started one pass further."""
+        """Advance all started replies by one forward pass."""
         self.engine.step(batch_size)
 
     def stream(self, row: Row, task: Task, decoding: Decoding) -> Generator[str, None, Trace]:
@@ -260,7 +260,7 @@ class LocalBackend:
         prompts = list(map(_Prompt, texts, self.prompter.tokenise(texts)))
         if task is None or not task.fits_window:
             return prompts
-        # The same in writing and in reading, so that a reply is read with as much of the passage as it rests on.
+        # The same in generating and in reading, so that a reply is read with the context that it was generated from.
         usual = min(self.prompt.max_new_tokens + _RETOKENISED, int(self._window * REPLY_SHARE))
         lengths = map(len, self.prompter.tokenise(replies)) if replies else [0] * len(rows)
         for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):

@@ -65,7 +65,7 @@ class Writing:
         return [(token, float(job.statistics[at][LOG_PROB]), others[at]) for at, token in enumerate(job.reply)]
 
     def trace(self) -> Trace:
-        """The finished reply. Call it once: the job then lets go of its states."""
+        """The finished reply. Call it once: the job then frees its states."""
         if self.job.error:
             raise self.job.error
         return self.trace_of() if self._contrast is None else with_contrast(self.trace_of(), self._contrast)

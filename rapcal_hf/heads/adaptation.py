@@ -1,4 +1,4 @@
-"""What can be said of an adapted head and its teachers without a single label, and what cannot."""
+"""The label-free reports on an adapted head and its teachers."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias, TypedDict
@@ -54,7 +54,7 @@ class Teaching(TypedDict):
 
     Attributes:
         rows: The target's rows that it was asked about.
-        failed: Those of them that it gave no opinion of.
+        failed: How many of them it failed on.
         source_rows: The labelled source rows that it was measured on.
     """
 

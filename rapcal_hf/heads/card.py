@@ -95,7 +95,7 @@ def is_generated(text: str, folder: Path | None, location: str = PLACEHOLDER) ->
     """Whether nobody has edited this card. One from before seals is compared with that of the head in `folder`."""
     if seal_of(text) == "generated":
         return True
-    with suppress(OSError, RapcalError):  # Without a whole head beside it, it is the user's.
+    with suppress(OSError, RapcalError):  # Without a complete head beside it, the card counts as edited.
         if folder is not None:
             config, name = without_paths(read_config(folder)), read_fingerprint(folder)
             # An upload adds metadata of its own.

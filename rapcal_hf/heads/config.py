@@ -122,7 +122,7 @@ class HeadConfig:
 
     @classmethod
     def for_backend(cls, name: str, provides: Container[str], task: str, **settings: Any) -> "HeadConfig":
-        """The features of a new head on a backend that is no backbone: those statistics that it can give."""
+        """The features of a new head on a backend other than a backbone: the statistics that it provides."""
         named = Task.named(task)
         usable = [key for key, statistic in named.trace_statistics.items() if statistic.needs in provides]
         settings |= {"task": task, "trace_statistics": _current(named, usable), "readers": _readers(named)}
@@ -144,7 +144,7 @@ class HeadConfig:
 
     @property
     def atc_threshold(self) -> float | None:
-        """The confidence above which this head's training rows were as many as their correct answers."""
+        """The confidence that as many of the training rows exceed as are correct."""
         return self.training.get("atc_threshold")
 
     @property

@@ -1,7 +1,7 @@
 """From the confidences of a reply's spans to that of the whole reply.
 
-Their product suits spans that fail one by one, and their least suits spans that fail together. The truth lies
-between: log P = log least + share * (log product - log least), with share = exp(a + b log n) for n spans. So a reply
+Their product suits spans that fail independently, and their minimum suits spans that fail together. The truth lies
+between: log P = log min + share * (log product - log min), with share = exp(a + b log n) for n spans. So a reply
 of one span has that span's confidence, and none is more confident than its least confident span.
 """
 
@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 N_WEIGHTS = 2
 _TINY = 1e-12
-# Against the summed cross-entropy. It keeps a few replies from moving far from the product.
+# Relative to the summed cross-entropy. It keeps a few replies from moving far from the product.
 _PENALTY = 1.0
 
 

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def saving_head(folder: Path, *, force: bool = False) -> Iterator[Path]:
-    """As `replacing_head`. Without `force` an edited card stays, and edited held-out rows are an error."""
+    """As `replacing_head`. Without `force` an edited card is kept, and edited held-out rows are an error."""
     folder = folder.expanduser()
     with storage.replacing_head(folder) as staged:
         yield staged

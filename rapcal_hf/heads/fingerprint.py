@@ -1,4 +1,4 @@
-"""The name by which a confidence, or a threshold, points to its head. Nothing here needs torch."""
+"""The hash that links a confidence or a threshold to its head. Nothing here needs torch."""
 
 import hashlib
 import json
@@ -38,6 +38,6 @@ def read_fingerprint(name: str | os.PathLike[str], **hub_options: Unpack[storage
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
         raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
-    for file in storage.tensor_files(folder):  # The adapter's too, for which the config vouches.
+    for file in storage.tensor_files(folder):  # Including the adapter's, whose digest is in the config.
         storage.require_intact(file)
     return fingerprint_of(config, weights)

@@ -15,7 +15,7 @@ _INDICATOR_SPREAD = 0.25
 
 @dataclass(frozen=True)
 class Penalties:
-    """L2 weights against the summed cross-entropy, for standardised features."""
+    """L2 penalties, relative to the summed cross-entropy, for standardised features."""
 
     statistics: float
     states: float
@@ -54,15 +54,15 @@ class LinearProblem:
 
 
 def standardise_on(head: CalibrationHead, features: Features) -> None:
-    """Fix the head's constants from its training rows. They never move again, so a harder domain shows."""
+    """Set the head's feature means and spreads from its training rows. They stay fixed, so a domain shift shows."""
     mean = sum(block.double().sum(0) for block in blocks(features)) / len(features)
     variance = sum((block.double() - mean).square().sum(0) for block in blocks(features)) / len(features)
     head.mean.copy_(torch.as_tensor(mean))
     spread = torch.as_tensor(variance).sqrt()
-    # At unit size, the weight of a rare indicator would be all but free, and follow each of its few labels.
+    # At unit variance, a rare indicator's weight would be almost unregularised, and overfit its few labels.
     is_indicator = torch.stack([((block == 0) | (block == 1)).all(0) for block in blocks(features)]).all(0)
     spread = torch.where(is_indicator & (spread > 0), spread.clamp(min=_INDICATOR_SPREAD), spread)
-    # A feature that only rounding moves must not be blown up to unit size.
+    # A feature that varies only by rounding error must not be scaled up to unit variance.
     head.spread.copy_(spread.masked_fill(spread < 1e-5 * head.mean.cpu().abs().clamp(min=1e-2), 1.0))
 
 

@@ -67,7 +67,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     """Maps an answer's features to its probability of being correct, always in float32.
 
     A `linear` head adds a linear term to its first statistic, the logit of a likelihood, so that untrained or
-    regularised hard it gives that likelihood. An `mlp` head is RAPCal's: two layers on the answer's mean state.
+    strongly regularised it gives that likelihood. An `mlp` head is RAPCal's: two layers on the answer's mean state.
     Either may carry a linear `correction` from `recalibrate`.
 
     >>> head = CalibrationHead(HeadConfig.without_backbone("raw_confidence"))
@@ -117,12 +117,12 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     @property
     def fingerprint(self) -> str:
-        """What rows scored by this head carry as `scored_by`. It lasts through saving and the Hub."""
+        """The hash that scored rows record as `scored_by`. Saving or uploading the head does not change it."""
         return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
 
     @property
     def verdict(self) -> Verdict | None:
-        """What `calibrate` said of this head; None if that did not make it, or if it has changed since."""
+        """`calibrate`'s summary of this head. None if it was trained otherwise, or has changed since."""
         return read_verdict(self.config.training, self.fingerprint, self.name_or_path)
 
     def begin_training(self, stage: str, rows: Table, **details: object) -> None:
@@ -137,13 +137,13 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         self.record.umask |= rows.umask
 
     def set_fallback(self, n_directions: int | None) -> None:
-        """Give the head a new `Fallback` that changes nothing until it is fitted, or with None take it away."""
+        """Give the head a new `Fallback` that changes nothing until it is fitted, or with None remove it."""
         config = self.config
         config.fallback_directions, sizes = n_directions, (config.n_statistics, config.n_features)
         self.fallback = None if n_directions is None else Fallback(n_directions, *sizes).to(self.mean.device)
 
     def set_task_settings(self, **settings: object) -> None:
-        """Give other `choices` or another `schema` to the rows that have none of their own."""
+        """Set the default `choices` or `schema`, for rows that have none of their own."""
         if settings:  # Otherwise the task stays, with any pydantic class that its schema came from.
             self.task = Task.named(self.config.task, **{**self.config.task_settings, **settings})
             self.config.task_settings = dict(self.task.settings)
@@ -191,7 +191,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         return torch.cat([torch.stack(columns, dim=1), *states], dim=1)
 
     def text_statistics(self, rows: Sequence[Row], predictions: Sequence[str]) -> torch.Tensor:
-        """The features that need words and no model, for one text of each row."""
+        """The features that are computed from text alone, for one text of each row."""
         traces = [Trace.from_probabilities(text, [WholeSpan.of(text, 0, len(text))], []) for text in predictions]
         return self._read([TextReader(self.config.text_statistics)], rows, traces)
 
@@ -253,7 +253,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             raise HeadError(
                 f"{folder / storage.CONFIG_FILE} uses {unknown}, which this release lacks. Upgrade rapcal_hf."
             )
-        # The random start is overwritten immediately, and must not move the caller's generator.
+        # The random initialisation is overwritten immediately, and must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
             head = cls(config)
         head.load_weights(folder)
@@ -268,7 +268,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def save_pretrained(
         self, folder: str | os.PathLike[str], state_dict: Tensors | None = None, *, force: bool = False, **_: object
     ) -> None:
-        """Save into `folder`, replacing an earlier head there in one step; what was edited there only with `force`."""
+        """Save into `folder`, atomically replacing an earlier head. Edited files are replaced only with `force`."""
         if self.config.has_adapter:
             raise HeadError("This head belongs with a LoRA. Save both, with CalibratedCausalLM.save_pretrained.")
         with saving_head(Path(folder), force=force) as staged:

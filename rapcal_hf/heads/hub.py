@@ -44,21 +44,21 @@ class PushToHubMixin:
         license: str | None = None,
         force: bool = False,
     ) -> CommitInfo:
-        """Upload the head, its LoRA and its card in one commit. No row and no file name goes.
+        """Upload the head, its LoRA and its card in one commit. Rows and file names are not uploaded.
 
         The prompt, with its examples, and the options or schema are part of the head. They are listed in the log.
 
         Args:
-            repo_id: `user/name`, or `name` for your own account. The repo is created if need be.
+            repo_id: `user/name`, or `name` for your own account. The repo is created if it is missing.
             commit_message, commit_description: Describe the commit.
             private: A new repo is private unless this is False. If it is True, a public repo is rejected.
             token: By default that of `hf auth login` or `HF_TOKEN`.
-            revision: The branch to commit to. It is created if need be.
+            revision: The branch to commit to. It is created if it is missing.
             subfolder: Where the head goes in the repo, so that one repo can hold several.
             create_pr: Open a pull request instead.
             backbone: The Hub id of a backbone that was loaded from disk, so that others need not give a path.
             tags, license: For the card's metadata.
-            force: Whether to replace a card that was edited on the Hub.
+            force: Replace a model card that was edited on the Hub.
         """
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
@@ -104,7 +104,7 @@ class Upload:
             )
         config = public_config(local, backbone)
         checksums = storage.checksums(folder)
-        for name in checksums:  # The upload must not vouch for a file that was damaged here.
+        for name in checksums:  # A damaged file must not be uploaded with a valid checksum.
             storage.require_intact(folder / name)
         files = {storage.CONFIG_FILE: config.to_json_string(checksums).encode()}
         if config.has_adapter:
@@ -232,7 +232,7 @@ def hub_errors(repo_id: str) -> Iterator[None]:
 
 
 def _require_valid_metadata(api: HfApi, text: str) -> None:
-    """Ask the Hub now what a commit would ask once the repo is made, such as whether it knows the licence."""
+    """Have the Hub validate the card's metadata, such as the licence, before the repo is created."""
     try:
         api._validate_yaml(text)  # The public `RepoCard.validate` sends no token, which a private Hub needs.
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What a head remembers of its training rows, and what it measured on those that were held out."""
+"""What a head records about its training rows, and its metrics on the held-out ones."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ from rapcal_hf.heads.storage import HELD_OUT_FILE, SEEN_FILE
 # Marks the hash of a whole row. One without it is of the user turns alone, and a file may hold both kinds.
 _WHOLE_ROW = "row:"
 _OCCURRENCE = "asking:"
-# A profile of fewer rows is too vague to vouch for any traffic by itself.
+# A profile of fewer rows is too noisy to compare traffic with.
 _FEWEST_IN_A_DOMAIN = 100
 _MOST_DOMAINS = 16
 
@@ -150,7 +150,7 @@ def record_traffic(config: HeadConfig, replies: Table) -> None:
     ['confidence', 'question_length', 'context_length']
     """
     traffic = Traffic(replies)
-    # What an earlier head thought of its rows says nothing of this one's confidences.
+    # An earlier head's confidences say nothing about this one's.
     earlier = [_without_confidence(profile) for profile in config.training.pop("traffic", [])]
     is_too_few = len(traffic.rows) < FEWEST_QUESTIONS
     if (
@@ -179,7 +179,7 @@ def record_traffic(config: HeadConfig, replies: Table) -> None:
 def recorded_traffic(config: HeadConfig) -> list[Profile]:
     """Return the profiles that a head stores, with the confidences of held-out rows where it had enough."""
     profiles = list(config.training.get("traffic", []))
-    if config.has_adapter or config.kind != "linear":  # Such a head can learn its rows by heart.
+    if config.has_adapter or config.kind != "linear":  # Such a head can memorise its rows.
         profiles = list(map(_without_confidence, profiles))
     if profiles and (held_out := config.training.get("held_out_confidence")):
         profiles[0] = {**profiles[0], "numbers": {**profiles[0]["numbers"], "confidence": held_out}}

@@ -57,7 +57,7 @@ def hub_options_in(options: Mapping[str, object]) -> HubOptions:
 
 
 def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -> Path | None:
-    """The local folder of the head called `name`, downloaded if need be; None if `name` is not a head."""
+    """The local folder of the head called `name`, downloaded if necessary; None if `name` is not a head."""
     if os.path.isdir(local := os.path.expanduser(name)):
         folder = Path(local, hub_options.get("subfolder") or "")
         _finish_replacing(folder)
@@ -67,7 +67,7 @@ def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -
     try:
         config_path = Path(hf_hub_download(str(name), CONFIG_FILE, **hub_options))
     except RemoteEntryNotFoundError:
-        # Taken for a backbone, a head's LoRA would load without a word, and give likelihoods for confidences.
+        # Taken for a backbone, a head's LoRA would load silently, and give likelihoods for confidences.
         with suppress(EntryNotFoundError, HfHubHTTPError):
             hf_hub_download(str(name), WEIGHTS_FILE, **hub_options)
             raise HeadError(f"{name} has {WEIGHTS_FILE} but no {CONFIG_FILE}. Upload the whole head again.") from None
@@ -123,7 +123,7 @@ def read_tensors(
 ) -> dict[str, "torch.Tensor"]:
     """Read a head's tensors. They must be finite, as they were saved, and of the names and shapes of `expected`.
 
-    A first look need not `verify` the checksum, whose message says less than that of a missing tensor.
+    A preliminary read can skip `verify`, so that a missing tensor is reported rather than a bad checksum.
     """
     advice = "Copy or download the head again."
     try:

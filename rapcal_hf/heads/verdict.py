@@ -1,4 +1,4 @@
-"""What `calibrate` says of the head that it made, for the terminal, for Python and for the card."""
+"""`calibrate`'s summary of a head, for the terminal, for Python and for the model card."""
 
 import os
 import shlex
@@ -18,12 +18,12 @@ _TITLE_WIDTH, _LINE_WIDTH = 14, 100
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a head learned from, how much is known of it, and what to do next. Print it.
+    """What a head was trained on, what was measured, and what to do next. Print it.
 
     Attributes:
         learned: Sentences on the rows, labels and teachers that shaped the head.
-        measured: On the metrics that rest on labels which the head did not learn from.
-        estimated: On what nothing has checked.
+        measured: Sentences on the metrics from held-out labels.
+        estimated: Sentences on what was not measured.
         advice: The one step that would help most.
         commands: The command lines that take that step, in order.
     """
@@ -68,8 +68,8 @@ def read_verdict(
     """The verdict in a head's `config.training`, unless it has none or has changed since.
 
     Args:
-        training: The head's own.
-        fingerprint: The head's own.
+        training: The head's `config.training`.
+        fingerprint: The head's current fingerprint.
         folder: Where the head is, for the commands.
         quote: Applied to what the user wrote: the names of teachers.
 

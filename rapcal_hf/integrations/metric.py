@@ -32,7 +32,7 @@ class Calibration(evaluate.Metric):
     """
 
     def _info(self) -> evaluate.MetricInfo:
-        # Inputs are cast without a word, so a narrower type would round a confidence or turn 0.9 into "wrong".
+        # Inputs are cast silently, so a narrower type would round a confidence or turn 0.9 into "wrong".
         column = datasets.Value("float64")
         return evaluate.MetricInfo(
             description="Expected calibration error, Brier score and AUROC of confidences.",

@@ -76,7 +76,7 @@ class CalibratedQAPipeline(Pipeline):
             question: Another name for `inputs`.
             context: The passages of the question, or of each question.
             batch_size: The number of rows that are decoded together.
-            **parameters: They win over those that the pipeline was made with.
+            **parameters: They override those that the pipeline was created with.
         """
         given = [questions for questions in (inputs, question) if questions is not None]
         if len(given) != 1:

@@ -39,7 +39,7 @@ def adapter_digest(backbone: PeftModel, name: str, state_dict: Tensors | None = 
 
 
 def save_adapter(backbone: PeftModel, name: str, folder: Path, state_dict: Tensors | None, **about: object) -> None:
-    """Write both files at the top of `folder`, whatever the adapter is called. Resized embeddings go with it."""
+    """Write both files at the top of `folder`, whatever the adapter is called. Resized embeddings are included."""
     config = copy.deepcopy(backbone.peft_config[name])
     vars(config).update(inference_mode=True, **about)
     config.save_pretrained(str(folder))
@@ -85,7 +85,7 @@ def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
 
 
 def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -> Backbone:
-    """The backbone under a head's adapter as a part of it. Unless `always`, only if it cannot be switched off."""
+    """Attach a head's adapter as part of the backbone, if it cannot be switched off or if `always` is set."""
     config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE, verify=False)
     if not (always or adapters.rewriting_setting(config) or _new_vocabulary_size(backbone, tensors)):
         return backbone
@@ -99,7 +99,7 @@ def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -
 def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Tensors) -> PeftModel:
     """Put a saved adapter on a model that was loaded for it alone. It may have changed the vocabulary's size."""
     adapters.require_readable(config)
-    # The random start is overwritten immediately, and must not move the caller's generator.
+    # The random initialisation is overwritten immediately, and must not move the caller's generator.
     with torch.random.fork_rng(devices=[]):
         if size := _new_vocabulary_size(backbone, tensors):
             # PEFT does not always save the output layer's new rows. They start as the mean of the others.

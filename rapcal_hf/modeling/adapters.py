@@ -55,7 +55,7 @@ def require_separable(config: PeftConfig) -> None:
 
 
 def attach(backbone: Backbone, config: PeftConfig, name: str) -> PeftModel:
-    """Add an adapter, in place as PEFT does. If PEFT fails halfway, what it has added goes again."""
+    """Add an adapter, in place as PEFT does. If PEFT fails halfway, what it has added is removed."""
     is_first = not isinstance(backbone, PeftModel)
     try:
         if is_first:
@@ -125,7 +125,7 @@ def _tied_weights(backbone: nn.Module) -> set[nn.Parameter]:
 
 
 def detach(backbone: Backbone, name: str) -> Backbone:
-    """Remove an adapter. With the last one goes PEFT's wrapper."""
+    """Remove an adapter. PEFT's wrapper is removed with the last one."""
     if len(backbone.peft_config) == 1:
         plain = backbone.unload()
         vars(plain).pop("peft_config", None)
@@ -146,7 +146,7 @@ def _remove_empty_layers(backbone: Backbone) -> None:
 
 
 def activate(backbone: Backbone, name: str | None) -> None:
-    """Use the adapter `name` alone, or none, and leave every weight frozen."""
+    """Activate only the adapter `name`, or none, and leave every weight frozen."""
     if isinstance(backbone, PeftModel):
         if name is None:
             backbone.base_model.disable_adapter_layers()

@@ -40,7 +40,7 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
 
 
 def numbered_repeats(rows: Table, count: int) -> Table:
-    """Each row `count` times, numbered by `sample`, so that each gets its own draw."""
+    """Each row `count` times, numbered by `sample`, so that each is sampled independently."""
     repeated = rows.select(index for index in range(len(rows)) for _ in range(count))
     return repeated.with_rows({**row, "sample": index % count} for index, row in enumerate(repeated))
 
@@ -98,7 +98,7 @@ def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Gen
 
 
 def scorer_for_task(scorer: HeadScorer, name: str | None) -> HeadScorer:
-    """`scorer` if it suits the task. A plain backbone takes on any other for one call, with its prompt."""
+    """`scorer` if it suits the task. A plain backbone gets a temporary one with that task's prompt."""
     if scorer.head.is_trained or name in (None, scorer.task.name) or not isinstance(scorer.backend, LocalBackend):
         scorer.head.config.require_task(name)
         return scorer

@@ -16,7 +16,7 @@ class HeadAdapters:
     """Adds, replaces and removes each head's adapter.
 
     Attributes:
-        backbone: PEFT's wrapper comes around it with the first adapter, and goes with the last.
+        backbone: It is a `PeftModel` for as long as it has any adapter.
         fine_tuning: PEFT's name for the adapter that the backbone came with. It is part of the model, so it is on
             for every head, and no head can have another.
     """
@@ -43,7 +43,7 @@ class HeadAdapters:
             )
 
     def create(self, head: str, config: PeftConfig) -> None:
-        """Give a head a new, untrained adapter in place of its own, which stays if the new one is rejected."""
+        """Give a head a new, untrained adapter in place of its own, which is kept if the new one is rejected."""
         if self.fine_tuning:
             raise InputError(
                 "This backbone has a fine-tuned adapter, which a new LoRA would replace. Train without LoRA, or save "
@@ -55,7 +55,7 @@ class HeadAdapters:
         self._names[head] = adapter
 
     def load(self, head: str, folder: Path) -> None:
-        """Give a head the adapter in `folder`. It is whole before the one that it replaces goes."""
+        """Give a head the adapter in `folder`. The old one is removed only after that has loaded."""
         if self.fine_tuning:
             if not adapter_files.is_same_adapter(self.backbone, self.fine_tuning, folder):
                 raise HeadError(
@@ -66,7 +66,7 @@ class HeadAdapters:
         config, adapter = adapter_files.read_adapter_config(folder), None
         try:
             adapters.require_separable(config)
-            # The random start is overwritten immediately, and must not move the caller's generator.
+            # The random initialisation is overwritten immediately, and must not move the caller's generator.
             with torch.random.fork_rng(devices=[]):
                 adapter = self._attach(config)
             adapter_files.load_adapter_weights(self.backbone, adapter, folder)
@@ -79,7 +79,7 @@ class HeadAdapters:
         self._names[head] = adapter
 
     def remove(self, head: str) -> None:
-        """Take away a head's own adapter, if it has one."""
+        """Remove a head's own adapter, if it has one."""
         self._detach(self._names.pop(head, None))
 
     def _attach(self, config: PeftConfig) -> str:

@@ -41,7 +41,7 @@ class BackboneDescription(TypedDict):
         name: The id on the Hub, or with `is_local` the folder.
         weights: A few values of each weight in the embeddings and in every layer.
         settings: Those of its config that change what the same weights compute. Before format 4 there are none.
-        prompt_digest: Of the tokens that the head's prompt gives for one fixed question.
+        prompt_digest: A hash of the tokens that the head's prompt gives for one fixed question.
         is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
         added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
     """
@@ -65,7 +65,7 @@ class BackboneDescription(TypedDict):
 def describe_backbone(
     backbone: Backbone, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig, added_tokens: AddedTokens
 ) -> BackboneDescription:
-    """All that a head must find again in its backbone."""
+    """The description that a head stores, and later checks its backbone against."""
     config, name, location = text_config(backbone), backbone.config.name_or_path, hub_location(backbone)
     is_local = not name or Path(name).is_absolute() or Path(name).is_dir()
     description = BackboneDescription(
@@ -100,12 +100,12 @@ def tokens_added(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> Adde
 def learned_prompt(
     recorded: BackboneDescription, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig, head: str
 ) -> PromptConfig:
-    """`prompt`, rendered as it was when the head learned."""
+    """`prompt`, rendered as it was when the head was trained."""
     unopened = UnopenedPromptConfig(**vars(prompt))
     if _prompt_digest(tokenizer, prompt) != recorded["prompt_digest"] == _prompt_digest(tokenizer, unopened):
         logger.warning(
-            "The head %s learned with a prompt that does not open the reply as the model's chat template does. It "
-            "keeps that prompt; a head that is trained again on the plain backbone may get better answers.",
+            "The head %s was trained with a prompt that does not open the reply as the model's chat template does. "
+            "It keeps that prompt; a head that is trained again on the plain backbone may get better answers.",
             head,
         )
         return unopened
@@ -213,7 +213,7 @@ def _sample_weights(backbone: Backbone, *, merge: bool = False) -> WeightSample:
 
 
 def _parts(backbone: Backbone) -> dict[str, nn.Module]:
-    """All that text passes through, under the names that heads store. Those before format 4 have the first three."""
+    """The modules that process text, by their stored names. Heads before format 4 have only the first three."""
     layers = decoder_layers(backbone)
     parts = {"embeddings": backbone.get_input_embeddings(), "first": layers[0], "last": layers[-1]}
     parts |= {f"layer{number}": layer for number, layer in enumerate(layers[1:-1], 1)}

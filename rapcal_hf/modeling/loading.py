@@ -111,7 +111,7 @@ def _load_model(name: str, options: Mapping[str, object]) -> PreTrainedModel:
             # Many of today's language models come only with a vision or audio encoder, which text does not touch.
             model, report = AutoModelForMultimodalLM.from_pretrained(name, output_loading_info=True, **options)
     # transformers continues without these two: with other stop tokens, and with random weights.
-    _refuse_damaged(name, _folder(name, options).glob(GENERATION_CONFIG_NAME))
+    _reject_damaged(name, _folder(name, options).glob(GENERATION_CONFIG_NAME))
     reads_text = {*model.get_decoder().parameters(), *(model.get_output_embeddings() or model).parameters()}
     missing = [
         key for key, weight in model.named_parameters() if key in report["missing_keys"] and weight in reads_text
@@ -134,7 +134,7 @@ def _explained(name: str, options: Mapping[str, object]) -> Iterator[None]:
     except ImportError as error:
         raise MissingExtraError(f"The model '{name}' needs another package. {str(error).strip()}") from error
     except Exception as error:
-        _refuse_damaged(name, _folder(name, options).glob("*"))
+        _reject_damaged(name, _folder(name, options).glob("*"))
         if isinstance(error, OSError | ValueError):
             raise unknown_model(name, error) from error
         raise InputError(
@@ -142,7 +142,7 @@ def _explained(name: str, options: Mapping[str, object]) -> Iterator[None]:
         ) from error
 
 
-def _refuse_damaged(name: str, files: Iterable[Path]) -> None:
+def _reject_damaged(name: str, files: Iterable[Path]) -> None:
     for path in sorted(files):
         try:
             if path.suffix == ".json":

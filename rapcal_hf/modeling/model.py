@@ -84,7 +84,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             with it.
         tokenizer: By default the backbone's own.
         prompt: By default the task's.
-        task: What is asked and judged.
+        task: The task's name.
     """
 
     config_class = CalibratedConfig
@@ -153,7 +153,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         saved = SavedHead.read(folder, name)
         saved.head.config.require_task(task_name_in(asked))
         saved.head.set_task_settings(**settings_in(asked))
-        saved.head.config.changed_prompt(changes)  # A refusal comes before the backbone is loaded or touched.
+        saved.head.config.changed_prompt(changes)  # Fail before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
         if backbone is None or isinstance(backbone, str | os.PathLike):
             backbone = saved.load_backbone(backbone, **options)
@@ -178,19 +178,19 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         choices: Sequence[str] | None = None,
         schema: object = None,
     ) -> Any:
-        """Give an `Answer` for one question, and a list in the same order for many.
+        """Return an `Answer` for one question, or a list in the same order for many.
 
         Args:
             questions: Strings, rows with `question` (and `context`) or `messages`, conversations, a
                 `datasets.Dataset` or a DataFrame.
-            contexts: For each question, the passage or passages that its answer should rest on.
+            contexts: For each question, the passage or passages that should support its answer.
             batch_size: The number of rows that are decoded together. It does not change the result.
-            max_new_tokens: The longest answer, by default the prompt config's.
+            max_new_tokens: The maximum length of an answer, by default the prompt config's.
             min_confidence: Answers below it get `abstain=True`. `rapcal threshold` finds one.
-            scored_by: The fingerprint of the head that this threshold was found for. Another head raises.
-            temperature: 0 takes the likeliest token. Above it, tokens are drawn.
-            top_p: Draw only among the likeliest tokens that together reach this probability.
-            seed: With the question, this alone decides what is drawn.
+            scored_by: The fingerprint of the head that this threshold was found for. A mismatch is an error.
+            temperature: 0 is greedy decoding. Above it, tokens are sampled.
+            top_p: Sample only among the likeliest tokens that together reach this probability.
+            seed: The sampling seed. A sample depends only on it and on the question.
             choices: The options to choose among, which gives `choice_probs`.
             schema: A pydantic class or a JSON Schema that the reply must fit, which gives `value`.
         """
@@ -215,9 +215,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         top_p: float = 1.0,
         seed: int = 0,
     ) -> Any:
-        """Draw `n` answers to a question, reading it once: a list of `Answer`, or one list for each of many questions.
+        """Sample `n` answers to a question: a list of `Answer`, or one list for each of many questions.
 
-        The first is what `answer` draws with the same settings, which are described there.
+        The prompt is processed once. The settings are `answer`'s, and so is the first sample.
         """
         check_count(n, "n")
         rows, single = as_rows(questions, contexts)
@@ -235,7 +235,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         top_p: float = 1.0,
         seed: int = 0,
     ) -> AnswerStream:
-        """Give the text of one answer piece by piece, as it is generated. The settings are `answer`'s.
+        """Stream the text of one answer as it is generated. The settings are `answer`'s.
 
         >>> with model.stream("Why is the sky blue?") as pieces:  # doctest: +SKIP
         ...     print("".join(pieces), pieces.answer.confidence)
@@ -255,9 +255,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         contexts: Contexts = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
     ) -> Any:
-        """As `score`, but an `Answer` for each reply, with a confidence for each of its `spans`.
+        """Like `score`, but return an `Answer` for each reply, with a confidence for each of its `spans`.
 
-        The passages of a single question are its `context`, and those of many their `contexts`.
+        Pass the passages of a single question as `context`, and those of many as `contexts`.
         """
         rows, single = as_rows(questions, contexts if context is None else context)
         rows = with_predictions(rows, replies, self.head.task)
@@ -272,7 +272,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         contexts: Contexts = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
     ) -> Any:
-        """The confidence of answers from anywhere: a float for one question, a list for many.
+        """The confidence of given answers, from any model: a float for one question, a list for many.
 
         For the model's own answers it is the confidence that `answer` gives. `predictions` may be left out if
         the rows have that column, or are conversations that end with the assistant's turn.
@@ -308,7 +308,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         text_statistics: torch.Tensor | None = None,
         features: torch.Tensor | None = None,
     ) -> CalibratedOutput:
-        """Give the confidence of a batch from `encode`, padded on either side, with gradients.
+        """Compute the confidence of a batch from `encode`, padded on either side, with gradients.
 
         With `features` only the head runs. Without `answer_mask` there is no answer to judge, and the output
         holds the backbone's `logits`.
@@ -335,13 +335,13 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     @property
     def fingerprint(self) -> str:
-        """What the active head's confidences carry as `scored_by`."""
+        """The hash that identifies the active head. Scored rows record it as `scored_by`."""
         self.update_fingerprint()
         return self.head.fingerprint
 
     @property
     def verdict(self) -> Verdict | None:
-        """What `calibrate` said of the active head."""
+        """`calibrate`'s summary of the active head, if it has one."""
         return self.head.verdict
 
     @property
@@ -394,7 +394,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         task: str | None = None,
         **settings: object,
     ) -> CalibrationHead:
-        """Replace the active head by an untrained one. Its adapter stays, unless `peft_config` gives a new one."""
+        """Replace the active head by an untrained one. Its adapter is kept, unless `peft_config` gives a new one."""
         if kind not in HEAD_KINDS:
             raise InputError(f"Expected kind to be {' or '.join(HEAD_KINDS)}, found {kind!r}.")
         prompt, task = prompt or self.prompt, task or self.head.config.task
@@ -407,7 +407,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         self._weights = [config.backbone[name] for name in ("weights", "settings", "quantization")]
         if self._adapters.fine_tuning:
             config.backbone["is_fine_tuned"] = True
-        # Last, so that a refusal leaves the present head its adapter.
+        # Last, so that the current head keeps its adapter after an error.
         if peft_config is not None:
             with self._changing_adapters():
                 self._adapters.create(self.active_head, peft_config)
@@ -465,8 +465,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     ) -> None:
         """Save the active head and its LoRA, never the backbone. An earlier head there is replaced in one step.
 
-        A card or held-out rows that were edited there are replaced only with `force`. With `push_to_hub` it is also
-        uploaded to `repo_id`, by default the folder's name.
+        An edited model card or edited held-out rows are replaced only with `force`. With `push_to_hub` the head is
+        also uploaded to `repo_id`, by default the folder's name.
         """
         if not is_main_process:
             return
@@ -484,7 +484,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             adapter_files.load_adapter_weights(self.backbone, self.adapter_name, folder)
 
     def update_fingerprint(self, state_dict: Tensors | None = None) -> None:
-        """Let the active head's fingerprint cover its adapter as that is now. A sharded model gives its weights."""
+        """Update the active head's fingerprint for its adapter's weights. A sharded model passes them in."""
         if self.adapter_name and self.head.config.has_adapter:
             gathered = part_of(state_dict, "backbone.")
             found = adapter_files.adapter_digest(self.backbone, self.adapter_name, gathered)

@@ -1,4 +1,4 @@
-"""From whatever was given as a model to a head with its backend."""
+"""Opening any `model` argument as a head with its backend."""
 
 import copy
 import os
@@ -80,7 +80,7 @@ def head_of(model: Model) -> CalibrationHead:
 
 
 def scorer_of(model: Model | HeadScorer) -> HeadScorer:
-    """The model's head with its backend. A head on its own gets the one that it names."""
+    """The model's head with its backend. A head without a backbone gets the backend in its config."""
     if isinstance(model, CalibrationHead):
         return head_scorer(model, backend_named(model.config.reads))
     scorer = model if isinstance(model, HeadScorer) else model.scorer
@@ -90,7 +90,7 @@ def scorer_of(model: Model | HeadScorer) -> HeadScorer:
 
 
 def snapshot(scorer: HeadScorer) -> HeadScorer:
-    """A copy that later training of `scorer` leaves as it is."""
+    """A copy that is not affected by later training of `scorer`."""
     if isinstance(scorer.model, CalibratedCausalLM):
         return sharing_weights(scorer.model).scorer
     return head_scorer(copy.deepcopy(scorer.head), scorer.backend)
@@ -110,7 +110,7 @@ def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) ->
     if options.get("device_map") is None and (device := processes().device).type != "cpu":
         options["device_map"] = {"": device}
     loaded = CalibratedCausalLM.from_pretrained(name, **options)
-    # A backbone that came loaded is the caller's.
+    # A backbone that the caller loaded must not be changed.
     if merge and not isinstance(options.get("backbone"), torch.nn.Module):
         merge_if_exact(loaded.backbone)
     return loaded

@@ -63,13 +63,13 @@ class SavedHead:
         required = (key for key in BackboneDescription.__annotations__ if key in BackboneDescription.__required_keys__)
         missing = [f"backbone.{key}" for key in required if key not in recorded]
         if missing or prompt is None:
-            lacks = ", ".join(missing + ["prompt"] * (prompt is None))
+            lacks = ", ".join([*missing, "prompt"] if prompt is None else missing)
             raise HeadError(f"{folder / CONFIG_FILE} lacks {lacks}. Copy or download the head again.")
         head.name_or_path = str(name)
         return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
 
     def load_backbone(self, path: str | os.PathLike[str] | None, **options: object) -> Backbone:
-        """Load the head's backbone from `path`, or else from where the head found it."""
+        """Load the head's backbone from `path`, or else from where it was in training."""
         if path is None:
             path = self.recorded["name"]
             if not path or (self.recorded["is_local"] and not Path(path).is_dir()):

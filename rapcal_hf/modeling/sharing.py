@@ -14,7 +14,7 @@ Module = TypeVar("Module", bound=nn.Module)
 def weight_sharing_copy(
     model: Module, own: Iterable[nn.Parameter] = (), replaced: dict[int, object] | None = None
 ) -> Module:
-    """New modules and parameters on the model's memory.
+    """Copy the modules and parameter objects, but share the tensors' memory.
 
     Args:
         model: What is copied.

@@ -19,7 +19,7 @@ _HOW_TO_GET_TOP_PROBS = " `rapcal answer --base-url` and `rapcal serve --log` wr
 
 
 def column_to_read(rows: Sequence[Row], task: Task | None = None) -> str | None:
-    """The column that gives a new head the most to learn from, if the rows have any. A task's readers may need none.
+    """The most informative column of probabilities that the rows have, if any. A task's readers may need none.
 
     >>> column_to_read([{"token_probs": [0.5], "top_probs": [[0.5, 0.2]]}, {"token_probs": [0.9]}])
     'token_probs'

@@ -104,12 +104,12 @@ class ChoiceScorer(HeadScorer):
         return self._replies(OptionRows(rows, self.read_options(rows, decoding.batch_size, advance)), decoding)
 
     def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
-        """A reply that was written elsewhere says nothing of the other options, so all are read."""
+        """A reply that was generated elsewhere says nothing of the other options, so all are read."""
         pairs = zip(rows, traces, strict=True)
         return self.replies(rows.with_rows({**row, "prediction": trace.text} for row, trace in pairs))
 
     def scored(self, read: OptionRows, probabilities: Sequence[Floats] | None = None) -> list[Row]:
-        """The rows as `score_rows` gives them, with no pass. `probabilities` stand in for the head's own."""
+        """The rows as `score_rows` gives them, without the model. `probabilities` replace the head's own."""
         return self.score_replies(read.table, self._replies(read, GREEDY, probabilities)) if len(read) else []
 
     def answers(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[Answer]:
@@ -169,7 +169,7 @@ def _parts(counts: Sequence[int]) -> Iterator[range]:
 
 
 def _drawn(probabilities: Floats, decoding: Decoding, row: object) -> int:
-    """The likeliest option or, at a temperature above 0, one that is drawn for this row and seed alone."""
+    """The likeliest option or, at a temperature above 0, a sample that depends only on the row and the seed."""
     if not decoding.temperature:
         return int(probabilities.argmax())
     tempered = (probabilities / probabilities.max()) ** (1 / decoding.temperature)

@@ -32,7 +32,7 @@ GREEDY = Decoding()
 
 
 class Reply(TypedDict):
-    """All that is kept of a trace once a head has taken its features. It can go in the store."""
+    """What is kept of a trace after its features are computed. It can be stored as JSON."""
 
     text: str
     likelihood: float
@@ -75,7 +75,7 @@ class HeadScorer:
             raise HeadError(f"This head needs {' and '.join(lacking)}, which the backend `{backend.name}` lacks.")
         self.head, self.backend, self.model = head, backend, head if model is None else model
         self.atc_threshold = head.config.atc_threshold
-        # A column says nothing of the reply but its probabilities, and the row may not even have its text.
+        # A column gives only the reply's probabilities, and the row may not even have its text.
         self.reads_a_column = backend.name in TRACE_COLUMNS
 
     @property
@@ -154,7 +154,7 @@ class HeadScorer:
         return answers
 
     def with_reply(self, row: Row, reply: Reply) -> Row:
-        """The row with its reply's columns. A `likelihood` that it has stays: it may be another model's."""
+        """The row with its reply's columns. An existing `likelihood` is kept: it may be another model's."""
         if row.get("prediction") is None and not self.reads_a_column:
             row = self.task.unanswered(row)
         own = {**reply["columns"], **self.task.spans_column(reply["spans"], row)}

@@ -1,4 +1,4 @@
-"""Examples as Trainer's data loaders want them."""
+"""The dataset, collator and sampler for Trainer's data loaders."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +14,12 @@ from rapcal_hf.modeling.padding import pad_rows
 from rapcal_hf.training.examples import Examples
 
 Batch: TypeAlias = dict[str, torch.Tensor]
-# The index of a row that only fills a batch. It has weight 0.
+# The index of a row that only pads a batch. It has weight 0.
 FILLER = -1
 
 
 class Item(TypedDict, total=False):
-    """One row of a batch: its `features`, or the three things from which the backbone makes them."""
+    """One row of a batch: its `features`, or the inputs from which the backbone computes them."""
 
     index: int
     labels: np.float32
@@ -69,7 +69,7 @@ def collate(items: Sequence[Item]) -> Batch:
 
 @contextmanager
 def keeping_every_row(args: TrainingArguments) -> Iterator[None]:
-    """For making an evaluation's loader, to which Trainer would apply `dataloader_drop_last` too."""
+    """Turn off `dataloader_drop_last`, which Trainer would also apply to an evaluation's loader."""
     drops, args.dataloader_drop_last = args.dataloader_drop_last, False
     try:
         yield
@@ -78,7 +78,7 @@ def keeping_every_row(args: TrainingArguments) -> Iterator[None]:
 
 
 class EpochSampler(Sampler):
-    """An order that depends only on the seed and on `epoch`, filled up to whole batches on several processes.
+    """An order that depends only on the seed and on `epoch`, padded to whole batches on several processes.
 
     Left to itself, Accelerate evens out the processes' last batches with repeats, which would count twice.
     """

@@ -41,7 +41,7 @@ class SaveEachEpochCallback(TrainerCallback):
 
 class _SilentProgressCallback(ProgressCallback):
     def on_log(self, *_: object, **__: object) -> None:
-        """The bar stays, and the metrics are not printed beside it."""
+        """Keep the progress bar, but print no metrics."""
 
 
 def silence_logs(trainer: Trainer) -> None:

@@ -1,4 +1,4 @@
-"""Finding a trainer's checkpoints, and the files in each that Trainer knows nothing of: the targets and the run."""
+"""Finding a trainer's checkpoints, and the files that we add to each: the targets and the run's settings."""
 
 import json
 import shutil
@@ -22,23 +22,23 @@ _DISCARDED_FILE = "discarded.json"
 
 
 def checkpoint_folders(output_dir: str | Path) -> list[Path]:
-    """The checkpoints in `output_dir`, whole or not, oldest first."""
+    """The checkpoints in `output_dir`, complete or not, oldest first."""
     steps = {path: path.name.rpartition("-")[2] for path in Path(output_dir).glob(f"{PREFIX_CHECKPOINT_DIR}-*")}
     return sorted((path for path in steps if steps[path].isdecimal()), key=lambda path: int(steps[path]))
 
 
 def whole_checkpoints(output_dir: str | Path) -> list[Path]:
-    """Those that a kill did not cut short. Trainer writes its state last."""
+    """The complete checkpoints. Trainer writes its state last, so an interrupted save has none."""
     return [folder for folder in checkpoint_folders(output_dir) if _json_in(folder / TRAINER_STATE_NAME) is not None]
 
 
 def last_whole_checkpoint(output_dir: str | Path) -> str | None:
-    """The newest of those."""
+    """The newest complete checkpoint."""
     return next(map(str, reversed(whole_checkpoints(output_dir))), None)
 
 
 def begin_checkpoint(folder: Path, targets: torch.Tensor, epoch: int, run: Mapping[str, object] | None) -> None:
-    """Write the targets, their epoch, and any command's run. The folder is not whole until Trainer is done."""
+    """Write the targets, their epoch, and any command's run. The folder is incomplete until Trainer is done."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in (TRAINER_STATE_NAME, _RUN_FILE):
         (folder / name).unlink(missing_ok=True)
@@ -60,7 +60,7 @@ def is_our_checkpoint(checkpoint: Path) -> bool:
 
 
 def discard_checkpoints(output_dir: Path, *, keep_whole: bool = False) -> None:
-    """Delete our checkpoints. They are listed first, since a run must not resume from what a kill leaves of them."""
+    """Delete our checkpoints. They are listed first, so that no run resumes from a half-deleted one."""
     kept = whole_checkpoints(output_dir) if keep_whole else []
     names = [path.name for path in checkpoint_folders(output_dir) if is_our_checkpoint(path) and path not in kept]
     with atomic_file(output_dir / WORK_FOLDER / _DISCARDED_FILE) as draft:

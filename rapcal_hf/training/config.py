@@ -103,7 +103,7 @@ class CalibrationConfig(TrainingArguments):
     """
 
     _VALID_DICT_FIELDS = (*TrainingArguments._VALID_DICT_FIELDS, "model_init_kwargs")
-    # The least value of each number. All must be finite.
+    # The minimum of each number. All must be finite.
     _least: ClassVar[dict[str, float]] = {
         **dict.fromkeys(("gamma", "learning_rate", "head_learning_rate", "sampling_temperature"), 0),
         **dict.fromkeys(("seed", "data_seed", "dataloader_num_workers"), 0),
@@ -155,7 +155,7 @@ class CalibrationConfig(TrainingArguments):
         for name, allowed in _OVERRULED.items():
             if getattr(self, name) not in allowed:
                 logger.warning(
-                    "%s=%r does not apply to a head, and is taken as %r.", name, getattr(self, name), allowed[0]
+                    "%s=%r does not apply to a head, and is set to %r.", name, getattr(self, name), allowed[0]
                 )
                 setattr(self, name, allowed[0])
         self.remove_unused_columns = False  # It would take each row's index out of its batch.
@@ -173,7 +173,7 @@ class CalibrationConfig(TrainingArguments):
 
     @property
     def decoding(self) -> Decoding:
-        """How the predictions that rows lack are generated."""
+        """How missing predictions are generated."""
         return Decoding(
             temperature=self.sampling_temperature,
             top_p=self.top_p,
@@ -183,7 +183,7 @@ class CalibrationConfig(TrainingArguments):
 
     @property
     def penalties(self) -> Penalties:
-        """A linear head's L2 weights, where nothing is cross-validated."""
+        """A linear head's L2 penalties when they are not cross-validated."""
         return Penalties(self.l2_statistics or 1.0, self.l2_states or 1000.0)
 
     def head_settings(self) -> dict[str, float | None]:
@@ -191,7 +191,7 @@ class CalibrationConfig(TrainingArguments):
         return {}
 
     def method_settings(self) -> dict[str, object]:
-        """The settings that a saved head records. None is a path or a secret."""
+        """The settings that a saved head records. They include no path and no secret."""
         stock = {entry.name for entry in fields(TrainingArguments)} | {"model_init_kwargs"}
         names = [entry.name for entry in fields(self) if entry.name not in stock]
         schedule = ["learning_rate", "num_train_epochs", "per_device_train_batch_size", "seed"]
@@ -207,7 +207,7 @@ class CalibrationConfig(TrainingArguments):
         if self.seed >= 2**32:
             raise InputError(f"Expected seed to be below 2**32, found {self.seed}.")
         if self.bf16_full_eval or self.fp16_full_eval:
-            raise InputError("bf16_full_eval and fp16_full_eval cast the model for good. Use bf16 or fp16 instead.")
+            raise InputError("bf16_full_eval and fp16_full_eval cast the model permanently. Use bf16 or fp16 instead.")
         _ = self.decoding  # Rejects a bad top_p.
 
     def _check_choice(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Choosing a linear head's penalties by how it does on rows, or whole domains, that it was not fitted on."""
+"""Choosing a linear head's penalties by cross-validation over rows or whole domains."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -49,7 +49,7 @@ class CrossValidation:
         return self.by_group if self.domains is None else self.domains % FOLDS
 
     def large_domains(self) -> list[np.ndarray]:
-        """A mask of the rows of each domain that is large enough to be judged by itself."""
+        """A mask of the rows of each domain that is large enough to be measured separately."""
         masks = [] if self.domains is None else [self.domains == domain for domain in np.unique(self.domains)]
         return [mask for mask in masks if mask.sum() >= _FEWEST_IN_A_DOMAIN]
 
@@ -58,7 +58,7 @@ class CrossValidation:
         return expit(self._logits(penalties, folds))
 
     def best_penalties(self, folds: np.ndarray, statistics: float | None, states: float | None) -> Penalties:
-        """The penalties that do best on these folds. One that is given stays."""
+        """The penalties that do best on these folds. One that is given is not changed."""
         config = self._head.config
         # The statistics are few and strong, so their penalty can be chosen without the states, at no cost.
         chosen = Penalties(

@@ -1,4 +1,4 @@
-"""Trying out the settings that Trainer only reads once every row has been answered."""
+"""An early check of the settings that Trainer would only read after every row has been answered."""
 
 import torch
 from transformers import Trainer, get_scheduler

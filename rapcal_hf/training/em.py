@@ -124,6 +124,6 @@ class EMCalibrationTrainer(CalibrationTrainer):
         learn_dependence(self.head, self.examples, confidence, "correct")
 
     def _out_of_fold(self, targets: np.ndarray, n_folds: int) -> np.ndarray:
-        """A head's scores of its own training spans are too good, and whatever is fitted on them would learn that."""
+        """Out-of-fold confidences. In-sample ones are optimistic, and would bias whatever is fitted on them."""
         folds = fold_ids(self.examples.by_span, n_folds, self.args.seed)
         return out_of_fold_confidence(self.head, self.examples.features, targets, folds)

@@ -1,4 +1,4 @@
-"""`fit`, `adapt`, `recalibrate` and `predict`: what every type of head does, under every command that trains one."""
+"""`fit`, `adapt`, `recalibrate` and `predict`: the interface through which the workflows train any head."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.scorer import Scorer
-from rapcal_hf.core.store import WORK_FOLDER, Store
+from rapcal_hf.core.store import WORK_FOLDER, Store, shared_key
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.2
-# Rows with the model's outputs on them. The model runs once, and every step takes these.
+# Rows with the model's outputs on them. The model runs once, and every step reuses these.
 Read = TypeVar("Read", Examples, OptionRows)
 
 
@@ -53,10 +53,10 @@ class Estimator(ABC, Generic[Read]):
 
     Args:
         scorer: The head with its backend.
-        folder: The head's, which keeps finished passes, checkpoints and teachers' opinions.
+        folder: The output folder, which also holds cached features, checkpoints and teachers' opinions.
         decoding: How missing predictions are generated.
         lora: The config of the LoRA that the head has been given, if any.
-        run: Makes training resumable. Without one, it is silent and leaves the folder's checkpoints alone.
+        run: Makes training resumable. Without one, training is silent and leaves the folder's checkpoints alone.
 
     Attributes:
         needs_supervision: Whether `adapt` needs a source or a teacher, or can also learn from the rows alone.
@@ -108,7 +108,7 @@ class Estimator(ABC, Generic[Read]):
     def recalibrate(self, read: Read) -> float | None:
         """Correct the head on labels, and measure it on each row with that row's fold left out.
 
-        Returns the out-of-fold Brier score, if it compares with that of a `fit`.
+        Returns the out-of-fold Brier score, if it is comparable with that of a `fit`.
         """
         head, read = self.head, read.select(self._labelled(read))
         if seen := sum(map(head.record.has_seen, read.table)):
@@ -126,7 +126,7 @@ class Estimator(ABC, Generic[Read]):
         return brier
 
     def measure(self, scored: Table, among: Table, n_bins: int = 10) -> bool:
-        """Keep the labelled ones of some rows that were held out of `among`, and their metrics, if there are any."""
+        """Record the labelled rows of `scored`, held out of `among`, and their metrics. Returns False if none."""
         if measured := [row for row in scored if row.get("correct") is not None]:
             if warning := few_groups_warning(among):
                 logger.warning("%s", warning)
@@ -143,7 +143,7 @@ class Estimator(ABC, Generic[Read]):
         return True
 
     def save(self, umask: int, *, force: bool) -> None:
-        """Save the head in its folder. What it keeps of its rows gets their `umask`."""
+        """Save the head in its folder. The files that come from its rows get their `umask`."""
         self.head.record.umask |= umask
         if processes().is_main_process:
             self.scorer.model.save_pretrained(self.folder, force=force)
@@ -154,11 +154,11 @@ class Estimator(ABC, Generic[Read]):
 
     @abstractmethod
     def _fit(self, read: Read, training: list[int], held_out: list[int], args: EMCalibrationConfig) -> Table:
-        """Train on the rows at some positions, and score those at others."""
+        """Train on the rows at the `training` positions, and return the `held_out` rows, scored."""
 
     @abstractmethod
     def _recalibrate(self, read: Read) -> tuple[Sequence[Row], Sequence[Row], float | None]:
-        """Correct the head. Returns the rows as it scored them before, as it does out of fold, and any Brier score."""
+        """Correct the head. Returns the rows as scored before, as scored out of fold, and any Brier score."""
 
     def _as_held_out(self, rows: Sequence[Row], among: Table) -> list[Row]:
         return as_held_out(rows, among)
@@ -171,7 +171,7 @@ class Estimator(ABC, Generic[Read]):
 
     def _scored_by(self, source: Scorer, replies: Table) -> list[Row]:
         """The replies as a source scores them. All processes get the same, so that they train on the same targets."""
-        key = Key("scores", source.digest(), scorer_key(source))
+        key = shared_key(Key("scores", source.digest(), scorer_key(source)), processes())
         return list(Store(self.folder / WORK_FOLDER, key, processes()).map(replies, source.score_rows, "Scoring"))
 
 

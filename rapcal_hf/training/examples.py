@@ -24,7 +24,7 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.labels import require_no_stray_labels
+from rapcal_hf.tasks.unanswered import require_no_stray_labels
 
 logger = logging.getLogger(__name__)
 # A backend sees neither these nor labels, so rows that are labelled or scored again keep their features.
@@ -88,7 +88,7 @@ class Examples:
         return self.table.with_rows(map(head.with_confidences, self.table, (found[part] for part in self.parts)))
 
     def valid(self, task: Task) -> "Examples":
-        """The replies to train on. One whose confidence is 0 whatever the head says can teach it nothing."""
+        """The replies to train on. An invalid one always gets a confidence of 0, so it is skipped."""
         invalid = {index for index, row in enumerate(self.table) if task.is_void(row)}
         if invalid:
             rows = self.table.select(sorted(invalid))
@@ -104,7 +104,7 @@ def featurise(
 ) -> Examples:
     """Read each row's prediction, answering first where it has none.
 
-    Processes share out the chunks, and each gets all rows back, so they need one file system.
+    Processes divide the chunks between them, and each gets all rows back, so they need one file system.
     """
     scorer.check(table, answered=False)
     shown = table.with_rows(without_columns(without_labels(row), _SCORE_COLUMNS) for row in table)
@@ -128,9 +128,9 @@ def featurise(
 def _array_on_disk(rows: int, width: int) -> np.ndarray:
     if not rows:
         return np.empty((0, width), dtype=np.float32)
-    # The file has no name, so it goes with the last reference to it, whatever ends the process.
+    # The file has no name, so it is deleted with the last reference to it, however the process ends.
     with tempfile.TemporaryFile() as file:
-        # A full disk is an error here. Met later through the map, it would end the process with SIGBUS.
+        # Fail here on a full disk. A later write through the map would end the process with SIGBUS.
         if hasattr(os, "posix_fallocate"):
             try:
                 os.posix_fallocate(file.fileno(), 0, 4 * rows * width)

@@ -35,8 +35,8 @@ def add_fallback(
     Args:
         head: A linear head on a frozen backbone.
         sample: Its training rows.
-        penalties: Those that it was solved with.
-        trust: The share of its own confidence in an out-of-distribution row. By default it is chosen here.
+        penalties: The penalties that it was solved with.
+        trust: The head's weight on an out-of-distribution row. By default it is chosen here.
         expect_shift: Whether no row counts as in distribution.
     """
     config, unseen = head.config, sample.by_group == 0
@@ -65,7 +65,7 @@ def add_fallback(
 
 
 def ood_confidence(head: CalibrationHead, features: Features) -> np.ndarray:
-    """What a head with a fallback would say of these rows if they were out of distribution."""
+    """The confidences that a head with a fallback would give these rows if they were out of distribution."""
     shifted = copy.deepcopy(head)
     assert shifted.fallback is not None
     shifted.fallback.trust[0] = shifted.fallback.trust[1]

@@ -29,7 +29,7 @@ def without_labels(table: Table) -> Table:
 
 
 def with_answers(table: Table) -> Table:
-    """The rows that can train a head. One whose request failed, or was filtered, says nothing."""
+    """The rows that can train a head. Those whose request failed or was filtered are skipped."""
     failed = {index for index, row in enumerate(table) if has_no_answer(row)}
     if len(failed) == len(table):
         raise InputError(f"{table.source}: every row is flagged as having no answer, so there is nothing to learn.")
@@ -45,7 +45,7 @@ def labels_or_gold(table: Table, task: Task) -> list[bool]:
 
 
 def require_labels_or_gold(table: Table, task: Task) -> None:
-    """Fail before any question is answered if no label can come of it."""
+    """Fail before any question is answered if no row can get a label."""
     if not any(labels_or_gold(table, task)):
         raise InputError(
             f"{table.source} has no labels. Its columns are: {', '.join(table.columns)}. Add gold `answers` (or "
@@ -84,12 +84,3 @@ def require_both_classes(found: np.ndarray, source: str) -> None:
             f"needs both correct and wrong answers: add more or {advice} questions, and check the gold `answers` and "
             "the grader."
         )
-
-
-def require_no_stray_labels(table: Table) -> None:
-    for index, row in enumerate(table):
-        if row.get("prediction") is None and row.get("correct") is not None:
-            raise InputError(
-                f"{table.where(index)} has `correct` but no `prediction`, and a label belongs to its answer. Add "
-                "the `prediction` column, or remove `correct` and give gold `answers`."
-            )

@@ -60,7 +60,7 @@ class OptionEstimator(Estimator[OptionRows]):
 
         key = Key("options", scorer.reader_digest(), reader_key(scorer) + "options")
         found = Store(self.folder / WORK_FOLDER, key, processes()).map(asked, step, title)
-        # Where the correct option is known, a head is judged by its own choice, and not by an earlier one.
+        # Where the correct option is known, the head is measured on its own choice, not on an earlier prediction.
         rows = rows.with_rows(task.unanswered(row) if task.has_gold(row) else row for row in rows)
         return OptionRows(rows, [OptionScores(**scores) for scores in found])
 
@@ -131,7 +131,7 @@ class OptionEstimator(Estimator[OptionRows]):
         return str(self.scorer.task.settings.get("calibrator", "default"))
 
     def _judged(self, read: OptionRows, supervision: Supervision) -> OptionRows:
-        """The rows on whose choice there is an opinion, with that as their `confidence`."""
+        """The rows whose choice the source or the teachers judged, with the pseudo-label as `confidence`."""
         read = read.with_rows(self.scorer.scored(read))
         read = read.select([index for index, row in enumerate(read.table) if not self.scorer.task.is_void(row)])
         if supervision.source is not None:

@@ -83,7 +83,7 @@ class RankPushConfig(CalibrationConfig):
 
 
 def span_confidences(table: Table, task: Task) -> np.ndarray:
-    """The confidence of each span. If a reply has only its own, its spans get equal shares of that."""
+    """The confidence of each span. If only the whole reply has one, it is split equally among its spans."""
     found = []
     for row in table:
         spans = task.spans_in(row)
@@ -118,7 +118,7 @@ class RankPushTrainer(CalibrationTrainer):
     rows. The arguments are `CalibrationTrainer`'s.
 
     Examples:
-        A head with no backbone learns, without a label, that the source doubts an overconfident model.
+        A head with no backbone learns, without a label, that the source finds a model overconfident.
 
         >>> from tempfile import TemporaryDirectory
         >>> from rapcal_hf import CalibrationHead
@@ -150,7 +150,7 @@ class RankPushTrainer(CalibrationTrainer):
         return self.args.pseudo_labels(source_confidence(self.examples.table, self.head.task))
 
     def _learn_dependence(self) -> None:
-        """The head joins its spans as the source did."""
+        """The head combines its spans' confidences as the source did."""
         confidence = source_confidence(self.examples.table, self.head.task)
         learn_dependence(self.head, self.examples, confidence, "confidence")
 

@@ -77,7 +77,7 @@ class TrainingRun:
         source: object = None,
         **others: object,
     ) -> Self:
-        """All that is known before a model loads."""
+        """The run, identified by what is known before a model loads."""
         settings = {**args.method_settings(), **{name: getattr(args, name) for name in _STOCK_SETTINGS}}
         del settings["inference_batch_size"]
         named_options = (*PROMPT_FIELDS, *task_settings(), "task")
@@ -109,7 +109,7 @@ class TrainingRun:
         return {"version": VERSION, "parts": self.parts, "by_passage": self.by_passage, **others}
 
     def owns(self, folder: Path) -> bool:
-        """Whether all whole checkpoints in `folder` are this run's. Without `force`, any other is an error."""
+        """Whether all complete checkpoints in `folder` are this run's. Without `force`, any other is an error."""
         whole = checkpoints.whole_checkpoints(folder)
         if self.resumes and any(path.resolve() == Path(self.resumes).resolve() for path in whole):
             return True
@@ -143,7 +143,7 @@ class TrainingRun:
         return f"a run that differs in: {', '.join(changed)}" if changed else None
 
     def _parts_in_files(self, checkpoint: Path) -> dict[str, object]:
-        """Of a trainer's own checkpoint, or of one from version 1, whose key was one hash of every argument."""
+        """The parts of a checkpoint without a run record: one from a bare trainer, or from version 1 of the keys."""
         stored = json.loads((checkpoint / CONFIG_FILE).read_bytes())
         lora = json.loads((checkpoint / ADAPTER_FILES[0]).read_bytes()) if stored["has_adapter"] else None
         # A head records the settings that were filled in for it, and an adapter the modules that it found.
@@ -166,7 +166,7 @@ def _has_same_targets(checkpoint: Path, trainer: CalibrationTrainer) -> bool:
 def _has_same_features(checkpoint: Path, trainer: CalibrationTrainer) -> bool:
     """The mean of the features stands for the model and the rows, and the number of steps for the schedule."""
     head, mean = trainer.head, read_tensors(checkpoint / WEIGHTS_FILE)["mean"]
-    # A head of format 1 has other statistics after the first, which a resumed run takes on.
+    # A head of format 1 has other statistics after the first, which a resumed run adopts.
     compared = [0, *range(head.config.n_statistics, len(mean))]
     steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
     return (
@@ -189,7 +189,7 @@ def _is_name(model: object) -> bool:
 
 
 def _model_key(name: object) -> str:
-    """A folder is known by the start of its weights, so that it may be moved. Anything else by its name."""
+    """A hash of the start of a folder's weights, so that the folder may be moved, or else of the name."""
     digest = hashlib.sha256()
     for path in (files := sorted(Path(str(name)).expanduser().glob("*.safetensors"))):
         with path.open("rb") as file:
@@ -206,7 +206,7 @@ def _digest(value: object) -> str:
 
 
 def train_resumably(trainer: CalibrationTrainer, run: TrainingRun | None = None) -> None:
-    """Train, from the last whole checkpoint of `run`. Without a run, the folder's checkpoints are left alone."""
+    """Train, from the last complete checkpoint of `run`. Without a run, the folder's checkpoints are left alone."""
     checkpoint = trainer.args.resume_from_checkpoint
     if run is not None:
         _take_over_folder(trainer, run)
@@ -231,7 +231,7 @@ def _take_over_folder(trainer: CalibrationTrainer, run: TrainingRun) -> None:
     defaults = type(args)
     kept = any(getattr(args, name) != getattr(defaults, name) for name in ("save_steps", "save_total_limit"))
     kept |= args.save_strategy not in (defaults.save_strategy, "no")
-    # What an earlier start of this run was told to keep stays, though this one's flags may not say so.
+    # Keep the checkpoints that an earlier start of this run was told to keep, whatever the flags are now.
     was_stopped = (folder / WORK_FOLDER / _RUN_FILE_V1).exists()
     for checkpoint in checkpoints.whole_checkpoints(folder) if is_ours else ():
         earlier = checkpoints.read_run(checkpoint) or {"kept": bool(run.resumes) or not was_stopped, "limit": None}

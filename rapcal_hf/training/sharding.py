@@ -1,4 +1,4 @@
-"""Keeping the head out of FSDP's hands."""
+"""Excluding the head from FSDP's sharding."""
 
 import re
 from dataclasses import replace

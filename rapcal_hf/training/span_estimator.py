@@ -31,7 +31,7 @@ from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import inferred_labels
 
 CORRECTION_PENALTIES = Penalties(statistics=30.0, states=1000.0, intercept=10.0)
-# A head without a backbone cannot see that a domain is harder, so its correction is held back less.
+# A head without a backbone cannot see that a domain is harder, so its correction is regularised less.
 _PENALTIES_WITHOUT_BACKBONE = Penalties(statistics=10.0, states=1.0, intercept=1.0)
 _CORRECTION_FOLDS = 10
 # A fit needs this many correct spans, and as many wrong ones.
@@ -121,7 +121,7 @@ class SpanEstimator(Estimator[Examples]):
         return before, read.scored(head, out_of_fold), float(np.square(out_of_fold - targets).mean())
 
     def _as_held_out(self, rows: Sequence[Row], among: Table) -> list[Row]:
-        """Rows that chose the best epoch say among how many, since a guarantee from them must allow for that."""
+        """Rows that chose the best epoch record the number of epochs, which a guarantee must correct for."""
         rows = super()._as_held_out(rows, among)
         if self._trainer is None or not self._trainer.args.load_best_model_at_end:
             return rows

@@ -1,4 +1,4 @@
-"""Taking a batch that runs out of memory in parts, with the result that the whole would have given."""
+"""Splitting a batch that runs out of memory, with the same result as the whole batch."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
@@ -41,7 +41,7 @@ class BatchSplitter:
         return self._in_parts("train", run, batch)
 
     def predict(self, step: Callable[[Batch], Prediction], batch: Batch) -> Prediction:
-        """Join the predictions of the parts, and weigh their losses by their rows."""
+        """Concatenate the parts' predictions, and weight their losses by their sizes."""
 
         def run(parts: list[Batch]) -> Prediction:
             losses, *columns = zip(*map(step, parts), strict=True)

@@ -67,9 +67,9 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
 
 
 def _prompt_for(rows: Sequence[Row], model: CalibratedCausalLM) -> PromptConfig:
-    """Conversations go without our prompt, so a head that learns from them stores how they were asked instead.
+    """Conversations do not use the task's prompt, so a head trained on them stores a prompt that matches them.
 
-    A plain question is then asked as a conversation too. What the user has set stays.
+    A plain question is then asked as a conversation too. Fields that the user has set are kept.
     """
     prompt, usual = model.prompt, model.head.task.prompt
     conversations = [row for row in rows if row.get("messages")]

@@ -56,7 +56,7 @@ Rows: TypeAlias = Data | Examples
 
 
 class CalibrationTrainer(Trainer, ABC):
-    """Trains a new head, and optionally a LoRA, toward one target for each row. Subclasses say what the targets are.
+    """Trains a new head, and optionally a LoRA, toward one target for each row. Subclasses define the targets.
 
     A checkpoint holds the head, its LoRA and the targets, never the backbone or a pickle of the arguments.
 
@@ -68,11 +68,11 @@ class CalibrationTrainer(Trainer, ABC):
         eval_dataset: Labelled rows, or a dictionary of such. Evaluation logs their ECE, Brier score and AUROC.
         processing_class: The tokenizer, if `model` is a backbone or an id.
         compute_metrics: Gets confidences as `predictions` and labels as `label_ids`; adds to the metrics.
-        peft_config: Trains this adapter too. Without one the backbone is frozen and runs once for each row.
+        peft_config: An adapter to train too. Without one the backbone is frozen and runs once for each row.
         **kwargs: `callbacks`, `optimizers` and the rest of `Trainer`'s arguments.
 
     Attributes:
-        targets: What each training span's confidence is trained toward in this epoch.
+        targets: Each training span's target in the current epoch.
         force: Whether saving may replace a card or held-out rows that were edited, also on the Hub.
         run_record: What a command stores in each checkpoint, to recognise it on resuming.
     """
@@ -182,7 +182,7 @@ class CalibrationTrainer(Trainer, ABC):
 
     @abstractmethod
     def _learn_dependence(self) -> None:
-        """Set how the trained head joins the confidences of a reply's spans."""
+        """Set how the trained head combines the confidences of a reply's spans."""
 
     def _evaluation_labels(self, table: Table) -> np.ndarray:
         return span_labels(table, self.head.task)
@@ -195,14 +195,14 @@ class CalibrationTrainer(Trainer, ABC):
         trial: object = None,
         ignore_keys_for_eval: list[str] | None = None,
     ) -> TrainOutput:
-        """As Trainer's. A linear head starts at its exact fit, if `solve_head` is set.
+        """Train as `Trainer` does. A linear head starts at its exact fit if `solve_head` is set.
 
         The head then records its ATC threshold, which lets it serve as a source.
 
         Args:
-            resume_from_checkpoint: A checkpoint, or True for the last one that was not cut short.
-            trial: As for Trainer.
-            ignore_keys_for_eval: As for Trainer.
+            resume_from_checkpoint: A checkpoint, or True for the last complete one.
+            trial: As in `Trainer.train`.
+            ignore_keys_for_eval: As in `Trainer.train`.
         """
         checkpoint = resume_from_checkpoint
         if checkpoint is True and (checkpoint := checkpoints.last_whole_checkpoint(self.args.output_dir)) is None:
@@ -268,7 +268,7 @@ class CalibrationTrainer(Trainer, ABC):
     def training_step(
         self, model: nn.Module, inputs: Batch, num_items_in_batch: torch.Tensor | int | None = None
     ) -> torch.Tensor:
-        """As Trainer's. A batch that runs out of memory is taken in parts whose gradients add up to its own."""
+        """As Trainer's. A batch that runs out of memory is split into parts whose gradients add up to its own."""
         count = len(inputs["index"]) if num_items_in_batch is None else num_items_in_batch
         trained = [parameter for group in self.create_optimizer().param_groups for parameter in group["params"]]
         return self._splitter.train(partial(super().training_step, model, num_items_in_batch=count), inputs, trained)
@@ -296,7 +296,7 @@ class CalibrationTrainer(Trainer, ABC):
             solve_weights(head, self.examples.features, self.targets.double().numpy())
 
     def _read_as(self, stored: HeadConfig) -> None:
-        """Take on a checkpoint's features. One of an earlier release has other statistics than a new head."""
+        """Adopt a checkpoint's features. One from an earlier release has other statistics than a new head."""
         config = self.head.config
         self.head.set_fallback(stored.fallback_directions)
         if (stored.statistics, stored.text_statistics) == (tuple(config.statistics), tuple(config.text_statistics)):
@@ -338,7 +338,7 @@ class CalibrationTrainer(Trainer, ABC):
     # ---- Evaluation
 
     def training_confidence(self) -> np.ndarray:
-        """The model's present confidence in each training row, gathered from all processes."""
+        """The model's current confidence in each training row, gathered from all processes."""
         if self._lora_model is None:
             return self.head.predict(self.examples.features)
         found = []
@@ -383,7 +383,7 @@ class CalibrationTrainer(Trainer, ABC):
         return found if "labels" in inputs else (None, found[1], None)
 
     def _examples(self, data: Rows) -> Examples:
-        """The rows with their features and labels. `Examples` are taken to be graded already."""
+        """The rows with their features and labels. `Examples` are assumed to be graded already."""
         if isinstance(data, Examples):
             return data
         read = featurise(self._scorer, read_table(data), Path(self.args.output_dir, WORK_FOLDER), self.args.decoding)
@@ -432,7 +432,7 @@ class CalibrationTrainer(Trainer, ABC):
         return self.accelerator.get_state_dict(self.model_wrapped) or {} if is_sharded else None
 
     def create_model_card(self, **card: object) -> None:
-        """Save the head, whose card comes with it, and add `language`, `license`, `tags` or `dataset_name`."""
+        """Save the head with its model card, and add `language`, `license`, `tags` or `dataset_name`."""
         self.save_model(_internal_call=True)
         if self.args.should_save:
             self._uploader.describe(card)

@@ -70,7 +70,7 @@ class Uploader(TrainerCallback):
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
-        # A failed upload must not cost the training.
+        # A failed upload must not stop the training.
         if pending is not None and (error := pending.exception()) is not None:
             logger.warning("An upload in the background failed: %s", error)
 
@@ -80,5 +80,5 @@ class Uploader(TrainerCallback):
 
 def _metadata(card: Mapping[str, object]) -> dict[str, object]:
     if unused := [name for name, value in card.items() if value is not None and name not in _CARD_KEYWORDS]:
-        logger.warning("A head's card has no place for %s.", ", ".join(unused))
+        logger.warning("A head's model card does not support %s.", ", ".join(unused))
     return {_CARD_KEYWORDS[name]: value for name, value in card.items() if value and name in _CARD_KEYWORDS}

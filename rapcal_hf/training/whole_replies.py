@@ -17,7 +17,7 @@ def inferred_labels(examples: Examples, head: CalibrationHead) -> np.ndarray:
     """Each span's label or, where it has none, its probability of being correct given its reply's label.
 
     Leaving such spans out would keep every span of the correct replies and none of the wrong ones. A trained head
-    says where the error is likeliest. A new one is fitted by EM, under penalties too strong to confirm a guess.
+    estimates where the error is. A new one is fitted by EM, with penalties strong enough not to confirm its guesses.
     """
     known = span_labels(examples.table, head.task)
     if not np.isnan(known).any():
@@ -40,7 +40,7 @@ def inferred_labels(examples: Examples, head: CalibrationHead) -> np.ndarray:
 
 
 def learn_dependence(head: CalibrationHead, examples: Examples, confidences: np.ndarray, column: str) -> None:
-    """Set how the head joins these confidences of spans, so that they best predict the replies' `column`."""
+    """Set how the head combines these confidences of spans, so that they best predict the replies' `column`."""
     known = [pair for pair in zip(examples.table, examples.parts, strict=True) if pair[0].get(column) is not None]
     weights = fit_dependence([confidences[part].tolist() for _, part in known], [row[column] for row, _ in known])
     head.dependence.copy_(torch.from_numpy(weights))

@@ -45,17 +45,17 @@ def adapt(
 ) -> Model:
     """Train a head for a new domain or model. `correct` and `answers` are dropped as soon as they are read.
 
-    Returns the model with its new head. The closing report is in the head's `config.training["adaptation"]`.
+    Returns the model with its new head. The adaptation report is in the head's `config.training["adaptation"]`.
 
     Args:
         data: The target's rows: `question`, and without a `source` or teachers also `prediction` and `confidence`.
         model: The backbone that will be deployed. It answers the rows that have no prediction.
         source: What scores the target model's answers: a head, by name or loaded; the URL of `rapcal serve`; a
             `Scorer`; or a function that takes rows and returns their probabilities.
-        teachers: Beside the source or in its place: `samples`, `samples:N`, a model or a head (by name or loaded), a
-            URL, `nli`, `nli:ID`, `column:NAME`, `package.module:function`, a function or a `Scorer`. Their opinions
-            are kept in `out`, so that a rerun does not ask again.
-        teacher_config: The model at a teacher's URL, the cap on the cost, and what may fail.
+        teachers: Used with or instead of the source: `samples`, `samples:N`, a model or a head (by name or loaded),
+            a URL, `nli`, `nli:ID`, `column:NAME`, `package.module:function`, a function or a `Scorer`. Their
+            opinions are stored in `out`, so that a rerun does not ask again.
+        teacher_config: The model at a teacher's URL, the cap on the cost, and the tolerated failure rate.
         source_options: For loading the source, such as its `backbone`; for a URL, `api_key_env`.
 
     The other arguments are `fit`'s, with `args` a `RankPushConfig`.

@@ -21,6 +21,7 @@ from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_mode
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
+from rapcal_hf.tasks.unanswered import require_no_stray_labels
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.training import labels
@@ -56,32 +57,32 @@ def calibrate(
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Model:
-    """Make a head from the task's bundled rows, adapt it to `data`, and use whatever labels that has.
+    """Train a head on the task's bundled rows, adapt it to `data`, and use any labels in `data`.
 
-    Returns the model with its new head. Its `verdict` says what the head learned from, what is known of it, and what
+    Returns the model with its new head. Its `verdict` says what the head was trained on, what was measured, and what
     to do next. `out` also gets `scored.jsonl`: the rows of `data` with their answers and confidences.
 
     Args:
         data: Rows like those that the model will get, or a list of such tables. Any of them may have a `prediction`,
-            and a label or gold in a form that the task knows.
+            and a label or gold in a form that the task supports.
         model: The backbone, by name or loaded. A head brings its prompt and task, and is the source in place of the
             bundled rows. Without a model the head reads `token_probs` or `raw_confidence`.
         out: The folder to save in. A stopped run resumes from there.
-        task: What is asked and judged, by default `short`.
-        choices: The options of rows that have none of their own, for the task `choice`.
-        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
+        task: The task's name, by default `short`.
+        choices: The default options for the task `choice`, used by rows that have none.
+        schema: The default schema for the task `json`: a JSON Schema, its file, or a pydantic class.
         teachers: They judge the rows of `data`, as in `adapt`.
-        teacher_config: The model at a teacher's URL, the cap on the cost, and what may fail.
-        bundled_rows: The most bundled rows to learn from.
-        held_out: The share of the labelled rows that is kept for measuring and for `threshold`, if there are 100.
-        grader: Decides the `correct` of a row of `data` where it is not given.
-        sampling_temperature: Above 0, the answers are sampled, as they should be if they will be in use.
+        teacher_config: The model at a teacher's URL, the cap on the cost, and the tolerated failure rate.
+        bundled_rows: The maximum number of bundled rows to train on.
+        held_out: The fraction of labelled rows that is kept for the metrics and `threshold`, given 100 or more.
+        grader: Computes `correct` for the rows of `data` where it is not given.
+        sampling_temperature: Above 0, the answers are sampled. Use the temperature that you will deploy with.
         top_p: Sample only among the likeliest tokens that together reach this probability.
-        seed: For the samples and the splits.
+        seed: The seed for sampling and for the splits.
         batch_size: The batch size when the backbone answers or reads.
-        model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype` or `instruction`.
+        model_options: Passed to `CalibratedCausalLM.from_pretrained`, such as `dtype` or `instruction`.
         options: How to read `data`.
-        force: Whether `out` may hold an input, other files, or edits.
+        force: Write to `out` even if it holds an input, other files or edits.
 
     >>> labelled = [{"raw_confidence": n / 200, "correct": n % 10 < n / 20} for n in range(200)]
     >>> calibrate(labelled).verdict.commands
@@ -136,7 +137,7 @@ def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_
             raise InputError("A teacher judges your own rows, since the bundled ones have labels. Give --data too.")
     elif (column := column_to_read(rows)) is None and model is not None:
         task.shown_rows(rows).require("question")
-        labels.require_no_stray_labels(rows)
+        require_no_stray_labels(rows)
     elif column and model is None and not (plan.labelled or has_teachers):
         raise InputError(
             f"{rows.source} has no labels, and nothing is bundled for a head on `{column}`, whose meaning differs "
@@ -157,7 +158,7 @@ def _learn_from_bundled(
         return
     # The user's conversations may change the prompt, and both passes must have the same.
     _reset(estimator, rows, args)
-    # A question of the user's must stay new to the head, or no metric on it would be honest.
+    # A question of the user's must stay unseen by the head, or the metrics on it would be optimistic.
     own, bundled = set(map(key_without_options, rows)), mixed_sample(task.sources, size)
     if not (bundled := bundled.select(i for i, row in enumerate(bundled) if key_without_options(row) not in own)):
         return
@@ -177,7 +178,7 @@ def _learn_from_rows(
     configs: tuple[EMCalibrationConfig, RankPushConfig],
     history: History,
 ) -> None:
-    """Adapt the present head and correct it, or else fit a new one, whichever cross-validates better."""
+    """Adapt the current head and correct it, or else fit a new one, whichever cross-validates better."""
     plan, task, (fitting, adapting) = history.plan, estimator.scorer.task, configs
     source = snapshot(estimator.scorer) if plan.adapting and estimator.head.is_trained else None
     if plan.adapting or not plan.needs_source:
@@ -188,7 +189,7 @@ def _learn_from_rows(
     read, supervision = estimator.read(rows, grader, "Your rows"), Supervision(source, teachers)
     labelled = estimator.trainable(read.select(plan.labelled))
     history.labels = len(labelled)
-    # Each candidate infers missing span labels in its own way, and then their scores do not compare.
+    # Each candidate infers missing span labels in its own way, and then their scores are not comparable.
     is_contest = plan.needs_source and not np.isnan(labels.span_labels(labelled.table, task)).any()
     if plan.tries_fit and estimator.can_fit(labelled) and (is_contest or not supervision):
         estimator.fit(labelled, fitting)
@@ -223,7 +224,7 @@ def _save(estimator: Estimator[Any], history: History, rows: Table, *, force: bo
     head.config.training["verdict"] = verdict_of(history, head).stored(head.fingerprint)
     head.record.umask |= rows.umask
     if processes().is_main_process:
-        with saving_head(folder, force=force) as staged:  # The head and its rows come in one step.
+        with saving_head(folder, force=force) as staged:  # The head and its rows are replaced together.
             estimator.scorer.model.save_pretrained(staged)
             if history.scored:
                 write_table(head.record.with_training_flag(history.scored), staged / SCORED_FILE)

@@ -1,4 +1,4 @@
-"""What `calibrate` does with each of the user's rows. It is settled before any model runs."""
+"""What `calibrate` does with each of the user's rows. It is decided before any model runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import labels_or_gold
 from rapcal_hf.workflows._head_runs import ESTIMATORS
 
-# Adapted to fewer rows, a head is worse than its source. Fewer labels are too few to fit on, or to spare any.
+# Adapted to fewer rows, a head is worse than its source. Fewer labels are too few to fit on, or to hold any out.
 FEWEST_ROWS = 100
-# With as many, a source adds nothing that is worth its pass.
+# With this many labels, a source adds too little to be worth running.
 ENOUGH_LABELS = 1000
 
 
@@ -22,7 +22,7 @@ class Plan:
 
     Attributes:
         adapting: The head is adapted to these, without their labels. There are none if they would be too few.
-        labelled: Their labels are learned from.
+        labelled: The head is trained on these rows' labels.
         held_out: Labelled rows that nothing learns from, not even a teacher's opinion of them.
         tries_fit: Whether a head that is fitted on the labels alone is a candidate too.
     """
@@ -34,7 +34,7 @@ class Plan:
 
     @property
     def needs_source(self) -> bool:
-        """Whether there is anything to gain from a head that has learned elsewhere."""
+        """Whether a head that was trained on other data would help."""
         return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
 
 
@@ -52,13 +52,13 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     spared: list[int] = []
     if has_many := len(labelled) >= FEWEST_ROWS:
         labelled, spared = ([labelled[i] for i in part] for part in parts)
-    # A log repeats its questions, and a held-out one must stay new to the head.
+    # A log repeats its questions, and a held-out one must stay unseen by the head.
     asked = partial(prompt_key, columns=task.input_columns)
     questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (asked, group_of))
     unlabelled = [i for i in unlabelled if asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
     adapting = sorted([*unlabelled, *labelled])
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
-        # A head does well on a row that it was taught on, which would mislead the correction from its label.
+        # A head does well on a row that a teacher judged, which would bias the correction on that row's label.
         adapting = unlabelled
     elif kind.needs_supervision and not has_teachers and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
         adapting = []

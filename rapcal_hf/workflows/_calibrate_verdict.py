@@ -1,4 +1,4 @@
-"""The words in which `calibrate` tells what it did, what is known of the head, and what to do next."""
+"""The summary that `calibrate` prints: what it did, what was measured, and what to do next."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training
 
 _TO_LABEL = 64
-# From here on a guarantee is worth more than further labels.
+# With this many labels, certifying a threshold helps more than labelling further rows.
 _AMPLE_LABELS = 500
 
 
@@ -32,7 +32,7 @@ class History:
     Attributes:
         starts_from_head: Whether the model came with a head, which was the source.
         bundled: The bundled rows that were answered and graded.
-        learned_from_bundled: How many of them a head was fitted on. None, without both correct and wrong answers.
+        learned_from_bundled: How many of them a head was fitted on. 0 if their answers had only one class.
         scored: The user's rows, with the confidences of the finished head.
         labels: How many of them had a label that it learned from.
         fitted_brier: The cross-validated score of a head that is fitted on those labels alone, if one was tried.
@@ -96,7 +96,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     elif history.scored and not plan.adapting:
         yield f"Your {_count(len(history.scored), 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
     if history.labels:
-        yield f"It was {'then ' * is_adapted}corrected on your {labels}."
+        yield f"It was {'then corrected' if is_adapted else 'corrected'} on your {labels}."
     if history.fitted_brier is not None:
         yield f"A head fitted on those alone did no better {_in_cross_validation(history)}."
 
@@ -137,7 +137,7 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
             yield "The bundled ones are easier than most, so the head is conservative and may be underconfident."
         return
     if not (history.labels or history.is_held_out):
-        yield f"Anything on your rows, as none has a {'usable ' * bool(plan.labelled)}label."
+        yield f"Anything on your rows, as none has a {'usable label' if plan.labelled else 'label'}."
     if unlabelled := [row["confidence"] for row in scored if row.get("correct") is None]:
         yield (
             f"The head expects {sum(unlabelled) / len(unlabelled):.0%} of your "
@@ -167,10 +167,10 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
         pick = f"rapcal pick --data {HEAD}/{SCORED_FILE} --out {HEAD}-labels.csv"
         return advice, [pick, f"rapcal recalibrate --model {HEAD} --data {HEAD}-labels.csv --out {HEAD}-corrected"]
     wanted = ", with labels" if history.labels or not training else ". Labels are optional, and even a few help"
-    advice = f"Put a few hundred {'more ' * bool(history.scored)}of your own questions in rows.csv{wanted}."
+    advice = f"Put a few hundred {'more of' if history.scored else 'of'} your own questions in rows.csv{wanted}."
     decoding, command = history.decoding, f"rapcal calibrate --model {HEAD} --data rows.csv --out {HEAD}-adapted"
     sampling = f" --sampling-temperature {decoding.temperature:g} --top-p {decoding.top_p:g}"
-    return advice, [command + sampling * (decoding.temperature > 0)]
+    return advice, [command + sampling if decoding.temperature else command]
 
 
 def _other_head(history: History) -> str:
@@ -188,4 +188,4 @@ def _metrics(metrics: Mapping[str, Any]) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun if number == 1 else noun + 's'}"

@@ -33,7 +33,7 @@ _SCORES = {"likelihood": "likelihood", "source head": "source_confidence", "adap
 
 @dataclass(frozen=True)
 class DemoResult:
-    """The held-out target rows, the figures of each score on them, and where the report is."""
+    """The held-out target rows, the metrics of each score on them, and the report's path."""
 
     rows: list[Row]
     figures: dict[str, Metrics]
@@ -52,8 +52,8 @@ def demo(
     Args:
         out: Receives both heads, `answers.jsonl` and `report.html`.
         model: The backbone, by default SmolLM2-135M-Instruct.
-        limit: Use only so many bundled questions, and as many about culture.
-        force: Whether `out` may be a folder with other files or edits in it.
+        limit: The maximum number of bundled questions, and of culture questions.
+        force: Write to `out` even if it holds other files or edits.
     """
     folder = Path(out).expanduser()
     if (

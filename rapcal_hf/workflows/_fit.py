@@ -48,14 +48,14 @@ def fit(
         out: The folder to save in. A stopped run resumes from there.
         args: The trainer's config. Its fields, such as `preset="paper"`, can be given as `settings` instead.
         peft_config: A LoRA to train too; True for the paper's, False for none. By default the preset decides.
-        held_out: The share of questions that are kept out of training, for honest metrics and for `threshold`.
-        grader: Decides `correct` where it is not given.
-        task: What is asked and judged, by default `short`.
-        choices: The options of rows that have none of their own, for the task `choice`.
-        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
-        model_options: For `CalibratedCausalLM.from_pretrained`.
+        held_out: The fraction of questions that are kept out of training, for the metrics and for `threshold`.
+        grader: Computes `correct` where it is not given.
+        task: The task's name, by default `short`.
+        choices: The default options for the task `choice`, used by rows that have none.
+        schema: The default schema for the task `json`: a JSON Schema, its file, or a pydantic class.
+        model_options: Passed to `CalibratedCausalLM.from_pretrained`.
         options: How to read `data`.
-        force: Whether `out` may hold an input, other files, edits, or the checkpoints of another run.
+        force: Write to `out` even if it holds an input, other files, edits, or another run's checkpoints.
 
     >>> labelled = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]
     >>> fit(labelled, disable_tqdm=True).config.training["held_out"]["n"]

@@ -38,12 +38,12 @@ def head_folder(
     run: TrainingRun | None = None,
     tables: Sequence[str] = (storage.HELD_OUT_FILE,),
 ) -> Iterator[Path]:
-    """Claim `out` for a head, or a temporary folder without it. Its work files go once the block ends well.
+    """Claim `out` for a head, or a temporary folder without it. Its work files are deleted on success.
 
     Args:
         out: The folder.
         origin: The rows that the head is made from.
-        force: Whether what is the user's may be replaced.
+        force: Whether the user's own files and edits may be replaced.
         models: The models, sources and teachers that are read.
         run: The training whose checkpoints go there, if it writes any.
         tables: The files of rows that are replaced with the head.

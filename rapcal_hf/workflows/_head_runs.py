@@ -38,7 +38,7 @@ def read_all(data: Data | Sequence[Data], options: ReadOptions | None) -> Table:
 
 
 def origin_of(command: str, table: Table, task: Task, grader: GraderSpec = "default") -> Origin:
-    """What the rows in a new head's folder are made from."""
+    """The provenance of the rows that are saved in a new head's folder."""
     return Origin(command, table, lambda: [table], partial(with_labels, task=task, grader=grader))
 
 
@@ -55,7 +55,7 @@ def training_setup(
     peft_config: PeftConfig | bool | None,
     model_options: ModelOptions,
 ) -> tuple[Config, PeftConfig | None, ModelOptions]:
-    """A trainer's config that the caller may change, the LoRA to train, and all options for the model.
+    """A copy of the trainer's config, the LoRA to train, and all options for the model.
 
     A `peft_config` of None leaves it to the preset; True is the paper's LoRA, and False is none.
     """

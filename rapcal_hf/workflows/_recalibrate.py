@@ -24,7 +24,7 @@ def recalibrate(
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Model:
-    """Add to a head a regularised linear correction, fitted on the rows that have a label.
+    """Correct a head with a regularised linear term that is fitted on the labelled rows.
 
     Returns the model with the corrected head; a loaded one changes in place. Its `config.training` has
     out-of-fold metrics. The arguments are `fit`'s, with `model` a trained head.

@@ -82,7 +82,7 @@ def _top_two(logits: torch.Tensor, peaks: torch.Tensor) -> tuple[torch.Tensor, t
 
 
 class Sampler:
-    """Chooses the tokens of one reply. Its draws belong to the row, not to the batch that it runs in.
+    """Chooses the tokens of one reply. Its samples depend on the row, not on the batch that it runs in.
 
     >>> logits = torch.tensor([0.1, 0.6, 0.3]).log()
     >>> Sampler(Decoding(), "a row", mask=lambda reply: torch.tensor([True, False, True]))(logits, [])

@@ -93,7 +93,7 @@ class Engine:
             batch.clear()
 
     def step(self, batch_size: int = DEFAULT_BATCH_SIZE) -> None:
-        """Take at most `batch_size` jobs one pass further, and call `on_done` for those that are done."""
+        """Advance at most `batch_size` jobs by one forward pass, and call `on_done` for those that are done."""
         if batch_size < 1:
             raise InputError(f"batch_size must be at least 1, but it is {batch_size}.")
         self._drop_cancelled()
@@ -158,7 +158,7 @@ class Engine:
             self.clear_cache()  # The pass has left slots half filled.
             if not is_out_of_memory(error):
                 raise
-        # Out here the error has let go of the failed pass's tensors.
+        # Out here, the error no longer holds the failed pass's tensors.
         halved(batch_size if batch_size > 1 or self._share <= _LEAST_SHARE else 2)
         self._share /= 2
         return []

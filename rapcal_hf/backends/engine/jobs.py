@@ -1,4 +1,4 @@
-"""One row on its way through the engine."""
+"""A job: one row's state in the engine."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Job:
         statistics: So far, the rows of `Trace.statistics`.
         states: For each of those rows, the state `(layers, width)` that its distribution came from. So the first is
             the prompt's last, and the others are the reply's own.
-        n_alternatives: How many of the likeliest tokens to note at each position.
+        n_alternatives: How many top logprobs to record at each position.
         alternatives: For each row of `statistics`, those tokens with their log-probabilities.
         error: What the writer raised. It ends this job, and no other.
     """

@@ -1,4 +1,4 @@
-"""Continuing with less when memory runs out, and reusing what is freed."""
+"""Handling out-of-memory errors, and reusing freed memory."""
 
 import logging
 

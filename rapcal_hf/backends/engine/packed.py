@@ -30,7 +30,7 @@ _DRAFTING_BYTES, _DRAFT_TOKENS = 2**26, 8
 
 
 class PackedPass:
-    """One pass in the making, over the slots of `tree`."""
+    """One forward pass as it is being planned, over the slots of `tree`."""
 
     def __init__(self, tree: PrefixTree) -> None:
         self._tree = tree
@@ -154,7 +154,7 @@ class PackedBatch:
 
         drafted = self._draft_tokens // len(self) if 2 * len(self) <= self._draft_tokens else 0
         for job in self._running:
-            # A drawn token is seldom the one that came before.
+            # A sampled token seldom matches the draft.
             is_greedy = job.writer is not None and job.writer.sampler is None
             job.guess(min(drafted, self.longest - len(job)) if is_greedy else 0)
             add(job)
@@ -171,7 +171,7 @@ class PackedBatch:
             return []
         first = self._waiting[0]
         alike = sum(1 for _ in takewhile(lambda job: job.prompt == first.prompt, islice(self._waiting, batch_size)))
-        # Samples share the tokens on which they agree only if they run in step, so they wait for enough seats.
+        # Samples share the tokens on which they agree only if they run in step, so they wait for enough room.
         if free < alike <= batch_size // 2:
             return []
         return [self._waiting.popleft() for _ in range(min(alike, free))]
