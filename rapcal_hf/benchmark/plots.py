@@ -16,12 +16,13 @@ _MAX_DIAGRAMS, _DIAGRAM_COLUMNS = 12, 4
 
 def plots_of(recipe: Recipe) -> dict[str, Callable[[Results], Figure]]:
     """The function that draws each plot, by file name."""
-    sweeps = {
-        f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', entry.label)}.png": partial(_sweep, entry, *swept)
-        for entry in recipe.methods
-        for swept in (entry.sweep or {}).items()
-    }
-    return {"methods.png": _methods, "reliability.png": _reliability, **sweeps}
+    plots: dict[str, Callable[[Results], Figure]] = {"methods.png": _methods, "reliability.png": _reliability}
+    for number, entry in enumerate(recipe.methods, 1):
+        for setting, values in (entry.sweep or {}).items():
+            stem = f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', entry.label)}"
+            name = f"{stem}_{number}.png" if f"{stem}.png" in plots else f"{stem}.png"
+            plots[name] = partial(_sweep, entry, setting, values)
+    return plots
 
 
 def _methods(results: Results) -> Figure:

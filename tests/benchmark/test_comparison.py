@@ -8,6 +8,7 @@ import yaml
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.baselines import Method
 from rapcal_hf.benchmark import run_benchmark, runner
+from rapcal_hf.benchmark.plots import plots_of
 from rapcal_hf.benchmark.pools import AnsweredPools, draw_pool
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.cli import main
@@ -187,3 +188,9 @@ def test_rows_that_cannot_be_graded_are_left_out_and_counted(tmp_path, recipe, w
     (record,) = results(tmp_path / "out")
     assert 0 < record["n"] < 24
     assert "rows ungraded" in caplog.text
+
+
+def test_two_sweeps_of_one_method_each_get_a_plot():
+    methods = [{"method": "platt", "sweep": {setting: [False, True]}} for setting in ("ace", "extrapolate")]
+    recipe = Recipe.read({"models": ["small"], "sources": ["a"], "targets": ["b"], "methods": methods})
+    assert list(plots_of(recipe))[2:] == ["sweep_platt.png", "sweep_platt_2.png"]
