@@ -11,12 +11,12 @@ from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.fields import value_at
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.json.fields import read_reply
 from rapcal_hf.tasks.json.schemas import Schema
+from rapcal_hf.tasks.json.values import value_at
 from tests.support.tiny import WORDS, tiny_backbone, tiny_tokenizer
 
 

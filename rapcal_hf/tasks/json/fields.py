@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from rapcal_hf.grading.fields import same_value, value_at
-from rapcal_hf.grading.json_replies import Json, Node, child_pointer, parse_reply
+from rapcal_hf.tasks.json.parsing import Json, Node, child_pointer, parse_reply
+from rapcal_hf.tasks.json.values import same_value, value_at
 
 if TYPE_CHECKING:
     from rapcal_hf.tasks.json.schemas import Rules, Schema

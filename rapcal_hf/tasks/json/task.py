@@ -14,16 +14,16 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, structure_of
 from rapcal_hf.data.plain import BadValue, is_blank, listing, show
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.fields import is_localised_number, paths_in, same_localised_number, value_at
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
-from rapcal_hf.grading.json_replies import parse_reply
 from rapcal_hf.grading.language import language_of
 from rapcal_hf.grading.rows import awaits_label, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.json.features import FIELD_STATISTICS
 from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
+from rapcal_hf.tasks.json.parsing import parse_reply
 from rapcal_hf.tasks.json.report import JsonReport
+from rapcal_hf.tasks.json.values import is_localised_number, paths_in, same_localised_number, value_at
 from rapcal_hf.tasks.task import Task, TokenMask
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from rapcal_hf.data import Row
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.mathematics import number_value
-from rapcal_hf.grading.solutions import final_answer_of
 from rapcal_hf.grading.word_overlap import passages_of
 from rapcal_hf.tasks.reasoning.arithmetic import calculations, numbers_in
+from rapcal_hf.tasks.reasoning.mathematics import number_value
+from rapcal_hf.tasks.reasoning.solutions import final_answer_of
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:

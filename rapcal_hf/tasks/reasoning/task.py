@@ -10,11 +10,11 @@ from rapcal_hf.data.columns import keep_original
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.plain import is_blank
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
-from rapcal_hf.grading.mathematics import number_value, same_result
-from rapcal_hf.grading.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.reasoning.features import WORKING_STATISTICS
+from rapcal_hf.tasks.reasoning.mathematics import number_value, same_result
 from rapcal_hf.tasks.reasoning.report import ReasoningReport
+from rapcal_hf.tasks.reasoning.solutions import NUMBER, final_answer_of, result_span
 from rapcal_hf.tasks.task import Task
 
 NO_FINAL_ANSWER = "no_final_answer"

@@ -2,10 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rapcal_hf.grading import mathematics
-from rapcal_hf.grading.mathematics import same_result
 from rapcal_hf.grading.readings import Case
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.reasoning import mathematics
+from rapcal_hf.tasks.reasoning.mathematics import same_result
 
 
 @pytest.mark.parametrize(
