@@ -16,7 +16,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import fsdp2_prepare_model
 from safetensors.torch import load_file
 
-from rapcal_hf import CalibrationHead
+from rapcal_hf import CalibrationHead, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 
@@ -40,11 +40,27 @@ def commands(data, out, processes):
     }
 
 
+def adapt_from_functions(out, processes):
+    """The source's address and the teacher's closure differ in each process."""
+    rows = [{"question": f"q{n}?", "prediction": "a", "raw_confidence": n / 40} for n in range(1, 40)]
+    device = f"cpu:{PartialState().process_index}"
+    workflows.adapt(
+        rows,
+        source=lambda part: [row["raw_confidence"] ** 2 for row in part],
+        teachers=lambda part: [bool(device) and row["raw_confidence"] > 0.5 for row in part],
+        out=out,
+        per_device_train_batch_size=BATCH // processes,
+    )
+
+
 def run_commands(data, out, names, processes):
     # Small chunks, so that both processes get some.
     with mock.patch("rapcal_hf.core.store.CHUNK_ROWS", 4):
         for name in names:
-            assert main(commands(data, out, processes)[name].split()) == 0
+            if name == "functions":
+                adapt_from_functions(out / Path(name), processes)
+            else:
+                assert main(commands(data, out, processes)[name].split()) == 0
     assert PartialState().num_processes == processes
 
 
@@ -58,7 +74,7 @@ def data(tmp_path_factory):
     tiny_tokenizer().save_pretrained(folder / "backbone")
     write_table(labelled_rows(26), folder / "labelled.jsonl")
     write_table([{"question": question} for question in questions(11, seed=2)], folder / "questions.jsonl")
-    run_commands(folder, folder / "alone", [name for name in commands("", "", 1) if name != "bf16"], processes=1)
+    run_commands(folder, folder / "alone", [*(name for name in commands("", "", 1) if name != "bf16"), "functions"], 1)
     return folder
 
 
@@ -110,8 +126,9 @@ def test_two_nodes_match_one_process(data, tmp_path):
 
 
 def test_two_processes_on_one_machine_match_one(data, tmp_path):
-    launch("two_cpu_processes.yaml", [data, tmp_path, "frozen"])
-    assert_same(data / "alone/frozen", tmp_path / "frozen")
+    launch("two_cpu_processes.yaml", [data, tmp_path, "frozen", "functions"])
+    for name in ("frozen", "functions"):
+        assert_same(data / "alone" / name, tmp_path / name)
 
 
 def test_fsdp_matches_one_process(data, tmp_path):

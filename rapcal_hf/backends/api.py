@@ -63,9 +63,9 @@ class ApiBackend(ColumnBackend):
         prompt: With `use_chat_template=False` the prompt is plain text for `/completions`.
         api_key_env: The environment variable that holds the key; by default `OPENAI_API_KEY`, if it is set.
         concurrency: The number of concurrent requests. It does not change the result.
-        max_retries: Further tries after a lost connection, a timeout, or HTTP 408, 409, 429 or 5xx.
-        timeout: The seconds that one try may take.
-        extra_body: More fields for each request. One that is None is left out of it.
+        max_retries: The number of retries after a lost connection, a timeout, or HTTP 408, 409, 429 or 5xx.
+        timeout: The time limit of one attempt, in seconds.
+        extra_body: Extra fields for each request. A value of None removes that field.
         top_logprobs: Whether to request each token's top logprobs too, which a head on `top_probs` reads.
         needs_probabilities: If not, a reply that has none is flagged `no_logprobs`, and does not fail.
         flag_names: What messages call these settings.
@@ -98,7 +98,7 @@ class ApiBackend(ColumnBackend):
         self._probe = _ReasoningProbe()
 
     def close(self) -> None:
-        """Log a warning for each thing that the replies show to be wrong with the server."""
+        """Warn of any problems with the server that the replies have revealed."""
         counts = self._counts
         for flag, what in _FLAG_WARNINGS.items():
             if counts[flag]:
@@ -136,7 +136,7 @@ class ApiBackend(ColumnBackend):
                     yield position, trace_in_row(row, self.name, task, found["flags"])
 
     def ask(self, rows: Table, task: Task, decoding: Decoding) -> Generator[tuple[int, Row], None, None]:
-        """As `write`, with the columns that a reply gives its row, or else its `ERROR`, in place of a trace."""
+        """Like `write`, but yields each reply's columns, or its `ERROR`, in place of a trace."""
         client, waiting = Client(self._endpoint, max_retries=self._max_retries), deque(range(len(rows)))
         running: dict[Future[Completion], int] = {}
         with client.in_background() as portal:
@@ -219,7 +219,7 @@ class _ReasoningProbe:
     """Finds out whether the server's chat template opens a reasoning block in the prompt.
 
     A reply that is cut off then has no tag, and only a longer one shows the closing tag. The first few suspects are
-    asked for again. They take turns in the order of the rows, so the result does not depend on timing.
+    requested again, one at a time in the order of the rows, so the result does not depend on timing.
     """
 
     def __init__(self) -> None:

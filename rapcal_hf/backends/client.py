@@ -22,7 +22,7 @@ import pydantic_core
 from aiohttp.http_exceptions import HttpProcessingError
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from rapcal_hf.backends.endpoints import Endpoint, FailureKind, ServerError, quotable
+from rapcal_hf.backends.endpoints import Endpoint, FailureKind, ServerError, is_url, quotable
 from rapcal_hf.data.completions import Completion, Json, StreamedCompletion
 from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.data.table import without_columns
@@ -44,8 +44,8 @@ class Client:
 
     Args:
         endpoint: The server, and the key to send it.
-        max_retries: Further tries after a transient error.
-        queue_seconds: For this long, HTTP 429 is waited out and uses up no retry.
+        max_retries: The number of retries after a transient error.
+        queue_seconds: For this long, retries after HTTP 429 do not count.
         use_proxy: Whether to honour `HTTPS_PROXY` and the like.
     """
 
@@ -242,4 +242,8 @@ def _proxy_for(url: str) -> str | None:
     parts, proxies = urlsplit(url), getproxies()
     if not (proxy := proxies.get(parts.scheme) or proxies.get("all")) or proxy_bypass(parts.netloc):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    if "://" in proxy and not is_url(proxy):
+        raise InputError(
+            f"Only HTTP proxies are supported. Set one in HTTPS_PROXY, or add {parts.hostname} to NO_PROXY."
+        )
+    return proxy if is_url(proxy) else f"http://{proxy}"

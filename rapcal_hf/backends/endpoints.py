@@ -77,7 +77,7 @@ class Endpoint:
         url: Its base URL. Messages show it, so it may hold no secret.
         model: The model's name there. Without one, each request names its own.
         key_env: The environment variable that holds the key; by default the `key_variable` of `flags`, if it is set.
-        timeout: The seconds that one try may take, or that a stream may pause.
+        timeout: The time limit of one attempt, or of a pause in a stream, in seconds.
         flags: What messages call these settings.
     """
 

@@ -15,15 +15,15 @@ _FOLDS, _BINS, _BATCH_SIZE = 10, 50, 128
 
 
 class ActCab(Method):
-    """sigmoid(w . h) on the answer's mean last-layer state. Under another model, the source reads its answers.
+    """sigmoid(w . h) on the answer's mean last-layer state. Another model's answers are read by the source model.
 
     Its authors train the fold probes for 2 epochs on far more rows; here they get `fold_epochs`.
 
     Args:
-        learning_rates: Those to choose from on validation rows; the first is the authors'.
-        epochs: For the final probe.
-        fold_epochs: For the probes that give the soft labels.
-        seed: Draws the validation rows, the folds and the batches.
+        learning_rates: The candidates, tuned on validation rows. The first is the authors'.
+        epochs: The epochs of the final probe.
+        fold_epochs: The epochs of the probes that give the soft labels.
+        seed: The seed of the validation split, the folds and the batches.
     """
 
     def __init__(

@@ -18,18 +18,20 @@ from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.storage import unknown_model
 from rapcal_hf.training.labels import labels_of
 
-_BATCH_SIZE, _VALIDATE_EVERY, _MOST_TOKENS = 32, 50, 512
+_BATCH_SIZE, _VALIDATE_EVERY, _MAX_TOKENS = 32, 50, 512
 
 
 class Apricot(Method):
-    """Reads only the question and the answer. Only training rows are clustered.
+    """A text encoder that predicts, from a question and its answer, the accuracy of that question's cluster.
+
+    Only training rows are clustered.
 
     Args:
         encoder: The encoder that is fine-tuned. Its authors use microsoft/deberta-v3-base.
         embedder: The model that embeds questions for clustering. They use all-mpnet-base-v2.
         epochs: How long to train, up to their 600 steps. The step that is best on validation rows is kept.
         learning_rate: AdamW's peak rate.
-        seed: Draws the validation rows, the new layer and the batches.
+        seed: The seed of the validation split, the new layer and the batches.
     """
 
     def __init__(
@@ -122,7 +124,7 @@ def _load(
 def _encode(
     tokenizer: PreTrainedTokenizerBase, model: PreTrainedModel, *texts: list[str]
 ) -> transformers.BatchEncoding:
-    options = {"padding": True, "truncation": True, "max_length": _MOST_TOKENS, "split_special_tokens": True}
+    options = {"padding": True, "truncation": True, "max_length": _MAX_TOKENS, "split_special_tokens": True}
     return tokenizer(*texts, return_tensors="pt", **options).to(model.device)
 
 

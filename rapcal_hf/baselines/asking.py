@@ -51,7 +51,7 @@ class AskingMethod(Method):
         return self._replies(backend.under(prompt), asked)
 
     def _is_as_released(self) -> bool:
-        """Older caches hold verdicts in place of the model's replies. They stand only for the code that gave them."""
+        """Older caches hold verdicts in place of the model's replies. They apply only to the code that gave them."""
         if fingerprint(type(self)).has_user_code:
             return False
         module = sys.modules[type(self).__module__]

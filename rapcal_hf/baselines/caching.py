@@ -37,10 +37,10 @@ class CachingBackend:
     """A `Backend` on a model that is loaded only when a row is missing from the cache.
 
     Args:
-        load: Gives the model.
+        load: Loads the model.
         config: Its backbone's config.
         folder: Where the cache is. Without one, nothing is cached.
-        identity: JSON values that tell its weights and prompt from any others.
+        identity: JSON values that identify its weights and prompt.
     """
 
     name, provides = LocalBackend.name, LocalBackend.provides
@@ -57,7 +57,7 @@ class CachingBackend:
         self.depth, self.width = text_config.num_hidden_layers, text_config.hidden_size
         # Those of the linear head and of the paper's, so that all heads share one pass.
         self.layers = sorted({layer_read_by(kind, self.depth) for kind in HEAD_KINDS})
-        # By their rows, settings and code: several methods start from the same source head.
+        # Keyed by rows, settings and code, since several methods start from the same source head.
         self.source_heads: dict[str, Model] = {}
         self._stores: dict[str, Store] = {}
 
@@ -150,7 +150,7 @@ class CachingBackend:
 
 
 class _Reprompted(LocalBackend):
-    """Caches what the model gave, and not what a method makes of it, so that a changed method needs no new pass."""
+    """Caches the model's output, and not a method's verdict, so that a changed method needs no new pass."""
 
     def __init__(self, cache: CachingBackend, prompt: PromptConfig) -> None:
         super().__init__(cache.model.backbone, cache.model.tokenizer, prompt)

@@ -1,4 +1,4 @@
-"""Keys that change when code does: of some objects as they are in memory, with all that they use."""
+"""Cache keys that change when code does: hashes of live objects and of everything that they use."""
 
 import copyreg
 import dis
@@ -21,7 +21,7 @@ _PACKAGE = __name__.partition(".")[0]
 # Packages whose code reads nothing but its inputs, unlike a user's, which may read files or the environment.
 OWN_PACKAGES = {_PACKAGE}
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "tokenizers", "peft", "accelerate")
-# What runs a model: its passes have keys of their own, and its objects hold gigabytes.
+# Modules that run a model: its passes have keys of their own, and its objects hold gigabytes.
 _UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching"))
 # Globals of this package that change with use: the tasks defined so far, and the process that checks mathematics.
 _PROCESS_STATE = {"_CLASSES", "TASK_NAMES", "_WORKER"}
@@ -93,7 +93,7 @@ _FILES_AT_IMPORT = _package_files()
 
 
 class _Walk:
-    """Says what each kind of object is made of."""
+    """Lists the parts of each kind of object."""
 
     def __init__(self, roots: tuple[object, ...]) -> None:
         self.has_user_code = False

@@ -1,4 +1,4 @@
-"""The answer's likelihood, as it is and rescaled."""
+"""The answer's likelihood, raw or with Platt scaling."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Likelihood(Method):
     """The joint probability of the answer's tokens, or their geometric mean.
 
     Args:
-        normalised: Whether it is the geometric mean.
+        normalised: Whether to use the geometric mean, which normalises for length.
     """
 
     def __init__(self, normalised: bool = False) -> None:
@@ -34,7 +34,7 @@ class Platt(Method):
 
     Args:
         ace: Whether the scaler is ACE's ensemble, weighted by the target's mean likelihood.
-        seed: Draws the validation rows.
+        seed: The seed of the validation split.
         extrapolate: Whether ACE's weight may exceed 1, as in its paper.
     """
 

@@ -28,11 +28,11 @@ Confidences: TypeAlias = np.ndarray | Sequence[float | None]
 
 
 class Method(BaseEstimator, ABC):
-    """A way to give answers a confidence. Its settings are its constructor's arguments, as in scikit-learn.
+    """A confidence estimation method. Its settings are its constructor's arguments, as in scikit-learn.
 
     Rows need `question` and `prediction`, and `model` is the `CalibratedCausalLM` that gave the predictions.
-    `adapt` and `score` drop `correct` and `answers` before a subclass sees the rows. Once fitted, a method is a
-    `Scorer` of the answers of the last model that it was fitted on or adapted to.
+    `adapt` and `score` drop `correct` and `answers` before a subclass sees the rows. A fitted method is also a
+    `Scorer`, for the answers of the model that it was last fitted on or adapted to.
 
     Attributes:
         failures_: How many rows of the last `score` gave no usable reply. They get the source's accuracy.
@@ -84,7 +84,7 @@ class Method(BaseEstimator, ABC):
         rows.require("question")
 
     def digest(self) -> str:
-        """A cache key for this very object, since a fingerprint does not cover the weights of its models."""
+        """A cache key unique to this object, since a fingerprint does not cover the weights of its models."""
         return f"{id(self)} {fingerprint(self).digest}"
 
     def _fit(self, rows: Table, backend: CachingBackend) -> None:

@@ -35,7 +35,7 @@ class RAPCal(Method):
 
     Args:
         preset: `default` or `paper`.
-        lora: Whether both stages train the paper's LoRA, which leaves the given model as it is.
+        lora: Whether both stages train the paper's LoRA. The given model is not modified.
         fit_settings: Fields of `EMCalibrationConfig`.
         adapt_settings: Fields of `RankPushConfig`.
         seed: The trainers' seed.

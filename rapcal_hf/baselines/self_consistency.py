@@ -12,13 +12,13 @@ from rapcal_hf.grading.graders import get_grader, question_text
 
 
 class SelfConsistency(Method):
-    """The fraction of sampled answers that the default grader takes for the same as the prediction.
+    """The fraction of sampled answers that match the prediction, according to the default grader.
 
     A row whose samples are all empty counts in `failures_`.
 
     Args:
         samples: How many answers are sampled for each question.
-        temperature: The temperature that they are sampled at.
+        temperature: The sampling temperature.
     """
 
     def __init__(self, samples: int = 10, temperature: float = 1.0) -> None:

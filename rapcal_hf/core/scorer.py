@@ -19,7 +19,7 @@ class Scorer(Protocol):
     """Gives rows a confidence. `adapt` can learn from any scorer, as its source or as a teacher.
 
     Attributes:
-        atc_threshold: The confidence that as many of its training rows exceed as are correct, if known.
+        atc_threshold: If known, the threshold for which the fraction of confidences above it estimates the accuracy.
     """
 
     atc_threshold: float | None
@@ -28,10 +28,10 @@ class Scorer(Protocol):
         """A cache key for everything that determines the confidences besides the rows."""
 
     def check(self, rows: "Table", *, answered: bool = True) -> None:
-        """Raise `InputError` if it cannot score the rows. Unless `answered`, their predictions are still to come."""
+        """Raise `InputError` if it cannot score the rows. Unless `answered`, they have no predictions yet."""
 
     def score_rows(self, rows: "Table", advance: Advance = silent) -> list[Row]:
-        """Copies of the rows with `confidence` and `flags`, and with `scored_by` if a head gave it."""
+        """Copies of the rows with `confidence` and `flags`, and with `scored_by` if a head scored them."""
 
 
 def as_plain(value: object) -> object:
@@ -42,7 +42,7 @@ def as_plain(value: object) -> object:
 def probability(value: object, who: str) -> float:
     """A value that a user's code returned, if it is a number from 0 to 1, True or False."""
     if not isinstance(value := as_plain(value), Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{who} returned {value!r:.200}, which is no probability.")
+        raise InputError(f"{who} returned {value!r:.200}, which is not a probability.")
     return float(value)
 
 

@@ -87,7 +87,7 @@ class Store(Mapping[str, Any]):
     Args:
         folder: Where the files are. Without one, the values stay in memory.
         key: Covers all that shapes the results besides the rows: the model, the prompt and the settings.
-        processes: Those that share the work. All of them must make the same calls of `map` and `sync`.
+        processes: The processes that share the work. All of them must make the same calls of `map` and `sync`.
 
     Attributes:
         in_memory: The values that are not read from a file.
@@ -118,7 +118,7 @@ class Store(Mapping[str, Any]):
             return _entries(file.readline())[key]
 
     def put(self, key: str, value: object, umask: int = 0) -> None:
-        """Write a value immediately, in a file without the permissions in `umask`: those that its rows' file lacks."""
+        """Write a value immediately. `umask` keeps the file as private as the rows that the value came from."""
         if self.folder is None:
             self.in_memory[key] = value
             return
@@ -128,7 +128,7 @@ class Store(Mapping[str, Any]):
         try:
             with path.open("ab") as file:
                 offset = file.tell() + 1
-                file.write(b"\n" + line)  # The line break goes first, so that a line that was cut spoils no other.
+                file.write(b"\n" + line)  # The line break goes first, so that a truncated line corrupts no other.
                 if time.monotonic() - self._synced_at >= _FSYNC_SECONDS:
                     file.flush()
                     os.fsync(file.fileno())
@@ -142,7 +142,7 @@ class Store(Mapping[str, Any]):
     ) -> Outcomes:
         """Call `ask` on the rows that have no result under their key, and store each outcome as it comes.
 
-        Only first attempts are yielded. Rows that failed before go last, and say nothing about the others.
+        Rows that failed in an earlier run go last. They are not yielded, so they count toward no failure limit.
         """
         missing = [index for index, key in enumerate(keys) if key not in self or ERROR in self[key]]
         missing.sort(key=lambda index: keys[index] in self)
@@ -200,7 +200,7 @@ class Store(Mapping[str, Any]):
         return _Results(self, keys)
 
     def sync(self) -> None:
-        """Wait for the other processes, and take in their values."""
+        """Wait for the other processes, and read their values."""
         self.processes.wait_for_everyone()
         if self.processes.num_processes > 1 and self.folder is None:
             from accelerate.utils import gather_object
@@ -211,7 +211,7 @@ class Store(Mapping[str, Any]):
             self.processes.wait_for_everyone()  # Until then, nobody may remove the files.
 
     def remove(self) -> None:
-        """Delete this store's files, other stores' that were not paid for, and the folder if that empties it."""
+        """Delete this store's files, any others that were not paid for, and the folder if it is then empty."""
         if self.folder is None:
             return
         with suppress(OSError):  # The user may have had a folder of this name, and their files stay.

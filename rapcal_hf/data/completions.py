@@ -63,7 +63,7 @@ class FinalAnswer(NamedTuple):
 
     Attributes:
         token_probs: None if the completion has no log-probabilities. Empty if there is no answer to score.
-        offsets: Where each token starts and ends in `text`, if the tokens spell it exactly.
+        offsets: Where each token starts and ends in `text`, if the tokens match it exactly.
         start: Where `text` starts in the completion's content.
         tokens: Which of the completion's tokens spell it.
     """

@@ -20,7 +20,7 @@ _TIMEOUT_SECONDS, _QUEUE_SECONDS = 600, 300
 
 
 class ServedScorer:
-    """The `Scorer` of a served head. Making one checks the address and the key, before any work is done.
+    """The `Scorer` of a served head. The constructor checks the address and the key, before any work is done.
 
     Attributes:
         reads: What the served head reads: `backbone`, `token_probs` or `raw_confidence`.
@@ -28,22 +28,23 @@ class ServedScorer:
     """
 
     def __init__(self, url: str, api_key_env: str | None = None) -> None:
-        self._endpoint = Endpoint(url, None, api_key_env, _TIMEOUT_SECONDS, _FLAGS)
-        self.url = self._endpoint.url
+        endpoint = Endpoint(url, None, api_key_env, _TIMEOUT_SECONDS, _FLAGS)
+        # Scoring changes nothing on the server, so a POST may be retried.
+        self.url, self._client = endpoint.url, Client(endpoint, max_retries=2, queue_seconds=_QUEUE_SECONDS)
         try:
             health = self._request("/health")
             self._request("/score", {"rows": []})
         except ServerError as error:
             if error.kind != "invalid_reply" and error.status != 404:
-                raise RequestError(f"{error} {self._endpoint.advice_for(error)}".strip()) from None
+                raise RequestError(f"{error} {endpoint.advice_for(error)}".strip()) from None
             health = {}
         if not (isinstance(health.get("reads"), str) and isinstance(health.get("max_rows"), int)):
             raise RequestError(f"{self.url} does not reply as `rapcal serve` does. Give the address that it printed.")
         self.reads, self._request_rows = health["reads"], max(1, min(health["max_rows"], _REQUEST_ROWS))
         self.atc_threshold: float | None = health.get("atc_threshold")
-        # Unless the server names its head, nothing shows that a stopped run asked the same one.
+        # Without a fingerprint, a resumed run cannot tell whether the server still has the same head.
         self._head = str(health.get("fingerprint") or secrets.token_hex(8))
-        # The task as it is installed here decides, so that a server cannot ask for a column.
+        # The locally installed task decides what is sent, so that a server cannot ask for a column.
         task = Task.named(health["task"]) if health.get("task") in Task.names() else Task()
         self._columns = (*_SENT_COLUMNS, *task.input_columns)
 
@@ -82,14 +83,12 @@ class ServedScorer:
         except (KeyError, TypeError):
             is_usable = False
         if not is_usable:
-            raise RequestError(f"{part.where(0)}: {self.url} did not reply with one confidence a row, in order.")
+            raise RequestError(f"{part.where(0)}: {self.url} did not reply with one confidence per row, in order.")
         return [_with_reply(own, theirs) for own, theirs in zip(part, rows, strict=True)]
 
     def _request(self, path: str, body: Row | None = None) -> Row:
-        # Scoring changes nothing on the server, so a POST may be retried.
-        client = Client(self._endpoint, max_retries=2, queue_seconds=_QUEUE_SECONDS)
-        with client.in_background() as portal:
-            return portal.call(client.request, path, body)
+        with self._client.in_background() as portal:
+            return portal.call(self._client.request, path, body)
 
 
 def _with_reply(row: Row, reply: Row) -> Row:

@@ -29,11 +29,11 @@ class StepwiseWork(Protocol):
 
 
 class _Abandoned(Exception):
-    """Nobody waits for the running batch."""
+    """Every request in the running batch was cancelled."""
 
 
 def _fail(future: Future[list[Row]], error: BaseException) -> None:
-    """A panic in a Rust library is no `Exception`, and must end neither the worker nor the event loop."""
+    """A panic in a Rust library is not an `Exception`, and must stop neither the worker nor the event loop."""
     if not isinstance(error, Exception):
         cause, error = error, RuntimeError(f"{type(error).__name__}: {error}")
         error.__cause__ = cause
@@ -51,14 +51,14 @@ class _Part(NamedTuple):
 
 
 class Batcher:
-    """Runs `process` on the rows of waiting requests together, first come, first served, and `step` between.
+    """Runs `process` on the rows of queued requests together, in order of arrival, and `step` between batches.
 
     Args:
         process: Gives one row for each row of a table. It is only ever called from the worker thread, and is
             interrupted where it reports progress if nobody waits for those rows any more.
         batch_rows: Requests are joined, or cut, to at most this many rows.
-        max_queue_rows: The most rows that may wait.
-        step: Advances all `StepwiseWork` by one pass. Without it there is no model, and no batch is waited for.
+        max_queue_rows: The maximum number of queued rows.
+        step: Advances all `StepwiseWork` by one pass. Without it, rows never wait for a fuller batch.
     """
 
     def __init__(
@@ -81,14 +81,14 @@ class Batcher:
         self._worker.start()
 
     def close(self) -> None:
-        """Accept no more, and return when all that was accepted is done."""
+        """Stop accepting work, and wait for the accepted work to finish."""
         with self._changed:
             self._is_closing = True
             self._changed.notify()
         self._worker.join()
 
     def submit(self, table: Table) -> Future[list[Row]]:
-        """Queue one row or more. Cancelling the result, which is possible until the end, drops what is left."""
+        """Queue a non-empty table. Cancelling the future drops its unfinished rows."""
         future: Future[list[Row]] = Future()
         finished: list[Row] = []
         with self._changed:
@@ -176,7 +176,7 @@ class Batcher:
             return batch
 
     def _run(self, parts: list[_Part]) -> None:
-        """After a failure each half runs again, until the request at fault stands alone."""
+        """A batch that fails is bisected, so that only the request at fault gets the error."""
         if not (batch := [part for part in parts if not part.future.done()]):
             return
 

@@ -28,11 +28,11 @@ class Chat:
     Attributes:
         request: Its validated fields.
         body: What to send to another server.
-        row: What the head is shown of it.
-        prompt: The head's prompt, if the request is put in it.
+        row: The request as a row for the head.
+        prompt: The head's prompt, if the request is wrapped in it.
         flags: The flags of every reply to it.
         problem: Why the head cannot score its replies. An upstream may still generate them.
-        id: The reply's, which is also that of its row in the log.
+        id: The id of the reply, and of its row in the log.
     """
 
     request: ChatRequest
@@ -54,10 +54,10 @@ def adds_text(prompt: PromptConfig) -> bool:
 
 
 class ChatReader:
-    """Reads requests for one head. It puts a lone user message in the prompt that the head was trained on.
+    """Reads requests for one head. It wraps a single user message in the prompt that the head was trained on.
 
-    A head on `token_probs` may have been trained on any prompt's replies, and cannot tell which. One on `top_probs`
-    that was trained on plain questions got them from `rapcal answer`, which uses the task's prompt.
+    A head that reads `token_probs` does not know that prompt. One that reads `top_probs`, and was trained on plain
+    questions, got its rows from `rapcal answer`, which uses the task's prompt.
     """
 
     def __init__(self, scorer: HeadScorer, settings: ServerSettings) -> None:
@@ -75,13 +75,13 @@ class ChatReader:
 
     def read(self, request: ChatRequest, body: Json) -> Chat:
         """`body` is the request as it was sent. It may carry `context` and the task's `input_columns`."""
-        strict_json(body, "The body")  # It must fit in the log.
+        strict_json(body, "The body")  # It must be serialisable for the log.
         chat, inputs = Chat(request, without_columns(body, (*self._columns, *_NEVER_PASSED_ON))), self._inputs(body)
         try:
             self._prepare(chat, inputs)
         except InputError as error:
             if inputs:
-                raise  # No server would get to see them.
+                raise  # An upstream would answer without them.
             chat.problem = error
         return chat
 

@@ -15,7 +15,7 @@ from rapcal_hf.data.limits import TOO_DEEP
 from rapcal_hf.errors import InputError
 
 logger = logging.getLogger(__name__)
-# A chat request becomes a row, which its client has never heard of.
+# A chat client knows nothing of the row that its request becomes.
 _PLACE = re.compile(r"\Athe (?:data|request), row \d+: ")
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
@@ -59,7 +59,7 @@ async def error_response(request: Request, cause: Exception) -> JSONResponse:
 
 
 def _as_http_error(request: Request, error: Exception) -> HttpError:
-    """An unexpected error goes to the server's log alone."""
+    """The details of an unexpected error go only to the server's log."""
     bad_input, field = (400, "messages") if is_openai_route(request) else (422, "rows")
     match error:
         case HttpError():

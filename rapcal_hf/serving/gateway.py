@@ -1,4 +1,4 @@
-"""What becomes of a scored reply: it is returned, marked `abstain`, or replaced by a larger model's."""
+"""Serving a chat request: its scored reply is returned, marked `abstain`, or replaced by a larger model's."""
 
 from rapcal_hf.backends.client import OnChunk
 from rapcal_hf.data import Row
@@ -18,7 +18,7 @@ _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class Gateway:
-    """Serves chat requests, and keeps nothing from one to the next but counts.
+    """Serves chat requests. It keeps no state between them except counters.
 
     Attributes:
         clients: Those of the upstream and of the larger model. They must be open while it serves.
@@ -56,7 +56,7 @@ class Gateway:
             try:
                 if self._settings.min_confidence is not None:
                     await self._apply_threshold(chat, completion, rows, self._settings.min_confidence)
-            finally:  # A log without the low-confidence replies whose clients gave up would flatter the head.
+            finally:  # A log without the low-confidence replies whose clients disconnected would be biased.
                 self._recorder.record([_logged(chat, row, model, index, len(rows)) for index, row in enumerate(rows)])
         finally:
             self._open_replies -= chat.n
@@ -78,7 +78,7 @@ class Gateway:
             abstain = "tool_call" not in row["flags"] if confidence is None else confidence < threshold
             for marked in (choice, row):
                 marked |= {"abstain": abstain, **({"escalated": False} if self._larger else {})}
-        # What one server's filter has stopped is not taken to another.
+        # A request that one server has filtered or refused is not escalated to another.
         due = [index for index, row in enumerate(rows) if row["abstain"] and not _was_stopped(row)]
         if self._larger and due:
             await _escalate(self._larger, chat, completion, rows, due)
@@ -93,7 +93,7 @@ async def _escalate(larger: Upstream, chat: Chat, completion: Json, rows: list[R
         theirs = {"choices": []}
     for index, choice, reply in zip(due, theirs["choices"], Completion.parse_choices(theirs), strict=False):
         if reply.content.strip() or "tool_call" in reply.non_answers:  # An empty one is worse than the first.
-            # The head knows the first model's mistakes, and says nothing of this one's.
+            # The head is calibrated for the first model only.
             unscored = {"confidence": None, "spans": [], "flags": [UNSCORED, *reply.non_answers]}
             outcome = {"abstain": False, "escalated": True}
             first = {"index": choices[index]["index"], "first_confidence": choices[index]["confidence"]}

@@ -22,7 +22,7 @@ from rapcal_hf.serving.errors import HttpError
 from rapcal_hf.serving.streaming import chunk_of
 from rapcal_hf.tasks.choosing import task_in
 
-# These change what a reply says, so to ignore one would be to give another reply than was asked for.
+# These change the reply, so they are rejected and not silently ignored.
 _UNSUPPORTED = ("tools", "functions", "audio", "logit_bias", "frequency_penalty", "presence_penalty")
 _NEED_DECODING = ("stop", "logprobs", "response_format")
 _MAX_TOP_LOGPROBS = 20
@@ -36,7 +36,7 @@ class LocalChatBackend:
     def __init__(self, scorer: HeadScorer, batcher: Batcher) -> None:
         self._scorer, self._batcher = scorer, batcher
         name = str((scorer.head.config.backbone or {}).get("name") or scorer.backend.name)
-        # Where a folder lies on the server is none of a client's business.
+        # Clients must not see the server's paths.
         self.model = Path(name).name if Path(name).is_absolute() else name
 
     async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:

@@ -52,7 +52,7 @@ class Recorder:
 def _checked_log(path: Path) -> Path:
     """Create the log if it is missing, and end a last line that a crash left incomplete."""
     if path.suffix.lower() not in (".jsonl", ".ndjson"):
-        raise InputError(f"--log grows by one line a row, so its name must end in .jsonl, and {path} does not.")
+        raise InputError(f"--log gets one line per row, so its name must end in .jsonl, and {path} does not.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "a+b", opener=_private) as file:

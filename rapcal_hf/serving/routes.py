@@ -96,7 +96,7 @@ def _table_of(body: ScoreRequest, task: Task, max_rows: int) -> Table:
     if (count := len(body.rows)) > max_rows:
         raise InputError(f"The request has {count:,} rows, over the limit of {max_rows:,}. Send them in parts.")
     for number, row in enumerate(body.rows, 1):
-        strict_json(row, f"the request, row {number}: it")  # It must fit in the response.
+        strict_json(row, f"the request, row {number}: it")  # It must be serialisable for the response.
     defaults = body.model_dump(include={"choices", "reply_schema"}, by_alias=True, exclude_none=True)
     for name in defaults:
         if name not in task.input_columns:

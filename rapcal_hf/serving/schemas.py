@@ -60,7 +60,7 @@ class ScoreRequest(Rows):
         None, max_length=200, description="The head that `min_confidence` is for. Any other rejects the request."
     )
     choices: list[str] | None = Field(None, description="The options of the rows that have none of their own.")
-    reply_schema: Row | None = Field(None, alias="schema", description="Likewise, their JSON Schema.")
+    reply_schema: Row | None = Field(None, alias="schema", description="The JSON Schema of the rows that have none.")
 
 
 class AnswerRequest(ScoreRequest):
@@ -107,7 +107,7 @@ class ChatRequest(BaseModel):
 class Health(BaseModel):
     status: str
     version: str
-    fingerprint: str = Field(description="The head's, which rows carry as `scored_by`.")
+    fingerprint: str = Field(description="The head's fingerprint, which scored rows have in `scored_by`.")
     task: str = Field(description="The name of the head's task.")
     input_columns: list[str] = Field(description="The task's own columns, which a chat request may also carry.")
     multi_turn: bool = Field(description="Whether the task's prompt suits conversations as well as single questions.")

@@ -34,7 +34,7 @@ class TimeoutProtocol(H11Protocol):
         super().on_response_complete()
 
     def pause_writing(self) -> None:
-        """A stream waits here for its reader, with no end of its own."""
+        """Otherwise a stream would wait for ever for a client that has stopped reading."""
         super().pause_writing()
         self._deadline.cancel()
         self._set_deadline(answered=None)

@@ -7,7 +7,7 @@ from rapcal_hf.backends.endpoints import Endpoint
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.errors import InputError
 
-# Whose prompt a lone user message is asked in.
+# Whether a single user message is wrapped in the head's prompt, or left as the client sent it.
 PromptSource: TypeAlias = Literal["head", "client"]
 
 
@@ -34,6 +34,6 @@ class ServerSettings:
         if self.escalation is not None and self.min_confidence is None:
             raise InputError("--escalate-to needs --min-confidence, the threshold. `rapcal threshold` finds one.")
         if self.top_logprobs and self.upstream is None:
-            raise InputError("--top-logprobs records what an upstream lists. Give --upstream too.")
+            raise InputError("--top-logprobs logs an upstream's top logprobs. Give --upstream too.")
         if self.prompt not in (None, *get_args(PromptSource)):
             raise InputError(f"Expected --prompt to be head or client, found {self.prompt!r}.")

@@ -52,7 +52,7 @@ class Upstream(Client):
         return reply
 
     def _http_error(self, error: ServerError) -> HttpError:
-        # The address is for the operator alone, and a server's message, which may quote the prompt, for the client.
+        # Only the log gets the address, and only the client gets the server's message, which may quote the prompt.
         is_local = error.kind == "unreachable"
         for_client, for_log = (error.summary, error.reason) if is_local else (error.reason, error.summary)
         message = f"The {self._role} server {for_client}."
@@ -62,7 +62,7 @@ class Upstream(Client):
             headers = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else None
             return HttpError(status, message, error.code, error.param, headers)
         self._metrics.upstream_failures.labels(self._role, error.kind).inc()
-        if error.kind != self._last_failure:  # A run of like failures is logged once.
+        if error.kind != self._last_failure:  # Consecutive failures of one kind are logged once.
             logger.warning("%s %s.", error.url, for_log)
         self._last_failure = error.kind
         return HttpError(504 if error.kind == "timeout" else 502, message, f"upstream_{error.kind}")
@@ -74,8 +74,8 @@ class UpstreamChatBackend:
     A reply that cannot be scored is still returned, with no confidence and a flag that says why.
 
     Args:
-        upstream: Generates.
-        scorer: Says what must be requested. Only the batcher runs it.
+        upstream: Generates the replies.
+        scorer: Determines which logprobs are requested. Only the batcher runs it.
         batcher: Scores rows.
         top_logprobs: Whether to record `top_probs` even for a head that does not read them.
     """

@@ -29,7 +29,7 @@ _KEY_COLUMNS = (*PROMPT_COLUMNS, "choices", "schema")
 
 
 class AnsweringTeacher(Teacher):
-    """Its opinion of a span is the fraction of its own replies that agree with it, as the task understands agreement.
+    """Its opinion of a span is the fraction of its own replies that agree with it, by `Task.agree`.
 
     It never sees the student's reply. An outcome holds its `replies`, and optionally its confidence in them, as
     `sureness`.
@@ -48,7 +48,7 @@ class AnsweringTeacher(Teacher):
     def opinion(self, row: Row, outcome: Row) -> Opinion:
         spans = self.task.spans_in(row)
         votes = [self.task.agree(row, spans, reply) for reply in outcome["replies"]]
-        # Its confidence is of a whole reply. That of a long one is near 0, and says nothing of any one span.
+        # Its confidence in a long reply is near 0, and says nothing about any one span.
         confidence = outcome.get("sureness") if spans[0].is_whole else None
         return Opinion(np.mean(votes, axis=0).tolist(), 1.0 if confidence is None else self._weight(row, confidence))
 
@@ -57,18 +57,18 @@ class AnsweringTeacher(Teacher):
         return rows.with_rows(map(self._question, rows))
 
     def prompt_of(self, student: HeadScorer) -> PromptConfig:
-        """The student's prompt. Whether that model has a chat template says nothing of this one."""
+        """The student's prompt. The teacher uses its own chat template, whether or not the student has one."""
         usual = self.task.prompt
         return replace(student.head.config.prompt or usual, use_chat_template=usual.use_chat_template)
 
     def _by_context(self, rows: Table, size: int, answer: Callable[[Table], Sequence[Row]]) -> Outcomes:
-        """Have the questions answered in batches. Those that share a context go together, so that it is read once."""
+        """Answer the questions in batches. Those that share a context go together, so that it is read once."""
         order = sorted(range(len(rows)), key=lambda index: str(rows[index].get("context") or ""))
         for position, outcome in in_batches(self.questions(rows.select(order)), size, answer):
             yield order[position], outcome
 
     def _weight(self, row: Row, confidence: float) -> float:
-        """Two models often share a wrong guess, and above all an echo of the question."""
+        """Discount a guess: two models often share a wrong one, above all one that repeats the question."""
         restates = self.task.text_statistics.get("restates_question")
         is_echo = restates is not None and restates(question_text(row), final_answer(row["prediction"]))
         # Otherwise a root, because a likelihood is shared among the ways of wording one answer.
@@ -80,17 +80,19 @@ class AnsweringTeacher(Teacher):
 
 
 class ModelTeacher(AnsweringTeacher):
-    """A model answers by itself, greedily. Its confidence is its head's, or without one its likelihood.
+    """A local model answers the question itself, greedily. Its confidence is its head's, or without one its likelihood.
 
     Args:
         scorer: The model. A plain backbone is prompted as the student is, and a head keeps its own prompt.
-        name: What it was loaded by.
+        name: Its id or path.
     """
 
     def __init__(self, scorer: HeadScorer, name: str) -> None:
         super().__init__(name)
         if scorer.reads_a_column:
-            raise InputError(f"The head {name} has no backbone to answer with, so it is no teacher. Use --source.")
+            raise InputError(
+                f"The head {name} has no backbone to answer with, so it cannot be a teacher. Use --source."
+            )
         self._given = self._scorer = scorer
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
@@ -131,10 +133,10 @@ class ModelTeacher(AnsweringTeacher):
 class SamplesTeacher(AnsweringTeacher):
     """A vote among replies sampled from the model at a temperature of 1: self-consistency, paid for once.
 
-    It has a model to sample from once it is prepared.
+    It samples from the student that `prepare` is given.
 
     Args:
-        count: The replies for each question.
+        count: The number of samples per question.
     """
 
     is_the_student = True

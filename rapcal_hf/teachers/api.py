@@ -23,14 +23,14 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 class ApiTeacher(AnsweringTeacher):
-    """The server's model answers by itself, with the student's prompt. Its confidence is its likelihood, if given.
+    """A model behind an API answers each question with the student's prompt, and the two answers are compared.
 
-    Its name is the model's alone: an address may be private, and heads are shared.
+    Agreement is weighted by its answer's likelihood, if the server gives logprobs. A head never records the URL.
 
     Args:
-        url: Such as `http://127.0.0.1:8000/v1`.
-        model: The model's name there.
-        config: The key, the concurrency and the like.
+        url: The server's base URL, such as `http://127.0.0.1:8000/v1`.
+        model: The model's name on that server.
+        config: The API key's variable, the concurrency, the timeout and any extra fields.
     """
 
     def __init__(self, url: str, model: str, config: TeacherConfig | None = None) -> None:

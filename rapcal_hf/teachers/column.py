@@ -19,7 +19,7 @@ _verdict, _fraction = PARSERS["correct"], PARSERS["confidence"]
 
 
 class ColumnTeacher(Teacher):
-    """Reads a column of another model's answers, or of numbers from 0 to 1. Most of its values decide which.
+    """Reads a column of another model's answers, or of probabilities. The majority of its values decides which.
 
     >>> rows = Table([{"prediction": "Lima", "gpt": "It is Lima."}, {"prediction": "Bern", "gpt": "Vienna"}])
     >>> [row["confidence"] for row in ColumnTeacher("gpt").score_rows(rows)]
@@ -82,7 +82,7 @@ class ColumnTeacher(Teacher):
         replies = [row["prediction"] for row in rows if row.get("prediction") is not None]
         if _most_parse(_verdict, values) and _most_parse(_verdict, replies):
             return True  # The questions are answered by yes or no, or by 1 or 0.
-        # Where the answers are no numbers, numbers are meant as probabilities, and those out of range are mistakes.
+        # If the answers are not numeric, numbers are meant as probabilities, and those out of range are mistakes.
         numeric_replies = sum(bool(re.search(r"\d", text)) for text in replies)
         are_scores = _most_parse(float, values) and 2 * numeric_replies <= len(replies)
         return not (are_scores or _most_parse(_probability, values))

@@ -11,7 +11,7 @@ from rapcal_hf.errors import InputError
 
 @dataclass(frozen=True)
 class TeacherConfig:
-    """How teachers are asked. Each field is a flag too, such as `--teacher-max-rows`.
+    """The settings that all teachers share. Each field is also a flag, such as `--teacher-max-rows`.
 
     >>> TeacherConfig(max_rows=500).max_failures
     0.2
@@ -19,13 +19,13 @@ class TeacherConfig:
     Attributes:
         models: The model's name on each server that is given as a teacher, in their order.
         api_key_env: The environment variable with those servers' key; by default `OPENAI_API_KEY`, if it is set.
-        extra_body: More fields for each request. One that is None is left out of it.
+        extra_body: Extra fields for each request. A value of None removes that field.
         concurrency: The number of concurrent requests.
-        timeout: The seconds that a request, or a function's call on one row, may take.
-        max_rows: The maximum number of rows that each teacher is asked about, labelled source rows included.
+        timeout: The time limit of a request, or of a function's call on one row, in seconds.
+        max_rows: The maximum number of rows that each teacher judges, labelled source rows included.
         max_failures: The fraction of rows that a teacher may fail on before the run stops.
-        send_source_rows: Whether a server on another machine may be asked about the source head's held-out rows,
-            to learn its weight. Bundled rows are always sent.
+        send_source_rows: Whether the source head's held-out rows may be sent to a remote teacher, to learn its
+            weight. Bundled rows are always sent.
     """
 
     models: str | Sequence[str] = ()

@@ -49,7 +49,7 @@ class PseudoLabels(NamedTuple):
 
 
 class Ensemble:
-    """Several teachers as one. `prepare` comes before any costly work, and `pseudo_labels` once there are replies.
+    """Combines teachers. Call `prepare` before any costly work, and `pseudo_labels` once there are replies.
 
     No teacher sees the columns whose canonical names are in `gold`.
     """
@@ -64,7 +64,7 @@ class Ensemble:
         self._teachers, self._config, self._processes, self._gold = teachers, config, processes, gold
 
     def check(self, rows: Table, task: Task, *, answered: bool) -> None:
-        """Raise `InputError` if a teacher cannot judge the rows. It needs no student, so it may come much earlier."""
+        """Raise `InputError` if a teacher cannot judge the rows. It can run before the student is loaded."""
         for teacher in self._teachers:
             teacher.task = task
             teacher.check(self._without_gold(rows), answered=answered)
@@ -96,8 +96,8 @@ class Ensemble:
             if teacher.is_remote and self._labelled and not may_leave:
                 can_try = False
                 logger.info(
-                    "The source's labelled rows are not sent to `%s`, so it is taken as it is. To learn its weight "
-                    "from them, add --teacher-send-source-rows.",
+                    "The source's labelled rows are not sent to `%s`, so its weight is not learned. To send them, "
+                    "add --teacher-send-source-rows.",
                     teacher.name,
                 )
             self._trials[teacher] = tried = self._trial_size(teacher, len(rows)) if can_try else 0
@@ -152,7 +152,7 @@ class Ensemble:
         return rows.with_rows(without_columns(row, gold) for row in rows)
 
     def _trial_size(self, teacher: Teacher, target_rows: int) -> int:
-        """Under a cap, the source's rows get what the target's leave, and at least a quarter."""
+        """How many source rows it judges. Under a cap they get what the target leaves, but at least a quarter."""
         count, cap = len(self._labelled), self._config.max_rows
         if not teacher.is_free:
             count = min(count, _MAX_SOURCE_ROWS, count if cap is None else max(cap - target_rows, cap // 4))
@@ -174,13 +174,13 @@ class Ensemble:
         failed, opinions = len(chosen) - len(found), list(found.values())
         if failed:
             logger.warning(
-                "The teacher `%s` failed on %s of %s rows, and teaches nothing of them. %s",
+                "The teacher `%s` failed on %s of %s rows, which are skipped. %s",
                 *(teacher.name, f"{failed:,}", f"{len(chosen):,}", fault),
             )
-        if is_constant := _says_the_same(opinions):
+        if is_constant := _is_constant(opinions):
             logger.warning(
-                "The teacher `%s` says the same of every row (%g), so it is left out. Check that it judges what you "
-                "mean it to.",
+                "The teacher `%s` gives every row the same opinion (%g), so it is left out. Check that it judges "
+                "what you intend.",
                 *(teacher.name, math.prod(opinions[0].support)),
             )
         trust: Trust = "left out" if is_constant else "as it is"
@@ -193,14 +193,16 @@ class Ensemble:
         try:
             return self._ask(teacher, rows, store)[0]
         except TeacherError as error:  # A check that was written for the target's rows may suit no others.
-            logger.warning("`%s` cannot judge the source's rows, so it is taken as it is. %s", teacher.name, error)
+            logger.warning(
+                "`%s` cannot judge the source's rows, so its weight is not learned. %s", teacher.name, error
+            )
             return {}
 
     def _ask(self, teacher: Teacher, rows: Table, store: Store) -> tuple[dict[int, Opinion], str | None]:
-        """The opinions by position, without the rows that it failed on, and in words the first such failure.
+        """The opinions by position, without the rows that it failed on, and the first failure's message.
 
         Raises:
-            TeacherError: If it fails on too many rows, or plainly is going to. Their order is as good as random.
+            TeacherError: If it fails on too many rows, or clearly will. The rows are in pseudo-random order.
         """
 
         def too_many(counted: str, example: str | None) -> TeacherError:
@@ -213,7 +215,7 @@ class Ensemble:
         first_of = {key: index for index, key in reversed(list(enumerate(keys)))}
         own = sorted(first_of.values())[store.processes.process_index :: store.processes.num_processes]
         if stored := store.folder and sum(key in store and ERROR not in store[key] for key in first_of):
-            logger.info("%s of these opinions of `%s` are in %s.", f"{stored:,}", teacher.name, store.folder)
+            logger.info("Reusing %s opinions of `%s` from %s.", f"{stored:,}", teacher.name, store.folder)
         is_quiet, failures = teacher.is_free or store.processes.process_index > 0, 0
         try:
             with (
@@ -261,8 +263,8 @@ def _confidences(replies: Table, task: Task) -> Floats:
     return np.array([span.confidence for row in replies for span in task.spans_in(row)], dtype=float)
 
 
-def _says_the_same(opinions: Sequence[Opinion]) -> bool:
-    """Of every span, or of every whole reply, whose spans then got shares that depend on their number."""
+def _is_constant(opinions: Sequence[Opinion]) -> bool:
+    """Whether all spans have the same value, or all replies do and it was spread evenly over their spans."""
     first = opinions[0].support
     if any(len(set(opinion.support)) > 1 for opinion in opinions):
         return False
@@ -272,7 +274,7 @@ def _says_the_same(opinions: Sequence[Opinion]) -> bool:
 
 
 def _votes(opinions: Mapping[int, Opinion], counts: Sequence[int]) -> Votes:
-    """One entry for each span of each row, of which `counts` says how many it has."""
+    """One entry per span. `counts` has the number of spans in each row."""
     values, starts = np.full((2, sum(counts)), np.nan), np.cumsum([0, *counts])
     for index, opinion in opinions.items():
         values[:, starts[index] : starts[index + 1]] = opinion.support, opinion.confidences

@@ -79,7 +79,7 @@ class ScorerTeacher(Teacher):
 
 
 class FunctionTeacher(ScorerTeacher):
-    """Calls a function on one row at a time, so that a failure or a stall costs that row alone.
+    """Calls a function on one row at a time, so that a failure or a stall affects only that row.
 
     The function is like `adapt`'s `source`: it takes a list of rows and returns a list of probabilities. The rows
     have the user's own columns and no labels. Where they have `spans`, each with its `text`, it may give a row a
@@ -90,9 +90,9 @@ class FunctionTeacher(ScorerTeacher):
     1.0
 
     Args:
-        function: The check.
-        timeout: The seconds that it may take for a row.
-        name: By default the function's own.
+        function: Judges the rows.
+        timeout: The time limit per row, in seconds.
+        name: Shown in messages and the model card; by default `module:function`.
     """
 
     _batch_size = 1
@@ -105,7 +105,7 @@ class FunctionTeacher(ScorerTeacher):
         self.name, self._timeout, self._file = name or f"{named.__module__}:{named.__qualname__}", timeout, b""
         with suppress(OSError, TypeError):  # A notebook's function has no file.
             self._file = Path(inspect.getfile(named)).read_bytes()
-        # A closure or an object may hold state that no digest shows, so a new run asks it again.
+        # A closure or an object may hold state that no digest shows, so a new run calls it again.
         self.is_lasting = bool(self._file) and inspect.isfunction(function) and "<" not in function.__qualname__
 
     @classmethod
@@ -118,7 +118,7 @@ class FunctionTeacher(ScorerTeacher):
         except Exception as error:
             raise InputError(f"Could not import the teacher `{spec}`: {_described(error)}.") from error
         if not callable(function):
-            raise InputError(f"The teacher `{spec}` is no function. {_CONTRACT}")
+            raise InputError(f"The teacher `{spec}` is not a function. {_CONTRACT}")
         return cls(function, timeout, spec)
 
     def digest(self) -> str:
@@ -135,7 +135,8 @@ class FunctionTeacher(ScorerTeacher):
         except (Exception, SystemExit) as error:
             advice = f" {_CONTRACT}" if isinstance(error, TypeError | AttributeError) else ""
             raise InputError(f"it raised {_described(error)}.{advice}") from error
-        require_one_per_row(found, rows, "it")
+        if len(found) != 1:
+            raise InputError(f"it returned {len(found)} values instead of 1, one per row. {_CONTRACT}")
         return found
 
 
@@ -144,7 +145,7 @@ def _described(error: BaseException) -> str:
 
 
 def _fixed_parts(value: object, depth: int = 0) -> object:
-    """A callable's code and the constants that it is bound to. They tell it from an edited one in a new process."""
+    """A callable's code and bound constants, which do not vary between runs. Stored opinions are keyed by them."""
     if isinstance(value, _CONSTANTS):
         return value
     if depth > _MAX_DEPTH:

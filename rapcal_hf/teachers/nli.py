@@ -19,7 +19,7 @@ from rapcal_hf.teachers.windows import Windows
 
 _BATCH_SIZE = 8
 _QUOTE = '"'
-# A whole reply of fewer words is an answer to its question, and no statement by itself.
+# A whole reply of fewer words is an answer to its question, and not a statement by itself.
 _STATEMENT_WORDS = 5
 
 
@@ -33,8 +33,8 @@ class NLITeacher(Teacher):
 
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
-        window: The tokens of the passages that each span is checked against. They are the best-matching sentences, so
-            a long passage costs no more than a short one.
+        window: How many tokens of the context each span is checked against. The best-matching sentences are chosen,
+            so a long passage costs no more than a short one.
 
     >>> row = {"context": "The shop shuts at six.", "question": "When does it shut?", "prediction": "At noon."}
     >>> NLITeacher().score_rows(Table([row]))[0]["confidence"]  # doctest: +SKIP

@@ -1,4 +1,4 @@
-"""A student's reply as teachers get it, and with their opinion."""
+"""Hiding labels and scores from teachers, and adding their opinions to a row."""
 
 from collections.abc import Sequence
 
@@ -15,17 +15,17 @@ from rapcal_hf.heads.head import with_span_confidences
 from rapcal_hf.tasks import Task
 
 _GOLD = {*LABEL_COLUMNS, *(name for name, column in recognised_names({}).items() if column in LABEL_COLUMNS)}
-# Scores are hidden too: a teacher's opinion is to be its own.
+# Scores are hidden too, so that a teacher's opinion is independent.
 _SCORES = {"confidence", "likelihood", "choice_probs", "scored_by", "abstain", "flags"}
 
 
 def is_gold(column: str) -> bool:
-    """Whether readers take a column of this name for gold or labels, or kept one of those under it."""
+    """Whether this is a name of gold or labels, or of the backup of such a column."""
     return _stem(column) in _GOLD
 
 
 def renamed_gold(options: ReadOptions | None) -> set[str]:
-    """The canonical names of the user's own columns that labels were read from. Readers leave those in the rows."""
+    """The canonical names of the user's own columns that labels were read from. They stay in the rows."""
     paths = [str(theirs) for ours, theirs in (options.columns if options else {}).items() if ours in LABEL_COLUMNS]
     return {canonical(name) for path in paths for name in (path, dotted(path).partition(".")[0])} - PARSERS.keys()
 
@@ -43,7 +43,7 @@ def as_judged(row: Row, task: Task) -> Row:
 
 
 def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
-    """The row with these confidences of its spans, and with the one that they give the reply."""
+    """The row with these span confidences, and the reply's confidence that follows from them."""
     scored = with_confidence(row, task.reply_confidence(support), seen=has_flag(row, SEEN))
     return with_span_confidences(scored, task, support)
 

@@ -21,11 +21,11 @@ class TeacherError(RapcalError):
 
 
 class Opinion(NamedTuple):
-    """What a teacher thinks of one reply.
+    """A teacher's judgement of one reply.
 
     Attributes:
-        support: How far it supports each span, from 0 to 1.
-        weight: Below 1 where the teacher was only guessing.
+        support: How strongly it supports each span, from 0 to 1.
+        weight: Below 1 if the teacher has low confidence in its own answer.
     """
 
     support: Sequence[float]
@@ -44,10 +44,10 @@ class Teacher(Scorer, ABC):
 
     Attributes:
         name: What messages and the model card call it. It holds no secret.
-        task: That of the head which it teaches.
+        task: The student's task.
         is_free: Whether asking again is quicker than storing its outcomes.
-        is_the_student: Whether its opinions say nothing of another model's replies.
-        is_lasting: Whether `digest` covers enough for its outcomes to be kept after a run has finished.
+        is_the_student: Whether it is the student's own model, and so cannot judge another model's replies.
+        is_lasting: Whether `digest` is reliable enough to reuse its outcomes in later runs.
         is_remote: Whether the rows that it is asked about leave this machine.
         knows_accuracy: Whether its mean confidence estimates the accuracy. If not, a source's mean replaces it.
     """
@@ -60,27 +60,27 @@ class Teacher(Scorer, ABC):
         self.name, self.task, self.decoding = name, Task.named(DEFAULT_TASK), Decoding()
 
     def prepare(self, student: HeadScorer, decoding: Decoding) -> None:
-        """Learn whom it teaches, and how that model's replies are generated."""
+        """Set the student, and how its replies are generated."""
         self.task, self.decoding = student.task, decoding
 
     def digest_v1(self) -> str:
-        """Its digest under version 1 of the keys, so that opinions stored then are found."""
+        """Its cache key in version 1, under which older opinions are stored."""
         return self.digest()
 
     @abstractmethod
     def cost(self, rows: Table) -> str:
-        """In words, what asking about these rows takes. Their predictions may be still to come."""
+        """Describe the cost of judging these rows. They may have no predictions yet."""
 
     @abstractmethod
     def asked(self, row: Row) -> object:
-        """All of a row that its outcome depends on. Rows that are equal in this are asked about once."""
+        """The parts of a row that its outcome depends on. Rows that share them are judged once."""
 
     @abstractmethod
     def ask(self, rows: Table) -> Outcomes:
-        """Yield each row's outcome as it comes: JSON values, or under `error` why there is none."""
+        """Yield each row's outcome as it arrives: JSON values, or an `error` message."""
 
     def opinion(self, row: Row, outcome: Row) -> Opinion:
-        """What an outcome says of the row's spans."""
+        """Convert an outcome into a value for each of the row's spans."""
         return Opinion(outcome["support"])
 
     def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
@@ -98,11 +98,11 @@ def support_outcome(verdict: object, spans: int) -> Row:
     """The outcome for the probability of a whole reply, or for a list with one for each of its spans.
 
     >>> support_outcome(0.25, spans=2), support_outcome("yes", spans=1)
-    ({'support': [0.5, 0.5]}, {'error': "it returned 'yes', which is no probability."})
+    ({'support': [0.5, 0.5]}, {'error': "it returned 'yes', which is not a probability."})
     """
     try:
         if not isinstance(verdict := as_plain(verdict), list | tuple):
-            # A verdict on the whole names no span, so each gets a share whose product it is.
+            # Spread evenly over the spans, so that their product is the reply's probability.
             return {"support": [probability(verdict, "it") ** (1 / spans)] * spans}
         if len(verdict) != spans:
             return {ERROR: f"it returned {len(verdict)} probabilities for a reply with {spans} spans."}
@@ -112,7 +112,7 @@ def support_outcome(verdict: object, spans: int) -> Row:
 
 
 def in_batches(rows: Table, size: int, judge: Callable[[Table], Sequence[Row]]) -> Outcomes:
-    """Ask about `size` rows at a time. A batch that raises `InputError` is halved, down to the row at fault."""
+    """Judge `size` rows at a time. A batch that raises `InputError` is halved, down to the row at fault."""
     for start in range(0, len(rows), size):
         batch = rows[start : start + size]
         found: Iterable[tuple[int, Row]]

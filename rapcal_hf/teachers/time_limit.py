@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class OutOfTime(BaseException):
-    """The limit has passed. It is no `Exception`, so that the code which it interrupts does not swallow it."""
+    """The limit has passed. It is not an `Exception`, so that the code which it interrupts does not swallow it."""
 
 
 def within(seconds: float, call: Callable[[], Result]) -> Result:
@@ -32,7 +32,7 @@ def _under_alarm(seconds: float, call: Callable[[], Result]) -> Result:
         raise OutOfTime
 
     handler, started = signal.signal(signal.SIGALRM, interrupt), time.monotonic()
-    # It rings again and again, for code that catches everything.
+    # The alarm repeats, in case the call catches everything.
     pending, interval = signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
         result = call()
@@ -42,7 +42,7 @@ def _under_alarm(seconds: float, call: Callable[[], Result]) -> Result:
         elapsed = time.monotonic() - started
         if pending:  # The program's own alarm resumes.
             signal.setitimer(signal.ITIMER_REAL, max(pending - elapsed, 1e-3), interval)
-    if elapsed >= seconds:  # What a bare `except` returns is no opinion.
+    if elapsed >= seconds:  # The call swallowed the alarm, so its result cannot be trusted.
         raise OutOfTime
     return result
 

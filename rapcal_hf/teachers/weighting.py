@@ -21,13 +21,13 @@ _MIN_PER_CLASS = 5
 _STRONG = 0.8
 # The weight of teachers that could not be measured, beside a source.
 _UNMEASURED_WEIGHT = 0.75
-# Before any row is seen, the intercept may lie this many logits from 0.
+# The scale of the intercept's prior, in logits.
 _INTERCEPT_SCALE = 3.0
 _MAX_STRETCH, _TINY = 2.0, 1e-3
 
 
 class Votes(NamedTuple):
-    """One teacher's `Opinion` of each span. NaN stands where it gave none."""
+    """One teacher's `Opinion` of each span. NaN where it gave none."""
 
     support: Floats
     confidences: Floats
@@ -37,7 +37,7 @@ class Votes(NamedTuple):
         return ~np.isnan(self.support)
 
     def with_mean_of(self, source: Floats) -> "Votes":
-        """The same votes, with their confidences moved to the mean that `source` has in the spans that they judge."""
+        """The votes, with their mean confidence shifted to that of `source` on the same spans."""
         moved, given = self.confidences.copy(), self.given
         moved[given] = recentre(moved[given], float(source[given].mean()))
         return self._replace(confidences=moved)
@@ -78,7 +78,7 @@ def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) ->
     if not weak:
         return _with_source(_mean(confidences), source), weak
     fitted = _fitted([votes[key] for key in weak], source, [trial.votes[key] for key in weak], trial)
-    if strong:  # The weaker only fill in where the others failed.
+    if strong:  # Weak teachers only fill in where the strong ones failed.
         return np.where(np.isnan(said := _mean(confidences)), fitted, said), weak
     return _mean([*confidences, fitted]), weak
 

@@ -64,7 +64,7 @@ def answer(
 ) -> Any:
     """Add `prediction`, `likelihood` and `flags`; `correct` where there is gold; `confidence` if there is a head.
 
-    Returns the rows in the kind of table that came in, or None if they were streamed to `out`.
+    Returns the rows in the same type of table as `data`, or None if they were streamed to `out`.
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
@@ -74,23 +74,23 @@ def answer(
         overwrite: Replace given predictions, and drop every column derived from them. Otherwise they are kept.
         min_confidence: Adds `abstain`, true below this confidence.
         scored_by: The fingerprint of the head that this threshold was found for. Another head is rejected.
-        task: What is asked and judged, for a plain backbone or a server: by default `short`. A head has its own.
+        task: The task of a plain backbone or a server; by default `short`. A head has its own.
         choices: The options of rows that have none of their own, for the task `choice`.
-        schema: The same for `json`: a JSON Schema, its file, or a pydantic class.
+        schema: The schema of rows that have none, for the task `json`: a JSON Schema, its file, or a pydantic class.
         temperature: 0 decodes greedily. Above it, tokens are sampled.
         top_p: Sample only among the likeliest tokens that together reach this probability.
-        seed: With a row's prompt and its `sample` column, this alone decides what is sampled.
+        seed: The random seed. A sample depends only on it, the row's prompt and its `sample` column.
         samples: The number of answers to sample for each question, each in a row of its own, numbered by `sample`.
         grader: Decides `correct`, as in `grade`.
         batch_size: How many rows are decoded together.
-        model_options: For `CalibratedCausalLM.from_pretrained`, such as `dtype`, `backbone` or `template`.
+        model_options: Options of `CalibratedCausalLM.from_pretrained`, such as `dtype`, `backbone` or `template`.
             With `base_url`, those that are fields of `PromptConfig` shape the server's prompt instead.
         base_url: An OpenAI-compatible server that answers in place of `model`. It adds `token_probs` too.
         api_model: The name of the model on that server.
         api_options: Any of `api_key_env`, `concurrency`, `max_retries`, `timeout`, `extra_body` and `top_logprobs`.
-        skip_failed: Let a row whose request failed through, flagged `failed`. Otherwise it is an error.
+        skip_failed: Keep a row whose request failed, and flag it `failed`. Otherwise it is an error.
         options: How to read `data`.
-        force: Whether `out` may be an input, or hold labels that the input lacks.
+        force: Overwrite `out` even if it is an input, or has labels that the input lacks.
     """
     if (base_url is None) != (api_model is None):
         raise InputError("--base-url and --api-model go together: the server's address, and the model's name there.")
@@ -166,7 +166,7 @@ def _with_replies(
     chunk: Table, scorer: "HeadScorer", decoding: Decoding, min_confidence: float | None, advance: Advance
 ) -> Table:
     """The rows with the model's answers where they have none, and with confidences if it has a head."""
-    # A row whose request failed has nothing to score, and is not for another model to answer.
+    # A row whose request failed has nothing to score, and the local model must not answer it instead.
     usable = [i for i, row in enumerate(chunk) if row.get("prediction") is not None or not has_flag(row, "failed")]
     if not (rows := chunk.select(usable)):
         return chunk

@@ -25,7 +25,7 @@ _MAX_CONSECUTIVE_FAILURES = 20
 
 
 class ApiRun:
-    """Stores each reply's columns, or its error, under what was asked. A table may be sorted or grow between runs."""
+    """Stores each reply's columns, or its error, keyed by its prompt. A table may be sorted or grow between runs."""
 
     def __init__(self, run: TableRun, api: ApiBackend, task: Task, decoding: Decoding) -> None:
         self._run, self._task, self._ask = run, task, partial(api.ask, task=task, decoding=decoding)
@@ -37,18 +37,17 @@ class ApiRun:
         if self.store:
             logger.info("Resuming from the answers in %s.", self.store.folder)
         try:
-            errors = self._errors()
-            first = next(errors, None)
-            failed = (first is not None) + sum(1 for _ in errors)
+            errors = list(self._errors())
         except RequestError as error:
             raise RequestError(f"{error}{self.store.resume_hint('answers')}") from None
-        summary = f"{failed:,} of {self._run.total:,} rows got no answer. {first}"
-        if failed == self._run.total:
+        if not errors:
+            return
+        summary = f"{len(errors):,} of {self._run.total:,} rows got no answer. {errors[0]}"
+        if len(errors) == self._run.total:
             raise RequestError(summary)
-        if failed and not skip_failed:
+        if not skip_failed:
             raise RequestError(f"{summary}{self.store.resume_hint('answers')} To go without them, add --skip-failed.")
-        if failed:
-            logger.warning("%s They are flagged `failed`.", summary)
+        logger.warning("%s They are flagged `failed`.", summary)
 
     def answered_chunks(self) -> Iterator[Table]:
         for chunk, keys in self._keyed_chunks():

@@ -36,7 +36,7 @@ def score(
 
     Under any task but `short`, rows that have gold are graded too.
 
-    The arguments are `answer`'s. Returns the rows in the kind of table that came in, or None if they went to `out`.
+    It takes the arguments of `answer`. Returns the same type of table as `data`, or None if the rows went to `out`.
 
     >>> from rapcal_hf.workflows import fit
     >>> labelled = [{"raw_confidence": n / 100, "correct": n % 10 < n / 10} for n in range(100)]

@@ -57,30 +57,30 @@ def serve(
     http://127.0.0.1
 
     Args:
-        model: A head of any task and backend, by name or loaded. Nothing else may use a loaded one meanwhile.
+        model: A head of any task and backend, by name or loaded. Do not use a loaded one while it is served.
         host: The address to listen on. By default only this machine can connect.
-        port: 0 takes any free one.
+        port: The port to listen on. 0 picks a free one.
         api_key_env: The environment variable that holds the key; by default `RAPCAL_API_KEY`, if it is set.
         allow_no_key: Whether to listen without a key on an address that other machines can reach.
-        batch_size: How many rows of waiting requests go through the model together.
+        batch_size: The maximum number of rows, from any requests, in one batch.
         max_body_bytes: A larger body gets HTTP 413.
         max_rows: A request with more rows gets HTTP 422.
-        max_queue_rows: A request that would make more rows wait gets HTTP 429.
+        max_queue_rows: A request that would queue more rows gets HTTP 429.
         upstream: An OpenAI-compatible server that generates the chat replies, e.g. `http://127.0.0.1:8080/v1`.
             Without one, the head's own model does.
-        upstream_model: The model's name there. By default each request's `model` is passed on.
+        upstream_model: The model's name on that server. By default each request's `model` is passed on.
         upstream_key_env: The variable that holds its key; by default `RAPCAL_UPSTREAM_KEY`, if it is set.
         escalate_to: The server of a larger model, which gets the chat requests whose reply has low confidence.
-        escalate_model: The model's name there.
+        escalate_model: The model's name on that server.
         escalate_key_env: The variable that holds its key; by default `RAPCAL_ESCALATE_KEY`, if it is set.
-        timeout: The seconds that either server may take for a reply, or for the next chunk of a stream.
+        timeout: How long to wait for either server's reply, or for a stream's next chunk, in seconds.
         min_confidence: A reply below it is marked `abstain`, or escalated.
         scored_by: The fingerprint of the head that this threshold was found for. Another head is rejected.
-        prompt: `head` puts a lone user message in the head's prompt, and `client` leaves it as it is. By default
+        prompt: `head` wraps a single user message in the head's prompt, and `client` does not. By default
             `head`, if the head knows which prompt it was trained on.
         top_logprobs: Whether to log `top_probs`, even if this head does not read them.
         log: A JSONL file that gets a row for each reply, with the users' text.
-        model_options: For `CalibratedCausalLM.from_pretrained`.
+        model_options: Keyword arguments for `CalibratedCausalLM.from_pretrained`.
         on_ready: Called once requests are accepted, with the server's URL and a function that stops it.
     """
     for module in ("fastapi", "prometheus_client", "uvicorn"):
@@ -103,7 +103,7 @@ def serve(
         top_logprobs=top_logprobs,
     )
     recorder = Recorder(log)
-    with bound_socket(host, port) as listener:  # First, so that a taken port does not cost a model's loading.
+    with bound_socket(host, port) as listener:  # Before the model loads, so that a taken port fails at once.
         address = listener.getsockname()[0]
         if settings.api_key is None and not ipaddress.ip_address(address).is_loopback:
             if not allow_no_key:

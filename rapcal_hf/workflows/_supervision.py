@@ -33,7 +33,7 @@ _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 
 
 def open_source(source: Any, options: ModelOptions, target: ModelLike | None, target_options: ModelOptions) -> Scorer:
-    """The scorer that a `SourceLike` stands for. It is safe from the new head that `target` is about to get."""
+    """Open a `SourceLike`. If it is `target` itself, it is copied, since that is about to get a new head."""
     if is_url(source):
         if unusable := sorted(options.keys() - {"api_key_env"}):
             raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
@@ -50,7 +50,7 @@ def open_source(source: Any, options: ModelOptions, target: ModelLike | None, ta
 
 
 def shared_options(options: ModelOptions) -> ModelOptions:
-    """Those of the target's options that hold for a source or a teacher too."""
+    """The target's options that also apply to a source or a teacher."""
     return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
 
 
@@ -60,7 +60,7 @@ def open_ensemble(
     model_options: ModelOptions,
     options: ReadOptions | None = None,
 ) -> Ensemble | None:
-    """The teachers as one, or None if there is none. `model_options` are the student's, and `options` the data's."""
+    """The teachers' ensemble, or None without any. `model_options` are the student's, and `options` the data's."""
     given = as_list(teachers)
     config = config or TeacherConfig()
     names = [config.models] if isinstance(config.models, str) else list(config.models)

@@ -40,7 +40,7 @@ class TableRun:
 
     @contextmanager
     def writing(self, command: str, grade: Grade, *, force: bool, others: object = ()) -> Iterator[None]:
-        """Check `out` and be its only writer. `others` are the inputs beside the rows."""
+        """Check `out` and lock it. `others` are any input files besides the rows."""
         origin = Origin(f"{command} {self.options}", [self._rows[0], others], self._given_chunks, grade)
         with table_output(self.out, origin, force=force) as self._output:
             yield
@@ -62,7 +62,7 @@ class TableRun:
     def complete(
         self, chunks: Iterable[Table], step: Callable[[Table, Advance], Table], work: store.Store, title: str | None
     ) -> Data | None:
-        """Write what `step` makes of each chunk to `out`, or without one return it in the input's form."""
+        """Apply `step` to each chunk. Write the rows to `out` or, without one, return them in the input's type."""
         if self._output is None:
             given = list(chunks)
             rows = work.map_chunks(given, step, title, self.total)

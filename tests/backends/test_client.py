@@ -97,6 +97,9 @@ def test_a_proxy_of_the_environment_is_used_unless_that_is_turned_off(monkeypatc
     with mock_server(lambda _: chat_reply("proxy")) as proxy, mock_server(lambda _: chat_reply("direct")) as server:
         monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
         assert (complete(server), complete(server, use_proxy=False)) == (chat_reply("proxy"), chat_reply("direct"))
+        monkeypatch.setenv("HTTP_PROXY", f"socks5://127.0.0.1:{proxy.server_port}")
+        with pytest.raises(InputError, match="Only HTTP proxies"):
+            complete(server)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert complete(server) == chat_reply("direct")
 

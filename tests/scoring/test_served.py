@@ -73,9 +73,9 @@ def test_the_task_as_installed_here_says_which_further_columns_are_sent(task, ow
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (lambda rows: {"rows": rows[::-1]}, "one confidence a row"),
-        (lambda rows: {"rows": rows[1:]}, "one confidence a row"),
-        (lambda rows: {"rows": [{**row, "confidence": None} for row in rows]}, "one confidence a row"),
+        (lambda rows: {"rows": rows[::-1]}, "one confidence per row"),
+        (lambda rows: {"rows": rows[1:]}, "one confidence per row"),
+        (lambda rows: {"rows": [{**row, "confidence": None} for row in rows]}, "one confidence per row"),
         (
             lambda rows: (422, {"detail": "too long"}) if rows[-1]["id"] == "r2" else {"rows": rows},
             "row 3: .*too long",

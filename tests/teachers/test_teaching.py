@@ -80,10 +80,10 @@ def test_gold_under_the_users_own_name_is_hidden_in_the_target_and_the_source():
         (lambda: 1 / 0, "it raised ZeroDivisionError"),
         (lambda: sys.exit(3), "it raised SystemExit"),
         (lambda: time.sleep(30), "it took over 0.3 seconds"),
-        (lambda: [float("nan")], "nan, which is no probability"),
-        (lambda: [1.5], "1.5, which is no probability"),
-        (lambda: ["0.5"], "'0.5', which is no probability"),
-        (lambda: None, "None, which is no probability"),
+        (lambda: [float("nan")], "nan, which is not a probability"),
+        (lambda: [1.5], "1.5, which is not a probability"),
+        (lambda: ["0.5"], "'0.5', which is not a probability"),
+        (lambda: None, "None, which is not a probability"),
         (lambda: [0.5, 0.5], "2 values instead of 1"),
     ],
 )
@@ -163,7 +163,7 @@ def test_functions_that_differ_in_a_constant_share_no_opinions(tmp_path):
 def test_a_constant_teacher_is_left_out_with_a_warning(caplog):
     rows = overconfident_rows(40)
     head = taught(rows, lambda rows: [0.7], "column:expert")
-    assert "says the same of every row (0.7)" in caplog.text
+    assert "gives every row the same opinion (0.7)" in caplog.text
     assert [record(head, number)["trust"] for number in (0, 1)] == ["left out", "as it is"]
     assert head.fingerprint == taught(rows, "column:expert").fingerprint
     assert taught(rows, lambda rows: [0.0]).score([{"raw_confidence": 0.7}]) == pytest.approx([0.7], abs=0.1)
@@ -268,7 +268,7 @@ def test_a_function_by_name_is_asked_again_only_once_it_is_edited(tmp_path, monk
         ("column:other", "no values in `other`.*expert"),
         ("column:Correct_Answer", "holds labels"),
         ("no_such_module:check", "Could not import.*ModuleNotFoundError"),
-        ("math:pi", "is no function"),
+        ("math:pi", "is not a function"),
         ("http://127.0.0.1:8000/v1", "needs one --teacher-model"),
         (3, "Expected a teacher to be"),
     ],
