@@ -21,6 +21,7 @@ from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS
+from rapcal_hf.grading.graders import question_text
 from rapcal_hf.heads.config import HEAD_KINDS, layer_read_by
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.opening import Model
@@ -177,8 +178,11 @@ class _Reprompted(LocalBackend):
 
 
 def _key(row: Row, columns: Sequence[str] = ()) -> str:
-    # Keys that are already stored name these two only where they are set.
-    others = [row[column] for column in dict.fromkeys(("schema", _BOUNDS, *columns)) if row.get(column)]
+    # Stored keys name `schema` and the bounds only where they are set, and leave out options that the prompt lists.
+    names = dict.fromkeys(("schema", _BOUNDS, *columns))
+    if "choices" in names and all(str(option) in question_text(row) for option in row.get("choices") or ()):
+        del names["choices"]
+    others = [row[column] for column in names if row.get(column)]
     return digest_of([*map(row.get, (*PROMPT_COLUMNS, "prediction", "sample")), *others])[:24]
 
 

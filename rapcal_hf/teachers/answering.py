@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.keys_v1 import reader_key, scorer_key
 from rapcal_hf.core.prompt_config import PromptConfig
@@ -18,9 +17,7 @@ from rapcal_hf.data.table import without_columns
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.scoring.factory import head_scorer
+from rapcal_hf.scoring.factory import untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.teachers.teacher import Opinion, Teacher, in_batches
 
@@ -104,12 +101,7 @@ class ModelTeacher(AnsweringTeacher):
                 f"`{student.task.name}`. Give its backbone as the teacher."
             )
         if not own.head.is_trained:
-            # A new head and backend, so that the model which was given stays as it is.
-            backend, prompt = own.backend, self.prompt_of(student)
-            if isinstance(backend, LocalBackend):
-                backend = LocalBackend(backend.backbone, backend.tokenizer, prompt)
-            config = HeadConfig.for_backend(backend.name, backend.provides, self.task.name, prompt=prompt)
-            self._scorer = head_scorer(CalibrationHead(config), backend)
+            self._scorer = untrained_scorer(own.backend, self.task.name, self.prompt_of(student))
 
     def digest(self) -> str:
         if self._given.head.is_trained:
