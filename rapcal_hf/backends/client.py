@@ -203,16 +203,18 @@ def strict_json(value: object, subject: str) -> bytes:
 
 def _parsed(content: bytes | bytearray) -> object:
     """The JSON value, or None. `json` is slower, but accepts the lone surrogates that some servers send as tokens."""
-    for parse in (pydantic_core.from_json, json.loads):
+    try:
+        return pydantic_core.from_json(content)
+    except ValueError:
         with suppress(ValueError, RecursionError):
-            return parse(content)
+            return json.loads(content)
     return None
 
 
 def _error_in(body: object) -> Json:
     """The error in a body, in any of the shapes of OpenAI, vLLM, TGI and FastAPI."""
     match body:
-        case {"error": dict(error)} | ({"message": _} as error):
+        case {"error": dict(error)} | dict({"message": _} as error):
             return error
         case {"error": message} | {"detail": message}:
             return {"message": message}

@@ -77,7 +77,7 @@ class AnsweringTeacher(Teacher):
 
 
 class ModelTeacher(AnsweringTeacher):
-    """A local model answers the question itself, greedily. Its confidence is its head's, or without one its likelihood.
+    """A local model answers each question, greedily. Its confidence is its head's, or without one its likelihood.
 
     Args:
         scorer: The model. A plain backbone is prompted as the student is, and a head keeps its own prompt.
