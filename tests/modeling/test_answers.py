@@ -92,7 +92,7 @@ def test_an_answer_far_longer_than_those_learned_from_is_pointed_out(head_folder
     model.score("ba?", "de " * 8)
     assert not caplog.text
     model.score(["ba?"] * 2, ["de", "de " * 9])
-    assert "row 2: this answer has 9 tokens, far longer than any that the head learned from (3)" in caplog.text
+    assert "row 2: this answer has 9 tokens, far longer than any that the head was trained on (3)" in caplog.text
 
 
 def test_truncated_survives_the_cache_a_file_and_scoring(tmp_path, head_folder):

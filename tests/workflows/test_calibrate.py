@@ -202,7 +202,7 @@ def test_a_model_that_gets_nothing_right_gives_its_likelihood_and_says_so(backbo
         == 0
     )
     printed = " ".join(capsys.readouterr().out.split())
-    assert "the model got 0 of 6 right" in printed
+    assert "the model got 0 of 6 correct" in printed
     assert "It only gives the model's own probability" in printed
     answer = CalibratedCausalLM.from_pretrained("head").answer("Why?")
     assert answer.confidence == pytest.approx(answer.likelihood, abs=1e-4)

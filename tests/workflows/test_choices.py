@@ -104,7 +104,7 @@ def test_recalibrate_learns_from_marks_alone_and_flags_its_rows():
     assert log_loss(scored(head)) < before
     assert [row["correct"] for row in head.record.held_out] == [row["correct"] for row in marked]
     assert all("out_of_fold" in row["flags"] for row in head.record.held_out)
-    with pytest.raises(InputError, match="needs the right option"):
+    with pytest.raises(InputError, match="needs the correct option"):
         fit(marked, model=toy_scorer(calibrator="vector"))
 
 
