@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from huggingface_hub import CommitInfo
 
@@ -22,11 +21,17 @@ def push(
     backbone: str | None = None,
     tags: Sequence[str] = (),
     license: str | None = None,
-    **options: Any,
+    private: bool | None = None,
+    token: str | bool | None = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    commit_message: str | None = None,
+    create_pr: bool = False,
+    force: bool = False,
 ) -> CommitInfo:
     """Upload the head in the folder `model`, without loading its backbone. A card that you edited is kept.
 
-    The other arguments, such as `private`, `revision` and `force`, are those of `CalibratedCausalLM.push_to_hub`.
+    The other arguments are those of `CalibratedCausalLM.push_to_hub`.
     """
     if not os.path.isdir(os.path.expanduser(model)):
         raise InputError(f"{model} is not a folder. Give the one that `rapcal fit` or `rapcal adapt` wrote.")
@@ -35,7 +40,16 @@ def push(
         # Without the backbone the names and shapes are unknown, but a damaged file shows.
         storage.read_tensors(folder / storage.ADAPTER_FILES[1])
     upload = Upload.of(folder, backbone=backbone, metadata={"tags": tags, "license": license})
-    commit = upload.send(repo_id, **options)
+    commit = upload.send(
+        repo_id,
+        commit_message=commit_message,
+        private=private,
+        token=token,
+        revision=revision,
+        subfolder=subfolder,
+        create_pr=create_pr,
+        force=force,
+    )
     if upload.config.backbone is not None and not upload.config.backbone["name"]:
         logger.warning(
             "The head's backbone was loaded from disk, so whoever loads the head must give its path. If it is on "

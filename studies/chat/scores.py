@@ -39,7 +39,7 @@ class CachedNLI(NLITeacher):
         self.task, self._per_row = TASK, model.backend.per_row
         # An outcome also depends on the code that makes claims and windows. When that changes, each pair's pass stays.
         self._weights, self._entails = content_of(name), self._judge.entails
-        self._judge.entails = self._kept_entails  # type: ignore[method-assign]
+        self._judge.entails = self._kept_entails
         loose = digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
         exact = [self._weights, self._window, fingerprint(NLITeacher, TASK).digest]
         self._key = settled_key(model.cache_dir, self.name, loose, exact)
