@@ -1,6 +1,6 @@
 """The one HTTP client, under `answer --base-url`, API teachers, served sources and the gateway.
 
-It uses aiohttp, which takes a fifth of the CPU time of httpx per request, and no more with many connections open.
+It uses aiohttp because the gateway pays for every request, and httpx takes several times the CPU.
 """
 
 import asyncio
