@@ -113,7 +113,7 @@ def assert_same(alone, shared):
 
 
 def test_two_nodes_match_one_process(data, tmp_path):
-    names = ["frozen", "source", "answered.jsonl", "scored.jsonl", "target"]
+    names = ["frozen", "source", "answered.jsonl", "scored.jsonl", "target", "functions"]
     first, second = launch("multi_node.yaml", [data, tmp_path, *names], ["--machine_rank 0", "--machine_rank 1"])
     assert (first.count(f"Saved the head in {tmp_path}"), second) == (3, "")
     assert_same(data / "alone", tmp_path)

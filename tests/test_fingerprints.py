@@ -8,9 +8,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from rapcal_hf import CalibrationHead
 from rapcal_hf.baselines import RAPCal, fingerprints
 from rapcal_hf.baselines.fingerprints import fingerprint, installation, values_digest
-from rapcal_hf.tasks import registry, task
+from rapcal_hf.readers import Reader
+from rapcal_hf.tasks import Task, registry, task
 
 SOURCE = """
 import dataclasses, functools, re, types
@@ -115,3 +117,15 @@ print(fingerprint(METHODS), fingerprint(monitor._trials, teachers._Local, teache
     )
     assert first == second
     assert "has_user_code=False" in first
+
+
+def test_defining_a_task_or_a_reader_changes_no_fingerprint():
+    before = fingerprint(CalibrationHead)
+
+    class Unused(Reader):
+        name = "unused"
+
+    class UnusedTask(Task):
+        name = "unused"
+
+    assert fingerprint(CalibrationHead) == before == (before.digest, False)

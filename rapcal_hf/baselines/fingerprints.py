@@ -23,8 +23,8 @@ OWN_PACKAGES = {_PACKAGE}
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "tokenizers", "peft", "accelerate")
 # Modules that run a model: its passes have keys of their own, and its objects hold gigabytes.
 _UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching"))
-# Globals of this package that change with use: the tasks defined so far, and the process that checks mathematics.
-_PROCESS_STATE = {"_CLASSES", "TASK_NAMES", "_WORKER"}
+# Globals of this package that change with use: the tasks and readers defined so far, and the math worker.
+_PROCESS_STATE = {"_CLASSES", "TASK_NAMES", "_READERS", "_WORKER"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -131,7 +131,7 @@ class _Walk:
                 yield value.detach().cpu().double().numpy()
         else:
             yield kind
-            # Each of SciPy's distributions holds NumPy's global generator, which every process seeds anew.
+            # Each of SciPy's distributions holds NumPy's global generator, which every process seeds differently.
             if not kind.__module__.startswith(_UNFOLLOWED) and kind is not np.random.RandomState:
                 yield _state(value)
 

@@ -85,7 +85,7 @@ def test_an_escaped_special_token_in_a_tool_s_arguments_stays_text():
 
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
-    [("qwen3_coder", '{"city": ', "as a JSON object"), ("deepseekv3", 3, "refuses"), ("gemma", {}, "must alternate")],
+    [("qwen3_coder", '{"city": ', "as a JSON object"), ("deepseekv3", 3, "rejects"), ("gemma", {}, "must alternate")],
 )
 def test_a_tool_call_that_a_template_cannot_show_is_refused(name, arguments, message):
     with pytest.raises(InputError, match=message):

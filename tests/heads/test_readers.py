@@ -11,8 +11,8 @@ from rapcal_hf.readers import Reader
 from tests.support.toy_task import WordList
 
 
-class Quoted(Reader):
-    name = "quoted"
+class InColumn(Reader):
+    name = "in_column"
     statistics = ("is_quoted",)
 
     def __init__(self, column):
@@ -24,9 +24,9 @@ class Quoted(Reader):
         return [[span.text in row[self.column].split()] for row, trace in pairs for span in trace.spans]
 
 
-class QuotedWords(WordList):
-    name = "quoted_words"
-    readers = ({"type": "quoted", "config": {"column": "context"}},)
+class WordsInColumn(WordList):
+    name = "words_in_column"
+    readers = ({"type": "in_column", "config": {"column": "context"}},)
 
 
 def rows(count, seed):
@@ -46,9 +46,9 @@ def rows(count, seed):
 @pytest.mark.parametrize("with_backbone", [False, True])
 def test_a_head_learns_from_a_reader_and_stores_it(with_backbone, backbone_folder, tmp_path):
     model = backbone_folder if with_backbone else None
-    workflows.fit(rows(150, 0), model=model, task="quoted_words", out=tmp_path, disable_tqdm=True)
+    workflows.fit(rows(150, 0), model=model, task="words_in_column", out=tmp_path, disable_tqdm=True)
     stored = json.loads((tmp_path / "calibration_config.json").read_text())
-    assert stored["readers"] == [{"type": "quoted", "config": {"column": "context"}, "statistics": ["is_quoted"]}]
+    assert stored["readers"] == [{"type": "in_column", "config": {"column": "context"}, "statistics": ["is_quoted"]}]
     assert (stored["backbone"] is not None) == with_backbone
     spans = [span for row in workflows.score(rows(20, 1), model=tmp_path) for span in row["spans"]]
     right, wrong = ([span["confidence"] for span in spans if span["correct"] is label] for label in (True, False))
@@ -59,7 +59,7 @@ def test_a_head_learns_from_a_reader_and_stores_it(with_backbone, backbone_folde
     ("change", "message"), [({"type": "os.system"}, "no reader called"), ({"statistics": ["a"]}, "another version")]
 )
 def test_a_head_whose_reader_is_unknown_or_has_changed_is_rejected(change, message, tmp_path):
-    workflows.fit(rows(30, 0), task="quoted_words", out=tmp_path, disable_tqdm=True)
+    workflows.fit(rows(30, 0), task="words_in_column", out=tmp_path, disable_tqdm=True)
     stored = json.loads((path := tmp_path / "calibration_config.json").read_text())
     path.write_text(json.dumps({**stored, "readers": [{**stored["readers"][0], **change}]}))
     with pytest.raises(HeadError, match=message):

@@ -133,7 +133,7 @@ def test_a_rerun_does_only_what_is_left(tmp_path, jobs, job, kill_before, left):
     assert result(out) == result(reference)
 
 
-def test_a_rerun_with_other_labels_starts_anew_only_with_force(tmp_path, caplog):
+def test_a_rerun_with_other_labels_starts_again_only_with_force(tmp_path, caplog):
     rows = labelled_rows(20)
     with Watch() as first:
         held_out = workflows.fit(rows, model=tiny_model(), out=tmp_path / "a", **SMALL).head.record.held_out
@@ -145,7 +145,7 @@ def test_a_rerun_with_other_labels_starts_anew_only_with_force(tmp_path, caplog)
     with Watch() as rerun:
         workflows.fit(relabelled, model=tiny_model(), out=tmp_path / "b", force=True, **SMALL)
     assert rerun.moments.count("training_step") == 6
-    assert "starting anew" in caplog.text
+    assert "starting again" in caplog.text
 
 
 def test_a_rerun_with_another_setting_keeps_no_stale_rows(tmp_path, head_folder):
