@@ -16,7 +16,7 @@ FAST_TESTS := rapcal_hf \
 	tests/release/test_saved.py \
 	tests/serving/test_local.py \
 	tests/teachers/test_kinds.py \
-	tests/test_extending.py
+	tests/test_extending.py tests/test_no_task_branches.py
 
 .PHONY: install demo docs lint test-fast test
 
