@@ -36,7 +36,7 @@ def where(rows: Sequence[Row], index: int) -> str:
     return rows.where(index) if isinstance(rows, Table) else f"row {index + 1}"
 
 
-def task_of(row: Mapping[str, Any]) -> str | None:
+def head_task_name(row: Mapping[str, Any]) -> str | None:
     """The task of the head that scored the row. None if the row does not say, or if its `task` is the user's own.
 
     Data sets often have a column of that name, with values such as "reasoning". Ours names a registered task and
@@ -58,7 +58,7 @@ def without_columns(row: Mapping[str, Any], columns: Container[str]) -> Row:
     if "scored_by" in columns and row.get("scored_by"):
         if not _has_fingerprint(row):
             keep_original(kept, "scored_by", row["scored_by"])
-        elif task_of(row):
+        elif head_task_name(row):
             kept.pop("task", None)
     return kept
 

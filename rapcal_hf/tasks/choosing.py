@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rapcal_hf.data import Table
-from rapcal_hf.data.table import task_of
+from rapcal_hf.data.table import head_task_name
 from rapcal_hf.evaluation.spans import scored_spans
 from rapcal_hf.tasks.registry import task_classes, task_settings
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
@@ -48,8 +48,8 @@ def task_in(options: Mapping[str, object]) -> Task:
 
 def recorded_task(rows: Table) -> Task | None:
     """The task that scored rows name in their `task`, if they name exactly one and it is installed."""
-    tasks = task_classes()  # `task_of` knows a single-file task only once it is imported.
-    recorded = set(map(task_of, rows)) - {None}
+    tasks = task_classes()  # `head_task_name` knows a single-file task only once it is imported.
+    recorded = set(map(head_task_name, rows)) - {None}
     return next((task() for task in tasks if recorded == {task.name}), None)
 
 

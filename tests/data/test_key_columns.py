@@ -3,7 +3,7 @@ import pytest
 from rapcal_hf.data import ReadOptions, read_table, table, write_table
 from rapcal_hf.data.losses import loss_in
 from rapcal_hf.data.scores import with_confidence
-from rapcal_hf.data.table import ABOUT_AN_ANSWER, task_of, without_columns
+from rapcal_hf.data.table import ABOUT_AN_ANSWER, head_task_name, without_columns
 
 HEAD, OTHER_HEAD = "f0123456789abcde", "fedcba9876543210"
 
@@ -41,7 +41,7 @@ def _tasks(monkeypatch):
 def test_a_heads_task_is_read_back_replaced_and_dropped_with_the_answer(tmp_path, suffix):
     write_table([with_confidence({"question": "Who?"}, 0.4, HEAD, "short")], tmp_path / f"rows{suffix}")
     (row,) = read_table(tmp_path / f"rows{suffix}")
-    assert task_of(row) == "short"
+    assert head_task_name(row) == "short"
     assert with_confidence(row, 0.5, OTHER_HEAD, "reasoning") == {
         "question": "Who?",
         "flags": [],
@@ -63,7 +63,7 @@ def test_a_heads_task_is_read_back_replaced_and_dropped_with_the_answer(tmp_path
     ],
 )
 def test_a_users_own_task_column_is_kept(row):
-    assert task_of(row) is None
+    assert head_task_name(row) is None
     assert without_columns(row, ABOUT_AN_ANSWER) == {"task": row["task"]}
     twice = with_confidence(with_confidence(row, 0.4, HEAD, "short"), 0.5, OTHER_HEAD, "short")
     del twice["flags"], twice["confidence"]
@@ -73,7 +73,7 @@ def test_a_users_own_task_column_is_kept(row):
 @pytest.mark.usefixtures("_tasks")
 def test_a_heads_task_survives_a_writer_that_sorts_keys():
     row = dict(sorted(with_confidence({"task": "reasoning"}, 0.5, HEAD, "short").items()))
-    assert (task_of(row), row["task_original"]) == ("short", "reasoning")
+    assert (head_task_name(row), row["task_original"]) == ("short", "reasoning")
 
 
 @pytest.mark.usefixtures("_tasks")
