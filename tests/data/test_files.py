@@ -114,6 +114,10 @@ REFUSED = {
     ),
     "russian.csv": ("question\nСтолица Перу?\n".encode("cp1251"), ", line 2: .*--encoding"),
     "mixed.csv": (CSV.encode() + "3,Thé?,a,1,1\n".encode("cp1252"), ", line 4: the text is not valid UTF-8"),
+    "stray_first.csv": (
+        b"question\nUn caf\xe9?\n" + "Où est né Molière ?\n".encode() * 500,
+        ", line 2: the text is not valid UTF-8",
+    ),
     "workbook.csv": (b"PK\x03\x04", " is an XLSX workbook"),
     "nan.jsonl": ("\n" + JSONL.replace("0.4", "NaN"), ", row 3: `confidence` .* found nan"),
     "cut.jsonl": (JSONL[:-12], ", row 2: it is not valid JSON"),

@@ -3,10 +3,10 @@
 import codecs
 import io
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, TextIO
 
@@ -19,9 +19,9 @@ logger = logging.getLogger(__name__)
 
 _WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
 _GUESSED = ("cp1252", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-# The last two only attract other scripts, which Windows-1252 would garble, so that they are rejected. KZ-1048 stands
-# in for Windows-1251, which chardet prefers for a lone "à".
-_CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "kz1048", "gb18030")
+# The last three only attract other scripts, which Windows-1252 would garble, so that they are rejected. KZ-1048
+# stands in for Windows-1251, which chardet prefers for a lone "à".
+_CANDIDATES = ("utf-8", *_WITH_BOM, *_GUESSED, "kz1048", "gb18030", "cp932")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an XLSX workbook or a ZIP archive",
     b"PAR1\x15": "a Parquet file",
@@ -30,7 +30,7 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer",
 }
 _BLOCK, _SAMPLE_BLOCK = 1 << 14, 256
-_TO_FIRST_NON_ASCII_LINE = re.compile(rb"\A[\x00-\x7f]*.*")
+_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @contextmanager
@@ -57,14 +57,18 @@ def _detect(sample: bytes) -> str | None:
 
 
 def _sample(file: IO[bytes]) -> bytes:
-    """The first text that is not plain ASCII, which may lie far into the file.
+    """Of the first text that is not ASCII, which may lie far into the file, the line with the most such bytes.
 
-    Later lines are left out, so that a stray byte in a UTF-8 file is reported rather than changing the codec.
+    Its other non-ASCII lines are left out, so that a stray byte in UTF-8 is reported and does not change the codec.
     """
     file.seek(0)
     for block in iter(partial(file.read, _SAMPLE_BLOCK), b""):
-        if not block.isascii() or 0 in block:
-            return _TO_FIRST_NON_ASCII_LINE.findall(block + file.read(_SAMPLE_BLOCK))[0]
+        if 0 in block or block.startswith(_BOMS):  # Its lines cannot be told apart yet.
+            return block
+        if not block.isascii():
+            lines = (block + file.read(_BLOCK)).splitlines(keepends=True)
+            before = takewhile(bytes.isascii, lines)
+            return b"".join([*before, max(lines, key=lambda line: sum(byte > 127 for byte in line))])
     return b""
 
 
