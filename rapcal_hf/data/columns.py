@@ -79,6 +79,9 @@ class RowParser:
 
     def parse(self, record: Record, number: int) -> Row:
         row: Row = {}
+        if not self._first and "task_original" in record and "scored_by" in record:
+            # Scoring has moved the user's own `task`, which is the one that a mapping means.
+            self._renames |= {ours: "task_original" for ours, theirs in self._renames.items() if theirs == "task"}
         self._first = self._first or record
         name, key, numbers = "", None, record.numbers if isinstance(record, NamedRecord) else {}
         try:

@@ -29,6 +29,8 @@ def for_each_row(rows: Sequence[Row], read: Callable[[Row], Value]) -> list[Valu
         except (BadValue, InputError) as error:
             sentence = f"{error}." if isinstance(error, BadValue) else error
             raise InputError(f"{where(rows, index)}: {sentence}") from error
+        except KeyError as error:  # A user's own task may read a column that it does not check.
+            raise InputError(f"{where(rows, index)} has no `{error.args[0]}`, which its task reads.") from error
     return found
 
 

@@ -26,9 +26,9 @@ class TaskReport:
     gold_labels_spans: ClassVar[bool] = False
     template: ClassVar[Path | None] = None
 
-    def match(self, rows: Table) -> int:
-        """For rows without a `task`: 2 if only this task could have written them, 1 if it could have, else 0."""
-        return 0
+    def match(self, rows: Table) -> int | None:
+        """2 if only this task could have scored the rows, 1 if it could have, 0 if not, and None if it cannot tell."""
+        return None
 
     def add_metrics(self, result: Row, answers: Table, labelled: Table, n_bins: int) -> None:
         """Add the task's own metrics and `warnings` to `evaluate`'s result. `labelled` is a subset of `answers`."""

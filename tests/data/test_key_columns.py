@@ -4,6 +4,7 @@ from rapcal_hf.data import ReadOptions, read_table, table, write_table
 from rapcal_hf.data.losses import loss_in
 from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.table import ABOUT_AN_ANSWER, head_task_name, without_columns
+from rapcal_hf.tasks.choosing import scoring_task
 
 HEAD, OTHER_HEAD = "f0123456789abcde", "fedcba9876543210"
 
@@ -82,3 +83,14 @@ def test_only_a_users_own_task_is_lost_with_a_replaced_file(tmp_path, task, is_l
     write_table([{"question": "Who?", "confidence": 0.5, "scored_by": HEAD, "task": task}], tmp_path / "out.csv")
     loss = loss_in(tmp_path / "out.csv", [read_table([{"question": "Who?"}])], lambda rows: rows, is_untouched=False)
     assert ("`task`" in (loss or "")) == is_lost
+
+
+def test_a_mapping_to_task_means_the_users_own_column_after_scoring():
+    scored = [with_confidence({"task": name}, 0.5, "f0123456789abcde", "short") for name in "ab"]
+    assert [row["group"] for row in read_table(scored, ReadOptions(columns={"group": "task"}))] == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["json", "chat", "choice", "reasoning"])
+def test_a_task_that_cannot_have_scored_the_rows_is_the_users_own_column(name):
+    row = {"prediction": "Lima", "answers": ["Lima"], "confidence": 0.5, "scored_by": "f0123456789abcde", "task": name}
+    assert scoring_task(read_table([row])).name == "short"
