@@ -207,9 +207,8 @@ class CalibrationTrainer(Trainer, ABC):
         checkpoint = resume_from_checkpoint
         if checkpoint is True and (checkpoint := checkpoints.last_whole_checkpoint(self.args.output_dir)) is None:
             raise InputError(f"There is no whole checkpoint to resume from in {self.args.output_dir}.")
-        if self._needs_start:
-            self._start_linear_head()
-        self._needs_start, self.targets_epoch = False, -1
+        self._start_head()
+        self.targets_epoch = -1
         if checkpoint:
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
             self._read_as(read_config(Path(str(checkpoint))))
@@ -286,6 +285,12 @@ class CalibrationTrainer(Trainer, ABC):
                 **{"weight_decay": self.args.weight_decay, **options},
             )
         return self.optimizer
+
+    def _start_head(self) -> None:
+        """Give a linear head its starting weights, once, before it is first trained, evaluated or saved."""
+        if self._needs_start:
+            self._start_linear_head()
+        self._needs_start = False
 
     def _start_with(self, penalties: Penalties) -> None:
         head = self.head
@@ -368,6 +373,7 @@ class CalibrationTrainer(Trainer, ABC):
 
     def evaluation_loop(self, *args: object, **kwargs: object) -> EvalLoopOutput:
         """As Trainer's, but it leaves the random generator as it was."""
+        self._start_head()
         # A run that resumes from a checkpoint skips the evaluation that followed it, and with it a loader's draws.
         with torch.random.fork_rng(devices=[]):
             return super().evaluation_loop(*args, **kwargs)
@@ -416,6 +422,7 @@ class CalibrationTrainer(Trainer, ABC):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save the head and its LoRA. Trainer's own would also pickle the arguments, Hub token included."""
+        self._start_head()
         folder = Path(output_dir or self.args.output_dir)
         state_dict = self._gathered_weights()
         if self.args.should_save:

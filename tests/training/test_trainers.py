@@ -8,7 +8,7 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
 
-from rapcal_hf import EMCalibrationConfig, EMCalibrationTrainer, RankPushConfig, RankPushTrainer
+from rapcal_hf import CalibrationHead, EMCalibrationConfig, EMCalibrationTrainer, RankPushConfig, RankPushTrainer
 from rapcal_hf.calibration import bin_accuracy_labels, rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import recentre
 from rapcal_hf.errors import InputError
@@ -323,3 +323,12 @@ def test_a_stock_setting_that_would_spoil_the_figures_is_overruled_aloud(tmp_pat
     trainer = em(tmp_path, **setting)
     assert f"{next(iter(setting))}=" in caplog.text
     assert trainer.predict(ROWS).predictions == pytest.approx(trainer.training_confidence(), abs=1e-6)
+
+
+def test_a_head_that_is_evaluated_or_saved_before_training_is_the_solved_one(tmp_path):
+    solved = em(tmp_path / "a", em_cycles=1, head_learning_rate=0, max_steps=1)
+    solved.train()
+    saved, evaluated = (em(tmp_path / name, em_cycles=1) for name in "bc")
+    saved.save_model()
+    assert CalibrationHead.from_pretrained(tmp_path / "b").fingerprint == solved.head.fingerprint
+    assert evaluated.evaluate(ROWS)["eval_brier"] == solved.evaluate(ROWS)["eval_brier"]
