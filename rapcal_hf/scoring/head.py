@@ -170,14 +170,16 @@ class HeadScorer:
         return [list(islice(found, len(reply["spans"]))) for reply in replies]
 
     def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
-        text, flags = trace.text, []
+        text, spans, flags = trace.text, trace.spans, []
+        if "token_probs" in self.backend.provides:
+            spans = [replace(span, likelihood=trace.likelihood_of(span)) for span in spans]
         if text or not self.reads_a_column:
             flags = [*([] if final_answer(text) else ["empty"]), *trace.flags, *self.task.flags(row, text)]
         return {
             "text": text,
             "likelihood": trace.likelihood,
             "flags": list(dict.fromkeys(flags)),
-            "spans": span_column(replace(span, likelihood=trace.likelihood_of(span)) for span in trace.spans),
+            "spans": span_column(spans),
             "columns": self.task.columns(row, text),
             "lengths": [len(trace.tokens_of(span)) for span in trace.spans],
             "features": features,

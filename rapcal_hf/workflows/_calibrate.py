@@ -135,10 +135,10 @@ def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_
             )
         if has_teachers:
             raise InputError("A teacher judges your own rows, since the bundled ones have labels. Give --data too.")
-    elif (column := column_to_read(rows)) is None and model is not None:
+    elif column_to_read(rows) is None and model is not None:
         task.shown_rows(rows).require("question")
         require_no_stray_labels(rows)
-    elif column and model is None and not (plan.labelled or has_teachers):
+    elif model is None and (column := column_to_read(rows, task)) and not (plan.labelled or has_teachers):
         raise InputError(
             f"{rows.source} has no labels, and nothing is bundled for a head on `{column}`, whose meaning differs "
             "from model to model. Add `correct` to some rows (`rapcal pick` draws 64), or give a --teacher, such as "

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from rapcal_hf import CalibrationHead, workflows
-from rapcal_hf.errors import HeadError
+from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.readers import Reader
 from tests.support.toy_task import WordList
 
@@ -64,3 +64,22 @@ def test_a_head_whose_reader_is_unknown_or_has_changed_is_rejected(change, messa
     path.write_text(json.dumps({**stored, "readers": [{**stored["readers"][0], **change}]}))
     with pytest.raises(HeadError, match=message):
         CalibrationHead.from_pretrained(tmp_path)
+
+
+def test_a_head_without_a_model_claims_no_likelihood():
+    head = workflows.fit(rows(30, 0), task="words_in_column", disable_tqdm=True)
+    (row,) = workflows.score(rows(1, 1), model=head)
+    assert not any("likelihood" in entry for entry in (row, *row["spans"]))
+
+
+def test_a_head_without_a_model_cannot_be_calibrated_on_nothing():
+    unlabelled = [{**row, "answers": None} for row in rows(30, 0)]
+    with pytest.raises(InputError, match="has no labels"):
+        workflows.calibrate(unlabelled, task="words_in_column")
+
+
+def test_a_column_that_a_task_reads_is_named_with_its_row():
+    labelled = rows(30, 0)
+    labelled[2] = {"question": "ba?", "context": "ba", "prediction": "ba de", "correct": False}
+    with pytest.raises(InputError, match="row 3 has no `answers`"):
+        workflows.fit(labelled, task="words_in_column", disable_tqdm=True)
