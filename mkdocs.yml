@@ -30,11 +30,12 @@ nav:
       - choice.md
       - json.md
       - reasoning.md
-  - glossary.md
-  - method.md
-  - results.md
-  - architecture.md
-  - reference.md
+  - Reference:
+      - glossary.md
+      - method.md
+      - results.md
+      - architecture.md
+      - reference.md
 theme:
   name: readthedocs
   highlightjs: false

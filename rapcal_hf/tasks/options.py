@@ -66,7 +66,8 @@ class Choice(NamedTuple):
 class OptionTask(Task):
     """A task whose reply is one of the row's `choices`. Every option is scored, and nothing is generated.
 
-    A subclass sets `name` and `prompt`, and lists the options in the row that `shown` returns.
+    A row's options come from `options`: its `choices`, or else the setting of that name. A subclass sets `name` and
+    `prompt`, and overrides `shown` to write those options into the question.
     """
 
     head_type = "option"
