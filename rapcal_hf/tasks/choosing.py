@@ -47,16 +47,16 @@ def task_in(options: Mapping[str, object]) -> Task:
 
 
 def recorded_task(rows: Table) -> Task | None:
-    """The task that scored rows name in their `task`, if it is one installed task that fits them."""
+    """The task that scored rows name in their `task`, if they name exactly one and it is installed."""
     tasks = task_classes()  # `head_task_name` knows a single-file task only once it is imported.
     recorded = set(map(head_task_name, rows)) - {None}
-    # In the results of an earlier release, a column of that name is the user's, whatever it says.
-    return next((task() for task in tasks if recorded == {task.name} and task.report.match(rows) != 0), None)
+    return next((task() for task in tasks if recorded == {task.name}), None)
 
 
 def scoring_task(rows: Table) -> Task:
     """The task that scored these rows of `with_annotations`: the recorded one, or else their best match."""
-    if task := recorded_task(rows):
+    # In the results of an earlier release, a column `task` is the user's own, whatever it says.
+    if (task := recorded_task(rows)) and task.report.match(rows) != 0:
         return task
     best = max(task_classes(), key=lambda task: task.report.match(rows) or 0)
     return best() if best.report.match(rows) else Task.named(DEFAULT_TASK)

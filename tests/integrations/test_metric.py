@@ -38,5 +38,6 @@ def test_it_works_in_compute_metrics(metric, tmp_path):
 
     rows, args = labelled_rows(12), EMCalibrationConfig(output_dir=str(tmp_path))
     trainer = EMCalibrationTrainer(tiny_model(), args, train_dataset=rows, compute_metrics=compute_metrics)
+    trainer.train()
     errors = [(c - row["correct"]) ** 2 for c, row in zip(trainer.model.score(rows), rows, strict=True)]
     assert trainer.evaluate(rows)["eval_mine"] == pytest.approx(sum(errors) / 12, abs=1e-5)
