@@ -1,15 +1,14 @@
 """Replies with the features of their spans, computed once and kept on disk."""
 
-import errno
 import logging
-import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.core.keys import Key
@@ -74,9 +73,8 @@ class Examples:
             return self
         parts = self.parts
         spans = [span for index in indices for span in range(parts[index].start, parts[index].stop)]
-        features = _array_on_disk(len(spans), self.features.shape[1])
-        for start in range(0, len(spans), CHUNK_ROWS):
-            features[start : start + CHUNK_ROWS] = self.features[spans[start : start + CHUNK_ROWS]]
+        blocks = (self.features[spans[start : start + CHUNK_ROWS]] for start in range(0, len(spans), CHUNK_ROWS))
+        features = _stacked_on_disk(blocks, self.features.shape[1])
         return Examples(self.table.select(indices), features, self.lengths[spans], [self.counts[i] for i in indices])
 
     def with_rows(self, rows: Iterable[Row]) -> "Examples":
@@ -115,26 +113,30 @@ def featurise(
         require_no_stray_labels(table)
         store = Store(work_folder, key, processes())
     replies = store.map(shown, lambda rows, advance: scorer.replies(rows, decoding, advance), title)
-    counts = [len(reply["lengths"]) for reply in replies]
-    features, rows = _array_on_disk(sum(counts), scorer.head.config.n_features), []
+    rows: list[Row] = []
     lengths: list[int] = []
-    for row, reply in zip(table, replies, strict=True):
-        features[len(lengths) : len(lengths) + len(reply["lengths"])] = reply["features"]
-        lengths += reply["lengths"]
-        rows.append(scorer.with_reply(row, reply))
+    counts: list[int] = []
+
+    def blocks() -> Iterator[ArrayLike]:  # One pass, because each pass reads the store from disk.
+        for row, reply in zip(table, replies, strict=True):
+            rows.append(scorer.with_reply(row, reply))
+            lengths.extend(reply["lengths"])
+            counts.append(len(reply["lengths"]))
+            yield reply["features"]
+
+    features = _stacked_on_disk(blocks(), scorer.head.config.n_features)
     return Examples(table.with_rows(rows), features, np.array(lengths), counts)
 
 
-def _array_on_disk(rows: int, width: int) -> np.ndarray:
-    if not rows:
-        return np.empty((0, width), dtype=np.float32)
-    # The file has no name, so it is deleted with the last reference to it, however the process ends.
-    with tempfile.TemporaryFile() as file:
-        # Fail here on a full disk. A later write through the map would end the process with SIGBUS.
-        if hasattr(os, "posix_fallocate"):
-            try:
-                os.posix_fallocate(file.fileno(), 0, 4 * rows * width)
-            except OSError as error:
-                if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
-                    raise OSError(error.errno, error.strerror, tempfile.gettempdir()) from None
-        return np.memmap(file, dtype=np.float32, mode="w+", shape=(rows, width))
+def _stacked_on_disk(blocks: Iterable[ArrayLike], width: int) -> np.ndarray:
+    """The blocks as one array. They are written, then mapped: on a full disk, a write through a map is a SIGBUS."""
+    try:
+        # The file has no name, so it is deleted with the last reference to it, however the process ends.
+        with tempfile.TemporaryFile() as file:
+            file.writelines(np.asarray(block, dtype=np.float32).tobytes() for block in blocks)
+            file.flush()
+            values = np.memmap(file, dtype=np.float32, mode="r+") if file.tell() else np.empty(0, dtype=np.float32)
+    except OSError as error:
+        error.filename = error.filename or tempfile.gettempdir()
+        raise
+    return values.reshape(-1, width)
