@@ -39,12 +39,6 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
     return read_table(rows) if rows else Table([]), False
 
 
-def numbered_repeats(rows: Table, count: int) -> Table:
-    """Each row `count` times, numbered by `sample`, so that each is sampled independently."""
-    repeated = rows.select(index for index in range(len(rows)) for _ in range(count))
-    return repeated.with_rows({**row, "sample": index % count} for index, row in enumerate(repeated))
-
-
 def unanswered(rows: Table, task: Task) -> Table:
     """The rows without any replies that they have."""
     return rows.with_rows(map(task.unanswered, rows))

@@ -37,7 +37,6 @@ from rapcal_hf.modeling.answering import (
     Questions,
     answers_to,
     as_rows,
-    numbered_repeats,
     pieces_of_answer,
     scorer_for_task,
     unanswered,
@@ -54,6 +53,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in, with_settings
 from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
+from rapcal_hf.tasks.unanswered import numbered_repeats
 
 Name: TypeAlias = str | os.PathLike[str]
 # Options that say where the head is, and so mean nothing for its backbone's repo.

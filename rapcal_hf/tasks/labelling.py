@@ -2,6 +2,8 @@
 
 import logging
 
+import numpy as np
+
 from rapcal_hf.core.span import Span, span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.labels import for_each_row, spans_of, without_labels
@@ -58,6 +60,11 @@ def has_label_or_gold(row: Row, task: Task) -> bool:
     if row.get("correct") is not None or task.has_gold(row):
         return True
     return task.lists_spans and any(span.get("correct") is not None for span in spans_of(row) or ())
+
+
+def span_labels(table: Table, task: Task) -> np.ndarray:
+    """1 or 0 for each span of each graded reply, and NaN for a span whose label is unknown."""
+    return np.array([span.correct for row in table for span in task.spans_in(row)], dtype=float)
 
 
 def _with_span_labels(row: Row, task: Task) -> Row:

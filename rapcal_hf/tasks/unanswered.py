@@ -27,6 +27,12 @@ def ready_to_answer(table: Table, overwrite: bool, task: Task) -> Table:
     return ready
 
 
+def numbered_repeats(rows: Table, count: int) -> Table:
+    """Each row `count` times, numbered by `sample`, so that each is sampled independently."""
+    repeated = rows.select(index for index in range(len(rows)) for _ in range(count))
+    return repeated.with_rows({**row, "sample": index % count} for index, row in enumerate(repeated))
+
+
 def with_samples(table: Table, count: int) -> Table:
     """Each unanswered row `count` times, numbered by `sample`. The samples of one row share a `group`."""
     if count == 1:

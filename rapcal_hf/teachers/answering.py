@@ -19,6 +19,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.scoring.factory import untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.tasks.unanswered import numbered_repeats
 from rapcal_hf.teachers.teacher import Opinion, Teacher, in_batches
 
 # Stored keys name these columns under every task.
@@ -162,7 +163,6 @@ class SamplesTeacher(AnsweringTeacher):
         return self._by_context(rows, -(-2 * self.decoding.batch_size // self._count), self._sampled)
 
     def _sampled(self, rows: Table) -> list[Row]:
-        repeated = rows.select(index for index in range(len(rows)) for _ in range(self._count))
-        numbered = repeated.with_rows({**row, "sample": index % self._count} for index, row in enumerate(repeated))
+        numbered = numbered_repeats(rows, self._count)
         texts = [reply["text"] for reply in self._student.replies(numbered, self.decoding)]
         return [{"replies": texts[start : start + self._count]} for start in range(0, len(texts), self._count)]

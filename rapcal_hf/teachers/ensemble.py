@@ -27,6 +27,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.heads.adaptation import Teaching, Trust
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.tasks.registry import task_settings
 from rapcal_hf.teachers.config import TeacherConfig
 from rapcal_hf.teachers.replies import with_support
@@ -119,7 +120,7 @@ class Ensemble:
         records: list[Teaching] = []
         votes: dict[int, Votes] = {}
         on_trial: dict[int, Votes] = {}
-        labels = np.array([span.correct for row in self._labelled for span in task.spans_in(row)], dtype=float)
+        labels = span_labels(self._labelled, task)
         source = _confidences(replies, task) if self._has_source else None
         for number, teacher in enumerate(self._teachers):
             key = shared_key(Key("opinions", teacher.digest(), teacher.digest_v1()), self._processes)

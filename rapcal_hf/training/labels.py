@@ -14,11 +14,6 @@ from rapcal_hf.tasks.labelling import has_label_or_gold
 logger = logging.getLogger(__name__)
 
 
-def span_labels(table: Table, task: Task) -> np.ndarray:
-    """1 or 0 for each span of each graded reply, and NaN for a span whose label is unknown."""
-    return np.array([span.correct for row in table for span in task.spans_in(row)], dtype=float)
-
-
 def has_label(row: Row, task: Task) -> bool:
     """Whether a graded reply, or any of its spans, is labelled."""
     return row.get("correct") is not None or any(span.correct is not None for span in task.spans_in(row))

@@ -19,7 +19,7 @@ from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.fitting import Penalties, correct_head, standardise_on
 from rapcal_hf.heads.head import with_span_confidences
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.labelling import span_labels, with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
@@ -77,7 +77,7 @@ class SpanEstimator(Estimator[Examples]):
         return super().recalibrate(read.valid(self.scorer.task))
 
     def can_fit(self, read: Examples) -> bool:
-        found = labels.span_labels(self.trainable(read).table, self.scorer.task)
+        found = span_labels(self.trainable(read).table, self.scorer.task)
         # A span whose label is unknown belongs to a wrong reply.
         return _FEWEST_OF_A_CLASS <= (found == 1).sum() <= len(found) - _FEWEST_OF_A_CLASS
 
@@ -92,7 +92,7 @@ class SpanEstimator(Estimator[Examples]):
 
     def _fit(self, read: Examples, training: list[int], held_out: list[int], args: EMCalibrationConfig) -> Table:
         measured, args, callbacks = read.select(held_out), copy.copy(args), []
-        can_validate = not np.isnan(labels.span_labels(measured.table, self.scorer.task)).all()
+        can_validate = not np.isnan(span_labels(measured.table, self.scorer.task)).all()
         if can_validate and args.eval_strategy == IntervalStrategy.NO and not args.load_best_model_at_end:
             args.eval_strategy = IntervalStrategy.EPOCH
             # The paper keeps its last cycle, and a head that is solved once has only one.

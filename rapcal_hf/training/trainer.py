@@ -39,14 +39,14 @@ from rapcal_hf.modeling.opening import Model, ModelLike
 from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
-from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.labelling import span_labels, with_labels
 from rapcal_hf.training import checkpoints
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.config import LOGGED_METRICS, CalibrationConfig
 from rapcal_hf.training.examples import Examples, featurise
 from rapcal_hf.training.fallback import ood_confidence
-from rapcal_hf.training.labels import span_labels, with_answers
+from rapcal_hf.training.labels import with_answers
 from rapcal_hf.training.sharding import keep_head_whole
 from rapcal_hf.training.splitting import BatchSplitter, Prediction
 from rapcal_hf.training.start import with_new_head

@@ -6,8 +6,8 @@ import torch
 from rapcal_hf.heads.dependence import fit_dependence
 from rapcal_hf.heads.fitting import Penalties, standardise_on, trial_confidence
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.training.examples import Examples
-from rapcal_hf.training.labels import span_labels
 
 _ROUNDS = 12
 _HIGHEST_PRIOR = 1 - 1e-6

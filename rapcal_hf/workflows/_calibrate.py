@@ -21,10 +21,10 @@ from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_mode
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
+from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.tasks.unanswered import require_no_stray_labels
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.ensemble import Ensemble
-from rapcal_hf.training import labels
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
 from rapcal_hf.training.rank_push import RankPushConfig
@@ -190,7 +190,7 @@ def _learn_from_rows(
     labelled = estimator.trainable(read.select(plan.labelled))
     history.labels = len(labelled)
     # Each candidate infers missing span labels in its own way, and then their scores are not comparable.
-    is_contest = plan.needs_source and not np.isnan(labels.span_labels(labelled.table, task)).any()
+    is_contest = plan.needs_source and not np.isnan(span_labels(labelled.table, task)).any()
     if plan.tries_fit and estimator.can_fit(labelled) and (is_contest or not supervision):
         estimator.fit(labelled, fitting)
         history.fitted_brier = estimator.head.config.training["cross_validated_brier"]

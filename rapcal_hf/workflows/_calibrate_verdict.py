@@ -15,7 +15,7 @@ from rapcal_hf.heads.records import held_out_verdict
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.labels import span_labels
+from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.training.rank_push import span_confidences
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training

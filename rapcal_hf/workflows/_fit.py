@@ -11,7 +11,7 @@ from rapcal_hf.grading.graders import GraderSpec, checked_grader
 from rapcal_hf.heads.task_of import checked_task
 from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions
 from rapcal_hf.tasks.choosing import with_task
-from rapcal_hf.tasks.labelling import with_labels
+from rapcal_hf.tasks.labelling import span_labels, with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE
@@ -68,7 +68,7 @@ def fit(
     asked.check_training(grader)
     labels.require_labels_or_gold(table, asked)
     if {row.get("correct") for row in table} in ({True}, {False}):
-        labels.require_both_classes(labels.span_labels(with_labels(table, asked), asked), table.source)
+        labels.require_both_classes(span_labels(with_labels(table, asked), asked), table.source)
     split_by_question(table[:1], held_out)  # Rejects a bad share before any work is done.
     grading = {"held_out": held_out, "grader": asked.grader_for(grader).name}
     run = TrainingRun.of(table, asked, args, lora, model_options, force=force, model=model, **grading)
