@@ -2,8 +2,10 @@
 
 import copy
 import json
+import logging
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from typing import Any
 
 from rapcal_hf.core.prompt_config import PromptConfig
@@ -12,8 +14,11 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.readers.reader import open_reader
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
+logger = logging.getLogger(__name__)
 FORMAT_VERSION = 5
 HEAD_KINDS = ("linear", "mlp")
+# The feature in which a head holds the verdict of its copy of a ready head.
+PRETRAINED_LOGIT = "pretrained_logit"
 _POOLINGS = ("answer_mean",)
 # What each format added, with the values that stand for it in earlier ones.
 _ADDED_IN: dict[int, dict[str, object]] = {
@@ -158,6 +163,16 @@ class HeadConfig:
         return [*self.statistics, *self.text_statistics, *self.trace_statistics, *further]
 
     @property
+    def start(self) -> int:
+        """The position of the feature that is a linear head's logit before any training."""
+        return self.all_statistics.index(PRETRAINED_LOGIT) if PRETRAINED_LOGIT in self.all_statistics else 0
+
+    @property
+    def declines_encoder(self) -> bool:
+        """Whether it was trained with `encoder=False`."""
+        return not self.training.get("settings", {}).get("encoder", True)
+
+    @property
     def n_statistics(self) -> int:
         return len(self.all_statistics)
 
@@ -225,3 +240,18 @@ class HeadConfig:
         if unknown:
             raise HeadError(f"{source} uses {sorted(unknown)}, which this release lacks. Upgrade rapcal_hf.")
         return config
+
+
+def warn_if_outdated(config: HeadConfig, name: str) -> None:
+    """Warn, once for each name, of a head that was trained before its task had a ready head to start from."""
+    if config.training and Task.named(config.task).ready_head and not (config.readers or config.declines_encoder):
+        _warn_of_old_head(name, config.task)
+
+
+@cache
+def _warn_of_old_head(name: str, task: str) -> None:
+    logger.warning(
+        "The head %s scores as it always has, without the entailment encoder. A new `%s` head would catch more, such "
+        "as a changed figure or a negation: train it again, or use %s.",
+        *(name, task, Task.named(task).ready_head),
+    )

@@ -79,6 +79,7 @@ class Task:
         text_statistics: Features computed from text alone. Saved heads refer to them by name, so never redefine one.
         weighted_by_likelihood: Those of `text_statistics` that are multiplied by the span's likelihood.
         trace_statistics: Features that need the whole row or trace. Never redefine these either.
+        ready_head: The name of a shipped head that needs no model. A new head holds a copy of it, and starts from it.
         retired_statistics: Text or trace statistics that are kept only for older heads.
         readers: Extra readers for a new head, each `{"type": NAME, "config": {...}}`. See `rapcal_hf.readers`.
         portable_statistics: Features that mean the same in any domain. If set, a head falls back to them and the
@@ -108,6 +109,7 @@ class Task:
     weighted_by_likelihood: ClassVar[Sequence[str]] = ()
     trace_statistics: ClassVar[Mapping[str, TraceStatistic]] = {}
     readers: ClassVar[Sequence[Mapping[str, object]]] = ()
+    ready_head: ClassVar[str | None] = None
     retired_statistics: ClassVar[Sequence[str]] = ()
     portable_statistics: ClassVar[Sequence[str] | None] = None
     void_flags: ClassVar[frozenset[str]] = frozenset({"refused"})
