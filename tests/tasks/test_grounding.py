@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from rapcal_hf.core.trace import Trace
+from rapcal_hf.grading.word_support import WordIndex, read_words
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.chat.features import CHAT_STATISTICS
-from rapcal_hf.tasks.chat.grounding import Evidence, read_words
 
 PASSAGE = f"Ann Lee opened the bakery in 1,998. It does not sell cakes. {'Filler goes on. ' * 20}Rent rose 12 percent."
 
 
 def support(sentence, passage=PASSAGE):
-    return Evidence([passage]).support(read_words(sentence))
+    return WordIndex([passage]).support(read_words(sentence))
 
 
 def statistics(row, reply, gain=None):

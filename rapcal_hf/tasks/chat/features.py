@@ -14,18 +14,17 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from rapcal_hf.core.passages import TOOL_ROLES
 from rapcal_hf.core.prompt_config import join_passages
 from rapcal_hf.data import Row
 from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
-from rapcal_hf.tasks.chat.grounding import Evidence, Support, Word, read_words
+from rapcal_hf.grading.word_support import Support, Word, WordIndex, read_words
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:
     from rapcal_hf.core.trace import Trace
 
 _PerToken: TypeAlias = NDArray[np.floating]
-# The roles under which logs keep what a tool returned.
-TOOL_ROLES = ("tool", "function", "ipython")
 _CITES = re.compile(r"(?i)\b(?:passage|context|article|text|document)s?\b")
 _ANNOUNCES = re.compile(r"[:：][\s*_]{0,4}\Z")
 
@@ -43,7 +42,7 @@ def given_texts(row: Row) -> tuple[str, ...]:
 
 
 # Each of a reply's statistics asks for the same supports, and replies that share a passage come together.
-_evidence = lru_cache(maxsize=8)(Evidence)
+_evidence = lru_cache(maxsize=8)(WordIndex)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rapcal_hf.core.passages import TOOL_ROLES
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer, final_answer_span
 from rapcal_hf.core.span import Span
@@ -12,9 +13,9 @@ from rapcal_hf.grading.graders import GraderSpec, question_text
 from rapcal_hf.grading.refusal_phrases import declines
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.grading.sentences import sentence_bounds
+from rapcal_hf.grading.word_support import WordIndex, read_words
 from rapcal_hf.tasks.annotations import annotated_label, annotated_span_labels, with_annotated_label
-from rapcal_hf.tasks.chat.features import CHAT_STATISTICS, TOOL_ROLES, has_passage
-from rapcal_hf.tasks.chat.grounding import Evidence, read_words
+from rapcal_hf.tasks.chat.features import CHAT_STATISTICS, has_passage
 from rapcal_hf.tasks.chat.report import ChatReport
 from rapcal_hf.tasks.task import Task
 
@@ -78,10 +79,10 @@ class Chat(Task):
         >>> Chat().agree({"question": "What is the capital?"}, spans, "That would be Lima, founded in 1492.")
         [1.0, 0.0]
         """
-        asked, theirs = Evidence([question_text(row)]), final_answer(other)
+        asked, theirs = WordIndex([question_text(row)]), final_answer(other)
         if not theirs or declines(theirs, question_text(row)):
             return [0.0] * len(spans)
-        evidence, shares = Evidence([theirs]), []
+        evidence, shares = WordIndex([theirs]), []
         for span in spans:
             added = asked.support(read_words("" if makes_no_claim(span.text) else span.text)).new
             facts = [word for word in added if word.is_name or word.is_number]

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from rapcal_hf.tasks.json.parsing import Json, Node, child_pointer, parse_reply
+from rapcal_hf.data.json_nodes import Json, Node, child_pointer, parse_reply
 from rapcal_hf.tasks.json.values import same_value, value_at
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
+from rapcal_hf.data.json_nodes import Json
 from rapcal_hf.data.plain import BadValue, plain, show, structure_in_text
 from rapcal_hf.errors import InputError
-from rapcal_hf.tasks.json.parsing import Json
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

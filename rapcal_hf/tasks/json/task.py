@@ -11,6 +11,7 @@ from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
 from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
+from rapcal_hf.data.json_nodes import parse_reply
 from rapcal_hf.data.labels import for_each_row, structure_of
 from rapcal_hf.data.plain import BadValue, is_blank, listing, show
 from rapcal_hf.errors import InputError
@@ -21,7 +22,6 @@ from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.json.features import FIELD_STATISTICS
 from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
-from rapcal_hf.tasks.json.parsing import parse_reply
 from rapcal_hf.tasks.json.report import JsonReport
 from rapcal_hf.tasks.json.values import is_localised_number, paths_in, same_localised_number, value_at
 from rapcal_hf.tasks.task import Task, TokenMask

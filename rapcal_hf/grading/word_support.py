@@ -106,10 +106,10 @@ class Support:
         return _share(len(self.new), len(self.content))
 
 
-class Evidence:
+class WordIndex:
     """The words of some texts, indexed.
 
-    >>> support = Evidence(["The shop opens at nine."]).support(read_words("The shop opens at 9 on Sundays."))
+    >>> support = WordIndex(["The shop opens at nine."]).support(read_words("The shop opens at 9 on Sundays."))
     >>> [word.stem for word in support.new], support.new_share
     (['sunday'], 0.25)
     """
