@@ -1,0 +1,101 @@
+"""A natural-language-inference encoder: does a premise entail a hypothesis, contradict it, or neither?"""
+
+import os
+import threading
+from collections.abc import MutableMapping, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from rapcal_hf.core.keys import digest
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.deberta import PackedDeberta, is_deberta_v3
+
+DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+# Heads store it, so that a change on the Hub cannot change their confidences.
+DEFAULT_REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
+LABELS = ("entailment", "neutral", "contradiction")
+_BATCH_SIZE = 8
+_opening = threading.Lock()
+
+
+class Encoder:
+    """A sequence classifier with an `entailment` label, on a GPU if there is one. Threads may share it.
+
+    Attributes:
+        max_tokens: The longest pair that it reads.
+        memory: The results of recent pairs, by their hash.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+        try:
+            # A "[SEP]" in someone's text is text, not the end of the premise.
+            self.tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, split_special_tokens=True)
+            self.model = AutoModelForSequenceClassification.from_pretrained(
+                model, revision=revision, dtype=torch.float32
+            ).eval()
+        except (OSError, ValueError) as error:
+            pinned = f" --revision {revision}" if revision else ""
+            raise InputError(
+                f"Could not load the NLI model `{model}`. Check its id or folder. With no network, run `hf download "
+                f"{model}{pinned}` where there is one, and copy the Hugging Face cache. "
+                f"Cause: {str(error).splitlines()[0]}"
+            ) from error
+        self._labels = [name.lower() for _, name in sorted(self.model.config.id2label.items())]
+        if LABELS[0] not in self._labels:
+            raise InputError(
+                f"Expected `{model}` to have an `entailment` label, found {', '.join(self._labels)}. "
+                f"Give an NLI model, such as {DEFAULT_ENCODER}."
+            )
+        positions = getattr(self.model.config, "max_position_embeddings", self.tokenizer.model_max_length)
+        self.max_tokens = min(positions, self.tokenizer.model_max_length)
+        self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self._packed = PackedDeberta(self.model) if is_deberta_v3(self.model) else None
+        self.memory: MutableMapping[str, list[float]] = LRUCache(2**14)
+        self._lock = threading.RLock()
+
+    def length(self, *texts: str) -> int:
+        """The number of tokens of a text, or of a premise with its hypothesis."""
+        with self._lock:
+            return len(self.tokenizer(*texts, verbose=False)["input_ids"])
+
+    def log_probs(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
+        """`(pairs, LABELS)`, for pairs of a premise and a hypothesis. One of over `max_tokens` is an error."""
+        keys = [digest(*pair) for pair in pairs]
+        # Batching pairs of similar length minimises padding.
+        distinct = sorted(dict(zip(keys, pairs, strict=True)).items(), key=lambda item: sum(map(len, item[1])))
+        with self._lock:
+            found = {key: self.memory[key] for key, _ in distinct if key in self.memory}
+        missing = [item for item in distinct if item[0] not in found]
+        for start in range(0, len(missing), _BATCH_SIZE):
+            batch = dict(missing[start : start + _BATCH_SIZE])
+            with self._lock:  # Held for one batch, so that a long request does not keep a short one waiting.
+                for key, values in zip(batch, self._run(list(batch.values())).tolist(), strict=True):
+                    found[key] = self.memory[key] = values
+        return np.array([found[key] for key in keys]).reshape(-1, len(LABELS))
+
+    @torch.inference_mode()
+    def _run(self, pairs: Sequence[tuple[str, str]]) -> torch.Tensor:
+        encoded = self.tokenizer(*map(list, zip(*pairs, strict=True)), verbose=False)
+        if (longest := max(map(len, encoded["input_ids"]))) > self.max_tokens:
+            raise InputError(f"A pair of texts makes {longest} tokens, and the NLI model reads {self.max_tokens}.")
+        if self._packed:
+            logits = self._packed(encoded["input_ids"])
+        else:
+            logits = self.model(**self.tokenizer.pad(encoded, return_tensors="pt").to(self.model.device)).logits
+        # A model with two classes has `not_entailment`, which counts as neutral.
+        columns = torch.tensor([LABELS.index(name) if name in LABELS else 1 for name in self._labels])
+        shares = torch.zeros(len(pairs), len(LABELS)).index_add(1, columns, logits.float().cpu().softmax(1))
+        return shares.clamp(min=1e-12).log()
+
+
+_shared = cache(Encoder)
+
+
+def open_encoder(model: str = DEFAULT_ENCODER, revision: str | None = None) -> Encoder:
+    """The process's one copy of an encoder. The default model is pinned to `DEFAULT_REVISION`."""
+    with _opening:
+        return _shared(model, revision or (DEFAULT_REVISION if model == DEFAULT_ENCODER else None))
