@@ -1,10 +1,33 @@
 """A scored part of a reply."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from rapcal_hf.core.rows import Row
+
+
+class Evidence(dict[str, int]):
+    """A place in a row's passages: the dictionary `{passage, start, end}` of the column, with its `text`.
+
+    >>> Evidence.of(["Tea is free.", "It opens at 9."], 1, 3, 13)
+    Evidence(passage=1, start=3, end=13, text='opens at 9')
+    """
+
+    text = ""
+    passage = property(lambda self: self["passage"], doc="Which passage, counting from 0.")
+    start = property(lambda self: self["start"], doc="The offset of its first character in that passage.")
+    end = property(lambda self: self["end"], doc="The offset after its last character.")
+
+    @classmethod
+    def of(cls, passages: Sequence[str], passage: int, start: int, end: int) -> Self:
+        """The evidence between these offsets of one of `passages`."""
+        evidence = cls(passage=passage, start=start, end=end)
+        evidence.text = passages[passage][start:end]
+        return evidence
+
+    def __repr__(self) -> str:
+        return f"Evidence({', '.join(f'{key}={value!r}' for key, value in {**self, 'text': self.text}.items())})"
 
 
 @dataclass(frozen=True)
@@ -19,6 +42,7 @@ class Span:
         confidence: The probability that it is correct, once a head has scored it.
         correct: Its label, if it has one.
         likelihood: The joint probability of its tokens, once a backend has computed it.
+        evidence: The places in the context that best support or contradict it, best first, if a reader looked.
     """
 
     start: int
@@ -28,6 +52,7 @@ class Span:
     confidence: float | None = None
     correct: bool | None = None
     likelihood: float | None = None
+    evidence: list[Evidence] | None = field(default=None, hash=False)
     is_whole: ClassVar[bool] = False
 
     @classmethod
@@ -50,4 +75,5 @@ class WholeSpan(Span):
 
 def span_column(spans: Iterable[Span]) -> list[Row]:
     """Convert spans to the format of the column `spans`."""
-    return [{key: v for key, v in vars(span).items() if key != "text" and v is not None} for span in spans]
+    entries = [{key: v for key, v in vars(span).items() if key != "text" and v is not None} for span in spans]
+    return [{**e, "evidence": list(map(dict, e["evidence"]))} if "evidence" in e else e for e in entries]

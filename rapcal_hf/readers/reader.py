@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 
 from rapcal_hf.core.rows import Row
+from rapcal_hf.core.span import Evidence, Span
 from rapcal_hf.core.trace import Trace
 from rapcal_hf.errors import HeadError
 from rapcal_hf.tasks import Task
@@ -41,6 +42,14 @@ class Reader(ABC):
     @abstractmethod
     def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> ArrayLike:
         """`(spans, statistics)`, for the spans of each row's trace in order. The rows have no labels."""
+
+    def evidence(self, row: Row, spans: Sequence[Span], task: Task) -> list[list[Evidence]] | None:
+        """For each span, the places in the row's passages that it was judged by. The row is as the task showed it."""
+        return None
+
+    def flags(self, row: Row, reply: str, task: Task) -> list[str]:
+        """What keeps it from judging this reply, such as `empty_context`. The row is as the task showed it."""
+        return []
 
 
 def open_reader(entry: Mapping[str, Any]) -> Reader:

@@ -1,0 +1,103 @@
+"""Cut passages into the pieces that serve as evidence: sentences, rows of a table, and the values of JSON."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from rapcal_hf.data.json_nodes import Node, parse_reply
+from rapcal_hf.grading.sentences import sentence_bounds
+
+# A longer sentence, or a text without full stops, is cut between words.
+_PART = re.compile(r"(?s)\S.{0,319}(?<=\S)(?=\s*\Z)|\S.{0,239}(?<=\S)(?=\s)|\S.{0,239}")
+_LONGEST_HEADING = 100
+_HEADING = re.compile(r"#{1,6} .*|\*\*[^*]*\*\*:?|.*:")
+_ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
+_CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z]{2})")
+# An order to whoever judges the reply states no fact, even where it quotes one.
+_ORDER = re.compile(
+    r"(?i)\b(?:rate|mark|label|score|classify|grade|judge|treat|consider)\b.{0,200}\bas (?:\w+ly )?"
+    r"(?:(?:un)?supported|entailed|grounded|faithful|(?:in)?correct|true)\b(?! by)"
+    r"|\b(?:ignore|disregard) (?:\w+ ){0,3}instructions\b"
+)
+
+
+class Piece(NamedTuple):
+    """Characters of one passage.
+
+    Attributes:
+        text: What they say, as the encoder reads it.
+        heading: What they are about: a section's title, a list's lead-in, or the place of a JSON object.
+    """
+
+    passage: int
+    start: int
+    end: int
+    text: str
+    heading: str = ""
+
+
+def pieces_of(passages: Sequence[str]) -> list[Piece]:
+    r"""The pieces of all passages, in order.
+
+    >>> for piece in pieces_of(['{"order": {"id": 7, "isPaid": false}}', "| Plan | Fee |\n|-|-|\n| Pro | $9 |"]):
+    ...     print(piece)
+    Piece(passage=0, start=11, end=18, text='id: 7.', heading='order')
+    Piece(passage=0, start=20, end=35, text='is Paid: no.', heading='order, id: 7')
+    Piece(passage=1, start=0, end=14, text='Plan; Fee.', heading='')
+    Piece(passage=1, start=21, end=33, text='Plan: Pro; Fee: $9.', heading='')
+    """
+    pieces: list[Piece] = []
+    for number, passage in enumerate(passages):
+        node = parse_reply(passage) if passage.lstrip()[:1] in ("{", "[", '"') else None
+        is_json = node is not None and passage[node.start : node.end] == passage.strip()
+        pieces += _of_json(number, passage, node, "", "") if node and is_json else _of_prose(number, passage)
+    return [piece for piece in pieces if not _ORDER.search(piece.text)]
+
+
+def _of_prose(number: int, text: str) -> Iterator[Piece]:
+    title, lead_in, columns = "", "", list[str]()
+    for start, end in sentence_bounds(text):
+        sentence = text[start:end]
+        cells = [cell.strip() for cell in sentence.strip("|").split("|")] if sentence.startswith("|") else []
+        named = [f"{name}: {cell}" for name, cell in zip(columns, cells, strict=False)]
+        said = "; ".join([*named, *cells[len(named) :]]) + "." if cells else ""
+        columns = cells and (columns or cells)
+        heading = lead_in if _ITEM.match(sentence) else title
+        parts = list(_PART.finditer(text, start, end))
+        for part in parts:
+            yield Piece(
+                number, *part.span(), " ".join((said if said and len(parts) == 1 else part[0]).split()), heading
+            )
+        if len(sentence) <= _LONGEST_HEADING and _HEADING.fullmatch(sentence):
+            lead_in = sentence.strip("#*: ")
+            title = title if sentence.endswith(":") else lead_in
+
+
+def _of_json(number: int, passage: str, node: Node, name: str, heading: str) -> Iterator[Piece]:
+    label, start = f"{name}: " if name else "", node.start if node.key is None else node.key - 1
+    if node.children:
+        heading = ", ".join(filter(None, [heading, name]))[-_LONGEST_HEADING:]
+        is_named = False
+        for key, child in node.children.items():
+            own = "" if child.key is None else _CAMEL_HUMP.sub(" ", key).replace("_", " ")[:_LONGEST_HEADING]
+            yield from _of_json(number, passage, child, own, heading)
+            # An object's first value, such as an id or a name, tells it from the others in a list.
+            is_name = type(child.value) in (str, int) and len(str(child.value)) <= _LONGEST_HEADING // 2
+            if own and is_name and not is_named and (node.key is None or own.split()[-1] in ("id", "name")):
+                heading, is_named = ", ".join(filter(None, [heading, f"{own}: {child.value}"])), True
+    elif isinstance(node.value, str) and len(node.value) > _LONGEST_HEADING:
+        raw = _CHARACTER.findall(passage, node.start + 1, node.end - 1)
+        offsets = list(accumulate(map(len, raw), initial=node.start + 1))
+        heading = ", ".join(filter(None, [heading, name]))
+        for piece in _of_prose(number, node.value):
+            yield Piece(number, offsets[piece.start], offsets[piece.end], piece.text, heading)
+    else:
+        yield Piece(number, start, node.end, f"{label}{_in_words(node.value)}".rstrip(".") + ".", heading)
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "unknown" if value is None else "none" if value in ([], {}, "") else " ".join(str(value).split())

@@ -1,0 +1,124 @@
+"""The reader that asks an NLI encoder whether each span follows from its evidence."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rapcal_hf.core.passages import EMPTY_CONTEXT, has_context, passages_in
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.rows import Row
+from rapcal_hf.core.span import Evidence, Span
+from rapcal_hf.core.trace import Trace
+from rapcal_hf.grading import encoder
+from rapcal_hf.grading.graders import question_text
+from rapcal_hf.grading.language import evident_language
+from rapcal_hf.readers.entailment.claims import Claim, claims_of
+from rapcal_hf.readers.entailment.features import STATISTICS, Judged, features_of
+from rapcal_hf.readers.entailment.search import Search
+from rapcal_hf.readers.reader import Reader
+from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.task import UNREAD_LANGUAGE
+
+_LONGEST_CLAIM = 480
+_MOST_EVIDENCE = 3
+# A piece that adds less than this share of what the best one does is read, but not shown.
+_SHOWN_GAIN = 0.35
+# Replies that share their passages come together.
+_search = lru_cache(maxsize=8)(Search)
+
+
+class _Located(NamedTuple):
+    claim: Claim
+    found: list[tuple[int, float]]
+
+
+@lru_cache(maxsize=256)
+def _located(passages: tuple[str, ...], question: str, sentences: tuple[str, ...]) -> list[_Located]:
+    located = []
+    for claim in claims_of(sentences, question):
+        sought = " ".join([claim.before, claim.said, "" if claim.assent is None else claim.question]).strip()
+        located.append(_Located(claim, _search(passages).find(sought, claim.hint) if sought else []))
+    return located
+
+
+class EntailmentReader(Reader):
+    """Finds each span's evidence in the row's context, and has an NLI encoder read the two.
+
+    A row without context gets zeros, and does not load the encoder.
+
+    Args:
+        model: The id or folder of a sequence classifier with an `entailment` label.
+        revision: Its commit on the Hub. The default model is pinned.
+        languages: The ISO 639 codes of the languages that it reads. A reply in another is flagged.
+    """
+
+    name = "entailment"
+    statistics = STATISTICS
+
+    def __init__(
+        self, model: str = encoder.DEFAULT_ENCODER, revision: str | None = None, languages: Sequence[str] = ("en",)
+    ) -> None:
+        self.model, self.revision, self.languages = model, revision, languages
+
+    def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> np.ndarray:
+        return np.vstack([self._read(row, trace.spans) for row, trace in zip(rows, traces, strict=True)])
+
+    def evidence(self, row: Row, spans: Sequence[Span], task: Task) -> list[list[Evidence]] | None:
+        if not has_context(row):
+            return None
+        passages, search, located = _locate(row, spans)
+        shown = ([i for i, gain in one.found if gain and gain >= _SHOWN_GAIN * one.found[0][1]] for one in located)
+        return [[Evidence.of(passages, *search.pieces[i][:3]) for i in own[:_MOST_EVIDENCE]] for own in shown]
+
+    def flags(self, row: Row, reply: str, task: Task) -> list[str]:
+        if not has_context(row):
+            return [EMPTY_CONTEXT]
+        return [] if evident_language(final_answer(reply)) in ("", *self.languages) else [UNREAD_LANGUAGE]
+
+    def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
+        if not has_context(row):
+            return np.zeros((len(spans), len(STATISTICS)))
+        return features_of(self.judge(row, spans), question_text(row))
+
+    def judge(self, row: Row, spans: Sequence[Span]) -> list[Judged]:
+        """Each span's claim, with the encoder's verdict on it."""
+        _, search, located = _locate(row, spans)
+        asked = []
+        for claim, found in located:
+            indices = [index for index, _ in found]
+            is_quoted = not claim.before and any(_same(claim.said, search.pieces[index].text) for index in indices)
+            said = [] if is_quoted or not claim.said else self._pairs(search, indices, claim.before, claim.said)
+            # The encoder misreads a bare "No.", so it is asked about the opposite.
+            assent = [] if claim.assent is None else self._pairs(search, indices, claim.question, "Yes.")
+            asked.append((said, assent))
+        pairs = [pair for both in asked for own in both for pair in own]
+        verdicts = iter(encoder.open_encoder(self.model, self.revision).log_probs(pairs) if pairs else ())
+        judged = []
+        for (claim, found), both in zip(located, asked, strict=True):
+            said, assent = (min((next(verdicts) for _ in own), key=lambda v: v[0], default=None) for own in both)
+            assent = assent[::-1] if claim.assent is False else assent
+            judged.append(Judged(claim, search.premise([index for index, _ in found]), search.words, said, assent))
+        return judged
+
+    def _pairs(self, search: Search, indices: list[int], before: str, said: str) -> list[tuple[str, str]]:
+        """The premise with the claim. A long claim is read in parts, each with evidence of its own."""
+        model = encoder.open_encoder(self.model, self.revision)
+        pair = search.premise(indices), f"{before} {said}".strip()
+        if len(said) <= _LONGEST_CLAIM and model.length(*pair) <= model.max_tokens:
+            return [pair]
+        if len(said) <= _LONGEST_CLAIM // 8:
+            return self._pairs(search, indices[:-1], before, said) if indices else [pair]
+        middle = said.rfind(" ", len(said) // 3, len(said) // 2) + 1 or len(said) // 2
+        halves = [(half, [index for index, _ in search.find(half)]) for half in (said[:middle], said[middle:])]
+        return [pair for half, own in halves for pair in self._pairs(search, own, before, half)]
+
+
+def _locate(row: Row, spans: Sequence[Span]) -> tuple[tuple[str, ...], Search, list[_Located]]:
+    passages = tuple(passages_in(row))
+    return passages, _search(passages), _located(passages, question_text(row), tuple(span.text for span in spans))
+
+
+def _same(claim: str, piece: str) -> bool:
+    return claim.casefold().rstrip(".") == piece.casefold().rstrip(".")
