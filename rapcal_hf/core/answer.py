@@ -18,10 +18,10 @@ class Answer:
     Attributes:
         text: The final answer, without any reasoning.
         confidence: The probability that it is correct. Without a trained head, this is the likelihood.
-        likelihood: The joint probability of its tokens.
-        flags: Anything unusual about it, such as `empty`, `truncated`, `refused` or `seen_in_training`.
+        likelihood: The joint probability of its tokens. None if no language model generated or read it.
+        flags: Anything unusual about it, such as `empty`, `truncated`, `refused` or `empty_context`.
         abstain: Whether the confidence is below the `min_confidence` that was asked for.
-        spans: Its scored parts, each with its own confidence. A short answer is one span.
+        spans: Its scored parts, each with its own confidence and any evidence. A short answer is one span.
         choices: The options, under the task `choice`.
         choice_probs: Their probabilities, in the same order.
         final_answer: The result of a worked solution.
@@ -30,7 +30,7 @@ class Answer:
 
     text: str
     confidence: float
-    likelihood: float
+    likelihood: float | None
     flags: tuple[str, ...] = ()
     abstain: bool = False
     spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)

@@ -2,9 +2,12 @@
 
 from rapcal_hf.core.rows import Row
 from rapcal_hf.data.columns import keep_original
-from rapcal_hf.data.plain import is_blank
+from rapcal_hf.data.labels import spans_of
+from rapcal_hf.data.plain import BadValue, is_blank
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW
 from rapcal_hf.data.table import without_columns
+
+_PLACE = {"passage", "start", "end"}
 
 
 def with_confidence(
@@ -26,6 +29,23 @@ def with_confidence(
     if not is_blank(own := scored.pop("task", None)):
         keep_original(scored, "task", own)
     return {**scored, "scored_by": scored_by, "task": task}
+
+
+def without_evidence(row: Row) -> Row:
+    """The row without the evidence that an earlier head gave its spans. A user's own is kept as `evidence_original`.
+
+    >>> without_evidence({"prediction": "ab", "spans": [{"start": 0, "end": 1, "evidence": "page 3"}]})["spans"]
+    [{'start': 0, 'end': 1, 'evidence_original': 'page 3'}]
+    """
+    try:
+        spans = spans_of(row) or []
+    except BadValue:  # Some other kind of column. A task that reads it rejects it.
+        return row
+    found = [(span, span.pop("evidence")) for span in spans if "evidence" in span]
+    for span, evidence in found:
+        if not (isinstance(evidence, list) and all(isinstance(e, dict) and e.keys() == _PLACE for e in evidence)):
+            keep_original(span, "evidence", evidence)
+    return {**row, "spans": spans} if found else row
 
 
 def with_abstention(row: Row, min_confidence: float | None) -> Row:

@@ -34,6 +34,7 @@ def saving_head(folder: Path, *, force: bool = False) -> Iterator[Path]:
 
 def check_output_dir(folder: Path, inputs: object) -> None:
     """Fail before a trainer starts if saving would replace an input, or would fail only after the training."""
+    storage.require_not_builtin(folder)
     try:
         require_no_input([folder / name for name in storage.HEAD_FILES], inputs)
         require_unedited_rows(folder)

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeAlias, Unpack
 
@@ -15,17 +15,21 @@ from torch import nn
 from transformers.utils import ModelOutput
 
 from rapcal_hf.core.keys import digest_of
-from rapcal_hf.core.span import WholeSpan, span_column
+from rapcal_hf.core.passages import EMPTY_CONTEXT
+from rapcal_hf.core.reasoning import final_answer
+from rapcal_hf.core.span import Span, WholeSpan, span_column
 from rapcal_hf.core.trace import TRACE_COLUMNS, Trace
 from rapcal_hf.data import Data, Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
+from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import write_card
-from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.config import HeadConfig, warn_if_outdated
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
 from rapcal_hf.heads.edits import saving_head
+from rapcal_hf.heads.evidence import with_evidence
 from rapcal_hf.heads.fallback import Fallback
 from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
@@ -116,6 +120,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         return [TextReader(config.text_statistics), TraceReader(config.trace_statistics), *self._stored_readers]
 
     @property
+    def has_only_readers(self) -> bool:
+        """Whether it reads no language model and no probabilities, and so knows a reply only by its text."""
+        return self.config.reads == "prediction"
+
+    @property
     def fingerprint(self) -> str:
         """The hash that scored rows record as `scored_by`. Saving or uploading the head does not change it."""
         return fingerprint_of(self.config, {name: t.float().cpu().numpy() for name, t in self.state_dict().items()})
@@ -162,7 +171,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             if self.config.kind == "mlp":
                 logits, penalty = self._through_mlp(features[:, self.config.n_statistics :]), None
             else:
-                logits = features[:, 0] + design @ (self.weight * self.prior_scale)
+                logits = features[:, self.config.start] + design @ (self.weight * self.prior_scale)
                 penalty = self.weight.square().sum() / 2
             logits = (logits + self.config.shift) / self.config.temperature
             if self.fallback is not None:
@@ -202,9 +211,23 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         parts = [(rows[part], traces[part]) for part in bounded_parts(traces)]
         return torch.cat([self.features(Readings.of(t), self._read(self.readers, r, t), layers) for r, t in parts])
 
+    def flags(self, row: Row, reply: str) -> list[str]:
+        """What its task and its readers have to say about a reply, such as `refused` or `empty_context`."""
+        of_readers = (r.flags(self.task.shown(without_labels(row)), reply, self.task) for r in self._stored_readers)
+        return list(dict.fromkeys(chain(self.task.flags(row, reply), *of_readers)))
+
+    def with_evidence(self, row: Row, spans: Sequence[Span]) -> Sequence[Span]:
+        """The spans with the evidence that its readers find for them."""
+        return with_evidence(row, spans, self._stored_readers, self.task) if self._stored_readers else spans
+
+    def is_void(self, row: Row) -> bool:
+        """Whether the row's flags give it a confidence of 0. Readers alone need both a reply and a context."""
+        has_nothing_to_read = has_flag(row, EMPTY_CONTEXT) or has_flag(row, "empty")
+        return self.task.is_void(row) or (self.has_only_readers and has_nothing_to_read)
+
     def with_confidences(self, row: Row, confidences: Sequence[float]) -> Row:
         """The row as this head scores it, given the confidence of each of its spans. An invalid reply gets 0."""
-        if self.task.is_void(row):
+        if self.is_void(row):
             confidences = [0.0] * len(confidences)
         return {**with_span_confidences(row, self.task, confidences), "confidence": self.reply_confidence(confidences)}
 
@@ -225,8 +248,10 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         found, confidences = iter(self.predict(self.features_of_traces(table, traces)).tolist()), []
         for row, trace in zip(table, traces, strict=True):
             confidence = self.reply_confidence(list(islice(found, len(trace.spans))))
-            flags = [*self.task.standing_flags(row), *(self.task.flags(row, trace.text) if trace.text else ())]
-            confidences.append(0.0 if self.task.is_void({**row, "flags": flags}) else confidence)
+            flags = [*self.task.standing_flags(row), *(self.flags(row, trace.text) if trace.text else ())]
+            if self.has_only_readers and not final_answer(trace.text):
+                flags.append("empty")
+            confidences.append(0.0 if self.is_void({**row, "flags": flags}) else confidence)
         return confidences
 
     @torch.no_grad()
@@ -246,7 +271,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def from_pretrained(
         cls, name: str | os.PathLike[str], **hub_options: Unpack[storage.HubOptions]
     ) -> "CalibrationHead":
-        """Load a head alone, from a folder or the Hub (`revision`, `subfolder`, `token` and the like)."""
+        """Load a head alone: `builtin:NAME`, a folder, or a Hub id with `revision`, `token` and the like."""
         folder = storage.require_head(name, **hub_options)
         config = storage.read_config(folder)
         if unknown := sorted(set(config.statistics) - TOKEN_STATISTICS.keys()):
@@ -260,6 +285,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         head.name_or_path = str(name)
         n_held_out = config.training.get("held_out", {}).get("n")
         head.record = TrainingRecord.read(folder, n_held_out, head.task.input_columns)
+        warn_if_outdated(config, head.name_or_path)
         return head.eval()
 
     def load_weights(self, folder: Path) -> None:

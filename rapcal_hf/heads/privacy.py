@@ -22,7 +22,7 @@ _FOLDERS = re.compile(r"(?:^|(?<=[\s:=('\"]))(?:~[\w.-]*|\.{1,2}|[A-Za-z]:)?[\\/
 _SPLIT = re.compile(r" \([^()]*\)$")
 LOCAL_NAME = "local"
 # Teachers and graders whose names hold no file's.
-_NAMELESS_KINDS = ("samples", "column", *GRADER_NAMES)
+_NAMELESS_KINDS = ("samples", "column", "builtin", *GRADER_NAMES)
 _WIDTH = 100
 
 

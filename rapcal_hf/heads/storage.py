@@ -48,6 +48,8 @@ PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FIL
 HEAD_FILES = (*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE)
 HUB_OPTIONS = tuple(HubOptions.__annotations__)
 TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
+BUILTIN = "builtin:"
+_BUILTIN_FOLDER = Path(__file__).parents[1] / "builtin"
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
 
 
@@ -56,8 +58,24 @@ def hub_options_in(options: Mapping[str, object]) -> HubOptions:
     return cast(HubOptions, {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None})
 
 
+def is_builtin(name: object) -> bool:
+    """Whether `name` has the form `builtin:NAME` of a head that ships in the package."""
+    return isinstance(name, str | os.PathLike) and os.fspath(name).startswith(BUILTIN)
+
+
+def require_not_builtin(folder: str | os.PathLike[str]) -> None:
+    """Reject saving a head under a name that would load another."""
+    if is_builtin(folder):
+        raise InputError(f"{folder} names a head that ships in the package. Save yours in a folder of another name.")
+
+
 def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -> Path | None:
     """The local folder of the head called `name`, downloaded if necessary; None if `name` is not a head."""
+    if is_builtin(name):
+        ready = {BUILTIN + file.parent.name: file.parent for file in sorted(_BUILTIN_FOLDER.glob(f"*/{CONFIG_FILE}"))}
+        if os.fspath(name) not in ready:
+            raise InputError(f"There is no head called {name}. Those in the package are: {', '.join(ready)}.")
+        return ready[os.fspath(name)]
     if os.path.isdir(local := os.path.expanduser(name)):
         folder = Path(local, hub_options.get("subfolder") or "")
         _finish_replacing(folder)
@@ -185,6 +203,7 @@ def replacing_head(folder: Path) -> Iterator[Path]:
     the new files instead: a kill before it leaves the earlier head, and after it the next reader or writer
     finishes moving them in.
     """
+    require_not_builtin(folder)
     folder = folder.expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     with claim(folder):

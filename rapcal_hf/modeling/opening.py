@@ -106,7 +106,9 @@ def sharing_weights(model: CalibratedCausalLM) -> CalibratedCausalLM:
 def _load(name: str | os.PathLike[str], options: dict[str, Any], merge: bool) -> Model:
     folder = storage.find_head(name, **storage.hub_options_in(options))
     if folder is not None and storage.read_config(folder).backbone is None:
-        return CalibrationHead.from_pretrained(folder)
+        head = CalibrationHead.from_pretrained(folder)
+        head.name_or_path = str(name)
+        return head
     if options.get("device_map") is None and (device := processes().device).type != "cpu":
         options["device_map"] = {"": device}
     loaded = CalibratedCausalLM.from_pretrained(name, **options)

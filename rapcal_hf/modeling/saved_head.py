@@ -56,9 +56,10 @@ class SavedHead:
         head = CalibrationHead.from_pretrained(folder)
         recorded, prompt = head.config.backbone, head.config.prompt
         if recorded is None:
+            ways = f'check(reply, context=..., model="{name}") or ' if head.has_only_readers else ""
             raise HeadError(
-                f"The head {name} reads `{head.config.reads}` and has no backbone. Use it with `rapcal score`, or "
-                "load it with CalibrationHead.from_pretrained."
+                f"The head {name} reads `{head.config.reads}` and has no backbone. Use it with {ways}`rapcal score`, "
+                "or load it with CalibrationHead.from_pretrained."
             )
         required = (key for key in BackboneDescription.__annotations__ if key in BackboneDescription.__required_keys__)
         missing = [f"backbone.{key}" for key in required if key not in recorded]

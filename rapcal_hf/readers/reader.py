@@ -51,6 +51,10 @@ class Reader(ABC):
         """What keeps it from judging this reply, such as `empty_context`. The row is as the task showed it."""
         return []
 
+    def pretrained(self) -> dict[str, str | None]:
+        """The pretrained models that it runs, each with its licence if that is known. The model card names them."""
+        return {}
+
 
 def open_reader(entry: Mapping[str, Any]) -> Reader:
     """The reader that a task or a head lists. Only this folder is searched: a head never says what to import."""

@@ -18,24 +18,27 @@ from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.rows import Advance, silent
-from rapcal_hf.core.span import span_column
-from rapcal_hf.core.trace import TRACE_COLUMNS, Trace
+from rapcal_hf.core.span import Evidence, span_column
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS, TRACE_COLUMNS, Trace
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.scores import with_confidence
+from rapcal_hf.data.scores import with_confidence, without_evidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.evidence import evidence_passages
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Span, Task
 
 logger = logging.getLogger(__name__)
 GREEDY = Decoding()
+# A head's readers get this many rows at a time, so that their passes are still cached when they give their evidence.
+_READER_ROWS = 16
 
 
 class Reply(TypedDict):
     """What is kept of a trace after its features are computed. It can be stored as JSON."""
 
     text: str
-    likelihood: float
+    likelihood: float | None
     flags: list[str]
     spans: list[Row]
     columns: Row
@@ -118,12 +121,41 @@ class HeadScorer:
 
     def replies(self, rows: Table, decoding: Decoding = GREEDY, advance: Advance = silent) -> list[Reply]:
         """Read each row's prediction, or generate one where it has none, and take the features of its spans."""
-        return self.replies_of(rows, self._traces(rows, decoding, advance))
+        if not (self.reads_a_column and self.head.config.readers):
+            return self.replies_of(rows, self.traces(rows, decoding, advance))
+        replies: list[Reply] = []
+        for start in range(0, len(rows), _READER_ROWS):  # The readers do all the work, so progress follows them.
+            part = rows[start : start + _READER_ROWS]
+            replies += self.replies_of(part, self.traces(part, decoding))
+            advance(len(part))
+        return replies
+
+    def traces(self, rows: Table, decoding: Decoding = GREEDY, advance: Advance = silent) -> list[Trace]:
+        """The backend's part of `replies`. No reader runs here."""
+        is_given = [self.reads_a_column or row.get("prediction") is not None for row in rows]
+        given, unanswered = ([i for i, flag in enumerate(is_given) if flag is wanted] for wanted in (True, False))
+        traces: dict[int, Trace] = {}
+        rows = self.task.shown_rows(rows)
+        if given:
+            read = self.backend.read(rows.select(given), self.task, decoding.batch_size, advance)
+            traces.update(zip(given, read, strict=True))
+        if unanswered:
+            with closing(self.backend.write(rows.select(unanswered), self.task, decoding)) as written:
+                for position, trace in written:
+                    if trace.error is not None:
+                        raise RequestError(f"{rows.where(unanswered[position])}: {trace.error}")
+                    traces[unanswered[position]] = trace
+                    advance(1)
+        return [traces[index] for index in range(len(rows))]
 
     def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
-        features = self.head.features_of_traces(rows, traces).numpy()
-        bounds = pairwise(accumulate((len(trace.spans) for trace in traces), initial=0))
-        replies = list(map(self._reply, rows, traces, (features[start:end] for start, end in bounds)))
+        """Take the features of the traces' spans, and the readers' evidence and flags."""
+        replies: list[Reply] = []
+        size = _READER_ROWS if self.head.config.readers else max(1, len(rows))
+        for part in (slice(start, start + size) for start in range(0, len(rows), size)):
+            features = self.head.features_of_traces(rows[part], traces[part]).numpy()
+            bounds = pairwise(accumulate((len(trace.spans) for trace in traces[part]), initial=0))
+            replies += map(self._reply, rows[part], traces[part], (features[start:end] for start, end in bounds))
         for index, reply in enumerate(replies):
             require_finite(rows, index, reply["features"])
         if not self.reads_a_column:
@@ -136,10 +168,10 @@ class HeadScorer:
         for row, reply, confidences in zip(rows, replies, self._span_confidences(rows, replies), strict=True):
             text, seen = reply["text"], [SEEN] if self.head.record.has_seen(row) else []
             given = self.task.standing_flags(row) if row.get("prediction") is not None else ()
-            if self.task.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
+            if self.head.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
                 confidences = [0.0] * len(confidences)
             spans = tuple(
-                replace(Span.of_column(span, text), confidence=confidence)
+                replace(Span.of_column(span, text), confidence=confidence, evidence=self._evidence_of(span, row))
                 for span, confidence in zip(reply["spans"], confidences, strict=True)
             )
             answer = Answer(
@@ -157,7 +189,7 @@ class HeadScorer:
         """The row with its reply's columns. An existing `likelihood` is kept: it may be another model's."""
         if row.get("prediction") is None and not self.reads_a_column:
             row = self.task.unanswered(row)
-        own = {**reply["columns"], **self.task.spans_column(reply["spans"], row)}
+        own = {**reply["columns"], **self.task.spans_column(reply["spans"], without_evidence(row))}
         standing = [flag for flag in self.task.standing_flags(row) if self.reads_a_column or flag != CONTEXT_CUT]
         flags = list(dict.fromkeys([*standing, *reply["flags"]]))
         if self.reads_a_column:
@@ -169,38 +201,27 @@ class HeadScorer:
         found = iter(self.head.predict(np.concatenate([reply["features"] for reply in replies])).tolist())
         return [list(islice(found, len(reply["spans"]))) for reply in replies]
 
+    def _evidence_of(self, span: Row, row: Row) -> list[Evidence] | None:
+        if "evidence" not in span:
+            return None
+        passages = evidence_passages(row, self.task)
+        return [Evidence.of(passages, **place) for place in span["evidence"]]
+
     def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
-        text, spans, flags = trace.text, trace.spans, []
-        if "token_probs" in self.backend.provides:
+        text, spans, flags = trace.text, self.head.with_evidence(row, trace.spans), []
+        if has_likelihood := "token_probs" in self.backend.provides:
             spans = [replace(span, likelihood=trace.likelihood_of(span)) for span in spans]
-        if text or not self.reads_a_column:
-            flags = [*([] if final_answer(text) else ["empty"]), *trace.flags, *self.task.flags(row, text)]
+        if text or self.backend.name not in PROBABILITY_COLUMNS:
+            flags = [*([] if final_answer(text) else ["empty"]), *trace.flags, *self.head.flags(row, text)]
         return {
             "text": text,
-            "likelihood": trace.likelihood,
+            "likelihood": trace.likelihood if has_likelihood else None,
             "flags": list(dict.fromkeys(flags)),
             "spans": span_column(spans),
             "columns": self.task.columns(row, text),
             "lengths": [len(trace.tokens_of(span)) for span in trace.spans],
             "features": features,
         }
-
-    def _traces(self, rows: Table, decoding: Decoding, advance: Advance) -> list[Trace]:
-        is_given = [self.reads_a_column or row.get("prediction") is not None for row in rows]
-        given, unanswered = ([i for i, flag in enumerate(is_given) if flag is wanted] for wanted in (True, False))
-        traces: dict[int, Trace] = {}
-        rows = self.task.shown_rows(rows)
-        if given:
-            read = self.backend.read(rows.select(given), self.task, decoding.batch_size, advance)
-            traces.update(zip(given, read, strict=True))
-        if unanswered:
-            with closing(self.backend.write(rows.select(unanswered), self.task, decoding)) as written:
-                for position, trace in written:
-                    if trace.error is not None:
-                        raise RequestError(f"{rows.where(unanswered[position])}: {trace.error}")
-                    traces[unanswered[position]] = trace
-                    advance(1)
-        return [traces[index] for index in range(len(rows))]
 
     def _warn_if_out_of_distribution(self, rows: Table, replies: Sequence[Reply]) -> None:
         training, lengths = self.head.config.training, [max(reply["lengths"]) for reply in replies]

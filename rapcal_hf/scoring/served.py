@@ -7,7 +7,7 @@ from rapcal_hf.backends.endpoints import SERVER_KEY_VARIABLE, Endpoint, FlagName
 from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.scores import with_confidence
+from rapcal_hf.data.scores import with_confidence, without_evidence
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks import Task
@@ -23,7 +23,7 @@ class ServedScorer:
     """The `Scorer` of a served head. The constructor checks the address and the key, before any work is done.
 
     Attributes:
-        reads: What the served head reads: `backbone`, `token_probs` or `raw_confidence`.
+        reads: What the served head reads: `backbone`, or a column such as `token_probs` or `prediction`.
         atc_threshold: The served head's, if it has one.
     """
 
@@ -45,8 +45,8 @@ class ServedScorer:
         # Without a fingerprint, a resumed run cannot tell whether the server still has the same head.
         self._head = str(health.get("fingerprint") or secrets.token_hex(8))
         # The locally installed task decides what is sent, so that a server cannot ask for a column.
-        task = Task.named(health["task"]) if health.get("task") in Task.names() else Task()
-        self._columns = (*_SENT_COLUMNS, *task.input_columns)
+        self._task = Task.named(health["task"]) if health.get("task") in Task.names() else Task()
+        self._columns = (*_SENT_COLUMNS, *self._task.input_columns)
 
     def digest(self) -> str:
         return f"{self.url} {self._head}"
@@ -55,7 +55,8 @@ class ServedScorer:
         if self.reads in PROBABILITY_COLUMNS:
             rows.require(self.reads, hint=f"The source has no backbone and reads `{self.reads}`.")
         elif answered:
-            rows.require("question")
+            if self.reads != "prediction":
+                rows.require("question")
             rows.require("prediction", hint="The source scores the target model's answers. Give --model, or add them.")
 
     def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
@@ -84,13 +85,14 @@ class ServedScorer:
             is_usable = False
         if not is_usable:
             raise RequestError(f"{part.where(0)}: {self.url} did not reply with one confidence per row, in order.")
-        return [_with_reply(own, theirs) for own, theirs in zip(part, rows, strict=True)]
+        return [self._with_reply(own, theirs) for own, theirs in zip(part, rows, strict=True)]
 
     def _request(self, path: str, body: Row | None = None) -> Row:
         with self._client.in_background() as portal:
             return portal.call(self._client.request, path, body)
 
-
-def _with_reply(row: Row, reply: Row) -> Row:
-    spans = {"spans": reply["spans"]} if "spans" in reply else {}
-    return with_confidence({**row, **spans}, float(reply["confidence"]), reply.get("scored_by"), reply.get("task"))
+    def _with_reply(self, row: Row, reply: Row) -> Row:
+        spans = {"spans": reply["spans"]} if "spans" in reply else {}
+        flags = [*self._task.standing_flags(row), *(reply["flags"] if isinstance(reply.get("flags"), list) else ())]
+        row = {**without_evidence(row), **spans, "flags": list(dict.fromkeys(map(str, flags)))}
+        return with_confidence(row, float(reply["confidence"]), reply.get("scored_by"), reply.get("task"))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rapcal_hf.core.passages import EMPTY_CONTEXT
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
 from rapcal_hf.core.span import Span, WholeSpan
@@ -245,7 +246,7 @@ class Task:
     def standing_flags(self, row: Row) -> list[str]:
         """A row's flags without those that `flags` recomputes, since its text or settings may have changed."""
         # `truncated` and `refused` may come from the backend that generated the reply, so they are kept.
-        recomputed = {"no_claim", UNREAD_LANGUAGE, *self.void_flags} - {"truncated", "refused"}
+        recomputed = {"no_claim", UNREAD_LANGUAGE, EMPTY_CONTEXT, *self.void_flags} - {"truncated", "refused"}
         return [flag for flag in row.get("flags") or () if flag not in recomputed]
 
     def columns(self, row: Row, reply: str) -> Row:

@@ -54,6 +54,7 @@ def head_folder(
         with tempfile.TemporaryDirectory() as temporary:
             yield Path(temporary)
         return
+    storage.require_not_builtin(out)
     folder, state = Path(out).expanduser(), processes()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and a head is a folder. Choose another --out.")

@@ -273,7 +273,7 @@ def _repair(
         words += ["--data", name(item)]
     for ours, theirs in options.columns.items() if options else ():
         words += [column_flag(ours), theirs]
-    return shlex.join([*words, "--out", f"{Path(model).resolve().name}-repaired"])
+    return shlex.join([*words, "--out", f"{Path(model).resolve().name.removeprefix(storage.BUILTIN)}-repaired"])
 
 
 def _sentences(result: Monitoring) -> list[str]:

@@ -33,7 +33,7 @@ def push(
 
     The other arguments are those of `CalibratedCausalLM.push_to_hub`.
     """
-    if not os.path.isdir(os.path.expanduser(model)):
+    if not (storage.is_builtin(model) or os.path.isdir(os.path.expanduser(model))):
         raise InputError(f"{model} is not a folder. Give the one that `rapcal fit` or `rapcal adapt` wrote.")
     folder = storage.require_head(model)
     if CalibrationHead.from_pretrained(folder).config.has_adapter:

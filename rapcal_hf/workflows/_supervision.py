@@ -13,6 +13,7 @@ from rapcal_hf.backends.endpoints import is_url
 from rapcal_hf.core.scorer import ScoreFunction, Scorer
 from rapcal_hf.data import ReadOptions
 from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.heads.storage import is_builtin
 from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head, open_model, processes, snapshot
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
@@ -107,7 +108,7 @@ def _named(spec: str, config: TeacherConfig, options: ModelOptions) -> Teacher:
             return ColumnTeacher(name)
         case (("samples" | "nli" | "column" | ""), _, _):
             raise InputError(f"Expected --teacher to be one of: {_SPECS}. Found {spec!r}.")
-    if _FUNCTION.fullmatch(spec) and not Path(spec).exists():
+    if _FUNCTION.fullmatch(spec) and not (is_builtin(spec) or Path(spec).exists()):
         return FunctionTeacher.imported(spec, config.timeout)
     try:
         return _model(spec, options)
