@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from rapcal_hf.core.prompt_config import PromptConfig
     from rapcal_hf.heads.head import CalibrationHead
     from rapcal_hf.integrations.pipeline import CalibratedQAPipeline
+    from rapcal_hf.integrations.testing import assert_supported
+    from rapcal_hf.modeling.checking import check
     from rapcal_hf.modeling.model import CalibratedCausalLM
     from rapcal_hf.training.config import paper_lora_config
     from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
@@ -26,6 +28,8 @@ __all__ = [
     "PromptConfig",
     "RankPushConfig",
     "RankPushTrainer",
+    "assert_supported",
+    "check",
     "paper_lora_config",
 ]
 

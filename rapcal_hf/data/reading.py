@@ -45,8 +45,8 @@ def read_table(data: Data, options: ReadOptions | None = None) -> Table:
     if isinstance(data, Table):
         return data[: options.limit] if options and options.limit else data
     # Rows hold no cycles, and with a million of them the garbage collector would take a third of the time.
-    was_collecting = gc.isenabled()
-    gc.disable()
+    if was_collecting := gc.isenabled():  # Otherwise this could undo another thread's `enable`, for good.
+        gc.disable()
     try:
         (table,) = iter_tables(data, options, rows=sys.maxsize)
     finally:

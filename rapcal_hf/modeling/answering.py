@@ -1,22 +1,29 @@
 """From the questions that `CalibratedCausalLM` takes to the answers that it returns, whole or streamed."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Self, TypeAlias, cast
 
-from rapcal_hf.backends.backend import Decoding
+from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.store import chunks_of
 from rapcal_hf.data import Row, Table, read_table
+from rapcal_hf.data.labels import for_each_row
+from rapcal_hf.data.objects import as_context, as_json, as_message, as_reply, is_conversation, is_list, is_record
+from rapcal_hf.data.plain import show
+from rapcal_hf.data.values import parse_text
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.scoring.factory import untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
+from rapcal_hf.tasks.choosing import settings_in, task_name_in, with_settings
 
 # One question or many. A DataFrame and a Dataset count as many.
 Questions: TypeAlias = str | Mapping[str, object] | Iterable[object]
-Contexts: TypeAlias = str | Sequence[str | Sequence[str] | None] | None
+# A passage or a list of them, for one question; a list of those for many. A passage is text, a document or a record.
+Contexts: TypeAlias = object
 
 
 def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, bool]:
@@ -24,19 +31,19 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
 
     A question is a string, a row with `question` or `messages`, or a conversation (a list of messages).
     """
-    if isinstance(questions, str | Mapping) or _is_conversation(questions):
+    if isinstance(questions, str | Mapping) or is_conversation(questions):
         context = {} if contexts is None else {"context": contexts}
-        return read_table([_as_row(questions) | context]), True
+        return _read([_as_row(questions) | context]), True
     if isinstance(questions, Table) and contexts is None:
         return questions, False
     if hasattr(questions, "columns") or hasattr(questions, "column_names"):
         questions = read_table(questions)
     rows = [_as_row(question) for question in questions]
     if contexts is not None:
-        if isinstance(contexts, str) or len(contexts) != len(rows):
+        if not is_list(contexts) or len(contexts := list(cast(Iterable[object], contexts))) != len(rows):
             raise InputError(f"Expected a list of {len(rows)} contexts, one for each question.")
         rows = [{**row, "context": context} for row, context in zip(rows, contexts, strict=True)]
-    return read_table(rows) if rows else Table([]), False
+    return _read(rows) if rows else Table([]), False
 
 
 def unanswered(rows: Table, task: Task) -> Table:
@@ -44,17 +51,16 @@ def unanswered(rows: Table, task: Task) -> Table:
     return rows.with_rows(map(task.unanswered, rows))
 
 
-def with_predictions(rows: Table, predictions: str | Sequence[str] | None, task: Task) -> Table:
+def with_predictions(rows: Table, predictions: object, task: Task) -> Table:
     """The rows with these predictions. Without any, they must have their own."""
     if predictions is None:
         rows.require("prediction", hint="Pass the answers to score as `predictions`.")
         return rows
-    texts = [predictions] if isinstance(predictions, str) else list(predictions)
-    if len(texts) != len(rows):
-        raise InputError(f"Expected one prediction for each of {len(rows)} questions, found {len(texts)}.")
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise InputError(f"{rows.where(index)}: expected the prediction to be text, found {text!r}.")
+    given = list(cast(Iterable[object], predictions)) if is_list(predictions) else [predictions]
+    if len(given) != len(rows):
+        raise InputError(f"Expected one prediction for each of {len(rows)} questions, found {len(given)}.")
+    replies = iter(given)
+    texts = for_each_row(rows, lambda row: _as_text(next(replies), row, task))
     # A row's flags describe the answer that it came with, and so do its spans, if it came with another.
     return rows.with_rows(
         {**(row if row.get("prediction") in (None, text) else task.unanswered(row)), "prediction": text, "flags": []}
@@ -62,15 +68,32 @@ def with_predictions(rows: Table, predictions: str | Sequence[str] | None, task:
     )
 
 
+def _as_text(reply: object, row: Row, task: Task) -> str:
+    if isinstance(reply := as_reply(reply), str):
+        return str(parse_text(reply))
+    schema = task.reply_schema(row)
+    if schema is not None and schema.get("type") == "array" and not is_list(reply):
+        raise InputError("a list stands for several replies, so give one that is an array as JSON text.")
+    if schema is not None and (is_record(reply) or is_list(reply)):
+        return as_json(reply)
+    advice = " For structured output, give schema= too." if is_record(reply) else ""
+    raise InputError(f"expected the prediction to be text, found {show(reply)}.{advice}")
+
+
+def _read(rows: Sequence[Row]) -> Table:
+    return read_table(for_each_row(rows, _without_objects))
+
+
+def _without_objects(row: Row) -> Row:
+    context = {"context": as_context(row["context"])} if "context" in row else {}
+    turns = row.get("messages")
+    return row | context | ({"messages": list(map(as_message, turns))} if isinstance(turns, list | tuple) else {})
+
+
 def _as_row(question: object) -> Row:
     if isinstance(question, Mapping):
         return dict(question)
-    return {"messages" if _is_conversation(question) else "question": question}
-
-
-def _is_conversation(value: object) -> bool:
-    first = value[0] if isinstance(value, list | tuple) and value else None
-    return isinstance(first, Mapping) and {"role", "content"} <= first.keys()
+    return {"messages" if is_conversation(question) else "question": question}
 
 
 def answers_to(rows: Table, scorer: HeadScorer, decoding: Decoding) -> list[Answer]:
@@ -78,6 +101,31 @@ def answers_to(rows: Table, scorer: HeadScorer, decoding: Decoding) -> list[Answ
     scorer.check(rows, answered=False)
     found = [answer for chunk in chunks_of(rows) for answer in scorer.answers(chunk, scorer.replies(chunk, decoding))]
     return [_with_value(answer, row, scorer.task) for answer, row in zip(found, rows, strict=True)]
+
+
+def reviews_of(
+    rows: Table, replies: object, scorer: HeadScorer, schema: object = None, batch_size: int = DEFAULT_BATCH_SIZE
+) -> list[Answer]:
+    """The answer of each given reply or, without `replies`, of each row's own."""
+    settings = settings_in({"schema": schema})
+    scorer = scorer_for_task(scorer, task_name_in(settings))
+    rows = with_predictions(with_settings(rows, settings), replies, scorer.task)
+    if not scorer.reads_a_column:
+        rows = rows.with_rows(for_each_row(rows, lambda row: _with_a_prompt(row, scorer.task)))
+    return answers_to(rows, scorer, Decoding(batch_size=batch_size))
+
+
+def _with_a_prompt(row: Row, task: Task) -> Row:
+    """Without a question, a language model reads the reply after a user's turn that holds only the context."""
+    if "context" not in row or row.get("messages") or task.shown(row).get("question"):
+        return row
+    return {**row, "messages": [{"role": "user", "content": ""}]}
+
+
+def with_abstentions(answers: list[Answer], min_confidence: float | None) -> list[Answer]:
+    if min_confidence is None:
+        return answers
+    return [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
 
 
 def pieces_of_answer(rows: Table, scorer: HeadScorer, decoding: Decoding) -> Generator[str, None, Answer]:
@@ -111,8 +159,10 @@ class AnswerStream:
         answer: The whole `Answer`, with its confidence, once the last piece has been read. None until then.
     """
 
-    def __init__(self, pieces: Generator[str, None, Answer], is_valid: Callable[[], bool]) -> None:
-        self._pieces, self._is_valid = pieces, is_valid
+    def __init__(
+        self, pieces: Generator[str, None, Answer], is_valid: Callable[[], bool], lock: AbstractContextManager[object]
+    ) -> None:
+        self._pieces, self._is_valid, self._lock = pieces, is_valid, lock
         self.answer: Answer | None = None
 
     def __iter__(self) -> Self:
@@ -122,7 +172,8 @@ class AnswerStream:
         if self.answer is None and not self._is_valid():
             raise HeadError("The model's head has changed since this stream began. Switch back, or start another.")
         try:
-            return next(self._pieces)
+            with self._lock:
+                return next(self._pieces)
         except StopIteration as end:
             self.answer = self.answer or end.value
             raise

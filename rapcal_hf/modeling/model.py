@@ -1,11 +1,11 @@
 """`CalibratedCausalLM`: a backbone, its calibration heads, and the LoRA of each."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias, Unpack
+from typing import Any, Self, TypeAlias, Unpack, cast
 
 import torch
 from peft import PeftConfig
@@ -23,6 +23,7 @@ from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS, PromptConfig
 from rapcal_hf.core.trace import STOP
+from rapcal_hf.data.objects import is_list
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.config import HEAD_KINDS, HeadConfig
@@ -38,8 +39,10 @@ from rapcal_hf.modeling.answering import (
     answers_to,
     as_rows,
     pieces_of_answer,
+    reviews_of,
     scorer_for_task,
     unanswered,
+    with_abstentions,
     with_predictions,
 )
 from rapcal_hf.modeling.causality import require_causal
@@ -47,7 +50,7 @@ from rapcal_hf.modeling.head_adapters import HeadAdapters
 from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_for
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
 from rapcal_hf.modeling.saved_head import SavedHead, part_of, write_head
-from rapcal_hf.modeling.sharing import weight_sharing_copy
+from rapcal_hf.modeling.sharing import CopyableLock, weight_sharing_copy
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in, with_settings
@@ -73,7 +76,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
     """A causal language model whose every answer carries a probability of being correct.
 
     One backbone holds named heads, each with its own task and prompt and optionally its own LoRA. Until a head is
-    trained or loaded, the confidence is the answer's likelihood. One thread at a time may use an instance.
+    trained or loaded, the confidence is the answer's likelihood. Threads may answer and score at once, and then take
+    turns. Change its heads only while no other thread uses it.
 
     >>> model = CalibratedCausalLM.from_pretrained("path/to/head")  # doctest: +SKIP
     >>> model.answer("What gas do plants give off?").confidence  # doctest: +SKIP
@@ -109,6 +113,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         self.heads = nn.ModuleList()
         self.head_names: list[str] = []
         self._backends: dict[str, LocalBackend] = {}
+        self._lock = CopyableLock()
         self.active_head = "default"
         self.new_head(prompt=prompt or Task.named(task).prompt, task=task)
         # What Trainer, pipelines and FSDP look for on the outer model.
@@ -197,10 +202,10 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         (rows, single), settings = as_rows(questions, contexts), settings_in({"choices": choices, "schema": schema})
         check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
-        scorer = scorer_for_task(self.scorer, task_name_in(settings))
-        answers = answers_to(with_settings(unanswered(rows, scorer.task), settings), scorer, decoding)
-        if min_confidence is not None:
-            answers = [replace(answer, abstain=answer.confidence < min_confidence) for answer in answers]
+        with self._lock:
+            scorer = scorer_for_task(self.scorer, task_name_in(settings))
+            answers = answers_to(with_settings(unanswered(rows, scorer.task), settings), scorer, decoding)
+        answers = with_abstentions(answers, min_confidence)
         return answers[0] if single else answers
 
     def sample(
@@ -222,14 +227,15 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         check_count(n, "n")
         rows, single = as_rows(questions, contexts)
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
-        answers = answers_to(unanswered(numbered_repeats(rows, n), self.head.task), self.scorer, decoding)
+        with self._lock:
+            answers = answers_to(unanswered(numbered_repeats(rows, n), self.head.task), self.scorer, decoding)
         return answers if single else [answers[start : start + n] for start in range(0, len(answers), n)]
 
     def stream(
         self,
         question: Questions,
         *,
-        context: str | Sequence[str] | None = None,
+        context: Contexts = None,
         max_new_tokens: int | None = None,
         temperature: float = 0.0,
         top_p: float = 1.0,
@@ -241,27 +247,41 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         ...     print("".join(pieces), pieces.answer.confidence)
         """
         rows, _ = as_rows([question], None if context is None else [context])
-        rows, scorer = unanswered(rows, self.head.task), self.scorer
+        with self._lock:
+            rows, scorer = unanswered(rows, self.head.task), self.scorer
         scorer.check(rows, answered=False)
         pieces = pieces_of_answer(rows, scorer, Decoding(max_new_tokens, temperature, top_p, seed))
-        return AnswerStream(pieces, is_valid=lambda: self.backend is scorer.backend)
+        return AnswerStream(pieces, lambda: self.backend is scorer.backend, self._lock)
 
     def review(
         self,
-        questions: Questions,
-        replies: str | Sequence[str] | None = None,
+        questions: Questions | None = None,
+        replies: object = None,
         *,
-        context: str | Sequence[str] | None = None,
+        context: Contexts = None,
         contexts: Contexts = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
+        min_confidence: float | None = None,
+        scored_by: str | None = None,
+        schema: object = None,
     ) -> Any:
-        """Like `score`, but return an `Answer` for each reply, with a confidence for each of its `spans`.
+        """Like `score`, but return an `Answer` for each reply, with a confidence and any evidence for its `spans`.
 
-        Pass the passages of a single question as `context`, and those of many as `contexts`.
+        Pass the passages of a single reply as `context`, and those of many as `contexts`. With passages, `questions`
+        may be left out. Replies and passages take the forms that `check` takes. The other arguments are `answer`'s.
         """
-        rows, single = as_rows(questions, contexts if context is None else context)
-        rows = with_predictions(rows, replies, self.head.task)
-        answers = answers_to(rows, self.scorer, Decoding(batch_size=batch_size))
+        if context is not None and contexts is not None:
+            raise InputError("Give `context` for one reply, or `contexts` for many, and not both.")
+        contexts = contexts if context is None else context
+        if questions is None:
+            if replies is None or contexts is None:
+                raise InputError("Give the questions, or else both `replies` and their `context`.")
+            replies = list(cast(Iterable[object], replies)) if is_list(replies) else replies
+            questions = [{}] * len(replies) if isinstance(replies, list) else {}
+        rows, single = as_rows(questions, contexts)
+        check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)
+        with self._lock:
+            answers = with_abstentions(reviews_of(rows, replies, self.scorer, schema, batch_size), min_confidence)
         return answers[0] if single else answers
 
     def score(
@@ -280,7 +300,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         found = self.review(questions, predictions, contexts=contexts, batch_size=batch_size)
         return found.confidence if isinstance(found, Answer) else [answer.confidence for answer in found]
 
-    def render_prompt(self, question: Questions, context: str | Sequence[str] | None = None) -> str:
+    def render_prompt(self, question: Questions, context: Contexts = None) -> str:
         """The exact text that the backbone reads before it answers."""
         rows, _ = as_rows([question], None if context is None else [context])
         self.scorer.check(rows, answered=False)

@@ -1,6 +1,7 @@
 """A copy of a model that costs no memory, so that freezing it, moving it or adding a LoRA leaves the model alone."""
 
 import copy
+import threading
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -9,6 +10,22 @@ from torch import nn
 from rapcal_hf.modeling.adapters import tuner_layers
 
 Module = TypeVar("Module", bound=nn.Module)
+
+
+class CopyableLock:
+    """A reentrant lock that lets its owner be copied or pickled. The copy gets a lock of its own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return CopyableLock, ()
 
 
 def weight_sharing_copy(
