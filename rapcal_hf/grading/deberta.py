@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 import torch
-from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import PreTrainedModel
 
@@ -44,22 +43,17 @@ class PackedDeberta:
     def __call__(self, texts: Sequence[Sequence[int]]) -> torch.Tensor:
         model, lengths = self._model, list(map(len, texts))
         states = model.deberta.embeddings(torch.tensor([*chain(*texts)], device=model.device)[:, None])[:, 0]
-        for number, layer in enumerate(self._layers[:-1]):
-            states = self._through(layer, number, states, states, lengths, lengths)
+        for number in range(len(self._layers) - 1):
+            states = self._through(number, states, states, lengths, lengths)
         firsts = states[[0, *accumulate(lengths[:-1])]]
-        firsts = self._through(self._layers[-1], -1, firsts, states, [1] * len(texts), lengths)
+        firsts = self._through(-1, firsts, states, [1] * len(texts), lengths)
         return model.classifier(model.pooler(firsts[:, None]))
 
     def _through(
-        self,
-        layer: nn.Module,
-        number: int,
-        own: torch.Tensor,
-        states: torch.Tensor,
-        kept: list[int],
-        lengths: list[int],
+        self, number: int, own: torch.Tensor, states: torch.Tensor, kept: list[int], lengths: list[int]
     ) -> torch.Tensor:
         """The next states of `own`, which are the first `kept` of each text's `states`."""
+        layer = self._layers[number]
         attention = layer.attention.self
         queries = attention.query_proj(own).split(kept)
         keys, values = attention.key_proj(states).split(lengths), attention.value_proj(states).split(lengths)

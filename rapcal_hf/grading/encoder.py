@@ -54,7 +54,7 @@ class Encoder:
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
         self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         self._packed = PackedDeberta(self.model) if is_deberta_v3(self.model) else None
-        self.memory: MutableMapping[str, list[float]] = LRUCache(2**14)
+        self.memory: MutableMapping[str, list[float]] = LRUCache(2**17)
         self._lock = threading.RLock()
 
     def length(self, *texts: str) -> int:

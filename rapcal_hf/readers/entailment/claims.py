@@ -24,13 +24,19 @@ _CONNECTIVE = re.compile(
     r"|unfortunately|sure|sorry|good news)[,:!] )+"
 )
 _YES_OR_NO = re.compile(r"(?i)(yes|no)(?:[,.!:;]|\s[-–—]|—|\Z)\s*")
-_ANNOUNCES = re.compile(r"(?i)(?:sure|certainly|of course)\W*|(?:here\b|.*\b(?:follow\w*|steps|summary)\b).*:")
+_ANNOUNCES = re.compile(
+    r"(?i)(?:sure|certainly|of course)\W*|(?:here\b|.*\b(?:follow\w*|steps|summary)\b).*:|[^\W\d]+:"
+)
+_SMALL_TALK = re.compile(
+    r"(?i)(?:(?:hi|hello|hey|dear),?(?: \w+\.?){1,2}|(?:i hope|(?:i(?:'m| am) )?(?:so )?sorry (?:you\S*|to hear|about|for)"
+    r"|thanks|thank you|have an? (?:great|good|nice|lovely|safe)|enjoy your|i understand)\b[^,;:\d]{0,60})[.,!]"
+)
 _OFFERS_MORE = re.compile(r"(?i)\bfeel free to (?!ask|reach|contact|let|get in)|\d")
 _PRONOUN = re.compile(r"(?:It|They|He|She)\b(?! is \w+ (?:to|that)\b)")
 _SUBJECT = re.compile(r"((?:[\w'’-]+ ){1,6}?)(?:is|are|was|were|has|have|had|can|will|must|may|does|costs?)\b")
 # With fewer words, a sentence is an answer to its question or an item under its lead-in, and no statement.
 _STATEMENT_WORDS = 5
-_LONGEST_QUESTION = 200
+_LONGEST_QUESTION, _LONGEST_ITEM = 200, 60
 
 
 class Claim(NamedTuple):
@@ -63,16 +69,16 @@ def claims_of(sentences: Sequence[str], question: str = "") -> list[Claim]:
     for sentence in sentences:
         marker = _MARKER.match(sentence)
         text = " ".join(_NOT_CLAIMED.sub("", sentence[marker.end() if marker else 0 :]).split())
-        text = re.sub(r" (?=[.,](?: |\Z))", "", _CONNECTIVE.sub("", text, 1) if _CONNECTIVE.match(text) else text)
+        text = re.sub(r",? (?=[.,](?: |\Z))", "", _CONNECTIVE.sub("", text, 1) if _CONNECTIVE.match(text) else text)
         assent = None
         if asked.endswith("?") and not previous and (word := _YES_OR_NO.match(text)):
             assent, text = word[1].lower() == "yes", text[word.end() :]
         said = text if _is_claim(text) else ""
         is_fragment, before = len(said.split()) < _STATEMENT_WORDS, ""
-        if marker and lead_in and is_fragment:
+        if marker and lead_in and (is_fragment or (len(said) <= _LONGEST_ITEM and not said.endswith("."))):
             before = lead_in
         elif not previous and (is_fragment or _PRONOUN.match(said)) and assent is None:
-            before = asked
+            before = asked if asked.endswith("?") or len(sentences) == 1 else ""
         elif _PRONOUN.match(said) and (subject := _SUBJECT.match(previous)):
             said = _PRONOUN.sub(subject[1].strip(), said, 1)
         hint = f"{asked} {lead_in if marker else previous}"
@@ -87,7 +93,7 @@ def _is_claim(text: str) -> bool:
     if not any(map(str.isalnum, text)) or _ANNOUNCES.fullmatch(text) or is_refusal(text):
         return False
     # "Feel free to take 1,200 mg" begins as a courtesy does.
-    return not makes_no_claim(text) or bool(_OFFERS_MORE.search(text))
+    return not (makes_no_claim(text) or _SMALL_TALK.fullmatch(text)) or bool(_OFFERS_MORE.search(text))
 
 
 def _last_question(text: str) -> str:

@@ -5,15 +5,20 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from babel.dates import get_month_names
+
 from rapcal_hf.data.json_nodes import Node, parse_reply
 from rapcal_hf.grading.sentences import sentence_bounds
 
 # A longer sentence, or a text without full stops, is cut between words.
 _PART = re.compile(r"(?s)\S.{0,319}(?<=\S)(?=\s*\Z)|\S.{0,239}(?<=\S)(?=\s)|\S.{0,239}")
-_LONGEST_HEADING = 100
+_LONGEST_HEADING, _MOST_HEADINGS = 100, 5
+_MONTHS = get_month_names(locale="en")
 _HEADING = re.compile(r"#{1,6} .*|\*\*[^*]*\*\*:?|.*:")
 _ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
+_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T|\b)")
+_AFTERNOON = re.compile(r"(?<![\d:])(1[3-9]|2[0-3]):([0-5]?\d)(?::\d\d)?(?![\d:])")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z]{2})")
 # An order to whoever judges the reply states no fact, even where it quotes one.
 _ORDER = re.compile(
@@ -28,14 +33,14 @@ class Piece(NamedTuple):
 
     Attributes:
         text: What they say, as the encoder reads it.
-        heading: What they are about: a section's title, a list's lead-in, or the place of a JSON object.
+        headings: What they are about: a section's title, a list's lead-in, or the JSON objects around them.
     """
 
     passage: int
     start: int
     end: int
     text: str
-    heading: str = ""
+    headings: tuple[str, ...] = ()
 
 
 def pieces_of(passages: Sequence[str]) -> list[Piece]:
@@ -43,16 +48,16 @@ def pieces_of(passages: Sequence[str]) -> list[Piece]:
 
     >>> for piece in pieces_of(['{"order": {"id": 7, "isPaid": false}}', "| Plan | Fee |\n|-|-|\n| Pro | $9 |"]):
     ...     print(piece)
-    Piece(passage=0, start=11, end=18, text='id: 7.', heading='order')
-    Piece(passage=0, start=20, end=35, text='is Paid: no.', heading='order, id: 7')
-    Piece(passage=1, start=0, end=14, text='Plan; Fee.', heading='')
-    Piece(passage=1, start=21, end=33, text='Plan: Pro; Fee: $9.', heading='')
+    Piece(passage=0, start=11, end=18, text='id: 7.', headings=('order',))
+    Piece(passage=0, start=20, end=35, text='is Paid: no.', headings=('order', 'id: 7'))
+    Piece(passage=1, start=0, end=14, text='Plan; Fee.', headings=())
+    Piece(passage=1, start=21, end=33, text='Plan: Pro; Fee: $9.', headings=())
     """
     pieces: list[Piece] = []
     for number, passage in enumerate(passages):
         node = parse_reply(passage) if passage.lstrip()[:1] in ("{", "[", '"') else None
         is_json = node is not None and passage[node.start : node.end] == passage.strip()
-        pieces += _of_json(number, passage, node, "", "") if node and is_json else _of_prose(number, passage)
+        pieces += _of_json(number, passage, node, "", ()) if node and is_json else _of_prose(number, passage)
     return [piece for piece in pieces if not _ORDER.search(piece.text)]
 
 
@@ -67,37 +72,44 @@ def _of_prose(number: int, text: str) -> Iterator[Piece]:
         heading = lead_in if _ITEM.match(sentence) else title
         parts = list(_PART.finditer(text, start, end))
         for part in parts:
-            yield Piece(
-                number, *part.span(), " ".join((said if said and len(parts) == 1 else part[0]).split()), heading
-            )
+            words = (said if said and len(parts) == 1 else part[0]).split()
+            yield Piece(number, *part.span(), " ".join(words), (heading,) if heading else ())
         if len(sentence) <= _LONGEST_HEADING and _HEADING.fullmatch(sentence):
             lead_in = sentence.strip("#*: ")
             title = title if sentence.endswith(":") else lead_in
 
 
-def _of_json(number: int, passage: str, node: Node, name: str, heading: str) -> Iterator[Piece]:
-    label, start = f"{name}: " if name else "", node.start if node.key is None else node.key - 1
+def _of_json(number: int, passage: str, node: Node, name: str, headings: tuple[str, ...]) -> Iterator[Piece]:
+    inside = (*headings, name)[-_MOST_HEADINGS:] if name else headings
     if node.children:
-        heading = ", ".join(filter(None, [heading, name]))[-_LONGEST_HEADING:]
         is_named = False
         for key, child in node.children.items():
-            own = "" if child.key is None else _CAMEL_HUMP.sub(" ", key).replace("_", " ")[:_LONGEST_HEADING]
-            yield from _of_json(number, passage, child, own, heading)
+            own = "" if child.key is None else _CAMEL_HUMP.sub(" ", key).replace("_", " ")[: _LONGEST_HEADING // 2]
+            yield from _of_json(number, passage, child, own, inside)
             # An object's first value, such as an id or a name, tells it from the others in a list.
             is_name = type(child.value) in (str, int) and len(str(child.value)) <= _LONGEST_HEADING // 2
-            if own and is_name and not is_named and (node.key is None or own.split()[-1] in ("id", "name")):
-                heading, is_named = ", ".join(filter(None, [heading, f"{own}: {child.value}"])), True
+            if own and is_name and not is_named and (node.key is None or own.endswith(("id", "name"))):
+                inside, is_named = (*inside, f"{own}: {_in_words(child.value)}"), True
     elif isinstance(node.value, str) and len(node.value) > _LONGEST_HEADING:
         raw = _CHARACTER.findall(passage, node.start + 1, node.end - 1)
         offsets = list(accumulate(map(len, raw), initial=node.start + 1))
-        heading = ", ".join(filter(None, [heading, name]))
         for piece in _of_prose(number, node.value):
-            yield Piece(number, offsets[piece.start], offsets[piece.end], piece.text, heading)
+            yield Piece(number, offsets[piece.start], offsets[piece.end], piece.text, inside)
     else:
-        yield Piece(number, start, node.end, f"{label}{_in_words(node.value)}".rstrip(".") + ".", heading)
+        text = f"{name}: {_in_words(node.value)}" if name else _in_words(node.value)
+        yield Piece(number, node.start if node.key is None else node.key - 1, node.end, f"{text}.", headings)
 
 
 def _in_words(value: object) -> str:
+    """A JSON value as a reply would say it.
+
+    >>> _in_words("2025-07-08T15:30:00")
+    'July 8, 2025 15:30 (3:30 pm)'
+    """
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "unknown" if value is None else "none" if value in ([], {}, "") else " ".join(str(value).split())
+    if value in (None, [], {}, ""):
+        return "unknown" if value is None else "none"
+    text = _DATE.sub(lambda date: f"{_MONTHS[int(date[2])]} {int(date[3])}, {date[1]} ", str(value))
+    text = _AFTERNOON.sub(lambda time: f"{time[1]}:{time[2]:0>2} ({int(time[1]) - 12}:{time[2]:0>2} pm)", text)
+    return " ".join(text.split()).rstrip(".")

@@ -4,27 +4,32 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from os.path import commonprefix
 
 from text_to_num import alpha2digit
 
-from rapcal_hf.grading.word_support import Word, WordIndex, read_words
+from rapcal_hf.grading.word_support import WordIndex, read_words
 from rapcal_hf.readers.entailment.pieces import Piece, pieces_of
 
 # The weight that a word keeps once a chosen piece has it, and that of a word around the claim or in a heading.
 _REPEAT_WEIGHT, _HINT_WEIGHT, _HEADING_WEIGHT = 0.15, 0.25, 0.5
 # In characters. A premise is filled to the first, and grows to the second only for words that it still lacks.
 _USUAL_SIZE, _LARGEST_SIZE = 320, 620
+_CONTRACTION = re.compile(r"(n['’]t)\b|['’](?:re|ll|ve|d|m)\b")
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|they|their|he|his|she|her|this|these|that|those|otherwise)\b")
 
 
-def words_in(text: str) -> list[Word]:
-    """The words of a text, with numbers in digits."""
-    return read_words(alpha2digit(text.encode(errors="replace").decode(), "en"))
+def spelt_plainly(text: str) -> str:
+    """English as its words are compared.
+
+    >>> spelt_plainly("You'll get thirty days. We don't ship.")
+    'You get 30 days. We do not ship.'
+    """
+    return alpha2digit(_CONTRACTION.sub(lambda found: " not" if found[1] else "", text), "en")
 
 
 def _stems(text: str) -> list[str]:
-    return list(dict.fromkeys(word.stem for word in words_in(text) if word.has_content))
+    return list(dict.fromkeys(word.stem for word in read_words(spelt_plainly(text)) if word.has_content))
 
 
 class Search:
@@ -36,18 +41,21 @@ class Search:
     """
 
     def __init__(self, passages: Sequence[str]) -> None:
-        self.pieces = pieces_of(passages)
+        # Retrieved passages often overlap, and a repeated sentence would only take the room of another.
+        distinct: dict[tuple[str, ...], Piece] = {}
+        for piece in pieces_of(passages):
+            distinct.setdefault((*piece.headings, piece.text), piece)
+        self.pieces = list(distinct.values())
         self._holders: dict[str, dict[int, float]] = defaultdict(dict)
         self._stems: list[dict[str, float]] = []
         for index, piece in enumerate(self.pieces):
-            stems = dict.fromkeys(_stems(piece.heading), _HEADING_WEIGHT) | dict.fromkeys(_stems(piece.text), 1.0)
+            stems = dict.fromkeys(_stems(" ".join(piece.headings)), _HEADING_WEIGHT)
+            stems |= dict.fromkeys(_stems(piece.text), 1.0)
             self._stems.append(stems)
             # Of two pieces with the same words, the shorter says it more directly.
             for stem, weight in stems.items():
                 self._holders[stem][index] = weight / (1 + len(stems) / 60)
-        self.words = WordIndex(
-            [alpha2digit(self.premise(range(len(self.pieces))).encode(errors="replace").decode(), "en")]
-        )
+        self.words = WordIndex([spelt_plainly(self.premise(range(len(self.pieces))))])
 
     def find(self, claim: str, hint: str = "") -> list[tuple[int, float]]:
         """The pieces that together have most of the claim's rare words, best first, each with what it added.
@@ -58,13 +66,11 @@ class Search:
         lacking = {stem for stem in _stems(claim) if stem in self._holders}
         weights |= {stem: self._rarity(stem) for stem in sorted(lacking)}
         chosen: dict[int, float] = {}
-        size = 0
         while len(chosen) < len(self.pieces):
             gains = self._gains(weights, chosen)
             best = max(gains, key=lambda index: (gains[index], -index))
-            size += len(self.pieces[best].text)
             is_needed = not lacking.isdisjoint(self._stems[best])
-            if chosen and size > (_LARGEST_SIZE if is_needed else _USUAL_SIZE):
+            if chosen and len(self.premise([*chosen, best])) > (_LARGEST_SIZE if is_needed else _USUAL_SIZE):
                 break
             chosen[best] = gains[best]
             lacking -= self._stems[best].keys()
@@ -73,9 +79,16 @@ class Search:
 
     def premise(self, indices: Sequence[int]) -> str:
         """These pieces as one text, in the order of the passages."""
-        pieces: list[Piece] = [self.pieces[index] for index in sorted(indices)]
-        runs = groupby(pieces, key=lambda piece: piece.heading)
-        return " ".join(f"{f'{heading}: ' if heading else ''}{' '.join(p.text for p in run)}" for heading, run in runs)
+        texts: list[str] = []
+        current: tuple[str, ...] = ()
+        for piece in (self.pieces[index] for index in sorted(indices)):
+            # Only the headings that have changed are repeated, and not one that was just read as a piece.
+            shared = len(commonprefix([current, piece.headings]))
+            new = () if piece.headings == current else piece.headings[min(shared, len(piece.headings) - 1) :]
+            last = texts[-1].strip("#*:. ") if texts else ""
+            texts += [*(f"{heading}:" for heading in new if heading != last), piece.text]
+            current = piece.headings
+        return " ".join(texts)
 
     def _rarity(self, stem: str) -> float:
         return math.log1p(len(self.pieces) / len(self._holders[stem]))
