@@ -4,7 +4,10 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rapcal_hf.core.passages import passages_in
+from rapcal_hf.data.plain import BadValue
 from rapcal_hf.data.splits import AnyRow
+from rapcal_hf.evaluation.evidence import Excerpt, evidence_in, excerpts_of
 from rapcal_hf.evaluation.spans import is_field, scored_spans
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of
@@ -13,6 +16,7 @@ _REPLIES_SHOWN = 200
 _MOST_CHARACTERS = 6000
 _MOST_PIECES = 200
 _MOST_PASSAGES = 30
+_MOST_CLAIMS = 30
 
 
 class Piece(NamedTuple):
@@ -24,8 +28,18 @@ class Piece(NamedTuple):
     field: str | None = None
 
 
+class Claim(NamedTuple):
+    """A span with its evidence."""
+
+    piece: Piece
+    excerpts: list[Excerpt]
+
+
 class ShadedReply(NamedTuple):
-    """A row as the report shows it. `before`, `after` and `passages_left_out` count the omitted characters."""
+    """A row as the report shows it. `before`, `after` and `passages_left_out` count the omitted characters.
+
+    `claims` are least confident first. They are None if the row has no evidence, and empty if that does not fit it.
+    """
 
     row: AnyRow
     confidence: float
@@ -35,6 +49,8 @@ class ShadedReply(NamedTuple):
     after: int
     passages: list[str]
     passages_left_out: int
+    claims: list[Claim] | None
+    claims_left_out: int
 
 
 def least_confident(rows: Sequence[AnyRow], score: str = "confidence") -> list[ShadedReply]:
@@ -54,8 +70,9 @@ def least_confident(rows: Sequence[AnyRow], score: str = "confidence") -> list[S
 
 def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
     turns = [f"{turn['role']}: {turn['content']}" for turn in earlier_turns(row) if turn.get("content")]
-    text, passages = row.get("prediction") or "", passages_of(row) or turns
-    pieces, before = _around_the_weakest(_pieces(text, scored_spans(row)) or [Piece(text, confidence)])
+    text, spans, claims = row.get("prediction") or "", scored_spans(row), _claims(row)
+    passages = list(filter(None, passages_in(dict(row)))) if claims else passages_of(row) or turns
+    pieces, before = _around_the_weakest(_pieces(text, spans) or [Piece(text, confidence)])
     shown, room = [], _MOST_CHARACTERS
     for passage in passages[:_MOST_PASSAGES]:
         if room > 0:
@@ -63,7 +80,31 @@ def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
         room -= len(passage)
     after = len(text) - before - sum(len(piece.text) for piece in pieces)
     passages_left_out = sum(map(len, passages)) - sum(map(len, shown))
-    return ShadedReply(row, confidence, question_text(row), pieces, before, after, shown, passages_left_out)
+    question, claims_left_out = question_text(row), len(spans) - len(claims) if claims else 0
+    return ShadedReply(
+        row, confidence, question, pieces, before, after, shown, passages_left_out, claims, claims_left_out
+    )
+
+
+def _claims(row: AnyRow) -> list[Claim] | None:
+    """As many of the least confident spans as fit, with their evidence."""
+    try:
+        if (found := evidence_in(row)) is None:
+            return None
+    except BadValue:  # `evaluate` warns of it.
+        return []
+    claims, room = [], _MOST_CHARACTERS
+    ranked = sorted(zip(scored_spans(row), found, strict=True), key=lambda pair: pair[0]["confidence"])
+    for span, evidence in ranked[:_MOST_CLAIMS]:
+        if room > 0:
+            claims.append(Claim(_piece(row["prediction"], span), excerpts := excerpts_of(row, evidence)))
+            room -= sum(len(text) for excerpt in excerpts for text, _ in excerpt.parts)
+    return claims
+
+
+def _piece(text: str, span: AnyRow) -> Piece:
+    field = span["name"] if is_field(span) else None
+    return Piece(text[span["start"] : span["end"]], span["confidence"], span.get("correct"), field)
 
 
 def _pieces(text: str, spans: Sequence[AnyRow]) -> list[Piece]:
@@ -71,8 +112,7 @@ def _pieces(text: str, spans: Sequence[AnyRow]) -> list[Piece]:
     for span in sorted(spans, key=lambda span: (span["start"], span["end"])):
         if span["start"] > done:
             pieces.append(Piece(text[done : span["start"]]))
-        field = span["name"] if is_field(span) else None
-        pieces.append(Piece(text[span["start"] : span["end"]], span["confidence"], span.get("correct"), field))
+        pieces.append(_piece(text, span))
         done = max(done, span["end"])
     return [*pieces, Piece(text[done:])] if pieces and done < len(text) else pieces
 

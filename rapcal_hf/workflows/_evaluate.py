@@ -13,6 +13,7 @@ from rapcal_hf.data.plain import is_blank
 from rapcal_hf.data.splits import few_groups_warning, groups_of
 from rapcal_hf.data.values import PARSERS, BadValue
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.evidence import evidence_in
 from rapcal_hf.evaluation.spans import (
     LabelledSpans,
     has_span_labels,
@@ -81,7 +82,8 @@ def evaluate(
     if n_bins > _MOST_BINS:
         raise InputError(f"Expected at most {_MOST_BINS:,} bins, found {n_bins:,}. The usual number is 10.")
     with claim_report(report, data, force=force):
-        table = with_annotations(answered_rows(read_table(data, options)))
+        warnings: list[str] = []
+        table = with_annotations(answered_rows(read_table(data, options), warnings.append))
         table, graded_with = with_evaluation_labels(table, Task.named(task) if task else scoring_task(table), grader)
         with_label = labelled_rows(table)
         answers, labelled = _without_refusals(table), _without_refusals(with_label)
@@ -103,7 +105,7 @@ def evaluate(
             "unlabelled": len(table) - len(with_label),
             "seen_in_training": seen_in_training(labelled),
             "graded_with": graded_with,
-            "warnings": [],
+            "warnings": warnings,
         }
         if len(answers) < len(table):
             labels = [row["correct"] for row in with_label if is_unscored_refusal(row)]
@@ -114,6 +116,8 @@ def evaluate(
         for own in task_reports():
             own.add_metrics(result, answers, labelled, n_bins)
         result["warnings"] += _warnings(result, labelled, len(table))
+        if report is not None:
+            result["warnings"] += _evidence_warnings(answers)
         for warning in result["warnings"]:
             logger.warning("%s", warning)
 
@@ -158,6 +162,20 @@ def _probabilities(table: Table, column: str) -> Floats:
         hint = "`rapcal score` gives each prediction a confidence." if column == "confidence" else ""
         table.require(column, hint=hint)
     return np.array(values)
+
+
+def _evidence_warnings(table: Table) -> Iterator[str]:
+    faults = []
+    for number, row in zip(table.numbers, table, strict=True):
+        try:
+            evidence_in(row)
+        except BadValue as error:
+            faults.append(f"{public_name(table)}, row {number}: {error}")
+    if faults:
+        yield (
+            f"The report leaves out the evidence of {len(faults):,} of the rows, since it does not fit their context. "
+            f"If that has changed, score them again. The first is {faults[0]}."
+        )
 
 
 def _warnings(result: Row, labelled: Table, n_rows: int) -> Iterator[str]:

@@ -3,13 +3,16 @@
 import logging
 import os
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle
 
+from rapcal_hf.core.passages import EMPTY_CONTEXT
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN, TRAINING_ROW, occurrence_id, prompt_key, question_key
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.spans import is_unjudged
 from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.tasks.choosing import recorded_task
 from rapcal_hf.tasks.labelling import with_exact_labels
@@ -25,8 +28,20 @@ _REMEDY = (
 _FEWEST_ASKED_ONCE, _NEARLY_ALL = 10, 0.95
 
 
-def answered_rows(table: Table) -> Table:
-    """The scored rows that have an answer or a confidence, with their task's `input_columns`. The rest are logged."""
+def answered_rows(table: Table, warn: Callable[[str], object] = logger.warning) -> Table:
+    """The scored rows that have an answer or a confidence, with their task's `input_columns`. The rest are logged.
+
+    Rows that are unjudged for lack of context are left out too, and `warn` is told of them.
+    """
+    if unjudged := sum(map(is_unjudged, table)):
+        if unjudged == len(table):
+            raise InputError(
+                f"No row of {table.source} has a context to check its reply against (flag {EMPTY_CONTEXT}). Give the "
+                "rows a `context`, and score them again."
+            )
+        counts = f"{unjudged:,} of {len(table):,} rows"
+        warn(f"Left out {counts} that are unjudged: they have no context (flag {EMPTY_CONTEXT}).")
+        table = table.select(index for index, row in enumerate(table) if not is_unjudged(row))
     kept = table.select(
         index for index, row in enumerate(table) if row.get("confidence") is not None or not has_no_answer(row)
     )

@@ -2,12 +2,17 @@ from html.parser import HTMLParser
 
 
 class Page(HTMLParser):
-    """A report's tags, links and texts. `marks` has the attributes and exact text of each shaded span."""
+    """A report's tags, links and texts. `marks` has the attributes and exact text of each shaded span.
+
+    `evidence` has the rank and the text of each highlight in a passage.
+    """
 
     def __init__(self, path):
         super().__init__()
         self.tags, self.links, self.texts, self.marks, self.replies = set(), [], [], [], []
-        self._in_reply = self._in_mark = False
+        self.evidence = []
+        self._in_reply = self._in_mark = self._in_quote = False
+        self._rank = None
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -16,15 +21,20 @@ class Page(HTMLParser):
         if dict(attributes).get("class", "").startswith("said"):
             self._in_reply = True
             self.replies.append("")
+        self._in_quote |= tag == "blockquote"
+        self._rank = dict(attributes)["class"].split()[-1] if tag == "mark" and self._in_quote else None
         if tag == "mark" and self._in_reply:
             self._in_mark = True
             self.marks.append({**dict(attributes), "text": ""})
 
     def handle_endtag(self, tag):
         self._in_mark, self._in_reply = False, self._in_reply and tag != "p"
+        self._rank, self._in_quote = None, self._in_quote and tag != "blockquote"
 
     def handle_data(self, data):
         self.texts.append(data.strip())
+        if self._rank:
+            self.evidence.append((self._rank, data))
         if self._in_reply:
             self.replies[-1] += data
         if self._in_mark:

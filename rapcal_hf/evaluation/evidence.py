@@ -1,0 +1,103 @@
+"""The evidence of a row's spans, as excerpts of its passages that a page highlights."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+from rapcal_hf.core.passages import passages_in
+from rapcal_hf.core.span import Evidence
+from rapcal_hf.data.plain import BadValue, show
+from rapcal_hf.data.splits import AnyRow
+from rapcal_hf.evaluation.spans import scored_spans
+
+_MARGIN = 80
+_LONGEST_HIGHLIGHT = 600
+_MOST_PLACES = 5
+_WORD = re.compile(r"(?<!\S)[A-Za-zÀ-ž]+\Z")
+_SOURCES = {"system": "System prompt", "developer": "System prompt", "user": "User's message"}
+Part: TypeAlias = tuple[str, Literal["best", "other"] | None]
+
+
+class Excerpt(NamedTuple):
+    """A span's evidence in one passage, with a little of the text around it. An ellipsis stands for the rest."""
+
+    source: str
+    parts: list[Part]
+
+
+def evidence_in(row: AnyRow) -> list[list[Evidence]] | None:
+    """The evidence of each scored span, or None if no span has that key.
+
+    Raises:
+        BadValue: If any of it does not fit the row's passages. They have then changed, and the rest is suspect too.
+    """
+    spans = scored_spans(row)
+    if all(span.get("evidence") is None for span in spans):
+        return None
+    passages = passages_in(dict(row))
+    return [[_checked(entry, passages) for entry in _entries(span.get("evidence"))] for span in spans]
+
+
+def excerpts_of(row: AnyRow, evidence: Sequence[Evidence]) -> list[Excerpt]:
+    """One excerpt for each passage that holds some of a span's evidence, best first.
+
+    >>> row = {"context": ["Tea is free.", "We open at 9. Dogs are welcome."]}
+    >>> excerpts_of(row, [Evidence(passage=1, start=0, end=13)])
+    [Excerpt(source='Passage 2', parts=[('We open at 9.', 'best'), (' Dogs are welcome.', None)])]
+    """
+    passages, evidence = passages_in(dict(row)), evidence[:_MOST_PLACES]
+    turns = [_SOURCES.get(turn["role"], "Tool result") for turn in row.get("messages") or ()]
+    sources = [*(f"Passage {number + 1}" for number in range(len(passages) - len(turns))), *turns]
+    return [
+        Excerpt(
+            sources[n], list(_parts(passages[n], [place for place in evidence if place.passage == n], evidence[0]))
+        )
+        for n in dict.fromkeys(place.passage for place in evidence)
+    ]
+
+
+def _parts(text: str, places: Sequence[Evidence], best: Evidence) -> Iterator[Part]:
+    cuts = sorted({0, len(text), *(offset for place in places for offset in (place.start, place.end))})
+    for start, end in pairwise(cuts):
+        if covering := [place for place in places if place.start <= start and end <= place.end]:
+            half = _LONGEST_HIGHLIGHT // 2
+            yield _shortened(text[start:end], half, half), "best" if best in covering else "other"
+        else:
+            yield _shortened(text[start:end], _MARGIN if start else 0, _MARGIN if end < len(text) else 0), None
+
+
+def _shortened(text: str, head: int, tail: int) -> str:
+    """At most the first `head` and last `tail` characters, in whole words where the script has spaces."""
+    if len(text) <= head + tail:
+        return text
+    first, last = text[:head], text[len(text) - tail :]
+    return " ".join(filter(None, [first.rpartition(" ")[0] or first, "…", last.partition(" ")[2] or last]))
+
+
+def _entries(evidence: object) -> list[object]:
+    match evidence:
+        case None:
+            return []
+        case list():
+            return evidence
+        case {"passage": list(), "start": list(), "end": list()}:  # As `datasets` stores a sequence of records.
+            keys = ("passage", "start", "end")
+            return [dict(zip(keys, values, strict=True)) for values in zip(*map(evidence.get, keys), strict=False)]
+    raise BadValue(f"`evidence` must be a list, found {show(evidence)}")
+
+
+def _checked(entry: object, passages: Sequence[str]) -> Evidence:
+    numbers = [entry.get(key) for key in ("passage", "start", "end")] if isinstance(entry, dict) else [None]
+    if not all(type(number) is int or (type(number) is float and number.is_integer()) for number in numbers):
+        raise BadValue(f"`evidence` must have whole numbers as `passage`, `start` and `end`, found {show(entry)}")
+    passage, start, end = map(int, numbers)  # type: ignore[arg-type]
+    if not 0 <= passage < len(passages):
+        raise BadValue(f"`evidence` names passage {passage}, counting from 0, and the row has {len(passages)}")
+    text, place = passages[passage], f"`evidence` from {start} to {end} of passage {passage}"
+    if not 0 <= start < end <= len(text):
+        raise BadValue(f"{place} is out of range: the passage has {len(text)} characters")
+    # Offsets that an edit has shifted are mostly still in range, but seldom all between words.
+    if any(text[cut : cut + 1].islower() and _WORD.search(text, max(0, cut - 20), cut) for cut in (start, end)):
+        raise BadValue(f"{place} cuts a word in two")
+    return Evidence.of(passages, passage, start, end)
