@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from rapcal_hf.data import Row
@@ -53,7 +53,7 @@ def swapped_answers(data_dir: Path, language: str) -> list[Row]:
     """XQuAD's questions, each with its gold answer and with that of the next question."""
     own = sorted((r for r in _rows(data_dir / "reading/xquad.jsonl") if r["lang"] == language), key=_hashed_group)
     rows = []
-    for row, other in zip(own[:_XQUAD_QUESTIONS], own[1:], strict=False):
+    for row, other in pairwise(own[: _XQUAD_QUESTIONS + 1]):
         for answer in dict.fromkeys([row["answers"][0], other["answers"][0]]):
             spans = [{"start": 0, "end": len(answer), "correct": (correct := answer == row["answers"][0])}]
             given = {key: row[key] for key in ("group", "question", "context")}

@@ -28,7 +28,8 @@ _ANNOUNCES = re.compile(
     r"(?i)(?:sure|certainly|of course)\W*|(?:here\b|.*\b(?:follow\w*|steps|summary)\b).*:|[^\W\d]+:"
 )
 _SMALL_TALK = re.compile(
-    r"(?i)(?:(?:hi|hello|hey|dear),?(?: \w+\.?){1,2}|(?:i hope|(?:i(?:'m| am) )?(?:so )?sorry (?:you\S*|to hear|about|for)"
+    r"(?i)(?:(?:hi|hello|hey|dear),?(?: \w+\.?){1,2}"
+    r"|(?:i hope|(?:i(?:'m| am) )?(?:so )?sorry (?:you\S*|to hear|about|for)"
     r"|thanks|thank you|have an? (?:great|good|nice|lovely|safe)|enjoy your|i understand)\b[^,;:\d]{0,60})[.,!]"
 )
 _OFFERS_MORE = re.compile(r"(?i)\bfeel free to (?!ask|reach|contact|let|get in)|\d")

@@ -77,6 +77,12 @@ class EntailmentReader(Reader):
             return [EMPTY_CONTEXT]
         return [] if evident_language(final_answer(reply)) in ("", *self.languages) else [UNREAD_LANGUAGE]
 
+    def load(self) -> None:
+        encoder.open_encoder(self.model, self.revision)
+
+    def pretrained(self) -> dict[str, str | None]:
+        return {self.model: "MIT" if self.model == encoder.DEFAULT_ENCODER else None}
+
     def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
         if not has_context(row):
             return np.zeros((len(spans), len(STATISTICS)))

@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 from text_to_num import alpha2digit
 
@@ -83,7 +84,7 @@ class Search:
         current: tuple[str, ...] = ()
         for piece in (self.pieces[index] for index in sorted(indices)):
             # Only the headings that have changed are repeated, and not one that was just read as a piece.
-            shared = len(commonprefix([current, piece.headings]))
+            shared = sum(takewhile(bool, map(eq, current, piece.headings)))
             new = () if piece.headings == current else piece.headings[min(shared, len(piece.headings) - 1) :]
             last = texts[-1].strip("#*:. ") if texts else ""
             texts += [*(f"{heading}:" for heading in new if heading != last), piece.text]
