@@ -34,3 +34,33 @@ def tiny_encoder(tmp_path_factory):
     from tests.support.tiny import save_encoder
 
     return save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _opening_encoders():
+    """Open a `WordEncoder` in place of the default encoder. Other models load as usual. Yields the real opener."""
+    from rapcal_hf.grading import encoder
+    from tests.support.encoder import WordEncoder
+
+    real, stand_in = encoder._shared, WordEncoder()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            encoder, "_shared", lambda name, *rest: stand_in if name == encoder.DEFAULT_ENCODER else real(name, *rest)
+        )
+        yield real
+
+
+@pytest.fixture
+def word_encoder():
+    """The stand-in, with nothing remembered. Its `pairs` are those that this test has run."""
+    from rapcal_hf.grading.encoder import open_encoder
+
+    stand_in = open_encoder()
+    stand_in.memory, stand_in.pairs = {}, []
+    return stand_in
+
+
+@pytest.fixture
+def real_encoder(_opening_encoders, monkeypatch):
+    """Use the real default encoder in this test. It is loaded on first use, once for all tests."""
+    monkeypatch.setattr("rapcal_hf.grading.encoder._shared", _opening_encoders)
