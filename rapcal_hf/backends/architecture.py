@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import torch
-from peft import PeftModel
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from rapcal_hf.errors import InputError
 
-Backbone: TypeAlias = PreTrainedModel | PeftModel
+if TYPE_CHECKING:
+    from peft import PeftModel  # It is slow to import, and a head without a backbone has no use for it.
+
+Backbone: TypeAlias = Union[PreTrainedModel, "PeftModel"]
 
 
 def text_config(backbone: Backbone) -> PreTrainedConfig:

@@ -30,6 +30,18 @@ class Evidence(dict[str, int]):
         return f"Evidence({', '.join(f'{key}={value!r}' for key, value in {**self, 'text': self.text}.items())})"
 
 
+def cited_texts(row: Row) -> list[str]:
+    """The texts that `passage` counts: each passage of `context`, then each of `messages`, or else the question.
+
+    >>> cited_texts({"context": "It costs $5.", "messages": [{"role": "user", "content": "How much?"}]})
+    ['It costs $5.', 'How much?']
+    """
+    passages = [context] if isinstance(context := row.get("context"), str) else list(context or ())
+    return [*passages, *(turn.get("content") or "" for turn in row.get("messages") or ())] or [
+        row.get("question") or ""
+    ]
+
+
 @dataclass(frozen=True)
 class Span:
     """The characters of a reply from `start` up to, but not including, `end`. A short answer is one span.
@@ -43,6 +55,7 @@ class Span:
         correct: Its label, if it has one.
         likelihood: The joint probability of its tokens, once a backend has computed it.
         evidence: The places in the context that best support or contradict it, best first, if a reader looked.
+        error: Why it is invalid, such as a value that breaks its schema.
     """
 
     start: int
@@ -53,6 +66,7 @@ class Span:
     correct: bool | None = None
     likelihood: float | None = None
     evidence: list[Evidence] | None = field(default=None, hash=False)
+    error: str | None = None
     is_whole: ClassVar[bool] = False
 
     @classmethod
@@ -64,7 +78,8 @@ class Span:
     def of_column(cls, entry: Mapping[str, Any], reply: str) -> "Span":
         """The span of `reply` that an entry of the column `spans` describes."""
         start, end = entry["start"], entry["end"]
-        return cls(start, end, reply[start:end], *map(entry.get, ("name", "confidence", "correct", "likelihood")))
+        known = {key: entry.get(key) for key in ("name", "confidence", "correct", "likelihood", "error")}
+        return cls(start, end, reply[start:end], **known)
 
 
 class WholeSpan(Span):

@@ -32,7 +32,9 @@ def with_confidence(
 
 
 def without_evidence(row: Row) -> Row:
-    """The row without the evidence that an earlier head gave its spans. A user's own is kept as `evidence_original`.
+    """The row without the `evidence` and `error` that an earlier head gave its spans.
+
+    A user's own evidence moves to `evidence_original`. A head's `error` comes with a confidence of 0.
 
     >>> without_evidence({"prediction": "ab", "spans": [{"start": 0, "end": 1, "evidence": "page 3"}]})["spans"]
     [{'start': 0, 'end': 1, 'evidence_original': 'page 3'}]
@@ -41,11 +43,15 @@ def without_evidence(row: Row) -> Row:
         spans = spans_of(row) or []
     except BadValue:  # Some other kind of column. A task that reads it rejects it.
         return row
-    found = [(span, span.pop("evidence")) for span in spans if "evidence" in span]
-    for span, evidence in found:
+    if not any("evidence" in span or "error" in span for span in spans):
+        return row
+    for span in spans:
+        if span.get("confidence") == 0:
+            span.pop("error", None)
+        evidence = span.pop("evidence", [])
         if not (isinstance(evidence, list) and all(isinstance(e, dict) and e.keys() == _PLACE for e in evidence)):
             keep_original(span, "evidence", evidence)
-    return {**row, "spans": spans} if found else row
+    return {**row, "spans": spans}
 
 
 def with_abstention(row: Row, min_confidence: float | None) -> Row:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeAlias, Unpack
@@ -29,7 +29,6 @@ from rapcal_hf.heads.card import write_card
 from rapcal_hf.heads.config import HeadConfig, warn_if_outdated
 from rapcal_hf.heads.dependence import N_WEIGHTS, joint_confidence
 from rapcal_hf.heads.edits import saving_head
-from rapcal_hf.heads.evidence import with_evidence
 from rapcal_hf.heads.fallback import Fallback
 from rapcal_hf.heads.fingerprint import fingerprint_of
 from rapcal_hf.heads.hub import PushToHubMixin
@@ -213,22 +212,28 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def flags(self, row: Row, reply: str) -> list[str]:
         """What its task and its readers have to say about a reply, such as `refused` or `empty_context`."""
-        of_readers = (r.flags(self.task.shown(without_labels(row)), reply, self.task) for r in self._stored_readers)
+        of_readers = (reader.flags(without_labels(row), reply, self.task) for reader in self._stored_readers)
         return list(dict.fromkeys(chain(self.task.flags(row, reply), *of_readers)))
 
     def with_evidence(self, row: Row, spans: Sequence[Span]) -> Sequence[Span]:
-        """The spans with the evidence that its readers find for them."""
-        return with_evidence(row, spans, self._stored_readers, self.task) if self._stored_readers else spans
+        """The spans with the evidence of the first of its readers that finds some for each."""
+        asked = (reader.evidence(without_labels(row), spans, self.task) for reader in self._stored_readers)
+        if not (found := [lists for lists in asked if lists is not None]):
+            return spans
+        return [replace(span, evidence=next(filter(None, own), [])) for span, *own in zip(spans, *found, strict=True)]
 
     def is_void(self, row: Row) -> bool:
         """Whether the row's flags give it a confidence of 0. Readers alone need both a reply and a context."""
         has_nothing_to_read = has_flag(row, EMPTY_CONTEXT) or has_flag(row, "empty")
         return self.task.is_void(row) or (self.has_only_readers and has_nothing_to_read)
 
+    def without_invalid(self, row: Row, confidences: Sequence[float]) -> list[float]:
+        """The confidences of a flagged row's spans, with 0 for each that is invalid or that it cannot judge."""
+        return [0.0] * len(confidences) if self.is_void(row) else list(confidences)
+
     def with_confidences(self, row: Row, confidences: Sequence[float]) -> Row:
         """The row as this head scores it, given the confidence of each of its spans. An invalid reply gets 0."""
-        if self.is_void(row):
-            confidences = [0.0] * len(confidences)
+        confidences = self.without_invalid(row, confidences)
         return {**with_span_confidences(row, self.task, confidences), "confidence": self.reply_confidence(confidences)}
 
     def stamped(self, rows: Iterable[Row]) -> list[Row]:

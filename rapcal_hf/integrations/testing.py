@@ -48,6 +48,8 @@ def assert_supported(result: Answer | Sequence[Answer], min_confidence: float = 
 
 def _described(span: Span) -> Iterator[str]:
     yield f"  {span.confidence or 0:.3f}  {f'{span.name}: ' if span.name else ''}{span.text!r}"
+    if span.error:
+        yield f"         {span.error}"
     for place in span.evidence or ():
         yield f"         evidence in passage {place.passage}: {place.text!r}"
     if span.evidence == []:

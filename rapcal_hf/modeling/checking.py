@@ -86,8 +86,8 @@ def check(
         answers = reviews_of(rows, texts, head_scorer(opened, backend_named(opened.config.reads)), schema)
     else:
         answers = opened.review(rows, texts, schema=schema)
-    answers = [answer if has_context(row) else _unsupported(answer) for row, answer in zip(rows, answers, strict=True)]
-    answers = with_abstentions(answers, min_confidence)
+    head = getattr(opened, "head", opened)
+    answers = with_abstentions([_if_grounded(*pair, head) for pair in zip(answers, rows, strict=True)], min_confidence)
     return answers[0] if is_single else answers
 
 
@@ -121,8 +121,11 @@ def _as_row(request: Row, number: int) -> Row:
     return {name: value for name, value in {**request, "context": context}.items() if value is not None}
 
 
-def _unsupported(answer: Answer) -> Answer:
-    """A head with a language model would go by what that model knows, which is no support."""
+def _if_grounded(answer: Answer, row: Row, head: CalibrationHead) -> Answer:
+    """Without a context, a head with a language model goes by what that model knows, which is no support."""
+    # Which turns of a conversation are context is for the readers to say.
+    if EMPTY_CONTEXT not in answer.flags and (has_context(row) or (head.config.readers and row.get("messages"))):
+        return answer
     spans = tuple(replace(span, confidence=0.0, evidence=[]) for span in answer.spans)
     return replace(answer, confidence=0.0, flags=tuple(dict.fromkeys([*answer.flags, EMPTY_CONTEXT])), spans=spans)
 

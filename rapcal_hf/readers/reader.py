@@ -44,11 +44,11 @@ class Reader(ABC):
         """`(spans, statistics)`, for the spans of each row's trace in order. The rows have no labels."""
 
     def evidence(self, row: Row, spans: Sequence[Span], task: Task) -> list[list[Evidence]] | None:
-        """For each span, the places in the row's passages that it was judged by. The row is as the task showed it."""
+        """For each span, the places in the row's passages that it was judged by. The row has no labels."""
         return None
 
     def flags(self, row: Row, reply: str, task: Task) -> list[str]:
-        """What keeps it from judging this reply, such as `empty_context`. The row is as the task showed it."""
+        """What keeps it from judging this reply, such as `empty_context`. The row has no labels."""
         return []
 
     def pretrained(self) -> dict[str, str | None]:

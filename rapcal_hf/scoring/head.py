@@ -18,13 +18,12 @@ from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.rows import Advance, silent
-from rapcal_hf.core.span import Evidence, span_column
+from rapcal_hf.core.span import Evidence, cited_texts, span_column
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS, TRACE_COLUMNS, Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.scores import with_confidence, without_evidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import HeadError, InputError
-from rapcal_hf.heads.evidence import evidence_passages
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.tasks import Span, Task
 
@@ -61,6 +60,11 @@ def require_finite(rows: Table, index: int, *outputs: np.ndarray) -> None:
             f"{rows.where(index)}: the backbone's output is not finite. If it runs in float16, load it in bfloat16 or "
             "float32."
         )
+
+
+def _evidence_of(span: Row, row: Row) -> list[Evidence] | None:
+    """A stored span's evidence, with its text."""
+    return [Evidence.of(cited_texts(row), **place) for place in span["evidence"]] if "evidence" in span else None
 
 
 class HeadScorer:
@@ -168,10 +172,10 @@ class HeadScorer:
         for row, reply, confidences in zip(rows, replies, self._span_confidences(rows, replies), strict=True):
             text, seen = reply["text"], [SEEN] if self.head.record.has_seen(row) else []
             given = self.task.standing_flags(row) if row.get("prediction") is not None else ()
-            if self.head.is_void({"prediction": text, "flags": [*given, *reply["flags"]]}):
-                confidences = [0.0] * len(confidences)
+            flagged = {**row, "prediction": text, "flags": [*given, *reply["flags"]]}
+            confidences = self.head.without_invalid(flagged, confidences)
             spans = tuple(
-                replace(Span.of_column(span, text), confidence=confidence, evidence=self._evidence_of(span, row))
+                replace(Span.of_column(span, text), confidence=confidence, evidence=_evidence_of(span, row))
                 for span, confidence in zip(reply["spans"], confidences, strict=True)
             )
             answer = Answer(
@@ -200,12 +204,6 @@ class HeadScorer:
     def _span_confidences(self, rows: Sequence[Row], replies: Sequence[Reply]) -> list[list[float]]:
         found = iter(self.head.predict(np.concatenate([reply["features"] for reply in replies])).tolist())
         return [list(islice(found, len(reply["spans"]))) for reply in replies]
-
-    def _evidence_of(self, span: Row, row: Row) -> list[Evidence] | None:
-        if "evidence" not in span:
-            return None
-        passages = evidence_passages(row, self.task)
-        return [Evidence.of(passages, **place) for place in span["evidence"]]
 
     def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
         text, spans, flags = trace.text, self.head.with_evidence(row, trace.spans), []

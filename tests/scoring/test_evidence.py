@@ -68,9 +68,9 @@ def test_evidence_counts_the_users_turns_and_not_those_that_a_task_adds():
     turns = [{"role": "user", "content": "Where?"}, {"role": "tool", "content": "In Lima."}]
     schema = {"properties": {"city": {"enum": ["Lima", "Cusco"]}}}
     rows = [{"messages": given} for given in (turns, [{"role": "system", "content": "Lima is far."}, *turns])]
-    rows = [{**row, "prediction": '{"city": "Lima"}'} for row in (*rows, {"question": "To Lima."})]
+    rows = [{**row, "prediction": '{"city": "Lima"}'} for row in rows]
     found = [evidence_in(row)[0] for row in workflows.score(rows, model=quoting_head("json"), schema=schema)]
-    assert [[(e["passage"], e["start"]) for e in own] for own in found] == [[(1, 3)], [(0, 0), (2, 3)], [(0, 3)]]
+    assert [[(e["passage"], e["start"]) for e in own] for own in found] == [[(1, 3)], [(0, 0), (2, 3)]]
 
 
 @pytest.mark.usefixtures("package")

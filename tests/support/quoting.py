@@ -12,7 +12,7 @@ class Quoting(Reader):
     statistics = ("quoted_logit",)
 
     def read(self, rows, traces, task):
-        found = (self.evidence(task.shown(row), trace.spans, task) for row, trace in zip(rows, traces, strict=True))
+        found = (self.evidence(row, trace.spans, task) for row, trace in zip(rows, traces, strict=True))
         return [[3.0 if evidence else -3.0] for own in found for evidence in own]
 
     def evidence(self, row, spans, task):
