@@ -224,8 +224,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def is_void(self, row: Row) -> bool:
         """Whether the row's flags give it a confidence of 0. Readers alone need both a reply and a context."""
-        has_nothing_to_read = has_flag(row, EMPTY_CONTEXT) or has_flag(row, "empty")
-        return self.task.is_void(row) or (self.has_only_readers and has_nothing_to_read)
+        return self.task.is_void(row) or self._has_nothing_to_read(row)
 
     def without_invalid(self, row: Row, confidences: Sequence[float]) -> list[float]:
         """The confidences of a flagged row's spans, with 0 for each that is invalid or that it cannot judge."""
@@ -332,6 +331,9 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def digest(self) -> str:
         """A cache key for everything that determines its confidences and flags."""
         return digest_of([self.reader_digest(), self.fingerprint, sorted(self.record.seen)])
+
+    def _has_nothing_to_read(self, row: Row) -> bool:
+        return self.has_only_readers and (has_flag(row, EMPTY_CONTEXT) or has_flag(row, "empty"))
 
     def _traces_in(self, table: Table) -> list[Trace]:
         if self.config.reads not in TRACE_COLUMNS:

@@ -51,6 +51,10 @@ class Reader(ABC):
         """What keeps it from judging this reply, such as `empty_context`. The row has no labels."""
         return []
 
+    def load(self) -> None:
+        """Load any model now, and not on the first `read`. A server calls it before it accepts requests."""
+        return None
+
     def pretrained(self) -> dict[str, str | None]:
         """The pretrained models that it runs, each with its licence if that is known. The model card names them."""
         return {}
