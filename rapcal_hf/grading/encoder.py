@@ -81,7 +81,7 @@ class Encoder:
     def _run(self, pairs: Sequence[tuple[str, str]]) -> torch.Tensor:
         encoded = self.tokenizer(*map(list, zip(*pairs, strict=True)), verbose=False)
         if (longest := max(map(len, encoded["input_ids"]))) > self.max_tokens:
-            raise InputError(f"A pair of texts makes {longest} tokens, and the NLI model reads {self.max_tokens}.")
+            raise InputError(f"Two texts make {longest} tokens, and the NLI model reads at most {self.max_tokens}.")
         if self._packed:
             logits = self._packed(encoded["input_ids"])
         else:

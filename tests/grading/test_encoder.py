@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
+
+from rapcal_hf.errors import InputError
+from rapcal_hf.grading.deberta import PackedDeberta, is_deberta_v3
+from rapcal_hf.grading.encoder import DEFAULT_ENCODER, Encoder
+from tests.grading.test_nli import save_judge
+
+V3 = {
+    "relative_attention": True,
+    "share_att_key": True,
+    "position_biased_input": False,
+    "pos_att_type": ["p2c", "c2p"],
+    "norm_rel_ebd": "layer_norm",
+    "position_buckets": 16,
+}
+
+
+def tiny_deberta(**changes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "pooler_hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+    sizes |= {"vocab_size": 50, "num_hidden_layers": 3, "max_position_embeddings": 64, "num_labels": 3}
+    return DebertaV2ForSequenceClassification(DebertaV2Config(initializer_range=0.5, **sizes, **V3 | changes)).eval()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@torch.inference_mode()
+def test_the_packed_pass_gives_transformers_logits(seed):
+    model, random = tiny_deberta(), np.random.default_rng(seed)
+    texts = [random.integers(1, 50, length).tolist() for length in (1, 64, *random.integers(2, 64, 4))]
+    expected = torch.cat([model(torch.tensor([text])).logits for text in texts])
+    assert is_deberta_v3(model)
+    assert expected.std(0).min() > 0.01
+    torch.testing.assert_close(PackedDeberta(model)(texts), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change", [{"share_att_key": False}, {"pos_att_type": ["c2p"]}, {"conv_kernel_size": 3}, {"type_vocab_size": 2}]
+)
+def test_other_layouts_take_transformers_own_pass(change):
+    assert not is_deberta_v3(tiny_deberta(**change))
+
+
+@pytest.mark.parametrize(
+    ("labels", "favourite", "column"),
+    [
+        (["CONTRADICTION", "NEUTRAL", "ENTAILMENT"], "CONTRADICTION", 2),
+        (["contradiction", "entailment", "neutral"], "entailment", 0),
+        (["entailment", "not_entailment"], "not_entailment", 1),
+    ],
+)
+def test_verdicts_come_in_one_order(tmp_path, labels, favourite, column):
+    (found,) = np.exp(Encoder(save_judge(tmp_path, labels, favourite)).log_probs([("big cat", "cat")]))
+    assert (found.argmax(), found.sum()) == (column, pytest.approx(1))
+
+
+def test_threads_and_batches_change_no_verdict(tmp_path):
+    folder = save_judge(tmp_path, ["entailment", "neutral", "contradiction"], "neutral")
+    pairs = [("big " * size + "cat", word) for size in range(12) for word in ("cat", "dog", "cat")]
+    alone, shared = Encoder(folder), Encoder(folder)
+    expected = np.vstack([alone.log_probs([pair]) for pair in pairs])
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(shared.log_probs, [pairs] * 4):
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert len(shared.memory) == 24
+
+
+def test_a_long_pair_is_rejected_not_cut(tmp_path):
+    with pytest.raises(InputError, match="45 tokens, and the NLI model reads at most 32"):
+        Encoder(save_judge(tmp_path, ["entailment", "neutral"], "neutral")).log_probs([("big " * 40, "cat")])
+
+
+def test_with_no_network_and_no_cache_the_error_names_the_model(tmp_path):
+    code = "from rapcal_hf import check; check('It costs 45 euros.', context='It costs 12 euros.')"
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    stopped = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
+    assert f"hf download {DEFAULT_ENCODER} --revision" in stopped.stderr.splitlines()[-1]
