@@ -65,8 +65,6 @@ def check(
             "There is nothing to check the reply against. Give context=, the passages that should support it, or "
             "messages=, a conversation with a system prompt or tools' results."
         )
-    if reply is None and messages is None:
-        raise InputError("Give the reply to check, or messages= that end with the assistant's turn.")
     if question is not None and messages is not None:
         raise InputError("Give question= or messages=, not both: a conversation holds its question.")
     replies = list(cast(Iterable[object], reply)) if is_list(reply) else None
@@ -78,6 +76,8 @@ def check(
     else:
         requests, is_single = ([given], True) if replies is None else (_each(given, len(replies)), False)
     rows, _ = as_rows([_as_row(request, number) for number, request in enumerate(requests, 1)])
+    if reply is None and any(row.get("prediction") is None for row in rows):
+        raise InputError("Give the reply to check, or messages= that end with the assistant's turn.")
 
     opened = _open(model if model is not None else "builtin:grounding" if schema is None else "builtin:json")
     check_threshold(min_confidence, scored_by, scored_by and opened.fingerprint)
