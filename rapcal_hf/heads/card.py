@@ -22,9 +22,9 @@ from rapcal_hf.evaluation.summary import with_interval
 from rapcal_hf.heads.adaptation import adaptation_report
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fingerprint import read_fingerprint
-from rapcal_hf.heads.privacy import hub_dataset, public_config, without_paths
+from rapcal_hf.heads.privacy import hub_dataset, is_hub_model, public_config, reader_models, without_paths
 from rapcal_hf.heads.records import TrainingRecord, held_out_scores, held_out_verdict
-from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE, read_config
+from rapcal_hf.heads.storage import CARD_FILE, DIAGRAM_FILE, builtin_name, read_config
 from rapcal_hf.heads.verdict import UNKNOWN_FOLDER, on_teachers, read_verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.registry import task_class
@@ -33,7 +33,7 @@ from rapcal_hf.tasks.registry import task_class
 PLACEHOLDER = json.dumps(UNKNOWN_FOLDER)
 # The newest first. An unedited card without a seal is recognised by rendering it again, so the text of an edition
 # never changes. That includes a task's `usage` and the sentences that other modules give.
-_EDITIONS = (3, 2, 1)
+_EDITIONS = (4, 3, 2, 1)
 _SCORES = {
     "held_out": "this head",
     "held_out_before": "the head before its last correction",
@@ -49,7 +49,8 @@ def write_card(folder: Path, config: HeadConfig, record: TrainingRecord) -> None
     """Write the card beside a head's config and weights, with a reliability diagram if there are held-out rows."""
     if record.held_out:
         _draw_diagram(record, folder / DIAGRAM_FILE)
-    text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=read_fingerprint(folder))
+    name, location = read_fingerprint(folder), json.dumps(builtin_name(folder) or UNKNOWN_FOLDER)
+    text = render_card(public_config(config), has_diagram=bool(record.held_out), fingerprint=name, location=location)
     (folder / CARD_FILE).write_bytes(sealed(text, "generated").encode())
 
 
@@ -71,6 +72,8 @@ def render_card(
         location=location,
         edition=edition,
         usage=(task_class(config.task) if edition > 2 else Task).report.usage(config.task_settings),
+        check_arguments=task_class(config.task).report.check_arguments(config.task_settings),
+        reader_models=[(is_hub_model(name) and name, licence) for name, licence in reader_models(config).items()],
         fingerprint=fingerprint,
         scores=held_out_scores(training, _SCORES) if "held_out" in training else {},
         against_constant=held_out_verdict(training) if "held_out" in training else None,

@@ -14,6 +14,7 @@ from huggingface_hub.errors import HFValidationError
 from rapcal_hf.grading.graders import GRADER_NAMES
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.storage import CONFIG_FILE, MARKER_FILE
+from rapcal_hf.readers.reader import open_reader
 from rapcal_hf.tasks import Task
 
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/\w[\w.-]*", re.ASCII)
@@ -82,6 +83,15 @@ def _is_from_hub(name: str) -> bool:
     return False
 
 
+def reader_models(config: HeadConfig) -> dict[str, str | None]:
+    """The pretrained models that a head's readers run, each with its licence if that is known."""
+    return {name: licence for entry in config.readers for name, licence in open_reader(entry).pretrained().items()}
+
+
+def is_hub_model(name: str) -> bool:
+    return bool(HUB_ID.fullmatch(name)) and not Path(name).exists()
+
+
 def hub_dataset(domain: str) -> str | None:
     """The dataset's id, if `domain` reads as `owner/name (split)` and is no folder."""
     name = _SPLIT.sub("", domain)
@@ -125,6 +135,8 @@ def own_text(config: HeadConfig) -> Iterator[str]:
             yield f"the {name}: {_quoted(value)}"
     if tokens := (config.backbone or {}).get("added_tokens"):
         yield f"the added tokens: {_quoted([token['content'] for token in tokens])}"
+    if paths := [name for name in reader_models(config) if not is_hub_model(name)]:
+        yield f"the paths of its readers' models: {_quoted(paths)}"
     if domains := config.training.get("domains"):
         yield f"the Hub datasets that it learned from: {_quoted(domains)}"
     if teachers := config.training.get("teachers"):

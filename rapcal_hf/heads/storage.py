@@ -63,6 +63,12 @@ def is_builtin(name: object) -> bool:
     return isinstance(name, str | os.PathLike) and os.fspath(name).startswith(BUILTIN)
 
 
+def builtin_name(folder: Path) -> str | None:
+    """The name of the head that ships in `folder`, or that is being staged there."""
+    is_inside = (path := folder.resolve()).parent.is_relative_to(root := _BUILTIN_FOLDER.resolve())
+    return BUILTIN + path.relative_to(root).parts[0] if is_inside else None
+
+
 def require_not_builtin(folder: str | os.PathLike[str]) -> None:
     """Reject saving a head under a name that would load another."""
     if is_builtin(folder):

@@ -44,3 +44,7 @@ class TaskReport:
     def usage(self, settings: Mapping[str, object]) -> str:
         """The model card's example code, in which `model` is loaded and has these task settings."""
         return 'answer = model.answer("What gas do plants give off?")\nprint(answer.text, answer.confidence)'
+
+    def check_arguments(self, settings: Mapping[str, object]) -> str:
+        """The source text of the reply and the context with which a model card calls `check`."""
+        return '"It opens at 8.", context="The shop opens at 9."'

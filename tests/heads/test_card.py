@@ -7,12 +7,15 @@ from markdown_it import MarkdownIt
 
 from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
 from rapcal_hf.cli._printing import print_held_out
+from rapcal_hf.heads import storage
 from rapcal_hf.heads.card import is_generated, render_card
 from rapcal_hf.heads.config import HeadConfig
-from rapcal_hf.heads.privacy import public_config
+from rapcal_hf.heads.privacy import own_text, public_config
 from rapcal_hf.heads.records import held_out_metrics
 from rapcal_hf.heads.storage import read_config
+from rapcal_hf.readers.entailment import EntailmentReader
 from tests.support.heads import random_head
+from tests.support.quoting import quoting_head
 from tests.support.tiny import SHORT_PROMPT, scored_rows
 
 
@@ -58,6 +61,28 @@ def test_an_untouched_card_of_the_release_is_known_and_its_head_gets_a_new_one(n
     assert not is_generated(text.replace("## Limits", "Ask Ann first.\n\n## Limits"), folder)
     assert "- Task: `short`\n- Fingerprint: `f00d`" in new
     assert ("| a constant |" in new) == ("held_out" in config.training)
+
+
+def test_a_ready_heads_card_names_its_encoder_and_data_and_calls_check(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(storage, "_BUILTIN_FOLDER", tmp_path)
+    head = quoting_head(datasets=[{"name": "RAGTruth", "license": "MIT", "rows": 1200}, {"name": "B", "license": "0"}])
+    head.save_pretrained(tmp_path / "quotes")
+    text = (tmp_path / "quotes/README.md").read_text()
+    assert "- `acme/encoder`, licence: `MIT`\n" in text
+    assert "- `RAGTruth`, licence: `MIT`, 1,200 rows\n- `B`, licence: `0`\n" in text
+    assert 'model="builtin:quotes")' in text
+    location = f'"{tmp_path}", subfolder="quotes"'
+    for card in (text, render_card(head.config, has_diagram=False, fingerprint="f00d", location=location)):
+        exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1])
+        assert re.fullmatch(r"It opens at 8\. 0\.047\d+ \[\]\n", capsys.readouterr().out)
+
+
+def test_a_readers_local_model_is_off_the_card_and_is_disclosed():
+    reader = {"type": "entailment", "config": {"model": "/home/ann/nli"}, "statistics": EntailmentReader.statistics}
+    config = HeadConfig(reads="prediction", statistics=(), task="chat", readers=[reader])
+    assert "/home/ann" not in (card := render_card(config, has_diagram=False, fingerprint="f00d"))
+    assert "- A local model, licence: see its own card" in card
+    assert list(own_text(config)) == ['the paths of its readers\' models: ["/home/ann/nli"]']
 
 
 def test_an_adapted_head_claims_no_measurement(backbone_folder, tmp_path):
