@@ -33,7 +33,7 @@ def run(argv: Sequence[str]) -> None:
     add_min_confidence_flag(parser)
     add("--log", metavar="FILE", help="append a row for each reply, including users' text, to this .jsonl file")
     _add_gateway_flags(parser)
-    add_model_flags(parser, "the head to serve: a folder or a Hub id")
+    add_model_flags(parser, "the head to serve: a folder, a Hub id, builtin:grounding or builtin:json")
     limits = parser.add_argument_group("limits")
     for name, effect in _LIMITS.items():
         limits.add_argument(

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from rapcal_hf.core.passages import passages_in
-from rapcal_hf.core.span import Evidence
+from rapcal_hf.core.span import Evidence, cited_texts
 from rapcal_hf.data.plain import BadValue, show
 from rapcal_hf.data.splits import AnyRow
 from rapcal_hf.evaluation.spans import scored_spans
@@ -15,7 +14,7 @@ _MARGIN = 80
 _LONGEST_HIGHLIGHT = 600
 _MOST_PLACES = 5
 _WORD = re.compile(r"(?<!\S)[A-Za-zÀ-ž]+\Z")
-_SOURCES = {"system": "System prompt", "developer": "System prompt", "user": "User's message"}
+_SOURCES = {"system": "System prompt", "developer": "System prompt", "user": "User", "assistant": "Assistant"}
 Part: TypeAlias = tuple[str, Literal["best", "other"] | None]
 
 
@@ -24,6 +23,13 @@ class Excerpt(NamedTuple):
 
     source: str
     parts: list[Part]
+
+
+def sources_of(row: AnyRow) -> list[tuple[str, str]]:
+    """The name and text of each passage and turn that evidence counts."""
+    texts = cited_texts(dict(row))
+    turns = [_SOURCES.get(turn["role"], "Tool result") for turn in row.get("messages") or ()]
+    return list(zip([*(f"Passage {n + 1}" for n in range(len(texts) - len(turns))), *turns], texts, strict=True))
 
 
 def evidence_in(row: AnyRow) -> list[list[Evidence]] | None:
@@ -35,7 +41,7 @@ def evidence_in(row: AnyRow) -> list[list[Evidence]] | None:
     spans = scored_spans(row)
     if all(span.get("evidence") is None for span in spans):
         return None
-    passages = passages_in(dict(row))
+    passages = cited_texts(dict(row))
     return [[_checked(entry, passages) for entry in _entries(span.get("evidence"))] for span in spans]
 
 
@@ -46,9 +52,7 @@ def excerpts_of(row: AnyRow, evidence: Sequence[Evidence]) -> list[Excerpt]:
     >>> excerpts_of(row, [Evidence(passage=1, start=0, end=13)])
     [Excerpt(source='Passage 2', parts=[('We open at 9.', 'best'), (' Dogs are welcome.', None)])]
     """
-    passages, evidence = passages_in(dict(row)), evidence[:_MOST_PLACES]
-    turns = [_SOURCES.get(turn["role"], "Tool result") for turn in row.get("messages") or ()]
-    sources = [*(f"Passage {number + 1}" for number in range(len(passages) - len(turns))), *turns]
+    (sources, passages), evidence = zip(*sources_of(row), strict=True), evidence[:_MOST_PLACES]
     return [
         Excerpt(
             sources[n], list(_parts(passages[n], [place for place in evidence if place.passage == n], evidence[0]))

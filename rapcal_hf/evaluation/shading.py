@@ -4,10 +4,9 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rapcal_hf.core.passages import passages_in
 from rapcal_hf.data.plain import BadValue
 from rapcal_hf.data.splits import AnyRow
-from rapcal_hf.evaluation.evidence import Excerpt, evidence_in, excerpts_of
+from rapcal_hf.evaluation.evidence import Excerpt, evidence_in, excerpts_of, sources_of
 from rapcal_hf.evaluation.spans import is_field, scored_spans
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.word_overlap import earlier_turns, passages_of
@@ -71,7 +70,7 @@ def least_confident(rows: Sequence[AnyRow], score: str = "confidence") -> list[S
 def _shaded(row: AnyRow, confidence: float) -> ShadedReply:
     turns = [f"{turn['role']}: {turn['content']}" for turn in earlier_turns(row) if turn.get("content")]
     text, spans, claims = row.get("prediction") or "", scored_spans(row), _claims(row)
-    passages = list(filter(None, passages_in(dict(row)))) if claims else passages_of(row) or turns
+    passages = [f"{name}: {own}" for name, own in sources_of(row) if own] if claims else passages_of(row) or turns
     pieces, before = _around_the_weakest(_pieces(text, spans) or [Piece(text, confidence)])
     shown, room = [], _MOST_CHARACTERS
     for passage in passages[:_MOST_PASSAGES]:

@@ -16,6 +16,8 @@ from starlette.exceptions import HTTPException
 from rapcal_hf import __version__
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.backends.local import LocalBackend
+from rapcal_hf.core.rows import Advance
+from rapcal_hf.data import Row, Table
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader, adds_text
@@ -34,9 +36,16 @@ _PAGE_POLICY = (
 
 
 def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) -> FastAPI:
-    """All routes of one head. Only the batcher's thread runs the `scorer`."""
+    """All routes of one head. Only the batcher's threads run the `scorer`."""
     batch_size, metrics = settings.batch_size, recorder.metrics
-    process = partial(scorer.score_rows, decoding=Decoding(batch_size=batch_size))
+    decoding, readers = Decoding(batch_size=batch_size), [reader["type"] for reader in scorer.head.config.readers]
+
+    def process(rows: Table, advance: Advance) -> list[Row]:
+        if not (readers and scorer.generates):
+            return scorer.score_rows(rows, advance, decoding)
+        traces = scorer.traces(rows, decoding, advance)
+        return batcher.step_until(batcher.aside(lambda: scorer.score_replies(rows, scorer.replies_of(rows, traces))))
+
     step = partial(scorer.backend.step, batch_size) if isinstance(scorer.backend, LocalBackend) else None
     batcher = Batcher(process, batch_size, settings.max_queue_rows, step)
     gateway = Gateway(scorer, batcher, recorder, settings)
@@ -73,6 +82,8 @@ def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) 
             input_columns=list(scorer.task.input_columns),
             multi_turn=not adds_text(scorer.task.prompt),
             reads=scorer.backend.name,
+            readers=readers,
+            can_reply=gateway.can_reply,
             atc_threshold=scorer.atc_threshold,
             min_confidence=settings.min_confidence,
             max_rows=settings.max_rows,

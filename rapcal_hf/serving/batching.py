@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, Protocol
@@ -75,6 +75,7 @@ class Batcher:
         self._changed = threading.Condition()
         self._is_closing = False
         self._worker = threading.Thread(target=self._work, name="rapcal-model", daemon=True)
+        self._second = ThreadPoolExecutor(1, "rapcal-readers")
         self.queued_rows = self.finished_rows = self.finished_batches = 0
 
     def start(self) -> None:
@@ -86,6 +87,7 @@ class Batcher:
             self._is_closing = True
             self._changed.notify()
         self._worker.join()
+        self._second.shutdown()
 
     def submit(self, table: Table) -> Future[list[Row]]:
         """Queue a non-empty table. Cancelling the future drops its unfinished rows."""
@@ -116,6 +118,20 @@ class Batcher:
             self._joining.append((work, future))
             self._changed.notify()
         return future
+
+    def aside(self, work: Callable[[], list[Row]]) -> Future[list[Row]]:
+        """Run slow work that does not need the model on a second thread, in order of arrival."""
+        return self._second.submit(work)
+
+    def step_until(self, future: Future[list[Row]]) -> list[Row]:
+        """The result of `future`, for `process`. Replies keep advancing while it waits."""
+        while not future.done():
+            self._poll_stepwise_work()
+            if self._running:
+                self._take_step()
+            else:
+                wait([future], _QUIET_SECONDS)
+        return future.result()
 
     def _drop(self, future: Future[list[Row]]) -> None:
         with self._changed:

@@ -67,7 +67,9 @@ class ChatReader:
         knows_prompt = config.prompt or (config.reads == "top_probs" and not self._knows_conversations)
         uses_prompt = settings.prompt == "head" if settings.prompt else knows_prompt
         self._prompt = (config.prompt or self._task.prompt) if uses_prompt else None
-        if settings.upstream and not (knows_prompt or settings.prompt or self._knows_conversations):
+        self._finds_evidence = bool(config.readers)
+        suits_any_prompt = self._knows_conversations or scorer.head.has_only_readers
+        if settings.upstream and not (knows_prompt or settings.prompt or suits_any_prompt):
             logger.warning(
                 "This head does not know its training prompt, so requests go upstream unchanged. If `rapcal "
                 "answer --base-url` generated its rows, add --prompt head. Otherwise --prompt client silences this."
@@ -99,6 +101,8 @@ class ChatReader:
         if schema and not (task.settings and (request.response_format or {}).get("type") == "json_object"):
             inputs = self._inputs({**inputs, "schema": schema})
         (row,) = read_table([{"messages": turns, **inputs}])
+        if self._finds_evidence and isinstance(request.context, str) and isinstance(row.get("context"), list):
+            row["context"] = [request.context]  # It looks like a list, but offsets must count the text as it was sent.
         if self._prompt is not None and adds_text(self._prompt):
             suits_task = schema is None or task.reply_schema(row) is not None
             if len(turns) == 1 and suits_task and not chat.body.get("tools"):

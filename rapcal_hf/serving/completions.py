@@ -7,6 +7,8 @@ import pydantic_core
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
 from rapcal_hf.data.splits import SEEN
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.evaluation.spans import is_unjudged
 
 # The flag of a reply that the head has not scored, for a cause that no other flag names.
 UNSCORED = "unscored"
@@ -40,6 +42,11 @@ def score_fields(row: Row, start: int = 0) -> Json:
 def for_client(row: Row) -> Row:
     """The row without the flag that reveals whether the head was trained on its question. Only the log has that."""
     return {**row, "flags": [flag for flag in row["flags"] if flag != SEEN]} if row.get("flags") else row
+
+
+def without_verdict(row: Row) -> Row:
+    """A reply that had no context to be checked against has no confidence. Its score of 0 would count as an error."""
+    return {**without_columns(row, ("spans",)), "confidence": None} if is_unjudged(row) else row
 
 
 def with_flags(row: Row, *flags: str) -> Row:

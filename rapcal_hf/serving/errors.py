@@ -44,6 +44,17 @@ class QueueFull(HttpError):
         super().__init__(429, message, "rate_limit_exceeded", headers={"Retry-After": "1"})
 
 
+class NoModel(HttpError):
+    """A reply was asked of a head that can only score."""
+
+    def __init__(self, status: int = 400) -> None:
+        message = (
+            "This head has no backbone to answer with. POST rows that have their `prediction` to /score, or start the "
+            "server with --upstream URL and use /v1/chat/completions."
+        )
+        super().__init__(status, message, "no_model")
+
+
 def is_openai_route(request: Request) -> bool:
     return request.scope["path"].startswith("/v1/")
 

@@ -8,7 +8,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import Chat
 from rapcal_hf.serving.completions import UNSCORED, for_client, with_flags
-from rapcal_hf.serving.errors import HttpError, QueueFull
+from rapcal_hf.serving.errors import HttpError, NoModel, QueueFull
 from rapcal_hf.serving.local import LocalChatBackend
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.settings import ServerSettings
@@ -22,6 +22,7 @@ class Gateway:
 
     Attributes:
         clients: Those of the upstream and of the larger model. They must be open while it serves.
+        can_reply: Whether it has an upstream, or the head has a model.
     """
 
     def __init__(self, scorer: HeadScorer, batcher: Batcher, recorder: Recorder, settings: ServerSettings) -> None:
@@ -34,6 +35,7 @@ class Gateway:
         self._upstream = Upstream(settings.upstream, "upstream", recorder.metrics) if settings.upstream else None
         self._larger = Upstream(settings.escalation, "escalation", recorder.metrics) if settings.escalation else None
         self.clients = [client for client in (self._upstream, self._larger) if client]
+        self.can_reply = self._upstream is not None or not scorer.reads_a_column
         self._backend = (
             UpstreamChatBackend(self._upstream, scorer, batcher, settings.top_logprobs)
             if self._upstream
@@ -41,6 +43,8 @@ class Gateway:
         )
 
     async def models(self) -> Json:
+        if not self.can_reply:
+            raise NoModel
         if self._upstream and not self._backend.model:
             return await self._upstream.models()
         model = {"id": self._backend.model, "object": "model", "created": 0, "owned_by": "rapcal"}
@@ -48,6 +52,8 @@ class Gateway:
 
     async def complete(self, chat: Chat, on_chunk: OnChunk | None = None) -> Json:
         """The completion. Text that may still be replaced is never streamed."""
+        if not self.can_reply:
+            raise NoModel
         self._check_room(chat.n)
         self._open_replies += chat.n
         try:

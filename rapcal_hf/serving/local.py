@@ -12,6 +12,7 @@ from rapcal_hf.backends.client import OnChunk
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.backends.offsets import token_offsets
 from rapcal_hf.backends.writing import Writing
+from rapcal_hf.core.trace import Trace
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import Json
 from rapcal_hf.scoring.head import HeadScorer
@@ -42,8 +43,6 @@ class LocalChatBackend:
     async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:
         """The scored completion, and each choice's row. `on_chunk` gets all of the text as it arrives, or none."""
         scorer = self._scorer
-        if scorer.reads_a_column:
-            raise HttpError(400, "This head has no model of its own. Start the server with --upstream.", "no_model")
         if chat.problem is not None:
             raise chat.problem
         _check_supported(chat, scorer.generates)
@@ -83,7 +82,10 @@ class LocalChatBackend:
         try:
             while (piece := await pieces.get()) is not None and on_chunk:
                 await on_chunk(chunk_of(completion, [piece]))
-            return future.result(), replies.logprobs, replies.counts
+            scored = future.result()
+            if self._scorer.head.config.readers:
+                scored = await asyncio.wrap_future(self._batcher.aside(replies.scored))
+            return scored, replies.logprobs, replies.counts
         finally:
             future.cancel()
 
@@ -112,6 +114,7 @@ class _Replies:
         temperature = 0.0 if request.top_p == 0 else request.temperature or 0.0
         self._decoding = Decoding(limit, temperature, request.top_p or 1.0, seed)
         self._writings: list[Writing] = []
+        self._traces: list[Trace] = []
         self._posted: dict[int, int] = {}
         self.logprobs: list[Json | None] = [None] * len(rows)
         self.counts = 0, 0
@@ -130,11 +133,15 @@ class _Replies:
             self._post_new_text(self._post)
         if not all(writing.done for writing in writings):
             return None
-        traces = [writing.trace() for writing in writings]
+        self._traces = [writing.trace() for writing in writings]
         self.counts = writings[0].prompt_tokens, sum(writing.completion_tokens for writing in writings)
         if self._request.logprobs:
             self.logprobs = list(map(self._logprobs, writings))
-        return self._scorer.score_replies(self._rows, self._scorer.replies_of(self._rows, traces))
+        # Readers may run a model of their own, for which the other replies must not wait.
+        return list(self._rows) if self._scorer.head.config.readers else self.scored()
+
+    def scored(self) -> list[Row]:
+        return self._scorer.score_replies(self._rows, self._scorer.replies_of(self._rows, self._traces))
 
     def cancel(self) -> None:
         for writing in self._writings:

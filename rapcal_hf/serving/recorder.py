@@ -9,8 +9,9 @@ from pathlib import Path
 
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.spans import is_unjudged
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.serving.completions import encoded, with_flags
+from rapcal_hf.serving.completions import encoded, with_flags, without_verdict
 from rapcal_hf.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Recorder:
         self._log = None if log is None else _checked_log(Path(log).expanduser())
 
     def record(self, rows: Sequence[Row]) -> None:
+        rows = list(map(without_verdict, rows))
         for row in rows:
             self.metrics.count_reply(row)
         if self._log is None:
@@ -65,10 +67,11 @@ def _checked_log(path: Path) -> Path:
 
 
 def _readable(row: Row) -> Row:
-    """The commands that read a log join labels by `id`, and skip the rows flagged `failed`."""
+    """The commands that read a log join labels by `id`, and skip the rows that are unjudged or flagged `failed`."""
     if row.get("id") is None:
         row = {**row, "id": f"row-{secrets.token_hex(12)}"}
-    return with_flags(row, "failed") if row.get("confidence") is None and not has_no_answer(row) else row
+    is_explained = row.get("confidence") is not None or has_no_answer(row) or is_unjudged(row)
+    return row if is_explained else with_flags(row, "failed")
 
 
 def _private(path: str, flags: int) -> int:

@@ -18,6 +18,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader
 from rapcal_hf.serving.completions import encoded, for_client
+from rapcal_hf.serving.errors import NoModel
 from rapcal_hf.serving.gateway import Gateway
 from rapcal_hf.serving.recorder import Recorder
 from rapcal_hf.serving.schemas import ROW_ERRORS, AnswerRequest, ChatRequest, Rows, ScoreRequest
@@ -67,6 +68,8 @@ def row_routes(scorer: HeadScorer, batcher: Batcher, recorder: Recorder, setting
             return JSONResponse({"rows": []})
         table = _table_of(body, task, settings.max_rows)
         if isinstance(body, AnswerRequest):
+            if scorer.reads_a_column:
+                raise NoModel(422)
             table = ready_to_answer(table, body.overwrite, task)
             scorer.backend.check(task.shown_rows(table), writing=True)
         else:

@@ -26,13 +26,13 @@ _COLUMNS = {
     "raw_confidence": (_PROBABILITY, "An external score, for a head that has no backbone."),
     "confidence": (_PROBABILITY, "The probability that `prediction` is correct."),
     "scored_by": (_TEXT, "The fingerprint of the head that gave `confidence`."),
-    "spans": ({"type": "array", "items": {"type": "object"}}, "The scored parts, if the task splits replies."),
+    "spans": ({"type": "array", "items": {"type": "object"}}, "The scored parts, each with any `evidence`."),
     "choices": (_TEXTS, "The options, for a task that reads them."),
     "choice_probs": (_PROBABILITIES, "Their probabilities, in the same order."),
     "schema": ({"type": "object"}, "The JSON Schema of the reply, for a task that reads one."),
     "final_answer": (_TEXT, "The result of a worked solution."),
     "abstain": ({"type": "boolean"}, "Whether `confidence` is below `min_confidence`."),
-    "flags": (_TEXTS, "E.g. `empty`, `truncated` and `censored`."),
+    "flags": (_TEXTS, "E.g. `empty`, `truncated` and `empty_context`."),
 }
 # Only described here: rows are checked by the parser that checks files, so that both accept the same.
 TableRow = Annotated[
@@ -112,6 +112,8 @@ class Health(BaseModel):
     input_columns: list[str] = Field(description="The task's own columns, which a chat request may also carry.")
     multi_turn: bool = Field(description="Whether the task's prompt suits conversations as well as single questions.")
     reads: str = Field(description="The head's backend: `backbone`, or the column that a head without one reads.")
+    readers: list[str] = Field(description="The head's further readers, such as `entailment`, which finds evidence.")
+    can_reply: bool = Field(description="Whether the chat route works: there is an upstream, or the head has a model.")
     atc_threshold: float | None = Field(description="Lets `rapcal adapt` estimate an accuracy from confidences.")
     min_confidence: float | None = Field(description="Below it a reply is marked `abstain`, or escalated.")
     max_rows: int

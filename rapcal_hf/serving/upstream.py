@@ -7,13 +7,14 @@ from collections.abc import Awaitable
 
 from rapcal_hf.backends.client import Client, OnChunk
 from rapcal_hf.backends.endpoints import Endpoint, ServerError
+from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.completions import TOP_COUNT, Completion, Json
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import Chat
-from rapcal_hf.serving.completions import UNSCORED, score_fields, with_flags
+from rapcal_hf.serving.completions import UNSCORED, score_fields, with_flags, without_verdict
 from rapcal_hf.serving.errors import HttpError, QueueFull
 from rapcal_hf.serving.metrics import Metrics
 
@@ -82,7 +83,8 @@ class UpstreamChatBackend:
 
     def __init__(self, upstream: Upstream, scorer: HeadScorer, batcher: Batcher, top_logprobs: bool) -> None:
         self.model, self._upstream, self._batcher = upstream.endpoint.model, upstream, batcher
-        self._column = scorer.backend.name if scorer.reads_a_column else None
+        self._column = scorer.backend.name if scorer.backend.name in PROBABILITY_COLUMNS else None
+        self._has_model = not scorer.reads_a_column
         self._top_logprobs = top_logprobs or self._column == "top_probs"
 
     async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:
@@ -138,7 +140,7 @@ class UpstreamChatBackend:
             reply = Completion.parse({**choice, "logprobs": None})
             answer, top_probs = reply.final_answer(first_line_only), {}
         row = with_flags({**chat.row, **answer.columns(offsets=True), **top_probs}, *chat.flags)
-        if self._column is None:
+        if self._has_model:
             row.pop("likelihood", None)  # The head's own model gives the one that it was trained on.
         if not first_line_only or reply.non_answers:
             return row, answer.start
@@ -163,7 +165,7 @@ class UpstreamChatBackend:
             if not isinstance(error, InputError | QueueFull):  # E.g. a reply too long for the head's model to read.
                 logger.exception("The head failed on a reply.")
             return with_flags(row, UNSCORED)
-        return scored
+        return without_verdict(scored)
 
 
 def _with_asked_logprobs(choice: Json, chat: Chat) -> Json:

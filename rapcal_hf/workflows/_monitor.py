@@ -106,7 +106,7 @@ def monitor(
         folder, warnings = storage.require_head(model), list[str]()
         fingerprint, training = read_fingerprint(folder), storage.read_config(folder).training
         profiles, compared_with = _profiles(folder, model, reference, fingerprint, warnings)
-        table = _of_this_head(answered_rows(read_table(data, options)), fingerprint, warnings)
+        table = _of_this_head(answered_rows(read_table(data, options), warnings.append), fingerprint, warnings)
         table, times = _in_time_order(table, warnings)
 
         verdict = detect_drift(table.rows, profiles, in_time_order=times is not None)

@@ -57,7 +57,8 @@ def serve(
     http://127.0.0.1
 
     Args:
-        model: A head of any task and backend, by name or loaded. Do not use a loaded one while it is served.
+        model: A head of any task and backend, loaded or by name, such as `builtin:grounding`. Do not use a loaded
+            one while it is served.
         host: The address to listen on. By default only this machine can connect.
         port: The port to listen on. 0 picks a free one.
         api_key_env: The environment variable that holds the key; by default `RAPCAL_API_KEY`, if it is set.
@@ -115,6 +116,8 @@ def serve(
             logger.warning("There is no key: anyone who can reach %s can use this model.", address)
         scorer = open_head(model, model_options)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
+        for reader in scorer.head.readers:
+            reader.load()
         run(build_app(scorer, settings, recorder), listener, on_ready)
 
 

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from rapcal_hf import CalibratedCausalLM, workflows
+from tests.support.held_reader import held_head
 from tests.support.mock_openai import chat_reply, chunks_of, failure, mock_server, token
 from tests.support.serving import api_rows, said, served
 
@@ -69,3 +70,34 @@ def test_it_shades_each_sentence_and_keeps_the_conversation(page):
         ask(page, "Really?")
         assert MARKUP in page.inner_text("#problem")
         assert (page.locator("#earlier section").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_it_checks_a_pasted_answer_and_highlights_the_evidence(page):
+    returns, shipping = "Returns take 30 days.", f"Shipping 𝒜 costs {MARKUP}."
+    with served(held_head()) as server:
+        page.goto(server.url)
+        page.get_by_label("Your answer").fill(f"{returns} Shipping is free.")
+        check, claims = page.get_by_role("button", name="Check"), page.locator("#claims details")
+        check.click()
+        page.wait_for_selector("#result")
+        assert ("not judged" in page.inner_text("#notes"), page.is_hidden("#verdict")) == (True, True)
+        page.get_by_label("Passage").fill("🙂 Filler here. " * 500 + f"\n{returns}\n{shipping}")
+        check.click()
+        claims.first.wait_for()
+        assert page.locator("#claims mark:visible").all_text_contents() == [shipping]
+        claims.last.locator("summary").press("Enter")
+        assert page.locator("#claims mark:visible").all_text_contents() == [shipping, returns]
+        assert (len(page.inner_text("#claims")) < 500, page.locator("img").count()) == (True, 0)
+
+
+def test_it_finds_the_evidence_in_an_earlier_message(page):
+    pasted = "Filler here.\n" * 20 + "Shipping costs $5.\nExplain."
+    with (
+        mock_server(lambda body: chunks_of(chat_reply("Shipping is free.")) if body else failure(404)) as mock,
+        served(held_head(), upstream=mock.url) as server,
+    ):
+        page.goto(server.url)
+        for question in "Hi", pasted, "Sure?":
+            ask(page, question)
+        assert page.locator("#claims mark").all_text_contents() == ["Shipping costs $5."]
+        assert page.locator("#earlier .claims mark").all_text_contents() == ["Shipping costs $5."]

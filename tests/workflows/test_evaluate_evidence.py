@@ -37,7 +37,7 @@ def test_unlabelled_rows_show_their_evidence_with_the_doubtful_span_first(tmp_pa
     assert evaluate(tmp_path / f"rows{suffix}", report=tmp_path / "r.html")["warnings"] == []
     page = Page(tmp_path / "r.html")
     assert page.evidence == [("best", PARKING), ("other", "Dogs"), ("best", OPENS)]
-    sources = [text for text in page.texts if text.startswith(("Passage", "Tool", "No evidence"))]
+    sources = [text for text in page.texts if text.startswith(("Passage", "Tool", "No evidence")) and ":" not in text]
     assert sources == ["Tool result", "Passage 2", "No evidence in the context.", "Passage 1"]
     assert "script" not in page.tags
 
