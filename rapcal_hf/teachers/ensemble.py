@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +146,10 @@ class Ensemble:
         found = iter(targets.tolist())
         support = [list(islice(found, count)) for count in counts]
         judged = [index for index, own in enumerate(support) if not math.isnan(own[0])]
-        rows = replies.select(judged).with_rows(with_support(replies[i], task, support[i]) for i in judged)
+        wholes = (mean(self._teachers[number].reply_confidence(support[i]) for number in votes) for i in judged)
+        rows = replies.select(judged).with_rows(
+            with_support(replies[i], task, support[i], whole) for i, whole in zip(judged, wholes, strict=True)
+        )
         return PseudoLabels(judged, rows, records)
 
     def _without_gold(self, rows: Table) -> Table:

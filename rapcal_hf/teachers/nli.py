@@ -2,34 +2,44 @@
 
 import os
 import re
+from itertools import accumulate
 from typing import NamedTuple
+
+import numpy as np
 
 from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.keys import digest_of
 from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading import encoder
 from rapcal_hf.grading.graders import question_text
-from rapcal_hf.grading.nli import DEFAULT_MODEL, NLIJudge
+from rapcal_hf.grading.nli import DEFAULT_MODEL
 from rapcal_hf.grading.refusals import makes_no_claim
 from rapcal_hf.grading.word_overlap import passages_of, words_of
+from rapcal_hf.readers.entailment.search import Search
 from rapcal_hf.tasks import Span
 from rapcal_hf.teachers.teacher import Teacher, in_batches
-from rapcal_hf.teachers.windows import Windows
 
 _BATCH_SIZE = 8
+_MOST_CHARACTERS_A_TOKEN = 8
 _QUOTE = '"'
 # A whole reply of fewer words is an answer to its question, and not a statement by itself.
 _STATEMENT_WORDS = 5
 
 
 class _Claim(NamedTuple):
+    """Stored opinions are keyed by these, so their wording must not change."""
+
     text: str
     is_denied: bool = False
 
 
 class NLITeacher(Teacher):
     """Its opinion of a span is the probability that the row's `context` entails it.
+
+    It is `nli:ID`, for an NLI model of your choice, and its probabilities are too low: give it a source. Plain `nli`
+    is the task's ready head, which needs none.
 
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
@@ -46,13 +56,13 @@ class NLITeacher(Teacher):
     def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 100) -> None:
         super().__init__(f"nli:{model}")
         check_count(window, "window")
-        self._judge, self._window = NLIJudge(model), window
+        self._encoder, self._window = encoder.open_encoder(os.fspath(model)), window
 
     def digest(self) -> str:
-        return digest_of(self._window, dict(list(self._judge.model.named_parameters())[-2:]))
+        return digest_of(self._window, dict(list(self._encoder.model.named_parameters())[-2:]))
 
     def digest_v1(self) -> str:
-        return digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
+        return digest_of([self.name, self._window], dict(list(self._encoder.model.named_parameters())[-2:]))
 
     def check(self, rows: Table, *, answered: bool = True) -> None:
         if not any(map(passages_of, rows)):
@@ -74,11 +84,17 @@ class NLITeacher(Teacher):
         for row, own in zip(rows, claims, strict=True):
             if not any(passage.strip() for passage in passages_of(row)):
                 raise InputError("`context` is blank.")
-            windows = Windows(passages_of(row), lambda text: len(self._judge.tokenizer.tokenize(text)))
-            pairs += [(windows.best_for(claim.text, self._window), claim.text) for claim in own if claim]
-        entailed = iter(self._judge.entails(pairs))
+            search = Search(passages_of(row))
+            pairs += [(self._premise(search, claim.text), claim.text) for claim in own if claim]
+        entailed = iter(np.exp(self._encoder.log_probs(pairs)[:, 0]).tolist())
         # A span that claims nothing cannot be unsupported.
         return [{"support": [abs(c.is_denied - next(entailed)) if c else 1.0 for c in own]} for own in claims]
+
+    def _premise(self, search: Search, claim: str) -> str:
+        """The best pieces of the context that fit in the window, and at least one."""
+        found = [index for index, _ in search.find(claim)]
+        sizes = accumulate(len(self._encoder.tokenizer.tokenize(search.pieces[index].text)) for index in found)
+        return search.premise(found[: max(1, sum(size <= self._window for size in sizes))])
 
     def _claims(self, row: Row) -> list[_Claim | None]:
         spans = self.task.spans_in(row)

@@ -42,9 +42,9 @@ def as_judged(row: Row, task: Task) -> Row:
     return shown | task.spans_column(spans)
 
 
-def with_support(row: Row, task: Task, support: Sequence[float]) -> Row:
-    """The row with these span confidences, and the reply's confidence that follows from them."""
-    scored = with_confidence(row, task.reply_confidence(support), seen=has_flag(row, SEEN))
+def with_support(row: Row, task: Task, support: Sequence[float], confidence: float) -> Row:
+    """The row with these confidences of its spans, and that of its whole reply."""
+    scored = with_confidence(row, confidence, seen=has_flag(row, SEEN))
     return with_span_confidences(scored, task, support)
 
 

@@ -83,13 +83,18 @@ class Teacher(Scorer, ABC):
         """Convert an outcome into a value for each of the row's spans."""
         return Opinion(outcome["support"])
 
+    def reply_confidence(self, support: Sequence[float]) -> float:
+        """The probability that a whole reply is correct, from those of its spans."""
+        return self.task.reply_confidence(support)
+
     def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
         """The rows with its opinion as their confidence. Nothing is stored, and any failure is raised."""
         scored = list(rows)
         for index, outcome in self.ask(rows):
             if ERROR in outcome:
                 raise TeacherError(f"{rows.where(index)}: the teacher `{self.name}` failed: {outcome[ERROR]}")
-            scored[index] = with_support(rows[index], self.task, self.opinion(rows[index], outcome).confidences)
+            support = self.opinion(rows[index], outcome).confidences
+            scored[index] = with_support(rows[index], self.task, support, self.reply_confidence(support))
             advance(1)
         return scored
 

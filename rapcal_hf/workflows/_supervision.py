@@ -22,6 +22,7 @@ from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITe
 from rapcal_hf.teachers.answering import ModelTeacher, SamplesTeacher
 from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.teachers.function import ScorerTeacher, TeacherFunction
+from rapcal_hf.teachers.head import HeadTeacher
 from rapcal_hf.teachers.replies import renamed_gold
 from rapcal_hf.teachers.teacher import Teacher
 
@@ -101,13 +102,15 @@ def _named(spec: str, config: TeacherConfig, options: ModelOptions) -> Teacher:
         case "samples", _, count if count.isdecimal():
             return SamplesTeacher(int(count))
         case "nli", "", _:
-            return NLITeacher()
+            return HeadTeacher(spec)
         case "nli", _, model if model:
             return NLITeacher(model)
         case "column", _, name if name:
             return ColumnTeacher(name)
         case (("samples" | "nli" | "column" | ""), _, _):
             raise InputError(f"Expected --teacher to be one of: {_SPECS}. Found {spec!r}.")
+        case "builtin", ":", _:
+            return _model(spec, options)
     if _FUNCTION.fullmatch(spec) and not (is_builtin(spec) or Path(spec).exists()):
         return FunctionTeacher.imported(spec, config.timeout)
     try:
@@ -121,4 +124,7 @@ def _named(spec: str, config: TeacherConfig, options: ModelOptions) -> Teacher:
 def _model(model: ModelLike, options: ModelOptions) -> Teacher:
     scorer = open_model(model, shared_options(options), merge=True)
     backbone = (scorer.head.config.backbone or {}).get("name") or scorer.backend.name
-    return ModelTeacher(scorer, os.fspath(model) if isinstance(model, str | os.PathLike) else backbone)
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else backbone
+    if scorer.head.has_only_readers and scorer.head.is_trained:
+        return HeadTeacher(name, snapshot(scorer).head)  # The student may be this very head.
+    return ModelTeacher(scorer, name)

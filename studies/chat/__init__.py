@@ -1,4 +1,4 @@
-"""Confidences in chat replies and their sentences: with labels, with an entailment teacher, and with neither."""
+"""Confidences in chat replies and their sentences: from heads without the encoder, with and without labels."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,21 +12,14 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.evaluation import calibration_metrics
 from rapcal_hf.evaluation.intervals import resample
 from studies.chat.cost import measure_cost
-from studies.chat.scores import (
-    TASK,
-    Reader,
-    has_sentence_labels,
-    judged_replies,
-    labelled_replies,
-    scores_by_method,
-)
+from studies.chat.scores import Reader, has_sentence_labels, labelled_replies, scores_by_method
 from studies.chat.settings import ChatSettings, ReplySet
 
 _RESAMPLES = 400
 
 
 def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: Path) -> str:
-    """Run the study. Traces and the teacher's opinions are cached, so a second run only fits the heads."""
+    """Run the study. Traces are cached, so a second run only fits the heads."""
     settings = ChatSettings.read(config)
     reader_of = cache(partial(Reader, settings=settings, cache_dir=cache_dir))
     records: list[Record] = []
@@ -35,10 +28,6 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         reader = reader_of(wanted.model or settings.model)
         rows = labelled_replies(wanted, reader, data_dir)
         found = _measure(rows, scores_by_method(rows, wanted, reader, settings.folds), wanted)
-        if wanted.taught_replies:
-            judged = judged_replies(rows, wanted)
-            opinions = {"nli itself, on the replies it judged": reader.teacher.score_rows(TASK.shown_rows(judged))}
-            found += [record for record in _measure(judged, opinions, wanted) if record["method"] in opinions]
         records += found
         parts += _tables(found)
     if settings.cost:

@@ -1,7 +1,7 @@
 """Each method's confidences in one set of replies. No head has learned from the group of a row that it scores."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
@@ -11,19 +11,13 @@ import numpy as np
 from rapcal_hf import CalibrationHead
 from rapcal_hf.backends import Decoding, Trace
 from rapcal_hf.backends.backend import write_in_order
-from rapcal_hf.baselines.caching import bounds_of, with_cut
-from rapcal_hf.baselines.fingerprints import fingerprint
-from rapcal_hf.benchmark.models import content_of, settled_key
-from rapcal_hf.core.keys import digest_of
-from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import without_labels
 from rapcal_hf.grading.refusals import is_refusal
 from rapcal_hf.grading.word_overlap import passages_of, word_overlap
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import with_labels
-from rapcal_hf.teachers import NLITeacher
-from rapcal_hf.workflows import adapt, calibrate
+from rapcal_hf.workflows import calibrate
 from studies._cached_model import CachedModel
 from studies._task_heads import cross_fitted, drawn, fitted
 from studies.chat.settings import ChatSettings, ReplySet
@@ -31,54 +25,16 @@ from studies.chat.settings import ChatSettings, ReplySet
 TASK = Task.named("chat")
 
 
-class CachedNLI(NLITeacher):
-    """Every fold and set asks it about the same rows, so it keeps its outcomes beside the model's traces."""
-
-    def __init__(self, name: str, model: CachedModel) -> None:
-        super().__init__(name)
-        self.task, self._per_row = TASK, model.backend.per_row
-        # An outcome also depends on the code that makes claims and windows. When that changes, each pair's pass stays.
-        self._weights, self._entails = content_of(name), self._judge.entails
-        self._judge.entails = self._kept_entails
-        loose = digest_of([self.name, self._window], dict(list(self._judge.model.named_parameters())[-2:]))
-        exact = [self._weights, self._window, fingerprint(NLITeacher, TASK).digest]
-        self._key = settled_key(model.cache_dir, self.name, loose, exact)
-
-    def _kept_entails(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        def compute(missing: Table) -> list[float]:
-            return list(self._entails([(row["context"], row["prediction"]) for row in missing]))
-
-        rows = Table({"context": premise, "prediction": claim} for premise, claim in pairs)
-        return self._per_row(rows, compute, "entails", self._weights)
-
-    def ask(self, rows: Table) -> Outcomes:
-        ask = super().ask
-
-        def compute(missing: Table) -> list[Row]:
-            return [outcome for _, outcome in sorted(ask(missing), key=lambda pair: pair[0])]
-
-        yield from enumerate(self._per_row(rows.with_rows(map(_with_own_cut, rows)), compute, self._key))
-
-
-def _with_own_cut(row: Row) -> Row:
-    """A row whose given `spans` are not those that the task would find has other claims, and so another key."""
-    given, found = (bounds_of(TASK.spans_in(one)) for one in (row, {**row, "spans": None}))
-    return row if given == found else with_cut(row, given)
-
-
 class Reader:
-    """A backbone, with what all sets share: its head from the bundled rows, and the teacher."""
+    """A backbone, with its head from the bundled rows, which all sets share."""
 
     def __init__(self, name: str, settings: ChatSettings, cache_dir: Path) -> None:
         self.model, self._settings = CachedModel(name, TASK.name, cache_dir), settings
 
     @cached_property
     def bundled_head(self) -> CalibrationHead:
-        return cast(CalibrationHead, calibrate(model=self.model.scorer(), bundled_rows=self._settings.bundled_rows))
-
-    @cached_property
-    def teacher(self) -> CachedNLI:
-        return CachedNLI(self._settings.nli, self.model)
+        head = calibrate(model=self.model.scorer(), encoder=False, bundled_rows=self._settings.bundled_rows)
+        return cast(CalibrationHead, head)
 
 
 def labelled_replies(wanted: ReplySet, reader: Reader, data_dir: Path) -> Table:
@@ -107,11 +63,6 @@ def scores_by_method(rows: Table, wanted: ReplySet, reader: Reader, folds: int) 
     if wanted.from_bundled:
         found["head, bundled rows"] = reader.model.scorer(reader.bundled_head).score_rows(rows)
     learners: dict[str, Callable[[CachedModel, Table], CalibrationHead]] = {}
-    if wanted.taught_replies:
-        taught = partial(_taught, judged={row["id"] for row in judged_replies(rows, wanted)}, teacher=reader.teacher)
-        learners["head, nli"] = taught
-        if wanted.from_bundled:
-            learners["head, bundled rows and nli"] = partial(taught, source=reader.bundled_head)
     if has_sentence_labels(rows):
         learners["head, labels of replies alone"] = _fitted_on_replies
     learners["head, labels"] = fitted
@@ -122,28 +73,11 @@ def has_sentence_labels(rows: Table) -> bool:
     return all("correct" in span for row in rows for span in row["spans"])
 
 
-def judged_replies(rows: Table, wanted: ReplySet) -> Table:
-    """Those that the teacher is asked about."""
-    return _drawn(rows, "id", wanted.taught_replies)
-
-
 def _drawn(rows: Table, column: str, count: int | None) -> Table:
     """The rows of `count` values of a column, or of all."""
     rows.require(column)
     places = Table({"id": index, "group": row[column]} for index, row in enumerate(rows))
     return rows.select(place["id"] for place in drawn(places, count or len(rows)))
-
-
-def _taught(
-    model: CachedModel,
-    rows: Table,
-    judged: Container[object],
-    teacher: CachedNLI,
-    source: CalibrationHead | None = None,
-) -> CalibrationHead:
-    scorer, own = model.scorer(), rows.select(index for index, row in enumerate(rows) if row["id"] in judged)
-    adapt(own, model=scorer, source=source and model.scorer(source), teachers=teacher, disable_tqdm=True)
-    return scorer.head
 
 
 def _fitted_on_replies(model: CachedModel, rows: Table) -> CalibrationHead:

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
 from rapcal_hf.data.sample import SOURCE_ROWS
-from rapcal_hf.grading.nli import DEFAULT_MODEL
 
 
 class ReplySet(Settings):
@@ -19,7 +18,6 @@ class ReplySet(Settings):
         split_by: The column whose rows stay together in a fold.
         temperature: For the replies that the model generates.
         max_new_tokens: The same.
-        taught_replies: How many of the replies the entailment model judges.
         from_bundled: Whether to measure the head that has learned from the bundled rows alone.
     """
 
@@ -30,7 +28,6 @@ class ReplySet(Settings):
     split_by: str = "group"
     temperature: Annotated[float, Field(ge=0)] = 0
     max_new_tokens: Count | None = None
-    taught_replies: Count | None = None
     from_bundled: bool = True
 
 
@@ -48,5 +45,4 @@ class ChatSettings(Settings):
     sets: Some[ReplySet]
     folds: Annotated[int, Field(ge=2, strict=True)] = 5
     bundled_rows: Count = SOURCE_ROWS
-    nli: Name = DEFAULT_MODEL
     cost: Cost | None = None

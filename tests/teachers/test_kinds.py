@@ -2,12 +2,13 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.nli import NLIJudge
+from rapcal_hf.grading.encoder import open_encoder
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.teachers import ColumnTeacher, NLITeacher, TeacherConfig, TeacherError
@@ -132,9 +133,13 @@ def judge(tmp_path):
     return save_judge(tmp_path, ["contradiction", "neutral", "entailment"], "neutral")
 
 
+def entails(judge, pairs):
+    return np.exp(open_encoder(str(judge)).log_probs(pairs)[:, 0]).tolist()
+
+
 def test_nli_finds_the_evidence_at_the_end_of_a_passage_too_long_for_it(judge):
     row = {"context": ["Dog dog. " * 200, "Dog dog. Big cat."], "question": "Q", "prediction": "big cat"}
-    expected = NLIJudge(judge).entails([("Dog dog. Big cat.", "Q The answer is: big cat")])
+    expected = entails(judge, [("Dog dog. Big cat.", "Q The answer is: big cat")])
     assert confidences(NLITeacher(judge, window=6), [row]) == pytest.approx(expected)
 
 
@@ -142,7 +147,7 @@ def test_nli_judges_each_span_and_spares_those_that_claim_nothing(judge):
     teacher = NLITeacher(judge)
     teacher.task = WordList()
     (row,) = teacher.score_rows(Table([{"context": "big cat", "question": "Q", "prediction": "dog Answer: cat"}]))
-    dog, cat = NLIJudge(judge).entails([("big cat", "dog"), ("big cat", "cat")])
+    dog, cat = entails(judge, [("big cat", "dog"), ("big cat", "cat")])
     assert [span["confidence"] for span in row["spans"]] == pytest.approx([dog, 1, cat])
 
 
