@@ -23,9 +23,11 @@ def drawn(rows: Table, count: int) -> Table:
 
 
 def fitted(model: CachedModel, rows: Table, *, expect_shift: bool = False) -> CalibrationHead:
-    """A head with the default settings, on all of these rows. `calibrate` fits its first one with `expect_shift`."""
+    """A head without the encoder, on all of these rows. `calibrate` fits its first one with `expect_shift`."""
     scorer = model.scorer()
-    fit(rows, model=scorer, held_out=0, expect_shift=expect_shift, save_strategy="no", disable_tqdm=True)
+    fit(
+        rows, model=scorer, held_out=0, encoder=False, expect_shift=expect_shift, save_strategy="no", disable_tqdm=True
+    )
     return scorer.head
 
 

@@ -23,7 +23,7 @@ def run(argv: Sequence[str]) -> None:
     parser.usage = "rapcal calibrate [--model NAME] [--data FILE] [--task NAME] [--teacher SPEC]... --out DIR [flags]"
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the head")
     add_force_flag(parser)
-    add_model_flags(parser, "a language model, or a head to start from: a folder or a Hub id", required=False)
+    add_model_flags(parser, "a language model, or a head to start from, such as builtin:grounding", required=False)
     add_prompt_flags(parser)
     add_teacher_flags(parser)
     group = parser.add_argument_group("training")
@@ -35,6 +35,10 @@ def run(argv: Sequence[str]) -> None:
         ("--seed", int, 0, "N", "the random seed for sampling and splits"),
     ]:
         group.add_argument(flag, type=kind, default=default, metavar=metavar, help=f"{help} (default: %(default)s)")
+    text = "a head, such as builtin:grounding, or a `rapcal serve` URL to learn from, in place of the bundled rows"
+    group.add_argument("--source", metavar="HEAD_OR_URL", help=text)
+    text = "for --task chat or json: train a head that runs no entailment encoder, which is faster and catches less"
+    group.add_argument("--no-encoder", "--no_encoder", dest="encoder", action="store_false", help=text)
     add_calibrator_flag(group)
     add_grader_flag(parser)
     add_data_flags(parser, repeat=True, required=False)

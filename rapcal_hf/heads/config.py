@@ -11,14 +11,13 @@ from typing import Any
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.trace import PROBABILITY_COLUMNS
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.readers.pretrained import PRETRAINED_LOGIT, PretrainedReader
 from rapcal_hf.readers.reader import open_reader
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 5
 HEAD_KINDS = ("linear", "mlp")
-# The feature in which a head holds the verdict of its copy of a ready head.
-PRETRAINED_LOGIT = "pretrained_logit"
 _POOLINGS = ("answer_mean",)
 # What each format added, with the values that stand for it in earlier ones.
 _ADDED_IN: dict[int, dict[str, object]] = {
@@ -49,8 +48,13 @@ def _current(task: Task, statistics: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in statistics if name not in task.retired_statistics)
 
 
+def stored_reader(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """A reader's `type` and `config` as a head stores them, with the names of its `statistics`."""
+    return {**entry, "statistics": list(open_reader(entry).statistics)}
+
+
 def _readers(task: Task) -> tuple[dict[str, Any], ...]:
-    return tuple({**entry, "statistics": list(open_reader(entry).statistics)} for entry in task.readers)
+    return tuple(map(stored_reader, task.readers))
 
 
 @dataclass
@@ -111,12 +115,11 @@ class HeadConfig:
             statistics=tuple(named.statistics),
             text_statistics=_current(named, named.text_statistics),
             trace_statistics=_current(named, named.trace_statistics),
-            readers=_readers(named),
             layer=layer,
             poolings=_POOLINGS,
             state_width=width_at(layer),
             task=task,
-            **settings,
+            **{"readers": _readers(named), **settings},
         )
 
     @classmethod
@@ -163,9 +166,16 @@ class HeadConfig:
         return [*self.statistics, *self.text_statistics, *self.trace_statistics, *further]
 
     @property
+    def pretrained(self) -> str | None:
+        """The name of the ready head that it holds a copy of, if any."""
+        return next(
+            (entry["config"]["name"] for entry in self.readers if entry["type"] == PretrainedReader.name), None
+        )
+
+    @property
     def start(self) -> int:
         """The position of the feature that is a linear head's logit before any training."""
-        return self.all_statistics.index(PRETRAINED_LOGIT) if PRETRAINED_LOGIT in self.all_statistics else 0
+        return self.all_statistics.index(PRETRAINED_LOGIT) if self.pretrained else 0
 
     @property
     def declines_encoder(self) -> bool:

@@ -9,8 +9,11 @@ from scipy.special import expit
 
 from rapcal_hf.calibration.logistic import fit_logistic
 from rapcal_hf.heads.head import CalibrationHead, Features, blocks
+from rapcal_hf.readers.pretrained import NO_CONTEXT
 
 _INDICATOR_SPREAD = 0.25
+# Added to the logit of a reply without context, by a head that has learned only from replies with one.
+_UNSUPPORTED = -5.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def standardise_on(head: CalibrationHead, features: Features) -> None:
     spread = torch.where(is_indicator & (spread > 0), spread.clamp(min=_INDICATOR_SPREAD), spread)
     # A feature that varies only by rounding error must not be scaled up to unit variance.
     head.spread.copy_(spread.masked_fill(spread < 1e-5 * head.mean.cpu().abs().clamp(min=1e-2), 1.0))
+    if NO_CONTEXT in (names := head.config.all_statistics):
+        head.correction[names.index(NO_CONTEXT)] = 0.0 if head.mean[names.index(NO_CONTEXT)] else _UNSUPPORTED
 
 
 def solve_weights(head: CalibrationHead, features: Features, targets: np.ndarray) -> None:
@@ -84,7 +89,7 @@ def trial_confidence(
 ) -> np.ndarray:
     """Each row's confidence from a quick fit on all of them. The head stays as it is."""
     design = _design(head, features, penalties.prior_scale(head))
-    problem = LinearProblem(design, np.array(features[:, 0], dtype=float), tolerance=1e-5)
+    problem = LinearProblem(design, np.array(features[:, head.config.start], dtype=float), tolerance=1e-5)
     return expit(problem.logits(problem.solve(targets), np.arange(len(targets))))
 
 
@@ -101,7 +106,7 @@ def correct_head(
 
 def _training_problem(head: CalibrationHead, features: Features) -> LinearProblem:
     shift, temperature = head.config.shift, head.config.temperature
-    offset = (np.asarray(features[:, 0], dtype=np.float64) + shift) / temperature
+    offset = (np.asarray(features[:, head.config.start], dtype=np.float64) + shift) / temperature
     return LinearProblem(_design(head, features, head.prior_scale / temperature), offset)
 
 

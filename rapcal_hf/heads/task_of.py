@@ -12,7 +12,7 @@ from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in, warn_of
 
 def task_of(model: object, options: Mapping[str, object]) -> Task:
     """The task that `model`, by name or loaded, will have once it is opened with `options`."""
-    config, name = _config_of(model, options), task_name_in(options)
+    config, name = config_of(model, options), task_name_in(options)
     if config is None or (not config.training and name not in (None, config.task)):
         return task_in(options)
     config.require_task(name)
@@ -28,7 +28,8 @@ def checked_task(model: object, options: Mapping[str, object], rows: Table) -> T
     return task
 
 
-def _config_of(model: object, options: Mapping[str, object]) -> HeadConfig | None:
+def config_of(model: object, options: Mapping[str, object]) -> HeadConfig | None:
+    """The config of a head, by name or loaded. None for a plain backbone that is not loaded."""
     if isinstance(model, str | os.PathLike):
         folder = storage.find_head(model, **storage.hub_options_in(options))
         return None if folder is None else storage.read_config(folder)

@@ -31,7 +31,7 @@ def column_to_read(rows: Sequence[Row], task: Task | None = None) -> str | None:
             _top_probs(rows[0], len(rows[0]["token_probs"]))
             return "top_probs"
     present = (name for name in ("token_probs", "raw_confidence") if any(row.get(name) is not None for row in rows))
-    return next(present, "prediction" if task and task.readers else None)
+    return next(present, "prediction" if task and (task.readers or task.ready_head) else None)
 
 
 def require_column(rows: Table, column: str) -> None:

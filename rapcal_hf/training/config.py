@@ -79,6 +79,8 @@ class CalibrationConfig(TrainingArguments):
     Attributes:
         preset: `default` has the settings that measured best, and `paper` is RAPCal as published.
         head_type: `linear` reads token statistics and mid-depth hidden states. `mlp` is the paper's head.
+        encoder: Whether a linear `chat` or `json` head starts from its task's ready head, and so runs an entailment
+            encoder on rows that have context.
         loss_type: The calibration loss: `cross_entropy` or `mse`.
         gamma: The weight of the answer's negative log-likelihood, which keeps LoRA from changing the answers.
         learning_rate: The learning rate of LoRA only.
@@ -115,6 +117,7 @@ class CalibrationConfig(TrainingArguments):
     preset: str = field(default="default", metadata={"choices": _CHOICES["preset"]})
     head_type: str | None = field(default=None, metadata={"choices": _CHOICES["head_type"]})
     loss_type: str | None = field(default=None, metadata={"choices": _CHOICES["loss_type"]})
+    encoder: bool = True
     gamma: float = 0.001
     head_learning_rate: float | None = None
     solve_head: bool | None = None
@@ -145,6 +148,7 @@ class CalibrationConfig(TrainingArguments):
                 setattr(self, name, value)
         self._check_values()
         self.solve_head = self.solve_head and (self.head_type, self.loss_type) == ("linear", "cross_entropy")
+        self.encoder = self.encoder and self.head_type == "linear"  # The paper's head reads only the states.
         if self.head_learning_rate is None:
             self.head_learning_rate = 2e-2 if self.head_type == "linear" and not self.solve_head else 1e-3
         if self.metric_for_best_model is None and self.load_best_model_at_end:

@@ -75,7 +75,8 @@ class CrossValidation:
     def _logits(self, penalties: Penalties, folds: np.ndarray) -> np.ndarray:
         scale = penalties.prior_scale(self._head).cpu().numpy()
         design = self.design[:, scale > 0] * scale[scale > 0]
-        return LinearProblem(design.__getitem__, self.features[:, 0], _TOLERANCE).out_of_fold(self.targets, folds)
+        start = self.features[:, self._head.config.start]
+        return LinearProblem(design.__getitem__, start, _TOLERANCE).out_of_fold(self.targets, folds)
 
 
 def _best_of(falling: Sequence[float], loss_at: Callable[[float], float]) -> float:

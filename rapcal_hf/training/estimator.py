@@ -136,7 +136,7 @@ class Estimator(ABC, Generic[Read]):
     def trainable(self, read: Read) -> Read:
         """The replies that are valid and have a label."""
         task, rows = self.scorer.task, enumerate(self.predict(read))
-        return read.select([index for index, row in rows if has_label(row, task) and not task.is_void(row)])
+        return read.select([index for index, row in rows if has_label(row, task) and not self.head.is_void(row)])
 
     def can_fit(self, read: Read) -> bool:
         """Whether the labels vary enough for `fit`."""

@@ -22,7 +22,6 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.unanswered import require_no_stray_labels
 
 logger = logging.getLogger(__name__)
@@ -85,16 +84,20 @@ class Examples:
         found = (head.predict(self.features) if confidences is None else confidences).tolist()
         return self.table.with_rows(map(head.with_confidences, self.table, (found[part] for part in self.parts)))
 
-    def valid(self, task: Task) -> "Examples":
+    def valid(self, head: CalibrationHead) -> "Examples":
         """The replies to train on. An invalid one always gets a confidence of 0, so it is skipped."""
-        invalid = {index for index, row in enumerate(self.table) if task.is_void(row)}
+        return self.select(self.valid_positions(head))
+
+    def valid_positions(self, head: CalibrationHead) -> list[int]:
+        invalid = {index for index, row in enumerate(self.table) if head.is_void(row)}
         if invalid:
             rows = self.table.select(sorted(invalid))
-            flags = ", ".join(sorted(task.void_flags & {flag for row in rows for flag in row["flags"]}))
+            found = {flag for row in rows for flag in row["flags"]}
+            flags = ", ".join(sorted(flag for flag in found if head.is_void({"prediction": "", "flags": [flag]})))
             if len(rows) == len(self):
                 raise InputError(f"{rows.source}: every reply is flagged ({flags}), so there is nothing to learn.")
             logger.info("Not training on %d flagged replies (%s). The first is %s.", len(rows), flags, rows.where(0))
-        return self.select([index for index in range(len(self)) if index not in invalid])
+        return [index for index in range(len(self)) if index not in invalid]
 
 
 def featurise(
@@ -107,7 +110,7 @@ def featurise(
     scorer.check(table, answered=False)
     shown = table.with_rows(without_columns(without_labels(row), _SCORE_COLUMNS) for row in table)
     key = Key("features", [scorer.reader_digest(), decoding.digest()], reader_key(scorer) + decoding.digest())
-    if scorer.backend.name in PROBABILITY_COLUMNS:  # Quicker to read again than to store.
+    if scorer.backend.name in PROBABILITY_COLUMNS and not scorer.head.config.readers:  # Quicker to read again.
         store, title = Store(None, key), ""
     else:
         require_no_stray_labels(table)

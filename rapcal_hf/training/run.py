@@ -5,11 +5,11 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from peft import PeftConfig
 from transformers.trainer import TRAINER_STATE_NAME
@@ -21,7 +21,7 @@ from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.values import COLUMNS, PROMPT_COLUMNS
 from rapcal_hf.errors import WouldReplaceError
-from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_tensors
+from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_config, read_tensors
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.registry import task_settings
@@ -130,6 +130,11 @@ class TrainingRun:
             is_recent = json.loads((whole[-1] / CONFIG_FILE).read_bytes())["format_version"] >= 4
             self.by_passage = (checkpoints.read_run(whole[-1]) or {}).get("by_passage", is_recent)
         return self.by_passage
+
+    def readers_in(self, folder: Path) -> Sequence[dict[str, Any]] | None:
+        """The readers of the checkpoint that it resumes from, if any. An earlier release gave a head other ones."""
+        whole = checkpoints.whole_checkpoints(folder)
+        return read_config(whole[-1]).readers if whole and self.owns(folder) else None
 
     def _difference(self, checkpoint: Path) -> str | None:
         record = checkpoints.read_run(checkpoint)

@@ -53,7 +53,7 @@ class SpanEstimator(Estimator[Examples]):
 
     def adapt(self, read: Examples, args: RankPushConfig, supervision: Supervision) -> None:
         head, task, args = self.head, self.scorer.task, copy.copy(args)
-        read = read.with_rows(labels.without_labels(read.table)).valid(task)
+        read = read.with_rows(labels.without_labels(read.table)).valid(head)
         distance = threshold = records = None
         if supervision.source is not None:
             read, distance = self._with_source_confidences(read, supervision.source)
@@ -74,7 +74,7 @@ class SpanEstimator(Estimator[Examples]):
             head.config.training["teachers"] = records
 
     def recalibrate(self, read: Examples) -> float | None:
-        return super().recalibrate(read.valid(self.scorer.task))
+        return super().recalibrate(read.valid(self.head))
 
     def can_fit(self, read: Examples) -> bool:
         found = span_labels(self.trainable(read).table, self.scorer.task)
@@ -145,6 +145,9 @@ class SpanEstimator(Estimator[Examples]):
         theirs = read
         if source.reader_digest() != self.scorer.reader_digest():
             theirs = featurise(source, read.table, self.folder / WORK_FOLDER, self.decoding, "Scoring")
+        if source.head.has_only_readers:  # The 0 that it gives a row without context is not a judgement.
+            judged = theirs.valid_positions(source.head)
+            read, theirs = read.select(judged), theirs.select(judged)
         scored = map(self._with_opinion, read.table, source.head.stamped(theirs.scored(source.head)))
         return read.with_rows(scored), source.head.distance_from_training(theirs.features)
 

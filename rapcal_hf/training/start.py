@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from peft import PeftConfig
 from transformers import PreTrainedTokenizerBase, set_seed
@@ -13,7 +13,9 @@ from rapcal_hf.backends.backend import Backend
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.config import stored_reader
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.pretrained import as_reader
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.opening import Model, ModelLike, open_model
 from rapcal_hf.scoring.head import HeadScorer
@@ -28,8 +30,12 @@ def with_new_head(
     peft_config: PeftConfig | None = None,
     tokenizer: PreTrainedTokenizerBase | None = None,
     rows: Sequence[Row] = (),
+    readers: Sequence[dict[str, Any]] | None = None,
 ) -> HeadScorer:
-    """Give `model` a new head for `rows`, and a new LoRA if there is a `peft_config`. It changes in place."""
+    """Give `model` a new head for `rows`, and a new LoRA if there is a `peft_config`. It changes in place.
+
+    `readers` are a checkpoint's, in place of those that a new head gets.
+    """
     options = cast(dict, args.model_init_kwargs or {})
     if isinstance(model, str | os.PathLike):
         model = CalibratedCausalLM.from_pretrained(model, tokenizer=tokenizer, **options)
@@ -38,12 +44,15 @@ def with_new_head(
     scorer = open_model(model, options)
     set_seed(args.seed)
     scorer.task.check_training(lora=peft_config is not None)
+    settings: dict = args.head_settings()
+    if scorer.task.ready_head:
+        settings["readers"] = _new_readers(scorer.head, args) if readers is None else readers
     if not isinstance(scorer.model, CalibratedCausalLM):
-        _restart(scorer.head, args, peft_config)
+        _restart(scorer.head, args, peft_config, settings)
         return scorer
     model = scorer.model
     prompt = _prompt_for(rows, model)
-    model.new_head(str(args.head_type), prompt=prompt, peft_config=peft_config, task=None, **args.head_settings())
+    model.new_head(str(args.head_type), prompt=prompt, peft_config=peft_config, task=None, **settings)
     if peft_config is not None:
         model.backbone.set_requires_grad(model.adapter_name, True)
     if getattr(model, "hf_device_map", None) is None:
@@ -53,17 +62,30 @@ def with_new_head(
     return model.scorer
 
 
-def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftConfig | None) -> None:
+def _new_readers(head: CalibrationHead, args: CalibrationConfig) -> Sequence[dict[str, Any]]:
+    """The task's readers, and a copy of its ready head. An untrained head keeps those that were chosen for it."""
+    own = tuple(map(stored_reader, head.task.readers))
+    if not args.encoder:
+        return own
+    if not head.is_trained and tuple(head.config.readers) != own:
+        return head.config.readers
+    return (*own, as_reader(CalibrationHead.from_pretrained(str(head.task.ready_head))))
+
+
+def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftConfig | None, settings: dict) -> None:
     if peft_config is not None or args.head_type != head.config.kind:
         raise InputError(
             f"A {head.config.kind} head on its own has no backbone for LoRA or for an {args.head_type} head. Use "
             "the default preset without LoRA, or give a model."
         )
-    settings: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, **args.head_settings()}
-    head.config = replace(head.config, **settings)
-    head.set_fallback(None)
-    head.load_state_dict((untrained := CalibrationHead(head.config)).state_dict())
-    head.record = untrained.record
+    untrained = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, "fallback_directions": None}
+    config, task = replace(head.config, **untrained | settings), head.task
+    if not config.n_features:
+        raise InputError("Without the encoder, this head has nothing to read. Give --model, a causal language model.")
+    # Other readers need tensors of another size, and the caller holds this very object.
+    device = head.mean.device
+    CalibrationHead.__init__(head, config)
+    head.to(device).task = task
 
 
 def _prompt_for(rows: Sequence[Row], model: CalibratedCausalLM) -> PromptConfig:

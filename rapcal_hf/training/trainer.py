@@ -130,7 +130,7 @@ class CalibrationTrainer(Trainer, ABC):
         # With a frozen backbone this is None, and batches hold features in place of tokens.
         self._lora_model = None if peft_config is None else cast(CalibratedCausalLM, self._unwrapped)
         self._extra_metrics, self._uploader = compute_metrics, Uploader(args)
-        self.examples = self._training_examples(self._examples(rows).valid(self.head.task))
+        self.examples = self._training_examples(self._examples(rows).valid(self.head))
         self.first_targets = self._first_targets()
         self.targets, self.targets_epoch = torch.tensor(self.first_targets, dtype=torch.float32), -1
         self.head.begin_training(self.stage, self.examples.by_span, settings=args.method_settings())

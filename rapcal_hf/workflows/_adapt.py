@@ -91,7 +91,7 @@ def adapt(
             supervision.source.check(table, answered=model is None)
         checked_task(model, model_options, table)
         supervision.teachers = open_ensemble(teachers, teacher_config, model_options, options)
-        scorer = new_scorer(model, table, args, lora, model_options)
+        scorer = new_scorer(model, table, args, lora, model_options, run)
         if supervision.teachers is not None:
             supervision.teachers.prepare(scorer, table, supervision.source, args.decoding, answered=model is None)
         estimator = estimator_class(scorer, folder, args.decoding, lora, run)

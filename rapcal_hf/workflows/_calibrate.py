@@ -1,6 +1,7 @@
 """From a model to a head in one call, with whatever rows, labels and teachers there are."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -8,15 +9,18 @@ import numpy as np
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.core.checks import check_count
+from rapcal_hf.core.passages import has_context
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Data, ReadOptions, Table, write_table
 from rapcal_hf.data.sample import SOURCE_ROWS, mixed_sample
 from rapcal_hf.data.splits import key_without_options
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, checked_grader
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
-from rapcal_hf.heads.task_of import checked_task, task_of
+from rapcal_hf.heads.task_of import checked_task, config_of, task_of
 from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_model, processes, snapshot
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
@@ -29,11 +33,13 @@ from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.start import with_new_head
-from rapcal_hf.workflows._calibrate_plan import Plan, plan_for
+from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, plan_for
 from rapcal_hf.workflows._calibrate_verdict import History, verdict_of
 from rapcal_hf.workflows._head_folder import Folder, head_folder, require_replaceable_rows
 from rapcal_hf.workflows._head_runs import ESTIMATORS, grader_used, new_scorer, origin_of, read_all
-from rapcal_hf.workflows._supervision import TeacherLike, as_list, open_ensemble
+from rapcal_hf.workflows._supervision import SourceLike, TeacherLike, as_list, open_ensemble, open_source
+
+logger = logging.getLogger(__name__)
 
 
 def calibrate(
@@ -44,8 +50,10 @@ def calibrate(
     task: str | None = None,
     choices: Sequence[str] | None = None,
     schema: object = None,
+    source: SourceLike | None = None,
     teachers: TeacherLike | Sequence[TeacherLike] | None = None,
     teacher_config: TeacherConfig | None = None,
+    encoder: bool = True,
     bundled_rows: int = SOURCE_ROWS,
     held_out: float = HELD_OUT_SHARE,
     grader: GraderSpec = "default",
@@ -66,13 +74,16 @@ def calibrate(
         data: Rows like those that the model will get, or a list of such tables. Any of them may have a `prediction`,
             and a label or gold in a form that the task supports.
         model: The backbone, by name or loaded. A head brings its prompt and task, and is the source in place of the
-            bundled rows. Without a model the head reads `token_probs` or `raw_confidence`.
+            bundled rows. Without a model the head reads `token_probs` or `raw_confidence`, or under `chat` and `json`
+            just the `prediction`.
         out: The folder to save in. A stopped run resumes from there.
         task: The task's name, by default `short`.
         choices: The default options for the task `choice`, used by rows that have none.
         schema: The default schema for the task `json`: a JSON Schema, its file, or a pydantic class.
+        source: It scores the rows of `data`, as in `adapt`, and replaces the bundled rows.
         teachers: They judge the rows of `data`, as in `adapt`.
         teacher_config: The model at a teacher's URL, the cap on the cost, and the tolerated failure rate.
+        encoder: Whether a `chat` or `json` head starts from its task's ready head, and so runs an entailment encoder.
         bundled_rows: The maximum number of bundled rows to train on.
         held_out: The fraction of labelled rows that is kept for the metrics and `threshold`, given 100 or more.
         grader: Computes `correct` for the rows of `data` where it is not given.
@@ -94,14 +105,20 @@ def calibrate(
     rows = Table([]) if data is None else read_all(data, options)
     asked = checked_task(model, model_options, rows) if rows else task_of(model, model_options)
     asked.check_training(grader)
-    plan = plan_for(rows, asked, held_out, seed, has_teachers=bool(teachers))
-    _check(model, rows, asked, plan, has_teachers=bool(teachers))
+    is_taught = bool(teachers) or source is not None
+    plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught)
+    if model is None and encoder and not is_taught and _needs_ready_head(rows, asked, plan):
+        model = asked.ready_head
+    _check(model, model_options, rows, asked, plan, has_teachers=is_taught)
     origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
-    with head_folder(out, origin, force=force, models=[model, *teachers], tables=tables) as folder:
+    with head_folder(out, origin, force=force, models=[model, source, *teachers], tables=tables) as folder:
         # The passes are stored, and training on their features takes seconds, so there are no checkpoints.
         shared: dict[str, Any] = {"output_dir": str(folder), "save_strategy": "no", "disable_tqdm": True, "seed": seed}
         shared |= {"sampling_temperature": sampling_temperature, "top_p": top_p, "inference_batch_size": batch_size}
-        fitting, adapting = EMCalibrationConfig(**shared), RankPushConfig(**shared)
+        fitting, adapting = (kind(**shared, encoder=encoder) for kind in (EMCalibrationConfig, RankPushConfig))
+        if source is not None:
+            source = open_source(source, {}, model, model_options)
+            source.check(rows, answered=model is None)
         if ensemble := open_ensemble(teachers, teacher_config, model_options, options):
             ensemble.check(rows.select(plan.adapting), asked, answered=model is None)
         if model is None:
@@ -113,11 +130,13 @@ def calibrate(
         if rows:
             scorer.check(rows, answered=False)
         if rows and scorer.head.is_trained:
+            fitting.encoder = adapting.encoder = _keeps_encoder(scorer.head.config, plan, encoder)
+        if source is not None or (rows and scorer.head.is_trained):
             history.starts_from_head = plan.needs_source
         elif plan.needs_source:
             _learn_from_bundled(estimator, rows, bundled_rows, fitting, history)
         if rows:
-            _learn_from_rows(estimator, rows, ensemble, grader, (fitting, adapting), history)
+            _learn_from_rows(estimator, rows, source, ensemble, grader, (fitting, adapting), history)
         if not force:  # Someone may have begun to label the earlier rows meanwhile.
             require_replaceable_rows(folder / SCORED_FILE, origin)
         _save(estimator, history, rows, force=force)
@@ -125,7 +144,29 @@ def calibrate(
     return cast(Model, estimator.scorer.model)
 
 
-def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_teachers: bool) -> None:
+def _needs_ready_head(rows: Table, task: Task, plan: Plan) -> bool:
+    """Whether a run without a model starts from the task's ready head: its rows lack probabilities, or labels."""
+    return bool(task.ready_head) and _any_context(rows, task) and (column_to_read(rows) is None or not plan.labelled)
+
+
+def _any_context(rows: Table, task: Task) -> bool:
+    return any(map(has_context, task.shown_rows(rows)))
+
+
+def _keeps_encoder(given: HeadConfig, plan: Plan, wanted: bool) -> bool:
+    """Whether the head that replaces a trained one has the encoder. Adapted to one without, it would unlearn it."""
+    if not Task.named(given.task).ready_head:
+        return wanted
+    if wanted and not given.readers:
+        logger.info("The given head has no encoder, so the new one has none. For that, give its backbone as --model.")
+    if given.readers and not wanted and plan.needs_source and not plan.adapting:
+        raise InputError(f"The given head has the encoder. Training one without it takes {FEWEST_ROWS} rows.")
+    return wanted and bool(given.readers)
+
+
+def _check(
+    model: ModelLike | None, options: ModelOptions, rows: Table, task: Task, plan: Plan, *, has_teachers: bool
+) -> None:
     """Reject what can be rejected before the model loads."""
     if not rows:
         if model is None:
@@ -134,9 +175,10 @@ def _check(model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_
                 "`token_probs` or `raw_confidence`, and some labels or a --teacher."
             )
         if has_teachers:
-            raise InputError("A teacher judges your own rows, since the bundled ones have labels. Give --data too.")
+            raise InputError("A teacher or a source judges your own rows, not the bundled ones. Give --data too.")
     elif column_to_read(rows) is None and model is not None:
-        task.shown_rows(rows).require("question")
+        if (given := config_of(model, options)) is None or given.reads != "prediction":
+            task.shown_rows(rows).require("question")
         require_no_stray_labels(rows)
     elif model is None and (column := column_to_read(rows, task)) and not (plan.labelled or has_teachers):
         raise InputError(
@@ -160,7 +202,11 @@ def _learn_from_bundled(
     _reset(estimator, rows, args)
     # A question of the user's must stay unseen by the head, or the metrics on it would be optimistic.
     own, bundled = set(map(key_without_options, rows)), mixed_sample(task.sources, size)
-    if not (bundled := bundled.select(i for i, row in enumerate(bundled) if key_without_options(row) not in own)):
+    bundled = bundled.select(i for i, row in enumerate(bundled) if key_without_options(row) not in own)
+    if estimator.head.config.pretrained and history.plan.adapting and not _any_context(rows, task):
+        # The head is only the source for these rows, and they must not cost the encoder's download.
+        bundled = bundled.select(i for i, row in enumerate(task.shown_rows(bundled)) if not has_context(row))
+    if not bundled:
         return
     read, args = estimator.read(bundled, title="Bundled rows"), copy.copy(args)
     history.bundled, args.expect_shift = estimator.predict(read), True
@@ -173,6 +219,7 @@ def _learn_from_bundled(
 def _learn_from_rows(
     estimator: Estimator[Any],
     rows: Table,
+    source: Scorer | None,
     teachers: Ensemble | None,
     grader: GraderSpec,
     configs: tuple[EMCalibrationConfig, RankPushConfig],
@@ -180,7 +227,8 @@ def _learn_from_rows(
 ) -> None:
     """Adapt the current head and correct it, or else fit a new one, whichever cross-validates better."""
     plan, task, (fitting, adapting) = history.plan, estimator.scorer.task, configs
-    source = snapshot(estimator.scorer) if plan.adapting and estimator.head.is_trained else None
+    if source is None and plan.adapting and estimator.head.is_trained:
+        source = snapshot(estimator.scorer)
     if plan.adapting or not plan.needs_source:
         _reset(estimator, rows, fitting)
     if teachers is not None:
@@ -221,6 +269,7 @@ def _reset(estimator: Estimator[Any], rows: Table, args: EMCalibrationConfig) ->
 
 def _save(estimator: Estimator[Any], history: History, rows: Table, *, force: bool) -> None:
     head, folder = estimator.head, estimator.folder
+    history.ready_head = head.config.pretrained
     head.config.training["verdict"] = verdict_of(history, head).stored(head.fingerprint)
     head.record.umask |= rows.umask
     if processes().is_main_process:

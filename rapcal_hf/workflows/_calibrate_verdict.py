@@ -38,6 +38,7 @@ class History:
         fitted_brier: The cross-validated score of a head that is fitted on those labels alone, if one was tried.
         corrected_brier: The same for the head that is corrected on them.
         is_held_out: Whether the head's metrics are of rows of the user's that it never learned from.
+        ready_head: The ready head that the finished one holds a copy of, if any.
     """
 
     task: Task
@@ -52,12 +53,18 @@ class History:
     fitted_brier: float | None = None
     corrected_brier: float | None = None
     is_held_out: bool = False
+    ready_head: str | None = None
 
     @property
     def fit_wins(self) -> bool:
         """Whether the head is the one that is fitted on the user's labels alone."""
         fitted, corrected = self.fitted_brier, self.corrected_brier
         return fitted is not None and (corrected is None or fitted < corrected)
+
+    @property
+    def untrained(self) -> str:
+        """What a head gives before it has learned anything."""
+        return "the ready head's judgement" if self.ready_head else "the model's own probability"
 
     @property
     def has_source(self) -> bool:
@@ -74,8 +81,10 @@ def verdict_of(history: History, head: CalibrationHead) -> Verdict:
 
 def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     labels, plan = _count(history.labels, "label"), history.plan
+    if history.ready_head:
+        yield f"Where a row has context, it builds on {history.ready_head}."
     if history.fit_wins:
-        yield f"Your {labels} alone."
+        yield f"Your {labels}{'' if history.ready_head else ' alone'}."
         if history.corrected_brier is not None:
             yield f"Correcting {_other_head(history)} on them did worse {_in_cross_validation(history)}."
         return
@@ -92,7 +101,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     if is_adapted := bool(plan.adapting) and "adaptation" in training:
         yield f"It was adapted to {len(plan.adapting):,} of your rows, without labels."
     elif not history.has_source:
-        yield f"It {'starts from' if history.labels else 'only gives'} the model's own probability of its answer."
+        yield f"It {'starts from' if history.labels else 'only gives'} {history.untrained} of its answer."
     elif history.scored and not plan.adapting:
         yield f"Your {_count(len(history.scored), 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
     if history.labels:
@@ -174,7 +183,7 @@ def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list
 
 
 def _other_head(history: History) -> str:
-    return "an adapted head" if history.has_source or history.has_teachers else "the model's own probability"
+    return "an adapted head" if history.has_source or history.has_teachers else history.untrained
 
 
 def _in_cross_validation(history: History) -> str:

@@ -44,7 +44,7 @@ def fit(
     Args:
         data: A table in any form that `answer` takes, or a list of them, one for each domain.
         model: The backbone, by name or loaded, or a `Backend`. Without one the head reads `token_probs` or
-            `raw_confidence`.
+            `raw_confidence`, or under `chat` and `json` just the `prediction`.
         out: The folder to save in. A stopped run resumes from there.
         args: The trainer's config. Its fields, such as `preset="paper"`, can be given as `settings` instead.
         peft_config: A LoRA to train too; True for the paper's, False for none. By default the preset decides.
@@ -74,7 +74,7 @@ def fit(
     run = TrainingRun.of(table, asked, args, lora, model_options, force=force, model=model, **grading)
     with head_folder(out, origin_of("fit", table, asked, grader), force=force, models=[model], run=run) as folder:
         args.output_dir = str(folder)
-        scorer = new_scorer(model, table, args, lora, model_options)
+        scorer = new_scorer(model, table, args, lora, model_options, run)
         estimator = ESTIMATORS[asked.head_type](scorer, folder, args.decoding, lora, run)
         estimator.fit(estimator.read(table, grader, "Answering"), args, held_out)
         scorer.head.config.grader = grader_used(table, asked, grader)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from peft import PeftConfig
@@ -22,6 +23,7 @@ from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig, paper_lora_config
 from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.option_estimator import OptionEstimator
+from rapcal_hf.training.run import TrainingRun
 from rapcal_hf.training.span_estimator import SpanEstimator
 from rapcal_hf.training.start import with_new_head
 
@@ -68,7 +70,12 @@ def training_setup(
 
 
 def new_scorer(
-    model: ModelLike | None, table: Table, args: CalibrationConfig, lora: PeftConfig | None, options: ModelOptions
+    model: ModelLike | None,
+    table: Table,
+    args: CalibrationConfig,
+    lora: PeftConfig | None,
+    options: ModelOptions,
+    run: TrainingRun | None = None,
 ) -> HeadScorer:
     """Give `model` a new head for the rows. Without a model, the head reads a column of theirs."""
     if model is None:
@@ -77,4 +84,5 @@ def new_scorer(
                 f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
             )
         model = ColumnBackend(reads)
-    return with_new_head(open_model(model, options), args, lora, rows=table)
+    readers = None if run is None else run.readers_in(Path(str(args.output_dir)))
+    return with_new_head(open_model(model, options), args, lora, rows=table, readers=readers)

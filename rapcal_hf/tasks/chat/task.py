@@ -37,6 +37,7 @@ class Chat(Task):
     # A sentence's joint probability says mostly how long it is.
     statistics = ("mean_logit", "lowest_logit", "log_length", "mean_entropy", "strongest_rival")
     trace_statistics = CHAT_STATISTICS
+    ready_head = "builtin:grounding"
     fits_window = True
     spans_depend = True
     report = ChatReport()
