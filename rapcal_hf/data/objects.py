@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
+from typing import TypeGuard, cast
 
 import pydantic_core
 
+from rapcal_hf.core.rows import Row
 from rapcal_hf.data.plain import BadValue, is_blank, show
 from rapcal_hf.data.values import PARSERS
 from rapcal_hf.errors import InputError
@@ -14,7 +16,7 @@ from rapcal_hf.errors import InputError
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "system": "system", "tool": "tool"}
 
 
-def is_list(value: object) -> bool:
+def is_list(value: object) -> TypeGuard[Iterable[object]]:
     """Whether it holds several values in order. A pydantic object is iterable too, over its fields."""
     is_one = isinstance(value, str | bytes | Mapping | set | frozenset) or hasattr(value, "model_dump")
     return isinstance(value, Iterable) and not is_one
@@ -78,7 +80,7 @@ def as_reply(reply: object) -> object:
                 turns = PARSERS["messages"]([{"role": "user", "content": ""}, turn])
             except BadValue:
                 raise InputError(f"Expected the assistant's message to have text, found {show(turn)}.") from None
-            return turns[-1]["content"]  # type: ignore[index]
+            return cast(list[Row], turns)[-1]["content"]
     return reply
 
 

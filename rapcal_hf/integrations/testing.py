@@ -29,7 +29,7 @@ def assert_supported(result: Answer | Sequence[Answer], min_confidence: float = 
     """
     __tracebackhide__ = True  # pytest then shows the caller's line.
     check_threshold(min_confidence, None)
-    answers = result if isinstance(result, list | tuple) else [result]
+    answers = result if isinstance(result, Sequence) else [result]
     if not answers or not all(isinstance(answer, Answer) and answer.spans for answer in answers):
         raise InputError(f"Expected what check(reply, context=...) returned, found {show(result)}.")
     lines = []

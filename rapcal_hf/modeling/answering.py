@@ -12,7 +12,7 @@ from rapcal_hf.core.store import chunks_of
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import for_each_row
 from rapcal_hf.data.objects import as_context, as_json, as_message, as_reply, is_conversation, is_list, is_record
-from rapcal_hf.data.plain import show
+from rapcal_hf.data.plain import BadValue, show
 from rapcal_hf.data.values import parse_text
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.scoring.factory import untrained_scorer
@@ -40,9 +40,9 @@ def as_rows(questions: Questions, contexts: Contexts = None) -> tuple[Table, boo
         questions = read_table(questions)
     rows = [_as_row(question) for question in questions]
     if contexts is not None:
-        if not is_list(contexts) or len(contexts := list(cast(Iterable[object], contexts))) != len(rows):
+        if not is_list(contexts) or len(each := list(contexts)) != len(rows):
             raise InputError(f"Expected a list of {len(rows)} contexts, one for each question.")
-        rows = [{**row, "context": context} for row, context in zip(rows, contexts, strict=True)]
+        rows = [{**row, "context": context} for row, context in zip(rows, each, strict=True)]
     return _read(rows) if rows else Table([]), False
 
 
@@ -56,7 +56,7 @@ def with_predictions(rows: Table, predictions: object, task: Task) -> Table:
     if predictions is None:
         rows.require("prediction", hint="Pass the answers to score as `predictions`.")
         return rows
-    given = list(cast(Iterable[object], predictions)) if is_list(predictions) else [predictions]
+    given = list(predictions) if is_list(predictions) else [predictions]
     if len(given) != len(rows):
         raise InputError(f"Expected one prediction for each of {len(rows)} questions, found {len(given)}.")
     replies = iter(given)
@@ -70,7 +70,10 @@ def with_predictions(rows: Table, predictions: object, task: Task) -> Table:
 
 def _as_text(reply: object, row: Row, task: Task) -> str:
     if isinstance(reply := as_reply(reply), str):
-        return str(parse_text(reply))
+        try:
+            return str(parse_text(reply))
+        except BadValue as error:
+            raise InputError(f"the prediction {error}.") from None
     schema = task.reply_schema(row)
     if schema is not None and schema.get("type") == "array" and not is_list(reply):
         raise InputError("a list stands for several replies, so give one that is an array as JSON text.")

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
@@ -67,28 +67,24 @@ def check(
         )
     if question is not None and messages is not None:
         raise InputError("Give question= or messages=, not both: a conversation holds its question.")
-    replies = list(cast(Iterable[object], reply)) if is_list(reply) else None
+    reply = list(reply) if is_list(reply) else reply
+    several = messages if reply is None and _is_many("messages", messages) else reply
     given = {"context": context, "question": question, "messages": messages}
-    if replies is None and _is_many("messages", messages):
-        if reply is not None:
-            raise InputError("Expected one conversation as `messages`, or a list of replies with one for each.")
-        requests, is_single = _each(given, len(messages or ())), False
-    else:
-        requests, is_single = ([given], True) if replies is None else (_each(given, len(replies)), False)
+    requests = _each(given, len(several)) if isinstance(several, list | tuple) else [given]
     rows, _ = as_rows([_as_row(request, number) for number, request in enumerate(requests, 1)])
     if reply is None and any(row.get("prediction") is None for row in rows):
         raise InputError("Give the reply to check, or messages= that end with the assistant's turn.")
 
     opened = _open(model if model is not None else "builtin:grounding" if schema is None else "builtin:json")
     check_threshold(min_confidence, scored_by, scored_by and opened.fingerprint)
-    texts = reply if replies is None else replies
     if isinstance(opened, CalibrationHead):
-        answers = reviews_of(rows, texts, head_scorer(opened, backend_named(opened.config.reads)), schema)
+        scorer = head_scorer(opened, backend_named(opened.config.reads))
+        head, answers = opened, reviews_of(rows, reply, scorer, schema)
     else:
-        answers = opened.review(rows, texts, schema=schema)
-    head = getattr(opened, "head", opened)
-    answers = with_abstentions([_if_grounded(*pair, head) for pair in zip(answers, rows, strict=True)], min_confidence)
-    return answers[0] if is_single else answers
+        head, answers = opened.head, opened.review(rows, reply, schema=schema)
+    answers = [_if_grounded(answer, row, head) for answer, row in zip(answers, rows, strict=True)]
+    answers = with_abstentions(answers, min_confidence)
+    return answers if isinstance(several, list | tuple) else answers[0]
 
 
 def _is_many(name: str, value: object) -> bool:
@@ -113,6 +109,9 @@ def _as_row(request: Row, number: int) -> Row:
     context = request["context"]
     if isinstance(context, Real):
         raise InputError(f"Expected the context of reply {number} to be text or documents, found {show(context)}.")
+    for name in ("question", "messages"):
+        if _is_many(name, request[name]):
+            raise InputError(f"Reply {number} is one reply, and its `{name}` is for several: {show(request[name])}.")
     if context is None and request["messages"] is None:
         raise InputError(f"Reply {number} has no context. If nothing was retrieved for it, give an empty list.")
     if context is not None:

@@ -1,11 +1,11 @@
 """`CalibratedCausalLM`: a backbone, its calibration heads, and the LoRA of each."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias, Unpack, cast
+from typing import Any, Self, TypeAlias, Unpack
 
 import torch
 from peft import PeftConfig
@@ -276,7 +276,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if questions is None:
             if replies is None or contexts is None:
                 raise InputError("Give the questions, or else both `replies` and their `context`.")
-            replies = list(cast(Iterable[object], replies)) if is_list(replies) else replies
+            replies = list(replies) if is_list(replies) else replies
             questions = [{}] * len(replies) if isinstance(replies, list) else {}
         rows, single = as_rows(questions, contexts)
         check_threshold(min_confidence, scored_by, scored_by and self.fingerprint)

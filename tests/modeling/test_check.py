@@ -144,6 +144,8 @@ class TestCheck:
             ([OPENS] * 2, {"question": ["When?"]}, "one entry of `question` for each of 2 replies, found 1"),
             ([OPENS] * 2, {"context": [OPENS, None]}, "Reply 2 has no context"),
             ([OPENS, 9], {}, "row 2: expected the prediction to be text, found 9"),
+            (OPENS, {"question": ["When?"]}, "its `question` is for several"),
+            ("\ud83d", {}, "the prediction holds half of a character"),
             (OPENS.encode(), {}, "to be text, found b'It"),
             ({"to": "Lima"}, {}, "give schema= too"),
             ([{"to": "Lima"}], {"schema": {"type": "array"}}, "an array as JSON text"),
