@@ -7,6 +7,7 @@ validation:
 nav:
   - index.md
   - Guides:
+      - check.md
       - calibrate.md
       - teachers.md
       - train.md
