@@ -21,6 +21,7 @@ from rapcal_hf import (
     EMCalibrationTrainer,
     RankPushConfig,
     RankPushTrainer,
+    check,
     workflows,
 )
 from rapcal_hf.cli import main
@@ -74,6 +75,16 @@ def test_from_a_csv_to_the_hub_to_a_clean_process(hub, tmp_path, capsys):
     printed = subprocess.run(script, env=environment, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
     text, confidence = printed.decode().rsplit(" ", 1)
     assert (text, float(confidence)) == (expected.text, pytest.approx(expected.confidence, rel=1e-5, abs=0))
+
+
+def test_a_ready_head_is_pushed_by_name_and_its_card_checks_a_reply(hub, capsys):
+    workflows.push("builtin:grounding", repo_id="you/checker")
+    files = hub.repos["you/checker"].files()
+    assert set(files) - {"reliability.png"} == FROZEN
+    assert 'model="you/checker"' in usage_example(files)
+    exec(usage_example(files))
+    (span,) = check("It opens at 8.", context="The shop opens at 9.").spans
+    assert capsys.readouterr().out == f"{span.text} {span.confidence} {span.evidence}\n"
 
 
 def test_a_head_keeps_the_backbone_commit_that_it_was_trained_on(hub, tmp_path):

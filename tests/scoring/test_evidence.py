@@ -9,6 +9,7 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.privacy import public_config
 from rapcal_hf.scoring.served import ServedScorer
+from tests.support.mock_openai import mock_server
 from tests.support.quoting import quoting_head
 from tests.support.serving import served
 
@@ -82,6 +83,16 @@ def test_a_served_head_passes_evidence_and_flags_on():
         full, empty = scorer.score_rows(rows)
     assert (evidence_in(full), full["flags"]) == (PLACES, ["mine"])
     assert (empty["confidence"], empty["flags"]) == (0, ["empty_context"])
+
+
+@pytest.mark.usefixtures("package")
+def test_a_builtin_head_scores_the_answers_of_a_server_without_logprobs():
+    reply = {"choices": [{"message": {"content": ROW["prediction"]}, "finish_reason": "stop"}]}
+    with mock_server(lambda body: reply) as server:
+        rows = [{"question": "When?", "context": ROW["context"]}]
+        (row,) = workflows.answer(rows, model="builtin:quotes", base_url=server.url, api_model="m")
+    assert evidence_in(row) == PLACES
+    assert row.get("likelihood") is None
 
 
 @pytest.mark.usefixtures("package")
