@@ -58,10 +58,10 @@ class Search:
                 self._holders[stem][index] = weight / (1 + len(stems) / 60)
         self.words = WordIndex([spelt_plainly(self.premise(range(len(self.pieces))))])
 
-    def find(self, claim: str, hint: str = "") -> list[tuple[int, float]]:
+    def find(self, claim: str, hint: str = "", size: int = _USUAL_SIZE) -> list[tuple[int, float]]:
         """The pieces that together have most of the claim's rare words, best first, each with what it added.
 
-        The words of `hint`, such as the question's, count for less.
+        The words of `hint`, such as the question's, count for less. `size` is the usual length of their premise.
         """
         weights = {stem: _HINT_WEIGHT * self._rarity(stem) for stem in _stems(hint) if stem in self._holders}
         lacking = {stem for stem in _stems(claim) if stem in self._holders}
@@ -71,7 +71,7 @@ class Search:
             gains = self._gains(weights, chosen)
             best = max(gains, key=lambda index: (gains[index], -index))
             is_needed = not lacking.isdisjoint(self._stems[best])
-            if chosen and len(self.premise([*chosen, best])) > (_LARGEST_SIZE if is_needed else _USUAL_SIZE):
+            if chosen and len(self.premise([*chosen, best])) > (max(size, _LARGEST_SIZE) if is_needed else size):
                 break
             chosen[best] = gains[best]
             lacking -= self._stems[best].keys()
