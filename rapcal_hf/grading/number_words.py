@@ -71,10 +71,10 @@ def separators(code: str) -> tuple[str, str] | None:
     return symbols["group"], symbols["decimal"]
 
 
-def _scale_words(code: str) -> dict[str, int]:
+def scale_words(code: str) -> dict[str, int]:
     """Each form of the words for a thousand, a million and so on, in lower case.
 
-    >>> _scale_words("de")["milliarden"], _scale_words("zh")["万"]
+    >>> scale_words("de")["milliarden"], scale_words("zh")["万"]
     (1000000000, 10000)
     """
     locale = _locale(code)
@@ -156,7 +156,7 @@ def _speller(code: str) -> "RbnfEngine | None":
 
 @cache
 def _words(code: str) -> _Words:
-    scales, parts, ones = _scale_words(code), {}, spellings(Decimal(1), code)
+    scales, parts, ones = scale_words(code), {}, spellings(Decimal(1), code)
     if code not in PARSED_LANGUAGES:
         parts = {text: number for number in _PARTS for text in spellings(Decimal(number), code)}
         for size in (100, 1000):
@@ -213,16 +213,17 @@ def _replacement(value: Decimal | None, text: str, start: int, end: int, words: 
 
 
 def _parsed(text: str, code: str) -> str:
-    for start, end, value in reversed(list(_numbers(text, code))):
+    # The "segundos" of "ocho segundos" is no ordinal.
+    for start, end, value in reversed(list(spelled_numbers(text, code, ordinals=" " not in text))):
         text = text[:start] + _replacement(value, text, start, end, _words(code)) + text[end:]
     return text
 
 
-def _numbers(text: str, code: str) -> Iterator[tuple[int, int, Decimal]]:
+def spelled_numbers(text: str, code: str, *, ordinals: bool) -> Iterator[tuple[int, int, Decimal]]:
+    """The start, end and value of each number in words, in English or one of `PARSED_LANGUAGES`."""
     from text_to_num import find_numbers
 
     tokens = list(map(_Token, _TOKEN.finditer(text)))
     for number in find_numbers(tokens, code, 0):
-        # The "segundos" of "ocho segundos" is no ordinal.
-        if not number.is_ordinal or " " not in text:
+        if ordinals or not number.is_ordinal:
             yield tokens[number.start].match.start(), tokens[number.end - 1].match.end(), Decimal(str(number.value))

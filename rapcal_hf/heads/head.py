@@ -228,7 +228,9 @@ class CalibrationHead(PushToHubMixin, nn.Module):
 
     def without_invalid(self, row: Row, confidences: Sequence[float]) -> list[float]:
         """The confidences of a flagged row's spans, with 0 for each that is invalid or that it cannot judge."""
-        return [0.0] * len(confidences) if self.is_void(row) else list(confidences)
+        if self._has_nothing_to_read(row):
+            return [0.0] * len(confidences)
+        return self.task.without_invalid(row, confidences)
 
     def with_confidences(self, row: Row, confidences: Sequence[float]) -> Row:
         """The row as this head scores it, given the confidence of each of its spans. An invalid reply gets 0."""

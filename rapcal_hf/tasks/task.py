@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rapcal_hf.core.field import Field
 from rapcal_hf.core.passages import EMPTY_CONTEXT
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
@@ -236,6 +237,10 @@ class Task:
 
         return {"spans": [{**given_for(span), **span} for span in entries]}
 
+    def fields(self, row: Row, reply: str) -> Sequence[Field]:
+        """The typed values that the spans of a structured reply stand for, one for each span. Others have none."""
+        return ()
+
     def flags(self, row: Row, reply: str) -> list[str]:
         """The flags that follow from a reply's text, such as `refused`."""
         question = question_text(row)
@@ -272,6 +277,10 @@ class Task:
     def is_void(self, row: Row) -> bool:
         """Whether the row is flagged as having no valid answer, so that its confidence is 0."""
         return has_no_answer(row) or not self.void_flags.isdisjoint(row.get("flags") or ())
+
+    def without_invalid(self, row: Row, confidences: Sequence[float]) -> list[float]:
+        """The confidences of the spans of a row with its `prediction` and `flags`, with 0 for each that is invalid."""
+        return [0.0] * len(confidences) if self.is_void(row) else list(confidences)
 
     # ---- Whether it is correct
 

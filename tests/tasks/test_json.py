@@ -1,4 +1,5 @@
 import json
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -249,7 +250,7 @@ def test_the_bundled_gold_fits_its_schemas():
     rows = mixed_sample(TASK.sources)
     for row in rows:
         schema = Schema.of(row["schema"])
-        assert schema.accepts(dict.fromkeys(schema.document.get("required", ())) | row["fields"])
+        assert not schema.errors(dict.fromkeys(schema.document.get("required", ())) | row["fields"])
     assert len(rows) > 100
 
 
@@ -272,3 +273,41 @@ def test_each_field_is_set_beside_the_text():
     assert found["other_option_in_text"] == [0, 0, 1, 0]
     assert found["blank_name_in_text"] == [0, 0, 0, 0.5]
     assert found["blank_log_prob"] == [0, 0, 0, np.log(0.5)]
+
+
+class Address(BaseModel):
+    city: str
+    floor: int = 0
+
+    @field_validator("city")
+    @classmethod
+    def is_known(cls, city):
+        if city == "Atlantis":
+            raise ValueError("no such city")
+        return city
+
+
+class Delivery(BaseModel, extra="forbid"):
+    speed: Literal["fast", "slow"]
+    address: Address | None = None
+
+
+@pytest.mark.parametrize(
+    ("reply", "errors"),
+    [
+        ('{"speed": "warp", "address": {"city": "Lima"}}', {"/speed": "'warp' is not one of ['fast', 'slow']"}),
+        ('{"speed": "fast", "address": {"city": "Lima", "floor": "2"}}', {"/address/floor": "not of type 'integer'"}),
+        ('{"speed": "fast", "address": {"city": "Atlantis"}}', {"/address/city": "no such city"}),
+        ('{"address": {"floor": 1}}', {"/speed": "is required", "/address/city": "is required"}),
+        ('{"speed": "fast", "note": {"a": 1}}', {"/note/a": "is not in the schema"}),
+        ('{"speed": "fast", "address": 3}', {"/address": "3 is not valid"}),
+    ],
+)
+def test_a_value_that_breaks_the_schema_is_named_and_spares_the_others(reply, errors):
+    task = Task.named("json", schema=Delivery)
+    spans = task.spans({}, reply)
+    assert {span.name for span in spans if span.error} == errors.keys() != {span.name for span in spans}
+    assert all(errors[span.name] in span.error for span in spans if span.error)
+    row = {"prediction": reply, "flags": task.flags({}, reply)}
+    assert task.without_invalid(row, [0.9] * len(spans)) == [0 if span.name in errors else 0.9 for span in spans]
+    assert not any(task.without_invalid({**row, "flags": [*row["flags"], "truncated"]}, [0.9] * len(spans)))

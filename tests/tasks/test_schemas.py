@@ -92,9 +92,9 @@ def test_keys_stay_free_where_the_schema_wants_that():
 
 def test_patterns_and_steps_are_validated_as_they_are_decoded():
     text = Schema.of({"$schema": "http://json-schema.org/draft-07/schema#", "type": "string", "pattern": "^(a+)+$"})
-    assert [text.accepts(value) for value in ("aaa", "a" * 99 + "b")] == [True, False]
+    assert [not text.errors(value) for value in ("aaa", "a" * 99 + "b")] == [True, False]
     price = Schema.of({"type": "number", "multipleOf": 0.01})
-    assert [price.accepts(value) for value in (0.07, 0.075)] == [True, False]
+    assert [not price.errors(value) for value in (0.07, 0.075)] == [True, False]
 
 
 def test_a_recursive_class_is_supported():

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from rapcal_hf.core.field import Field
 from rapcal_hf.data import Row
 from rapcal_hf.grading.numerals import plain_numerals
 from rapcal_hf.grading.word_overlap import passages_of, words_of
-from rapcal_hf.tasks.json.fields import Field, read_reply
+from rapcal_hf.tasks.json.fields import read_reply
 from rapcal_hf.tasks.task import TraceStatistic
 
 if TYPE_CHECKING:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from rapcal_hf.data.json_nodes import Json, Node, child_pointer, parse_reply
+from rapcal_hf.core.field import Field
+from rapcal_hf.data.json_nodes import Json, Node, parse_reply
 from rapcal_hf.tasks.json.values import same_value, value_at
 
 if TYPE_CHECKING:
@@ -19,46 +20,15 @@ if TYPE_CHECKING:
 INVALID_JSON, SCHEMA_MISMATCH = "invalid_json", "schema_mismatch"
 
 
-@dataclass(frozen=True)
-class Field:
-    """One decision in a JSON reply.
-
-    Attributes:
-        path: The names and positions that lead to it.
-        value: None if it is null or left out.
-        start: Where the value starts in the reply, after the quote of a string.
-        end: Where it ends, before such a quote. A field that is left out ends where it starts.
-        rules: The schema's keywords that apply to it.
-    """
-
-    path: tuple[str, ...]
-    value: Json
-    start: int
-    end: int
-    rules: Rules
-
-    @property
-    def pointer(self) -> str:
-        return "".join(child_pointer("", name) for name in self.path)
-
-    @property
-    def is_left_out(self) -> bool:
-        return self.value is None and self.start == self.end
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it is null, empty or left out."""
-        return self.value in (None, [], {})
-
-    def agrees_with(self, document: object) -> bool:
-        """Whether the gold fields, or another reply, have this value here. An omitted field means its `default`."""
-        theirs, default = value_at(document, self.path), self.rules.get("default")
-        if isinstance(theirs, str) and isinstance(self.value, int | float) and "type" in self.rules:
-            with suppress(ValueError):  # A spreadsheet may have stored a number or a boolean as text.
-                theirs = json.loads(theirs.lower())
-        if self.is_left_out:
-            return same_value(None, theirs) or same_value(default, theirs)
-        return same_value(self.value, theirs) or (theirs is None and same_value(self.value, default))
+def agrees_with(field: Field, document: object) -> bool:
+    """Whether the gold fields, or another reply, have this value here. An omitted field means its `default`."""
+    theirs, default = value_at(document, field.path), field.rules.get("default")
+    if isinstance(theirs, str) and isinstance(field.value, int | float) and "type" in field.rules:
+        with suppress(ValueError):  # A spreadsheet may have stored a number or a boolean as text.
+            theirs = json.loads(theirs.lower())
+    if field.is_left_out:
+        return same_value(None, theirs) or same_value(default, theirs)
+    return same_value(field.value, theirs) or (theirs is None and same_value(field.value, default))
 
 
 @dataclass(frozen=True)
@@ -90,12 +60,32 @@ def read_reply(reply: str, schema: Schema) -> JsonReply:
     if (node := parse_reply(reply)) is None:
         return JsonReply(None, (), INVALID_JSON)
     fields = sorted(_walk(node, schema, schema.document, ()), key=lambda field: (field.start, field.end))
-    return JsonReply(node.value, tuple(fields), None if schema.accepts(node.value) else SCHEMA_MISMATCH)
+    errors = schema.errors(node.value)
+    return JsonReply(node.value, _with_errors(fields, errors), SCHEMA_MISMATCH if errors else None)
+
+
+def _with_errors(fields: list[Field], errors: dict[tuple[str, ...], str]) -> tuple[Field, ...]:
+    """An error belongs to each field at or under the longest part of its path that the reply has."""
+    known = {field.path[:size] for field in fields for size in range(len(field.path) + 1)}
+    placed: dict[tuple[str, ...], str] = {}
+    for path, message in errors.items():
+        placed.setdefault(next(path[:size] for size in range(len(path), -1, -1) if path[:size] in known), message)
+
+    def error_of(path: tuple[str, ...]) -> str | None:
+        return next(filter(None, (placed.get(path[:size]) for size in range(len(path), -1, -1))), None)
+
+    return tuple(replace(field, error=error_of(field.path)) for field in fields)
 
 
 def _walk(node: Node, schema: Schema, subschema: Rules | bool, path: tuple[str, ...]) -> Iterator[Field]:
     rules = schema.rules_for(subschema, node.value)
-    declared = rules.get("properties", {}) if isinstance(node.value, dict) else {}
+    declared: Rules = {}
+    if isinstance(node.value, dict):
+        named, lacking = (
+            rules.get("properties", {}),
+            (key for key in rules.get("required", ()) if key not in node.value),
+        )
+        declared = {**named, **{key: named.get(key, True) for key in lacking}}
     if not node.children and not declared:
         quote = isinstance(node.value, str)
         yield Field(path, node.value, node.start + quote, node.end - quote, rules)

@@ -49,6 +49,10 @@ class JsonReport(TaskReport):
             f'answer = model.answer("Ana has moved to Lima.", schema=schema)\n{shown}'
         )
 
+    def check_arguments(self, settings: Mapping[str, object]) -> str:
+        schema = "" if "schema" in settings else ', schema={"properties": {"city": {"type": "string"}}}'
+        return f"""'{{"city": "Lima"}}', context="Ana has moved to Lima."{schema}"""
+
 
 def metrics_by_field(rows: Iterable[Row], n_bins: int = 10) -> dict[str, Row]:
     """Return the metrics of each field, least confident first. The items of an array share a name.

@@ -2,16 +2,18 @@
 
 import copy
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jsonschema
 from llguidance import LLMatcher
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from pydantic_core import SchemaError, SchemaValidator, ValidationError, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -19,6 +21,7 @@ from referencing.jsonschema import specification_with
 from rapcal_hf.data.json_nodes import Json
 from rapcal_hf.data.plain import BadValue, plain, show, structure_in_text
 from rapcal_hf.errors import InputError
+from rapcal_hf.tasks.json.values import value_at
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -29,6 +32,7 @@ Rules: TypeAlias = dict[str, Any]
 
 MAX_SCHEMA_CHARACTERS = 100_000
 _MOST_COMBINED = 1_000
+_LONGEST_MESSAGE = 200
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 # They cost tokens, and tell a model nothing that the rest does not.
 _UNSHOWN = ("title", "$schema", "$id", "$comment")
@@ -39,8 +43,8 @@ class Schema:
     """A validated JSON Schema with its compiled grammar. Get one from `Schema.of`.
 
     >>> schema = Schema.of({"type": "object", "properties": {"size": {"type": "integer"}}})
-    >>> schema.accepts({"size": 3}), schema.accepts({"size": "3"})
-    (True, False)
+    >>> schema.errors({"size": 3}), schema.errors({"size": "3"})
+    ({}, {('size',): "'3' is not of type 'integer'"})
 
     Attributes:
         document: The JSON Schema. The order of its `properties` is the order in which a model writes them.
@@ -93,13 +97,16 @@ class Schema:
                 del rules["additionalProperties"]
         return json.dumps(document, ensure_ascii=False)
 
-    def accepts(self, value: Json) -> bool:
-        """Whether a value is valid, also by the validators of a pydantic class."""
+    def errors(self, value: Json) -> dict[tuple[str, ...], str]:
+        """The path of each part of a value that is invalid, also by the validators of a pydantic class, and why."""
+        found = [fault for error in self._validator.iter_errors(value) for fault in _faults(error)]
         try:
             self.instance(value)
-        except ValueError:
-            return False
-        return self._validator.is_valid(value)
+        except ValidationError as invalid:
+            # The path of an error in a union also names its branch, and the schema has found those.
+            own = [(error["loc"], error["msg"]) for error in invalid.errors()]
+            found += [fault for fault in own if not found or value_at(value, list(map(str, fault[0]))) is not None]
+        return {tuple(map(str, path)): shorten(message, _LONGEST_MESSAGE) for path, message in reversed(found)}
 
     def instance(self, value: Json) -> object:
         """The value as users get it: an instance of the pydantic class, or else as it is."""
@@ -116,17 +123,15 @@ class Schema:
     def rules_for(self, subschema: Rules | bool, value: Json) -> Rules:
         """The keywords that apply to a value, with those of its `$ref`, its `allOf` and its branch of a union.
 
-        For null, that is the branch which the value would have taken otherwise.
+        For null, or a value that fits no branch, that is the first which is not null.
         """
         if not isinstance(subschema, dict):
             return {}
         parts = [*_referred(subschema, self._resolver), *subschema.get("allOf", ())]
         for branches in filter(None, map(subschema.get, ("anyOf", "oneOf"))):
-            if value is None:
-                fitting = (branch for branch in branches if isinstance(branch, dict) and branch.get("type") != "null")
-            else:
-                fitting = (branch for branch in branches if self._validator.evolve(schema=branch).is_valid(value))
-            parts += islice(fitting, 1)
+            others = [branch for branch in branches if isinstance(branch, dict) and branch.get("type") != "null"]
+            fitting = (branch for branch in branches if self._validator.evolve(schema=branch).is_valid(value))
+            parts += islice(others if value is None else chain(fitting, others), 1)
         found = [subschema, *(self.rules_for(part, value) for part in parts)]
         merged = {keyword: rule for rules in reversed(found) for keyword, rule in rules.items()}
         properties = {name: rule for rules in found for name, rule in rules.get("properties", {}).items()}
@@ -256,6 +261,23 @@ def _referred(rules: Rules, resolver: "Resolver[Rules]") -> list[Rules | bool]:
         return [resolver.lookup(reference).contents]
     except (Unresolvable, ValueError, TypeError):
         raise InputError(f"The schema's $ref {show(reference)} points to nothing in it.") from None
+
+
+def _faults(error: jsonschema.ValidationError) -> Iterator[tuple[Sequence[str | int], str]]:
+    """Where an error lies, and its message. jsonschema blames an object for its keys, and a union for its branches."""
+    path, value = tuple(error.absolute_path), error.instance
+    branches = defaultdict(list)
+    for inner in error.context:
+        branches[inner.relative_schema_path[0]].append(inner)
+    if fitting := [own for own in branches.values() if all(e.validator != "type" or e.relative_path for e in own)]:
+        yield from (fault for inner in min(fitting, key=len) for fault in _faults(inner))
+    elif error.validator == "required":
+        yield from (((*path, key), "is required") for key in error.validator_value if key not in value)
+    elif error.validator == "additionalProperties":
+        named = error.schema.get("properties", {})
+        yield from (((*path, key), "is not in the schema") for key in value if key not in named)
+    else:
+        yield path, error.message.replace(repr(value), show(value)) if len(repr(value)) > 60 else error.message
 
 
 def _pattern(_: object, pattern: str, value: Json, __: Rules) -> Iterator[jsonschema.ValidationError]:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rapcal_hf.core.field import Field
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.core.reasoning import final_answer_span
 from rapcal_hf.core.span import Span
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.json_nodes import parse_reply
 from rapcal_hf.data.labels import for_each_row, structure_of
-from rapcal_hf.data.plain import BadValue, is_blank, listing, show
+from rapcal_hf.data.plain import BadValue, has_flag, is_blank, listing, show
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader, question_text
 from rapcal_hf.grading.language import language_of
@@ -21,7 +22,7 @@ from rapcal_hf.grading.rows import awaits_label, warn_of_unreadable
 from rapcal_hf.grading.structured import is_json, same_json
 from rapcal_hf.tasks.annotations import reject_stray_labels
 from rapcal_hf.tasks.json.features import FIELD_STATISTICS
-from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, Field, JsonReply, read_reply
+from rapcal_hf.tasks.json.fields import INVALID_JSON, SCHEMA_MISMATCH, JsonReply, agrees_with, read_reply
 from rapcal_hf.tasks.json.report import JsonReport
 from rapcal_hf.tasks.json.values import is_localised_number, paths_in, same_localised_number, value_at
 from rapcal_hf.tasks.task import Task, TokenMask
@@ -157,8 +158,23 @@ class JsonFields(Task):
 
     def spans(self, row: Row, reply: str) -> list[Span]:
         """A reply that does not parse is one span, with the empty pointer of a whole document."""
-        spans = [Span.of(reply, field.start, field.end, field.pointer) for field in self._read(row, reply).fields]
+        spans = [
+            Span(field.start, field.end, reply[field.start : field.end], field.pointer, error=field.error)
+            for field in self.fields(row, reply)
+        ]
         return spans or [Span.of(reply, *final_answer_span(reply), "")]
+
+    def fields(self, row: Row, reply: str) -> Sequence[Field]:
+        return self._read(row, reply).fields
+
+    def without_invalid(self, row: Row, confidences: Sequence[float]) -> list[float]:
+        """A value that breaks the schema leaves the other fields their confidences."""
+        others = [flag for flag in row.get("flags") or () if flag != SCHEMA_MISMATCH]
+        if has_flag(row, SCHEMA_MISMATCH) and not self.is_void({**row, "flags": others}):
+            fields = self.fields(row, row["prediction"])
+            if len(fields) == len(confidences) and any(field.error for field in fields):
+                return [0.0 if field.error else value for field, value in zip(fields, confidences, strict=True)]
+        return super().without_invalid(row, confidences)
 
     def flags(self, row: Row, reply: str) -> list[str]:
         fault = self._read(row, reply).fault
@@ -171,7 +187,7 @@ class JsonFields(Task):
 
     def agree(self, row: Row, spans: Sequence[Span], other: str) -> list[float]:
         ours, theirs = self._read(row, row["prediction"]), parse_reply(other)
-        agreed = {field.pointer for field in ours.fields if theirs and field.agrees_with(theirs.value)}
+        agreed = {field.pointer for field in ours.fields if theirs and agrees_with(field, theirs.value)}
         return [float(span.name in agreed) for span in spans]
 
     def has_gold(self, row: Row) -> bool:
@@ -253,7 +269,7 @@ class JsonFields(Task):
 
 def _verdict(row: Row, field: Field, gold: object) -> bool | None:
     """Whether a field is correct. A number that is written as text is read in the language of the row."""
-    agrees, theirs = field.agrees_with(gold), value_at(gold, field.path)
+    agrees, theirs = agrees_with(field, gold), value_at(gold, field.path)
     if not is_localised_number(field.value, theirs):
         return agrees
     context = row.get("context") or question_text(row)
