@@ -35,6 +35,7 @@ from rapcal_hf.heads.hub import PushToHubMixin
 from rapcal_hf.heads.records import TrainingRecord
 from rapcal_hf.heads.verdict import Verdict, read_verdict
 from rapcal_hf.readers.columns import traces_in_column
+from rapcal_hf.readers.pretrained import NO_CONTEXT
 from rapcal_hf.readers.reader import Reader, open_reader
 from rapcal_hf.readers.task_statistics import TextReader, TraceReader
 from rapcal_hf.readers.tokens import TOKEN_STATISTICS, Readings, bounded_parts
@@ -122,6 +123,11 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def has_only_readers(self) -> bool:
         """Whether it reads no language model and no probabilities, and so knows a reply only by its text."""
         return self.config.reads == "prediction"
+
+    @property
+    def expects_context(self) -> bool:
+        """False if it holds a ready head that none of its training rows had the context for."""
+        return not self.config.pretrained or bool(self.mean[self.config.all_statistics.index(NO_CONTEXT)] < 1)
 
     @property
     def fingerprint(self) -> str:
@@ -215,6 +221,10 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         of_readers = (reader.flags(without_labels(row), reply, self.task) for reader in self._stored_readers)
         return list(dict.fromkeys(chain(self.task.flags(row, reply), *of_readers)))
 
+    def noteworthy(self, flags: Iterable[str]) -> list[str]:
+        """The flags without `empty_context` if it was trained without contexts, since every reply would have it."""
+        return [flag for flag in flags if flag != EMPTY_CONTEXT or self.expects_context]
+
     def with_evidence(self, row: Row, spans: Sequence[Span]) -> Sequence[Span]:
         """The spans with the evidence of the first of its readers that finds some for each."""
         asked = (reader.evidence(without_labels(row), spans, self.task) for reader in self._stored_readers)
@@ -240,6 +250,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
     def stamped(self, rows: Iterable[Row]) -> list[Row]:
         """Scored rows with this head's fingerprint and task, and flagged if it was trained on their questions."""
         name, task = self.fingerprint, self.task.name
+        rows = ({**row, "flags": self.noteworthy(row.get("flags") or ())} for row in rows)
         return [with_confidence(row, row["confidence"], name, task, seen=self.record.has_seen(row)) for row in rows]
 
     def features_of_rows(self, data: Data) -> torch.Tensor:

@@ -123,7 +123,8 @@ def _as_row(request: Row, number: int) -> Row:
 def _if_grounded(answer: Answer, row: Row, head: CalibrationHead) -> Answer:
     """Without a context, a head with a language model goes by what that model knows, which is no support."""
     # Which turns of a conversation are context is for the readers to say.
-    if EMPTY_CONTEXT not in answer.flags and (has_context(row) or (head.config.readers and row.get("messages"))):
+    is_for_readers = row.get("messages") and head.config.readers and head.expects_context
+    if EMPTY_CONTEXT not in answer.flags and (is_for_readers or has_context(row)):
         return answer
     spans = tuple(replace(span, confidence=0.0, evidence=[]) for span in answer.spans)
     return replace(answer, confidence=0.0, flags=tuple(dict.fromkeys([*answer.flags, EMPTY_CONTEXT])), spans=spans)

@@ -118,7 +118,7 @@ class HeadScorer:
         """The rows with the columns of these replies, and their confidences."""
         scored, fingerprint = [], self.head.fingerprint
         for row, reply, answer in zip(rows, replies, self.answers(rows, replies), strict=True):
-            row = self.with_reply(row, {**reply, "spans": span_column(answer.spans)})
+            row = self.with_reply(row, {**reply, "spans": span_column(answer.spans), "flags": list(answer.flags)})
             is_seen = SEEN in answer.flags
             scored.append(with_confidence(row, answer.confidence, fingerprint, self.task.name, seen=is_seen))
         return scored
@@ -182,7 +182,7 @@ class HeadScorer:
                 text,
                 self.head.reply_confidence(confidences),
                 reply["likelihood"],
-                (*reply["flags"], *seen),
+                (*self.head.noteworthy(reply["flags"]), *seen),
                 spans=spans,
                 final_answer=reply["columns"].get("final_answer"),
             )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rapcal_hf import CalibratedCausalLM, CalibrationHead, workflows
+from rapcal_hf import CalibratedCausalLM, CalibrationHead, check, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import HeadError, InputError
@@ -12,6 +12,7 @@ from rapcal_hf.scoring.served import ServedScorer
 from tests.support.mock_openai import mock_server
 from tests.support.quoting import quoting_head
 from tests.support.serving import served
+from tests.support.tiny import labelled_rows
 
 ROW = {"context": ["Tea is free.", "Hello. It opens at 9."], "prediction": "It opens at 9. It shuts at 5."}
 PLACES = [[{"passage": 1, "start": 7, "end": 21}], []]
@@ -63,6 +64,15 @@ def test_an_empty_context_is_flagged_until_it_is_filled(context):
     (filled,) = workflows.score([{**scored, "context": ROW["context"]}], model=head)
     assert filled["flags"] == []
     assert head.score([row, {**scored, "context": ROW["context"]}]) == [0, filled["confidence"]] != [0, 0]
+
+
+def test_a_head_for_free_chat_does_not_miss_a_context_though_check_does(backbone_folder):
+    model = workflows.fit(labelled_rows(40), model=backbone_folder, task="chat", disable_tqdm=True)
+    rows = [*model.head.record.held_out, *workflows.score(labelled_rows(2, seed=1), model=model)]
+    assert model.head.config.pretrained
+    assert len(rows) > 2
+    assert not any("empty_context" in row["flags"] for row in rows)
+    assert "empty_context" in check("Ba.", messages=[{"role": "user", "content": "De?"}], model=model).flags
 
 
 def test_evidence_counts_the_users_turns_and_not_those_that_a_task_adds():
