@@ -44,7 +44,10 @@ class Reader(ABC):
         """`(spans, statistics)`, for the spans of each row's trace in order. The rows have no labels."""
 
     def evidence(self, row: Row, spans: Sequence[Span], task: Task) -> list[list[Evidence]] | None:
-        """For each span, the places in the row's passages that it was judged by. The row has no labels."""
+        """For each span, the places in the row's passages that it was judged by.
+
+        The row has the reply as its `prediction`, and no labels.
+        """
         return None
 
     def flags(self, row: Row, reply: str, task: Task) -> list[str]:

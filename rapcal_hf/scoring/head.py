@@ -206,7 +206,8 @@ class HeadScorer:
         return [list(islice(found, len(reply["spans"]))) for reply in replies]
 
     def _reply(self, row: Row, trace: Trace, features: np.ndarray) -> Reply:
-        text, spans, flags = trace.text, self.head.with_evidence(row, trace.spans), []
+        text, flags = trace.text, []
+        spans = self.head.with_evidence({**row, "prediction": text}, trace.spans)
         if has_likelihood := "token_probs" in self.backend.provides:
             spans = [replace(span, likelihood=trace.likelihood_of(span)) for span in spans]
         if text or self.backend.name not in PROBABILITY_COLUMNS:
