@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from rapcal_hf.core.span import Evidence, cited_texts
@@ -10,6 +10,7 @@ from rapcal_hf.data.plain import BadValue, show
 from rapcal_hf.data.splits import AnyRow
 from rapcal_hf.evaluation.spans import scored_spans
 
+_KEYS = ("passage", "start", "end")
 _MARGIN = 80
 _LONGEST_HIGHLIGHT = 600
 _MOST_PLACES = 5
@@ -86,16 +87,18 @@ def _entries(evidence: object) -> list[object]:
         case list():
             return evidence
         case {"passage": list(), "start": list(), "end": list()}:  # As `datasets` stores a sequence of records.
-            keys = ("passage", "start", "end")
-            return [dict(zip(keys, values, strict=True)) for values in zip(*map(evidence.get, keys), strict=False)]
+            records = zip_longest(*(evidence[key] for key in _KEYS))
+            return [dict(zip(_KEYS, record, strict=True)) for record in records]
     raise BadValue(f"`evidence` must be a list, found {show(evidence)}")
 
 
 def _checked(entry: object, passages: Sequence[str]) -> Evidence:
-    numbers = [entry.get(key) for key in ("passage", "start", "end")] if isinstance(entry, dict) else [None]
-    if not all(type(number) is int or (type(number) is float and number.is_integer()) for number in numbers):
+    given = map(entry.get, _KEYS) if isinstance(entry, dict) else ()
+    # A column of whole numbers turns into floats where it has a blank.
+    numbers = [int(n) for n in given if type(n) is int or (type(n) is float and n.is_integer())]
+    if len(numbers) < len(_KEYS):
         raise BadValue(f"`evidence` must have whole numbers as `passage`, `start` and `end`, found {show(entry)}")
-    passage, start, end = map(int, numbers)  # type: ignore[arg-type]
+    passage, start, end = numbers
     if not 0 <= passage < len(passages):
         raise BadValue(f"`evidence` names passage {passage}, counting from 0, and the row has {len(passages)}")
     text, place = passages[passage], f"`evidence` from {start} to {end} of passage {passage}"

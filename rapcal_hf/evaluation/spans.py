@@ -74,7 +74,7 @@ def is_unscored_refusal(row: AnyRow) -> bool:
 
 def is_unjudged(row: AnyRow) -> bool:
     """Whether the head had no context to check the reply against. Its confidence is then null, or 0 by rule."""
-    return has_flag(row, EMPTY_CONTEXT) and not row.get("confidence")
+    return has_flag(row, EMPTY_CONTEXT) and not row.get("confidence") and not is_unscored_refusal(row)
 
 
 def hides_its_error(row: AnyRow) -> bool:

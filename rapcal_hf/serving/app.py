@@ -38,10 +38,10 @@ _PAGE_POLICY = (
 def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) -> FastAPI:
     """All routes of one head. Only the batcher's threads run the `scorer`."""
     batch_size, metrics = settings.batch_size, recorder.metrics
-    decoding, readers = Decoding(batch_size=batch_size), [reader["type"] for reader in scorer.head.config.readers]
+    decoding, has_readers = Decoding(batch_size=batch_size), bool(scorer.head.config.readers)
 
     def process(rows: Table, advance: Advance) -> list[Row]:
-        if not (readers and scorer.generates):
+        if not (has_readers and scorer.generates):
             return scorer.score_rows(rows, advance, decoding)
         traces = scorer.traces(rows, decoding, advance)
         return batcher.step_until(batcher.aside(lambda: scorer.score_replies(rows, scorer.replies_of(rows, traces))))
@@ -82,7 +82,7 @@ def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) 
             input_columns=list(scorer.task.input_columns),
             multi_turn=not adds_text(scorer.task.prompt),
             reads=scorer.backend.name,
-            readers=readers,
+            expects_context=has_readers and scorer.head.expects_context,
             can_reply=gateway.can_reply,
             atc_threshold=scorer.atc_threshold,
             min_confidence=settings.min_confidence,

@@ -4,11 +4,12 @@ import json
 
 import pydantic_core
 
+from rapcal_hf.core.passages import EMPTY_CONTEXT
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.data.table import without_columns
-from rapcal_hf.evaluation.spans import is_unjudged
+from rapcal_hf.heads.head import CalibrationHead
 
 # The flag of a reply that the head has not scored, for a cause that no other flag names.
 UNSCORED = "unscored"
@@ -44,9 +45,10 @@ def for_client(row: Row) -> Row:
     return {**row, "flags": [flag for flag in row["flags"] if flag != SEEN]} if row.get("flags") else row
 
 
-def without_verdict(row: Row) -> Row:
-    """A reply that had no context to be checked against has no confidence. Its score of 0 would count as an error."""
-    return {**without_columns(row, ("spans",)), "confidence": None} if is_unjudged(row) else row
+def without_verdict(row: Row, head: CalibrationHead) -> Row:
+    """A reply that had nothing to be checked against has no confidence. Its score of 0 would count as an error."""
+    is_unjudged = head.has_only_readers and EMPTY_CONTEXT in row["flags"]
+    return {**without_columns(row, ("spans",)), "confidence": None} if is_unjudged else row
 
 
 def with_flags(row: Row, *flags: str) -> Row:

@@ -11,7 +11,7 @@ from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.spans import is_unjudged
 from rapcal_hf.grading.rows import has_no_answer
-from rapcal_hf.serving.completions import encoded, with_flags, without_verdict
+from rapcal_hf.serving.completions import encoded, with_flags
 from rapcal_hf.serving.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,6 @@ class Recorder:
         self._log = None if log is None else _checked_log(Path(log).expanduser())
 
     def record(self, rows: Sequence[Row]) -> None:
-        rows = list(map(without_verdict, rows))
         for row in rows:
             self.metrics.count_reply(row)
         if self._log is None:

@@ -17,7 +17,7 @@ from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving.batching import Batcher
 from rapcal_hf.serving.chat_request import ChatReader
-from rapcal_hf.serving.completions import encoded, for_client
+from rapcal_hf.serving.completions import encoded, for_client, without_verdict
 from rapcal_hf.serving.errors import NoModel
 from rapcal_hf.serving.gateway import Gateway
 from rapcal_hf.serving.recorder import Recorder
@@ -78,7 +78,8 @@ def row_routes(scorer: HeadScorer, batcher: Batcher, recorder: Recorder, setting
         if isinstance(body, AnswerRequest):
             table = await asyncio.to_thread(with_labels, table, task, grader)
         threshold = settings.min_confidence if body.min_confidence is None else body.min_confidence
-        recorder.record(rows := [with_abstention(row, threshold) for row in table])
+        rows = [with_abstention(row, threshold) for row in table]
+        recorder.record([without_verdict(row, scorer.head) for row in rows])
         return JSONResponse({"rows": list(map(for_client, rows))})
 
     @post("/answer")

@@ -112,7 +112,7 @@ class Health(BaseModel):
     input_columns: list[str] = Field(description="The task's own columns, which a chat request may also carry.")
     multi_turn: bool = Field(description="Whether the task's prompt suits conversations as well as single questions.")
     reads: str = Field(description="The head's backend: `backbone`, or the column that a head without one reads.")
-    readers: list[str] = Field(description="The head's further readers, such as `entailment`, which finds evidence.")
+    expects_context: bool = Field(description="Whether the head has a reader that checks replies against a context.")
     can_reply: bool = Field(description="Whether the chat route works: there is an upstream, or the head has a model.")
     atc_threshold: float | None = Field(description="Lets `rapcal adapt` estimate an accuracy from confidences.")
     min_confidence: float | None = Field(description="Below it a reply is marked `abstain`, or escalated.")

@@ -84,7 +84,7 @@ class UpstreamChatBackend:
     def __init__(self, upstream: Upstream, scorer: HeadScorer, batcher: Batcher, top_logprobs: bool) -> None:
         self.model, self._upstream, self._batcher = upstream.endpoint.model, upstream, batcher
         self._column = scorer.backend.name if scorer.backend.name in PROBABILITY_COLUMNS else None
-        self._has_model = not scorer.reads_a_column
+        self._head, self._has_model = scorer.head, not scorer.reads_a_column
         self._top_logprobs = top_logprobs or self._column == "top_probs"
 
     async def complete(self, chat: Chat, on_chunk: OnChunk | None) -> tuple[Json, list[Row]]:
@@ -165,7 +165,7 @@ class UpstreamChatBackend:
             if not isinstance(error, InputError | QueueFull):  # E.g. a reply too long for the head's model to read.
                 logger.exception("The head failed on a reply.")
             return with_flags(row, UNSCORED)
-        return without_verdict(scored)
+        return without_verdict(scored, self._head)
 
 
 def _with_asked_logprobs(choice: Json, chat: Chat) -> Json:

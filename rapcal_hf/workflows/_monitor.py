@@ -164,7 +164,12 @@ def _profiles(
         return [profile], f"the rows of {public_name(rows)}"
     config = storage.read_config(folder)
     if profiles := recorded_traffic(config):
-        if config.training.get("bundled") and not config.training.get("recalibrated_on"):
+        if storage.is_builtin(model):
+            warnings.append(
+                "A ready head has seen none of your traffic, so expect drift. To watch for changes, give an early "
+                "log as --reference."
+            )
+        elif config.training.get("bundled") and not config.training.get("recalibrated_on"):
             warnings.append(
                 "The head learned from the bundled rows alone and has seen none of your traffic, so expect drift "
                 "until it is calibrated on a log. To watch for changes meanwhile, give an early log as --reference."

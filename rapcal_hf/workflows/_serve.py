@@ -116,8 +116,9 @@ def serve(
             logger.warning("There is no key: anyone who can reach %s can use this model.", address)
         scorer = open_head(model, model_options)
         check_threshold(min_confidence, scored_by, scorer.head.fingerprint)
-        for reader in scorer.head.readers:
-            reader.load()
+        if scorer.head.expects_context:  # A head for free chat may never need its encoder.
+            for reader in scorer.head.readers:
+                reader.load()
         run(build_app(scorer, settings, recorder), listener, on_ready)
 
 

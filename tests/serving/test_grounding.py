@@ -82,6 +82,15 @@ def test_the_context_may_come_from_anywhere_in_the_request(gateway, messages, co
     assert not stream or choices[0].delta.content == REPLY
 
 
+def test_the_ready_head_is_served_by_name(word_encoder, caplog):
+    with in_front("builtin:grounding") as server:
+        supported, unsupported = server.ask(context=POLICY).choices[0].spans
+        assert server.asked[0]["body"]["messages"] == said(f"Context: {POLICY}\nReturns?")
+    (place, *_) = unsupported["evidence"]
+    assert POLICY[place["start"] : place["end"]] == "Shipping costs $5."
+    assert (supported["confidence"] > unsupported["confidence"], "training prompt" in caplog.text) == (True, False)
+
+
 def test_a_context_that_looks_like_a_list_is_one_passage(gateway):
     context = json.dumps(["Hello.", "Shipping costs $5."])
     spans = gateway.ask(context=context).choices[0].spans
@@ -109,6 +118,11 @@ def test_a_request_without_context_is_unjudged_everywhere(tmp_path):
     assert "2 of 22 rows that are unjudged" in found["warnings"][0]
     summary = workflows.evaluate(log, report=tmp_path / "r.html")
     assert summary["mean_confidence"] == pytest.approx(scored[0]["confidence"])
+
+
+def test_so_is_a_refusal_without_context():
+    with in_front(held_head(), "I don't know.") as server:
+        assert [server.ask(context=text).choices[0].confidence for text in (None, POLICY)] == [None, 0]
 
 
 def test_without_an_upstream_it_scores_and_says_how_to_get_replies():

@@ -60,6 +60,7 @@ def test_evidence_deep_in_a_long_passage_is_shown_on_a_small_page(tmp_path):
     [
         ("the first line", "must be a list"),
         ([[0, 0, 4]], "whole numbers"),
+        ({"passage": [1, 1], "start": [0, 5], "end": [4]}, "whole numbers"),
         ([{"passage": 1, "start": 0.5, "end": 4}], "whole numbers"),
         ([{"passage": True, "start": 0, "end": 4}], "whole numbers"),
         ([{"passage": -1, "start": 0, "end": 1}], "names passage -1"),
