@@ -92,7 +92,7 @@ class NLITeacher(Teacher):
 
     def _premise(self, search: Search, claim: str) -> str:
         """The best pieces of the context that fit in the window, and at least one."""
-        found = [index for index, _ in search.find(claim)]
+        found = [index for index, _ in search.find(claim, size=_MOST_CHARACTERS_A_TOKEN * self._window)]
         sizes = accumulate(len(self._encoder.tokenizer.tokenize(search.pieces[index].text)) for index in found)
         return search.premise(found[: max(1, sum(size <= self._window for size in sizes))])
 

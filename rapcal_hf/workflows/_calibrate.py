@@ -31,6 +31,7 @@ from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
+from rapcal_hf.training.labels import labels_or_gold
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.start import with_new_head
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, plan_for
@@ -106,10 +107,13 @@ def calibrate(
     asked = checked_task(model, model_options, rows) if rows else task_of(model, model_options)
     asked.check_training(grader)
     is_taught = bool(teachers) or source is not None
-    plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught)
-    if model is None and encoder and not is_taught and _needs_ready_head(rows, asked, plan):
+    if model is None and encoder and not is_taught and _needs_ready_head(rows, asked):
         model = asked.ready_head
-    _check(model, model_options, rows, asked, plan, has_teachers=is_taught)
+    given = config_of(model, model_options)
+    reads = column_to_read(rows, asked) if model is None else given and given.reads
+    needs_context = reads == "prediction" and asked.ready_head is not None
+    plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught, needs_context=needs_context)
+    _check(model, rows, asked, plan, has_teachers=is_taught, needs_context=needs_context)
     origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
     with head_folder(out, origin, force=force, models=[model, source, *teachers], tables=tables) as folder:
         # The passes are stored, and training on their features takes seconds, so there are no checkpoints.
@@ -144,9 +148,11 @@ def calibrate(
     return cast(Model, estimator.scorer.model)
 
 
-def _needs_ready_head(rows: Table, task: Task, plan: Plan) -> bool:
+def _needs_ready_head(rows: Table, task: Task) -> bool:
     """Whether a run without a model starts from the task's ready head: its rows lack probabilities, or labels."""
-    return bool(task.ready_head) and _any_context(rows, task) and (column_to_read(rows) is None or not plan.labelled)
+    if not (task.ready_head and _any_context(rows, task)):
+        return False
+    return column_to_read(rows) is None or not any(labels_or_gold(rows, task))
 
 
 def _any_context(rows: Table, task: Task) -> bool:
@@ -165,7 +171,7 @@ def _keeps_encoder(given: HeadConfig, plan: Plan, wanted: bool) -> bool:
 
 
 def _check(
-    model: ModelLike | None, options: ModelOptions, rows: Table, task: Task, plan: Plan, *, has_teachers: bool
+    model: ModelLike | None, rows: Table, task: Task, plan: Plan, *, has_teachers: bool, needs_context: bool
 ) -> None:
     """Reject what can be rejected before the model loads."""
     if not rows:
@@ -176,9 +182,13 @@ def _check(
             )
         if has_teachers:
             raise InputError("A teacher or a source judges your own rows, not the bundled ones. Give --data too.")
-    elif column_to_read(rows) is None and model is not None:
-        if (given := config_of(model, options)) is None or given.reads != "prediction":
-            task.shown_rows(rows).require("question")
+    elif needs_context and not _any_context(rows, task):
+        raise InputError(
+            f"No row of {rows.source} has a `context`, and a head without a model has nothing else to judge a reply "
+            "by. Add the passages, or give a language model as --model."
+        )
+    elif column_to_read(rows) is None and model is not None and not needs_context:
+        task.shown_rows(rows).require("question")
         require_no_stray_labels(rows)
     elif model is None and (column := column_to_read(rows, task)) and not (plan.labelled or has_teachers):
         raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rapcal_hf.core.passages import has_context
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import group_of, prompt_key, split_by_question
 from rapcal_hf.tasks import Task
@@ -38,8 +39,12 @@ class Plan:
         return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
 
 
-def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teachers: bool) -> Plan:
+def plan_for(
+    rows: Table, task: Task, held_out: float, seed: int, *, has_teachers: bool, needs_context: bool = False
+) -> Plan:
     """Divide the rows. `held_out` is the share of the labelled ones that is set aside, if they are enough.
+
+    With `needs_context`, for a head that has only readers, a row without context has no use.
 
     >>> rows = Table({"question": f"What is {n} + 1?", "answers": [str(n + 1)] * (n < 200)} for n in range(300))
     >>> plan = plan_for(rows, Task.named("short"), 0.2, seed=0, has_teachers=False)
@@ -47,7 +52,8 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     (260, 160, 40)
     """
     kind, has_label = ESTIMATORS[task.head_type], labels_or_gold(rows, task)
-    labelled, unlabelled = ([i for i, flag in enumerate(has_label) if flag is wanted] for wanted in (True, False))
+    usable = [i for i, row in enumerate(rows) if not needs_context or has_context(task.shown(row))]
+    labelled, unlabelled = ([i for i in usable if has_label[i] is wanted] for wanted in (True, False))
     parts = split_by_question(rows.select(labelled), held_out, seed, by_passage=True)  # It rejects a bad share.
     spared: list[int] = []
     if has_many := len(labelled) >= FEWEST_ROWS:
@@ -60,6 +66,6 @@ def plan_for(rows: Table, task: Task, held_out: float, seed: int, *, has_teacher
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that a teacher judged, which would bias the correction on that row's label.
         adapting = unlabelled
-    elif kind.needs_supervision and not has_teachers and (len(rows) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
+    elif kind.needs_supervision and not has_teachers and (len(usable) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
         adapting = []
     return Plan(adapting, labelled, spared, tries_fit=has_many and kind.fit_is_distinct)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.data import Table
+from rapcal_hf.data import Row, Table
 from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.evaluation.spans import is_unjudged
 from rapcal_hf.evaluation.summary import percent
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_verdict
@@ -62,6 +63,11 @@ class History:
         return fitted is not None and (corrected is None or fitted < corrected)
 
     @property
+    def unlabelled(self) -> list[Row]:
+        """The user's rows that the head could judge, and that have no label."""
+        return [row for row in self.scored if row.get("correct") is None and not is_unjudged(row)]
+
+    @property
     def untrained(self) -> str:
         """What a head gives before it has learned anything."""
         return "the ready head's judgement" if self.ready_head else "the model's own probability"
@@ -103,7 +109,8 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     elif not history.has_source:
         yield f"It {'starts from' if history.labels else 'only gives'} {history.untrained} of its answer."
     elif history.scored and not plan.adapting:
-        yield f"Your {_count(len(history.scored), 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
+        count = sum(not is_unjudged(row) for row in history.scored)
+        yield f"Your {_count(count, 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
     if history.labels:
         yield f"It was {'then corrected' if is_adapted else 'corrected'} on your {labels}."
     if history.fitted_brier is not None:
@@ -147,7 +154,9 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
         return
     if not (history.labels or history.is_held_out):
         yield f"Anything on your rows, as none has a {'usable label' if plan.labelled else 'label'}."
-    if unlabelled := [row["confidence"] for row in scored if row.get("correct") is None]:
+    if unjudged := sum(map(is_unjudged, scored)):
+        yield f"It cannot judge your {_count(unjudged, 'row')} without context."
+    if unlabelled := [row["confidence"] for row in history.unlabelled]:
         yield (
             f"The head expects {sum(unlabelled) / len(unlabelled):.0%} of your "
             f"{_count(len(unlabelled), 'unlabelled answer')} to be correct, which is only an estimate."
@@ -165,7 +174,7 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
 
 
 def _next_step(history: History, training: Mapping[str, Any]) -> tuple[str, list[str]]:
-    unlabelled = [row for row in history.scored if row.get("correct") is None]
+    unlabelled = history.unlabelled
     can_pick = len(unlabelled) >= _TO_LABEL // 2 and all(row.get("prediction") is not None for row in unlabelled)
     if history.is_held_out and (history.labels >= _AMPLE_LABELS or not can_pick):
         advice = "Find the confidence above which at most 20% of the answers are wrong, or any other share."

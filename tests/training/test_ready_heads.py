@@ -138,6 +138,16 @@ def test_without_a_model_calibrate_starts_from_the_ready_head():
     assert head.fingerprint == CalibrationHead.from_pretrained(READY).fingerprint
 
 
+def test_calibrate_does_not_count_the_rows_that_the_ready_head_cannot_judge():
+    judged, bare = rows(3, labelled=False), [{"prediction": f"It is {number}."} for number in range(100)]
+    head, expected = workflows.calibrate([*judged, *bare], model=READY), workflows.score(judged, model=READY)
+    assert "adaptation" not in head.config.training
+    mean = np.mean([row["confidence"] for row in expected])
+    assert f"100 rows without context. The head expects {mean:.0%} of your 3 " in " ".join(head.verdict.estimated)
+    with pytest.raises(InputError, match="No row of the data has a `context`"):
+        workflows.calibrate(bare, model=READY)
+
+
 @pytest.mark.parametrize("command", [workflows.adapt, workflows.calibrate])
 @pytest.mark.parametrize("how", [{"source": READY}, {"teachers": READY}])
 def test_a_student_without_the_encoder_learns_from_the_ready_head(command, how, word_encoder):
