@@ -24,29 +24,37 @@ def is_deberta_v3(model: PreTrainedModel) -> bool:
 
 
 class PackedDeberta:
-    """Runs `model` on the token ids of several texts, and returns a row of logits for each."""
+    """Runs `model` on the token ids of several texts, and returns a row of logits for each.
 
-    @torch.inference_mode()
-    def __init__(self, model: PreTrainedModel) -> None:
-        self._model, self._heads = model, model.config.num_attention_heads
+    With `bf16`, the layers' matrices are converted to bfloat16, in place. The states between layers stay in float32.
+    """
+
+    @torch.no_grad()
+    def __init__(self, model: PreTrainedModel, bf16: bool = False) -> None:
+        self._model, self._heads, self._bf16 = model, model.config.num_attention_heads, bf16
         encoder = model.deberta.encoder
         self._layers = list(encoder.layer)
         span = self._layers[0].attention.self.pos_ebd_size
         embeddings = encoder.get_rel_embedding()[: 2 * span]
         longest = torch.empty(model.config.max_position_embeddings, 1, device=model.device)
         self._buckets = (encoder.get_rel_pos(longest)[0] + span).clamp(0, 2 * span - 1)
+        dtype = torch.bfloat16 if bf16 else torch.float32
         self._positions = [
-            (self._by_head(attention.query_proj(embeddings)), self._by_head(attention.key_proj(embeddings)))
+            [self._by_head(project(embeddings)).to(dtype) for project in (attention.query_proj, attention.key_proj)]
             for attention in (layer.attention.self for layer in self._layers)
         ]
+        for module in encoder.layer.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.to(dtype)
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> torch.Tensor:
         model, lengths = self._model, list(map(len, texts))
         states = model.deberta.embeddings(torch.tensor([*chain(*texts)], device=model.device)[:, None])[:, 0]
-        for number in range(len(self._layers) - 1):
-            states = self._through(number, states, states, lengths, lengths)
-        firsts = states[[0, *accumulate(lengths[:-1])]]
-        firsts = self._through(-1, firsts, states, [1] * len(texts), lengths)
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=self._bf16):
+            for number in range(len(self._layers) - 1):
+                states = self._through(number, states, states, lengths, lengths)
+            firsts = states[[0, *accumulate(lengths[:-1])]]
+            firsts = self._through(-1, firsts, states, [1] * len(texts), lengths)
         return model.classifier(model.pooler(firsts[:, None]))
 
     def _through(

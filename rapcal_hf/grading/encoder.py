@@ -20,6 +20,7 @@ DEFAULT_REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 LABELS = ("entailment", "neutral", "contradiction")
 _BATCH_SIZE = 8
 _opening = threading.Lock()
+has_bf16_instructions = torch.cpu._is_avx512_bf16_supported
 
 
 class Encoder:
@@ -27,6 +28,7 @@ class Encoder:
 
     Attributes:
         max_tokens: The longest pair that it reads.
+        bf16: Whether it multiplies in bfloat16.
         memory: The results of recent pairs, by their hash.
     """
 
@@ -53,7 +55,9 @@ class Encoder:
         positions = getattr(self.model.config, "max_position_embeddings", self.tokenizer.model_max_length)
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
         self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        self._packed = PackedDeberta(self.model) if is_deberta_v3(self.model) else None
+        # Three times as fast on a processor that has the instructions, and far slower on one that lacks them.
+        self.bf16 = is_deberta_v3(self.model) and self.model.device.type == "cpu" and has_bf16_instructions()
+        self._packed = PackedDeberta(self.model, self.bf16) if is_deberta_v3(self.model) else None
         self.memory: MutableMapping[str, list[float]] = LRUCache(2**17)
         self._lock = threading.RLock()
 

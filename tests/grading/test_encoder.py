@@ -41,6 +41,14 @@ def test_the_packed_pass_gives_transformers_logits(seed):
     torch.testing.assert_close(PackedDeberta(model)(texts), expected, atol=1e-4, rtol=1e-4)
 
 
+@torch.inference_mode()
+def test_bfloat16_stays_close_to_float32():
+    texts = [list(range(1, length)) for length in (5, 20, 50)]
+    exact, rounded = (PackedDeberta(tiny_deberta(), bf16)(texts) for bf16 in (False, True))
+    assert rounded.dtype == torch.float32
+    assert 0 < (exact.softmax(1) - rounded.softmax(1)).abs().max() < 0.1
+
+
 @pytest.mark.parametrize(
     "change", [{"share_att_key": False}, {"pos_att_type": ["c2p"]}, {"conv_kernel_size": 3}, {"type_vocab_size": 2}]
 )
