@@ -72,7 +72,7 @@ def test_a_long_answer_is_rejected_not_cut(doubter):
 
 
 def test_a_model_that_is_no_judge_is_rejected(tmp_path):
-    with pytest.raises(InputError, match="Could not load the judge"):
+    with pytest.raises(InputError, match="Could not load the NLI model"):
         NLIJudge(tmp_path)
     with pytest.raises(InputError, match="found negative, positive"):
         NLIJudge(save_judge(tmp_path, ["negative", "positive"], "positive"))
