@@ -11,6 +11,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import PreTrainedModel
 
+_ROWS = 32
+
 
 def is_deberta_v3(model: PreTrainedModel) -> bool:
     """Whether the model has the layout that `PackedDeberta` assumes."""
@@ -23,39 +25,54 @@ def is_deberta_v3(model: PreTrainedModel) -> bool:
     )
 
 
+def convert_weights(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Put the layers' matrices in `dtype`, and all else in float32, but for the table of words.
+
+    That table is half of the model. Left as it is stored, only the rows that are used are read from the disk.
+    """
+    matrices = {module for module in model.deberta.encoder.layer.modules() if isinstance(module, torch.nn.Linear)}
+    for module in model.modules():
+        if not any(module.children()) and module is not model.get_input_embeddings():
+            module.to(dtype if module in matrices else torch.float32)
+
+
 class PackedDeberta:
     """Runs `model` on the token ids of several texts, and returns a row of logits for each.
 
-    With `bf16`, the layers' matrices are converted to bfloat16, in place. The states between layers stay in float32.
+    Where the layers' matrices are in bfloat16, the states between the layers still stay in float32.
     """
 
     @torch.no_grad()
-    def __init__(self, model: PreTrainedModel, bf16: bool = False) -> None:
-        self._model, self._heads, self._bf16 = model, model.config.num_attention_heads, bf16
+    def __init__(self, model: PreTrainedModel) -> None:
+        self._model, self._heads = model, model.config.num_attention_heads
         encoder = model.deberta.encoder
         self._layers = list(encoder.layer)
+        self._bf16 = self._layers[0].output.dense.weight.dtype == torch.bfloat16
         span = self._layers[0].attention.self.pos_ebd_size
         embeddings = encoder.get_rel_embedding()[: 2 * span]
         longest = torch.empty(model.config.max_position_embeddings, 1, device=model.device)
         self._buckets = (encoder.get_rel_pos(longest)[0] + span).clamp(0, 2 * span - 1)
-        dtype = torch.bfloat16 if bf16 else torch.float32
-        self._positions = [
-            [self._by_head(project(embeddings)).to(dtype) for project in (attention.query_proj, attention.key_proj)]
-            for attention in (layer.attention.self for layer in self._layers)
-        ]
-        for module in encoder.layer.modules():
-            if isinstance(module, torch.nn.Linear):
-                module.to(dtype)
+        with self._autocast():
+            self._positions = [
+                (self._by_head(attention.query_proj(embeddings)), self._by_head(attention.key_proj(embeddings)))
+                for attention in (layer.attention.self for layer in self._layers)
+            ]
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> torch.Tensor:
         model, lengths = self._model, list(map(len, texts))
-        states = model.deberta.embeddings(torch.tensor([*chain(*texts)], device=model.device)[:, None])[:, 0]
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=self._bf16):
+        # oneDNN keeps a kernel for each shape that it has seen, and those of all lengths would fill a gigabyte.
+        ids = [*chain(*texts), *[0] * (-sum(lengths) % _ROWS)]
+        words = model.get_input_embeddings()(torch.tensor(ids, device=model.device)).float()
+        states = model.deberta.embeddings(inputs_embeds=words[:, None])[:, 0]
+        with self._autocast():
             for number in range(len(self._layers) - 1):
                 states = self._through(number, states, states, lengths, lengths)
             firsts = states[[0, *accumulate(lengths[:-1])]]
             firsts = self._through(-1, firsts, states, [1] * len(texts), lengths)
         return model.classifier(model.pooler(firsts[:, None]))
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self._model.device.type, torch.bfloat16, enabled=self._bf16)
 
     def _through(
         self, number: int, own: torch.Tensor, states: torch.Tensor, kept: list[int], lengths: list[int]
@@ -63,10 +80,11 @@ class PackedDeberta:
         """The next states of `own`, which are the first `kept` of each text's `states`."""
         layer = self._layers[number]
         attention = layer.attention.self
-        queries = attention.query_proj(own).split(kept)
-        keys, values = attention.key_proj(states).split(lengths), attention.value_proj(states).split(lengths)
-        mixed = [self._attend(number, *map(self._by_head, text)) for text in zip(queries, keys, values, strict=True)]
-        own = layer.attention.output(torch.cat(mixed), own)
+        *queries, padding = attention.query_proj(own).split([*kept, len(own) - sum(kept)])
+        keys, values = (part[: sum(lengths)] for part in (attention.key_proj(states), attention.value_proj(states)))
+        texts = zip(queries, keys.split(lengths), values.split(lengths), strict=True)
+        mixed = [self._attend(number, *map(self._by_head, text)) for text in texts]
+        own = layer.attention.output(torch.cat([*mixed, padding]), own)
         return layer.output(layer.intermediate(own), own)
 
     def _attend(self, number: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

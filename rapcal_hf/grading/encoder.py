@@ -4,21 +4,23 @@ import os
 import threading
 from collections.abc import MutableMapping, Sequence
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from cachetools import LRUCache
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 
 from rapcal_hf.core.keys import digest
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.deberta import PackedDeberta, is_deberta_v3
+from rapcal_hf.grading.deberta import PackedDeberta, convert_weights, is_deberta_v3
 
 DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 # Heads store it, so that a change on the Hub cannot change their confidences.
 DEFAULT_REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 LABELS = ("entailment", "neutral", "contradiction")
 _BATCH_SIZE = 8
+_BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
 _opening = threading.Lock()
 has_bf16_instructions = torch.cpu._is_avx512_bf16_supported
 
@@ -26,19 +28,20 @@ has_bf16_instructions = torch.cpu._is_avx512_bf16_supported
 class Encoder:
     """A sequence classifier with an `entailment` label, on a GPU if there is one. Threads may share it.
 
+    Args:
+        adapter: A LoRA to merge into it: a folder, or `builtin:NAME` for one in the package.
+
     Attributes:
         max_tokens: The longest pair that it reads.
         bf16: Whether it multiplies in bfloat16.
         memory: The results of recent pairs, by their hash.
     """
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None, adapter: str | None = None) -> None:
         try:
             # A "[SEP]" in someone's text is text, not the end of the premise.
             self.tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, split_special_tokens=True)
-            self.model = AutoModelForSequenceClassification.from_pretrained(
-                model, revision=revision, dtype=torch.float32
-            ).eval()
+            self.model = AutoModelForSequenceClassification.from_pretrained(model, revision=revision).eval()
         except (OSError, ValueError) as error:
             pinned = f" --revision {revision}" if revision else ""
             raise InputError(
@@ -54,10 +57,16 @@ class Encoder:
             )
         positions = getattr(self.model.config, "max_position_embeddings", self.tokenizer.model_max_length)
         self.max_tokens = min(positions, self.tokenizer.model_max_length)
+        if adapter:
+            self.model = _merged(self.model, adapter_folder(adapter))
         self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         # Three times as fast on a processor that has the instructions, and far slower on one that lacks them.
         self.bf16 = is_deberta_v3(self.model) and self.model.device.type == "cpu" and has_bf16_instructions()
-        self._packed = PackedDeberta(self.model, self.bf16) if is_deberta_v3(self.model) else None
+        if is_deberta_v3(self.model):
+            convert_weights(self.model, torch.bfloat16 if self.bf16 else torch.float32)
+        else:
+            self.model.float()
+        self._packed = PackedDeberta(self.model) if is_deberta_v3(self.model) else None
         self.memory: MutableMapping[str, list[float]] = LRUCache(2**17)
         self._lock = threading.RLock()
 
@@ -96,10 +105,25 @@ class Encoder:
         return shares.clamp(min=1e-12).log()
 
 
+def adapter_folder(name: str) -> Path:
+    folder = _BUILTIN_FOLDER / name.removeprefix(_BUILTIN) if name.startswith(_BUILTIN) else Path(name)
+    if not (folder / "adapter_model.safetensors").is_file():
+        raise InputError(f"The encoder's LoRA `{name}` is not in {folder}. If it is built in, upgrade rapcal_hf.")
+    return folder
+
+
+def _merged(model: PreTrainedModel, folder: Path) -> PreTrainedModel:
+    from peft import PeftModel  # It is slow to import.
+
+    # A new LoRA's random weights are overwritten at once, and must not move the caller's generator.
+    with torch.random.fork_rng(devices=[]):
+        return PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload()
+
+
 _shared = cache(Encoder)
 
 
-def open_encoder(model: str = DEFAULT_ENCODER, revision: str | None = None) -> Encoder:
+def open_encoder(model: str = DEFAULT_ENCODER, revision: str | None = None, adapter: str | None = None) -> Encoder:
     """The process's one copy of an encoder. The default model is pinned to `DEFAULT_REVISION`."""
     with _opening:
-        return _shared(model, revision or (DEFAULT_REVISION if model == DEFAULT_ENCODER else None))
+        return _shared(model, revision or (DEFAULT_REVISION if model == DEFAULT_ENCODER else None), adapter)

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 
 from rapcal_hf.errors import InputError
-from rapcal_hf.grading.deberta import PackedDeberta, is_deberta_v3
+from rapcal_hf.grading.deberta import PackedDeberta, convert_weights, is_deberta_v3
 from rapcal_hf.grading.encoder import DEFAULT_ENCODER, Encoder
 from tests.grading.test_nli import save_judge
 
@@ -44,7 +45,9 @@ def test_the_packed_pass_gives_transformers_logits(seed):
 @torch.inference_mode()
 def test_bfloat16_stays_close_to_float32():
     texts = [list(range(1, length)) for length in (5, 20, 50)]
-    exact, rounded = (PackedDeberta(tiny_deberta(), bf16)(texts) for bf16 in (False, True))
+    exact = PackedDeberta(model := tiny_deberta())(texts)
+    convert_weights(model, torch.bfloat16)
+    rounded = PackedDeberta(model)(texts)
     assert rounded.dtype == torch.float32
     assert 0 < (exact.softmax(1) - rounded.softmax(1)).abs().max() < 0.1
 
@@ -78,6 +81,21 @@ def test_threads_and_batches_change_no_verdict(tmp_path):
         for found in pool.map(shared.log_probs, [pairs] * 4):
             np.testing.assert_allclose(found, expected, atol=1e-4)
     assert len(shared.memory) == 24
+
+
+def test_a_lora_is_merged_and_leaves_the_callers_generator_alone(tmp_path):
+    folder, pair = save_judge(tmp_path / "judge", ["entailment", "neutral"], "neutral"), ("big cat", "dog")
+    plain = Encoder(folder)
+    before = plain.log_probs([pair])[0, 0]
+    adapted = get_peft_model(plain.model, LoraConfig(target_modules=["fc1"], init_lora_weights=False))
+    adapted.save_pretrained(tmp_path / "lora")
+    expected = adapted(**plain.tokenizer(*pair, return_tensors="pt")).logits.log_softmax(1)[0, 0].item()
+    state = torch.get_rng_state()
+    assert Encoder(folder, adapter=str(tmp_path / "lora")).log_probs([pair])[0, 0] == pytest.approx(expected, abs=1e-4)
+    assert abs(expected - before) > 1e-3
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(InputError, match=r"`builtin:later` is not in .* upgrade"):
+        Encoder(folder, adapter="builtin:later")
 
 
 def test_a_long_pair_is_rejected_not_cut(tmp_path):
