@@ -102,6 +102,25 @@ def test_yes_an_item_and_a_pronoun_are_read_with_what_they_lean_on():
     assert second.said == third.before == "the Flex fare includes these extras:"
 
 
+@pytest.mark.parametrize(
+    ("reply", "assent", "said"),
+    [
+        ("No, we don't.", False, ""),
+        ("Yes, you can!", True, ""),
+        ("Unfortunately not, we shut at five.", False, "we shut at five."),
+        ("No dogs are allowed.", None, "No dogs are allowed."),
+    ],
+)
+def test_a_yes_or_no_is_parted_from_what_else_is_said(reply, assent, said):
+    (claim,) = claims_of([reply], "Can I come?")
+    assert (claim.assent, claim.said) == (assent, said)
+
+
+def test_a_short_context_is_read_whole():
+    search = Search([" ".join(f"Shelf {number} holds boxes of paper." for number in range(18))])
+    assert len(search.find("The currency weakened.")) == 18
+
+
 def turns(**contents):
     return {"messages": [{"role": role, "content": content} for role, content in contents.items()]}
 

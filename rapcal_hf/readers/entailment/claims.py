@@ -23,7 +23,15 @@ _CONNECTIVE = re.compile(
     r"(?i)(?:(?:additionally|also|however|therefore|furthermore|moreover|overall|finally|in addition|in summary"
     r"|unfortunately|sure|sorry|good news)[,:!] )+"
 )
-_YES_OR_NO = re.compile(r"(?i)(yes|no)(?:[,.!:;]|\s[-–—]|—|\Z)\s*")
+_YES_OR_NO = re.compile(
+    r"(?i)(?:(?P<yes>yes|yep|absolutely)|no|nope|(?:unfortunately|sadly|absolutely|i(?:['’]m| am) afraid) not)"
+    r"(?:[,.!:;]|\s[-–—]|—|\Z)\s*"
+)
+# What is left of "No, we don't." only repeats the no.
+_ECHO = re.compile(
+    r"(?i)(?:i|you|he|she|it|we|they|there) (?:is|are|was|were|do|does|did|has|have|can|will|wo|may)"
+    r"(?:n?['’]t| ?not)?\W*"
+)
 _ANNOUNCES = re.compile(
     r"(?i)(?:sure|certainly|of course)\W*|(?:here\b|.*\b(?:follow\w*|steps|summary)\b).*:|[^\W\d]+:"
 )
@@ -34,6 +42,7 @@ _SMALL_TALK = re.compile(
 )
 _OFFERS_MORE = re.compile(r"(?i)\bfeel free to (?!ask|reach|contact|let|get in)|\d")
 _PRONOUN = re.compile(r"(?:It|They|He|She)\b(?! is \w+ (?:to|that)\b)")
+_POINTS_BACK = re.compile(r"(?i)\b(?:it|they|them|that|there|those|then)\b")
 _SUBJECT = re.compile(r"((?:[\w'’-]+ ){1,6}?)(?:is|are|was|were|has|have|had|can|will|must|may|does|costs?)\b")
 # With fewer words, a sentence is an answer to its question or an item under its lead-in, and no statement.
 _STATEMENT_WORDS = 5
@@ -73,13 +82,13 @@ def claims_of(sentences: Sequence[str], question: str = "") -> list[Claim]:
         text = re.sub(r",? (?=[.,](?: |\Z))", "", _CONNECTIVE.sub("", text, 1) if _CONNECTIVE.match(text) else text)
         assent = None
         if asked.endswith("?") and not previous and (word := _YES_OR_NO.match(text)):
-            assent, text = word[1].lower() == "yes", text[word.end() :]
-        said = text if _is_claim(text) else ""
+            assent, text = bool(word["yes"]), text[word.end() :]
+        said = text if _is_claim(text) and (assent is None or not _ECHO.fullmatch(text)) else ""
         is_fragment, before = len(said.split()) < _STATEMENT_WORDS, ""
         if marker and lead_in and (is_fragment or (len(said) <= _LONGEST_ITEM and not said.endswith("."))):
             before = lead_in
-        elif not previous and (is_fragment or _PRONOUN.match(said)) and assent is None:
-            before = asked if asked.endswith("?") or len(sentences) == 1 else ""
+        elif not previous and (is_fragment or _leans_on_question(said)):
+            before = asked if asked.endswith("?") or (is_fragment and len(sentences) == 1) else ""
         elif _PRONOUN.match(said) and (subject := _SUBJECT.match(previous)):
             said = _PRONOUN.sub(subject[1].strip(), said, 1)
         hint = f"{asked} {lead_in if marker else previous}"
@@ -88,6 +97,10 @@ def claims_of(sentences: Sequence[str], question: str = "") -> list[Claim]:
             lead_in = said if len(said) <= _LONGEST_QUESTION else ""
         previous = said or previous
     return claims
+
+
+def _leans_on_question(said: str) -> bool:
+    return bool(_PRONOUN.match(said) or (len(said) <= _LONGEST_ITEM and _POINTS_BACK.search(said)))
 
 
 def _is_claim(text: str) -> bool:

@@ -34,6 +34,14 @@ class _Located(NamedTuple):
     found: list[tuple[int, float]]
 
 
+class Asked(NamedTuple):
+    """The pairs of a premise and a hypothesis for what a span says, and for its yes or no. Either may be empty."""
+
+    claim: Claim
+    said: list[tuple[str, str]]
+    assent: list[tuple[str, str]]
+
+
 @lru_cache(maxsize=256)
 def _located(passages: tuple[str, ...], question: str, sentences: tuple[str, ...]) -> list[_Located]:
     located = []
@@ -51,6 +59,7 @@ class EntailmentReader(Reader):
     Args:
         model: The id or folder of a sequence classifier with an `entailment` label.
         revision: Its commit on the Hub. The default model is pinned.
+        adapter: A LoRA for it, as `Encoder` takes one.
         languages: The ISO 639 codes of the languages that it reads. A reply in another is flagged.
     """
 
@@ -58,9 +67,17 @@ class EntailmentReader(Reader):
     statistics = STATISTICS
 
     def __init__(
-        self, model: str = encoder.DEFAULT_ENCODER, revision: str | None = None, languages: Sequence[str] = ("en",)
+        self,
+        model: str = encoder.DEFAULT_ENCODER,
+        revision: str | None = None,
+        adapter: str | None = None,
+        languages: Sequence[str] = ("en",),
     ) -> None:
-        self.model, self.revision, self.languages = model, revision, languages
+        self.model, self.revision, self.adapter, self.languages = model, revision, adapter, languages
+
+    @property
+    def _encoder(self) -> encoder.Encoder:
+        return encoder.open_encoder(self.model, self.revision, self.adapter)
 
     def read(self, rows: Sequence[Row], traces: Sequence[Trace], task: Task) -> np.ndarray:
         return np.vstack([self._read(row, trace.spans) for row, trace in zip(rows, traces, strict=True)])
@@ -78,18 +95,13 @@ class EntailmentReader(Reader):
         return [] if evident_language(final_answer(reply)) in ("", *self.languages) else [UNREAD_LANGUAGE]
 
     def load(self) -> None:
-        encoder.open_encoder(self.model, self.revision)
+        _ = self._encoder
 
     def pretrained(self) -> dict[str, str | None]:
         return {self.model: "MIT" if self.model == encoder.DEFAULT_ENCODER else None}
 
-    def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
-        if not has_context(row):
-            return np.zeros((len(spans), len(STATISTICS)))
-        return features_of(self.judge(row, spans), question_text(row))
-
-    def judge(self, row: Row, spans: Sequence[Span]) -> list[Judged]:
-        """Each span's claim, with the encoder's verdict on it."""
+    def asked(self, row: Row, spans: Sequence[Span]) -> list[Asked]:
+        """What the encoder must read for each span. A sentence that the context has word for word needs nothing."""
         _, search, located = _locate(row, spans)
         asked = []
         for claim, found in located:
@@ -98,19 +110,24 @@ class EntailmentReader(Reader):
             said = [] if is_quoted or not claim.said else self._pairs(search, indices, claim.before, claim.said)
             # The encoder misreads a bare "No.", so it is asked about the opposite.
             assent = [] if claim.assent is None else self._pairs(search, indices, claim.question, "Yes.")
-            asked.append((said, assent))
-        pairs = [pair for both in asked for own in both for pair in own]
-        verdicts = iter(encoder.open_encoder(self.model, self.revision).log_probs(pairs) if pairs else ())
-        judged = []
-        for (claim, found), both in zip(located, asked, strict=True):
-            said, assent = (min((next(verdicts) for _ in own), key=lambda v: v[0], default=None) for own in both)
-            assent = assent[::-1] if claim.assent is False else assent
-            judged.append(Judged(claim, search.premise([index for index, _ in found]), search.words, said, assent))
-        return judged
+            asked.append(Asked(claim, said, assent))
+        return asked
+
+    def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
+        if not has_context(row):
+            return np.zeros((len(spans), len(STATISTICS)))
+        asked, judged = self.asked(row, spans), []
+        pairs = [pair for one in asked for pair in (*one.said, *one.assent)]
+        verdicts = dict(zip(pairs, self._encoder.log_probs(pairs) if pairs else (), strict=True))
+        for claim, said, assent in asked:
+            order = slice(None, None, 1 if claim.assent else -1)
+            own = [*(verdicts[pair] for pair in said), *(verdicts[pair][order] for pair in assent)]
+            judged.append(Judged(claim, " ".join(premise for premise, _ in said), own))
+        return features_of(judged, _locate(row, spans)[1].words, question_text(row))
 
     def _pairs(self, search: Search, indices: list[int], before: str, said: str) -> list[tuple[str, str]]:
         """The premise with the claim. A long claim is read in parts, each with evidence of its own."""
-        model = encoder.open_encoder(self.model, self.revision)
+        model = self._encoder
         pair = search.premise(indices), f"{before} {said}".strip()
         if len(said) <= _LONGEST_CLAIM and model.length(*pair) <= model.max_tokens:
             return [pair]

@@ -16,6 +16,8 @@ from rapcal_hf.readers.entailment.pieces import Piece, pieces_of
 _REPEAT_WEIGHT, _HINT_WEIGHT, _HEADING_WEIGHT = 0.15, 0.25, 0.5
 # In characters. A premise is filled to the first, and grows to the second only for words that it still lacks.
 _USUAL_SIZE, _LARGEST_SIZE = 320, 620
+# A search of a long context misses more, so there a long claim gets a longer premise.
+_SIZE_BY_CLAIM, _SIZE_BY_CONTEXT, _LONG_SIZE = 4.5, 0.2, 850
 _CONTRACTION = re.compile(r"(n['’]t)\b|['’](?:re|ll|ve|d|m)\b")
 _LEANS_BACK = re.compile(r"(?i)\W*(?:it|its|they|their|he|his|she|her|this|these|that|those|otherwise)\b")
 
@@ -56,13 +58,15 @@ class Search:
             # Of two pieces with the same words, the shorter says it more directly.
             for stem, weight in stems.items():
                 self._holders[stem][index] = weight / (1 + len(stems) / 60)
-        self.words = WordIndex([spelt_plainly(self.premise(range(len(self.pieces))))])
+        whole = self.premise(range(len(self.pieces)))
+        self.words, self._length = WordIndex([spelt_plainly(whole)]), len(whole)
 
-    def find(self, claim: str, hint: str = "", size: int = _USUAL_SIZE) -> list[tuple[int, float]]:
+    def find(self, claim: str, hint: str = "", size: float | None = None) -> list[tuple[int, float]]:
         """The pieces that together have most of the claim's rare words, best first, each with what it added.
 
         The words of `hint`, such as the question's, count for less. `size` is the usual length of their premise.
         """
+        size = size or self._size_for(claim)
         weights = {stem: _HINT_WEIGHT * self._rarity(stem) for stem in _stems(hint) if stem in self._holders}
         lacking = {stem for stem in _stems(claim) if stem in self._holders}
         weights |= {stem: self._rarity(stem) for stem in sorted(lacking)}
@@ -90,6 +94,11 @@ class Search:
             texts += [*(f"{heading}:" for heading in new if heading != last), piece.text]
             current = piece.headings
         return " ".join(texts)
+
+    def _size_for(self, claim: str) -> float:
+        if self._length <= _LARGEST_SIZE:  # It is read whole.
+            return math.inf
+        return max(_USUAL_SIZE, min(_SIZE_BY_CLAIM * len(claim), _SIZE_BY_CONTEXT * self._length, _LONG_SIZE))
 
     def _rarity(self, stem: str) -> float:
         return math.log1p(len(self.pieces) / len(self._holders[stem]))
