@@ -13,18 +13,26 @@ from rapcal_hf.grading.sentences import sentence_bounds
 WRITTEN = Path(__file__).parent / "data"
 # In a model-written reply, `[[right|wrong]]` gives the faithful text and an altered one.
 _SLOT = re.compile(r"\[\[([^|]*)\|(.*?)\]\]")
-_TEST_SENTENCES, _VALIDATION_SENTENCES, _FACTCG_CLAIMS, _XQUAD_QUESTIONS = 1500, 800, 1000, 100
+_TEST_SENTENCES, _VALIDATION_SENTENCES, _XQUAD_QUESTIONS = 1500, 800, 100
 TEST_SETS = ("ragtruth_qa", "ragtruth_summary", "ragtruth_data2txt", "faithbench", "wice", "lfqa")
+WRITTEN_SETS = ("facts", "news", "policies", "prose", "records", "summaries", "support", "technical")
+# The share of each set's sentences that the LoRA never sees, so that the head learns how far to trust it.
+_HEAD_SHARES = {"ragtruth_qa": 0.35, "factcg": 0.0}
+_WRITTEN_HEAD_SHARE = 0.12
 
 
-def training_sets(data_dir: Path) -> dict[str, list[Row]]:
-    """Only sets whose licence allows commercial use."""
-    return {
+def training_sets(data_dir: Path) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    """The rows for the LoRA, and other groups for the head. Only sets whose licence allows commercial use."""
+    sets = {
         "ragtruth_qa": [row for row in _rows(data_dir / "long/ragtruth_qa.jsonl") if row["split"] != "test"],
-        "factcg": _split(_rows(data_dir / "long/factcg.jsonl"), _FACTCG_CLAIMS)[0],
-        "support": written("support"),
-        "prose": written("prose"),
+        "factcg": _rows(data_dir / "long/factcg.jsonl"),
+        **{name: written(name) for name in WRITTEN_SETS},
     }
+    for_lora, for_head = {}, {}
+    for name, rows in sets.items():
+        sentences = _HEAD_SHARES.get(name, _WRITTEN_HEAD_SHARE) * sum(len(row["spans"]) for row in rows)
+        for_head[name], for_lora[name] = _split(rows, sentences)
+    return for_lora, for_head
 
 
 def held_out_rows(data_dir: Path, name: str) -> list[Row]:
@@ -43,7 +51,8 @@ def written(name: str) -> list[Row]:
     for entry in _rows(WRITTEN / f"{name}.jsonl"):
         for number, reply in enumerate(entry["replies"]):
             for altered, (text, spans) in enumerate(_versions(reply["reply"])):
-                row = {"id": f"{entry['id']}-{number}-{altered}", "group": entry["id"], "change": reply.get("change")}
+                row = {"id": f"{entry['id']}-{number}-{altered}", "group": entry["id"], "reply": number}
+                row |= {"change": reply["change"]} if "change" in reply else {}
                 row |= {"prediction": text, "spans": spans, "correct": not altered}
                 rows.append(row | _inputs(entry, reply.get("question")))
     return rows
@@ -90,12 +99,14 @@ def _test_split(data_dir: Path, name: str) -> tuple[list[Row], list[Row]]:
     return _split(rows, _TEST_SENTENCES)
 
 
-def _split(rows: Sequence[Row], sentences: int) -> tuple[list[Row], list[Row]]:
+def _split(rows: Sequence[Row], sentences: float) -> tuple[list[Row], list[Row]]:
     """The first groups, in the order of their hashes, that hold this many sentences; and the others."""
     first: list[Row] = []
     rest: list[Row] = []
     for _, group in groupby(sorted(rows, key=_hashed_group), key=_hashed_group):
-        (first if sum(len(row["spans"]) for row in first) < sentences else rest).extend(group)
+        own = list(group)
+        (first if sentences > 0 else rest).extend(own)
+        sentences -= sum(len(row["spans"]) for row in own)
     return first, rest
 
 

@@ -52,14 +52,14 @@ def _measure(rows: Table, scores: Mapping[str, Sequence[Row]], wanted: ReplySet)
         }
         measured = resample(values, correct, groups=[row["group"] for row in owners], n_resamples=_RESAMPLES)
         for method, metrics in {"constant": next(iter(measured.values())).constant(), **measured}.items():
-            within = _within_generators(values[method], correct, owners) if method in values else None
+            within = within_generators(values[method], correct, owners) if method in values else None
             about = {"set": Path(wanted.file).stem, "unit": unit, "method": method}
             interval = metrics.intervals()["auroc"]
             records.append({**about, **metrics.metrics(), "auroc_interval": interval, "auroc_within": within})
     return records
 
 
-def _within_generators(confidence: np.ndarray, correct: np.ndarray, rows: Sequence[Row]) -> float | None:
+def within_generators(confidence: np.ndarray, correct: np.ndarray, rows: Sequence[Row]) -> float | None:
     """The AUROC over the pairs that one model wrote both of: its style alone tells much about a reply."""
     places = defaultdict(list)
     for index, row in enumerate(rows):

@@ -5,14 +5,14 @@ import pytest
 
 from rapcal_hf.data import Table, write_table
 from studies import chat
-from studies.chat import _within_generators
+from studies.chat import within_generators
 from studies.chat.scores import _drawn
 
 
 def test_a_score_that_only_knows_the_generator_is_chance_within_generators():
     rows = [{"generator": name} for name in "aaabbb"]
     correct = np.array([True, True, False, True, False, False])
-    assert _within_generators(np.array([0.9, 0.9, 0.9, 0.1, 0.1, 0.1]), correct, rows) == 0.5
+    assert within_generators(np.array([0.9, 0.9, 0.9, 0.1, 0.1, 0.1]), correct, rows) == 0.5
 
 
 def test_a_sample_takes_whole_groups_and_begins_a_larger_one():
