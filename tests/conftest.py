@@ -50,6 +50,20 @@ def _opening_encoders():
         yield real
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _opening_locators():
+    """The same for the default locator, with a `WordLocator`."""
+    from rapcal_hf.readers.fields import locator
+    from tests.support.locator import WordLocator
+
+    real, stand_in = locator._shared, WordLocator()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            locator, "_shared", lambda name, *rest: stand_in if name == locator.DEFAULT_LOCATOR else real(name, *rest)
+        )
+        yield real
+
+
 @pytest.fixture
 def word_encoder():
     """The stand-in, with nothing remembered. Its `pairs` are those that this test has run."""
@@ -61,6 +75,7 @@ def word_encoder():
 
 
 @pytest.fixture
-def real_encoder(_opening_encoders, monkeypatch):
-    """Use the real default encoder in this test. It is loaded on first use, once for all tests."""
+def real_encoder(_opening_encoders, _opening_locators, monkeypatch):
+    """Use the real default encoder and locator in this test. Each is loaded on first use, once for all tests."""
+    monkeypatch.setattr("rapcal_hf.readers.fields.locator._shared", _opening_locators)
     monkeypatch.setattr("rapcal_hf.grading.encoder._shared", _opening_encoders)

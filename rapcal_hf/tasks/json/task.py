@@ -107,6 +107,7 @@ class JsonFields(Task):
     trace_statistics = FIELD_STATISTICS
     void_flags = frozenset({"truncated", "refused", INVALID_JSON, SCHEMA_MISMATCH})
     spans_depend = True
+    ready_head = "builtin:json"
     report = JsonReport()
     # One set a schema, so that penalties are chosen by leaving whole schemas out.
     sources = tuple(
