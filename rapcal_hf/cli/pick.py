@@ -14,7 +14,13 @@ def run(argv: Sequence[str]) -> None:
         "Write to .xlsx or .csv to label them in a spreadsheet. Only --force overwrites a labelled file.",
     )
     add = parser.add_argument
-    add("--n", type=positive_int, default=64, help="the number of rows to sample (default: 64)")
+    add("--n", type=positive_int, help="the number of rows to sample (default: 64)")
+    add(
+        "--below",
+        type=float,
+        metavar="T",
+        help="list every field or sentence below this confidence, with its evidence",
+    )
     add("--seed", type=int, default=0, help="the random seed (default: 0)")
     add("--exclude", action="extend", nargs="+", default=[], metavar="FILE", help="earlier picks, to leave out")
     add("--model", metavar="HEAD", help="reject rows that this head did not score; no model is loaded")
@@ -22,6 +28,10 @@ def run(argv: Sequence[str]) -> None:
     add_output_flags(parser)
     args = parser.parse_args(argv)
     rows = workflows.pick(**keywords(args))
+    if args.below is not None:
+        count = f"{len(rows):,} {'span' if len(rows) == 1 else 'spans'}"
+        print(f"Wrote {count} with a confidence below {args.below:g} to {args.out}.")
+        return
     print(
         f"Wrote {len(rows):,} {'row' if len(rows) == 1 else 'rows'} to {args.out}. Set `correct` to true or false (or "
         "yes or no) in every row, and delete none. A repeated answer to the same `question` needs only one label."

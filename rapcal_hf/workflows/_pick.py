@@ -1,4 +1,4 @@
-"""Choose rows for a person to label."""
+"""Choose rows for a person to label, or spans for a person to review."""
 
 import hashlib
 import heapq
@@ -16,6 +16,7 @@ from rapcal_hf.data.reading import Rows
 from rapcal_hf.data.splits import groups_of, prompt_key, question_key
 from rapcal_hf.errors import InputError
 from rapcal_hf.tasks.annotations import with_annotations
+from rapcal_hf.workflows._doubtful import doubtful_spans
 from rapcal_hf.workflows._samples import Head, answered_rows, named_head, scoring_head
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ _CHANGING = {
 def pick(
     data: Data,
     *,
-    n: int = 64,
+    n: int | None = None,
+    below: float | None = None,
     seed: int = 0,
     exclude: Sequence[Data] = (),
     model: Head | None = None,
@@ -55,7 +57,9 @@ def pick(
 
     Args:
         data: A file, a Hub id, a list of dictionaries, a DataFrame or a Dataset.
-        n: How many rows to draw. If fewer are unlabelled, all are taken.
+        n: How many rows to draw, by default 64. If fewer are unlabelled, all are taken.
+        below: In place of a draw, list every field or sentence whose confidence is below this, one in each row, with
+            its value and evidence. That is a list to review, and no sample: nothing can be measured on it.
         seed: Seeds the draw.
         exclude: A list of tables, such as earlier picks, whose rows must not be drawn again. Other requests with
             the same questions can still be drawn, so that frequent questions keep their share.
@@ -69,15 +73,23 @@ def pick(
     >>> pick(rows, n=1, exclude=[first])
     [{'question': 'Opening hours?', 'prediction': '9 to 5', 'correct': None}]
     """
+    if below is not None and (n is not None or exclude):
+        raise InputError("--below lists every doubtful span, and draws no sample. Leave out --n and --exclude.")
+    n = 64 if n is None else n
     check_count(n, "n")
     if not isinstance(exclude, list | tuple) or (exclude and isinstance(exclude[0], dict)):
         raise InputError("Expected `exclude` to be a list of tables. Put a single one in brackets.")
     table = read_table(data, options)
     with table_output(out, Origin(f"pick {options}", [table, *exclude], lambda: [table]), force=force) as output:
-        picked = _draw(_candidates(answered_rows(table), exclude, model), n, seed)
-        if len(picked) < n:
-            logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
-        picked = picked.with_rows(map(_with_blank_label, picked))
+        if below is None:
+            picked = _draw(_candidates(answered_rows(table), exclude, model), n, seed)
+            if len(picked) < n:
+                logger.warning("Asked for %s rows, but only %s are left to label.", n, len(picked))
+            picked = picked.with_rows(map(_with_blank_label, picked))
+        else:
+            if model is not None:
+                scoring_head(table, model)
+            picked = doubtful_spans(table, below)
         if output is not None:
             output.write(picked)
     return like_input(picked, data)

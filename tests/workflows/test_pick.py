@@ -1,4 +1,5 @@
 import csv
+import json
 from collections import Counter
 from itertools import chain
 
@@ -10,7 +11,7 @@ import pytest
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.workflows import pick, threshold
+from rapcal_hf.workflows import pick, score, threshold
 
 ROWS = [
     {"id": i, "question": f"Q{i}?", "prediction": f"A{i}", "confidence": i / 20, "note": "kept"} for i in range(20)
@@ -162,3 +163,48 @@ def test_marks_in_a_workbook_are_read_back_and_never_overwritten_by_accident(tmp
 def test_mistakes_are_named(rows, settings, message):
     with pytest.raises(InputError, match=message):
         pick(rows, **settings)
+
+
+class TestBelow:
+    @pytest.fixture
+    def scored(self, tmp_path):
+        schema = json.dumps({"properties": {"total": {"type": "number"}, "unit": {"enum": ["kg", "lb"]}}})
+        replies = [{"total": 12, "unit": "kg"}, {"total": 21, "unit": "t"}, {"total": 12, "unit": '=A1&"x"'}, None]
+        rows = [
+            {"id": f"r{n}", "context": "Total 12\nUnit kg", "schema": schema}
+            | {"prediction": json.dumps(reply) if reply else "Sorry?"}
+            for n, reply in enumerate(replies)
+        ]
+        score(rows, model="builtin:json", out=tmp_path / "scored.csv")
+        return tmp_path / "scored.csv"
+
+    def test_each_doubtful_field_is_a_row_with_its_value_and_evidence(self, scored):
+        listed = pick(scored, below=0.5)
+        assert [(row["row"], row["id"], row["field"], row["value"]) for row in listed] == [
+            (2, "r1", "/total", "21"),
+            (2, "r1", "/unit", "t"),
+            (3, "r2", "/unit", '=A1&"x"'),
+            (4, "r3", "", "Sorry?"),
+        ]
+        assert (listed[0]["evidence"], listed[0]["confidence"] < 0.5) == ("Total 12", True)
+        assert [row["problem"] for row in listed[:2]] == ["schema_mismatch", "'t' is not one of ['kg', 'lb']"]
+        assert listed[3]["problem"] == "invalid_json"
+
+    def test_values_stay_text_in_a_spreadsheet(self, scored, tmp_path, capsys):
+        main(["pick", "--data", str(scored), "--below", "0.5", "--out", str(tmp_path / "review.xlsx")])
+        assert "Wrote 4 spans with a confidence below 0.5" in capsys.readouterr().out
+        values = {cell.value: cell.data_type for cell in openpyxl.load_workbook(tmp_path / "review.xlsx").active["D"]}
+        assert values['\'=A1&"x"'] == values["21"] == "s"
+
+    def test_nothing_doubtful_is_an_empty_table(self, scored, tmp_path, capsys):
+        write_table(read_table(scored)[:1], tmp_path / "right.jsonl")
+        main(["pick", "--data", str(tmp_path / "right.jsonl"), "--below", "0.5", "--out", str(tmp_path / "none.csv")])
+        assert "Wrote 0 spans" in capsys.readouterr().out
+
+    @pytest.mark.parametrize(
+        ("options", "message"),
+        [({"below": 50}, "below"), ({"below": 0.5, "n": 3}, "Leave out --n"), ({"below": 0.5}, "no scored `spans`")],
+    )
+    def test_bad_input_is_named(self, options, message):
+        with pytest.raises(InputError, match=message):
+            pick(ROWS, **options)
