@@ -1,6 +1,6 @@
 """A DeBERTa-v3 classifier's forward pass, for many short texts. It gives transformers' logits with less work.
 
-Texts are packed without padding, the position embeddings are projected once instead of in every pass, only the
+Texts are packed end to end, the position embeddings are projected once instead of in every pass, only the
 distances that occur are scored, and the last layer computes only the token that the classifier reads.
 """
 
@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import PreTrainedModel
 
-_ROWS = 32
+# oneDNN keeps a kernel for each shape that it has seen, and those of all lengths would fill a gigabyte. So a batch's
+# tokens, and those of one text in attention, are rounded up to multiples of these.
+_ROWS, _KEYS = 32, 16
 
 
 def is_deberta_v3(model: PreTrainedModel) -> bool:
@@ -50,7 +52,7 @@ class PackedDeberta:
         self._bf16 = self._layers[0].output.dense.weight.dtype == torch.bfloat16
         span = self._layers[0].attention.self.pos_ebd_size
         embeddings = encoder.get_rel_embedding()[: 2 * span]
-        longest = torch.empty(model.config.max_position_embeddings, 1, device=model.device)
+        longest = torch.empty(model.config.max_position_embeddings + _KEYS, 1, device=model.device)
         self._buckets = (encoder.get_rel_pos(longest)[0] + span).clamp(0, 2 * span - 1)
         with self._autocast():
             self._positions = [
@@ -60,7 +62,6 @@ class PackedDeberta:
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> torch.Tensor:
         model, lengths = self._model, list(map(len, texts))
-        # oneDNN keeps a kernel for each shape that it has seen, and those of all lengths would fill a gigabyte.
         ids = [*chain(*texts), *[0] * (-sum(lengths) % _ROWS)]
         words = model.get_input_embeddings()(torch.tensor(ids, device=model.device)).float()
         states = model.deberta.embeddings(inputs_embeds=words[:, None])[:, 0]
@@ -88,14 +89,17 @@ class PackedDeberta:
         return layer.output(layer.intermediate(own), own)
 
     def _attend(self, number: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        asked, length = query.shape[1], key.shape[1]
+        query, key, value = (pad(part, (0, 0, 0, -part.shape[1] % _KEYS)) for part in (query, key, value))
         buckets = self._buckets[: query.shape[1], : key.shape[1]]
         low, high = int(buckets[0, -1]), int(buckets[-1, 0])
         position_query, position_key = (part[:, low : high + 1] for part in self._positions[number])
         index = (buckets - low).expand(self._heads, -1, -1)
         bias = (query @ position_key.mT).gather(2, index) + (position_query @ key.mT).gather(1, index)
+        bias[:, :, length:] = -torch.inf
         scale = (3 * query.shape[-1]) ** -0.5
         mixed = scaled_dot_product_attention(query[None], key[None], value[None], bias[None] * scale, scale=scale)
-        return mixed[0].transpose(0, 1).flatten(1)
+        return mixed[0, :, :asked].transpose(0, 1).flatten(1)
 
     def _by_head(self, states: torch.Tensor) -> torch.Tensor:
         return states.unflatten(-1, (self._heads, -1)).transpose(0, 1)
