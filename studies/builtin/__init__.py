@@ -15,7 +15,7 @@ from rapcal_hf.evaluation.intervals import resample
 from rapcal_hf.tasks.task import UNREAD_LANGUAGE
 from rapcal_hf.workflows import score
 from studies.builtin.cache import remember_passes_of
-from studies.builtin.sets import held_out_rows, swapped_answers, written
+from studies.builtin.sets import after_an_article, held_out_rows, swapped_answers, written
 from studies.chat import within_generators
 
 _RESAMPLES = 400
@@ -35,6 +35,8 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     head = CalibrationHead.from_pretrained(settings.model)
     remember_passes_of(head, cache_dir)
     pairs = _by_change(score(written("pairs"), model=head))
+    (buried, *_) = _by_change(score(after_an_article(written("pairs")), model=head))
+    pairs.append({**buried, "change": "all, after an unrelated article"})
     sets: list[Record] = []
     for name in settings.sets:
         sets += _of_set(name, score(held_out_rows(data_dir, name), model=head))

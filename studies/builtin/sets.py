@@ -58,6 +58,15 @@ def written(name: str) -> list[Row]:
     return rows
 
 
+def after_an_article(rows: Sequence[Row]) -> list[Row]:
+    """The rows with a model-written news article as their first passage, so that the evidence must be found."""
+    articles, padded = [entry["context"] for entry in _rows(WRITTEN / "news.jsonl")], []
+    for row in rows:
+        own = [context] if isinstance(context := row.get("context", []), str) else context
+        padded.append({**row, "context": [articles[_hashed_group(row)[0] % len(articles)], *own]})
+    return padded
+
+
 def swapped_answers(data_dir: Path, language: str) -> list[Row]:
     """XQuAD's questions, each with its gold answer and with that of the next question."""
     own = sorted((r for r in _rows(data_dir / "reading/xquad.jsonl") if r["lang"] == language), key=_hashed_group)

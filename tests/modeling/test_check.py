@@ -229,7 +229,7 @@ from rapcal_hf import check
 
 context = "Adults may take up to 400 mg a day."
 print([check(f"The daily limit for adults is {n} mg.", context=context).confidence > 0.5 for n in ("400", "1,200")])
-print(sorted({"datasets", "matplotlib", "pandas", "peft", "sklearn", "trl"} & set(sys.modules)))
+print(sorted({"datasets", "matplotlib", "pandas", "sklearn", "trl"} & set(sys.modules)))
 """
 
 

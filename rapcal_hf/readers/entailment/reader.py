@@ -16,6 +16,7 @@ from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.language import evident_language
 from rapcal_hf.readers.entailment.claims import Claim, claims_of
 from rapcal_hf.readers.entailment.features import STATISTICS, Judged, features_of
+from rapcal_hf.readers.entailment.figures import respelt
 from rapcal_hf.readers.entailment.search import Search
 from rapcal_hf.readers.reader import Reader
 from rapcal_hf.tasks import Task
@@ -116,20 +117,22 @@ class EntailmentReader(Reader):
     def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
         if not has_context(row):
             return np.zeros((len(spans), len(STATISTICS)))
-        asked, judged = self.asked(row, spans), []
+        search, asked, judged = _locate(row, spans)[1], self.asked(row, spans), []
         pairs = [pair for one in asked for pair in (*one.said, *one.assent)]
-        verdicts = dict(zip(pairs, self._encoder.log_probs(pairs) if pairs else (), strict=True))
+        read = [(respelt(premise), respelt(hypothesis)) for premise, hypothesis in pairs]
+        verdicts = dict(zip(pairs, self._encoder.log_probs(read) if pairs else (), strict=True))
         for claim, said, assent in asked:
             order = slice(None, None, 1 if claim.assent else -1)
             own = [*(verdicts[pair] for pair in said), *(verdicts[pair][order] for pair in assent)]
-            judged.append(Judged(claim, " ".join(premise for premise, _ in said), own))
-        return features_of(judged, _locate(row, spans)[1].words, question_text(row))
+            length = max((len(premise) for premise, _ in (*said, *assent)), default=search.length)
+            judged.append(Judged(claim.said if said else "", 1 - min(1, length / max(1, search.length)), own))
+        return features_of(judged, search.words, question_text(row))
 
     def _pairs(self, search: Search, indices: list[int], before: str, said: str) -> list[tuple[str, str]]:
         """The premise with the claim. A long claim is read in parts, each with evidence of its own."""
         model = self._encoder
         pair = search.premise(indices), f"{before} {said}".strip()
-        if len(said) <= _LONGEST_CLAIM and model.length(*pair) <= model.max_tokens:
+        if len(said) <= _LONGEST_CLAIM and model.length(*map(respelt, pair)) <= model.max_tokens:
             return [pair]
         if len(said) <= _LONGEST_CLAIM // 8:
             return self._pairs(search, indices[:-1], before, said) if indices else [pair]

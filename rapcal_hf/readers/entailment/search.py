@@ -59,7 +59,7 @@ class Search:
             for stem, weight in stems.items():
                 self._holders[stem][index] = weight / (1 + len(stems) / 60)
         whole = self.premise(range(len(self.pieces)))
-        self.words, self._length = WordIndex([spelt_plainly(whole)]), len(whole)
+        self.words, self.length = WordIndex([spelt_plainly(whole)]), len(whole)
 
     def find(self, claim: str, hint: str = "", size: float | None = None) -> list[tuple[int, float]]:
         """The pieces that together have most of the claim's rare words, best first, each with what it added.
@@ -96,9 +96,9 @@ class Search:
         return " ".join(texts)
 
     def _size_for(self, claim: str) -> float:
-        if self._length <= _LARGEST_SIZE:  # It is read whole.
+        if self.length <= _LARGEST_SIZE:  # It is read whole.
             return math.inf
-        return max(_USUAL_SIZE, min(_SIZE_BY_CLAIM * len(claim), _SIZE_BY_CONTEXT * self._length, _LONG_SIZE))
+        return max(_USUAL_SIZE, min(_SIZE_BY_CLAIM * len(claim), _SIZE_BY_CONTEXT * self.length, _LONG_SIZE))
 
     def _rarity(self, stem: str) -> float:
         return math.log1p(len(self.pieces) / len(self._holders[stem]))
