@@ -22,7 +22,10 @@ _PACKAGE = __name__.partition(".")[0]
 OWN_PACKAGES = {_PACKAGE}
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch", "transformers", "tokenizers", "peft", "accelerate")
 # Modules that run a model: its passes have keys of their own, and its objects hold gigabytes.
-_UNFOLLOWED = tuple(f"{_PACKAGE}.{name}" for name in ("backends", "modeling", "baselines.caching"))
+_UNFOLLOWED = tuple(
+    f"{_PACKAGE}.{name}"
+    for name in ("backends", "modeling", "baselines.caching", "grading.encoder", "readers.fields.locator")
+)
 # Globals of this package that change with use: the tasks and readers defined so far, and the math worker.
 _PROCESS_STATE = {"_CLASSES", "TASK_NAMES", "_READERS", "_WORKER"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)

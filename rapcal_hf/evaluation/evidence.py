@@ -86,9 +86,8 @@ def _entries(evidence: object) -> list[object]:
             return []
         case list():
             return evidence
-        case {"passage": list(), "start": list(), "end": list()}:  # As `datasets` stores a sequence of records.
-            records = zip_longest(*(evidence[key] for key in _KEYS))
-            return [dict(zip(_KEYS, record, strict=True)) for record in records]
+        case {"passage": list(passages), "start": list(starts), "end": list(ends)}:  # As `datasets` stores records.
+            return [dict(zip(_KEYS, record, strict=True)) for record in zip_longest(passages, starts, ends)]
     raise BadValue(f"`evidence` must be a list, found {show(evidence)}")
 
 

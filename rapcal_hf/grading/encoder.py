@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from cachetools import LRUCache
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from rapcal_hf.core.keys import digest
 from rapcal_hf.errors import InputError
@@ -38,17 +44,7 @@ class Encoder:
     """
 
     def __init__(self, model: str | os.PathLike[str], revision: str | None = None, adapter: str | None = None) -> None:
-        try:
-            # A "[SEP]" in someone's text is text, not the end of the premise.
-            self.tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, split_special_tokens=True)
-            self.model = AutoModelForSequenceClassification.from_pretrained(model, revision=revision).eval()
-        except (OSError, ValueError) as error:
-            pinned = f" --revision {revision}" if revision else ""
-            raise InputError(
-                f"Could not load the NLI model `{model}`. Check its id or folder. With no network, run `hf download "
-                f"{model}{pinned}` where there is one, and copy the Hugging Face cache. "
-                f"Cause: {str(error).splitlines()[0]}"
-            ) from error
+        self.tokenizer, self.model = load_pretrained(AutoModelForSequenceClassification, "NLI", model, revision)
         self._labels = [name.lower() for _, name in sorted(self.model.config.id2label.items())]
         if LABELS[0] not in self._labels:
             raise InputError(
@@ -103,6 +99,23 @@ class Encoder:
         columns = torch.tensor([LABELS.index(name) if name in LABELS else 1 for name in self._labels])
         shares = torch.zeros(len(pairs), len(LABELS)).index_add(1, columns, logits.float().cpu().softmax(1))
         return shares.clamp(min=1e-12).log()
+
+
+def load_pretrained(
+    auto_class: type[AutoModel], kind: str, model: str | os.PathLike[str], revision: str | None
+) -> tuple[PreTrainedTokenizerBase, PreTrainedModel]:
+    """A tokenizer and its model, in the type that it is stored in. The error says what to download."""
+    try:
+        # A "[SEP]" in someone's text is text, not the end of the premise.
+        tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, split_special_tokens=True)
+        return tokenizer, auto_class.from_pretrained(model, revision=revision).eval()
+    except (OSError, ValueError) as error:
+        pinned = f" --revision {revision}" if revision else ""
+        raise InputError(
+            f"Could not load the {kind} model `{model}`. Check its id or folder. With no network, run `hf download "
+            f"{model}{pinned}` where there is one, and copy the Hugging Face cache. "
+            f"Cause: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def adapter_folder(name: str) -> Path:

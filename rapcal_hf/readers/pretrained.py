@@ -1,6 +1,7 @@
 """A frozen copy of a head that needs no model, as the reader of another head."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class PretrainedReader(Reader):
         found = np.zeros((len(is_read), len(self.statistics)))
         found[:, 1] = ~is_read
         if has_context.any():
-            kept = [[each[index] for index in np.flatnonzero(has_context)] for each in (rows, traces)]
+            kept = list(compress(rows, has_context)), list(compress(traces, has_context))
             features = np.hstack([np.reshape(own.read(*kept, task), (is_read.sum(), -1)) for own in self._readers])
             design = ((features - self._mean) / self._spread).clip(-_CLIP, _CLIP)
             found[is_read, 0] = features[:, 0] + design @ self._weight[:-1] + self._weight[-1]

@@ -78,7 +78,7 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
             f"A {head.config.kind} head on its own has no backbone for LoRA or for an {args.head_type} head. Use "
             "the default preset without LoRA, or give a model."
         )
-    untrained = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, "fallback_directions": None}
+    untrained: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, "fallback_directions": None}
     config, task = replace(head.config, **untrained | settings), head.task
     if not config.n_features:
         raise InputError("Without the encoder, this head has nothing to read. Give --model, a causal language model.")

@@ -9,7 +9,7 @@ from rapcal_hf.core.store import Store
 from rapcal_hf.grading.encoder import DEFAULT_ENCODER, DEFAULT_REVISION, adapter_folder, open_encoder
 
 
-class _Passes(Store):
+class Passes(Store):
     def __setitem__(self, key: str, value: list[float]) -> None:
         self.put(key, value)
 
@@ -20,7 +20,7 @@ def remember_passes(folder: Path, adapter: str | None = None) -> None:
     if adapter:
         weights = adapter_folder(adapter) / "adapter_model.safetensors"
         identity.append(hashlib.sha256(weights.read_bytes()).hexdigest())
-    open_encoder(adapter=adapter).memory = _Passes(Path(folder), Key("entailment", identity))  # type: ignore[assignment]
+    open_encoder(adapter=adapter).memory = Passes(Path(folder), Key("entailment", identity))  # type: ignore[assignment]
 
 
 def remember_passes_of(head: CalibrationHead, folder: Path) -> None:

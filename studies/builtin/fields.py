@@ -20,7 +20,7 @@ from rapcal_hf.heads.config import HeadConfig, stored_reader
 from rapcal_hf.readers.fields import locator
 from rapcal_hf.tasks import Task
 from studies.builtin import field_sets
-from studies.builtin.cache import _Passes, remember_passes
+from studies.builtin.cache import Passes, remember_passes
 
 _READER = {
     "type": "fields",
@@ -90,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     remember_passes(passes := args.cache_dir / "passes")
     key = Key("locator", [locator.DEFAULT_LOCATOR, locator.DEFAULT_REVISION])
-    locator.open_locator().memory = _Passes(passes, key)  # type: ignore[assignment]
+    locator.open_locator().memory = Passes(passes, key)  # type: ignore[assignment]
     if args.step == "measure":
         sets = field_sets.held_out_rows(args.data_dir, args.cache_dir)
         results = {name: judged_fields(args.model, rows) for name, rows in sets.items()}

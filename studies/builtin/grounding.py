@@ -29,7 +29,7 @@ _SUMMARIES, _ALTERED_SHARE = ("news", "prose", "summaries"), 0.25
 
 
 def head_rows(sets: Mapping[str, Sequence[Row]]) -> Iterator[Row]:
-    """In the other model-written sets, an altered reply keeps only its wrong sentence, so that no right one repeats."""
+    """Outside the summaries, an altered reply keeps only its wrong sentence, so that no right one repeats."""
     chooser = random.Random(0)
     for name, rows in sets.items():
         for row in rows:

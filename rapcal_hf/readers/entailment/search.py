@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 from operator import eq
@@ -104,7 +104,8 @@ class Search:
         return math.log1p(len(self.pieces) / len(self._holders[stem]))
 
     def _gains(self, weights: dict[str, float], chosen: dict[int, float]) -> dict[int, float]:
-        gains: dict[int, float] = Counter({next(i for i in range(len(self.pieces)) if i not in chosen): 0.0})
+        gains: dict[int, float] = defaultdict(float)
+        gains[next(index for index in range(len(self.pieces)) if index not in chosen)] = 0.0
         for stem, weight in weights.items():
             for index, share in self._holders[stem].items():
                 gains[index] += weight * share

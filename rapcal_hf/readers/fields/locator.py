@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from cachetools import LRUCache
 from scipy.special import softmax
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoModelForQuestionAnswering
 
 from rapcal_hf.core.keys import digest
-from rapcal_hf.errors import InputError
+from rapcal_hf.grading.encoder import load_pretrained
 from rapcal_hf.readers.fields.text import Place
 
 DEFAULT_LOCATOR = "deepset/tinyroberta-squad2"
@@ -58,17 +58,9 @@ class Locator:
     """
 
     def __init__(self, model: str, revision: str | None = None) -> None:
-        try:
-            self.tokenizer = AutoTokenizer.from_pretrained(model, revision=revision, split_special_tokens=True)
-            self.model = AutoModelForQuestionAnswering.from_pretrained(model, revision=revision, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            pinned = f" --revision {revision}" if revision else ""
-            raise InputError(
-                f"Could not load the question-answering model `{model}`. With no network, run `hf download "
-                f"{model}{pinned}` where there is one, and copy the Hugging Face cache. "
-                f"Cause: {str(error).splitlines()[0]}"
-            ) from error
-        self.model.eval().to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        loaded = load_pretrained(AutoModelForQuestionAnswering, "question-answering", model, revision)
+        self.tokenizer, self.model = loaded
+        self.model.float().to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         self.memory: MutableMapping[str, list[list[float]]] = LRUCache(2**17, getsizeof=len)
         self._lock = threading.Lock()
 
