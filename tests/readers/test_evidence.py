@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from rapcal_hf.core.passages import has_context, passages_in
 from rapcal_hf.readers.entailment.claims import claims_of
+from rapcal_hf.readers.entailment.figures import respelt
 from rapcal_hf.readers.entailment.pieces import pieces_of
 from rapcal_hf.readers.entailment.search import Search
 
@@ -145,3 +146,16 @@ def test_what_counts_as_context(row, expected):
 def test_what_a_user_or_the_assistant_said_does_not_outweigh_a_retrieved_passage():
     row = {"context": "We allow 30 days.", **turns(assistant="You have 90 days.", user="I have 90 days. " * 20)}
     assert passages_in(row) == ["We allow 30 days.", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("165°F", "165 °F"), ("1,200mg", "1200 mg"), ("9:00 AM", "9am"), ("$5.00", "$5"), ("2,500,000", "2500000")],
+)
+def test_two_spellings_of_a_figure_are_read_alike(one, other):
+    assert respelt(f"It is {one} now.") == respelt(f"It is {other} now.")
+
+
+@pytest.mark.parametrize("text", ["version 3.10", "the 1990s", "$5m", "items 1,2,300", "ZX44a", "1,5 kg", "9:05 am"])
+def test_other_figures_keep_their_spelling(text):
+    assert respelt(text) == text
