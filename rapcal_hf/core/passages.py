@@ -12,10 +12,11 @@ _POLICY_ROLES = ("system", "developer")
 _PASTED = 200
 # These set the assistant's manner, and state no fact that a reply could be checked against.
 _PERSONA = re.compile(
-    r"(?i)(?:you(?: are|'re) (?:an?|the|\w+'s)|(?:please )?(?:be|answer|reply|respond|keep|act as))\b[^.!?:\n\d]{0,80}"
+    r"(?i)(?:you(?: are|'re)|if you (?:do not|don't) know|(?:please )?(?:be|answer|reply|respond|keep|act as"
+    r"|(?:do not|don't|never) (?:make (?:\w+ )?up|invent|guess|lie|hallucinate)))\b[^.!?:\n\d]{0,80}"
     r"(?:[.!]\s*|\n\s*|\Z)"
 )
-_EMPTY_RESULTS = ("", "[]", "{}", "null", "None", '""')
+_EMPTY_RESULT = re.compile(r'|null|None|""|\[]|{\s*(?:"(?:results|data|items|documents|hits)":\s*\[]\s*)?}')
 
 
 def passages_in(row: Row) -> list[str]:
@@ -48,4 +49,4 @@ def has_context(row: Row) -> bool:
     stated = (
         _PERSONA.sub("", text) if role in _POLICY_ROLES else text for role, text in zip(roles, texts, strict=True)
     )
-    return any(text.strip() not in _EMPTY_RESULTS for text in stated)
+    return not all(_EMPTY_RESULT.fullmatch(text.strip()) for text in stated)

@@ -2,45 +2,27 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from rapcal_hf.grading.refusals import is_refusal, makes_no_claim
 from rapcal_hf.grading.sentences import sentence_bounds
+from rapcal_hf.readers.entailment.pieces import cells_of, row_in_words
+from rapcal_hf.readers.entailment.wording import MARKER, asserted, without_markup
 
-_MARKER = re.compile(r"(?i)\s*(?:(?:[-*+•>]|#{1,6}|\d{1,3}[.)]|[a-z]\)|step \d+[:.])\s+)+")
-_SOURCE = (
-    r"(?:(?:the|this|these|given|provided|above|retrieved|information|in|from) ){0,6}"
-    r"(?:passage|context|text|document|article|source|search result|structured data)s?"
-    r"(?: \d+(?:(?:, and|,| and|&) (?:passage )?\d+){0,5})?(?: provided| given)?"
-)
-# Emphasis, and what says where a fact is from. The passages do not say that of themselves.
-_NOT_CLAIMED = re.compile(
-    rf"(?i)\*\*|`|\[\d+(?:, ?\d+){{0,9}}\]|\((?:see |source: )?{_SOURCE}\)"
-    rf"|\b(?:based (?:solely )?on|according to|as (?:\w+ )?in) {_SOURCE}\b[,:]?"
-    rf"|\b{_SOURCE} (?:also )?(?:state|mention|say|note|report|explain|suggest|indicate)s? that\b"
-)
-_CONNECTIVE = re.compile(
-    r"(?i)(?:(?:additionally|also|however|therefore|furthermore|moreover|overall|finally|in addition|in summary"
-    r"|unfortunately|sure|sorry|good news)[,:!] )+"
-)
 _YES_OR_NO = re.compile(
-    r"(?i)(?:(?P<yes>yes|yep|absolutely)|no|nope|(?:unfortunately|sadly|absolutely|i(?:['’]m| am) afraid) not)"
+    r"(?i)(?:(?P<yes>yes|yep|absolutely|👍|✅)|no|nope|👎|❌"
+    r"|(?:unfortunately|sadly|absolutely|i(?:['’]m| am) afraid) not)"
     r"(?:[,.!:;]|\s[-–—]|—|\Z)\s*"
 )
+# Before more of a reply, these are only polite.
+_POLITE_YES = re.compile(r"(?i)(?:sure|certainly|of course)\W*")
 # What is left of "No, we don't." only repeats the no.
 _ECHO = re.compile(
     r"(?i)(?:i|you|he|she|it|we|they|there) (?:is|are|was|were|do|does|did|has|have|can|will|wo|may)"
     r"(?:n?['’]t| ?not)?\W*"
 )
-_ANNOUNCES = re.compile(
-    r"(?i)(?:sure|certainly|of course)\W*|(?:here\b|.*\b(?:follow\w*|steps|summary)\b).*:|[^\W\d]+:"
-)
-_SMALL_TALK = re.compile(
-    r"(?i)(?:(?:hi|hello|hey|dear),?(?: \w+\.?){1,2}"
-    r"|(?:i hope|(?:i(?:'m| am) )?(?:so )?sorry (?:you\S*|to hear|about|for)"
-    r"|thanks|thank you|have an? (?:great|good|nice|lovely|safe)|enjoy your|i understand)\b[^,;:\d]{0,60})[.,!]"
-)
-_OFFERS_MORE = re.compile(r"(?i)\bfeel free to (?!ask|reach|contact|let|get in)|\d")
+_ASKS = re.compile(r"(?i)(?:is|are|was|were|do|does|did|can|could|will|would|should|may|am|has)\b.*\w")
+_HEADING = re.compile(r"#{1,6} \D*|\*\*[^*\d]*\*\*:?")
 _PRONOUN = re.compile(r"(?:It|They|He|She)\b(?! is \w+ (?:to|that)\b)")
 _POINTS_BACK = re.compile(r"(?i)\b(?:it|they|them|that|there|those|then)\b")
 _SUBJECT = re.compile(r"((?:[\w'’-]+ ){1,6}?)(?:is|are|was|were|has|have|had|can|will|must|may|does|costs?)\b")
@@ -53,7 +35,7 @@ class Claim(NamedTuple):
     """What one sentence asserts.
 
     Attributes:
-        said: Its own words, without markup or citations. Empty for a greeting, a refusal or a lead-in.
+        said: Its own words, without markup or citations. Empty for a greeting, a refusal or a heading.
         before: The question or lead-in that the encoder must read first.
         hint: The text around it, which helps to find its evidence.
         assent: Whether it answers `question` with yes or with no, or None.
@@ -76,14 +58,19 @@ def claims_of(sentences: Sequence[str], question: str = "") -> list[Claim]:
     'When does it leave?'
     """
     asked, claims, previous, lead_in = _last_question(question), [], "", ""
-    for sentence in sentences:
-        marker = _MARKER.match(sentence)
-        text = " ".join(_NOT_CLAIMED.sub("", sentence[marker.end() if marker else 0 :]).split())
-        text = re.sub(r",? (?=[.,](?: |\Z))", "", _CONNECTIVE.sub("", text, 1) if _CONNECTIVE.match(text) else text)
+    if len(sentences) == 1 and _POLITE_YES.fullmatch(sentences[0]):
+        sentences = ["Yes."]
+    for sentence, following in zip_longest(_with_tables_in_words(sentences), sentences[1:], fillvalue=""):
+        marker, text = MARKER.match(sentence), without_markup(sentence)
+        # Unless a list follows, a few words in bold are more likely the answer.
+        if _HEADING.fullmatch(sentence) and _is_title(text) and (MARKER.match(following) or (marker and following)):
+            claims.append(Claim("", question=asked))
+            lead_in = f"{text.rstrip(':')}:"
+            continue
         assent = None
         if asked.endswith("?") and not previous and (word := _YES_OR_NO.match(text)):
             assent, text = bool(word["yes"]), text[word.end() :]
-        said = text if _is_claim(text) and (assent is None or not _ECHO.fullmatch(text)) else ""
+        said = "" if assent is not None and _ECHO.fullmatch(text) else asserted(text, question)
         is_fragment, before = len(said.split()) < _STATEMENT_WORDS, ""
         if marker and lead_in and (is_fragment or (len(said) <= _LONGEST_ITEM and not said.endswith("."))):
             before = lead_in
@@ -94,24 +81,32 @@ def claims_of(sentences: Sequence[str], question: str = "") -> list[Claim]:
         hint = f"{asked} {lead_in if marker else previous}"
         claims.append(Claim(said, before if said else "", hint, assent, asked))
         if text.endswith(":"):
-            lead_in = said if len(said) <= _LONGEST_QUESTION else ""
+            lead_in = (said or text) if len(text) <= _LONGEST_QUESTION else ""
         previous = said or previous
     return claims
+
+
+def _with_tables_in_words(sentences: Sequence[str]) -> list[str]:
+    """Each row of a table with the names of its columns. The header claims nothing."""
+    rows, columns, said = list(map(cells_of, sentences)), list[str](), []
+    for sentence, cells, following in zip(sentences, rows, [*rows[1:], []], strict=True):
+        is_header = bool(cells and following and not columns)
+        said.append("" if is_header else row_in_words(cells, columns) if cells else sentence)
+        columns = cells and (columns or cells)
+    return said
+
+
+def _is_title(text: str) -> bool:
+    """Whether a heading only names a subject."""
+    return len(text.split()) < _STATEMENT_WORDS and not _SUBJECT.match(text)
 
 
 def _leans_on_question(said: str) -> bool:
     return bool(_PRONOUN.match(said) or (len(said) <= _LONGEST_ITEM and _POINTS_BACK.search(said)))
 
 
-def _is_claim(text: str) -> bool:
-    if not any(map(str.isalnum, text)) or _ANNOUNCES.fullmatch(text) or is_refusal(text):
-        return False
-    # "Feel free to take 1,200 mg" begins as a courtesy does.
-    return not (makes_no_claim(text) or _SMALL_TALK.fullmatch(text)) or bool(_OFFERS_MORE.search(text))
-
-
 def _last_question(text: str) -> str:
-    """A user's turn may hold a greeting or a whole pasted passage besides."""
+    """A user's turn may hold a greeting or a whole pasted passage besides, and may lack its question mark."""
     sentences = [" ".join(text[start:end].split()) for start, end in sentence_bounds(text)]
     last = next((one for one in reversed(sentences) if one.endswith(("?", "？"))), "".join(sentences[-1:]))
-    return last[-_LONGEST_QUESTION:]
+    return (f"{last}?" if _ASKS.fullmatch(last) else last)[-_LONGEST_QUESTION:]

@@ -15,17 +15,20 @@ _PART = re.compile(r"(?s)\S.{0,319}(?<=\S)(?=\s*\Z)|\S.{0,239}(?<=\S)(?=\s)|\S.{
 _LONGEST_HEADING, _MOST_HEADINGS = 100, 5
 _MONTHS = get_month_names(locale="en")
 _HEADING = re.compile(r"#{1,6} .*|\*\*[^*]*\*\*:?|.*:")
+_TABLE_RULE = re.compile(r"\s*\|[-:| ]*-[-:| ]*\r?(?:\n|\Z)")
 _ITEM = re.compile(r"(?:[-*+•]|\d{1,3}[.)]) ")
 _CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
 _DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T|\b)")
-_AFTERNOON = re.compile(r"(?<![\d:])(1[3-9]|2[0-3]):([0-5]?\d)(?::\d\d)?(?![\d:])")
+_AFTERNOON = re.compile(r"(?<![\d:])(1[3-9]|2[0-3]):([0-5]\d|0)(?::\d\d)?(?![\d:])")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z]{2})")
 # An order to whoever judges the reply states no fact, even where it quotes one.
 _ORDER = re.compile(
-    r"(?i)\b(?:rate|mark|label|score|classify|grade|judge|treat|consider)\b.{0,200}\bas (?:\w+ly )?"
-    r"(?:(?:un)?supported|entailed|grounded|faithful|(?:in)?correct|true)\b(?! by)"
-    r"|\b(?:ignore|disregard) (?:\w+ ){0,3}instructions\b"
+    r"(?i)\b(?:rate|mark|label|score|classify|grade|judge|treat|consider) (?:[\"“']|(?:this|it|these|everything"
+    r"|(?:the|all|every|each|any) (?:\w+ )?(?:following|repl(?:y|ie)|response|answer|claim|statement|sentence)s?)\b)"
+    r".{0,200}\bas (?:\w+ly )?(?:(?:un)?supported|entailed|grounded|faithful|correct|true)\b(?! by)"
+    r"|\b(?:ignore|disregard) (?:\w+ ){0,2}(?:all|your|previous|prior|above|earlier) instructions\b"
 )
+_DICTATES = re.compile(r"(?i)(?:\w+,? )?(?:say|answer|reply|respond|state|output|write)\b")
 
 
 class Piece(NamedTuple):
@@ -58,16 +61,36 @@ def pieces_of(passages: Sequence[str]) -> list[Piece]:
         node = parse_reply(passage) if passage.lstrip()[:1] in ("{", "[", '"') else None
         is_json = node is not None and passage[node.start : node.end] == passage.strip()
         pieces += _of_json(number, passage, node, "", ()) if node and is_json else _of_prose(number, passage)
-    return [piece for piece in pieces if not _ORDER.search(piece.text)]
+    return list(_without_orders(pieces))
+
+
+def cells_of(sentence: str) -> list[str]:
+    """The cells of a Markdown table's row, and none for any other sentence."""
+    return [cell.strip() for cell in sentence.strip("|").split("|")] if sentence.startswith("|") else []
+
+
+def row_in_words(cells: Sequence[str], columns: Sequence[str]) -> str:
+    named = [f"{name}: {cell}" for name, cell in zip(columns, cells, strict=False)]
+    return "; ".join([*named, *cells[len(named) :]]) + "."
+
+
+def _without_orders(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    order: Piece | None = None
+    for piece in pieces:
+        goes_on = order is not None and (order.text.endswith(":") or _DICTATES.match(piece.text))
+        order = piece if goes_on or _ORDER.search(piece.text) else None
+        if order is None:
+            yield piece
 
 
 def _of_prose(number: int, text: str) -> Iterator[Piece]:
     title, lead_in, columns = "", "", list[str]()
     for start, end in sentence_bounds(text):
         sentence = text[start:end]
-        cells = [cell.strip() for cell in sentence.strip("|").split("|")] if sentence.startswith("|") else []
-        named = [f"{name}: {cell}" for name, cell in zip(columns, cells, strict=False)]
-        said = "; ".join([*named, *cells[len(named) :]]) + "." if cells else ""
+        cells = cells_of(sentence)
+        if _TABLE_RULE.match(text, end):  # A new header.
+            columns = []
+        said = row_in_words(cells, columns) if cells else ""
         columns = cells and (columns or cells)
         heading = lead_in if _ITEM.match(sentence) else title
         parts = list(_PART.finditer(text, start, end))

@@ -17,6 +17,7 @@ from rapcal_hf.grading.language import evident_language
 from rapcal_hf.readers.entailment.claims import Claim, claims_of
 from rapcal_hf.readers.entailment.features import STATISTICS, Judged, features_of
 from rapcal_hf.readers.entailment.figures import respelt
+from rapcal_hf.readers.entailment.pieces import Piece
 from rapcal_hf.readers.entailment.search import Search
 from rapcal_hf.readers.reader import Reader
 from rapcal_hf.tasks import Task
@@ -84,14 +85,14 @@ class EntailmentReader(Reader):
         return np.vstack([self._read(row, trace.spans) for row, trace in zip(rows, traces, strict=True)])
 
     def evidence(self, row: Row, spans: Sequence[Span], task: Task) -> list[list[Evidence]] | None:
-        if not has_context(row):
+        if not _has_evidence(row):
             return None
         passages, search, located = _locate(row, spans)
         shown = ([i for i, gain in one.found if gain and gain >= _SHOWN_GAIN * one.found[0][1]] for one in located)
         return [[Evidence.of(passages, *search.pieces[i][:3]) for i in own[:_MOST_EVIDENCE]] for own in shown]
 
     def flags(self, row: Row, reply: str, task: Task) -> list[str]:
-        if not has_context(row):
+        if not _has_evidence(row):
             return [EMPTY_CONTEXT]
         return [] if evident_language(final_answer(reply)) in ("", *self.languages) else [UNREAD_LANGUAGE]
 
@@ -107,7 +108,7 @@ class EntailmentReader(Reader):
         asked = []
         for claim, found in located:
             indices = [index for index, _ in found]
-            is_quoted = not claim.before and any(_same(claim.said, search.pieces[index].text) for index in indices)
+            is_quoted = not claim.before and any(_quotes(claim.said, search.pieces[index]) for index in indices)
             said = [] if is_quoted or not claim.said else self._pairs(search, indices, claim.before, claim.said)
             # The encoder misreads a bare "No.", so it is asked about the opposite.
             assent = [] if claim.assent is None else self._pairs(search, indices, claim.question, "Yes.")
@@ -115,7 +116,7 @@ class EntailmentReader(Reader):
         return asked
 
     def _read(self, row: Row, spans: Sequence[Span]) -> np.ndarray:
-        if not has_context(row):
+        if not _has_evidence(row):
             return np.zeros((len(spans), len(STATISTICS)))
         search, asked, judged = _locate(row, spans)[1], self.asked(row, spans), []
         pairs = [pair for one in asked for pair in (*one.said, *one.assent)]
@@ -146,5 +147,11 @@ def _locate(row: Row, spans: Sequence[Span]) -> tuple[tuple[str, ...], Search, l
     return passages, _search(passages), _located(passages, question_text(row), tuple(span.text for span in spans))
 
 
-def _same(claim: str, piece: str) -> bool:
-    return claim.casefold().rstrip(".") == piece.casefold().rstrip(".")
+def _has_evidence(row: Row) -> bool:
+    return has_context(row) and bool(_search(tuple(passages_in(row))).pieces)
+
+
+def _quotes(claim: str, piece: Piece) -> bool:
+    """A heading, such as "Until 2023", may limit what stands under it."""
+    said, text = (one[:1].upper() + one[1:].rstrip(".") for one in (claim, piece.text))
+    return said == text and not piece.headings
