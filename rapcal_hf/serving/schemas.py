@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_validator
+from pydantic_core import PydanticCustomError
 
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
@@ -88,6 +89,16 @@ class ChatRequest(BaseModel):
     response_format: Json | None = None
     context: str | list[str] | None = Field(None, description="Passages that the reply should be supported by.")
     choices: list[str] | None = Field(None, description="The options, for a task that reads them.")
+
+    @field_validator("context", mode="before")
+    @classmethod
+    def _is_text(cls, context: object) -> object:
+        """Pydantic would name only the first type of the union."""
+        passages = context if isinstance(context, list) else [context]
+        if context is not None and not all(isinstance(passage, str) for passage in passages):
+            message = 'Expected a string, or a list of strings with one for each passage: ["text", ...]'
+            raise PydanticCustomError("context_type", message)
+        return context
 
     @property
     def reply_schema(self) -> Json | None:

@@ -97,6 +97,12 @@ def test_a_context_that_looks_like_a_list_is_one_passage(gateway):
     assert spans[1]["evidence"] == [{"passage": 0, "start": 0, "end": len(context)}]
 
 
+@pytest.mark.parametrize("context", [[{"text": POLICY}], {"text": POLICY}, [None]])
+def test_a_context_of_another_type_is_told_what_it_takes(gateway, context):
+    with pytest.raises(openai.BadRequestError, match="`context`: Expected a string, or a list of strings"):
+        gateway.ask(context=context)
+
+
 def test_a_request_without_context_is_unjudged_everywhere(tmp_path):
     log, head = tmp_path / "log.jsonl", held_head()
     head.save_pretrained(tmp_path / "head")
