@@ -9,6 +9,7 @@ from rapcal_hf.core.passages import EMPTY_CONTEXT, has_context, passages_in
 from rapcal_hf.core.rows import Row
 from rapcal_hf.core.span import Evidence, Span, cited_texts
 from rapcal_hf.core.trace import Trace
+from rapcal_hf.errors import InputError
 from rapcal_hf.grading import encoder
 from rapcal_hf.grading.language import evident_language
 from rapcal_hf.readers.fields import locator
@@ -78,8 +79,16 @@ class FieldReader(Reader):
         return text, judge(slots_of(fields, text), text, *self._models())
 
     def _models(self) -> tuple[encoder.Encoder, locator.Locator]:
-        """The encoder needs extra memory while it loads, so it is first."""
-        return encoder.open_encoder(*self._encoder), locator.open_locator(*self._locator)
+        """The encoder needs extra memory while it loads, so it is first. An error names all that is missing."""
+        try:
+            first = encoder.open_encoder(*self._encoder)
+        except InputError as error:
+            try:
+                locator.open_locator(*self._locator)
+            except InputError as other:
+                raise InputError(f"Checking fields needs two models.\n{error}\n{other}") from error
+            raise
+        return first, locator.open_locator(*self._locator)
 
 
 def _passages(row: Row) -> tuple[str, ...]:
