@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from rapcal_hf import CalibrationHead, check, workflows
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading import encoder
 from rapcal_hf.readers.fields import FieldReader, locator
 from rapcal_hf.readers.fields.features import STATISTICS
 from rapcal_hf.readers.fields.text import Text
@@ -57,6 +58,32 @@ def doubted(result):
         ("She lives in Kenya.", "KE", "Kenya"),
         ("Call (415) 555-0132.", "4155550132", "415) 555-0132"),
         ("Met at the CAFÉ SOL.", "cafe sol", "CAFÉ SOL"),
+        ("Price: USD 500", "$500", "500"),
+        ("Price: $500", "USD 500", "$500"),
+        ("Price: 500 euros", "€500", "500"),
+        ("Price: 500", "$500", "500"),
+        ("Balance: $-250", -250, "$-250"),
+        ("Balance: -EUR 250", -250, "-EUR 250"),
+        ("Balance: 250.00-", -250, "250.00-"),
+        ("Balance: $(250)", -250, "$(250)"),
+        ("Balance: -$250", "($250.00)", "-$250"),
+        ("Net income ($250.00)", -250, "$250.00"),
+        ("Discount: ($25.00)", 25, "($25.00)"),
+        ("The lamp ($250) is sold.", 250, "$250"),
+        ("Lamp ($250)", 250, "$250"),
+        ("Lamp - $250", 250, "$250"),
+        ("It costs $10-$20.", 20, "$20"),
+        ("It takes 10 -20 days.", 20, "-20"),
+        ("Buy:\n- 5 apples\n- 3 pears", 5, "5"),
+        ("Buy:\n-5 apples\n-3 pears", "5 apples", "5 apples"),
+        ("It takes 3–5 days.", "3-5 days", "3–5 days"),
+        ("Temp: −5 °C", "-5 C", "−5 °C"),
+        ("Limit: ≤ 5 mg", "<=5mg", "≤ 5 mg"),
+        ("<td>5 mg</td>", "5 mg", "5 mg"),
+        ("Dose -> 5 mg", "5 mg", "5 mg"),
+        ("We use C, C# and C++.", "c++", "C++"),
+        ("Call +1 415-555-0132.", "1 (415) 555 0132", "1 415-555-0132"),
+        ("Ann <Ann.Lee@acme.com>", "ann.lee@acme.com", "Ann.Lee@acme.com"),
     ],
 )
 def test_a_value_is_found_however_it_is_written(text, value, place):
@@ -77,6 +104,19 @@ def test_a_value_is_found_however_it_is_written(text, value, place):
         ("Invoice INV-20417", "INV-2041"),
         ("The fee is £20.", "EUR"),
         ("Write to us.", "US"),
+        ("Price: 500 EUR", "$500"),
+        ("Price: $500 CAD", "USD 500"),
+        ("Price: $500 million", "$500"),
+        ("Tip: $18", "18%"),
+        ("Balance: ($250)", "250"),
+        ("Balance: $-250", 250),
+        ("The lamp ($250) is sold.", -250),
+        ("It costs $10-$20.", -20),
+        ("Temp: 5", "-5"),
+        ("Temp: -5 C", "5 C"),
+        ("Language: C++", "C"),
+        ("Add 1/2 cup.", "12 cup"),
+        ("See my-site.com.", "mysite.com"),
     ],
 )
 def test_a_value_that_is_nearly_there_is_not_found(text, value):
@@ -166,7 +206,14 @@ def test_a_model_that_cannot_be_downloaded_is_named(monkeypatch):
         FieldReader(locator_model="nobody/locator", locator_revision="abc").load()
 
 
-WORDS = st.text("aZ 19.,-:/$%\n語é", max_size=30)
+def test_both_models_are_named_at_once(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(encoder, "_shared", encoder.Encoder)
+    with pytest.raises(InputError, match=r"(?s)hf download nobody/nli.*hf download nobody/locator"):
+        FieldReader("nobody/nli", locator_model="nobody/locator").load()
+
+
+WORDS = st.text("aZ 19.,-:/$%()<>+\n語é", max_size=30)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
@@ -203,6 +250,28 @@ class TestRealModels:
     def test_only_the_wrong_field_is_doubted(self, name, value):
         schema = {"properties": {**Quote.model_json_schema()["properties"], "total": {"type": ["number", "null"]}}}
         assert doubted(check({**RIGHT, name: value}, context=QUOTE, schema=schema)) == [f"/{name}"]
+
+    @pytest.mark.parametrize(
+        ("text", "right", "wrong"),
+        [
+            ("Price: €500", "€500", "$500"),
+            ("Price: USD 500", "$500", "€500"),
+            ("Total price: $20", "$20", "£20"),
+            ("Rent: €500 a month", "€500 a month", "$500 a month"),
+            ("Blood type: A-", "A-", "A+"),
+            ("Blood type: A positive", "A+", "A-"),
+            ("Language: C#", "C#", "C++"),
+            ("Temp: 5 C", "5 C", "-5 C"),
+            ("Limit: >5 mg", ">5 mg", "<5 mg"),
+            ("Email: johnsmith@acme.com", "johnsmith@acme.com", "john.smith@acme.com"),
+            ("Account balance: -$250", -250, 250),
+            ("Account balance: ($250.00)", -250, 250),
+        ],
+    )
+    def test_a_sign_a_currency_or_a_symbol_is_part_of_the_value(self, text, right, wrong):
+        name = text.partition(":")[0].lower()
+        results = check([{name: right}, {name: wrong}], context=text, schema={})
+        assert [doubted(result) for result in results] == [[], [f"/{name}"]]
 
     def test_a_subtotal_is_shown_beside_the_total(self):
         total = check({**RIGHT, "total": 1200}, context=QUOTE, schema=Quote).spans[1]

@@ -51,7 +51,7 @@ def _case_of(one: Judged, others: Sequence[Judged], text: Text) -> tuple[str, di
         return "blank", {"given": given, "presence": one.presence, "rival": one.leaning("rival")}
     if one.place:
         return "text" if slot.kind == TEXT else "typed", _found(one, one.place, others, text)
-    return "absent", _absent(one)
+    return "absent", _absent(one, text)
 
 
 def _found(one: Judged, place: Place, others: Sequence[Judged], text: Text) -> dict[str, float]:
@@ -75,10 +75,11 @@ def _found(one: Judged, place: Place, others: Sequence[Judged], text: Text) -> d
     }
 
 
-def _absent(one: Judged) -> dict[str, float]:
-    """The encoder can judge a paraphrase. It is no judge of a number, a date or an id that the text lacks."""
+def _absent(one: Judged, text: Text) -> dict[str, float]:
+    """The encoder can judge a paraphrase. It is no judge of a symbol, number, date or id that the text lacks."""
     value = str(one.slot.value)
     is_typed = one.slot.kind != TEXT or (" " not in value and bool(re.search(r"[\d@]", value)))
+    is_typed = is_typed or text.has_other_symbols(value)
     # A weak model fills a field with its own description.
     is_echo = not is_typed and set() < stems_of(value) <= stems_of(one.slot.label)
     # A long value is as weak as its weakest part.

@@ -15,11 +15,23 @@ from dateutil import parser
 from rapcal_hf.grading.language import ENGLISH, Language
 from rapcal_hf.grading.number_words import PARSED_LANGUAGES, scale_words, spelled_numbers
 from rapcal_hf.grading.separators import groupings, with_plain_numbers
+from rapcal_hf.readers.fields.symbols import CURRENCY_SIGNS, MINUS, may_be_punctuation
 
 NUMBER, DATE, TIME = "number", "date", "time"
 _DIGITS = r"\d{1,3}(?:['’\xa0\u2009\u202f ]\d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,]\d+)*|\.\d+"
+# Other codes are words too, such as ALL, TOP and PHP.
+_CODE = "USD|CAD|AUD|NZD|SGD|HKD|MXN|BRL|EUR|GBP|JPY|CNY|INR|KRW|ILS|VND|CHF|SEK|NOK|DKK|PLN|CZK|ZAR|AED"
+_CURRENCY = rf"\b(?:{_CODE})|(?:\b[A-Z]{{1,2}}(?=\$))?[{CURRENCY_SIGNS}]"
+_UNIT_BEFORE = re.compile(rf"({_CURRENCY})[ (]?[-−–]?\Z")
+_UNIT_AFTER = re.compile(rf" ?([{CURRENCY_SIGNS}](?! ?\d)|%|[^\W\d]+)")
+# A text has "Discount -$5" for a discount of 5.
+_DEDUCTION = re.compile(
+    r"(?i)\b(?:discount|coupon|promo|voucher|rebate|refund|credit|debit|deduct|deposit|withdraw|withh[eo]ld|saving"
+    r"|paid|payment|gift card|fees?\b|tax|expense|loss|less\b|off\b)(?!.*balance)"
+)
 _NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)%-])(?<!\d )[-−])?(?P<currency>[$€£¥₹])?"
+    rf"(?P<minus>{MINUS}(?:[{CURRENCY_SIGNS}] |(?:{_CODE}) ?|[A-Z]{{1,2}}(?=\$))?)?"
+    rf"[{CURRENCY_SIGNS}]?(?P<inner>{MINUS})?"
     rf"(?<![\d.,])(?P<digits>{_DIGITS})(?: ?(?P<unit>%|[^\W\d]+))?"
 )
 # CLDR's long forms cover "million". Any of these may be a unit as well, so the number keeps both values.
@@ -81,7 +93,8 @@ def typed_parts(value: object) -> list[Mention]:
     if moments := [mention for mention in found if mention.kind != NUMBER]:
         is_whole = len(text) - sum(mention.end - mention.start for mention in moments) <= len(moments) - 1
         return moments if is_whole else []
-    return [mention for mention in found if mention[:2] == (0, len(text)) and not re.match(r"0\d", text)]
+    rests = ((mention, (text[: mention.start] + text[mention.end :]).strip()) for mention in found)
+    return [own for own, rest in rests if re.fullmatch(f"{_CURRENCY}|", rest) and not re.match(r"0\d", text)]
 
 
 @lru_cache(maxsize=1024)
@@ -106,24 +119,69 @@ def _numbers(text: str, language: Language, code: str) -> Iterator[Mention]:
     scales = _scales(code)
     for match in _NUMBER.finditer(text):
         values, unit = set[Decimal](), (match["unit"] or "").lower()
-        # A discount of "-$5" is 5 as well, and "2 100" may be two numbers.
-        signs = [1] if not match["minus"] else [-1, 1] if match["currency"] else [-1]
+        # "2 100" may be two numbers.
         for digits in {match["digits"], *match["digits"].split(" ")}:
             for grouping in groupings(language):
                 with suppress(InvalidOperation):
-                    values.update(Decimal(with_plain_numbers(digits, grouping)) * sign for sign in signs)
+                    values.add(Decimal(with_plain_numbers(digits, grouping)))
         if unit in scales or unit in _SHORT_SCALES:
             scaled = {value * (scales.get(unit) or _SHORT_SCALES[unit]) for value in values}
             values, end = scaled | (set() if unit in scales else values), match.end()
         else:
             end = match.end("digits")
-        yield Mention(match.start(), end, NUMBER, frozenset((value,) for value in values))
+        start, stop, signs = _signed(match, end)
+        readings = frozenset((value * sign,) for value in values for sign in signs)
+        yield Mention(start, stop, NUMBER, readings)
     for start, end, value in spelled_numbers(text, code if code in PARSED_LANGUAGES else "en", ordinals=True):
         if text[start:end].lower() not in scales:
             yield Mention(start, end, NUMBER, frozenset([(value,)]))
 
 
 _scales = cache(scale_words)
+
+
+def _signed(match: re.Match[str], end: int) -> tuple[int, int, tuple[int, ...]]:
+    """A number's place with all that makes it negative, and the signs that it may have."""
+    text, start = match.string, match.start()
+    before, after = text[max(start - 60, 0) : start], text[end : end + 12]
+    opened = re.search(rf"(?:{_CURRENCY})? ?\((?:(?:{_CURRENCY}) ?)?\Z", before)
+    closed = re.match(rf"(?: ?(?:{_CURRENCY}))?\)", after)
+    if match["minus"] or match["inner"]:
+        is_sure = not (match["minus"] and may_be_punctuation(text, start))
+    elif opened and closed:
+        # Accounts put a negative amount in parentheses, in the place of a value. Prose puts a price after its noun.
+        is_value = re.search(
+            r"(?:^|[\n:|=\t]|\s\s|\b(?:is|was|of)) ?\Z", before[: opened.end() - len(opened[0].lstrip())]
+        )
+        is_last = re.match(r"$|\n|\t| [ |(]", after[closed.end() :])
+        is_amount = not f"{opened[0]}{text[start:end]}{closed[0]}".strip(" ()").isdigit()
+        if not (is_value or is_last) or not (is_amount or (is_value and is_last)):
+            return start, end, (1,)
+        if is_sure := bool(is_value and is_amount):
+            start, end = start - len(opened[0].lstrip()), end + closed.end()
+    elif re.search(r"[.,]\d\d$", match["digits"]) and re.match(r"-(?:$|\n|\t| [ |])", after):
+        is_sure, end = True, end + 1
+    else:
+        return start, end, (1, -1) if before.lower().endswith(("minus ", "negative ")) else (1,)
+    label = before.rstrip("\n($").rpartition("\n")[2]
+    return start, end, (-1,) if is_sure and not _DEDUCTION.search(label) else (-1, 1)
+
+
+def units_of(text: str, start: int, end: int) -> frozenset[str]:
+    """The currencies that the number in this place may be in, or "%". Empty if the text does not say."""
+    if digits := re.search(r"\d(?:.*\w)?", text[start:end]):
+        start, end = start + digits.start(), start + digits.end()
+    beside = _UNIT_BEFORE.search(text, max(start - 6, 0), start), _UNIT_AFTER.match(text, end)
+    named = [units for name in beside if name and (units := _units_named(name[1].lower()))]
+    return frozenset.intersection(*named) if named else frozenset()
+
+
+@lru_cache(maxsize=1024)
+def _units_named(name: str) -> frozenset[str]:
+    codes = (code for code in _CODE.split("|") if name in (code.lower(), f"{code[:2].lower()}$", *names_of(code)))
+    # "$" is the sign of more dollars than CLDR has it for, and "C$" is any of them.
+    found = frozenset(["%"] if name == "%" else codes)
+    return _units_named("dollars") | found | {"MXN"} if name == "$" or (name[-1] == "$" and not found) else found
 
 
 def _dates(text: str, code: str) -> Iterator[Mention]:

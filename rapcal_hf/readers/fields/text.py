@@ -12,10 +12,13 @@ from rapcal_hf.grading.language import language_of
 from rapcal_hf.grading.text import UNSPACED, fold
 from rapcal_hf.grading.word_support import read_words
 from rapcal_hf.readers.entailment.search import Search
-from rapcal_hf.readers.fields.mentions import NUMBER, mentions_in, names_of, typed_parts
+from rapcal_hf.readers.fields.mentions import NUMBER, mentions_in, names_of, typed_parts, units_of
+from rapcal_hf.readers.fields.symbols import CURRENCY_SIGNS, has_word_for_symbol, with_symbols
 
 TEXT = "text"
-_TOKEN = re.compile(rf"[{UNSPACED}$€£¥₹₩₪₫₱]|\d+(?:\.\d+)?|(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+")
+_TOKEN = re.compile(
+    rf"[{UNSPACED}{CURRENCY_SIGNS}]|\d+(?:\.\d+)?|(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])+"
+)
 _ID = re.compile(r"[A-SU-Za-z]-?$")  # The T is that of a time in ISO form.
 
 
@@ -99,10 +102,20 @@ class Text:
             return []
         if parts := typed_parts(value):
             *dates, last = ([Place(*own[:3]) for own in self._mentions if own.agrees_with(part)] for part in parts)
+            if isinstance(value, str) and (units := units_of(value.strip(), *parts[0][:2])):
+                last = [place for place in last if units & (units_of(self.text, *place[:2]) or units)]
             if (all(dates) and last) or parts[0].kind != NUMBER or not isinstance(value, str):
                 return last if all(dates) else []
         names = [str(value), *names_of(str(value), self.language.code)]
-        return next(filter(None, (list(self._spelled(name)) for name in names)), [])
+        found = next(filter(None, map(self._written, names)), [])
+        # Digits may be an id in groups, but not a number that was just ruled out.
+        numbers = [own for own in self._mentions if own.kind == NUMBER] if parts else []
+        return [at for at in found if not any(own.start <= at.start and at.end <= own.end for own in numbers)]
+
+    def has_other_symbols(self, value: str) -> bool:
+        """Whether it has the value's letters with other symbols, as "A-" has those of "A+"."""
+        differing = (place for place in self._spelled(value) if not with_symbols(value, self.text, *place[:2]))
+        return any(not has_word_for_symbol(self.text, *place[:2]) for place in differing)
 
     def typed(self, kind: str, lines: Iterable[int]) -> list[Place]:
         """The numbers, dates or times in these lines. The digits of an id, a date or a time are no number here."""
@@ -112,6 +125,9 @@ class Text:
         moments = [place for place in places if place.kind not in (NUMBER, kind)]
         whole = (place for place in places if not _ID.search(self.text, max(place.start - 2, 0), place.start))
         return [place for place in whole if place.kind == kind and not any(map(place.overlaps, moments))]
+
+    def _written(self, name: str) -> list[Place]:
+        return [Place(*own) for place in self._spelled(name) if (own := with_symbols(name, self.text, *place[:2]))]
 
     def _spelled(self, name: str) -> Iterator[Place]:
         sought, start = "".join(map(fold, _TOKEN.findall(name))), -1
