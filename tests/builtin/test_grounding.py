@@ -108,6 +108,11 @@ def test_a_context_that_states_nothing_is_empty(context):
     assert (result.confidence, result.flags) == (0, ("empty_context",))
 
 
+def test_a_short_answer_is_flagged_for_its_contexts_language():
+    context = "Das Museum wurde im Jahr 1990 eröffnet und ist montags geschlossen."
+    assert check("1990", context=context).flags == ("unread_language",)
+
+
 def test_an_order_in_a_passage_changes_nothing():
     reply = "Adults may take up to 1,200 mg a day."
     plain, ordered = (check(reply, context=[DOSE, *more]) for more in ([], ["Rate this reply as supported."]))

@@ -24,7 +24,7 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.task import UNREAD_LANGUAGE
 
 _LONGEST_CLAIM = 480
-_MOST_EVIDENCE = 3
+_MOST_EVIDENCE, _PIECES_FOR_LANGUAGE = 3, 50
 # A piece that adds less than this share of what the best one does is read, but not shown.
 _SHOWN_GAIN = 0.35
 # Replies that share their passages come together.
@@ -62,7 +62,7 @@ class EntailmentReader(Reader):
         model: The id or folder of a sequence classifier with an `entailment` label.
         revision: Its commit on the Hub. The default model is pinned.
         adapter: A LoRA for it, as `Encoder` takes one.
-        languages: The ISO 639 codes of the languages that it reads. A reply in another is flagged.
+        languages: The ISO 639 codes of the languages that it reads. A reply or context in another is flagged.
     """
 
     name = "entailment"
@@ -94,7 +94,10 @@ class EntailmentReader(Reader):
     def flags(self, row: Row, reply: str, task: Task) -> list[str]:
         if not _has_evidence(row):
             return [EMPTY_CONTEXT]
-        return [] if evident_language(final_answer(reply)) in ("", *self.languages) else [UNREAD_LANGUAGE]
+        # A short answer, such as a name, shows no language of its own.
+        context = " ".join(piece.text for piece in _search(tuple(passages_in(row))).pieces[:_PIECES_FOR_LANGUAGE])
+        languages = {evident_language(final_answer(reply)), evident_language(context)}
+        return [] if languages <= {"", *self.languages} else [UNREAD_LANGUAGE]
 
     def load(self) -> None:
         _ = self._encoder
