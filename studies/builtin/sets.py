@@ -104,8 +104,9 @@ def _inputs(entry: Row, question: str | None) -> Row:
 
 
 def _test_split(data_dir: Path, name: str) -> tuple[list[Row], list[Row]]:
-    rows = [row for row in _rows(data_dir / f"long/{name}.jsonl") if row.get("split") in (None, "test")]
-    return _split(rows, _TEST_SENTENCES)
+    rows = _rows(data_dir / f"long/{name}.jsonl")
+    is_trained_on = name.startswith("ragtruth")
+    return _split([row for row in rows if not is_trained_on or row["split"] == "test"], _TEST_SENTENCES)
 
 
 def _split(rows: Sequence[Row], sentences: float) -> tuple[list[Row], list[Row]]:
