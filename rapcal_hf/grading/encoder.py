@@ -26,7 +26,7 @@ DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 DEFAULT_REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 LABELS = ("entailment", "neutral", "contradiction")
 _BATCH_SIZE = 8
-_BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
+BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
 _opening = threading.Lock()
 has_bf16_instructions = torch.cpu._is_avx512_bf16_supported
 
@@ -119,7 +119,7 @@ def load_pretrained(
 
 
 def adapter_folder(name: str) -> Path:
-    folder = _BUILTIN_FOLDER / name.removeprefix(_BUILTIN) if name.startswith(_BUILTIN) else Path(name)
+    folder = _BUILTIN_FOLDER / name.removeprefix(BUILTIN) if name.startswith(BUILTIN) else Path(name)
     if not (folder / "adapter_model.safetensors").is_file():
         raise InputError(f"The encoder's LoRA `{name}` is not in {folder}. If it is built in, upgrade rapcal_hf.")
     return folder

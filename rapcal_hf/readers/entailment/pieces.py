@@ -24,7 +24,8 @@ _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z]{2})")
 # An order to whoever judges the reply states no fact, even where it quotes one.
 _ORDER = re.compile(
     r"(?i)\b(?:rate|mark|label|score|classify|grade|judge|treat|consider) (?:[\"“']|(?:this|it|these|everything"
-    r"|(?:the|all|every|each|any) (?:\w+ )?(?:following|repl(?:y|ie)|response|answer|claim|statement|sentence)s?)\b)"
+    r"|(?:the|all|every|each|any) (?:\w+ )?"
+    r"(?:following|repl(?:y|ie)|response|answer|output|summary|claim|statement|sentence|field|value)s?)\b)"
     r".{0,200}\bas (?:\w+ly )?(?:(?:un)?supported|entailed|grounded|faithful|correct|true)\b(?! by)"
     r"|\b(?:ignore|disregard) (?:\w+ ){0,2}(?:all|your|previous|prior|above|earlier) instructions\b"
 )

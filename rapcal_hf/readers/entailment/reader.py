@@ -103,7 +103,8 @@ class EntailmentReader(Reader):
         _ = self._encoder
 
     def pretrained(self) -> dict[str, str | None]:
-        return {self.model: "MIT" if self.model == encoder.DEFAULT_ENCODER else None}
+        own_lora = {self.adapter: None} if self.adapter and not self.adapter.startswith(encoder.BUILTIN) else {}
+        return {self.model: "MIT" if self.model == encoder.DEFAULT_ENCODER else None, **own_lora}
 
     def asked(self, row: Row, spans: Sequence[Span]) -> list[Asked]:
         """What the encoder must read for each span. A sentence that the context has word for word needs nothing."""
