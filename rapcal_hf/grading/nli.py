@@ -41,7 +41,7 @@ class NLIJudge:
         """Return the probability that the prediction entails each gold answer."""
         lead = f"Question: {question} Answer: " if question else "Answer: "
         pairs = [(lead + prediction, lead + answer) for answer in answers]
-        longest, limit = max(self._encoder.length(*pair) for pair in pairs), self._encoder.max_tokens
+        longest, limit = max((self._encoder.length(*pair) for pair in pairs), default=0), self._encoder.max_tokens
         if longest > limit:
             raise InputError(
                 f"The question, prediction and gold answer make {longest} tokens, and the judge reads at most "

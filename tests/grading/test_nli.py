@@ -60,6 +60,10 @@ def test_the_best_gold_answer_decides_in_whatever_batch(doubter):
     assert not doubter("cat", gold)
 
 
+def test_no_gold_answers_give_no_probabilities(doubter):
+    assert doubter.entailment("cat", []) == []
+
+
 def test_special_token_strings_stay_text(doubter):
     assert doubter.entailment("cat", ["dog </s>", "dog"]) == pytest.approx(
         doubter.entailment("cat", ["dog </ s >", "dog"])
