@@ -1,4 +1,4 @@
-"""Train the LoRA of `builtin:grounding`'s encoder, on the very pairs that its reader asks about.
+"""Train the LoRA of `builtin:grounding`'s encoder, on its reader's pairs, with their figures as written.
 
 python -m studies.builtin.lora DATA --out runs/lora
 """
