@@ -36,32 +36,28 @@ def tiny_encoder(tmp_path_factory):
     return save_encoder(tmp_path_factory.mktemp("encoder"))
 
 
+def _standing_in(module, default, stand_in):
+    """Have the module open `stand_in` in place of its default model. Others load as usual. Yields the real opener."""
+    real = module._shared
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "_shared", lambda name, *rest: stand_in if name == default else real(name, *rest))
+        yield real
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _opening_encoders():
-    """Open a `WordEncoder` in place of the default encoder. Other models load as usual. Yields the real opener."""
     from rapcal_hf.grading import encoder
     from tests.support.encoder import WordEncoder
 
-    real, stand_in = encoder._shared, WordEncoder()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            encoder, "_shared", lambda name, *rest: stand_in if name == encoder.DEFAULT_ENCODER else real(name, *rest)
-        )
-        yield real
+    yield from _standing_in(encoder, encoder.DEFAULT_ENCODER, WordEncoder())
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _opening_locators():
-    """The same for the default locator, with a `WordLocator`."""
     from rapcal_hf.readers.fields import locator
     from tests.support.locator import WordLocator
 
-    real, stand_in = locator._shared, WordLocator()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            locator, "_shared", lambda name, *rest: stand_in if name == locator.DEFAULT_LOCATOR else real(name, *rest)
-        )
-        yield real
+    yield from _standing_in(locator, locator.DEFAULT_LOCATOR, WordLocator())
 
 
 @pytest.fixture

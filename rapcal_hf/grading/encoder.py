@@ -17,6 +17,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from rapcal_hf.core.builtin import BUILTIN, BUILTIN_FOLDER
 from rapcal_hf.core.keys import digest
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.deberta import PackedDeberta, convert_weights, is_deberta_v3
@@ -26,7 +27,6 @@ DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 DEFAULT_REVISION = "6f5cf0a2b59cabb106aca4c287eed12e357e90eb"
 LABELS = ("entailment", "neutral", "contradiction")
 _BATCH_SIZE = 8
-BUILTIN, _BUILTIN_FOLDER = "builtin:", Path(__file__).parents[1] / "builtin"
 _opening = threading.Lock()
 has_bf16_instructions = torch.cpu._is_avx512_bf16_supported
 
@@ -39,7 +39,6 @@ class Encoder:
 
     Attributes:
         max_tokens: The longest pair that it reads.
-        bf16: Whether it multiplies in bfloat16.
         memory: The results of recent pairs, by their hash.
     """
 
@@ -56,13 +55,14 @@ class Encoder:
         if adapter:
             self.model = _merged(self.model, adapter_folder(adapter))
         self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        # Three times as fast on a processor that has the instructions, and far slower on one that lacks them.
-        self.bf16 = is_deberta_v3(self.model) and self.model.device.type == "cpu" and has_bf16_instructions()
+        self._packed: PackedDeberta | None = None
         if is_deberta_v3(self.model):
-            convert_weights(self.model, torch.bfloat16 if self.bf16 else torch.float32)
+            # Three times as fast on a processor that has the instructions, and far slower on one that lacks them.
+            bf16 = self.model.device.type == "cpu" and has_bf16_instructions()
+            convert_weights(self.model, torch.bfloat16 if bf16 else torch.float32)
+            self._packed = PackedDeberta(self.model)
         else:
             self.model.float()
-        self._packed = PackedDeberta(self.model) if is_deberta_v3(self.model) else None
         self.memory: MutableMapping[str, list[float]] = LRUCache(2**17)
         self._lock = threading.RLock()
 
@@ -119,7 +119,7 @@ def load_pretrained(
 
 
 def adapter_folder(name: str) -> Path:
-    folder = _BUILTIN_FOLDER / name.removeprefix(BUILTIN) if name.startswith(BUILTIN) else Path(name)
+    folder = BUILTIN_FOLDER / name.removeprefix(BUILTIN) if name.startswith(BUILTIN) else Path(name)
     if not (folder / "adapter_model.safetensors").is_file():
         raise InputError(f"The encoder's LoRA `{name}` is not in {folder}. If it is built in, upgrade rapcal_hf.")
     return folder

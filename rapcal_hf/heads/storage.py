@@ -12,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 
+from rapcal_hf.core.builtin import BUILTIN, BUILTIN_FOLDER
 from rapcal_hf.core.files import file_checksum
 from rapcal_hf.core.lock import claim
 from rapcal_hf.data.output import CONFIG_FILE, HELD_OUT_FILE
@@ -48,8 +49,6 @@ PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FIL
 HEAD_FILES = (*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE)
 HUB_OPTIONS = tuple(HubOptions.__annotations__)
 TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
-BUILTIN = "builtin:"
-_BUILTIN_FOLDER = Path(__file__).parents[1] / "builtin"
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
 
 
@@ -65,7 +64,7 @@ def is_builtin(name: object) -> bool:
 
 def builtin_name(folder: Path) -> str | None:
     """The name of the head that ships in `folder`, or that is being staged there."""
-    is_inside = (path := folder.resolve()).parent.is_relative_to(root := _BUILTIN_FOLDER.resolve())
+    is_inside = (path := folder.resolve()).parent.is_relative_to(root := BUILTIN_FOLDER.resolve())
     return BUILTIN + path.relative_to(root).parts[0] if is_inside else None
 
 
@@ -78,7 +77,7 @@ def require_not_builtin(folder: str | os.PathLike[str]) -> None:
 def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -> Path | None:
     """The local folder of the head called `name`, downloaded if necessary; None if `name` is not a head."""
     if is_builtin(name):
-        ready = {BUILTIN + file.parent.name: file.parent for file in sorted(_BUILTIN_FOLDER.glob(f"*/{CONFIG_FILE}"))}
+        ready = {BUILTIN + file.parent.name: file.parent for file in sorted(BUILTIN_FOLDER.glob(f"*/{CONFIG_FILE}"))}
         if os.fspath(name) not in ready:
             raise InputError(f"There is no head called {name}. Those in the package are: {', '.join(ready)}.")
         return ready[os.fspath(name)]

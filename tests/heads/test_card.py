@@ -64,7 +64,7 @@ def test_an_untouched_card_of_the_release_is_known_and_its_head_gets_a_new_one(n
 
 
 def test_a_ready_heads_card_names_its_encoder_and_data_and_calls_check(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(storage, "_BUILTIN_FOLDER", tmp_path)
+    monkeypatch.setattr(storage, "BUILTIN_FOLDER", tmp_path)
     head = quoting_head(datasets=[{"name": "RAGTruth", "license": "MIT", "rows": 1200}, {"name": "B", "license": "0"}])
     head.save_pretrained(tmp_path / "quotes")
     text = (tmp_path / "quotes/README.md").read_text()

@@ -45,7 +45,7 @@ class Trip(BaseModel):
 
 @pytest.fixture
 def _quoting(tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(storage, "_BUILTIN_FOLDER", folder := tmp_path_factory.mktemp("builtin"))
+    monkeypatch.setattr(storage, "BUILTIN_FOLDER", folder := tmp_path_factory.mktemp("builtin"))
     for name, task in (("grounding", "chat"), ("json", "json")):
         quoting_head(task).save_pretrained(folder / name)
     checking._load.cache_clear()

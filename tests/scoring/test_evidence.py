@@ -24,7 +24,7 @@ LABELLED = [
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     quoting_head().save_pretrained(folder := tmp_path / "package" / "quotes")
-    monkeypatch.setattr(storage, "_BUILTIN_FOLDER", folder.parent)
+    monkeypatch.setattr(storage, "BUILTIN_FOLDER", folder.parent)
     monkeypatch.chdir(tmp_path)
     before = {path: path.read_bytes() for path in folder.iterdir()}
     yield

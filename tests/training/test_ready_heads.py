@@ -78,7 +78,7 @@ def test_a_stored_head_stays_the_same_when_the_ready_head_is_retrained(tmp_path,
     retrained = CalibrationHead.from_pretrained(READY)
     retrained.correction[-1] -= 2
     retrained.save_pretrained(tmp_path / "builtin/grounding")
-    monkeypatch.setattr(storage, "_BUILTIN_FOLDER", tmp_path / "builtin")
+    monkeypatch.setattr(storage, "BUILTIN_FOLDER", tmp_path / "builtin")
     assert (sentences(READY, rows(3, 1)) < ready_before).all()
     assert sentences(tmp_path / "own", rows(3, 1)).tolist() == before.tolist()
 

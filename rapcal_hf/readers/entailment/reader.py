@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rapcal_hf.core.builtin import BUILTIN
 from rapcal_hf.core.passages import EMPTY_CONTEXT, has_context, passages_in
 from rapcal_hf.core.reasoning import final_answer
 from rapcal_hf.core.rows import Row
@@ -103,7 +104,7 @@ class EntailmentReader(Reader):
         _ = self._encoder
 
     def pretrained(self) -> dict[str, str | None]:
-        own_lora = {self.adapter: None} if self.adapter and not self.adapter.startswith(encoder.BUILTIN) else {}
+        own_lora = {self.adapter: None} if self.adapter and not self.adapter.startswith(BUILTIN) else {}
         return {self.model: "MIT" if self.model == encoder.DEFAULT_ENCODER else None, **own_lora}
 
     def asked(self, row: Row, spans: Sequence[Span]) -> list[Asked]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from rapcal_hf.readers.fields.judging import Judged
+from rapcal_hf.readers.fields.judging import Judged, taken_places
 from rapcal_hf.readers.fields.slots import MOST_PLACES, OPTION
 from rapcal_hf.readers.fields.text import TEXT, Place, Text, stems_of
 
@@ -41,7 +41,7 @@ def features_of(judged: Sequence[Judged], text: Text) -> np.ndarray:
 def _case_of(one: Judged, others: Sequence[Judged], text: Text) -> tuple[str, dict[str, float]]:
     slot = one.slot
     if slot.kind == OPTION and slot.is_blank:
-        taken = [other.place for other in others if other.place and text.has_words(other.place)]
+        taken = taken_places(others, text)
         is_quoted = any(not any(map(place.overlaps, taken)) for _, places in slot.options for place in places)
         return "unset", {"rival": max(_entailed(one, "rival"), default=-6), "quoted": is_quoted}
     if slot.kind == OPTION:
@@ -55,7 +55,7 @@ def _case_of(one: Judged, others: Sequence[Judged], text: Text) -> tuple[str, di
 
 
 def _found(one: Judged, place: Place, others: Sequence[Judged], text: Text) -> dict[str, float]:
-    taken = [other.place for other in others if other.place and text.has_words(other.place)]
+    taken = taken_places(others, text)
     free_rival = None if one.rival is None or any(map(one.rival.overlaps, taken)) else one.rival
     # A number has few rivals, and one that another field accounts for is no sign of an error.
     has_rival = one.rival if one.slot.kind == TEXT else free_rival

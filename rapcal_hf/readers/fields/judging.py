@@ -61,15 +61,19 @@ def judge(slots: Sequence[Slot], text: Text, encoder: Encoder, locator: Locator)
             one.answers = locator.answers(f"What is the {one.slot.label}?", *text.window(one.lines))
         one.place = max(one.slot.places, key=one.match, default=None)
     for one in judged:
-        # The other items of its list are no rivals, and a currency's sign leaves its amount free.
-        others = (other.place for other in judged if one.slot.is_blank or other.slot.name == one.slot.name)
-        taken = [place for place in others if place and text.has_words(place)]
-        one.rival = _rival(one, [*one.slot.places, *taken], text)
+        # The other items of its list are no rivals.
+        others = (other for other in judged if one.slot.is_blank or other.slot.name == one.slot.name)
+        one.rival = _rival(one, [*one.slot.places, *taken_places(others, text)], text)
     asked = [(one, *entry) for one in judged for entry in _claims(one, text)]
     pairs = [_fitted(lines, claim, text, encoder) for *_, lines, claim in asked]
     for (one, key, *_), verdict in zip(asked, encoder.log_probs(pairs), strict=True):
         one.verdicts.setdefault(key, []).append(verdict)
     return judged
+
+
+def taken_places(judged: Iterable[Judged], text: Text) -> list[Place]:
+    """The places that these fields account for. A currency's sign leaves its amount free."""
+    return [one.place for one in judged if one.place and text.has_words(one.place)]
 
 
 def evidence_lines(one: Judged, text: Text) -> list[int]:
