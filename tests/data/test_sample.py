@@ -6,6 +6,7 @@ import pytest
 
 from rapcal_hf.data.sample import SAMPLE_NAMES, mixed_sample, sample_path
 from rapcal_hf.errors import InputError
+from rapcal_hf.grading.graders import get_grader
 from rapcal_hf.grading.text import plain_tokens
 
 
@@ -16,6 +17,11 @@ def read_rows(name):
 def padded_words(text):
     """Normalise text so that `in` finds whole words only."""
     return f" {' '.join(plain_tokens(text))} "
+
+
+def is_comparison(row):
+    """Its question names the answer as one of several options."""
+    return row["id"].startswith("multi_step") and " or " in row["question"]
 
 
 def test_the_readme_gives_each_sets_size():
@@ -49,9 +55,20 @@ def test_no_question_gives_away_its_answer(name):
         (row["question"], answer)
         for row in read_rows(name)
         for answer in row["answers"]
-        if padded_words(answer) in padded_words(row["question"])
+        if padded_words(answer) in padded_words(row["question"]) and not is_comparison(row)
     ]
     assert given_away == []
+
+
+def test_a_comparison_is_answered_by_exactly_one_of_its_options_and_not_by_an_echo():
+    grader = get_grader()
+    rows = list(filter(is_comparison, read_rows("multi_step")))
+    assert rows
+    for row in rows:
+        question, answers = row["question"], row["answers"]
+        _, *options = re.split(r"[,:] | or ", question.rstrip("?"))
+        assert sum(grader(option, answers, question) for option in options) == 1, row
+        assert not grader(question, answers, question), row
 
 
 def test_a_mixed_sample_is_even_until_a_set_runs_out():

@@ -12,6 +12,7 @@ from rapcal_hf.errors import InputError
 SAMPLE_NAMES = (
     *("science", "culture", "places", "works"),
     *("queries", "trivia", "relations", "numbers", "words", "yes_no", "passages"),
+    *("rare", "multi_step", "expert"),
 )
 # Enough for a head, and about two minutes of one CPU core for a model of 135M parameters.
 SOURCE_ROWS = 1200
