@@ -21,8 +21,8 @@ from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.tasks.choice.report import summarize_choices
 from rapcal_hf.tasks.choice.task import MultipleChoice
 from rapcal_hf.tasks.options import CALIBRATOR_NAMES, Choice
-from rapcal_hf.training.estimator import Supervision
 from rapcal_hf.training.option_estimator import OptionEstimator
+from rapcal_hf.training.supervision import Supervision
 from studies._cached_model import CachedModel
 from studies._task_heads import metrics_of
 

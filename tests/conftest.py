@@ -61,6 +61,21 @@ def _opening_locators():
     yield from _standing_in(locator, locator.DEFAULT_LOCATOR, WordLocator())
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _adapting_to_few_rows():
+    """Most tests adapt to a handful of rows, to be quick or to be checked by hand. Yields the real minimum."""
+    from rapcal_hf.training import labels
+
+    real, labels.FEWEST_TO_ADAPT = labels.FEWEST_TO_ADAPT, 1
+    yield real
+    labels.FEWEST_TO_ADAPT = real
+
+
+@pytest.fixture
+def real_minimum(_adapting_to_few_rows, monkeypatch):
+    monkeypatch.setattr("rapcal_hf.training.labels.FEWEST_TO_ADAPT", _adapting_to_few_rows)
+
+
 @pytest.fixture
 def word_encoder():
     """The stand-in, with nothing remembered. Its `pairs` are those that this test has run."""

@@ -73,7 +73,7 @@ def data(tmp_path_factory):
     tiny_backbone(tie_word_embeddings=True).save_pretrained(folder / "backbone")
     tiny_tokenizer().save_pretrained(folder / "backbone")
     write_table(labelled_rows(26), folder / "labelled.jsonl")
-    write_table([{"question": question} for question in questions(11, seed=2)], folder / "questions.jsonl")
+    write_table([{"question": question} for question in questions(29, seed=2)], folder / "questions.jsonl")
     run_commands(folder, folder / "alone", [*(name for name in commands("", "", 1) if name != "bf16"), "functions"], 1)
     return folder
 

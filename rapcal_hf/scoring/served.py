@@ -57,7 +57,7 @@ class ServedScorer:
         elif answered:
             if self.reads != "prediction":
                 rows.require("question")
-            rows.require("prediction", hint="The source scores the target model's answers. Give --model, or add them.")
+            rows.require("prediction", hint="The source scores the target model's answers. Give a model, or add them.")
 
     def score_rows(self, rows: Table, advance: Advance = silent) -> list[Row]:
         scored: list[Row] = []

@@ -3,23 +3,17 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from peft import PeftConfig
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.core.keys import Key
-from rapcal_hf.core.keys_v1 import scorer_key
-from rapcal_hf.core.scorer import Scorer
-from rapcal_hf.core.store import WORK_FOLDER, Store, shared_key
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import held_out_metrics, record_traffic
-from rapcal_hf.heads.scope import is_weak
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.choice import OptionRows
 from rapcal_hf.scoring.head import GREEDY, HeadScorer
@@ -28,29 +22,12 @@ from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import has_label
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.run import TrainingRun
-
-if TYPE_CHECKING:
-    from rapcal_hf.teachers.ensemble import Ensemble
+from rapcal_hf.training.supervision import Supervision
 
 logger = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.2
 # Rows with the model's outputs on them. The model runs once, and every step reuses these.
 Read = TypeVar("Read", Examples, OptionRows)
-
-
-@dataclass
-class Supervision:
-    """Where the pseudo-labels of `adapt` come from. The teachers have been prepared."""
-
-    source: Scorer | None = None
-    teachers: "Ensemble | None" = None
-
-    def __bool__(self) -> bool:
-        return self.source is not None or self.teachers is not None
-
-    @property
-    def has_weak_source(self) -> bool:
-        return isinstance(self.source, HeadScorer) and is_weak(self.source.head.config.training)
 
 
 class Estimator(ABC, Generic[Read]):
@@ -177,11 +154,6 @@ class Estimator(ABC, Generic[Read]):
         kept = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
         head.config.training = kept | held_out_metrics(rows, n_bins, before)
         head.record.held_out = head.stamped(rows)
-
-    def _scored_by(self, source: Scorer, replies: Table) -> list[Row]:
-        """The replies as a source scores them. All processes get the same, so that they train on the same targets."""
-        key = shared_key(Key("scores", source.digest(), scorer_key(source)), processes())
-        return list(Store(self.folder / WORK_FOLDER, key, processes()).map(replies, source.score_rows, "Scoring"))
 
 
 def _out_of_fold(row: Row) -> Row:

@@ -12,6 +12,8 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import has_label_or_gold
 
 logger = logging.getLogger(__name__)
+# From fewer rows, a head learns little but their mean confidence, and that badly. Spans of a reply count as one.
+FEWEST_TO_ADAPT = 20
 
 
 def has_label(row: Row, task: Task) -> bool:
@@ -43,6 +45,15 @@ def with_answers(table: Table) -> Table:
     return table.select(index for index in range(len(table)) if index not in failed)
 
 
+def require_enough_to_adapt(table: Table, cap: int | None = None, counted: str = "usable rows") -> None:
+    """Reject too few rows, or a `cap` on the teachers that leaves too few."""
+    needed = f"Adapting needs at least {FEWEST_TO_ADAPT} rows, and a few hundred are best."
+    if len(table) < FEWEST_TO_ADAPT:
+        raise InputError(f"{table.source} has too few {counted}: {len(table)}. {needed}")
+    if cap is not None and cap < FEWEST_TO_ADAPT:
+        raise InputError(f"--teacher-max-rows (in Python, max_rows) is {cap}. {needed}")
+
+
 def labels_or_gold(table: Table, task: Task) -> list[bool]:
     """Whether each row has a label, or will have one once it is answered and graded."""
     return labels.for_each_row(table, lambda row: has_label_or_gold(row, task))
@@ -53,8 +64,9 @@ def require_labels_or_gold(table: Table, task: Task) -> None:
     if not any(labels_or_gold(table, task)):
         raise InputError(
             f"{table.source} has no labels. Its columns are: {', '.join(table.columns)}. Add gold `answers` (or "
-            "name their column with --answers-column), or `prediction` with `correct`. `--task json` also takes "
-            "gold `fields`, and `chat` takes `error_spans`. Without labels, use `rapcal calibrate` or `rapcal adapt`."
+            "name their column with --answers-column; in Python, in ReadOptions), or `prediction` with `correct`. The "
+            "task `json` also takes gold `fields`, and `chat` takes `error_spans`. Without labels, use `rapcal "
+            "calibrate` or `rapcal adapt`."
         )
 
 
@@ -64,7 +76,7 @@ def labelled_positions(table: Table, task: Task) -> list[int]:
     if not any(is_labelled):
         require_labels_or_gold(table, task)
         table.require("prediction", hint="Gold `answers` give a label only with a prediction to grade.")
-        table.require("correct", hint="No row could be graded. Give `correct` yourself, or name a --grader.")
+        table.require("correct", hint="No row could be graded. Give `correct` yourself, or name another grader.")
     return counted_positions(is_labelled)
 
 

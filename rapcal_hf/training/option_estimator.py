@@ -35,9 +35,10 @@ from rapcal_hf.modeling.identity import is_same_backbone
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.estimator import Estimator, Supervision
+from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.labels import counted_positions, without_labels
 from rapcal_hf.training.rank_push import RankPushConfig
+from rapcal_hf.training.supervision import Supervision, scored_by
 
 logger = logging.getLogger(__name__)
 _FOLDS = 5
@@ -146,7 +147,7 @@ class OptionEstimator(Estimator[OptionRows]):
         read = read.with_rows(self.scorer.scored(read))
         read = read.select([index for index, row in enumerate(read.table) if not self.scorer.task.is_void(row)])
         if supervision.source is not None:
-            found = (row["confidence"] for row in self._scored_by(supervision.source, read.table))
+            found = (row["confidence"] for row in scored_by(supervision.source, read.table, self.folder))
             read = read.with_rows(map(with_confidence, read.table, found))
         if supervision.teachers is not None:
             judged, rows, records = supervision.teachers.pseudo_labels(read.table, self.folder)

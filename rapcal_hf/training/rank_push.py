@@ -1,8 +1,12 @@
 """The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
 
+import copy
+import os
 import sys
 from dataclasses import dataclass, field
-from typing import ClassVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -11,13 +15,21 @@ from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
 from rapcal_hf.core.checks import check_fraction
 from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
+from rapcal_hf.data.output import files_of
 from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.adaptation import Teaching, assess_adaptation
+from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.scope import is_weak
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions
+from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, with_flag_help
 from rapcal_hf.training.examples import Examples
-from rapcal_hf.training.labels import without_labels
+from rapcal_hf.training.labels import require_enough_to_adapt, without_labels
+from rapcal_hf.training.supervision import SourceLike, Supervision, open_source, with_source_confidences
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import learn_dependence
 
@@ -93,7 +105,7 @@ def span_confidences(table: Table, task: Task) -> np.ndarray:
 
 def source_confidence(table: Table, task: Task) -> np.ndarray:
     """The source's confidence in each span, if there is a ranking to learn."""
-    table.require("confidence", hint="Score the rows with a source head (`rapcal score`), or give --source.")
+    table.require("confidence", hint="Give --source (in Python, source=), or score the rows with a source head first.")
     found = span_confidences(table, task)
     if found.min() == found.max():
         raise InputError(
@@ -113,9 +125,21 @@ def require_scored_predictions(table: Table) -> None:
 class RankPushTrainer(CalibrationTrainer):
     """Trains a new head for a domain or model that has no labels (RAPCal, Eq. 3.4 to 3.8).
 
-    A row needs `question` (or `messages`), the target model's `prediction`, and the `confidence` that a source
-    gave it. The trainer never sees the source itself, and it drops `correct` and `answers` from its training
-    rows. The arguments are `CalibrationTrainer`'s.
+    A row needs `question` (or `messages`). The model answers those that have no `prediction`, and the source scores
+    the answers. Labels are dropped from the training rows. `rapcal_hf.workflows.adapt` runs this trainer.
+
+    Args:
+        model: As in `CalibrationTrainer`.
+        args: A `RankPushConfig`.
+        source: A head, by name or loaded; the URL of `rapcal serve`; a `Scorer`; or a function that takes rows and
+            returns their probabilities. Without one, the rows need `prediction` and a source's `confidence`.
+        source_options: For loading the source, such as its `backbone`; for a URL, `api_key_env`.
+        **kwargs: `train_dataset` and the rest of `CalibrationTrainer`'s arguments. An `eval_dataset` without labels
+            gives only the loss against its own pseudo-labels.
+
+    Attributes:
+        source_config: The source's config, if it is a head in this process.
+        teachers: What each of a workflow's teachers contributed.
 
     Examples:
         A head with no backbone learns, without a label, that the source finds a model overconfident.
@@ -136,26 +160,91 @@ class RankPushTrainer(CalibrationTrainer):
     config_class = RankPushConfig
     stage = "adapt"
 
+    def __init__(
+        self,
+        model: ModelLike,
+        args: RankPushConfig | None = None,
+        *,
+        source: SourceLike | Supervision | None = None,
+        source_options: ModelOptions | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._source, self._source_options, self._target = source, source_options or {}, model
+        self._distance: dict[str, float] | None = None
+        self.source_config: HeadConfig | None = None
+        self.teachers: list[Teaching] = []
+        # The source's threshold goes into a copy, since the caller may use these settings with another source.
+        super().__init__(model, args if source is None else copy.copy(args), **kwargs)
+        if self.teachers:
+            self.head.config.training["teachers"] = self.teachers
+        elif self.source_config is not None and is_weak(self.source_config.training):
+            self.head.config.training["weak_source"] = True
+        # Their models may be large, and training needs the memory. A name is opened again if it is needed.
+        if isinstance(source, Supervision):
+            source.source = source.teachers = None
+        elif isinstance(source, str | os.PathLike):
+            del self._supervision
+
+    @cached_property
+    def _supervision(self) -> Supervision:
+        source, target_options = self._source, cast(dict, self.args.model_init_kwargs or {})
+        if source is None or isinstance(source, Supervision):
+            return source or Supervision()
+        return Supervision(open_source(source, self._source_options, self._target, target_options))
+
     def _training_rows(self, table: Table, task: Task) -> Table:
-        table = without_labels(table)
-        require_scored_predictions(table)
+        table, folder = without_labels(table), Path(self.args.output_dir)
+        if folder.exists() and any(map(folder.samefile, files_of([self._source]))):
+            raise InputError(f"{folder} is also the source, whose head would be lost. Choose another output_dir.")
+        require_enough_to_adapt(table)
+        if self._supervision.source is None:
+            require_scored_predictions(table)
+        else:
+            self._supervision.source.check(table, answered=isinstance(self._target, CalibrationHead))
         return table
 
     def _training_examples(self, examples: Examples) -> Examples:
+        source, teachers = self._supervision.source, self._supervision.teachers
+        examples, self._distance = self._with_source_confidences(examples.with_rows(without_labels(examples.table)))
+        self.source_config = source.head.config if isinstance(source, HeadScorer) else None
+        threshold = None if source is None else source.atc_threshold
+        if teachers is not None:
+            start = None if source is None else span_confidences(examples.table, self.head.task)
+            replies = examples.scored(self.head, start)
+            judged, rows, self.teachers = teachers.pseudo_labels(replies, Path(self.args.output_dir))
+            if start is None or any(record["trust"] != "left out" for record in self.teachers):
+                # The source's threshold is on the scale of its own confidences, not of these.
+                examples, threshold = examples.select(judged).with_rows(rows), None
+        require_enough_to_adapt(examples.table, counted="rows whose reply is valid and was judged")
+        if self.args.atc_threshold is None:
+            self.args.atc_threshold = threshold
         # The labels that the source saw reach this head through its confidences.
         self.head.record.add_seen(row for row in examples.table if has_flag(row, SEEN))
         return examples.with_rows(without_labels(examples.table))
 
+    def _with_source_confidences(self, examples: Examples) -> tuple[Examples, dict[str, float] | None]:
+        if (source := self._supervision.source) is None:
+            return examples, None
+        return with_source_confidences(examples, self._scorer, source, Path(self.args.output_dir), self.args.decoding)
+
     def _first_targets(self) -> np.ndarray:
-        return self.args.pseudo_labels(source_confidence(self.examples.table, self.head.task))
+        return self._pseudo_labels(self.examples)
+
+    def _pseudo_labels(self, examples: Examples) -> np.ndarray:
+        return self.args.pseudo_labels(source_confidence(examples.table, self.head.task))
+
+    def _record_training(self, confidence: np.ndarray) -> None:
+        super()._record_training(confidence)
+        source = source_confidence(self.examples.table, self.head.task)
+        self.head.config.training["adaptation"] = assess_adaptation(source, confidence, self._distance)
 
     def _learn_dependence(self) -> None:
         """The head combines its spans' confidences as the source did."""
         confidence = source_confidence(self.examples.table, self.head.task)
         learn_dependence(self.head, self.examples, confidence, "confidence")
 
-    def _evaluation_labels(self, table: Table) -> np.ndarray:
-        """Without labels, evaluation gives only the loss against the rows' own pseudo-labels."""
-        if any(row.get(column) is not None for row in table for column in LABEL_COLUMNS):
-            return super()._evaluation_labels(table)
-        return self.args.pseudo_labels(source_confidence(table, self.head.task))
+    def _with_evaluation_labels(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        if any(row.get(column) is not None for row in examples.table for column in LABEL_COLUMNS):
+            return super()._with_evaluation_labels(examples)
+        examples, _ = self._with_source_confidences(examples.valid(self.head))
+        return examples, self._pseudo_labels(examples)

@@ -125,7 +125,7 @@ class TrainingRun:
                 raise WouldReplaceError.of(
                     checkpoint,
                     f"is a checkpoint of {difference}, and training here would delete the folder's {len(whole)}",
-                    "To resume from it, undo that difference or give --resume_from_checkpoint.",
+                    "To resume from it, undo that difference or set resume_from_checkpoint.",
                 )
         return True
 

@@ -2,33 +2,26 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import repeat
 
 import numpy as np
 from scipy.special import expit
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from rapcal_hf.calibration.shrinkage import supported_share
-from rapcal_hf.core.scorer import Scorer
-from rapcal_hf.core.span import Span
 from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.plain import has_flag
-from rapcal_hf.data.scores import with_confidence
-from rapcal_hf.data.splits import CHOSEN_AMONG, SEEN, fold_ids
+from rapcal_hf.data.splits import CHOSEN_AMONG, fold_ids
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.heads.adaptation import assess_adaptation
 from rapcal_hf.heads.fitting import Penalties, fit_correction, standardise_on
-from rapcal_hf.heads.head import with_span_confidences
-from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.labelling import span_labels, with_labels
 from rapcal_hf.training import labels
 from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
-from rapcal_hf.training.estimator import Estimator, Supervision
+from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.examples import Examples, featurise
-from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer, source_confidence, span_confidences
+from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.run import save_trained, train_resumably
+from rapcal_hf.training.supervision import Supervision
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import inferred_labels
 
@@ -56,29 +49,9 @@ class SpanEstimator(Estimator[Examples]):
         return read.table.with_rows(self.head.stamped(read.scored(self.head), tokens))
 
     def adapt(self, read: Examples, args: RankPushConfig, supervision: Supervision) -> None:
-        head, task, args = self.head, self.scorer.task, copy.copy(args)
-        read = read.with_rows(labels.without_labels(read.table)).valid(head)
-        distance = threshold = records = None
-        is_weak_source = supervision.has_weak_source
-        if supervision.source is not None:
-            read, distance = self._with_source_confidences(read, supervision.source)
-            threshold = supervision.source.atc_threshold
-        if supervision.teachers is not None:
-            start = None if supervision.source is None else span_confidences(read.table, task)
-            judged, rows, records = supervision.teachers.pseudo_labels(read.scored(head, start), self.folder)
-            if start is None or any(record["trust"] != "left out" for record in records):
-                # The source's threshold is on the scale of its own confidences, not of these.
-                read, threshold = read.select(judged).with_rows(rows), None
-        supervision.source = supervision.teachers = None  # Their models may be large, and training needs the memory.
-        if args.atc_threshold is None:
-            args.atc_threshold = threshold
-        trainer = self._train(RankPushTrainer(self.scorer, args, train_dataset=read, peft_config=self.lora))
-        source, adapted = source_confidence(trainer.examples.table, task), trainer.training_confidence()
-        head.config.training["adaptation"] = assess_adaptation(source, adapted, distance)
-        if records:
-            head.config.training["teachers"] = records
-        elif is_weak_source:
-            head.config.training["weak_source"] = True
+        args = copy.copy(args)
+        args.output_dir = str(self.folder)
+        self._train(RankPushTrainer(self.scorer, args, train_dataset=read, source=supervision, peft_config=self.lora))
 
     def recalibrate(self, read: Examples) -> float | None:
         return super().recalibrate(read.valid(self.head))
@@ -162,31 +135,3 @@ class SpanEstimator(Estimator[Examples]):
         train_resumably(trainer, self.run)
         self._trainer = trainer
         return trainer
-
-    def _with_source_confidences(self, read: Examples, source: Scorer) -> tuple[Examples, dict[str, float] | None]:
-        """The replies with the source's confidences and, from a head, their distance from its training rows."""
-        task = self.scorer.task
-        if not (isinstance(source, HeadScorer) and source.task.head_type == task.head_type):
-            # Otherwise a source that scores whole replies would hand back the spans' earlier confidences as its own.
-            replies = read.table.with_rows(with_span_confidences(row, task, repeat(None)) for row in read.table)
-            return read.with_rows(map(self._with_opinion, read.table, self._scored_by(source, replies))), None
-        theirs = read
-        if source.reader_digest() != self.scorer.reader_digest():
-            theirs = featurise(source, read.table, self.folder / WORK_FOLDER, self.decoding, "Scoring")
-        if source.head.has_only_readers:  # The 0 that it gives a row without context is not a judgement.
-            judged = theirs.valid_positions(source.head)
-            read, theirs = read.select(judged), theirs.select(judged)
-        scored = map(self._with_opinion, read.table, source.head.stamped(theirs.scored(source.head)))
-        return read.with_rows(scored), source.head.distance_from_training(theirs.features)
-
-    def _with_opinion(self, reply: Row, opinion: Row) -> Row:
-        """A reply with the confidence that a source gave it, and each of its spans that the source scored too."""
-        task = self.scorer.task
-        theirs = {_place(span): span.confidence for span in task.spans_in(opinion)}
-        row = with_confidence(reply, opinion["confidence"], seen=has_flag(opinion, SEEN))
-        return with_span_confidences(row, task, [theirs.get(_place(span)) for span in task.spans_in(reply)])
-
-
-def _place(span: Span) -> tuple[int, int, str | None]:
-    """Spans without characters may share their offsets, and differ by name."""
-    return span.start, span.end, span.name if span.start == span.end else None

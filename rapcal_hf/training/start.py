@@ -38,7 +38,7 @@ def with_new_head(
     """
     options = cast(dict, args.model_init_kwargs or {})
     if isinstance(model, str | os.PathLike):
-        model = CalibratedCausalLM.from_pretrained(model, tokenizer=tokenizer, **options)
+        options = {"tokenizer": tokenizer, **options}
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model, tokenizer)
     scorer = open_model(model, options)
@@ -81,7 +81,7 @@ def _restart(head: CalibrationHead, args: CalibrationConfig, peft_config: PeftCo
     untrained: dict = {"shift": 0.0, "temperature": 1.0, "training": {}, "options": {}, "fallback_directions": None}
     config, task = replace(head.config, **untrained | settings), head.task
     if not config.n_features:
-        raise InputError("Without the encoder, this head has nothing to read. Give --model, a causal language model.")
+        raise InputError("Without the encoder, this head has nothing to read. Give a language model as the model.")
     # Other readers need tensors of another size, and the caller holds this very object.
     device = head.mean.device
     CalibrationHead.__init__(head, config)

@@ -184,8 +184,8 @@ class CalibrationTrainer(Trainer, ABC):
     def _learn_dependence(self) -> None:
         """Set how the trained head combines the confidences of a reply's spans."""
 
-    def _evaluation_labels(self, table: Table) -> np.ndarray:
-        return span_labels(table, self.head.task)
+    def _with_evaluation_labels(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        return examples, span_labels(examples.table, self.head.task)
 
     # ---- Training
 
@@ -219,13 +219,15 @@ class CalibrationTrainer(Trainer, ABC):
                 self._lora_model.update_fingerprint(gathered)
         if self.head.task.spans_depend:
             self._learn_dependence()
-        confidence = self.training_confidence()
+        self._record_training(self.training_confidence())
+        return output
+
+    def _record_training(self, confidence: np.ndarray) -> None:
         # The threshold is for a target's rows, so it is taken on the scale that they get.
         as_target = confidence if self.head.fallback is None else ood_confidence(self.head, self.examples.features)
         self.head.config.training["atc_threshold"] = atc_threshold(as_target, float(self.first_targets.mean()))
         scored = self.examples.scored(self.head, confidence)
         record_traffic(self.head.config, Table.concat([scored, *self.examples.skipped]))
-        return output
 
     def compute_loss(
         self,
@@ -337,7 +339,7 @@ class CalibrationTrainer(Trainer, ABC):
             if self.is_deepspeed_enabled:
                 raise InputError(
                     "DeepSpeed's own copy of the weights would overwrite the head that each EM cycle solves. A "
-                    "frozen backbone gives it nothing to shard: launch without it, or give --solve_head false."
+                    "frozen backbone gives it nothing to shard: launch without it, or set solve_head to false."
                 )
             solve_weights(self.head, self.examples.features, targets)
 
@@ -403,9 +405,8 @@ class CalibrationTrainer(Trainer, ABC):
             return data
         if isinstance(data, dict):
             return {name: self._evaluation_dataset(part) for name, part in data.items()}
-        examples = self._examples(data)
-        unknown = np.isnan(labels := self._evaluation_labels(examples.table))
-        if unknown.any() and examples is not data:
+        examples, labels = self._with_evaluation_labels(self._examples(data))
+        if (unknown := np.isnan(labels)).any() and not isinstance(data, Examples):
             raise InputError(
                 f"{examples.by_span.where(unknown.argmax())} has no `correct`. Evaluation needs `correct`, or gold "
                 "`answers`, for every span of every row."

@@ -13,14 +13,14 @@ from rapcal_hf.heads.task_of import checked_task, task_of
 from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig
-from rapcal_hf.training.estimator import Supervision
-from rapcal_hf.training.labels import without_labels
+from rapcal_hf.training.labels import require_enough_to_adapt, without_labels
 from rapcal_hf.training.rank_push import RankPushConfig, require_scored_predictions
 from rapcal_hf.training.run import TrainingRun
+from rapcal_hf.training.supervision import SourceLike, Supervision, open_source
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import ESTIMATORS, new_scorer, read_all, training_setup
 from rapcal_hf.workflows._samples import scoring_head
-from rapcal_hf.workflows._supervision import SourceLike, TeacherLike, as_list, open_ensemble, open_source
+from rapcal_hf.workflows._supervision import TeacherLike, as_list, open_ensemble
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,8 @@ def adapt(
     args, lora, model_options = training_setup(RankPushConfig, args, settings, peft_config, model_options)
     asked = task_of(model, model_options)
     estimator_class = ESTIMATORS[asked.head_type]
+    if estimator_class.needs_supervision:
+        require_enough_to_adapt(table, teacher_config.max_rows if teachers and teacher_config else None)
     if source is None and not teachers and estimator_class.needs_supervision:
         require_scored_predictions(table)
         scoring_head(table)  # Ranks mean nothing across heads.

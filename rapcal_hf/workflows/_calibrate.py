@@ -32,15 +32,16 @@ from rapcal_hf.tasks.unanswered import require_no_stray_labels
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.teachers.ensemble import Ensemble
 from rapcal_hf.training.em import EMCalibrationConfig
-from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator, Supervision
-from rapcal_hf.training.labels import labels_or_gold, untrainable_positions, with_answers
+from rapcal_hf.training.estimator import HELD_OUT_SHARE, Estimator
+from rapcal_hf.training.labels import labels_or_gold, require_enough_to_adapt, untrainable_positions, with_answers
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.start import with_new_head
+from rapcal_hf.training.supervision import SourceLike, Supervision, open_source
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, plan_for
 from rapcal_hf.workflows._calibrate_verdict import History, verdict_of
 from rapcal_hf.workflows._head_folder import Folder, head_folder, require_replaceable_rows
 from rapcal_hf.workflows._head_runs import ESTIMATORS, grader_used, new_scorer, origin_of, read_given
-from rapcal_hf.workflows._supervision import SourceLike, TeacherLike, as_list, open_ensemble, open_source
+from rapcal_hf.workflows._supervision import TeacherLike, as_list, open_ensemble
 
 logger = logging.getLogger(__name__)
 _SCORE = ("confidence", "abstain", "scored_by")
@@ -121,6 +122,9 @@ def calibrate(
     needs_context = reads == "prediction" and asked.ready_head is not None
     plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught, needs_context=needs_context)
     _check(model, rows, asked, plan, has_teachers=is_taught, needs_context=needs_context)
+    if is_taught and ESTIMATORS[asked.head_type].needs_supervision:
+        cap = teacher_config.max_rows if teachers and teacher_config else None
+        require_enough_to_adapt(rows.select(plan.adapting), cap)
     origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
     with head_folder(out, origin, force=force, models=[model, source, *teachers], tables=tables) as folder:
         # The passes are stored, and training on their features takes seconds, so there are no checkpoints.

@@ -1,23 +1,21 @@
-"""Opening whatever a workflow is given as its source and its teachers."""
+"""Opening whatever a workflow is given as its teachers."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.endpoints import is_url
-from rapcal_hf.core.scorer import ScoreFunction, Scorer
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import ReadOptions
 from rapcal_hf.errors import InputError, RapcalError
 from rapcal_hf.heads.storage import is_builtin
-from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head, open_model, processes, snapshot
-from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_model, processes, snapshot
 from rapcal_hf.scoring.head import HeadScorer
-from rapcal_hf.scoring.served import ServedScorer
 from rapcal_hf.teachers import ApiTeacher, ColumnTeacher, FunctionTeacher, NLITeacher, TeacherConfig
 from rapcal_hf.teachers.answering import ModelTeacher, SamplesTeacher
 from rapcal_hf.teachers.ensemble import Ensemble
@@ -25,35 +23,11 @@ from rapcal_hf.teachers.function import ScorerTeacher, TeacherFunction
 from rapcal_hf.teachers.head import HeadTeacher
 from rapcal_hf.teachers.replies import renamed_gold
 from rapcal_hf.teachers.teacher import Teacher
+from rapcal_hf.training.supervision import shared_options
 
-SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
 TeacherLike: TypeAlias = ModelLike | Scorer | TeacherFunction
 _SPECS = "samples, samples:N, a model id or a head, a URL, nli, nli:ID, column:NAME, or package.module:function"
-# Options that name the target's repo or set its prompt mean nothing for another model.
-_SHARED_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
-
-
-def open_source(source: Any, options: ModelOptions, target: ModelLike | None, target_options: ModelOptions) -> Scorer:
-    """Open a `SourceLike`. If it is `target` itself, it is copied, since that is about to get a new head."""
-    if is_url(source):
-        if unusable := sorted(options.keys() - {"api_key_env"}):
-            raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
-        return ServedScorer(source, **options)
-    if "api_key_env" in options:
-        raise InputError("--api-key-env is for a --source that starts with http:// or https://.")
-    if isinstance(source, Scorer) and not isinstance(source, HeadScorer):
-        return source
-    if callable(source) and not isinstance(source, torch.nn.Module):
-        return FunctionScorer(source)
-    if source is target and not isinstance(source, str | os.PathLike):
-        source = snapshot(open_model(source))
-    return open_head(source, {**shared_options(target_options), **options})
-
-
-def shared_options(options: ModelOptions) -> ModelOptions:
-    """The target's options that also apply to a source or a teacher."""
-    return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
 
 
 def open_ensemble(
