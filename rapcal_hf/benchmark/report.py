@@ -1,5 +1,6 @@
 """A comparison's records and Markdown tables."""
 
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -43,11 +44,9 @@ class Results:
 
     def difference(self, cases: Sequence[Case], method: str, reference: str) -> np.ndarray:
         """`(3, 3)`: for each metric, the mean difference and the ends of its 95% interval."""
-        change = self.mean(cases, method) - self.mean(cases, reference)
-        draws = np.where(np.isnan(change[1:]), change[0], change[1:])
-        low, median, high = np.quantile(draws, [0.025, 0.5, 0.975], axis=0)
-        # Resampling adds noise and noise raises ECE, so the percentiles are centred on the estimate.
-        return np.stack([change[0], change[0] + low - median, change[0] + high - median], axis=1)
+        # Only on the cases where both ran, or it would not be paired.
+        changes = [self._metrics[case, method] - self._metrics[case, reference] for case in cases]
+        return _with_interval(100 * _mean_of_known(changes))
 
     def reference_of(self, spec: MethodSpec) -> str:
         return spec.against or self.recipe.specs[0].name
@@ -78,7 +77,8 @@ class Results:
         sizes = sorted({len(cell.correct) for cell in self.cells})
         parts = [
             f"Metrics are in percent, as means over seeds {', '.join(map(str, recipe.seeds))}, on "
-            f"{' or '.join(f'{size:,}' for size in sizes)} test rows. Brackets hold paired 95% bootstrap intervals."
+            f"{' or '.join(f'{size:,}' for size in sizes)} test rows. Brackets hold 95% bootstrap intervals over "
+            "the test rows, paired for a change."
         ]
         for name, cases in self.groups().items():
             parts += [f"## Mean over {name}", self._summary(cases)]
@@ -96,32 +96,23 @@ class Results:
             f"{name} could not run on {shift}, so its means leave that out: {why}"
             for (name, shift), why in errors.items()
         ]
-        return "\n\n".join(parts)
+        return re.sub(r"<(?=[A-Za-z/!?])", r"\\<", "\n\n".join(parts))  # A name such as <lambda> is not a tag.
 
     def _summary(self, cases: Sequence[Case]) -> str:
         shifts = _by(cases, lambda case: f"{model_label(case)} {shift_label(case)}").values()
         rows = []
         for spec in self.recipe.specs:
-            row, reference = [spec.name, *map(_number, self.mean(cases, spec.name)[0])], self.reference_of(spec)
+            means = _with_interval(self.mean(cases, spec.name)).clip(0, 100)
+            row, reference = [spec.name, *map(_bracketed, means)], self.reference_of(spec)
             if reference == spec.name:
-                rows.append([*row, "", "", "", "", ""])
+                rows.append([*row, *[""] * 6])
                 continue
             changes = [self.difference(shift, spec.name, reference)[1] for shift in shifts]
             lower, worse = sum(change[0] < 0 for change in changes), sum(change[1] > 0 for change in changes)
-            ece, brier = (
-                f"{d:+.1f} [{low:+.1f}, {high:+.1f}]"
-                for d, low, high in self.difference(cases, spec.name, reference)[:2]
-            )
-            rows.append([*row, reference, ece, brier, f"{lower} of {len(changes)}", str(worse)])
-        header = [
-            "method",
-            *SHOWN.values(),
-            "against",
-            "ECE change",
-            "Brier change",
-            "Brier lower on",
-            "clearly higher on",
-        ]
+            overall = (_bracketed(change, "+") for change in self.difference(cases, spec.name, reference))
+            rows.append([*row, reference, *overall, f"{lower} of {len(changes)}", str(worse)])
+        changed = (f"{title} change" for title in SHOWN.values())
+        header = ["method", *SHOWN.values(), "against", *changed, "Brier lower on", "clearly higher on"]
         name = next((spec.name for spec in self.recipe.specs if spec.method == "rapcal"), self.recipe.specs[0].name)
         scores = [cell.confidence for cell in self.cells if cell.case in cases and cell.spec.name == name]
         floors = [100 * ece_noise_floor(own, n_draws=100)["mean"] for own in scores if own]
@@ -158,6 +149,18 @@ def _by(cases: Sequence[Case], label: Callable[[Case], str]) -> dict[str, list[C
 def _mean_of_known(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Rows of one class have no AUROC."""
     return np.ma.masked_invalid(np.array(arrays)).mean(0).filled(np.nan)
+
+
+def _with_interval(found: np.ndarray) -> np.ndarray:
+    """For each column, its first value and the ends of the 95% interval that the resamples below it give."""
+    low, median, high = np.quantile(np.where(np.isnan(found[1:]), found[0], found[1:]), [0.025, 0.5, 0.975], axis=0)
+    # Resampling adds noise and noise raises ECE, so the percentiles are centred on the estimate.
+    return np.stack([found[0], found[0] + low - median, found[0] + high - median], axis=1)
+
+
+def _bracketed(values: np.ndarray, sign: str = "") -> str:
+    value, low, high = (f"{number:{sign}.1f}" for number in values)
+    return "-" if np.isnan(values[0]) else f"{value} [{low}, {high}]"
 
 
 def _number(value: float) -> str:

@@ -117,7 +117,7 @@ def test_flags_run_a_comparison_on_a_users_labelled_answers(tmp_path, backbone_f
     change, low, high = platt["differences"]["brier"]
     assert (platt["n"], change) == (20, pytest.approx(platt["brier"] - likelihood["brier"]))
     assert low < change < high
-    assert f"| platt | {100 * platt['ece']:.1f} | {100 * platt['brier']:.1f} |" in capsys.readouterr().out
+    assert f"] | {100 * platt['brier']:.1f} [" in capsys.readouterr().out.partition("| platt |")[2].splitlines()[0]
     assert (tmp_path / "out" / "reliability.png").read_bytes().startswith(b"\x89PNG")
 
 
