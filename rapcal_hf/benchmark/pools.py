@@ -12,7 +12,12 @@ from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.data import ReadOptions, Row, Table, read_table
+from rapcal_hf.data.columns import recognised_names
+from rapcal_hf.data.labels import LABEL_COLUMNS
+from rapcal_hf.data.paths import canonical
 from rapcal_hf.data.sample import SAMPLE_NAMES, SOURCE_ROWS, mixed_sample, sample_path
+from rapcal_hf.data.table import without_columns
+from rapcal_hf.data.values import COLUMNS
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import get_grader
 
@@ -122,4 +127,12 @@ class AnsweredPools:
             raise InputError(f"{table.source} has {len(pool)} distinct questions, and a benchmark needs 10.")
         if any(row.get("prediction") is not None or row.get("correct") is not None for row in pool):
             pool.require("prediction", hint="Give a prediction in every row of a benchmark's set, or in none.")
-        return pool
+        return _without_label_copies(pool, reading.columns)
+
+
+def _without_label_copies(rows: Table, renames: Mapping[str, str]) -> Table:
+    """Reading keeps the columns that the labels came from, such as `correct_answer`, and no method may see those."""
+    names = recognised_names({ours: theirs for ours, theirs in renames.items() if ours in LABEL_COLUMNS})
+    hidden = {*names, *(f"{name}_original" for name in LABEL_COLUMNS)} - COLUMNS.keys()
+    copies = {column for column in rows.columns if canonical(column) in hidden}
+    return rows.with_rows(without_columns(row, copies) for row in rows)
