@@ -2,6 +2,7 @@
 
 from rapcal_hf.baselines.actcab import ActCab
 from rapcal_hf.baselines.apricot import Apricot
+from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.baselines.likelihood import Likelihood, Platt
 from rapcal_hf.baselines.p_true import PTrue
 from rapcal_hf.baselines.protocol import Method
@@ -12,6 +13,7 @@ from rapcal_hf.baselines.verbalised import Verbalised
 __all__ = [
     "ActCab",
     "Apricot",
+    "CachingBackend",
     "Likelihood",
     "Method",
     "PTrue",

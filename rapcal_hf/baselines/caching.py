@@ -35,13 +35,12 @@ _BOUNDS = "span_bounds"
 
 
 class CachingBackend:
-    """A `Backend` on a model that is loaded only when a row is missing from the cache.
+    """What a `Method` gets as its model: a `Backend` that loads it only when a row is missing from the cache.
 
-    Args:
-        load: Loads the model.
-        config: Its backbone's config.
-        folder: Where the cache is. Without one, nothing is cached.
-        identity: JSON values that identify its weights and prompt.
+    The cache is in `folder`, if there is one. `identity` is JSON that identifies the model's weights and prompt.
+
+    Attributes:
+        layers: The layers whose hidden states a trace holds. The last is the model's last.
     """
 
     name, provides = LocalBackend.name, LocalBackend.provides
@@ -64,6 +63,7 @@ class CachingBackend:
 
     @cached_property
     def model(self) -> CalibratedCausalLM:
+        """The model itself, with its `backbone` and `tokenizer`. Calls of it are not cached."""
         return self._load()
 
     @cached_property
@@ -95,6 +95,8 @@ class CachingBackend:
     def read(
         self, rows: Table, task: Task = TASK, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[Trace]:
+        """The trace of each row's `prediction`: its likelihood, token statistics and hidden states."""
+
         def compute(missing: Table) -> list[Row]:
             return list(map(_stored, self._local.read(missing, task, batch_size)))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 
+import matplotlib
 import yaml
 
 from rapcal_hf.benchmark.plots import plots_of
@@ -39,7 +40,8 @@ def run_benchmark(
         data_dir: Where the recipe's files are.
         cache_dir: For the models' answers and features, which recipes can share. By default `out/cache`.
         force: Let `out` hold other files, and let the results replace an input or a file that no benchmark wrote.
-        changes: Keys that replace the recipe's, such as `models` or `limit`.
+        changes: Keys that replace the recipe's, such as `models` or `limit`. `methods` also takes objects: a
+            subclass or an instance of `Method`, a function of rows, or a `Scorer`.
     """
     settings = {**_read(config), **changes}
     folder = Path(out).expanduser()
@@ -55,12 +57,13 @@ def run_benchmark(
     plots = plots_of(recipe)
     with results_folder(folder, cache, plots, files, force=force):
         results = Results(recipe, run_cells(AnsweredPools(recipe, data, cache), folder))
-        figures = {name: draw(results) for name, draw in plots.items()}
-        return write_results(folder, results.records(), results.markdown(), figures)
+        with matplotlib.rc_context({"text.parse_math": False}):  # A "$" in a name must not start a formula.
+            figures = {name: draw(results) for name, draw in plots.items()}
+            return write_results(folder, results.records(), results.markdown(), figures)
 
 
 def _load_study(name: object) -> ModuleType:
-    """A module of `studies/` in the checkout that this package runs from. A recipe can name no other code."""
+    """A module of `studies/` in the checkout that this package runs from. `study` can name no other code."""
     folder = _CHECKOUT / "studies"
     # In site-packages, a `studies` beside this package would belong to someone else.
     if not (folder.is_dir() and (_CHECKOUT / "pyproject.toml").is_file()):

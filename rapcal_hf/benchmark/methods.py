@@ -1,9 +1,12 @@
-"""The methods that a recipe can name: the baselines, the paper's ablations, and two that use target labels."""
+"""The methods that a recipe can name: the baselines, the paper's ablations, two with target labels, and a user's."""
 
 import copy
+import inspect
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +16,13 @@ from rapcal_hf.baselines.protocol import Method
 from rapcal_hf.baselines.rapcal import RAPCal, examples_for
 from rapcal_hf.calibration import bin_accuracy_labels
 from rapcal_hf.calibration.rank_push import empirical_ranks, push_ranks
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Table
+from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
+from rapcal_hf.scoring.imports import import_named
 from rapcal_hf.training.rank_push import RankPushTrainer, source_confidence
 from rapcal_hf.training.span_estimator import SpanEstimator
 
@@ -91,6 +98,19 @@ class Recalibrated(UsesTargetLabels):
         SpanEstimator(HeadScorer(head, backend), Path()).recalibrate(examples_for(head, rows[: self.labels], backend))
 
 
+class Untrained(Method):
+    """A function of rows, or a `Scorer`, as it is."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        # A fingerprint does not cover the weights of a scorer's model.
+        self.scorer, self._digest = scorer, scorer.digest()
+
+    def _score(self, rows: Table, backend: CachingBackend) -> list[Any]:
+        if isinstance(self.scorer, FunctionScorer):
+            return self.scorer.call(rows)
+        return [row.get("confidence") for row in self.scorer.score_rows(rows)]
+
+
 METHODS: dict[str, tuple[type[Method], Mapping[str, object]]] = {
     "likelihood": (baselines.Likelihood, {}),
     "likelihood_normalised": (baselines.Likelihood, {"normalised": True}),
@@ -110,3 +130,25 @@ METHODS: dict[str, tuple[type[Method], Mapping[str, object]]] = {
 }
 DEFAULT_METHODS = tuple(METHODS)
 METHODS |= {"target_em": (TargetEM, {"preset": "paper"}), "random_rank": (RandomRank, {"preset": "paper"})}
+
+
+def new_method(method: object, settings: Mapping[str, object]) -> Method:
+    """An unfitted method, from a name in `METHODS`, a `module:name`, a class, an instance, a function or a scorer."""
+    if isinstance(method, str) and method in METHODS:
+        method, preset = METHODS[method]
+        settings = {**preset, **settings}
+    elif isinstance(method, str) and ":" in method:
+        method = import_named(method, "method")
+    elif isinstance(method, str):
+        raise InputError(f"Unknown method {method!r}. Choose from: {', '.join(METHODS)}, or module:Class of your own.")
+    if isinstance(method, Method):
+        method, settings = type(method), {**method.get_params(deep=False), **settings}
+    if isinstance(method, type):
+        if issubclass(method, Method) and (method.score, method._score) != (Method.score, Method._score):
+            return method(**copy.deepcopy(settings))
+    elif isinstance(method, Scorer):
+        return Untrained(method, **settings)
+    elif callable(method):
+        inspect.signature(method).bind("rows", **settings)
+        return Untrained(FunctionScorer(partial(method, **settings)))
+    raise TypeError("expected a subclass of rapcal_hf.baselines.Method that defines `score`, or a function of rows")

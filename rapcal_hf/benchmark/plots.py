@@ -19,7 +19,7 @@ def plots_of(recipe: Recipe) -> dict[str, Callable[[Results], Figure]]:
     plots: dict[str, Callable[[Results], Figure]] = {"methods.png": _methods, "reliability.png": _reliability}
     for number, entry in enumerate(recipe.methods, 1):
         for setting, values in (entry.sweep or {}).items():
-            stem = f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', entry.label)}"
+            stem = f"sweep_{re.sub(r'[^a-zA-Z0-9]+', '_', entry.label)[:100]}"
             name = f"{stem}_{number}.png" if f"{stem}.png" in plots else f"{stem}.png"
             plots[name] = partial(_sweep, entry, setting, values)
     return plots
@@ -32,7 +32,7 @@ def _methods(results: Results) -> Figure:
         for (group, cases), colour in zip(results.groups().items(), cycle(COLOURS)):
             values = [results.mean(cases, name)[0, column] for name in names]
             axes.plot(values, range(len(names)), "o", color=colour, label=group)
-        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set_yticks(range(len(names)), names)
         axes.set(xlabel=f"{title} (%)", ylim=(len(names) - 0.5, -0.5))
         axes.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
@@ -51,7 +51,7 @@ def _reliability(results: Results) -> Figure:
         axes = figure.add_subplot(rows, columns, index)
         scores = {name: found for name in names if (found := cells[name].confidence)}
         draw_reliability(axes, scores, cells[names[0]].correct)
-        axes.set_title(f"{model_label(case)}\n{shift_label(case)}", fontsize=10, parse_math=False)
+        axes.set_title(f"{model_label(case)}\n{shift_label(case)}", fontsize=10)
     return figure
 
 

@@ -1,16 +1,18 @@
 """The recipe of a comparison of methods. docs/compare.md describes its keys."""
 
 import copy
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from rapcal_hf.baselines import Method
-from rapcal_hf.benchmark.methods import DEFAULT_METHODS, METHODS
+from rapcal_hf.benchmark.methods import DEFAULT_METHODS, new_method
 from rapcal_hf.benchmark.settings import Count, Name, Seed, Settings, Some
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.imports import described
 
 
 def _shorthand_for(*keys: str) -> BeforeValidator:
@@ -29,35 +31,39 @@ class MethodSpec(NamedTuple):
     """One row of the tables: a method with its settings, and the row that it is compared against."""
 
     name: str
-    method: str
+    method: object
     settings: dict[str, Any]
     against: str | None
 
     def build(self, seed: int) -> Method:
-        kind, preset = METHODS[self.method]
         try:
-            method = kind(**{**preset, **self.settings})
-        except TypeError as error:
-            raise InputError(f"The method '{self.name}' has an unknown setting: {error}") from error
-        return method.set_params(seed=seed) if "seed" in method.get_params() else method
+            method = new_method(self.method, self.settings)
+            return method.set_params(seed=seed) if "seed" in method.get_params() else method
+        except InputError:
+            raise
+        except Exception as error:
+            hint = " Store each setting under its argument's name." if isinstance(error, AttributeError) else ""
+            raise InputError(f"Could not create the method '{self.name}': {described(error)}.{hint}") from error
 
 
 class MethodEntry(Settings, extra="allow"):
     """An entry of `methods`. Its other keys are the method's settings, and `sweep` lists values for one of them."""
 
-    method: str
+    method: object
     name: str | None = None
     against: str | None = None
     sweep: dict[str, Some[Any]] | None = Field(default=None, min_length=1, max_length=1)
 
     @property
     def label(self) -> str:
-        return self.name or self.method
+        """The name in the tables. An instance's shows the settings that differ from the defaults."""
+        text = getattr(self.method, "__name__", type(self.method).__name__)
+        with suppress(AttributeError):  # It lacks a setting, which `build` reports.
+            text = str(self.method) if isinstance(self.method, str | Method) else text
+        return " ".join((self.name or text.removesuffix("()")).split())
 
     @cached_property
     def specs(self) -> list[MethodSpec]:
-        if self.method not in METHODS:
-            raise InputError(f"Unknown method {self.method!r}. Choose from: {', '.join(METHODS)}.")
         spec = MethodSpec(self.label, self.method, self.model_extra or {}, self.against)
         if self.sweep is None:
             return [spec]

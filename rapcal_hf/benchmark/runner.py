@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from rapcal_hf.baselines import Method, RAPCal
 from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.baselines.fingerprints import fingerprint, values_digest
-from rapcal_hf.benchmark.methods import Recalibrated, UsesTargetLabels
+from rapcal_hf.benchmark.methods import METHODS, Recalibrated, UsesTargetLabels
 from rapcal_hf.benchmark.models import content_of
 from rapcal_hf.benchmark.parts import Parts
 from rapcal_hf.benchmark.pools import AnsweredPools
@@ -22,6 +22,7 @@ from rapcal_hf.benchmark.recipe import MethodSpec
 from rapcal_hf.benchmark.results import Record
 from rapcal_hf.data import Table
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.imports import described
 from rapcal_hf.training.labels import labels_of, without_labels
 
 logger = logging.getLogger(__name__)
@@ -104,14 +105,19 @@ class _Runner:
         self._default_adapted: Method | None = None
 
     def cell(self, spec: MethodSpec, parts: Parts) -> Cell:
-        """A method that cannot be fitted here is reported, and does not stop the others."""
+        """A method that cannot be fitted here, or a user's that raises, is reported, and does not stop the others."""
         case, method = self._case, spec.build(self._case.seed)
         try:
             inputs = [self._key, _named_models(method)]
             (found,) = parts.get(inputs, lambda: [_score(self._trained(method), self._test, self._backend)])
-        except InputError as error:
-            logger.warning("%s could not run from %s to %s: %s", spec.name, case.source, case.target, error)
-            found = {"error": str(error)}
+        except (Exception, SystemExit) as error:
+            is_bug = not isinstance(error, InputError)
+            if is_bug and spec.method in list(METHODS):
+                raise
+            found = {"error": (why := described(error) if is_bug else str(error))}
+            logger.warning(
+                "%s could not run from %s to %s: %s", spec.name, case.source, case.target, why, exc_info=is_bug
+            )
         return Cell(case, spec, self._positions, len(self._pools.pool(case.target)), labels_of(self._test), **found)
 
     def _trained(self, method: Method) -> Method:
@@ -127,8 +133,9 @@ class _Runner:
         return method
 
     def _adapted(self, method: Method) -> Method:
-        fitted, key = self._fitted[self._source_key], fingerprint(method).digest
-        if key not in fitted:
+        fitted, (key, has_user_code) = self._fitted[self._source_key], fingerprint(method)
+        # A user's `adapt` may change in place what `fit` made, so each target gets a fit of its own.
+        if key not in fitted or has_user_code:
             fitted[key] = method.fit(self._source, self._source_backend)
         return copy.copy(fitted[key]).adapt(without_labels(self._training), self._backend)
 

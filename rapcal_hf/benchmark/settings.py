@@ -37,6 +37,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             # A misspelt key is also a missing one, and the spelling is what to fix.
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            if fault["type"] == "value_error":
+                raise InputError(fault["msg"].removeprefix("Value error, ")) from error
             key, found = ".".join(map(str, fault["loc"])), fault["input"]
             known = "" if "." in key else f" It takes: {', '.join(cls.model_fields)}."
             messages = {
@@ -44,7 +46,6 @@ class Settings(BaseModel):
                 "unexpected_keyword_argument": f"The recipe has the unknown key {key!r}.",
                 "missing": f"The recipe lacks `{key}`. See recipes/benchmarks for examples.",
                 "list_type": f"Expected the recipe's `{key}` to be a list of one or more, found {found!r}.",
-                "value_error": fault["msg"].removeprefix("Value error, "),
             }
             other = f"The recipe's `{key}` cannot be {found!r}. {fault['msg']}."
             raise InputError(messages.get(fault["type"], other)) from error

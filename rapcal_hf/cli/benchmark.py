@@ -25,7 +25,8 @@ def run(argv: Sequence[str]) -> None:
     for flag, role in (("source", "labelled datasets to fit on"), ("target", "datasets to adapt to and test on")):
         text = f"{role}: files, Hub ids, or the bundled science, culture, places and works"
         parser.add_argument(f"--{flag}", dest=f"{flag}s", metavar="DATA", help=text, **several)
-    parser.add_argument("--methods", metavar="NAME", help="default: all; the first is the reference", **several)
+    text = "built-in names, or module:Class for your own; the first is the reference (default: all)"
+    parser.add_argument("--methods", metavar="NAME", help=text, **several)
     parser.add_argument("--seeds", type=int, metavar="N", help="one split per seed (default: 0)", **several)
     parser.add_argument("--limit", type=positive_int, metavar="N", help="use the first N rows of each dataset")
     text = "override any key of the recipe with a YAML value, as in threads=2 'parts=[chat, samples]'"

@@ -233,5 +233,5 @@ def test_a_method_that_returns_no_probability_is_rejected_with_the_row(model):
         def _score(self, rows, backend):
             return [0.5, 50] * 4
 
-    with pytest.raises(InputError, match=r"row 2: Percent returned 50\.0, which is not a probability"):
+    with pytest.raises(InputError, match=r"row 2: Percent returned 50, which is not a probability"):
         Percent().fit(SOURCE, model).score(TARGET, model)

@@ -28,7 +28,7 @@ from tests.support.weights import change_weights
 class Constant(Method):
     level = 0.25
 
-    def _score(self, rows, backend):
+    def score(self, rows, backend):
         return [float(os.environ.get("CONSTANT_LEVEL", self.level))] * len(rows)
 
 
@@ -65,7 +65,7 @@ CHANGES = {
     "a base class": ("likelihood", Method, "score", halved_score),
     "a default": ("likelihood", Likelihood.__init__, "__defaults__", (True,)),
     "a calibrator": ("platt", PlattScaling, "predict", lambda self, scores: np.full(len(scores), 0.5)),
-    "a class attribute": ("constant", Constant, "level", 0.5),
+    "a class attribute": (Constant, Constant, "level", 0.5),
     "what is made of a model's reply": ({"method": "p_true", "shots": [0]}, p_true, "_LEAST_VERDICT", 2),
 }
 
@@ -73,7 +73,6 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_changed_method_gives_new_figures_from_the_same_passes(run, monkeypatch, change, tmp_path):
     method, *patch = CHANGES[change]
-    monkeypatch.setitem(METHODS, "constant", (Constant, {}))
     for seed, name in enumerate("ab"):
         write_table(labelled_rows(40, seed), tmp_path / f"{name}.jsonl")
     before = run(method)
@@ -84,10 +83,9 @@ def test_a_changed_method_gives_new_figures_from_the_same_passes(run, monkeypatc
 
 
 def test_a_users_method_may_read_anything(run, monkeypatch):
-    monkeypatch.setitem(METHODS, "constant", (Constant, {}))
-    before = run("constant")
+    before = run(Constant)
     monkeypatch.setenv("CONSTANT_LEVEL", "0.9")
-    assert run("constant") != before
+    assert run(Constant) != before
 
 
 def test_an_unchanged_method_is_not_run_again(run, monkeypatch):
@@ -102,17 +100,16 @@ def test_a_stopped_run_of_a_users_method_resumes_unless_it_was_changed(run, monk
     scored = []
 
     class Stopping(Constant):
-        def _score(self, rows, backend):
+        def score(self, rows, backend):
             scored.append(1)
             if len(scored) == 3:
                 raise KeyboardInterrupt
-            return super()._score(rows, backend)
+            return super().score(rows, backend)
 
-    monkeypatch.setitem(METHODS, "mine", (Stopping, {}))
     with pytest.raises(KeyboardInterrupt):
-        run("mine", seeds=[0, 1, 2])
+        run(Stopping, seeds=[0, 1, 2])
     monkeypatch.setattr(Constant, "level", level)
-    run("mine", seeds=[0, 1, 2])
+    run(Stopping, seeds=[0, 1, 2])
     assert len(scored) == calls
 
 
