@@ -2,9 +2,6 @@
 
 import copy
 import inspect
-import os
-import pkgutil
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -12,13 +9,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from rapcal_hf.backends.endpoints import quotable
 from rapcal_hf.core.keys import digest
 from rapcal_hf.core.scorer import Scorer, require_one_per_row
 from rapcal_hf.core.store import Outcomes
 from rapcal_hf.data import Row, Table
 from rapcal_hf.errors import InputError
 from rapcal_hf.scoring.function import FunctionScorer
+from rapcal_hf.scoring.imports import described, import_named
 from rapcal_hf.teachers.config import TeacherConfig
 from rapcal_hf.teachers.replies import as_judged
 from rapcal_hf.teachers.teacher import Teacher, in_batches, support_outcome
@@ -65,7 +62,7 @@ class ScorerTeacher(Teacher):
         try:
             scored = self._scorer.score_rows(rows)
         except Exception as error:
-            raise InputError(f"it raised {_described(error)}.") from error
+            raise InputError(f"it raised {described(error)}.") from error
         require_one_per_row(scored, rows, "it")
         return list(map(self._verdict, rows, scored))
 
@@ -111,12 +108,7 @@ class FunctionTeacher(ScorerTeacher):
     @classmethod
     def imported(cls, spec: str, timeout: float = TeacherConfig.timeout) -> Self:
         """The teacher that `package.module:function` names. As under `python -m`, the current folder is searched."""
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        try:
-            function = pkgutil.resolve_name(spec)
-        except Exception as error:
-            raise InputError(f"Could not import the teacher `{spec}`: {_described(error)}.") from error
+        function = import_named(spec, "teacher")
         if not callable(function):
             raise InputError(f"The teacher `{spec}` is not a function. {_CONTRACT}")
         return cls(function, timeout, spec)
@@ -134,14 +126,10 @@ class FunctionTeacher(ScorerTeacher):
             raise InputError(f"it took over {self._timeout:g} seconds. Raise --teacher-timeout.") from None
         except (Exception, SystemExit) as error:
             advice = f" {_CONTRACT}" if isinstance(error, TypeError | AttributeError) else ""
-            raise InputError(f"it raised {_described(error)}.{advice}") from error
+            raise InputError(f"it raised {described(error)}.{advice}") from error
         if len(found) != 1:
             raise InputError(f"it returned {len(found)} values instead of 1, one per row. {_CONTRACT}")
         return found
-
-
-def _described(error: BaseException) -> str:
-    return quotable(f"{type(error).__name__}: {error}", None)
 
 
 def _fixed_parts(value: object, depth: int = 0) -> object:
