@@ -120,7 +120,7 @@ def test_two_nodes_match_one_process(data, tmp_path):
     alone, shared = (
         CalibrationHead.from_pretrained(out / "target").config.training for out in (data / "alone", tmp_path)
     )
-    assert shared["rows"] == 11
+    assert shared["rows"] == 29
     estimates = [training["adaptation"]["estimated_accuracy"] for training in (alone, shared)]
     assert estimates[1] == pytest.approx(estimates[0], abs=1e-4)
 
