@@ -13,12 +13,13 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.splits import as_held_out, few_groups_warning, split_by_question
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.head import CalibrationHead
-from rapcal_hf.heads.records import held_out_metrics, record_traffic
+from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.scoring.choice import OptionRows
 from rapcal_hf.scoring.head import GREEDY, HeadScorer
 from rapcal_hf.training.em import EMCalibrationConfig
 from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.held_out import record_held_out
 from rapcal_hf.training.labels import has_label
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.run import TrainingRun
@@ -102,7 +103,7 @@ class Estimator(ABC, Generic[Read]):
         rows = read.table.with_rows(map(_out_of_fold, after))
         head.record.held_out = []
         if known := [index for index, row in enumerate(rows) if row.get("correct") is not None]:
-            self._record_held_out(rows.select(known), before=[before[index]["confidence"] for index in known])
+            record_held_out(head, rows.select(known), before=[before[index]["confidence"] for index in known])
         record_traffic(head.config, Table.concat([rows, *self._skipped(read)]))
         head.record.add_seen(read.table)
         return brier
@@ -112,7 +113,7 @@ class Estimator(ABC, Generic[Read]):
         if measured := [row for row in scored if row.get("correct") is not None]:
             if warning := few_groups_warning(among):
                 logger.warning("%s", warning)
-            self._record_held_out(self._as_held_out(measured, among), n_bins)
+            record_held_out(self.head, self._as_held_out(measured, among), n_bins)
         return bool(measured)
 
     def trainable(self, read: Read) -> Read:
@@ -148,12 +149,6 @@ class Estimator(ABC, Generic[Read]):
 
     def _as_held_out(self, rows: Sequence[Row], among: Table) -> list[Row]:
         return as_held_out(rows, among)
-
-    def _record_held_out(self, rows: Sequence[Row], n_bins: int = 10, before: Sequence[float] | None = None) -> None:
-        head = self.head
-        kept = {key: value for key, value in head.config.training.items() if not key.startswith("held_out")}
-        head.config.training = kept | held_out_metrics(rows, n_bins, before)
-        head.record.held_out = head.stamped(rows)
 
 
 def _out_of_fold(row: Row) -> Row:

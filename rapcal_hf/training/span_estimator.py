@@ -10,7 +10,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 from rapcal_hf.calibration.shrinkage import supported_share
 from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.data import Row, Table
-from rapcal_hf.data.splits import CHOSEN_AMONG, fold_ids
+from rapcal_hf.data.splits import fold_ids
 from rapcal_hf.grading.graders import GraderSpec
 from rapcal_hf.heads.fitting import Penalties, fit_correction, standardise_on
 from rapcal_hf.tasks.labelling import span_labels, with_labels
@@ -19,6 +19,7 @@ from rapcal_hf.training.callbacks import SaveEachEpochCallback, silence_logs
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.examples import Examples, featurise
+from rapcal_hf.training.held_out import as_chosen_among
 from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 from rapcal_hf.training.run import save_trained, train_resumably
 from rapcal_hf.training.supervision import Supervision
@@ -122,12 +123,8 @@ class SpanEstimator(Estimator[Examples]):
         return float(len(read) * losses[: len(targets)].mean() + losses[len(targets) :].sum()) / 2
 
     def _as_held_out(self, rows: Sequence[Row], among: Table) -> list[Row]:
-        """Rows that chose the best epoch record the number of epochs, which a guarantee must correct for."""
-        rows = super()._as_held_out(rows, among)
-        if self._trainer is None or not self._trainer.args.load_best_model_at_end:
-            return rows
-        epochs = len({entry["step"] for entry in self._trainer.state.log_history if "eval_loss" in entry})
-        return [{**row, CHOSEN_AMONG: epochs} for row in rows] if epochs > 1 else rows
+        epochs = 1 if self._trainer is None else self._trainer.epochs_compared
+        return as_chosen_among(super()._as_held_out(rows, among), epochs)
 
     def _train(self, trainer: CalibrationTrainer) -> CalibrationTrainer:
         if self.run is None:

@@ -40,7 +40,7 @@ from rapcal_hf.scoring.choice import ChoiceScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import span_labels, with_labels
-from rapcal_hf.training import checkpoints
+from rapcal_hf.training import checkpoints, held_out
 from rapcal_hf.training.batches import FILLER, Batch, CalibrationDataset, EpochSampler, collate, keeping_every_row
 from rapcal_hf.training.callbacks import EpochTargetsCallback
 from rapcal_hf.training.config import LOGGED_METRICS, CalibrationConfig
@@ -66,6 +66,7 @@ class CalibrationTrainer(Trainer, ABC):
         args: The trainer's own config class.
         train_dataset: Rows in any form that `rapcal_hf.data.read_table` takes.
         eval_dataset: Labelled rows, or a dictionary of such. Evaluation logs their ECE, Brier score and AUROC.
+            The head keeps the last set that it was evaluated on as its held-out rows, and its card has the metrics.
         processing_class: The tokenizer, if `model` is a backbone or an id.
         compute_metrics: Gets confidences as `predictions` and labels as `label_ids`; adds to the metrics.
         peft_config: An adapter to train too. Without one the backbone is frozen and runs once for each row.
@@ -146,6 +147,7 @@ class CalibrationTrainer(Trainer, ABC):
             compute_metrics=self._metrics,
             **kwargs,
         )
+        self._measures = not isinstance(eval_dataset, Examples)  # A workflow measures the head itself.
         self.label_names = ["labels"]
         self._splitter = BatchSplitter(enabled=self.accelerator.distributed_type == DistributedType.NO)
         self._sampler = EpochSampler(len(self.targets), args)
@@ -208,6 +210,7 @@ class CalibrationTrainer(Trainer, ABC):
         if checkpoint is True and (checkpoint := checkpoints.last_whole_checkpoint(self.args.output_dir)) is None:
             raise InputError(f"There is no whole checkpoint to resume from in {self.args.output_dir}.")
         self._start_head()
+        held_out.forget(self.head)
         self.targets_epoch = -1
         if checkpoint:
             self.targets, self.targets_epoch = checkpoints.read_targets(Path(str(checkpoint)), len(self.targets))
@@ -220,6 +223,9 @@ class CalibrationTrainer(Trainer, ABC):
         if self.head.task.spans_depend:
             self._learn_dependence()
         self._record_training(self.training_confidence())
+        last = [*self.eval_dataset.values()][-1] if isinstance(self.eval_dataset, dict) else self.eval_dataset
+        if self._measures and last is not None:
+            self._measure(last, self._confidence(last))
         return output
 
     def _record_training(self, confidence: np.ndarray) -> None:
@@ -319,11 +325,11 @@ class CalibrationTrainer(Trainer, ABC):
             return CalibrationDataset(examples, self._lora_model, data.labels)
 
         self.train_dataset = read_again(self.train_dataset)
-        self.examples, held_out = self.train_dataset.examples, self.eval_dataset
-        if isinstance(held_out, dict):
-            self.eval_dataset = {name: read_again(part) for name, part in held_out.items()}
-        elif held_out is not None:
-            self.eval_dataset = read_again(held_out)
+        self.examples, measured = self.train_dataset.examples, self.eval_dataset
+        if isinstance(measured, dict):
+            self.eval_dataset = {name: read_again(part) for name, part in measured.items()}
+        elif measured is not None:
+            self.eval_dataset = read_again(measured)
 
     def _begin_epoch(self, epoch: int) -> None:
         self._sampler.epoch = epoch
@@ -347,11 +353,14 @@ class CalibrationTrainer(Trainer, ABC):
 
     def training_confidence(self) -> np.ndarray:
         """The model's current confidence in each training row, gathered from all processes."""
+        return self._confidence(self.train_dataset)
+
+    def _confidence(self, data: CalibrationDataset) -> np.ndarray:
         if self._lora_model is None:
-            return self.head.predict(self.examples.features)
+            return self.head.predict(data.examples.features)
         found = []
         with evaluating(self.model_wrapped):
-            for batch in self.get_test_dataloader(self.train_dataset):
+            for batch in self.get_test_dataloader(data):
                 confidence = self.prediction_step(self.model_wrapped, batch)[1]
                 found.append(self.accelerator.gather_for_metrics(confidence).cpu())
         return torch.cat(found).double().numpy()
@@ -374,12 +383,28 @@ class CalibrationTrainer(Trainer, ABC):
         with keeping_every_row(self.args):
             return super().get_test_dataloader(test_dataset)
 
-    def evaluation_loop(self, *args: object, **kwargs: object) -> EvalLoopOutput:
-        """As Trainer's, but it leaves the random generator as it was."""
+    def evaluation_loop(
+        self, dataloader: DataLoader, description: str, *args: object, **kwargs: object
+    ) -> EvalLoopOutput:
+        """As Trainer's, but it leaves the random generator as it was, and the head records an evaluation."""
         self._start_head()
         # A run that resumes from a checkpoint skips the evaluation that followed it, and with it a loader's draws.
         with torch.random.fork_rng(devices=[]):
-            return super().evaluation_loop(*args, **kwargs)
+            output = super().evaluation_loop(dataloader, description, *args, **kwargs)
+        if self._measures and description == "Evaluation" and not self.is_in_train:
+            self._measure(cast(CalibrationDataset, dataloader.dataset), output.predictions)
+        return output
+
+    @property
+    def epochs_compared(self) -> int:
+        """How many evaluations the best model was chosen among."""
+        logged = (entry for entry in self.state.log_history if any(key.startswith("eval_") for key in entry))
+        return len({entry["step"] for entry in logged}) if self.args.load_best_model_at_end else 1
+
+    def _measure(self, data: CalibrationDataset, confidence: np.ndarray) -> None:
+        held_out.measure(
+            self.head, data.examples.scored(self.head, confidence), self.epochs_compared, self.args.n_bins
+        )
 
     def prediction_step(
         self, model: nn.Module, inputs: Batch, prediction_loss_only: bool = False, ignore_keys: list[str] | None = None
