@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from huggingface_hub import CommitInfo
 from torch.utils.data import IterableDataset
-from transformers import Pipeline, PreTrainedModel
+from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
@@ -16,7 +17,7 @@ from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.span import span_column
 from rapcal_hf.data import Row, Table
 from rapcal_hf.data.sources import is_instance_of
-from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.answering import Contexts, Questions, as_rows
 from rapcal_hf.modeling.model import CalibratedCausalLM
 
@@ -29,11 +30,31 @@ _PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "
 _Settings: TypeAlias = dict[str, object]
 
 
+@dataclass
+class _HeadToLoad:
+    """What `transformers.pipeline` gets for a model. It gives `backbone=` only to the pipeline, which loads the head.
+
+    An error in loading here would also make it go on with the plain backbone.
+    """
+
+    name: str
+    options: dict[str, Any]
+    hf_device_map = "unknown"  # Or `pipeline` would ask for its device.
+
+    @classmethod
+    def from_pretrained(cls, name: str, *, revision: str | None = None, **options: object) -> Self:
+        options.pop("_from_pipeline", None)
+        # For a head with LoRA, the revision comes resolved to a commit of the backbone's repo.
+        return cls(name, {**options, "revision": getattr(revision, "initial", revision)})
+
+
 class CalibratedQAPipeline(Pipeline):
     """Answers questions, each with its probability of being correct.
 
     >>> qa = pipeline("calibrated-qa", model="you/my-head")  # doctest: +SKIP
     >>> qa("What gas do plants give off?")["confidence"]  # doctest: +SKIP
+
+    `backbone=` is as in `CalibratedCausalLM.from_pretrained`.
 
     A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. Depending on the task it also has
     `spans`, `choices`, `choice_probs`, `final_answer` or `value`, as an `Answer` does.
@@ -47,7 +68,12 @@ class CalibratedQAPipeline(Pipeline):
     _load_tokenizer = _load_processor = _load_feature_extractor = False
     _load_image_processor = _load_video_processor = False
 
-    def __init__(self, model: CalibratedCausalLM, **options: object) -> None:
+    def __init__(self, model: CalibratedCausalLM | _HeadToLoad, **options: object) -> None:
+        if isinstance(model, _HeadToLoad):
+            loading = {"backbone": options.pop("backbone", None), **model.options}
+            model = CalibratedCausalLM.from_pretrained(model.name, **loading)
+            if loading.get("device_map") is not None and not hasattr(model, "hf_device_map"):
+                options.setdefault("device", model.device)
         if not isinstance(model, CalibratedCausalLM):
             raise InputError(
                 f"Expected a head's folder or id, or a CalibratedCausalLM, found a {type(model).__name__}. Load "
@@ -140,19 +166,4 @@ class CalibratedQAPipeline(Pipeline):
         return result | {name: value for name, value in others.items() if value is not None}
 
 
-class _Loader:
-    """Stands between `transformers.pipeline` and `CalibratedCausalLM.from_pretrained`."""
-
-    @staticmethod
-    def from_pretrained(name: str, *, revision: str | None = None, **options: Any) -> PreTrainedModel:
-        options.pop("_from_pipeline", None)
-        # For a head with LoRA, the revision comes resolved to a commit of the backbone's repo.
-        revision = getattr(revision, "initial", revision)
-        try:
-            return CalibratedCausalLM.from_pretrained(name, revision=revision, **options)
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            # After any of these, `pipeline` would go on to load the plain backbone.
-            raise RapcalError(str(error)) from error
-
-
-PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=CalibratedQAPipeline, pt_model=_Loader, type="text")
+PIPELINE_REGISTRY.register_pipeline(TASK, pipeline_class=CalibratedQAPipeline, pt_model=_HeadToLoad, type="text")

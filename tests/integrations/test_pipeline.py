@@ -1,10 +1,11 @@
 import os
+import shutil
 from collections.abc import Iterator
 
 import pandas as pd
 import pytest
 from datasets import Dataset
-from transformers import PreTrainedConfig, pipeline
+from transformers import AutoModelForCausalLM, PreTrainedConfig, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
 from rapcal_hf import CalibratedCausalLM, CalibratedQAPipeline
@@ -84,6 +85,19 @@ def test_a_head_from_the_hub(backbone_folder, tmp_path, lora):
         # Beside a LoRA, transformers would look for the revision in the backbone's repo as well.
         options = {"config": PreTrainedConfig()} if lora else {}
         assert pairs(pipeline("calibrated-qa", "you/head", revision="v2", **options)(QUESTIONS)) == expected(second)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_pipeline_takes_the_backbone(backbone_folder, tmp_path, lora):
+    (model := random_head(shutil.copytree(backbone_folder, tmp_path / "old"), lora=lora)).save_pretrained(
+        tmp_path / "head"
+    )
+    shutil.rmtree(tmp_path / "old")
+    # Beside a LoRA, transformers would itself look for the backbone where it was.
+    options = {"config": PreTrainedConfig()} if lora else {"device_map": "cpu"}
+    for backbone in (backbone_folder, AutoModelForCausalLM.from_pretrained(backbone_folder)):
+        qa = pipeline("calibrated-qa", str(tmp_path / "head"), backbone=backbone, **options)
+        assert pairs(qa(QUESTIONS)) == expected(model)
 
 
 def test_a_head_that_fails_to_load_never_gives_way_to_the_bare_backbone(backbone_folder, tmp_path):
