@@ -107,12 +107,12 @@ class Upload:
         for name in checksums:  # A damaged file must not be uploaded with a valid checksum.
             storage.require_intact(folder / name)
         files = {storage.CONFIG_FILE: config.to_json_string(checksums).encode()}
-        if config.has_adapter:
-            files[storage.ADAPTER_FILES[0]] = _public_adapter_config(folder / storage.ADAPTER_FILES[0], config)
-        else:
+        files[storage.WEIGHTS_FILE] = (folder / storage.WEIGHTS_FILE).read_bytes()
+        for settings, weights in storage.adapters_of(config):
+            files[settings] = _public_adapter_config(folder / settings, config)
+            files[weights] = (folder / weights).read_bytes()
+        if not config.has_adapter:
             files[storage.MARKER_FILE] = storage.MARKER.encode()
-        copied = storage.TENSOR_FILES if config.has_adapter else [storage.WEIGHTS_FILE]
-        files |= {name: (folder / name).read_bytes() for name in copied}
         if (diagram := folder / storage.DIAGRAM_FILE).exists():
             files[diagram.name] = diagram.read_bytes()
         given = {key: value for key, value in (metadata or {}).items() if value}

@@ -135,6 +135,8 @@ def own_text(config: HeadConfig) -> Iterator[str]:
             yield f"the {name}: {_quoted(value)}"
     if tokens := (config.backbone or {}).get("added_tokens"):
         yield f"the added tokens: {_quoted([token['content'] for token in tokens])}"
+    for name, value in (config.backbone or {}).get("tokenizer_settings", {}).items():
+        yield f"the tokenizer's {name}: {_quoted(value)}"
     if paths := [name for name in reader_models(config) if not is_hub_model(name)]:
         yield f"the paths of its readers' models: {_quoted(paths)}"
     if domains := config.training.get("domains"):

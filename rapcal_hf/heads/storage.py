@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, cast
 
@@ -36,6 +37,8 @@ class HubOptions(TypedDict, total=False):
 
 WEIGHTS_FILE = "calibration_head.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# The model's fine-tuned LoRA, where the head has a LoRA of its own on top of it.
+TUNING_FILES = ("fine_tuning_config.json", "fine_tuning_model.safetensors")
 # Lets `transformers.pipeline` reach our loader. Beside an adapter it would pass for a full model's config.
 MARKER_FILE, MARKER = "config.json", '{"model_type": "rapcal"}\n'
 CARD_FILE = "README.md"
@@ -44,17 +47,24 @@ DIAGRAM_FILE = "reliability.png"
 SEEN_FILE = "seen_questions.json"
 # Written by `calibrate` alone: the user's rows with their answers and confidences.
 SCORED_FILE = "scored.jsonl"
-PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)
+PUBLIC_FILES = (CONFIG_FILE, WEIGHTS_FILE, *ADAPTER_FILES, *TUNING_FILES, MARKER_FILE, CARD_FILE, DIAGRAM_FILE)
 # All that saving a head replaces or removes.
 HEAD_FILES = (*PUBLIC_FILES, SEEN_FILE, HELD_OUT_FILE, SCORED_FILE)
 HUB_OPTIONS = tuple(HubOptions.__annotations__)
-TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1])
+TENSOR_FILES = (WEIGHTS_FILE, ADAPTER_FILES[1], TUNING_FILES[1])
 _STAGED, _COMMITTED, _MANIFEST = ".head-staged", ".head-committed", "manifest.json"
 
 
 def hub_options_in(options: Mapping[str, object]) -> HubOptions:
     """Those of `from_pretrained`'s options that are for the Hub, and are set."""
     return cast(HubOptions, {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None})
+
+
+def adapters_of(config: HeadConfig) -> list[tuple[str, str]]:
+    """The config and weights files of each adapter that a head carries, the one nearest to the base model first."""
+    if (config.backbone or {}).get("is_stacked"):
+        return [TUNING_FILES, ADAPTER_FILES]
+    return [ADAPTER_FILES] if config.has_adapter else []
 
 
 def is_builtin(name: object) -> bool:
@@ -105,7 +115,7 @@ def find_head(name: str | os.PathLike[str], **hub_options: Unpack[HubOptions]) -
     # The snapshot's name is its commit, which keeps the files together if the branch moves meanwhile.
     commit = config_path.parents[len(Path(hub_options.get("subfolder") or "").parts)].name
     hub_options["revision"] = commit
-    for file in (WEIGHTS_FILE, *(ADAPTER_FILES if read_config(config_path.parent).has_adapter else ())):
+    for file in chain([WEIGHTS_FILE], *adapters_of(read_config(config_path.parent))):
         try:
             hf_hub_download(str(name), file, **hub_options)
         except EntryNotFoundError as error:

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
@@ -16,8 +17,10 @@ from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.heads.head import Tensors
 from rapcal_hf.heads.storage import ADAPTER_FILES, read_tensors, require_intact
 from rapcal_hf.modeling import adapters
+from rapcal_hf.modeling.sharing import weight_sharing_copy
 
-_CONFIG_FILE, _WEIGHTS_FILE = ADAPTER_FILES
+# The names of an adapter's config and weights.
+Files: TypeAlias = tuple[str, str]
 # With its tensors, these decide what an adapter computes.
 _SCALING = ("peft_type", "lora_alpha", "alpha_pattern", "use_rslora")
 
@@ -38,28 +41,29 @@ def adapter_digest(backbone: PeftModel, name: str, state_dict: Tensors | None = 
     return digest_of(own, {key: tensors[key].bfloat16() for key in sorted(tensors)})[:16]
 
 
-def save_adapter(backbone: PeftModel, name: str, folder: Path, state_dict: Tensors | None, **about: object) -> None:
+def save_adapter(
+    backbone: PeftModel, name: str, folder: Path, files: Files, state_dict: Tensors | None, **about: object
+) -> None:
     """Write both files at the top of `folder`, whatever the adapter is called. Resized embeddings are included."""
     config = copy.deepcopy(backbone.peft_config[name])
     vars(config).update(inference_mode=True, **about)
     config.save_pretrained(str(folder))
+    (folder / ADAPTER_FILES[0]).rename(folder / files[0])
     tensors = adapter_tensors(backbone, name, state_dict)
     if _is_resized(backbone):
         tensors |= {key: (state_dict or {}).get(key, weight) for key, weight in _embeddings(backbone).items()}
     # Copies, since tied embeddings would share their memory.
     copies = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
-    save_file(copies, folder / _WEIGHTS_FILE, metadata={"format": "pt"})
+    save_file(copies, folder / files[1], metadata={"format": "pt"})
 
 
-def read_adapter_config(folder: Path) -> PeftConfig:
+def read_adapter_config(path: Path) -> PeftConfig:
     """The config of a head's adapter."""
     try:
-        config = PeftConfig.from_peft_type(**json.loads((folder / _CONFIG_FILE).read_bytes()))
+        config = PeftConfig.from_peft_type(**json.loads(path.read_bytes()))
         adapters.require_readable(config)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise HeadError(
-            f"Could not read {folder / _CONFIG_FILE}: {error}. Copy or download the head again."
-        ) from error
+        raise HeadError(f"Could not read {path}: {error}. Copy or download the head again.") from error
     # The backbone is checked by its weights. PEFT would warn of any other spelling of its name.
     config.base_model_name_or_path = config.revision = None
     return config
@@ -67,15 +71,15 @@ def read_adapter_config(folder: Path) -> PeftConfig:
 
 def load_adapter_weights(backbone: PeftModel, name: str, folder: Path) -> None:
     """Load in place, and strictly: PEFT only warns of a missing tensor and keeps its random one."""
-    own, saved = adapter_tensors(backbone, name), read_tensors(folder / _WEIGHTS_FILE, verify=False)
+    own, saved = adapter_tensors(backbone, name), read_tensors(folder / ADAPTER_FILES[1], verify=False)
     embeddings = {key: weight for key, weight in _embeddings(backbone).items() if key in saved}
-    tensors = read_tensors(folder / _WEIGHTS_FILE, embeddings | own)
+    tensors = read_tensors(folder / ADAPTER_FILES[1], embeddings | own)
     set_peft_model_state_dict(backbone, {key: tensors[key] for key in own}, adapter_name=name)
 
 
-def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
+def is_same_adapter(backbone: PeftModel, name: str, folder: Path, files: Files) -> bool:
     """Whether the adapter `name` is the one in `folder`, possibly in another floating-point type."""
-    config, saved = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE)
+    config, saved = read_adapter_config(folder / files[0]), read_tensors(folder / files[1])
     own = adapter_tensors(backbone, name)
     return (
         all(getattr(config, key, None) == getattr(backbone.peft_config[name], key, None) for key in _SCALING)
@@ -84,16 +88,24 @@ def is_same_adapter(backbone: PeftModel, name: str, folder: Path) -> bool:
     )
 
 
-def with_fine_tuning(backbone: PreTrainedModel, folder: Path, *, always: bool) -> Backbone:
-    """Attach a head's adapter as part of the backbone, if it cannot be switched off or if `always` is set."""
-    config, tensors = read_adapter_config(folder), read_tensors(folder / _WEIGHTS_FILE, verify=False)
+def with_fine_tuning(
+    backbone: PreTrainedModel, folder: Path, files: Files, *, always: bool, is_shared: bool
+) -> Backbone:
+    """Attach a head's adapter as part of the backbone, if it cannot be switched off or if `always` is set.
+
+    A backbone that `is_shared` with the caller stays as it is.
+    """
+    config, tensors = read_adapter_config(folder / files[0]), read_tensors(folder / files[1], verify=False)
     if not (always or adapters.rewriting_setting(config) or _new_vocabulary_size(backbone, tensors)):
         return backbone
-    require_intact(folder / _WEIGHTS_FILE)
+    require_intact(folder / files[1])
+    if is_shared:
+        is_rewritten = adapters.rewriting_setting(config) or _embedding_sizes(backbone, tensors)
+        backbone = weight_sharing_copy(backbone, backbone.parameters() if is_rewritten else ())
     try:
         return load_fine_tuning(backbone, config, tensors)
     except InputError as error:
-        raise HeadError(f"{folder / _CONFIG_FILE} does not fit this model: {error}") from error
+        raise HeadError(f"{folder / files[0]} does not fit this model: {error}") from error
 
 
 def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Tensors) -> PeftModel:
@@ -119,10 +131,13 @@ def load_fine_tuning(backbone: PreTrainedModel, config: PeftConfig, tensors: Ten
 
 def _new_vocabulary_size(backbone: PreTrainedModel, tensors: Tensors) -> int | None:
     """The number of embeddings among an adapter's tensors, if the backbone has another."""
+    return max(_embedding_sizes(backbone, tensors) - {text_config(backbone).vocab_size}, default=None)
+
+
+def _embedding_sizes(backbone: PreTrainedModel, tensors: Tensors) -> set[int]:
     embedding = next(name for name, module in backbone.named_modules() if module is backbone.get_input_embeddings())
     is_embedding = re.compile(rf"\.{re.escape(embedding)}\.(\w+\.)*weight$")
-    sizes = {len(tensor) for key, tensor in tensors.items() if is_embedding.search(key)}
-    return max(sizes - {text_config(backbone).vocab_size}, default=None)
+    return {len(tensor) for key, tensor in tensors.items() if is_embedding.search(key)}
 
 
 def _is_resized(backbone: PeftModel) -> bool:

@@ -145,14 +145,15 @@ def _remove_empty_layers(backbone: Backbone) -> None:
             backbone.set_submodule(name, module.base_layer)
 
 
-def activate(backbone: Backbone, name: str | None) -> None:
-    """Activate only the adapter `name`, or none, and leave every weight frozen."""
+def activate(backbone: Backbone, names: list[str]) -> None:
+    """Activate only these adapters, or none, and leave every weight frozen."""
     if isinstance(backbone, PeftModel):
-        if name is None:
+        if not names:
             backbone.base_model.disable_adapter_layers()
         else:
             backbone.base_model.enable_adapter_layers()
-            backbone.set_adapter(name)
+            backbone.set_adapter(names[0])
+            backbone.base_model.set_adapter(names)  # A `PeftModel` itself takes only one.
     backbone.requires_grad_(False)
 
 

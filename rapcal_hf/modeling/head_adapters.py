@@ -18,25 +18,25 @@ class HeadAdapters:
     Attributes:
         backbone: It is a `PeftModel` for as long as it has any adapter.
         fine_tuning: PEFT's name for the adapter that the backbone came with. It is part of the model, so it is on
-            for every head, and no head can have another.
+            for every head, beneath any adapter of the head's own.
     """
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone, self.fine_tuning = backbone, _fine_tuning(backbone)
         self._names: dict[str, str] = {}
 
-    def of(self, head: str) -> str | None:
-        """PEFT's name for the adapter that a head reads through, if any."""
-        return self.fine_tuning or self._names.get(head)
+    def of(self, head: str) -> list[str]:
+        """PEFT's names for the adapters that a head reads through: the fine-tuning, and then its own."""
+        return [name for name in (self.fine_tuning, self._names.get(head)) if name]
 
     def activate(self, head: str) -> None:
-        """Switch a head's adapter on and all others off."""
+        """Switch a head's adapters on and all others off."""
         adapters.activate(self.backbone, self.of(head))
 
     def require_active(self, head: str) -> None:
         """Reject a backbone whose adapters someone else has added or switched. PEFT does both in place."""
         layers = (layer for layer in adapters.tuner_layers(self.backbone) if not layer.disable_adapters)
-        if {name for layer in layers for name in layer.active_adapters} != {self.of(head)} - {None}:
+        if {name for layer in layers for name in layer.active_adapters} != set(self.of(head)):
             raise HeadError(
                 "A LoRA has been added to this head's backbone, or switched on or off, and that changes the answers. "
                 "Give each model a backbone of its own, or keep several heads on one with `load_head` and `set_head`."
@@ -44,11 +44,6 @@ class HeadAdapters:
 
     def create(self, head: str, config: PeftConfig) -> None:
         """Give a head a new, untrained adapter in place of its own, which is kept if the new one is rejected."""
-        if self.fine_tuning:
-            raise InputError(
-                "This backbone has a fine-tuned adapter, which a new LoRA would replace. Train without LoRA, or save "
-                "the PeftModel and give its folder as the model: it is then merged, and the new LoRA goes on top."
-            )
         adapters.require_separable(config)
         adapter = self._attach(with_mlp_targets(config, self.backbone))
         self.remove(head)
@@ -56,14 +51,7 @@ class HeadAdapters:
 
     def load(self, head: str, folder: Path) -> None:
         """Give a head the adapter in `folder`. The old one is removed only after that has loaded."""
-        if self.fine_tuning:
-            if not adapter_files.is_same_adapter(self.backbone, self.fine_tuning, folder):
-                raise HeadError(
-                    f"The head in {folder} was trained with another adapter than the one that this backbone has. "
-                    "Load it without `backbone=`, or train a head for this model."
-                )
-            return
-        config, adapter = adapter_files.read_adapter_config(folder), None
+        config, adapter = adapter_files.read_adapter_config(folder / storage.ADAPTER_FILES[0]), None
         try:
             adapters.require_separable(config)
             # The random initialisation is overwritten immediately, and must not move the caller's generator.

@@ -18,7 +18,7 @@ from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
 from rapcal_hf.errors import HeadError, InputError
 from rapcal_hf.modeling.adapters import auxiliary_layers, remove_layers, tuner_layers
-from rapcal_hf.modeling.loading import hub_location, tokenizer_for
+from rapcal_hf.modeling.loading import base_tokenizer, hub_location
 
 logger = logging.getLogger(__name__)
 WeightSample: TypeAlias = dict[str, list[float]]
@@ -30,11 +30,25 @@ _TOLERANCE = 0.01
 # Where a merged LoRA nearly cancels a weight, the rounding is that of a usual one. This is a share of their mean size.
 _NEAR_ZERO = 0.002
 _SETTINGS = ("hidden_act", "hidden_activation", "activation_function", "rope_type", "rope_theta", "factor")
+TOKENIZER_SETTINGS = ("chat_template", "bos_token", "eos_token", "pad_token")
 _ADAPTER_WEIGHT = re.compile("lora_|modules_to_save|trainable_tokens_")
 _ADAPTER_WRAPPER = re.compile(r"(base_layer|original_module|token_adapter)\.")
 
 
-class BackboneDescription(TypedDict):
+class OtherBackboneError(HeadError):
+    """A head was trained on another model. `path` is where this one lies, if a new head can be trained there."""
+
+    path: str | None = None
+
+
+class TokenizerChanges(TypedDict, total=False):
+    """What a fine-tuning did to its base model's tokenizer: new tokens, and another template or special token."""
+
+    added_tokens: AddedTokens
+    tokenizer_settings: dict[str, object]
+
+
+class BackboneDescription(TokenizerChanges):
     """What a head's config holds under `backbone`.
 
     Attributes:
@@ -43,7 +57,7 @@ class BackboneDescription(TypedDict):
         settings: Those of its config that change what the same weights compute. Before format 4 there are none.
         prompt_digest: A hash of the tokens that the head's prompt gives for one fixed question.
         is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
-        added_tokens: Those that a fine-tuning added to the tokenizer that `name` has.
+        is_stacked: Whether the head has both: the model's adapter, and its own on top.
     """
 
     name: str | None
@@ -59,16 +73,16 @@ class BackboneDescription(TypedDict):
     prompt_digest: str
     settings: NotRequired[dict[str, object]]
     is_fine_tuned: NotRequired[bool]
-    added_tokens: NotRequired[AddedTokens]
+    is_stacked: NotRequired[bool]
 
 
 def describe_backbone(
-    backbone: Backbone, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig, added_tokens: AddedTokens
+    backbone: Backbone, tokenizer: PreTrainedTokenizerBase, prompt: PromptConfig
 ) -> BackboneDescription:
     """The description that a head stores, and later checks its backbone against."""
     config, name, location = text_config(backbone), backbone.config.name_or_path, hub_location(backbone)
     is_local = not name or Path(name).is_absolute() or Path(name).is_dir()
-    description = BackboneDescription(
+    return BackboneDescription(
         name=str(Path(name).resolve()) if name and is_local else name or None,
         is_local=is_local,
         revision=location["revision"],
@@ -82,19 +96,20 @@ def describe_backbone(
         settings=_settings(backbone),
         prompt_digest=_prompt_digest(tokenizer, prompt),
     )
-    if added_tokens:
-        description["added_tokens"] = added_tokens
-    return description
 
 
-def tokens_added(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> AddedTokens:
-    """The tokens that the backbone's own tokenizer lacks, if that is on this machine."""
+def tokenizer_changes(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> TokenizerChanges:
+    """How `tokenizer` differs from the base model's. If that is not on this machine, all may have changed."""
     try:
-        known = tokenizer_for(backbone, local_files_only=True, trust_remote_code=False).get_vocab()
+        base = base_tokenizer(backbone, local_files_only=True, trust_remote_code=False)
     except InputError:
-        return []
-    added = sorted(tokenizer.added_tokens_decoder.items())
-    return [{"id": index, **token.__getstate__()} for index, token in added if token.content not in known]
+        base = None
+    known, added = {} if base is None else base.get_vocab(), sorted(tokenizer.added_tokens_decoder.items())
+    settings = {name: getattr(tokenizer, name) for name in TOKENIZER_SETTINGS}
+    return TokenizerChanges(
+        added_tokens=[{"id": index, **token.__getstate__()} for index, token in added if token.content not in known],
+        tokenizer_settings={name: value for name, value in settings.items() if value != getattr(base, name, None)},
+    )
 
 
 def learned_prompt(
@@ -118,10 +133,10 @@ def check_backbone(
     """Raise unless the backbone described by `found`, with `tokenizer`, is the one that `head` was trained on."""
     if fault := _difference(recorded, found, tokenizer):
         revision = f" (revision {recorded['revision']})" if recorded["revision"] else ""
-        raise HeadError(
+        raise OtherBackboneError(
             f"The head {head} was trained on the backbone {recorded['name'] or 'that its author had on disk'}"
             f"{revision}, and {found['name'] or 'the one given'} does not match it: {fault}. Load "
-            "it with its own backbone, or train a head for this one with `rapcal fit` or `rapcal adapt`."
+            "it with its own backbone."
         )
     if found["quantization"] != recorded["quantization"]:
         logger.warning(
@@ -142,14 +157,13 @@ def is_same_backbone(first: Mapping[str, Any] | None, second: Mapping[str, Any] 
 
 
 def merged_weights(recorded: BackboneDescription, backbone: Backbone, head: str) -> WeightSample:
-    """The sample of a `PeftModel` with its adapter merged, for a head that has no adapter of its own.
+    """The sample of a `PeftModel` with its adapter merged, for a head that does not carry that adapter.
 
     Such a head fits only if it was trained on the merged model, so it is rejected if the base model fits it.
     """
     if _same_weights(recorded["weights"], _sample_weights(backbone)):
-        raise HeadError(
-            f"The head {head} was trained without the adapter that this backbone has. Load it without `backbone=`, or "
-            "train a head for this model."
+        raise OtherBackboneError(
+            f"The head {head} was trained without the adapter that this backbone has. Load it with its own backbone."
         )
     return _sample_weights(backbone, merge=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
-from peft import PeftConfig, load_peft_weights
+from peft import PeftConfig, PeftModel, load_peft_weights
 from safetensors import SafetensorError, safe_open
 from transformers import (
     AutoModelForCausalLM,
@@ -33,10 +33,10 @@ _REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-d
 _DECODER_NAMES = frozenset({"language_model", "text_model"})
 
 
-def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **options: object) -> PreTrainedModel:
+def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **options: object) -> Backbone:
     """Load a language model from a folder or the Hub. The type is float32 unless it is for a GPU.
 
-    A fine-tuned LoRA is merged into its base model, and gives it its name: a head belongs to the tuned model.
+    A fine-tuned LoRA comes as a `PeftModel` on its base model, so that a head can be saved with it.
     `adapted` names the tensors of an adapter that will be put on it, which fits only the class that it was made on.
     """
     name, options = os.path.expanduser(name), {key: value for key, value in options.items() if value is not None}
@@ -52,17 +52,27 @@ def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **o
         multimodal = any(_DECODER_NAMES.intersection(key.split(".")) for key in (*adapted, *tensors))
         if adapter_file is None or Path(name, CONFIG_NAME).exists():
             backbone = _load_model(name, options, multimodal)
-        else:
-            config = PeftConfig.from_peft_type(**json.loads(Path(adapter_file).read_bytes()))
-            of_base = {**options, "revision": config.revision, "subfolder": ""}
-            backbone = _load_model(config.base_model_name_or_path, of_base, multimodal)
-            load_fine_tuning(backbone, config, tensors)
-        if adapter_file is not None:
-            remove_layers(backbone, merge=True)
-            backbone.base_name = backbone.config.name_or_path
-            backbone.name_or_path = backbone.config.name_or_path = name
-    backbone.hub_location = {"revision": cached_commit(name, **options), "subfolder": options.get("subfolder") or None}
+            if adapter_file is not None:  # transformers has added the adapter that lies beside the whole model.
+                remove_layers(backbone, merge=True)
+                backbone.name_or_path = backbone.config.name_or_path = name
+            return backbone
+        config = PeftConfig.from_peft_type(**json.loads(Path(adapter_file).read_bytes()))
+        base_name, of_base = config.base_model_name_or_path, {**options, "revision": config.revision, "subfolder": ""}
+        backbone = _load_model(base_name, of_base, multimodal)
+        backbone.base_name, backbone.lora_location = base_name, (name, _location(name, options))
+        return load_fine_tuning(backbone, config, tensors)
+
+
+def merged(tuned: PeftModel) -> PreTrainedModel:
+    """Merge a LoRA from `load_backbone` into its base model, which takes its name. Earlier heads name theirs so."""
+    remove_layers(backbone := tuned.get_base_model(), merge=True)
+    backbone.name_or_path, backbone.hub_location = backbone.lora_location
+    backbone.config.name_or_path = backbone.name_or_path
     return backbone
+
+
+def _location(name: str, options: Mapping[str, object]) -> dict[str, object]:
+    return {"revision": cached_commit(name, **options), "subfolder": options.get("subfolder") or None}
 
 
 def hub_location(backbone: Backbone) -> dict[str, str | None]:
@@ -73,13 +83,21 @@ def hub_location(backbone: Backbone) -> dict[str, str | None]:
 
 def tokenizer_for(backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
     """The backbone's own tokenizer. A fine-tuned LoRA that was saved without one uses its base model's."""
-    name, options = backbone.config.name_or_path, {**options, **getattr(backbone, "hub_location", {})}
-    try:
-        return _load_tokenizer(name, **options)
-    except InputError:
-        if not hasattr(backbone, "base_name") or any(_folder(name, options).glob("tokenizer*")):
-            raise
-        return _load_tokenizer(backbone.base_name, **{**options, "revision": None, "subfolder": None})
+    if hasattr(backbone, "lora_location"):
+        name, location = backbone.lora_location
+        try:
+            return _load_tokenizer(name, **options | location)
+        except InputError:
+            if any(_folder(name, options | location).glob("tokenizer*")):
+                raise
+        if backbone.config.name_or_path == name:  # It has been merged.
+            return _load_tokenizer(backbone.base_name, **options | {"revision": None, "subfolder": None})
+    return base_tokenizer(backbone, **options)
+
+
+def base_tokenizer(backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
+    """The tokenizer that lies with the backbone's weights."""
+    return _load_tokenizer(backbone.config.name_or_path, **options | getattr(backbone, "hub_location", {}))
 
 
 def _load_tokenizer(name: str, **options: object) -> PreTrainedTokenizerBase:
@@ -125,6 +143,7 @@ def _load_model(name: str, options: Mapping[str, object], multimodal: bool) -> P
             f"The model '{name}' lacks {len(missing)} weights of a {type(model).__name__}, such as {missing[0]}. "
             f"It is not a causal language model, or it is incomplete. {_REMEDY}"
         )
+    model.hub_location = _location(name, options)
     return model
 
 

@@ -109,8 +109,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         self._adapters, self.backbone = HeadAdapters(backbone), backbone
         self.tokenizer = tokenizer_for(backbone) if tokenizer is None else tokenizer
         require_causal(backbone)
-        may_have_grown = tokenizer is not None and self._adapters.fine_tuning
-        self._added_tokens = identity.tokens_added(backbone, tokenizer) if may_have_grown else []
+        changes = identity.tokenizer_changes(backbone, self.tokenizer) if self._adapters.fine_tuning else {}
+        self._tokenizer_changes = {name: value for name, value in changes.items() if value}
         self.heads = nn.ModuleList()
         self.head_names: list[str] = []
         self._backends: dict[str, LocalBackend] = {}
@@ -136,9 +136,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         """Load a head with its backbone, or a plain backbone, from a folder or the Hub.
 
         Args:
-            name: The head or the backbone.
-            backbone: Another path to the head's backbone, or one that is already loaded. A `PeftModel` keeps its
-                adapter on, and rejects a head that was trained without it.
+            name: The head, the backbone, or a fine-tuned LoRA, which each head on it is then saved with.
+            backbone: Another path to the head's backbone, or one that is already loaded. A LoRA, by name or as
+                a `PeftModel`, must be the one that the head was trained with.
             tokenizer: By default the backbone's own.
             prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
                 by one. A trained head allows only the token limits to change.
@@ -161,11 +161,15 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         saved.head.set_task_settings(**settings_in(asked))
         saved.head.config.changed_prompt(changes)  # Fail before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
-        if backbone is None or isinstance(backbone, str | os.PathLike):
-            backbone = saved.load_backbone(backbone, **options)
-        tokenizer = tokenizer or saved.load_tokenizer(backbone, **options)
-        model = cls(backbone, tokenizer, saved.prompt, task=saved.head.config.task)
-        model._install(saved, "default")
+        loaded = saved.load_backbone(backbone, **options)
+        model = cls(
+            loaded, tokenizer or saved.load_tokenizer(loaded, **options), saved.prompt, task=saved.head.config.task
+        )
+        try:
+            model._install(saved, "default")
+        except identity.OtherBackboneError as error:
+            saved.add_remedy(error, backbone)
+            raise
         model.set_prompt(**changes)
         return model
 
@@ -385,8 +389,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     @property
     def adapter_name(self) -> str | None:
-        """PEFT's name for the active head's adapter, if it has one."""
-        return self._adapters.of(self.active_head)
+        """PEFT's name for the active head's adapter, if it has one, or else for the backbone's fine-tuning."""
+        return next(reversed(self._adapters.of(self.active_head)), None)
 
     @property
     def backbone_revision(self) -> str | None:
@@ -415,18 +419,24 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         settings = {"task_settings": dict(named.settings), **settings}
         depth, width_at = text_config(self.backbone).num_hidden_layers, lambda n: trial_width(self.backbone, [n])
         config = HeadConfig.for_backbone(kind, depth, width_at, task, prompt=prompt, **settings)
-        config.backbone = dict(identity.describe_backbone(self.backbone, self.tokenizer, prompt, self._added_tokens))
+        config.backbone = {
+            **identity.describe_backbone(self.backbone, self.tokenizer, prompt),
+            **self._tokenizer_changes,
+        }
         # A loaded head may have recorded less of the backbone than this.
         self._weights = [config.backbone[name] for name in ("weights", "settings", "quantization")]
-        if self._adapters.fine_tuning:
-            config.backbone["is_fine_tuned"] = True
         # Last, so that the current head keeps its adapter after an error.
         if peft_config is not None:
             with self._changing_adapters():
                 self._adapters.create(self.active_head, peft_config)
+        if self._adapters.fine_tuning:
+            config.backbone["is_fine_tuned" if self.adapter_name == self._adapters.fine_tuning else "is_stacked"] = (
+                True
+            )
         config.has_adapter = self.adapter_name is not None
         self._place(self.active_head, CalibrationHead(config))
         self.head.task = named
+        self.update_fingerprint()
         return self.head
 
     def load_head(self, path: Name, name: str = "default", **hub_options: Unpack[storage.HubOptions]) -> None:
@@ -486,14 +496,16 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         self.update_fingerprint(state_dict)
         place = self.head_names.index(self.active_head)
         with saving_head(Path(folder), force=force) as staged:
-            write_head(staged, self.head, self.backbone, self.adapter_name, state_dict, f"heads.{place}.")
+            write_head(
+                staged, self.head, self.backbone, self._adapters.of(self.active_head), state_dict, f"heads.{place}."
+            )
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, force=force, **options)
 
     def load_weights(self, folder: Path) -> None:
         """Load a checkpoint of the active head and its LoRA in place, so that an optimiser stays valid."""
         self.head.load_weights(folder)
-        if self.adapter_name and self.head.config.has_adapter:
+        if self.adapter_name and self.adapter_name != self._adapters.fine_tuning:
             adapter_files.load_adapter_weights(self.backbone, self.adapter_name, folder)
 
     def update_fingerprint(self, state_dict: Tensors | None = None) -> None:
@@ -510,7 +522,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
 
     def backbone_digest(self) -> str:
         """A cache key for the backbone and the adapter that run, wherever they were loaded from."""
-        adapter = self.adapter_name and adapter_files.adapter_digest(self.backbone, self.adapter_name)
+        digests = (adapter_files.adapter_digest(self.backbone, name) for name in self._adapters.of(self.active_head))
+        adapter = " ".join(digests) or None
         tokens = (self.head.config.backbone or {})["prompt_digest"]
         return digest_of([self._weights, str(self.backbone.dtype), tokens, adapter])
 
@@ -542,19 +555,22 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         return under_settings(rows, self.scorer, **settings)
 
     def _install(self, saved: SavedHead, name: str) -> None:
-        saved.check(self.backbone, self.tokenizer, is_fine_tuned=self._adapters.fine_tuning is not None)
+        adds_adapter = saved.check(self.backbone, self.tokenizer, self._adapters.fine_tuning)
         with self._changing_adapters():
-            if saved.head.config.has_adapter:
+            if adds_adapter:
                 self._adapters.load(name, saved.folder)
             else:
                 self._adapters.remove(name)
-        if (adapter := self._adapters.of(name)) and saved.head.config.has_adapter:
-            found = adapter_files.adapter_digest(self.backbone, adapter)
+        if saved.head.config.has_adapter:
+            found = adapter_files.adapter_digest(self.backbone, self._adapters.of(name)[-1])
             if saved.head.config.adapter_digest is None:
                 saved.head.uncovered_adapter = found
             else:
                 saved.head.config.adapter_digest = found
-        self._added_tokens = self._added_tokens or saved.recorded.get("added_tokens", [])
+        recorded = {
+            key: value for key, value in saved.recorded.items() if key in identity.TokenizerChanges.__annotations__
+        }
+        self._tokenizer_changes = self._tokenizer_changes or recorded
         self._place(name, saved.head)
 
     def _place(self, name: str, head: CalibrationHead) -> None:

@@ -1,6 +1,7 @@
 """Opening any `model` argument as a head with its backend."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -13,8 +14,10 @@ from rapcal_hf.backends.registry import backend_named
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.task_of import config_of
 from rapcal_hf.modeling.adapters import merge_if_exact
 from rapcal_hf.modeling.answering import scorer_for_task
+from rapcal_hf.modeling.identity import OtherBackboneError
 from rapcal_hf.modeling.model import Backbone, CalibratedCausalLM, Name
 from rapcal_hf.modeling.sharing import weight_sharing_copy
 from rapcal_hf.scoring.factory import head_scorer, untrained_scorer
@@ -22,6 +25,7 @@ from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_name_in
 from rapcal_hf.tasks.task import DEFAULT_TASK, Task
 
+logger = logging.getLogger(__name__)
 Model: TypeAlias = CalibratedCausalLM | CalibrationHead
 # All that the trainers and the workflows take as `model`.
 ModelLike: TypeAlias = Name | Model | Backbone | Backend | HeadScorer
@@ -61,6 +65,18 @@ def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: 
     scorer.head.config.require_task(task)
     scorer.head.set_task_settings(**settings)
     return scorer
+
+
+def open_for_training(model: ModelLike, options: ModelOptions) -> HeadScorer:
+    """As `open_model`. A head whose backbone has changed leaves its task and prompt to an untrained one on that."""
+    try:
+        return open_model(model, options)
+    except OtherBackboneError as error:
+        if (path := error.path) is None or (config := config_of(model, options)) is None:
+            raise
+    logger.warning("The head %s does not fit %s, so only its task and prompt are kept.", model, path)
+    given = {k: v for k, v in options.items() if v is not None and k not in ("backbone", "revision", "subfolder")}
+    return open_model(path, {"task": config.task, "prompt": config.prompt, **config.task_settings, **given})
 
 
 def open_head(model: ModelLike, options: ModelOptions | None = None, *, merge: bool = True) -> HeadScorer:

@@ -1,21 +1,24 @@
 """A saved head that belongs with a backbone: writing and reading it, and loading that backbone."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, cast
 
 import torch
+from peft import PeftModel
 from transformers import AddedToken, PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead, Tensors
-from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, read_tensors
+from rapcal_hf.heads.storage import CONFIG_FILE, adapters_of, read_tensors
 from rapcal_hf.modeling import identity, loading
-from rapcal_hf.modeling.adapter_files import save_adapter, with_fine_tuning
-from rapcal_hf.modeling.identity import BackboneDescription
+from rapcal_hf.modeling.adapter_files import is_same_adapter, save_adapter, with_fine_tuning
+from rapcal_hf.modeling.adapters import tuner_layers
+from rapcal_hf.modeling.identity import BackboneDescription, OtherBackboneError
 
 
 def part_of(state_dict: Tensors | None, prefix: str) -> dict[str, torch.Tensor] | None:
@@ -25,13 +28,14 @@ def part_of(state_dict: Tensors | None, prefix: str) -> dict[str, torch.Tensor] 
 
 
 def write_head(
-    folder: Path, head: CalibrationHead, backbone: Backbone, adapter: str | None, gathered: Tensors | None, prefix: str
+    folder: Path, head: CalibrationHead, backbone: Backbone, adapters: list[str], gathered: Tensors | None, prefix: str
 ) -> None:
-    """Write a head with its `adapter`. A sharded model's weights come `gathered`, the head's under `prefix`."""
-    if adapter and head.config.has_adapter:
-        recorded = head.config.backbone or {}
-        about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
-        save_adapter(backbone, adapter, folder, part_of(gathered, "backbone."), **about)
+    """Write a head with its `adapters`. A sharded model's weights come `gathered`, the head's under `prefix`."""
+    recorded, carried = head.config.backbone or {}, adapters_of(head.config)
+    about = {"base_model_name_or_path": recorded["name"], "revision": recorded["revision"]}
+    # An earlier head names its fine-tuning, and carries only its own adapter.
+    for adapter, files in zip(adapters[-len(carried) :], carried, strict=False):
+        save_adapter(backbone, adapter, folder, files, part_of(gathered, "backbone."), **about)
     head.write_files(folder, part_of(gathered, prefix))
 
 
@@ -69,38 +73,74 @@ class SavedHead:
         head.name_or_path = str(name)
         return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
 
-    def load_backbone(self, path: str | os.PathLike[str] | None, **options: object) -> Backbone:
-        """Load the head's backbone from `path`, or else from where it was in training."""
-        if path is None:
-            path = self.recorded["name"]
-            if not path or (self.recorded["is_local"] and not Path(path).is_dir()):
+    @property
+    def carries_fine_tuning(self) -> bool:
+        return self.recorded.get("is_fine_tuned", False) or self.recorded.get("is_stacked", False)
+
+    def load_backbone(self, given: str | os.PathLike[str] | Backbone | None, **options: object) -> Backbone:
+        """The `given` backbone, or else the one from where it was in training, with the head's fine-tuning."""
+        if given is None:
+            given = self.recorded["name"]
+            if not given or (self.recorded["is_local"] and not Path(given).is_dir()):
                 raise HeadError(
-                    f"The head {self.name} was trained on a local backbone ({path or self.recorded['model_type']}) "
+                    f"The head {self.name} was trained on a local backbone ({given or self.recorded['model_type']}) "
                     "that is not here. Give its path with --backbone (in Python, backbone=)."
                 )
             options.update(revision=self.recorded["revision"], subfolder=self.recorded["subfolder"])
-        if not self.head.config.has_adapter:
-            return loading.load_backbone(path, (), **options)
-        adapted = list(read_tensors(self.folder / ADAPTER_FILES[1], verify=False))
-        backbone = loading.load_backbone(path, adapted, **options)
-        return with_fine_tuning(backbone, self.folder, always=self.recorded.get("is_fine_tuned", False))
+        backbone, carried = given, adapters_of(self.head.config)
+        if isinstance(backbone, str | os.PathLike):
+            adapted = (key for _, weights in carried for key in read_tensors(self.folder / weights, verify=False))
+            backbone = loading.load_backbone(backbone, list(adapted), **options)
+            if isinstance(backbone, PeftModel) and not (self.carries_fine_tuning or self._holds(backbone, "default")):
+                return loading.merged(backbone)
+        if not carried or tuner_layers(backbone):
+            return backbone
+        always, is_shared = self.carries_fine_tuning, backbone is given
+        return with_fine_tuning(backbone, self.folder, carried[0], always=always, is_shared=is_shared)
 
     def load_tokenizer(self, backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
-        """The backbone's tokenizer, with any tokens that a fine-tuning added to it."""
+        """The backbone's tokenizer, as a fine-tuning left it."""
         tokenizer = loading.tokenizer_for(backbone, **options)
         for token in self.recorded.get("added_tokens", ()):
             tokenizer.add_tokens(AddedToken(**{key: value for key, value in token.items() if key != "id"}))
+        for name in identity.TOKENIZER_SETTINGS:
+            if name in (settings := self.recorded.get("tokenizer_settings", {})):
+                setattr(tokenizer, name, settings[name])
         return tokenizer
 
-    def check(self, backbone: Backbone, tokenizer: PreTrainedTokenizerBase, *, is_fine_tuned: bool) -> None:
-        """Raise `HeadError` unless the head was trained on this backbone, and note in its config where that is."""
+    def check(self, backbone: Backbone, tokenizer: PreTrainedTokenizerBase, fine_tuning: str | None) -> bool:
+        """Raise `HeadError` unless the head was trained on this backbone, and note in its config where that is.
+
+        `fine_tuning` names the adapter that the backbone came with. Returns whether the head has one to add.
+        """
         config, recorded = self.head.config, self.recorded
+        is_held, is_stacked = bool(fine_tuning and self._holds(backbone, fine_tuning)), "is_stacked" in recorded
+        if not is_held and (is_stacked or (fine_tuning and self.carries_fine_tuning)):
+            raise OtherBackboneError(
+                f"The head {self.name} was trained with another adapter than this backbone has. It carries that "
+                "one, and loads without --backbone (in Python, backbone=)."
+            )
         config.prompt = identity.learned_prompt(recorded, tokenizer, self.prompt, self.name)
-        found = identity.describe_backbone(backbone, tokenizer, config.prompt, [])
-        as_merged = is_fine_tuned and not config.has_adapter
-        if as_merged:
+        found = identity.describe_backbone(backbone, tokenizer, config.prompt)
+        if as_merged := fine_tuning and not is_held:
             found["weights"] = identity.merged_weights(recorded, backbone, self.name)
         identity.check_backbone(recorded, found, tokenizer, self.name)
         if recorded["is_local"] and found["name"] and not as_merged:
             recorded["name"], recorded["is_local"] = found["name"], found["is_local"]
             recorded["revision"], recorded["subfolder"] = found["revision"], found["subfolder"]
+        return is_stacked or (config.has_adapter and not is_held)
+
+    def add_remedy(self, error: OtherBackboneError, given: object) -> None:
+        """Name the command that trains the head again for the backbone that was `given`."""
+        if given is None and not self.carries_fine_tuning:
+            given = self.recorded["name"]
+        error.path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        out = f"{self.name.rstrip('/')}-new" if os.path.isdir(self.name) else "new-head"
+        command = shlex.join(["--model", self.name, "--backbone", error.path or "path/to/model", "--out", out])
+        remedy = f"To train it again for this model, run `rapcal calibrate {command}`, and add any rows as --data."
+        error.args = (f"{error} {remedy}",)
+
+    def _holds(self, backbone: Backbone, adapter: str) -> bool:
+        """Whether the backbone's `adapter` is the first that the head carries."""
+        carried = adapters_of(self.head.config)
+        return bool(carried) and is_same_adapter(backbone, adapter, self.folder, carried[0])

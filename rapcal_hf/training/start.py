@@ -17,7 +17,7 @@ from rapcal_hf.heads.config import stored_reader
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.pretrained import as_reader
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.opening import Model, ModelLike, open_model
+from rapcal_hf.modeling.opening import Model, ModelLike, open_for_training
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.config import CalibrationConfig
 
@@ -41,7 +41,7 @@ def with_new_head(
         options = {"tokenizer": tokenizer, **options}
     elif not isinstance(model, Model | Backend | HeadScorer):
         model = CalibratedCausalLM(model, tokenizer)
-    scorer = open_model(model, options)
+    scorer = open_for_training(model, options)
     set_seed(args.seed)
     scorer.task.check_training(lora=peft_config is not None)
     settings: dict = args.head_settings()

@@ -23,7 +23,7 @@ from rapcal_hf.heads.edits import saving_head
 from rapcal_hf.heads.records import record_traffic
 from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.task_of import checked_task, config_of, task_of
-from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_model, processes, snapshot
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_for_training, processes, snapshot
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.choosing import with_task
@@ -139,7 +139,7 @@ def calibrate(
         if model is None:
             scorer = new_scorer(None, rows, fitting, None, model_options)
         else:
-            scorer = open_model(model, model_options)
+            scorer = open_for_training(model, model_options)
         estimator = ESTIMATORS[asked.head_type](scorer, folder, fitting.decoding)
         history = History(asked, plan, fitting.decoding, has_teachers=bool(teachers))
         if rows:

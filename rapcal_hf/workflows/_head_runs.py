@@ -14,7 +14,7 @@ from rapcal_hf.data import Data, ReadOptions, Row, Table, read_table
 from rapcal_hf.data.output import Origin
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec
-from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_model
+from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_for_training
 from rapcal_hf.readers.columns import column_to_read
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
@@ -93,4 +93,4 @@ def new_scorer(
             )
         model = ColumnBackend(reads)
     readers = None if run is None else run.readers_in(Path(str(args.output_dir)))
-    return with_new_head(open_model(model, options), args, lora, rows=table, readers=readers)
+    return with_new_head(open_for_training(model, options), args, lora, rows=table, readers=readers)

@@ -36,9 +36,9 @@ def push(
     if not (storage.is_builtin(model) or os.path.isdir(os.path.expanduser(model))):
         raise InputError(f"{model} is not a folder. Give the one that `rapcal fit` or `rapcal adapt` wrote.")
     folder = storage.require_head(model)
-    if CalibrationHead.from_pretrained(folder).config.has_adapter:
+    for _, weights in storage.adapters_of(CalibrationHead.from_pretrained(folder).config):
         # Without the backbone the names and shapes are unknown, but a damaged file shows.
-        storage.read_tensors(folder / storage.ADAPTER_FILES[1])
+        storage.read_tensors(folder / weights)
     upload = Upload.of(folder, backbone=backbone, metadata={"tags": tags, "license": license})
     commit = upload.send(
         repo_id,

@@ -1,14 +1,23 @@
-"""A user's own `PeftModel` as the backbone: its adapter stays on, and the object is not harmed."""
+"""A user's own LoRA, by name or as a `PeftModel`: it stays on, a head carries it, and the object is not harmed."""
+
+import re
+import shlex
+import shutil
 
 import pytest
 import torch
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
-from rapcal_hf import CalibratedCausalLM, PromptConfig
+from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
+from rapcal_hf.cli import main
+from rapcal_hf.data import write_table
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.modeling.loading import load_backbone, merged
+from rapcal_hf.modeling.opening import open_head
 from tests.support.heads import ROWS, fine_tuned, random_head
-from tests.support.tiny import SHORT_PROMPT, tiny_backbone, tiny_tokenizer
+from tests.support.mock_hub import serving_hub
+from tests.support.tiny import CHAT_TEMPLATE, SHORT_PROMPT, labelled_rows, tiny_backbone, tiny_tokenizer
 
 load = CalibratedCausalLM.from_pretrained
 IDS = torch.tensor([[5, 270, 280]])
@@ -30,7 +39,7 @@ def with_head(tuned, tokenizer=None):
 def test_a_head_trained_without_the_adapter_is_refused_and_changes_nothing(backbone_folder, tmp_path, lora):
     random_head(backbone_folder, lora=lora).save_pretrained(tmp_path)
     tuned = fine_tuned(backbone_folder)[0].train()
-    before, message = state(tuned), "another adapter" if lora else "without the adapter"
+    before, message = state(tuned), "without the adapter"
     with pytest.raises(HeadError, match=message):
         load(tmp_path, backbone=tuned)
     assert state(tuned) == before
@@ -60,28 +69,98 @@ def test_a_head_trained_with_the_adapter_takes_that_one_alone(backbone_folder, t
             load(tmp_path, backbone=fine_tuned(backbone_folder, **other)[0])
 
 
-def test_a_head_trained_on_the_adapter_s_folder_fits_the_unmerged_model(backbone_folder, tmp_path):
-    tuned, _ = fine_tuned(backbone_folder)
-    tuned.save_pretrained(tmp_path / "tuned")
-    model, logits = random_head(tmp_path / "tuned"), state(tuned)[0]
+def save_tuned(folder, backbone, **lora):
+    """A folder as `SFTTrainer` leaves it, with a chat template and an end token of its own."""
+    tuned, tokenizer = fine_tuned(backbone, **lora)
+    tokenizer.chat_template, tokenizer.eos_token = CHAT_TEMPLATE.replace("assistant", "bot"), "<|start|>"
+    for part in (tuned, tokenizer):
+        part.save_pretrained(folder)
+    return tuned
+
+
+def save_naming_its_lora(folder, lora_folder, **options):
+    """A head as earlier releases saved it, which names the folder and lacks the LoRA."""
+    model = CalibratedCausalLM(merged(load_backbone(lora_folder)), prompt=PromptConfig(**SHORT_PROMPT))
+    model.new_head("mlp", **options)
+    model.head.config.training = {"stage": "fit", "rows": 1}
+    model.save_pretrained(folder)
+    return model
+
+
+@pytest.mark.parametrize("own_lora", [False, True])
+@pytest.mark.parametrize(
+    "lora", [{}, {"new_token": "<new>", "modules_to_save": ["embed_tokens", "lm_head"]}], ids=["plain", "grown"]
+)
+def test_a_head_carries_the_lora_of_a_folder(backbone_folder, tmp_path, lora, own_lora):
+    tuned = save_tuned(tmp_path / "tuned", backbone_folder, **lora)
+    model, rows = random_head(tmp_path / "tuned", lora=own_lora), [*ROWS, {"question": "<new>?", "prediction": "ba"}]
+    assert torch.allclose(model(IDS).logits, tuned(IDS).logits, atol=1e-5) is not own_lora
     model.save_pretrained(tmp_path / "head")
-    loaded = load(tmp_path / "head", backbone=tuned)
-    assert loaded.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
-    assert state(tuned)[0] == logits
-    loaded.save_pretrained(tmp_path / "again")
-    assert load(tmp_path / "again").score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
-    with pytest.raises(HeadError, match="weights are different"):
-        load(tmp_path / "head", backbone=fine_tuned(backbone_folder, seed=1)[0])
+    shutil.move(tmp_path / "tuned", tmp_path / "moved")
+    plain = AutoModelForCausalLM.from_pretrained(backbone_folder)
+    before, expected = state(plain), pytest.approx(model.score(rows), rel=1e-4)
+    for backbone in (None, backbone_folder, plain, tmp_path / "moved", tuned):
+        loaded = load(tmp_path / "head", backbone=backbone)
+        assert (loaded.score(rows), loaded.fingerprint) == (expected, model.fingerprint)
+    assert (state(plain), loaded.tokenizer.eos_token) == (before, "<|start|>")
 
 
-def test_a_new_lora_does_not_replace_the_adapter(backbone_folder, tmp_path):
-    tuned, _ = fine_tuned(backbone_folder)
-    logits, given = state(tuned)[0], with_head(tuned)
-    given.save_pretrained(tmp_path)
-    for model in (given, load(tmp_path)):
-        with pytest.raises(InputError, match="give its folder"):
-            model.new_head(peft_config=LoraConfig(r=2))
-        assert state(model.backbone)[0] == logits
+@pytest.mark.parametrize("own_lora", [False, True])
+def test_a_pushed_head_needs_only_the_base_model(backbone_folder, tmp_path, own_lora):
+    with serving_hub(tmp_path) as hub:
+        hub.add("org/tiny", backbone_folder)
+        save_tuned(tmp_path / "tuned", "org/tiny", new_token="<new>")
+        hub.add("you/lora", tmp_path / "tuned")
+        model = random_head("you/lora", lora=own_lora)
+        model.push_to_hub("you/head")
+        assert not any(b"you/lora" in content for content in hub.repos["you/head"].files().values())
+        assert load("you/head", cache_dir=tmp_path / "colleague").score(ROWS) == pytest.approx(model.score(ROWS))
+
+
+def test_training_a_lora_on_top_leaves_the_fine_tuning_as_it_was(backbone_folder, tmp_path):
+    tuned = save_tuned(tmp_path / "tuned", backbone_folder)
+    settings = {"peft_config": True, "max_steps": 2, "learning_rate": 0.01, "disable_tqdm": True, "held_out": 0}
+    model = workflows.fit(labelled_rows(12), model=tmp_path / "tuned", out=tmp_path / "head", **settings)
+    assert state(model.backbone)[0] != state(tuned)[0]
+    loaded = open_head(tmp_path / "head", {"backbone": str(tmp_path / "tuned")}).model
+    assert loaded.score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-3)
+    with pytest.raises(HeadError, match="another adapter"):
+        load(backbone_folder).load_head(tmp_path / "head")
+
+
+def test_a_heads_own_lora_can_be_given_as_its_backbone(backbone_folder, tmp_path):
+    (model := random_head(backbone_folder, lora=True)).save_pretrained(tmp_path / "head")
+    model.backbone.save_pretrained(tmp_path / "lora")
+    for backbone in (tmp_path / "lora", model.backbone):
+        assert load(tmp_path / "head", backbone=backbone).score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-4)
+
+
+@pytest.mark.parametrize("own_lora", [None, LoraConfig(r=2, init_lora_weights=False)], ids=["frozen", "lora"])
+def test_a_head_that_names_its_lora_still_loads(backbone_folder, tmp_path, own_lora):
+    save_tuned(tmp_path / "tuned", backbone_folder)
+    model = save_naming_its_lora(tmp_path / "head", tmp_path / "tuned", peft_config=own_lora)
+    assert load(tmp_path / "head").score(ROWS) == model.score(ROWS)
+    unmerged = load(tmp_path / "tuned")
+    unmerged.load_head(tmp_path / "head")
+    unmerged.save_pretrained(tmp_path / "again")
+    assert unmerged.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
+    assert load(tmp_path / "again").score(ROWS) == model.score(ROWS)
+
+
+@pytest.mark.parametrize("carries", [False, True])
+def test_the_command_that_an_error_names_refreshes_the_head(backbone_folder, tmp_path, carries):
+    head, lora = tmp_path / "my head", tmp_path / "my-lora"
+    save_tuned(lora, backbone_folder)
+    random_head(lora).save_pretrained(head) if carries else save_naming_its_lora(head, lora)
+    retrained = save_tuned(lora, backbone_folder, seed=1, r=3)
+    with pytest.raises(HeadError) as error:
+        load(head, backbone=lora if carries else None)
+    write_table(labelled_rows(12), tmp_path / "rows.csv")
+    command = shlex.split(re.search("`rapcal (.*)`", str(error.value))[1])
+    assert main([*command, "--data", str(tmp_path / "rows.csv"), "--bundled-rows", "4"]) == 0
+    shutil.rmtree(lora)
+    refreshed = load(command[-1])
+    assert (refreshed.prompt, state(refreshed.backbone)[0]) == (PromptConfig(**SHORT_PROMPT), state(retrained)[0])
 
 
 def test_exactly_one_adapter_must_be_on(backbone_folder):

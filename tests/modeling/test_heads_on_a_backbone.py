@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
@@ -139,20 +139,6 @@ def test_a_loaded_backbone_serves_several_models(backbone_folder, saved):
     get_peft_model(backbone, LoraConfig(r=2))
     with pytest.raises(InputError, match="already carries a LoRA"):
         load(saved["frozen"][0], backbone=backbone)
-
-
-@pytest.mark.parametrize("lora", [False, True])
-def test_a_head_on_a_fine_tuned_lora_comes_back_with_it(backbone_folder, tmp_path, lora):
-    tuned, _ = fine_tuned(backbone_folder)
-    tuned.save_pretrained(tmp_path / "tuned")
-    model = random_head(tmp_path / "tuned", lora=lora)
-    model.save_pretrained(tmp_path / "head")
-    assert behaviour(load(tmp_path / "head")) == behaviour(model)
-    if not lora:
-        assert not isinstance(model.backbone, PeftModel)
-        assert torch.allclose(model(IDS).logits, tuned(IDS).logits, atol=1e-3)
-    with pytest.raises(HeadError, match="weights are different"):
-        load(tmp_path / "head", backbone=backbone_folder)
 
 
 @pytest.mark.parametrize("setting", [{"bias": "all"}, {"init_lora_weights": "pissa"}])

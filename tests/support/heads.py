@@ -18,7 +18,7 @@ def random_head(backbone, *, lora=False, seed=0, **options):
         config = LoraConfig(**{"r": 2, **({} if lora is True else lora)}) if lora else None
         model.new_head("mlp", peft_config=config)
         for name, weight in model.named_parameters():
-            if "lora_B" in name:
+            if lora and f"lora_B.{model.adapter_name}." in name:
                 weight.normal_(std=0.05)
     model.head.config.training = {"stage": "fit", "rows": 1}
     return model
