@@ -11,6 +11,7 @@ nav:
       - calibrate.md
       - teachers.md
       - train.md
+      - fine_tune.md
       - answer.md
       - abstain.md
       - evaluate.md

@@ -41,6 +41,9 @@ def workspace(tmp_path_factory):
         write_table(labelled_rows(20, seed), folder / name)
     for name in ("questions.jsonl", "questions.csv", "new.csv"):
         write_table([{"question": question} for question in questions(20, seed=3)], folder / name)
+    turns = (zip(("user", "assistant"), (row["question"], row["prediction"]), strict=True) for row in labelled_rows(4))
+    chats = [{"messages": [{"role": role, "content": text} for role, text in own]} for own in turns]
+    write_table(chats, folder / "chats.jsonl")
     return folder
 
 

@@ -31,7 +31,7 @@ def _as_a_reader(workspace, tmp_path, monkeypatch):
         registry.register(task)
 
 
-@pytest.mark.usefixtures("_as_a_reader")
+@pytest.mark.usefixtures("_as_a_reader", "real_minimum")
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_a_pages_examples_run(page):
     blocks = EXAMPLES[page]
