@@ -3,9 +3,12 @@
 import copy
 import threading
 from collections.abc import Iterable
+from types import MethodType
 from typing import TypeVar
 
+from peft import PeftModel
 from torch import nn
+from transformers import PreTrainedModel
 
 from rapcal_hf.modeling.adapters import tuner_layers
 
@@ -51,4 +54,9 @@ def weight_sharing_copy(
         # Accelerate's hook may hold the offloaded weights, and a user's may be a method of any object.
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values(), vars(module).get("_hf_hook")]
         memo |= {id(hook): hook for hook in hooks if hook is not None}
-    return copy.deepcopy(model, {**memo, **(replaced or {})})
+    copied_model = copy.deepcopy(model, {**memo, **(replaced or {})})
+    for module in copied_model.modules():
+        # trl's trainers, and Accelerate in mixed precision, leave a `forward` behind that may call the original model.
+        if isinstance(module, PreTrainedModel | PeftModel) and isinstance(vars(module).get("forward"), MethodType):
+            del module.forward
+    return copied_model

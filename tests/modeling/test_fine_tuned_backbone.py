@@ -6,8 +6,10 @@ import shutil
 
 import pytest
 import torch
+from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
+from trl import SFTConfig, SFTTrainer
 
 from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
 from rapcal_hf.cli import main
@@ -126,6 +128,18 @@ def test_training_a_lora_on_top_leaves_the_fine_tuning_as_it_was(backbone_folder
     assert loaded.score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-3)
     with pytest.raises(HeadError, match="another adapter"):
         load(backbone_folder).load_head(tmp_path / "head")
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_the_model_of_an_sft_trainer_reads_as_its_folder_does(backbone_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    args = SFTConfig(str(tmp_path / "tuned"), max_steps=1, learning_rate=0.1, bf16=True, use_cpu=True)
+    rows = Dataset.from_dict({"text": ["ba de fi", "ko lu"]})
+    trainer = SFTTrainer(backbone_folder, args, train_dataset=rows, peft_config=LoraConfig(r=2, task_type="CAUSAL_LM"))
+    trainer.train()
+    model = random_head(tmp_path / "tuned/checkpoint-1")
+    model.save_pretrained(tmp_path / "head")
+    assert load(tmp_path / "head", backbone=trainer.model).score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-4)
 
 
 def test_a_heads_own_lora_can_be_given_as_its_backbone(backbone_folder, tmp_path):

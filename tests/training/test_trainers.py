@@ -246,7 +246,7 @@ def test_mixed_precision_keeps_the_head_in_float32(tmp_path):
         (em, [{**row, "correct": True} for row in ROWS], "all 22 training answers are correct.*both"),
         (em, [{"question": "ba?", "prediction": "de"}], "has no labels.*rapcal adapt"),
         (em, [{"question": "ba?", "correct": True}], "row 1 has `correct` but no `prediction`"),
-        (push, ROWS, "no `confidence` column.*rapcal score"),
+        (push, ROWS, "no `confidence` column.*source="),
         (push, [{**row, "confidence": 0.5} for row in ROWS], "no ranking to learn"),
     ],
 )
@@ -299,7 +299,7 @@ def test_deepspeed_is_refused_only_where_it_would_undo_a_solved_m_step(tmp_path,
             trainer.is_deepspeed_enabled, trainer._prepare_inputs = True, dict
 
     trainer.add_callback(UnderDeepSpeed())
-    with pytest.raises(InputError, match=r"DeepSpeed.*--solve_head false") if refused else nullcontext():
+    with pytest.raises(InputError, match=r"DeepSpeed.*solve_head to false") if refused else nullcontext():
         assert trainer.train().global_step == 6
 
 
