@@ -1,7 +1,9 @@
 """The task `choice` with no labels and with some, on sets of classes and of questions with their own options."""
 
 import hashlib
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,12 +13,15 @@ from pydantic import Field
 from scipy.special import softmax
 
 from rapcal_hf import CalibrationHead, EMCalibrationConfig, RankPushConfig
+from rapcal_hf.benchmark.models import cached_backend
 from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings
 from rapcal_hf.calibration import conformal_sets
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation import bootstrap_intervals
+from rapcal_hf.evaluation.summary import with_interval
 from rapcal_hf.scoring.choice import ChoiceScorer, OptionRows
 from rapcal_hf.tasks.choice.report import summarize_choices
 from rapcal_hf.tasks.choice.task import MultipleChoice
@@ -36,23 +41,35 @@ class _Set(Settings):
     """A sample of a file's rows.
 
     Attributes:
-        classes: For a file of `text` and `label`, the name of each label.
+        skip: How many rows of the draw to pass over, because another set has them.
+        classes: For a file of texts with a `label`, the name of each label.
+        columns: The columns of the text and of its class's name, for a file that does not list the classes.
+        commonest: With `columns`, keep only the rows of this many classes.
+        lettered: The options are lines of the question, and the gold one is a `prediction` that is `correct`.
+        learn_from: Replaces the recipe's, for a small set.
         mostly: A class that is to be common: of the others' rows one in five is kept.
         source: Another set with the same classes, whose labels stand in for this one's in a further table.
     """
 
     file: Name
     rows: Count
+    skip: int = Field(0, ge=0)
     classes: list[str] | None = None
+    columns: tuple[str, str] | None = None
+    commonest: Count | None = None
+    lettered: bool = False
+    learn_from: Count | None = None
     mostly: str | None = None
     source: str | None = None
 
 
 class _Settings(Settings):
     model: Name
+    dtype: str | None = None
     sets: dict[str, _Set] = Field(min_length=1)
     learn_from: Count = 200
     coverage: Fraction = 0.9
+    calibrators: list[str] = Field(default_factory=lambda: list(CALIBRATOR_NAMES))
 
 
 class _Heads:
@@ -70,7 +87,8 @@ class _Heads:
         return ChoiceScorer(CalibrationHead(config), self._model.backend)
 
     def read(self, rows: Table) -> OptionRows:
-        return OptionRows(rows, self.new().read_options(rows))
+        scorer = self.new()
+        return scorer.with_views(OptionRows(rows, scorer.read_options(rows)), (), scorer.read_lifts)
 
     def fitted(self, calibrator: str, rows: OptionRows) -> ChoiceScorer:
         OptionEstimator(scorer := self.new(calibrator), self._folder).fit(rows, self._args)
@@ -78,6 +96,9 @@ class _Heads:
 
     def plain(self, _: OptionRows, test: OptionRows) -> list[Row]:
         return self.new().scored(test)
+
+    def without_data(self, _: OptionRows, test: OptionRows) -> list[Row]:
+        return self.bundled.scored(test)
 
     def batch_calibration(self, rows: OptionRows, test: OptionRows) -> list[Row]:
         """As published: each class's mean log-probability is taken from its own."""
@@ -100,13 +121,30 @@ def _rows_of(spec: _Set, data_dir: Path) -> Table:
         table = table.with_rows(
             {"question": row["text"], "choices": classes, "answers": [classes[int(row["label"])]]} for row in table
         )
+    elif spec.columns:
+        table.require(*spec.columns)
+        table = Table(_with_classes(table, *spec.columns, spec.commonest), table.source)
+    elif spec.lettered:
+        table = Table((_with_options(row) for row in table if row["correct"]), table.source)
     table.require("question", "answers")
     # A few rows of public sets list an option twice, which the task rejects.
     usable = {row["question"]: index for index, row in enumerate(table) if _has_distinct_options(row)}
-    drawn = sorted(usable, key=lambda question: hashlib.sha256(question.encode()).digest())[: spec.rows]
+    drawn = sorted(usable, key=lambda question: hashlib.sha256(question.encode()).digest())[spec.skip :][: spec.rows]
     table = table.select(map(usable.__getitem__, drawn))
     MultipleChoice().check(table)
     return table.select(i for i, row in enumerate(table) if not i % 5 or spec.mostly in (None, *row["answers"]))
+
+
+def _with_classes(table: Table, text: str, label: str, most: int | None) -> list[Row]:
+    names = [row[label][0] if label == "answers" else row[label] for row in table]
+    classes = sorted(name for name, _ in Counter(names).most_common(most))
+    pairs = zip(table, names, strict=True)
+    return [{"question": row[text], "choices": classes, "answers": [name]} for row, name in pairs if name in classes]
+
+
+def _with_options(row: Row) -> Row:
+    question, *options = re.split(r"\n[A-D]: ", row["question"])
+    return {"question": question, "choices": options, "answers": [options["ABCD".index(row["prediction"])]]}
 
 
 def _has_distinct_options(row: Row) -> bool:
@@ -125,14 +163,17 @@ def _scored_once(method: Method, read: OptionRows, learn_from: int) -> list[Row]
     return scored
 
 
-def _methods(heads: _Heads, read: OptionRows, source: OptionRows | None) -> Iterator[tuple[str, str, Method]]:
+def _methods(
+    heads: _Heads, read: OptionRows, source: OptionRows | None, calibrators: Sequence[str]
+) -> Iterator[tuple[str, str, Method]]:
     """Each method with the labels that it has: `none`, the set's `own`, or the `source`'s."""
     yield "none", "plain reading", heads.plain
     if len({tuple(row.options) for row in read.scores}) == 1:
         yield "none", "Batch Calibration", heads.batch_calibration
+    yield "none", "bundled head", heads.without_data
     yield "none", "adapt", partial(heads.without_labels, None)
     yield "none", "calibrate", partial(heads.without_labels, heads.bundled)
-    for name in CALIBRATOR_NAMES:
+    for name in calibrators:
         if not name.startswith("ace-"):  # With no shift, ACE is the calibrator that it wraps.
             yield "own", name, partial(heads.with_labels, name)
         if source is not None:
@@ -142,7 +183,8 @@ def _methods(heads: _Heads, read: OptionRows, source: OptionRows | None) -> Iter
 def _metrics(rows: Sequence[Row]) -> Record:
     choices = list(filter(None, map(Choice.of, rows)))
     judged = [{**row, "correct": one.chosen in one.right} for row, one in zip(rows, choices, strict=True)]
-    return {**metrics_of(judged), "log_loss": summarize_choices(choices)["log_loss"]}
+    intervals = bootstrap_intervals([row["confidence"] for row in judged], [row["correct"] for row in judged])
+    return {**metrics_of(judged), "ece_interval": intervals["ece"], "log_loss": summarize_choices(choices)["log_loss"]}
 
 
 def _set_metrics(rows: Sequence[Row], coverage: float) -> Record:
@@ -174,8 +216,13 @@ def _table(records: Sequence[Record], cell: Callable[[Record], str]) -> str:
     return markdown_table(["set (rows)", *methods], rows)
 
 
+def _cell(record: Record) -> str:
+    ece = with_interval(record["ece"], record["ece_interval"])
+    return f"{100 * record['accuracy']:.1f} / {ece} / {record['log_loss']:.2f}"
+
+
 def _markdown(records: Sequence[Record], settings: _Settings) -> str:
-    count, parts = settings.learn_from, ["Accuracy / ECE in percent / log loss."]
+    count, parts = settings.learn_from, ["Accuracy / ECE (95% interval) in percent / log loss."]
     titles = {
         "none": f"From {count} rows without labels:",
         "own": f"From {count} labelled rows:",
@@ -183,10 +230,7 @@ def _markdown(records: Sequence[Record], settings: _Settings) -> str:
     }
     for labels, title in titles.items():
         if own := [record for record in records if record["labels"] == labels]:
-            parts += [
-                title,
-                _table(own, lambda r: f"{100 * r['accuracy']:.1f} / {100 * r['ece']:.1f} / {r['log_loss']:.2f}"),
-            ]
+            parts += [title, _table(own, _cell)]
     parts += [
         f"Sets for a coverage of {settings.coverage:.0%}, from up to {_SET_LABELS} further labels: coverage / size.",
         _table(
@@ -204,12 +248,15 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
         raise InputError(f"The recipe names {unknown.pop()!r} as a `source`, and has no such set.")
     tables, records = {name: _rows_of(spec, data_dir) for name, spec in settings.sets.items()}, []
     with tempfile.TemporaryDirectory() as folder:
-        heads = _Heads(CachedModel(settings.model, MultipleChoice.name, cache_dir), Path(folder))
+        model = CachedModel(settings.model, MultipleChoice.name, cache_dir)
+        if settings.dtype:
+            model.backend = cached_backend(settings.model, model.prompt, cache_dir, {"dtype": settings.dtype})
+        heads = _Heads(model, Path(folder))
         for name, spec in settings.sets.items():
             read = heads.read(tables[name])
             source = heads.read(tables[spec.source][: settings.learn_from]) if spec.source else None
-            for place, (labels, title, method) in enumerate(_methods(heads, read, source)):
-                rows = _scored_once(method, read, settings.learn_from)
+            for place, (labels, title, method) in enumerate(_methods(heads, read, source, settings.calibrators)):
+                rows = _scored_once(method, read, spec.learn_from or settings.learn_from)
                 sets = _set_metrics(rows, settings.coverage) if (labels, title) in _WITH_SETS else {}
                 records.append(
                     {"set": name, "labels": labels, "method": title, "place": place, **_metrics(rows), **sets}

@@ -19,6 +19,10 @@ _LABEL_SHARPNESS = 3.0
 _MOST_KEPT = 0.5
 # With fewer rows per class, self-training assigns most of them to a few classes, and there are no clusters to find.
 _FEWEST_A_CLASS = 4
+# The weight of the model's own scores beside the clusters, which can merge classes.
+_OWN_WEIGHT = 0.25
+# The correlation of the clusters' logits with the model's own scores, in a typical domain.
+_USUAL_AGREEMENT = 0.8
 
 
 class StateBasis(NamedTuple):
@@ -47,17 +51,28 @@ class StateBasis(NamedTuple):
 
 
 def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
-    """A rule whose logits have a standard deviation of 1, from the `class_features` of unlabelled rows.
+    """A rule from the `class_features` of unlabelled rows. Its logits have a standard deviation of about 1.
+
+    Self-training is sure of itself by construction. So the logits are only as large as two other things warrant: how
+    much the model's own scores vary from row to row, and how well the clusters agree with them.
 
     >>> scores = np.array([[4.0, -4.0], [2.0, -2.0]] * 5)  # The model always prefers the first class.
     >>> balanced_rule(scores, 2).logits(scores[:2]).argmax(axis=1).tolist()
     [0, 1]
     """
     features = features[:: -(-len(features) // MOST_ROWS)]
-    rule = _batch_calibrated(features, n_classes)
+    own, size = _batch_calibrated(features, n_classes), np.sqrt(_spread(features[:, :n_classes]))
     if len(features) < _FEWEST_A_CLASS * n_classes:
-        return rule
-    return _clustered(_self_trained(rule, features), features)
+        return own.scaled(size)
+    clusters = _clustered(_self_trained(own, features), features)
+    agreement = correlation(*((logits := rule.logits(features)) - logits.mean(axis=0) for rule in (own, clusters)))
+    rule = clusters.towards(own, _OWN_WEIGHT)
+    return rule.scaled(size * (agreement / _USUAL_AGREEMENT) ** 2 / _spread(rule.logits(features)))
+
+
+def correlation(first: Floats, second: Floats) -> float:
+    """Of two centred views of the same scores. It is at least 0.05, so that no rule is scaled to a constant."""
+    return max(0.05, float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12)))
 
 
 def _batch_calibrated(features: Floats, n_classes: int) -> LinearRule:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from rapcal_hf.calibration.ace import AdaptiveCalibratorEnsemble
 from rapcal_hf.calibration.base import Calibrator
-from rapcal_hf.calibration.batch import StateBasis, balanced_rule
+from rapcal_hf.calibration.batch import StateBasis, balanced_rule, correlation
 from rapcal_hf.calibration.option_rules import (
     Classes,
     LinearRule,
@@ -43,7 +43,14 @@ _CLASS_STATES, _OWN_STATES = (0.5, 1.5, 4.0, 10.0), (0.0, 0.5, 1.0, 2.0)
 _FEWEST_TO_CHOOSE = 20
 # Shrinks logits that were fitted on bundled data, since real rows are harder.
 _BUNDLED_SHRINKAGE = 0.8
+# A model that is always right or always wrong on the bundled rows must not end up certain or constant. So their
+# labels are smoothed, and can scale the logits only this far.
+_BUNDLED_SUPPORT, _BUNDLED_FACTORS = 0.98, (0.25, 1.5)
+# The agreement that a head assumed counts as this many rows, when it is measured on new ones.
+_ASSUMED_ROWS = 20
 _TINY = 1e-12
+# What training starts from. The constants were chosen on the tuning sets of `studies/choice.py`.
+FIRST_RULES = OptionRules(sharpness=1.2, view_weights=np.array([0.45, 0.35]), agreement=0.45)
 
 
 class Labelled(NamedTuple):
@@ -63,6 +70,7 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
     for classes, places in grouped(rows, known).items():
         part = [rows[place] for place in places]
         if classes is None:
+            rules = _with_agreement(rules, part)
             if calibrator and (part := [row for row in part if len(row.options) <= calibrator.n_logits_]):
                 calibrator = _adapted_calibrator(calibrator, _plain(part, calibrator.n_logits_))
         elif isinstance(rule := rules.by_classes.get(classes), Calibrator):
@@ -76,21 +84,24 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
 
 def with_sharpness(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
     """Fit one temperature for all unsupervised rules on these labels. It also applies to rules made later."""
-    if not (rows := [row for row in labelled if row.scores.classes in rules.by_classes]):
-        return rules
-    logits = padded(map(np.log, rules.probabilities([row.scores for row in rows])), _width(rows))
-    factor = best_scale(logits, _evidence(rows))
+    factor = _factor(rules, [row for row in labelled if row.scores.classes in rules.by_classes])
     scaled = {key: rule.scaled(factor) for key, rule in rules.by_classes.items() if isinstance(rule, LinearRule)}
     return replace(rules, by_classes=scaled, sharpness=factor * rules.sharpness)
 
 
 def for_any_domain(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRules:
     """Reduce rules that were fitted on these bundled rows to the parts that transfer to other domains."""
-    rules = replace(rules, scale=1.0, direction=np.empty(0), sharpness=_BUNDLED_SHRINKAGE * rules.sharpness)
-    if not (rows := [row for row in labelled if row.scores.classes not in rules.by_classes]):
-        return rules
-    factor = best_scale(_plain([row.scores for row in rows], _width(rows)), _evidence(rows))
-    return replace(rules, scale=_BUNDLED_SHRINKAGE * factor)
+    own = [row for row in labelled if row.scores.classes not in rules.by_classes]
+    # Until a head is adapted, lists of classes go the way of any other options, so they have a say in that level.
+    level = _BUNDLED_SHRINKAGE * _factor(FIRST_RULES, [row for row in labelled if row.scores.views is not None])
+    return OptionRules(
+        {key: cast(LinearRule, rule).scaled(_BUNDLED_SHRINKAGE) for key, rule in rules.by_classes.items()},
+        scale=_BUNDLED_SHRINKAGE * _factor(OptionRules(), own),
+        sharpness=_BUNDLED_SHRINKAGE * rules.sharpness,
+        view_weights=level * FIRST_RULES.view_weights,
+        # Adapting undoes the level: the views' agreement on the new rows tells more than the bundled rows do.
+        agreement=level * FIRST_RULES.agreement,
+    )
 
 
 def corrected(
@@ -114,7 +125,7 @@ def corrected(
         elif classes is None:
             plain = _plain([row.scores for row in rows], _width(rows))
             fitted, held_out = _fit_calibrator(calibrator, plain, _evidence(rows), own_folds)
-            rules = replace(rules, calibrator=fitted)
+            rules = replace(rules, calibrator=fitted, view_weights=np.empty(0), agreement=0.0)
         else:
             by_classes[classes], held_out = _fit_classes(by_classes[classes], rows, own_folds, calibrator)
         for place, row, values in zip(places, rows, held_out, strict=True):
@@ -137,6 +148,25 @@ def shrunk(
     logits = start + share * (end - start)
     found = [softmax(own[: len(row.scores.options)]) for own, row in zip(logits, labelled, strict=True)]
     return old.towards(new, share), found, share
+
+
+def _with_agreement(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
+    """Scale the logits by how well the two views agree on these rows: where the model guesses, they do not."""
+    if not (rules.agreement and (views := [row.views for row in rows if row.views is not None])):
+        return rules
+    measured = correlation(*np.vstack(views).T)
+    agreement = float(np.average([measured, rules.agreement], weights=[len(views), _ASSUMED_ROWS]))
+    return replace(rules, view_weights=rules.view_weights * agreement / rules.agreement, agreement=agreement)
+
+
+def _factor(rules: OptionRules, rows: Sequence[Labelled]) -> float:
+    """The factor on the rules' logits that these labels ask for, as far as it can be trusted in another domain."""
+    if not rows:
+        return 1.0
+    logits = padded(map(np.log, rules.probabilities([row.scores for row in rows])), _width(rows))
+    named, support = _evidence(rows)
+    smoothed = Evidence(named, support.clip(1 - _BUNDLED_SUPPORT, _BUNDLED_SUPPORT))
+    return float(np.clip(best_scale(logits, smoothed), *_BUNDLED_FACTORS))
 
 
 def _fit_classes(
@@ -204,9 +234,8 @@ def _fit_own_options(
     )
     kept = 1 + _RESCALING * shared[0]
     direction = spread * basis.directions @ shared[1:] + (kept * rules.direction if len(rules.direction) else 0)
-    return replace(
-        rules, scale=float(factor * kept * rules.scale), direction=factor * direction, calibrator=None
-    ), held_out
+    rules = replace(rules, scale=float(factor * kept * rules.scale), view_weights=factor * kept * rules.view_weights)
+    return replace(rules, direction=factor * direction, calibrator=None, agreement=0.0), held_out
 
 
 def _cross_validated(

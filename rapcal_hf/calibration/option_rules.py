@@ -31,12 +31,16 @@ class OptionScores(NamedTuple):
         log_probs: The log-probability of each option as the whole reply.
         state: The hidden state, averaged over the options; empty if the backend has none.
         contrasts: Each option's state minus `state`. It has no columns if there are too many options to store it.
+        views: `(options, 2)`, if they were read: `log_probs`, and how much the question raises each option's
+            log-probability when none is listed (PMI). Both are centred, and divided by the square root of the
+            options' mean length in tokens, since every token adds noise.
     """
 
     options: Sequence[str]
     log_probs: Floats
     state: NDArray[np.float32]
     contrasts: NDArray[np.float32]
+    views: Floats | None = None
 
     @property
     def classes(self) -> Classes:
@@ -82,6 +86,10 @@ class LinearRule:
     def scaled(self, factor: float) -> "LinearRule":
         return LinearRule(factor * self.weights, factor * self.bias, self.labels)
 
+    def towards(self, other: "LinearRule", share: float) -> "LinearRule":
+        weights, bias = _between(self.weights, other.weights, share), _between(self.bias, other.bias, share)
+        return LinearRule(weights, bias, other.labels)
+
 
 @dataclass(frozen=True)
 class OptionRules:
@@ -95,7 +103,9 @@ class OptionRules:
         by_classes: The rule of each list of classes that recurred in training.
         scale, direction: For all other rows, the weights of an option's log-probability and of its contrast.
         calibrator: Replaces `scale` and `direction` for rows with at most as many options as it has logits.
-        sharpness: The standard deviation of the logits of a rule that is fitted without labels.
+        sharpness: The factor on the logits of a rule that is fitted without labels.
+        view_weights: If there are any, they replace `scale` for rows that have `views`.
+        agreement: The correlation of the two views that `view_weights` suit, or 0 if they were fitted on labels.
     """
 
     by_classes: Mapping[Classes, LinearRule | Calibrator] = field(default_factory=dict)
@@ -103,6 +113,8 @@ class OptionRules:
     direction: Floats = field(default_factory=lambda: np.empty(0))
     calibrator: Calibrator | None = None
     sharpness: float = 1.5
+    view_weights: Floats = field(default_factory=lambda: np.empty(0))
+    agreement: float = 0.0
 
     def probabilities(self, rows: Sequence[OptionScores]) -> list[Floats]:
         """The probabilities of each row's options, in their order. They do not depend on the other rows."""
@@ -120,19 +132,14 @@ class OptionRules:
 
     def towards(self, other: Self, share: float) -> Self:
         """The rules whose logits lie this share of the way to those of a correction. Neither has a calibrator."""
-
-        def between(ours: Floats | float, theirs: Floats | float) -> Floats:
-            return np.add(ours, share * np.subtract(theirs, ours))
-
         by_classes = {}
         for classes, theirs in cast(Mapping[Classes, LinearRule], other.by_classes).items():
             plain = LinearRule(self.scale * np.eye(*theirs.weights.shape), np.zeros(len(classes)))
-            ours = cast(LinearRule, self.by_classes.get(classes, plain))
-            weights, bias = between(ours.weights, theirs.weights), between(ours.bias, theirs.bias)
-            by_classes[classes] = LinearRule(weights, bias, theirs.labels)
-        direction = between(self.direction if len(self.direction) else 0.0, other.direction)
-        scale = float(between(self.scale, other.scale))
-        return replace(other, by_classes=by_classes, scale=scale, direction=direction)
+            by_classes[classes] = cast(LinearRule, self.by_classes.get(classes, plain)).towards(theirs, share)
+        direction = _between(self.direction if len(self.direction) else 0.0, other.direction, share)
+        scale = float(_between(self.scale, other.scale, share))
+        view_weights = _between(self.view_weights, other.view_weights, share)
+        return replace(other, by_classes=by_classes, scale=scale, direction=direction, view_weights=view_weights)
 
     def to_dict(self) -> dict[str, object]:
         """As JSON values."""
@@ -141,6 +148,8 @@ class OptionRules:
             "direction": _encoded(self.direction),
             "calibrator": self.calibrator and stored_calibrator(self.calibrator),
             "sharpness": self.sharpness,
+            "view_weights": self.view_weights.tolist(),
+            "agreement": self.agreement,
             "by_classes": [{"classes": list(classes), **_stored(rule)} for classes, rule in self.by_classes.items()],
         }
 
@@ -149,12 +158,15 @@ class OptionRules:
         """The inverse of `to_dict`. An empty mapping gives the defaults."""
         if not stored:
             return cls()
+        view_weights = stored.get("view_weights", [])
         return cls(
             {tuple(entry["classes"]): _restored(entry) for entry in stored["by_classes"]},
             float(stored["scale"]),
             _decoded(stored["direction"]),
             stored["calibrator"] and restored_calibrator(stored["calibrator"]),
             float(stored["sharpness"]),
+            np.asarray_chkfinite(view_weights, float).reshape(2 if view_weights else 0),
+            float(stored.get("agreement", 0)),
         )
 
     def _of_classes(self, classes: Classes, rows: Sequence[OptionScores]) -> list[Floats]:
@@ -167,6 +179,8 @@ class OptionRules:
     def own_logits(self, row: OptionScores) -> Floats:
         """The logits of a row whose options are not a known list of classes."""
         from_states = row.contrasts @ self.direction if row.contrasts.shape[1] == len(self.direction) else 0.0
+        if row.views is not None and len(self.view_weights):
+            return row.views @ self.view_weights + from_states
         return self.scale * log_softmax(row.log_probs) + from_states
 
     def _of_own_options(self, row: OptionScores) -> Floats:
@@ -198,6 +212,10 @@ def grouped(rows: Sequence[OptionScores], known: Collection[Classes]) -> dict[Cl
     for place, row in enumerate(rows):
         groups[classes if (classes := row.classes) in known else None].append(place)
     return groups
+
+
+def _between(start: Floats | float, end: Floats | float, share: float) -> Floats:
+    return np.add(start, share * np.subtract(end, start))
 
 
 def _stored(rule: LinearRule | Calibrator) -> dict[str, object]:

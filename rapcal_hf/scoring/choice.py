@@ -1,15 +1,18 @@
 """The scorer of an option head: every option is read after one prompt, and the head's rules weigh them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
+from statistics import fmean
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Backend, Decoding
-from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.calibration.option_rules import Classes, OptionRules, OptionScores
 from rapcal_hf.core.answer import Answer
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.core.keys import digest_of
@@ -27,8 +30,10 @@ from rapcal_hf.tasks.options import NOT_AN_OPTION, OptionTask, one_line, option_
 
 # Options whose traces are held in memory together.
 _OPTIONS_AT_ONCE = 2048
-# More options than these are nearly always classes, which need no state of their own.
+# More options than these are nearly always classes, which need no state and no views of their own.
 _MOST_CONTRASTED = 10
+# A question that says nothing, after which an option's log-probability is its prior.
+_BLANK = {"question": "N/A"}
 
 
 @dataclass
@@ -88,21 +93,39 @@ class ChoiceScorer(HeadScorer):
         self, rows: Table, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent
     ) -> list[OptionScores]:
         """Read each option of each row as a reply. The backend runs what they have in common once."""
-        options, shown, found = list(map(self.task.options, rows)), self.task.shown_rows(rows), []
-        for part in _parts(list(map(len, options))):
-            pairs = [(index, one_line(option)) for index in part for option in options[index]]
-            asked = shown.select(index for index, _ in pairs)
-            asked = asked.with_rows({**shown[index], "prediction": option} for index, option in pairs)
-            traces = iter(self.backend.read(asked, self.task, batch_size))
-            for index in part:
-                found.append(scores := _scores_of(options[index], list(islice(traces, len(options[index])))))
-                require_finite(rows, index, scores.log_probs, scores.state)
-            advance(len(part))
-        return found
+        options = list(map(self.task.options, rows))
+        return list(map(_scores_of, options, self._traces(self.task.shown_rows(rows), options, batch_size, advance)))
+
+    def read_lifts(self, rows: Table, batch_size: int = DEFAULT_BATCH_SIZE, advance: Advance = silent) -> list[Row]:
+        """For `with_views`: each option's log-probability after the row's cloze, minus that after a blank one."""
+        options, task = list(map(self.task.options, rows)), self.task
+        asked, blank = (
+            rows.with_rows(cast(Row, task.cloze(row)) for row in own) for own in (rows, [_BLANK] * len(rows))
+        )
+        priors = map(_log_probs, self._traces(blank, options, batch_size, silent))
+        return [
+            {"lifts": _log_probs(traces) - prior, "length": fmean(len(trace.statistics) - 1 for trace in traces)}
+            for traces, prior in zip(self._traces(asked, options, batch_size, advance), priors, strict=True)
+        ]
+
+    def with_views(
+        self, read: OptionRows, classes: Collection[Classes], read_lifts: Callable[[Table], Iterable[Row]]
+    ) -> OptionRows:
+        """Add the `views` of the rows whose options are none of these lists of `classes`."""
+        scores = list(read.scores)
+        places = [i for i, own in enumerate(scores) if own.views is None and own.classes not in classes]
+        places = [i for i in places if len(scores[i].options) <= _MOST_CONTRASTED and self.task.cloze(read.table[i])]
+        for place, found in zip(places, read_lifts(read.table.select(places)) if places else (), strict=True):
+            views = np.column_stack([scores[place].log_probs, found["lifts"]]) / np.sqrt(max(1, found["length"]))
+            scores[place] = scores[place]._replace(views=views - views.mean(axis=0))
+        return OptionRows(read.table, scores)
 
     def replies(self, rows: Table, decoding: Decoding = GREEDY, advance: Advance = silent) -> list[Reply]:
         """Each row's prediction or, where it has none, the option that the head chooses."""
-        return self._replies(OptionRows(rows, self.read_options(rows, decoding.batch_size, advance)), decoding)
+        read, rules = OptionRows(rows, self.read_options(rows, decoding.batch_size, advance)), self.rules
+        if len(rules.view_weights):
+            read = self.with_views(read, rules.by_classes, partial(self.read_lifts, batch_size=decoding.batch_size))
+        return self._replies(read, decoding, rules.probabilities(read.scores))
 
     def replies_of(self, rows: Table, traces: Sequence[Trace]) -> list[Reply]:
         """A reply that was generated elsewhere says nothing of the other options, so all are read."""
@@ -121,6 +144,21 @@ class ChoiceScorer(HeadScorer):
         # A likelihood is a share among the options, which may have changed since the row got it.
         stale = ["choice_set"] if row.get("choice_probs") is None else ["choice_set", "likelihood"]
         return super().with_reply(without_columns(self.task.with_options(row), stale), reply)
+
+    def _traces(
+        self, shown: Table, options: Sequence[Sequence[str]], batch_size: int, advance: Advance
+    ) -> Iterator[list[Trace]]:
+        """For each row, the traces of its options."""
+        for part in _parts(list(map(len, options))):
+            pairs = [(index, one_line(option)) for index in part for option in options[index]]
+            asked = shown.select(index for index, _ in pairs)
+            asked = asked.with_rows({**shown[index], "prediction": option} for index, option in pairs)
+            traces = iter(self.backend.read(asked, self.task, batch_size))
+            advance(len(part))
+            for index in part:
+                own = list(islice(traces, len(options[index])))
+                require_finite(shown, index, _log_probs(own), _states(own))
+                yield own
 
     def _scope_flags(self, row: Row, reply: Reply) -> list[str]:
         """What a head has learned of its classes is lost on a list in which one was renamed, added or dropped."""
@@ -159,13 +197,20 @@ class ChoiceScorer(HeadScorer):
         }
 
 
-def _scores_of(options: Sequence[str], traces: Sequence[Trace]) -> OptionScores:
+def _log_probs(traces: Sequence[Trace]) -> Floats:
     # The chance of stopping there tells an option from a longer one that begins alike.
-    log_probs = [trace.statistics[:-1, LOG_PROB].sum(dtype=float) + trace.statistics[-1, STOP] for trace in traces]
-    states = np.array([() if trace.states is None else trace.states[0, :1].ravel() for trace in traces], np.float32)
+    return np.array([own.statistics[:-1, LOG_PROB].sum(dtype=float) + own.statistics[-1, STOP] for own in traces])
+
+
+def _states(traces: Sequence[Trace]) -> NDArray[np.float32]:
+    return np.array([() if trace.states is None else trace.states[0, :1].ravel() for trace in traces], np.float32)
+
+
+def _scores_of(options: Sequence[str], traces: Sequence[Trace]) -> OptionScores:
+    states = _states(traces)
     state = states.mean(axis=0)
     contrasts = states - state if len(options) <= _MOST_CONTRASTED else np.empty((len(options), 0), np.float32)
-    return OptionScores(options, np.array(log_probs), state, contrasts)
+    return OptionScores(options, _log_probs(traces), state, contrasts)
 
 
 def _parts(counts: Sequence[int]) -> Iterator[range]:

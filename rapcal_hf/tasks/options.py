@@ -97,6 +97,10 @@ class OptionTask(Task):
             raise InputError("it has no options. Give --choices, or a column `choices` with a list in each row.")
         return list(given)
 
+    def cloze(self, row: Row) -> Row | None:
+        """The row as a backend receives it when the options are not listed. None if that would make no sense."""
+        return None
+
     def with_options(self, row: Row) -> Row:
         """The row with its options as a plain list in `choices`. Labelled options move to `choices_original`."""
         options = self.options(row)

@@ -4,12 +4,14 @@ Learning changes which option is chosen, and with it the label that a trainer wo
 solved over all the options together, without a trainer.
 """
 
-import logging
+from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 
 from rapcal_hf.calibration.option_fitting import (
     FEWEST_ROWS,
+    FIRST_RULES,
     Labelled,
     adapted,
     corrected,
@@ -17,7 +19,7 @@ from rapcal_hf.calibration.option_fitting import (
     shrunk,
     with_sharpness,
 )
-from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
+from rapcal_hf.calibration.option_rules import Classes, OptionRules, OptionScores
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import reader_key
 from rapcal_hf.core.rows import Advance
@@ -40,7 +42,6 @@ from rapcal_hf.training.labels import counted_positions, without_labels
 from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.supervision import Supervision, scored_by
 
-logger = logging.getLogger(__name__)
 _FOLDS = 5
 
 
@@ -54,17 +55,19 @@ class OptionEstimator(Estimator[OptionRows]):
     def read(self, rows: Table, grader: GraderSpec = "default", title: str = "Reading") -> OptionRows:
         scorer, task = self.scorer, self.scorer.task
         scorer.check(rows, answered=False)
-        rows, columns = rows.with_rows(map(task.with_options, rows)), (*PROMPT_COLUMNS, *task.input_columns)
-        asked = rows.with_rows({column: row[column] for column in columns if column in row} for row in rows)
+        rows = rows.with_rows(map(task.with_options, rows))
 
         def step(chunk: Table, advance: Advance) -> list[Row]:
             return [scores._asdict() for scores in scorer.read_options(chunk, self.decoding.batch_size, advance)]
 
         key = Key("options", scorer.reader_digest(), reader_key(scorer) + "options")
-        found = Store(self.folder / WORK_FOLDER, key, processes()).map(asked, step, title)
+        found = Store(self.folder / WORK_FOLDER, key, processes()).map(self._asked(rows), step, title)
         # Where the correct option is known, the head is measured on its own choice, not on an earlier prediction.
         rows = rows.with_rows(task.unanswered(row) if task.has_gold(row) else row for row in rows)
-        return OptionRows(rows, [OptionScores(**scores) for scores in found])
+        read = OptionRows(rows, [OptionScores(**scores) for scores in found])
+        # These lists are classes even when some of their rows are held out.
+        counts = Counter(scores.classes for scores in read.scores)
+        return self._with_views(read, {classes for classes, count in counts.items() if count >= 2 * FEWEST_ROWS})
 
     def predict(self, read: OptionRows) -> Table:
         return self.scorer.task.graded(read.table.with_rows(self.scorer.scored(read)))
@@ -75,18 +78,12 @@ class OptionEstimator(Estimator[OptionRows]):
         A source head with the same model and prompt passes on its rules. Any other source gives opinions.
         """
         read, head, source = read.with_rows(without_labels(read.table)), self.head, supervision.source
-        start = OptionRules()
+        start = FIRST_RULES
         if isinstance(source, ChoiceScorer) and _read_alike(head.config, source.head.config):
             start, head.record.seen, source = source.rules, set(source.head.record.seen), None
         before = [found.max() for found in start.probabilities(read.scores)]
         self.scorer.rules = rules = adapted(start, read.scores)
         head.begin_training("adapt", read.table, own_options=self._has_own_options(read))
-        if not supervision and not rules.by_classes:
-            logger.warning(
-                "No %d rows share their options, so there is no class bias to remove, and the head gives the "
-                "model's own probabilities. Use `rapcal calibrate`, a --source or a --teacher.",
-                FEWEST_ROWS,
-            )
         if (opinions := Supervision(source, supervision.teachers)) and (judged := self._judged(read, opinions)):
             before = [row["confidence"] for row in judged.table]
             labels = map(self._about_prediction, judged.table, judged.scores, before)
@@ -109,10 +106,12 @@ class OptionEstimator(Estimator[OptionRows]):
         return counted_positions(is_labelled)
 
     def _fit(self, read: OptionRows, training: list[int], held_out: list[int], args: EMCalibrationConfig) -> Table:
+        read = self._with_views(read, ()) if args.expect_shift else read
         head, labelled = self.head, read.select(training)
         shown = read.select(sorted(set(range(len(read))).difference(held_out)))
         labels, folds = self._labels(labelled), fold_ids(labelled.table, _FOLDS, args.seed)
-        rules = with_sharpness(adapted(OptionRules(), shown.scores), labels)
+        start = FIRST_RULES if args.expect_shift or self._calibrator == "default" else OptionRules()
+        rules = with_sharpness(adapted(start, shown.scores), labels)
         if args.expect_shift:
             self.scorer.rules = for_any_domain(corrected(rules, labels, folds)[0], labels)
         else:
@@ -136,6 +135,19 @@ class OptionEstimator(Estimator[OptionRows]):
     @property
     def _calibrator(self) -> str:
         return str(self.scorer.task.settings.get("calibrator", "default"))
+
+    def _asked(self, rows: Table) -> Table:
+        columns = (*PROMPT_COLUMNS, *self.scorer.task.input_columns)
+        return rows.with_rows({column: row[column] for column in columns if column in row} for row in rows)
+
+    def _with_views(self, read: OptionRows, classes: Collection[Classes]) -> OptionRows:
+        def step(chunk: Table, advance: Advance) -> list[Row]:
+            return self.scorer.read_lifts(chunk, self.decoding.batch_size, advance)
+
+        store = Store(self.folder / WORK_FOLDER, Key("lifts", self.scorer.reader_digest()), processes())
+        return self.scorer.with_views(
+            read, classes, lambda rows: store.map(self._asked(rows), step, "Without options")
+        )
 
     def _has_own_options(self, read: OptionRows) -> bool:
         """Whether more than a few stray rows have options that are none of the head's lists of classes."""

@@ -7,7 +7,7 @@ from scipy.special import log_softmax, softmax
 
 from rapcal_hf.calibration import SplineCalibration, conformal_sets
 from rapcal_hf.calibration.batch import balanced_rule
-from rapcal_hf.calibration.option_fitting import Labelled, corrected
+from rapcal_hf.calibration.option_fitting import FIRST_RULES, Labelled, adapted, corrected, for_any_domain
 from rapcal_hf.calibration.option_rules import OptionRules, OptionScores, calibrated, padded
 from rapcal_hf.calibration.softmax import Evidence
 from rapcal_hf.errors import InputError
@@ -108,3 +108,57 @@ def test_sets_work_from_the_fewest_rows_that_they_ask_for():
 def test_sets_reject_bad_input(row, truth, coverage, message):
     with pytest.raises(InputError, match=message):
         conformal_sets([row], [[0.9, 0.1]] * 20, [truth] * 20, coverage)
+
+
+def confidence_and_accuracy(rules, rows):
+    found = rules.probabilities([row.scores for row in rows])
+    is_right = [[own.argmax()] == row.named for own, row in zip(found, rows, strict=True)]
+    return np.array([own.max() for own in found]), np.mean(is_right)
+
+
+def viewed(count, signal, rng):
+    """Questions whose two views have noise of their own, and show the right option by `signal`."""
+    rows = []
+    for number in range(count):
+        views = 1.5 * rng.normal(size=(4, 2)) + signal * np.eye(4)[:, [number % 4]]
+        options = [f"{number}.{place}" for place in range(4)]
+        scores = OptionScores(options, views[:, 0], np.empty(0), np.empty((4, 0)), views - views.mean(axis=0))
+        rows.append(Labelled(scores, [number % 4]))
+    return rows
+
+
+def test_adapting_finds_that_the_model_is_guessing():
+    rng = np.random.default_rng(0)
+    rules, rows = for_any_domain(FIRST_RULES, viewed(200, 2, rng)), viewed(400, 0, rng)
+    before, accuracy = confidence_and_accuracy(rules, rows)
+    after, few = (confidence_and_accuracy(adapted(rules, [row.scores for row in rows[:n]]), rows)[0] for n in (400, 2))
+    assert before.mean() > accuracy + 0.2
+    assert after.mean() == pytest.approx(accuracy, abs=0.1)
+    assert few == pytest.approx(before, abs=0.05)
+
+
+def test_adapting_leaves_weights_that_labels_gave():
+    rng = np.random.default_rng(0)
+    rules, _ = corrected(FIRST_RULES, viewed(40, 2, rng), np.arange(40) % 2)
+    assert adapted(rules, [row.scores for row in viewed(40, 0, rng)]).to_dict() == rules.to_dict()
+
+
+@pytest.mark.parametrize("signal", [12, -12])
+def test_bundled_rows_that_are_all_right_or_all_wrong_leave_a_usable_head(signal):
+    rng = np.random.default_rng(0)
+    rules, rows = for_any_domain(FIRST_RULES, viewed(300, signal, rng)), viewed(200, 2, rng)
+    for own in rules, adapted(rules, [row.scores for row in rows]):
+        found, accuracy = confidence_and_accuracy(own, rows)
+        assert found.max() < 0.99
+        assert found.std() > 0.01
+        assert accuracy > 0.7
+
+
+def test_classes_get_more_confidence_where_the_models_own_scores_tell_them_apart():
+    rng = np.random.default_rng(0)
+    truth, found = np.arange(300) % 3, []
+    for signal in 0, 3:
+        scores = signal * np.eye(3)[truth] + 0.5 * rng.normal(size=(300, 3))
+        features = np.hstack([scores - scores.mean(axis=1, keepdims=True), np.eye(3)[truth] + rng.random((300, 3))])
+        found.append(softmax(balanced_rule(features, 3).logits(features), axis=1).max(axis=1).mean())
+    assert found[0] < 0.6 < 0.85 < found[1]

@@ -186,3 +186,32 @@ def test_the_commands_go_from_a_csv_file_to_sets(backbone_folder, tmp_path, monk
     assert sum("seen_in_training" in row["flags"] for row in rows) == 12
     found = CalibratedCausalLM.from_pretrained("head").answer(rows[0]["question"])
     assert (found.text, found.confidence) == (rows[0]["prediction"], pytest.approx(rows[0]["confidence"], abs=1e-4))
+
+
+def quiz(count):
+    """Questions with their own options, of which the model always prefers a wrong one."""
+    return [
+        {"question": f"pick <{n}>", "choices": [CLASSES[0], f"<{n}>", f"[{n}]"], "answers": [f"<{n}>"]}
+        for n in range(count)
+    ]
+
+
+def test_the_options_prior_counts_for_less_and_a_row_scores_alone(tmp_path):
+    rows = quiz(60)
+    adapt(rows, model=toy_scorer()).save_pretrained(tmp_path)
+    head = CalibrationHead.from_pretrained(tmp_path)
+    many, (one,) = scored(head, rows), scored(head, rows[7:8])
+    assert log_loss(many) < log_loss(plain := scored(None, rows))
+    assert accuracy(many) > accuracy(plain)
+    assert one["choice_probs"] == pytest.approx(many[7]["choice_probs"], abs=1e-9)
+
+
+def test_held_out_questions_get_the_scores_that_the_head_gives_later():
+    head = fit(quiz(40), model=toy_scorer())
+    again = scored(head, [{key: row[key] for key in ("question", "choices")} for row in head.record.held_out])
+    assert [row["confidence"] for row in again] == pytest.approx([row["confidence"] for row in head.record.held_out])
+
+
+def test_known_classes_and_heads_without_views_take_one_reading(heads, monkeypatch):
+    monkeypatch.setattr(type(toy_scorer()), "read_lifts", lambda *_, **__: pytest.fail("read again"))
+    assert len(scored(heads["default"], TEST[:2]) + scored(heads["temperature"], quiz(2))) == 4

@@ -5,13 +5,23 @@ from collections.abc import Sequence
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.data.gold import choices_of
+from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.tasks.choice.report import ChoiceReport
 from rapcal_hf.tasks.options import OptionTask, one_line
 
 
 def _asking(options: Sequence[str], text: str) -> str:
     separator = " | " if any("," in option for option in options) else ", "
-    return f"Options: {separator.join(map(one_line, options))}\nText: {text}"
+    listed = f"Options: {separator.join(map(one_line, options))}\n" if options else ""
+    return f"{listed}Text: {text}"
+
+
+def _asked(row: Row, options: Sequence[str]) -> Row:
+    if not (turns := row.get("messages")):
+        return {**row, "question": _asking(options, row["question"])} if row.get("question") else row
+    last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    asked = {**turns[last], "content": _asking(options, turns[last].get("content") or "")}
+    return {**row, "messages": [*turns[:last], asked, *turns[last + 1 :]]}
 
 
 _EXAMPLES = (
@@ -44,15 +54,16 @@ class MultipleChoice(OptionTask):
         use_chat_template=False,
     )
     report = ChoiceReport()
-    sources = ("choice_tickets", "choice_reviews", "choice_topics", "choice_emotions", "choice_quiz")
+    sources = (
+        *("choice_tickets", "choice_reviews", "choice_topics", "choice_emotions", "choice_intents"),
+        *("choice_quiz", "choice_exam"),
+    )
 
     def looks_like(self, row: Row) -> bool:
         return len(choices_of(row)) > 1
 
     def shown(self, row: Row) -> Row:
-        options, turns = self.options(row), row.get("messages")
-        if not turns:
-            return {**row, "question": _asking(options, row["question"])} if row.get("question") else row
-        last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=0)
-        asked = {**turns[last], "content": _asking(options, turns[last].get("content") or "")}
-        return {**row, "messages": [*turns[:last], asked, *turns[last + 1 :]]}
+        return _asked(row, self.options(row))
+
+    def cloze(self, row: Row) -> Row:
+        return _asked({column: row[column] for column in PROMPT_COLUMNS if column in row}, ())
