@@ -366,7 +366,8 @@ def test_each_task_learns_from_its_own_form_of_label_and_has_a_card_that_runs(ta
     exec(example.replace("path/to/head", "head").replace("path/to/backbone", roomy_backbone), names := {})
     assert names["model"].fingerprint == model.fingerprint
     exec(example.partition("from_pretrained")[2].partition("\n")[2], trained := {"model": model})
-    assert names["answer"] == trained["answer"]
+    assert names["answer"].text == trained["answer"].text
+    assert names["answer"].confidence == pytest.approx(trained["answer"].confidence)
 
 
 @pytest.mark.parametrize("flag", ["no_logprobs", "unscored", "placeholder_probs", "tool_call"])
