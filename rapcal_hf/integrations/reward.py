@@ -14,6 +14,7 @@ from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import question_text
 from rapcal_hf.grading.non_answers import is_small_talk
+from rapcal_hf.grading.word_overlap import words_of
 from rapcal_hf.grading.word_support import WordIndex, read_words
 from rapcal_hf.modeling.answering import as_rows, reviews_of
 from rapcal_hf.modeling.opening import ModelLike, open_head, snapshot
@@ -89,8 +90,10 @@ class ConfidenceReward:
             return not all(field.is_blank for field in fields)
         if answer.spans[0].evidence is None:
             return not is_small_talk(row, answer.text)
-        claims, context = claims_of([s.text for s in answer.spans], question_text(row)), WordIndex(passages_in(row))
-        words = context.support(read_words(" ".join(claim.said for claim in claims)))
+        question = question_text(row)
+        stated = [s.text for s in answer.spans if not s.text.endswith("?") and words_of(s.text) != words_of(question)]
+        claims = claims_of(stated, question) if stated else []
+        words = WordIndex(passages_in(row)).support(read_words(" ".join(claim.said for claim in claims)))
         return len(words.new) < len(words.content) or any(claim.assent is not None for claim in claims)
 
     def _zero(self, flag: str, completion: object, cause: object = None) -> float:

@@ -173,6 +173,11 @@ def test_a_reply_that_passes_the_check_by_claiming_nothing_gets_nothing(groundin
     assert grounding([QUESTION], [reply], context=[POLICY]) == [0]
 
 
+@pytest.mark.parametrize("question", ["May items be returned within 30 days?", "when may items be returned "])
+def test_an_echo_of_the_question_gets_nothing(grounding, question):
+    assert grounding([question] * 2, [question, f"Thanks! {question}"], context=[POLICY] * 2) == [0, 0]
+
+
 def test_json_takes_its_schema_from_a_column_or_a_keyword():
     replies = ['{"city": "Lima", "seats": 2}', '{"city": "Quito"}', '{"seats": "two"}', '{"city": "Li', "Lima"]
     expected = [answer.confidence for answer in check(replies, context=BOOKING, schema=SCHEMA)]
