@@ -23,6 +23,7 @@ nav:
       - routes.md
       - monitor.md
       - share.md
+      - reward.md
       - scale.md
       - speed.md
       - calibrators.md
