@@ -1,44 +1,28 @@
 """Measure heads without a backbone on shifts of domain, with and without labels from the target.
 
-    python scripts/token_probability_heads.py DATA [--selection]
+    python scripts/token_probability_heads.py DATA [--models gpt-j-6b]
 
 DATA/llm_outputs holds MODEL__DOMAIN.jsonl files with `token_probs`, `confidence` and `correct`. A head is fitted
 on each, and judged on the other domains of its model. Rows whose labels correct it are never judged.
-
-With --selection, the settings are chosen afresh for each target domain, on the shifts that do not involve it.
-That shows how much of the result comes from having chosen the defaults on these same files.
 """
 
 import argparse
 import copy
-import itertools
 import logging
-import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from rapcal_hf import CalibrationHead, EMCalibrationConfig, workflows
+from rapcal_hf import CalibrationHead, workflows
+from rapcal_hf.calibration.accuracy_estimate import atc_accuracy
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.evaluation import calibration_metrics
-from rapcal_hf.heads.config import PROBABILITY_STATISTICS, HeadConfig
-from rapcal_hf.heads.fitting import Penalties, fit_correction
 from rapcal_hf.heads.head import Features
-from rapcal_hf.modeling.opening import scorer_of
-from rapcal_hf.training.estimator import HELD_OUT_SHARE
-from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import labels_of
-from rapcal_hf.training.span_estimator import SpanEstimator
 
 METRICS = ("ece", "brier", "auroc")
-CANDIDATE_STATISTICS = {
-    "five, from the joint": ("joint_logit", "mean_logit", "lowest_logit", "first_logit", "log_length"),
-    "five, from the mean": ("mean_logit", "joint_logit", "lowest_logit", "first_logit", "log_length"),
-    "seven, from the mean": PROBABILITY_STATISTICS,
-}
-CANDIDATE_PENALTIES = [Penalties(weight, 1.0, intercept) for weight in (3, 10, 30) for intercept in (1, 3)]
 Pool = tuple[str, str]
 
 
@@ -68,12 +52,54 @@ def gains_of(head: CalibrationHead, corrected: CalibrationHead, features: Featur
     return [first - brier for brier in others]
 
 
-def measure(pools: dict[Pool, Table], draws: int) -> None:
-    """The defaults, through `fit`, `adapt` and `recalibrate`."""
-    found, gains, quiet = defaultdict(list), defaultdict(list), {"disable_tqdm": True}
-    for source, rows in pools.items():
-        head = workflows.fit(rows, **quiet)
-        found["the source's own held-out rows"].append([100 * head.config.training["held_out"][f] for f in METRICS])
+def estimates_of(head: CalibrationHead, adapted: CalibrationHead, source: Table, target: Table) -> dict[str, float]:
+    """Label-free estimates of the target's accuracy."""
+    before, after = (np.mean([row["confidence"] for row in rows]) for rows in (source, target))
+    return {
+        "the mean of the geometric means": after,
+        "the source's mean confidence": np.mean(head.score(target)),
+        "difference of confidences": labels_of(source).mean() + after - before,
+        "ATC": atc_accuracy(head.score(target), head.config.atc_threshold),
+        "adapt": np.mean(adapted.score(target)),
+    }
+
+
+def bracketed(changes: np.ndarray) -> str:
+    """The mean of the rows' changes in points, with its 95% interval."""
+    mean, half = 100 * changes.mean(), 196 * changes.std(ddof=1) / np.sqrt(len(changes))
+    return f"{mean:+.2f} [{mean - half:+.2f}, {mean + half:+.2f}]"
+
+
+def without_labels(pools: dict[Pool, Table], heads: dict[Pool, CalibrationHead]) -> None:
+    """Each shift through `adapt`, beside the geometric mean that the files have as `confidence`."""
+    found, errors, by_target = defaultdict(list), defaultdict(list), defaultdict(list)
+    print("Brier score of the geometric mean; its change by `fit`, and by `fit` and `adapt`")
+    for source, head in heads.items():
+        for name in targets_of(source, pools):
+            target, labels = pools[name], labels_of(pools[name])
+            adapted = workflows.adapt(target, source=head, disable_tqdm=True)
+            scores = {"the geometric mean": [row["confidence"] for row in target], "fit": head.score(target)}
+            scores["fit, adapt"] = adapted.score(target)
+            plain, fitted, moved = (np.square(values - labels) for values in scores.values())
+            by_target[name].append(moved - plain)
+            changes = f"{100 * plain.mean():5.1f}  {bracketed(fitted - plain)}  {bracketed(moved - plain)}"
+            print(f"{f'{source[0]}, {source[1]} to {name[1]}':<44}{changes}")
+            for title, values in scores.items():
+                found[title].append(metrics_of(values, labels))
+            for title, estimate in estimates_of(head, adapted, pools[source], target).items():
+                errors[title].append(100 * abs(estimate - labels.mean()))
+    # A target's rows are the same under each of its sources.
+    print("Mean change by `fit` and `adapt`:", bracketed(np.hstack([np.mean(own, 0) for own in by_target.values()])))
+    print(f"{'Mean over shifts, in percent':<44}    ECE  Brier  AUROC")
+    print(*(line(name, values) for name, values in found.items()), sep="\n")
+    print(f"{'Absolute error of the estimated accuracy':<44}   mean   most")
+    print(*(line(name, [[np.mean(values), max(values)]]) for name, values in errors.items()), sep="\n")
+
+
+def with_labels(pools: dict[Pool, Table], heads: dict[Pool, CalibrationHead], draws: int) -> None:
+    """Each shift through `recalibrate`."""
+    found, gains = defaultdict(list), defaultdict(list)
+    for source, head in heads.items():
         own = Table(head.record.held_out)
         for seed in range(draws):
             labelled, judged = draw(len(own), 64, seed)
@@ -81,12 +107,7 @@ def measure(pools: dict[Pool, Table], draws: int) -> None:
             features = head.features_of_rows(own.select(judged))
             gains["64 labels, no shift"].append(gains_of(head, corrected, features, labels_of(own)[judged]))
         for target in map(pools.get, targets_of(source, pools)):
-            labels = labels_of(target)
-            found["the files' `confidence`"].append(metrics_of([row["confidence"] for row in target], labels))
-            found["0 labels: fit"].append(metrics_of(head.score(target), labels))
-            adapted = workflows.adapt(target, source=head, **quiet)
-            found["0 labels: fit, adapt"].append(metrics_of(adapted.score(target), labels))
-            features = head.features_of_rows(target)
+            labels, features = labels_of(target), head.features_of_rows(target)
             for count, seed in [(64, seed) for seed in range(draws)] + [(256, seed) for seed in range(draws // 4)]:
                 labelled, judged = draw(len(target), count, seed)
                 corrected = workflows.recalibrate(target.select(labelled), model=copy.deepcopy(head))
@@ -95,65 +116,25 @@ def measure(pools: dict[Pool, Table], draws: int) -> None:
                 gains[f"{count} labels"].append(gains_of(head, corrected, features[judged], labels[judged]))
     print(f"{'Mean over shifts, in percent':<44}    ECE  Brier  AUROC")
     print(*(line(name, values) for name, values in found.items()), sep="\n")
-    by_draw = np.reshape(found["64 labels: fit, recalibrate"], (-1, draws, 3)).mean(0)
-    print(line("Standard error over draws, at 64 labels", [by_draw.std(0, ddof=1) / np.sqrt(draws)]))
     print("The mean gain in Brier score, in full and shrunk; then the percentages of draws that lose over 0.5")
     for name, values in gains.items():
         print(line(name, np.hstack([values, 100 * np.less(values, -0.5)])))
 
 
-def fitted(statistics: tuple[str, ...], rows: Table) -> CalibrationHead:
-    head = CalibrationHead(HeadConfig(reads="token_probs", statistics=statistics))
-    lengths = np.array([len(row["token_probs"]) for row in rows])
-    with tempfile.TemporaryDirectory() as folder:
-        args = EMCalibrationConfig(folder, disable_tqdm=True)
-        examples = Examples(rows, head.features_of_rows(rows).numpy(), lengths)
-        SpanEstimator(scorer_of(head), Path(folder)).fit(examples, args, HELD_OUT_SHARE)
-    return head
-
-
-def select(pools: dict[Pool, Table], draws: int) -> None:
-    found: dict[tuple[str, Penalties], dict[tuple[Pool, Pool], np.ndarray]] = defaultdict(dict)
-    for name, source in itertools.product(CANDIDATE_STATISTICS, pools):
-        head = fitted(CANDIDATE_STATISTICS[name], pools[source])
-        for target in targets_of(source, pools):
-            features, labels = head.features_of_rows(pools[target]), labels_of(pools[target])
-            for penalties in CANDIDATE_PENALTIES:
-                trials = []
-                for labelled, judged in (draw(len(labels), 64, seed) for seed in range(draws)):
-                    head.correction.zero_()
-                    found_on = features[labelled], labels[labelled]
-                    head.correction += fit_correction(head, *found_on, penalties, np.zeros(64))[0]
-                    trials.append(metrics_of(head.predict(features[judged]), labels[judged]))
-                found[name, penalties][source, target] = np.mean(trials, axis=0)
-    chosen, nested = Counter(), []
-    for domain in sorted({domain for _, domain in pools}):
-        brier = {
-            candidate: np.mean(
-                [f[1] for (source, target), f in shifts.items() if domain not in (source[1], target[1])]
-            )
-            for candidate, shifts in found.items()
-        }
-        best = min(brier, key=brier.get)
-        chosen[best] += 1
-        nested += [f for (_, target), f in found[best].items() if target[1] == domain]
-    print(f"{'Statistics, L2 on them and on the intercept':<44}    ECE  Brier  AUROC  times chosen")
-    for (name, penalties), shifts in found.items():
-        title = f"{name}, {penalties.statistics}, {penalties.intercept}"
-        print(line(title, list(shifts.values())), f"{chosen[name, penalties]:6}")
-    print(line("chosen without the target's domain", nested))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--draws", type=int, default=20, help="of the labelled rows, for each shift")
-    parser.add_argument("--selection", action="store_true")
+    parser.add_argument("--draws", type=int, default=20, help="of the labelled rows, for each shift; 0 for none")
+    parser.add_argument("--models", nargs="+", help="by default all")
     args = parser.parse_args()
     logging.getLogger("rapcal_hf").setLevel(logging.ERROR)
     paths = sorted((args.data / "llm_outputs").glob("*__*.jsonl"))
-    pools = {tuple(path.stem.split("__")): read_table(path) for path in paths}
-    (select if args.selection else measure)(pools, args.draws)
+    names = {tuple(path.stem.split("__")): path for path in paths}
+    pools = {name: read_table(path) for name, path in names.items() if not args.models or name[0] in args.models}
+    heads = {name: workflows.fit(rows, disable_tqdm=True) for name, rows in pools.items()}
+    without_labels(pools, heads)
+    if args.draws:
+        with_labels(pools, heads, args.draws)
 
 
 if __name__ == "__main__":

@@ -140,4 +140,6 @@ def _answered(rows: Data) -> Table:
 
 
 def _backend(model: CalibratedCausalLM | CachingBackend) -> CachingBackend:
-    return model if isinstance(model, CachingBackend) else CachingBackend(lambda: model, model.backbone.config)
+    if isinstance(model, CachingBackend):
+        return model
+    return CachingBackend(lambda: model, model.backbone.config, identity=[model.backbone_digest(), model.prompt.key()])

@@ -71,13 +71,17 @@ class RAPCal(Method):
         return backend.source_heads[key]
 
     def _adapt(self, rows: Table, backend: CachingBackend) -> None:
-        confidence = self._score(rows, backend).tolist()
-        scored = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
-        with self._stage(RankPushConfig, self.adapt_settings, scored, backend) as (scorer, examples, args, lora):
+        source = None
+        if isinstance(self.model_, CalibrationHead) and self.model_.config.kind == "linear":
+            source = HeadScorer(self.model_, self.backend_)
+        else:  # Only `_score` finds the layer or the LoRA that it reads.
+            confidence = self._score(rows, backend).tolist()
+            rows = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
+        with self._stage(RankPushConfig, self.adapt_settings, rows, backend) as (scorer, examples, args, lora):
             args.save_strategy = "no"
             if args.atc_threshold is None:
                 args.atc_threshold = head_of(self.model_).config.atc_threshold
-            trainer = self.trainer_class(scorer, args, train_dataset=examples, peft_config=lora)
+            trainer = self.trainer_class(scorer, args, train_dataset=examples, source=source, peft_config=lora)
             silence_logs(trainer)
             trainer.train()
         self.model_, self.backend_ = cast(Model, scorer.model), backend

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from rapcal_hf.core.checks import Floats, check_confidence, check_fraction
 
-_EDGE = 1e-6
+EDGE = 1e-6
 
 
 def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
@@ -34,9 +34,21 @@ def recentre(confidence: ArrayLike, mean: float) -> Floats:
     >>> recentre([0.5, 0.9], mean=0.5).round(2).tolist()
     [0.25, 0.75]
     """
+    from scipy.special import expit
+
+    return expit(_logits(confidence) + shift_to_mean(confidence, mean))
+
+
+def shift_to_mean(confidence: ArrayLike, mean: float) -> float:
+    """The constant that `recentre` adds."""
     from scipy.optimize import brentq
-    from scipy.special import expit, logit
+    from scipy.special import expit
 
     check_fraction(mean, "mean")
-    logits, goal = logit(np.clip(check_confidence(confidence), _EDGE, 1 - _EDGE)), np.clip(mean, _EDGE, 1 - _EDGE)
-    return expit(logits + brentq(lambda shift: expit(logits + shift).mean() - goal, -40, 40))
+    logits, goal = _logits(confidence), np.clip(mean, EDGE, 1 - EDGE)
+    return float(brentq(lambda shift: expit(logits + shift).mean() - goal, -40, 40))
+
+
+def _logits(confidence: ArrayLike) -> Floats:
+    bounded = np.clip(check_confidence(confidence), EDGE, 1 - EDGE)
+    return np.log(bounded / (1 - bounded))

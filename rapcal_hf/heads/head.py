@@ -212,10 +212,9 @@ class CalibrationHead(PushToHubMixin, nn.Module):
             else:
                 logits = features[:, self.config.start] + design @ (self.weight * self.prior_scale)
                 penalty = self.weight.square().sum() / 2
-            logits = (logits + self.config.shift) / self.config.temperature
             if self.fallback is not None:
                 logits = self.fallback(logits, features, design)
-            logits = logits + design @ self.correction
+            logits = (logits + self.config.shift) / self.config.temperature + design @ self.correction
             return CalibratedOutput(confidence=logits.sigmoid(), confidence_logits=logits, penalty=penalty)
 
     def standardise(self, features: torch.Tensor) -> torch.Tensor:

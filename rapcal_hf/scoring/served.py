@@ -10,6 +10,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.scores import with_confidence, without_evidence
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.transfer import SourceSummary
 from rapcal_hf.tasks import Task
 
 _FLAGS = FlagNames(url="--source", key_variable=SERVER_KEY_VARIABLE, example_url="http://127.0.0.1:8000")
@@ -47,6 +48,15 @@ class ServedScorer:
         # The locally installed task decides what is sent, so that a server cannot ask for a column.
         self._task = Task.named(health["task"]) if health.get("task") in Task.names() else Task()
         self._columns = (*_SENT_COLUMNS, *self._task.input_columns)
+
+    def summary(self) -> SourceSummary | None:
+        """The served head's, if it has one. A server of an earlier release has none."""
+        try:
+            return self._request("/summary").get("summary")
+        except ServerError as error:
+            if error.status != 404:
+                raise RequestError(str(error)) from None
+        return None
 
     def digest(self) -> str:
         return f"{self.url} {self._head}"

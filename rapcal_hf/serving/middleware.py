@@ -15,7 +15,7 @@ from rapcal_hf.serving.metrics import Metrics
 from rapcal_hf.serving.settings import ServerSettings
 
 # Any other path is counted as "other", since a client chose it.
-_ROUTES = ("/v1/chat/completions", "/v1/models", "/answer", "/score", "/health", "/metrics", "/")
+_ROUTES = ("/v1/chat/completions", "/v1/models", "/answer", "/score", "/summary", "/health", "/metrics", "/")
 # A client that stalls in the middle of its body would otherwise hold up a shutdown for ever.
 _BODY_SECONDS = 30
 

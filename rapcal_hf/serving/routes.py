@@ -20,6 +20,7 @@ from rapcal_hf.core.flags import outcome_of
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.transfer import summary_of
 from rapcal_hf.serving import threads
 from rapcal_hf.serving.chat_request import adds_text
 from rapcal_hf.serving.completions import encoded, for_client, without_verdict
@@ -82,6 +83,11 @@ async def score(request: Request, body: ScoreRequest) -> Response:
 async def prometheus(request: Request) -> Response:
     """Counts, times and confidences, in Prometheus's text format."""
     return Response(generate_latest(Service.of(request).recorder.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+async def summary(request: Request) -> dict[str, object]:
+    """What `rapcal adapt` needs to know of the head as a source: its trust in other domains, and its profiles."""
+    return {"summary": summary_of(Service.of(request).scorer.head)}
 
 
 async def health(request: Request) -> Health:

@@ -30,7 +30,7 @@ class EMCalibrationConfig(CalibrationConfig):
             3 is the paper's.
         em_folds: Cross-validation folds for the E-step, if the head is solved on a frozen backbone. 1 is none.
         trust_elsewhere: The head's weight on out-of-distribution answers; the rest falls back to the likelihood. By
-            default 0.2, adjusted by leaving each domain out. At 1 there is no fallback. It applies to a solved head
+            default 0.4, adjusted by leaving each domain out. At 1 there is no fallback. It applies to a solved head
             on a frozen backbone, for the task `short`.
         expect_shift: The head will be used on other domains. Penalties are then chosen by leaving domains out, and
             every answer counts as out of distribution.

@@ -13,7 +13,7 @@ from rapcal_hf.heads.head import CalibrationHead, Features
 from rapcal_hf.training.cross_validation import CrossValidation
 
 # These four were chosen by fitting on one real domain and testing on the others.
-_DEFAULT_WEIGHT = 0.2
+DEFAULT_TRUST = 0.4
 # A portable statistic keeps its sign in another domain, but not its full weight.
 _PORTABLE_SHARE = 0.6
 # The shares of the source's own unseen rows that are fully in distribution, and that are at least partly so.
@@ -22,6 +22,8 @@ _MOST_DIRECTIONS = 128
 _FEWEST_UNSEEN_ROWS = 20
 # The weight of the default against the source's own domains, which are few and often alike.
 _PRIOR_DOMAINS = 4
+# Rows with a smaller share of correct or of wrong answers say little about other domains.
+FEW_OF_A_CLASS = 0.15
 # The likelihood's bias (its mean less the accuracy), and the head's least weight at each. A change of domain explains
 # the middle range, since easy questions have many correct wordings. Beyond it the bias is the model's in any domain.
 _BIAS, _WEIGHT_AT_BIAS = (-0.5, -0.35, 0.1, 0.2), (1.0, 0.0, 0.0, 1.0)
@@ -46,7 +48,7 @@ def add_fallback(
     weight = _conservative_weight(head, head.task.portable_statistics)
     if trust is None:
         conservative = expit(sample.features[:, 0] + sample.design[:, : len(weight)] @ weight)
-        trust = _ood_weight(sample, penalties, conservative)
+        trust = _ood_weight(sample, penalties, conservative, expect_shift)
     if trust == 1:
         return
     states = sample.design[~unseen, config.n_statistics : -1]
@@ -78,12 +80,16 @@ def _conservative_weight(head: CalibrationHead, portable: Sequence[str]) -> np.n
     return _PORTABLE_SHARE * own * np.isin(names, portable)
 
 
-def _ood_weight(sample: CrossValidation, penalties: Penalties, conservative: np.ndarray) -> float:
-    """The head's default weight, moved towards the lowest that suits a left-out domain."""
-    trust, missed = _DEFAULT_WEIGHT, sample.targets - conservative
+def _ood_weight(sample: CrossValidation, penalties: Penalties, conservative: np.ndarray, expect_shift: bool) -> float:
+    """The head's default weight, moved towards one that three left-out domains in four can bear."""
+    trust, missed, accuracy = DEFAULT_TRUST, sample.targets - conservative, float(sample.targets.mean())
     if domains := sample.large_domains():
         moved = sample.confidence(penalties, sample.by_domain) - conservative
         # The share that minimises a domain's Brier score is a least-squares slope.
-        least = min(missed[rows] @ moved[rows] / max(moved[rows] @ moved[rows], 1e-9) for rows in domains)
-        trust = (_PRIOR_DOMAINS * trust + len(domains) * np.clip(least, 0, 1)) / (_PRIOR_DOMAINS + len(domains))
-    return float(max(trust, np.interp(-missed.mean(), _BIAS, _WEIGHT_AT_BIAS)))
+        best = [missed[rows] @ moved[rows] / max(moved[rows] @ moved[rows], 1e-9) for rows in domains]
+        low = np.quantile(np.clip(best, 0, 1), 0.25, method="lower")
+        trust = (_PRIOR_DOMAINS * trust + len(domains) * low) / (_PRIOR_DOMAINS + len(domains))
+    caution = min(1.0, min(accuracy, 1 - accuracy) / FEW_OF_A_CLASS) if expect_shift else 1.0
+    least = np.interp(-missed.mean(), _BIAS, _WEIGHT_AT_BIAS)
+    # A head that has seen few errors is sure of everything, however biased the likelihood is.
+    return float(max(caution * trust, least * (caution if accuracy > 0.5 else 1)))

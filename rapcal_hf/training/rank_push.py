@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
+from scipy.special import expit
 
 from rapcal_hf.calibration import rank_push_labels
 from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, recentre
+from rapcal_hf.calibration.safe_shift import LogitMap
 from rapcal_hf.core.checks import check_fraction
+from rapcal_hf.core.scorer import Scorer
 from rapcal_hf.data import Table
 from rapcal_hf.data.labels import LABEL_COLUMNS
 from rapcal_hf.data.output import files_of
@@ -23,15 +26,24 @@ from rapcal_hf.heads.adaptation import Teaching, assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.scope import is_weak
+from rapcal_hf.heads.transfer import copy_weights, safe_map
 from rapcal_hf.modeling.opening import ModelLike, ModelOptions
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, with_flag_help
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import require_enough_to_adapt, without_labels
-from rapcal_hf.training.supervision import SourceLike, Supervision, open_source, with_source_confidences
+from rapcal_hf.training.supervision import (
+    SourceLike,
+    Supervision,
+    open_source,
+    source_summary,
+    with_source_confidences,
+)
 from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import learn_dependence
+
+_PUSH_SETTINGS = ("alpha", "lam", "recentre", "shift", "temperature")
 
 
 @with_flag_help
@@ -40,6 +52,9 @@ class RankPushConfig(CalibrationConfig):
     """The settings of `RankPushTrainer`: `CalibrationConfig`'s, and those of the pseudo-labels.
 
     Attributes:
+        conservative: For short answers and a source head without teachers: keep the source's ranking, move its mean
+            confidence only as far as is safe, and push no ranks. It is the default preset's, unless you set `alpha`,
+            `lam`, `recentre`, `shift` or `temperature`.
         alpha: How hard ranks are pushed toward 0 and 1 (Eq. 3.5).
         lam: Lambda, the weight of the source's confidence against its pushed rank (Eq. 3.6).
         pivot: The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5.
@@ -56,6 +71,7 @@ class RankPushConfig(CalibrationConfig):
         [0.7375, 0.2625]
     """
 
+    conservative: bool | None = None
     alpha: float = 3.5
     lam: float | None = None
     pivot: float | None = None
@@ -69,6 +85,9 @@ class RankPushConfig(CalibrationConfig):
     _least: ClassVar = {**CalibrationConfig._least, "temperature": ABOVE_ZERO, "shift": -sys.float_info.max}
 
     def __post_init__(self) -> None:
+        if self.conservative is None:
+            is_usual = all(getattr(self, name) == getattr(RankPushConfig, name) for name in _PUSH_SETTINGS)
+            self.conservative = is_usual and self.preset == "default"
         super().__post_init__()
         self.pseudo_labels(np.array([0.5]))  # Rejects a bad alpha, lambda or pivot before any work is done.
 
@@ -171,6 +190,8 @@ class RankPushTrainer(CalibrationTrainer):
     ) -> None:
         self._source, self._source_options, self._target = source, source_options or {}, model
         self._distance: dict[str, float] | None = None
+        self._move: LogitMap | None = None
+        self._kept_head: CalibrationHead | None = None
         self.source_config: HeadConfig | None = None
         self.teachers: list[Teaching] = []
         # The source's threshold goes into a copy, since the caller may use these settings with another source.
@@ -207,20 +228,41 @@ class RankPushTrainer(CalibrationTrainer):
         source, teachers = self._supervision.source, self._supervision.teachers
         examples, self._distance = self._with_source_confidences(examples.with_rows(without_labels(examples.table)))
         self.source_config = source.head.config if isinstance(source, HeadScorer) else None
-        threshold = None if source is None else source.atc_threshold
         if teachers is not None:
             start = None if source is None else span_confidences(examples.table, self.head.task)
             replies = examples.scored(self.head, start)
             judged, rows, self.teachers = teachers.pseudo_labels(replies, Path(self.args.output_dir))
-            if start is None or any(record["trust"] != "left out" for record in self.teachers):
-                # The source's threshold is on the scale of its own confidences, not of these.
-                examples, threshold = examples.select(judged).with_rows(rows), None
+        is_taught = teachers is not None and (source is None or any(t["trust"] != "left out" for t in self.teachers))
+        if is_taught:
+            examples = examples.select(judged).with_rows(rows)
         require_enough_to_adapt(examples.table, counted="rows whose reply is valid and was judged")
-        if self.args.atc_threshold is None:
-            self.args.atc_threshold = threshold
+        if not is_taught:  # Otherwise the confidences are no longer on the source's scale.
+            self._plan_move(examples, source)
         # The labels that the source saw reach this head through its confidences.
         self.head.record.add_seen(row for row in examples.table if has_flag(row, SEEN))
         return examples.with_rows(without_labels(examples.table))
+
+    def _plan_move(self, examples: Examples, source: Scorer | None) -> None:
+        args, head = self.args, self.head
+        if args.atc_threshold is None and source is not None:
+            args.atc_threshold = source.atc_threshold
+        if not args.conservative or head.task.portable_statistics is None or head.has_only_readers:
+            return
+        if (summary := source_summary(source, examples.table, head, args.atc_threshold)) is None:
+            return
+        self._move = safe_map(
+            summary,
+            examples.table,
+            source_confidence(examples.table, head.task),
+            float(expit(examples.features[:, head.config.start]).mean()),
+            has_states=bool(head.config.poolings),
+            threshold=args.atc_threshold,
+            pivot=args.pivot,
+        )
+        # A new head would only approximate such a source, and lose some of its ranking.
+        can_keep = isinstance(source, HeadScorer) and args.solve_head and self._lora_model is None
+        if can_keep and source.head.config.kind == "linear" and source.reader_digest() == self._scorer.reader_digest():
+            self._kept_head = source.head
 
     def _with_source_confidences(self, examples: Examples) -> tuple[Examples, dict[str, float] | None]:
         if (source := self._supervision.source) is None:
@@ -231,7 +273,17 @@ class RankPushTrainer(CalibrationTrainer):
         return self._pseudo_labels(self.examples)
 
     def _pseudo_labels(self, examples: Examples) -> np.ndarray:
-        return self.args.pseudo_labels(source_confidence(examples.table, self.head.task))
+        confidence = source_confidence(examples.table, self.head.task)
+        return self.args.pseudo_labels(confidence) if self._move is None else self._move.apply(confidence)
+
+    def _start_linear_head(self) -> None:
+        if self._kept_head is None or self._move is None:
+            super()._start_linear_head()
+        else:
+            copy_weights(self._kept_head, self.head, self._move)
+
+    def _is_head_final(self) -> bool:
+        return self._kept_head is not None
 
     def _record_training(self, confidence: np.ndarray) -> None:
         super()._record_training(confidence)

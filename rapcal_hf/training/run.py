@@ -5,11 +5,11 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from peft import PeftConfig
 from transformers.trainer import TRAINER_STATE_NAME
@@ -20,6 +20,7 @@ from rapcal_hf.core.store import WORK_FOLDER
 from rapcal_hf.data import Table
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.errors import WouldReplaceError
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, WEIGHTS_FILE, read_config, read_tensors
 from rapcal_hf.modeling.opening import processes
 from rapcal_hf.tasks import Task
@@ -136,10 +137,10 @@ class TrainingRun:
             self.by_passage = (checkpoints.read_run(whole[-1]) or {}).get("by_passage", is_recent)
         return self.by_passage
 
-    def readers_in(self, folder: Path) -> Sequence[dict[str, Any]] | None:
-        """The readers of the checkpoint that it resumes from, if any. An earlier release gave a head other ones."""
+    def resumed_config(self, folder: Path) -> HeadConfig | None:
+        """The config of the checkpoint that it resumes from, if any. An earlier release had other defaults."""
         whole = checkpoints.whole_checkpoints(folder)
-        return read_config(whole[-1]).readers if whole and self.owns(folder) else None
+        return read_config(whole[-1]) if whole and self.owns(folder) else None
 
     def _difference(self, checkpoint: Path) -> str | None:
         record = checkpoints.read_run(checkpoint)

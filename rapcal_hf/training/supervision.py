@@ -21,13 +21,15 @@ from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.scores import with_confidence
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.head import with_span_confidences
+from rapcal_hf.heads.head import CalibrationHead, with_span_confidences
+from rapcal_hf.heads.transfer import SourceSummary, summary_of
 from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head, open_model, processes, snapshot
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.served import ServedScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.examples import Examples, featurise
+from rapcal_hf.training.fallback import DEFAULT_TRUST
 
 if TYPE_CHECKING:
     from rapcal_hf.teachers.ensemble import Ensemble
@@ -70,6 +72,20 @@ def open_source(source: Any, options: ModelOptions, target: ModelLike | None, ta
 def shared_options(options: ModelOptions) -> ModelOptions:
     """The target's options that also apply to a source or a teacher."""
     return {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
+
+
+def source_summary(
+    source: Scorer | None, rows: Table, target: CalibrationHead, threshold: float | None
+) -> SourceSummary | None:
+    """The summary of a source that is a head, and so has its own domain's bias. None for a function or a judge."""
+    if isinstance(source, HeadScorer):
+        return summary_of(source.head)
+    if isinstance(source, ServedScorer):
+        return source.summary()
+    if source is None and (threshold is not None or any(row.get("scored_by") for row in rows)):
+        # Only its scores are here. It is taken for the usual head of this kind, from another domain.
+        return {"trust": DEFAULT_TRUST if target.config.poolings else None, "traffic": []}
+    return None
 
 
 def scored_by(source: Scorer, replies: Table, folder: Path) -> list[Row]:

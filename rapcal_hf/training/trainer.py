@@ -290,10 +290,14 @@ class CalibrationTrainer(Trainer, ABC):
             groups = [{"params": adapter}] if adapter else []
             optimizer, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
             self.optimizer = optimizer(
-                [*groups, {"params": head, "lr": self.args.head_learning_rate}],
+                [*groups, {"params": head, "lr": 0.0 if self._is_head_final() else self.args.head_learning_rate}],
                 **{"weight_decay": self.args.weight_decay, **options},
             )
         return self.optimizer
+
+    def _is_head_final(self) -> bool:
+        """Whether steps would only spoil the head. Through a fallback, they would grow its weights to undo that."""
+        return self.head.fallback is not None
 
     def _start_head(self) -> None:
         """Give a linear head its starting weights, once, before it is first trained, evaluated or saved."""
@@ -313,6 +317,7 @@ class CalibrationTrainer(Trainer, ABC):
         """Adopt a checkpoint's features. One from an earlier release has other statistics than a new head."""
         config = self.head.config
         self.head.set_fallback(stored.fallback_directions)
+        config.shift, config.temperature = stored.shift, stored.temperature
         if (stored.statistics, stored.text_statistics) == (tuple(config.statistics), tuple(config.text_statistics)):
             return
         if stored.n_features != config.n_features:

@@ -125,6 +125,8 @@ def calibrate(
     if is_taught and ESTIMATORS[asked.head_type].needs_supervision:
         cap = teacher_config.max_rows if teachers and teacher_config else None
         require_enough_to_adapt(rows.select(plan.adapting), cap)
+    elif rows and given and given.training and not plan.labelled and not plan.adapting:
+        require_enough_to_adapt(rows)  # There would be nothing else to do with them.
     origin, tables = origin_of("calibrate", rows, asked, grader), (HELD_OUT_FILE, SCORED_FILE)
     with head_folder(out, origin, force=force, models=[model, source, *teachers], tables=tables) as folder:
         # The passes are stored, and training on their features takes seconds, so there are no checkpoints.

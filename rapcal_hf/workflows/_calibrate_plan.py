@@ -8,10 +8,10 @@ from rapcal_hf.core.passages import has_context
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import group_of, prompt_key, split_by_question
 from rapcal_hf.tasks import Task
-from rapcal_hf.training.labels import labels_or_gold
+from rapcal_hf.training.labels import FEWEST_TO_ADAPT, labels_or_gold
 from rapcal_hf.workflows._head_runs import ESTIMATORS
 
-# Adapted to fewer rows, a head is worse than its source. Fewer labels are too few to fit on, or to hold any out.
+# A head that is trained on fewer rows is worse than its source. Fewer labels are too few to hold any out.
 FEWEST_ROWS = 100
 # With this many labels, a source adds too little to be worth running.
 ENOUGH_LABELS = 1000
@@ -37,6 +37,11 @@ class Plan:
     def needs_source(self) -> bool:
         """Whether a head that was trained on other data would help."""
         return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
+
+
+def fewest_to_adapt(task: Task) -> int:
+    """The rows that adapting needs without a teacher. A head that keeps its source's weights needs few."""
+    return FEWEST_ROWS if task.portable_statistics is None else FEWEST_TO_ADAPT
 
 
 def plan_for(
@@ -66,6 +71,6 @@ def plan_for(
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that a teacher judged, which would bias the correction on that row's label.
         adapting = unlabelled
-    elif kind.needs_supervision and not has_teachers and (len(usable) < FEWEST_ROWS or len(labelled) >= ENOUGH_LABELS):
-        adapting = []
+    elif kind.needs_supervision and not has_teachers:
+        adapting = adapting if len(usable) >= fewest_to_adapt(task) and len(labelled) < ENOUGH_LABELS else []
     return Plan(adapting, labelled, spared, tries_fit=has_many and kind.fit_is_distinct)

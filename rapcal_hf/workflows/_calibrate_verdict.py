@@ -17,8 +17,9 @@ from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import span_labels
+from rapcal_hf.training.fallback import FEW_OF_A_CLASS
 from rapcal_hf.training.rank_push import span_confidences
-from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
+from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, fewest_to_adapt
 from rapcal_hf.workflows._samples import seen_in_training
 
 _TO_LABEL = 64
@@ -94,12 +95,16 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
         if history.corrected_brier is not None:
             yield f"Correcting {_other_head(history)} on them did worse {_in_cross_validation(history)}."
         return
+    right = sum(row.get("correct") is True for row in history.bundled)
     if history.starts_from_head:
         yield "The head that it was given."
     elif history.learned_from_bundled:
         yield f"{history.learned_from_bundled:,} bundled, model-written rows of the task `{history.task.name}`."
+        share = right / len(history.bundled)
+        if history.task.portable_statistics is not None and min(share, 1 - share) < FEW_OF_A_CLASS:
+            rare = "wrong" if share > 0.5 else "correct"
+            yield f"The model got {share:.0%} of them correct. With so few {rare} answers, the head is cautious."
     elif history.bundled:
-        right = sum(row.get("correct") is True for row in history.bundled)
         yield (
             f"None of the bundled rows: the model got {right:,} of {len(history.bundled):,} correct, and a head needs "
             "some correct answers and some wrong ones."
@@ -110,7 +115,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
         yield f"It {'starts from' if history.labels else 'only gives'} {history.untrained} of its answer."
     elif history.scored and not plan.adapting:
         count = sum(outcome_of(row) != "unjudged" for row in history.scored)
-        yield f"Your {_count(count, 'row')} fell short of the {FEWEST_ROWS} that adapting needs."
+        yield f"Your {_count(count, 'row')} fell short of the {fewest_to_adapt(history.task)} that adapting needs."
     if history.labels:
         yield f"It was {'then corrected' if is_adapted else 'corrected'} on your {labels}."
         yield correction_report(training)[0]
@@ -151,7 +156,7 @@ def _estimated(history: History, head: CalibrationHead) -> Iterator[str]:
     if not scored:
         yield "Anything on your own questions."
         if head.fallback is not None:
-            yield "The bundled ones are easier than most, so the head is conservative and may be underconfident."
+            yield "They may differ from the bundled ones, so the head stays close to the answer's likelihood."
         return
     if not (history.labels or history.is_held_out):
         yield f"Anything on your rows, as none has a {'usable label' if plan.labelled else 'label'}."

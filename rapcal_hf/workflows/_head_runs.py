@@ -24,6 +24,7 @@ from rapcal_hf.training import labels
 from rapcal_hf.training.config import CalibrationConfig, paper_lora_config
 from rapcal_hf.training.estimator import Estimator
 from rapcal_hf.training.option_estimator import OptionEstimator
+from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.run import TrainingRun
 from rapcal_hf.training.span_estimator import SpanEstimator
 from rapcal_hf.training.start import with_new_head
@@ -92,5 +93,9 @@ def new_scorer(
                 f"Give --model: {table.source} has neither `token_probs` nor `raw_confidence` for a head to read."
             )
         model = ColumnBackend(reads)
-    readers = None if run is None else run.readers_in(Path(str(args.output_dir)))
+    readers = None
+    if run is not None and (stored := run.resumed_config(Path(str(args.output_dir)))) is not None:
+        readers = stored.readers
+        if isinstance(args, RankPushConfig):  # A run keeps the pseudo-labels that it began with.
+            args.conservative = bool(stored.training["settings"].get("conservative"))
     return with_new_head(open_for_training(model, options), args, lora, rows=table, readers=readers)

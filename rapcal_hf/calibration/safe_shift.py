@@ -1,0 +1,75 @@
+"""Moving a source's confidences to an unlabelled target: the ranking stays, and the mean moves as far as is safe.
+
+The constants were chosen by fitting on some domains and testing on the others.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from rapcal_hf.calibration.accuracy_estimate import EDGE, atc_accuracy, shift_to_mean
+from rapcal_hf.core.checks import Floats
+
+# A ranking is less reliable in another domain, so its logits are divided by this.
+OOD_TEMPERATURE = 1.25
+_LARGEST_SHARE = 0.75
+# How far a change of domain alone can put an estimate below the truth, and above it.
+_ERROR_BELOW, _ERROR_ABOVE = 0.12, 0.25
+
+
+class LogitMap(NamedTuple):
+    """sigmoid((logit + shift) / temperature), as in Eq. 3.7. It keeps the ranking.
+
+    >>> LogitMap.to_mean(np.array([0.5, 0.9]), 0.5).apply(np.array([0.5, 0.9])).round(2).tolist()
+    [0.25, 0.75]
+    """
+
+    shift: float = 0.0
+    temperature: float = 1.0
+
+    @classmethod
+    def to_mean(cls, confidence: Floats, mean: float, temperature: float = 1.0) -> "LogitMap":
+        """The map with this temperature under which the confidences average `mean`."""
+        return cls(temperature * shift_to_mean(cls(0.0, temperature).apply(confidence), mean), temperature)
+
+    def apply(self, confidence: Floats) -> Floats:
+        return expit((logit(np.clip(confidence, EDGE, 1 - EDGE)) + self.shift) / self.temperature)
+
+
+def shrunk_accuracy(confidence: Floats, threshold: float | None, untrained: float, trust: float) -> float:
+    """The target's accuracy according to a source that has a fallback, shrunk towards the untrained score.
+
+    Args:
+        confidence: The source's, in the target's answers.
+        threshold: Its ATC threshold, if it has one.
+        untrained: The mean of the untrained score, such as the likelihood, on the target.
+        trust: The weight that left-out domains have given the source.
+
+    >>> round(shrunk_accuracy(np.array([0.5, 0.7]), None, untrained=0.4, trust=0.25), 2)
+    0.5
+    """
+    # The mean confidence moves too little with the domain, and ATC too far.
+    estimate = (float(confidence.mean()) + _by_atc(confidence, threshold)) / 2
+    return untrained + min(2 * trust, _LARGEST_SHARE) * (estimate - untrained)
+
+
+def bounded_accuracy(confidence: Floats, threshold: float | None, untrained: float, change: float = 0.0) -> float:
+    """The target's accuracy according to any other source, as far from the untrained score as is safe.
+
+    Such a source carries its own domain's bias with it. Its estimate is followed for two reasons. One is that the
+    target looks easier or harder than the source, by `change` in the mean confidence. The other is a gap too wide for
+    a domain to explain, which is the model's own: moving by twice the gap's excess cannot raise the Brier score.
+
+    >>> [round(bounded_accuracy(np.array([mean]), None, untrained=0.6), 2) for mean in (0.75, 0.5, 0.45, 0.3)]
+    [0.6, 0.6, 0.54, 0.3]
+    >>> [round(bounded_accuracy(np.array([0.75]), None, 0.6, change), 2) for change in (-0.1, 0.1)]
+    [0.6, 0.7]
+    """
+    gap = _by_atc(confidence, threshold) - untrained
+    lowest, highest = min(0, change, 2 * (gap + _ERROR_BELOW)), max(0, change, 2 * (gap - _ERROR_ABOVE))
+    return untrained + float(np.clip(gap, lowest, highest))
+
+
+def _by_atc(confidence: Floats, threshold: float | None) -> float:
+    return float(confidence.mean()) if threshold is None else atc_accuracy(confidence, threshold)

@@ -1,0 +1,86 @@
+"""Taking a head to unlabelled rows: what adapting needs to know of it, and how its logits then move."""
+
+from typing import TypedDict
+
+from rapcal_hf.calibration.safe_shift import OOD_TEMPERATURE, LogitMap, bounded_accuracy, shrunk_accuracy
+from rapcal_hf.core.checks import Floats
+from rapcal_hf.data import Table
+from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
+from rapcal_hf.evaluation.traffic import Profile, Traffic
+from rapcal_hf.heads.head import CalibrationHead
+from rapcal_hf.heads.records import recorded_traffic
+
+# Fewer rows may hide a change of domain.
+_FEWEST_TO_RULE_OUT_A_SHIFT = 100
+
+
+class SourceSummary(TypedDict):
+    """What a source head tells of itself, in this process or from a server. It has no weight and no text.
+
+    Attributes:
+        trust: Its weight on out-of-distribution answers, if it was fitted with a fallback.
+        traffic: Profiles of the rows that it is calibrated for.
+    """
+
+    trust: float | None
+    traffic: list[Profile]
+
+
+def summary_of(head: CalibrationHead) -> SourceSummary | None:
+    """None if its task has no untrained score that holds in any domain."""
+    if head.task.portable_statistics is None:
+        return None
+    training = head.config.training
+    settings = training.get("settings", {})
+    is_for_other_domains = settings.get("expect_shift") and "recalibrated_on" not in training
+    return {
+        "trust": None if head.fallback is None else settings.get("trust_elsewhere"),
+        "traffic": [] if is_for_other_domains else recorded_traffic(head.config),
+    }
+
+
+def safe_map(
+    source: SourceSummary,
+    rows: Table,
+    confidence: Floats,
+    untrained: float,
+    *,
+    has_states: bool,
+    threshold: float | None,
+    pivot: float | None,
+) -> LogitMap:
+    """How to move a source's `confidence` in the target's `rows`. On rows like its own, it stays as it is.
+
+    Args:
+        source: Its summary.
+        rows: The replies, as the source scored them.
+        confidence: Its confidence in each.
+        untrained: The mean confidence of the target's head before any training.
+        has_states: Whether that head reads hidden states. It then starts from the answer's likelihood.
+        threshold: The source's ATC threshold.
+        pivot: The accuracy, if the user knows it.
+    """
+    profiles, traffic, trust = source["traffic"], Traffic(rows), source["trust"]
+    signals = compare_with_any(traffic, profiles) if profiles else {}
+    if signals and not has_drifted(signals) and len(traffic.rows) >= _FEWEST_TO_RULE_OUT_A_SHIFT:
+        return LogitMap() if pivot is None else LogitMap.to_mean(confidence, pivot)
+    if trust is not None:
+        # The source has shrunk towards a likelihood already, and a column's own score is a worse guess than that.
+        accuracy = shrunk_accuracy(confidence, threshold, untrained if has_states else float(confidence.mean()), trust)
+    else:
+        # States move with the topic, so a change in a confidence that reads them does not show an easier domain.
+        before = profiles[0].get("estimated_accuracy") if profiles and not has_states else None
+        accuracy = bounded_accuracy(confidence, threshold, untrained, confidence.mean() - before if before else 0.0)
+    temperature = 1.0 if trust is None else OOD_TEMPERATURE
+    return LogitMap.to_mean(confidence, accuracy if pivot is None else pivot, temperature)
+
+
+def copy_weights(source: CalibrationHead, head: CalibrationHead, move: LogitMap) -> None:
+    """Make `head` give the confidences of `source`, which reads the same features, under `move`."""
+    head.set_fallback(source.config.fallback_directions)
+    head.load_state_dict(source.state_dict())
+    head.config.shift = source.config.shift + move.shift * source.config.temperature
+    head.config.temperature = source.config.temperature * move.temperature
+    head.correction /= move.temperature
+    head.record.seen |= source.record.seen
+    head.record.umask |= source.record.umask
