@@ -1,5 +1,6 @@
 """A model whose traces are cached on disk, so that a study runs it once for each row."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,16 @@ class CachedModel:
         name: A folder or a Hub id.
         task: What is asked and judged.
         cache_dir: Where the traces are kept.
+        options: For loading it, such as its `dtype`.
         **changes: Other values for fields of the task's prompt.
     """
 
-    def __init__(self, name: str, task: str, cache_dir: Path, **changes: Any) -> None:
+    def __init__(
+        self, name: str, task: str, cache_dir: Path, options: Mapping[str, Any] | None = None, **changes: Any
+    ) -> None:
         self.cache_dir = cache_dir
         self.task, self.prompt = task, replace(Task.named(task).prompt, **changes)
-        self.backend = cached_backend(name, self.prompt, cache_dir, {})
+        self.backend = cached_backend(name, self.prompt, cache_dir, options or {})
 
     def scorer(self, head: CalibrationHead | None = None) -> HeadScorer:
         """This head with the backbone; by default a new one, which `fit` or `adapt` trains in place and returns."""

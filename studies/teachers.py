@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
+import numpy as np
 from pydantic import Field
 
 from rapcal_hf import CalibrationHead
@@ -23,7 +24,7 @@ from rapcal_hf.benchmark.settings import Count, Fraction, Name, Settings, Some
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.sample import mixed_sample
 from rapcal_hf.data.splits import split_by_question
-from rapcal_hf.evaluation import calibration_metrics
+from rapcal_hf.evaluation.intervals import resample
 from rapcal_hf.evaluation.metrics import MetricName
 from rapcal_hf.grading.rows import grade_rows
 from rapcal_hf.modeling.opening import Model
@@ -42,12 +43,16 @@ _BUNDLED = "bundled"
 
 
 class _Comparison(Settings):
-    """One teacher on some targets. `rows` keeps only the first of each target's training rows."""
+    """One teacher on some targets. `rows` keeps only the first of each target's training rows.
+
+    With `hardest_half`, a target is only the half of its questions that the teacher is least confident of.
+    """
 
     teacher: Name
     targets: Some[str]
     source: str | None = None
     rows: Count | None = None
+    hardest_half: bool = False
 
 
 class _ApiModels(Settings):
@@ -60,6 +65,7 @@ class _ApiModels(Settings):
 
 class _Settings(Settings):
     student: Name
+    teacher_options: dict[str, Any] = Field(default={})
     sets: dict[str, Name] = Field(default={})
     pool_rows: Count = 2000
     train_share: Fraction = 0.6
@@ -91,7 +97,10 @@ class _Local:
 
     def __init__(self, settings: _Settings, data_dir: Path, cache_dir: Path) -> None:
         self._settings, self._data_dir = settings, data_dir
-        self._model = cache(lambda name: CachedModel(name, DEFAULT_TASK, cache_dir))
+        options: dict[str, Any] = {settings.student: {}}
+        self._model = cache(
+            lambda name: CachedModel(name, DEFAULT_TASK, cache_dir, options.get(name, settings.teacher_options))
+        )
         self._pool, self._source = cache(self._answered), cache(self._fitted_source)
 
     def inputs(self, comparison: _Comparison, target: str) -> list[object]:
@@ -107,10 +116,10 @@ class _Local:
 
     def records(self, comparison: _Comparison, target: str) -> list[Record]:
         (training, test), spec = self._pool(target), comparison.teacher
-        training, teacher = (
-            training[: comparison.rows],
-            spec if spec.startswith("samples") else self._model(spec).scorer(),
-        )
+        teacher = spec if spec.startswith("samples") else self._model(spec).scorer()
+        if comparison.hardest_half and isinstance(teacher, HeadScorer):
+            training, test = (_hardest_half(rows, teacher) for rows in (training, test))
+        training = training[: comparison.rows]
         guides: dict[str, dict[str, Any]] = {_ALONE: {"teachers": teacher}}
         if comparison.source is not None:
             source = self._student(self._source(comparison.source))
@@ -140,6 +149,11 @@ class _Local:
         if name == _BUNDLED:
             return fit(mixed_sample(student.task.sources), model=student, expect_shift=True, **_QUICK)
         return fit(self._pool(name)[0], model=student, **_QUICK)
+
+
+def _hardest_half(rows: Table, teacher: HeadScorer) -> Table:
+    answered = teacher.score_rows(rows.with_rows({"question": row["question"]} for row in rows))
+    return rows.select(sorted(np.argsort([row["likelihood"] for row in answered])[: len(rows) // 2].tolist()))
 
 
 def _api_records(settings: _ApiModels, data_dir: Path) -> Iterator[Record]:
@@ -174,9 +188,11 @@ def _by_model(table: Table, teacher: str) -> dict[str, list[Row]]:
 
 
 def _measured(scores: Mapping[str, Sequence[float]], test: Sequence[Row], **about: object) -> Iterator[Record]:
-    for method, confidences in scores.items():
-        metrics = calibration_metrics(confidences, [row["correct"] for row in test])
-        yield {**about, "method": method, "test_rows": len(test), **{name: metrics[name] for name in _METRICS}}
+    measured = resample(scores, [row["correct"] for row in test], n_resamples=400)
+    for method in scores:
+        metrics, draws = measured[method].metrics(), measured[method].draws["brier"].tolist()
+        found = {name: metrics[name] for name in _METRICS}
+        yield {**about, "method": method, "test_rows": len(test), **found, "brier_draws": draws}
 
 
 def _table(records: Sequence[Record]) -> str:
@@ -187,13 +203,22 @@ def _table(records: Sequence[Record]) -> str:
         own = (record for record in records if record["method"] == method and target in (None, record["target"]))
         return 100 * fmean(record[metric] for record in own if record[metric] is not None)
 
-    start, gap = mean("brier", _START), mean("brier", _START) - mean("brier", _FITTED)
+    def closed(method: str) -> str:
+        start, own, fitted = (
+            np.mean([[r["brier"], *r["brier_draws"]] for r in records if r["method"] == name], axis=0)
+            for name in (_START, method, _FITTED)
+        )
+        if start[0] <= fitted[0]:
+            return "no gap"
+        share, *draws = (start - own) / np.maximum(start - fitted, 1e-9)
+        return "{:.0%} [{:.0%}, {:.0%}]".format(share, *np.quantile(draws, [0.025, 0.975]))
+
     rows = [
         [
             method,
             *(f"{mean('brier', method, target):.1f}" for target in targets),
             " / ".join(f"{mean(metric, method):.1f}" for metric in _METRICS),
-            f"{(start - mean('brier', method)) / gap:.0%}" if gap > 0 else "no gap",
+            closed(method),
         ]
         for method in methods
     ]

@@ -94,12 +94,16 @@ def trial_confidence(
 
 
 def fit_correction(
-    head: CalibrationHead, features: Features, labels: np.ndarray, penalties: Penalties, folds: np.ndarray
+    head: CalibrationHead,
+    features: Features,
+    labels: np.ndarray,
+    penalties: Penalties,
+    folds: np.ndarray | None = None,
 ) -> tuple[torch.Tensor, np.ndarray]:
-    """What `labels` would add to the head's `correction`, and out of fold to each row's logit."""
+    """What `labels` would add to the head's `correction`, and to each row's logit without its fold, if any."""
     scale = penalties.prior_scale(head)
     problem = LinearProblem(_design(head, features, scale), head.predict(features, logits=True))
-    changes = problem.out_of_fold(labels, folds) - problem.offset
+    changes = problem.out_of_fold(labels, np.zeros(len(labels)) if folds is None else folds) - problem.offset
     return torch.from_numpy(problem.solve(labels)).to(scale) * scale, changes
 
 

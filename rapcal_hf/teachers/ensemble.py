@@ -140,7 +140,8 @@ class Ensemble:
             left = "the source alone" if self._has_source else "nothing but the model's own likelihood"
             logger.warning("No teacher is left, so the head learns from %s.", left)
             return PseudoLabels(list(range(len(replies))), replies, records)
-        targets, learned = combined(votes, source, Trial(labels, _confidences(self._labelled, task), on_trial))
+        trial = Trial(labels, _confidences(self._labelled, task), on_trial)
+        targets, learned = combined(votes, source, trial, _confidences(replies, task))
         for number in learned:
             records[number]["trust"] = "learned"
         found = iter(targets.tolist())

@@ -36,6 +36,11 @@ class Votes(NamedTuple):
     def given(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.support)
 
+    @property
+    def has_guesses(self) -> bool:
+        """Whether the teacher is a model that is unsure of its own answers. Its disagreement may then mean nothing."""
+        return bool((self.confidences < self.support).any())
+
     def with_mean_of(self, source: Floats) -> "Votes":
         """The votes, with their mean confidence shifted to that of `source` on the same spans."""
         moved, given = self.confidences.copy(), self.given
@@ -63,16 +68,24 @@ def is_strong(votes: Votes, labels: Floats) -> bool:
     return bool(said @ correct >= _STRONG * max(said.sum(), correct.sum()) and said[correct == 0].mean() <= 0.5)
 
 
-def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) -> tuple[Floats, list[int]]:
+def combined(
+    votes: Mapping[int, Votes], source: Floats | None, trial: Trial, own: Floats | None = None
+) -> tuple[Floats, list[int]]:
     """Each span's target, or NaN where no teacher judged it; and the teachers whose weights were learned.
+
+    `own` has the student's own confidences, which stand in for a source where the teachers guess.
 
     >>> votes = {0: Votes(*[np.array([1, 0, np.nan])] * 2), 1: Votes(*[np.array([0.5, np.nan, np.nan])] * 2)}
     >>> combined(votes, None, Trial(np.empty(0), np.empty(0), {}))[0].tolist()
     [0.75, 0.0, nan]
     """
-    strong = [key for key, own in trial.votes.items() if is_strong(own, trial.labels)]
+    strong = [key for key, tried in trial.votes.items() if is_strong(tried, trial.labels) or _leads(tried, trial)]
     weak = [key for key in trial.votes if key not in strong]
-    confidences = [own.confidences for key, own in votes.items() if key not in weak]
+    confidences = [one.confidences for key, one in votes.items() if key not in weak]
+    # A model that seemed strong on the source's questions may still be guessing on harder ones.
+    prior = own if source is None else source
+    if prior is not None and not weak and all(one.has_guesses for one in votes.values()):
+        return _with_source(_mean(confidences), prior), weak
     if source is None or (strong and not weak):
         return _mean(confidences), weak
     if not weak:
@@ -81,6 +94,12 @@ def combined(votes: Mapping[int, Votes], source: Floats | None, trial: Trial) ->
     if strong:  # Weak teachers only fill in where the strong ones failed.
         return np.where(np.isnan(said := _mean(confidences)), fitted, said), weak
     return _mean([*confidences, fitted]), weak
+
+
+def _leads(votes: Votes, trial: Trial) -> bool:
+    """Whether a model predicts the labels better than the source. A fit would then pass on the source's accuracy."""
+    theirs, sources = (np.square(p - trial.labels)[votes.given].sum() for p in (votes.confidences, trial.source))
+    return votes.has_guesses and bool(theirs < sources)
 
 
 def _fitted(votes: Sequence[Votes], source: Floats, tried: Sequence[Votes], trial: Trial) -> Floats:

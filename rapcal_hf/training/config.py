@@ -16,7 +16,6 @@ from rapcal_hf.backends.backend import Decoding
 from rapcal_hf.errors import InputError
 from rapcal_hf.evaluation.metrics import MetricName
 from rapcal_hf.heads.config import HEAD_KINDS
-from rapcal_hf.heads.fitting import Penalties
 
 logger = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=TrainingArguments)
@@ -87,8 +86,8 @@ class CalibrationConfig(TrainingArguments):
         head_learning_rate: The head's learning rate. By default 0.02 for a linear head that is not solved, and
             otherwise 0.001.
         solve_head: Initialise a linear head with cross-entropy at the exact minimum of its loss.
-        l2_statistics: A linear head's L2 penalty on the statistics, relative to the summed loss. A fit on labels
-            cross-validates it unless it is given.
+        l2_statistics: A linear head's L2 penalty on the statistics, relative to the summed loss. By default it is
+            cross-validated on labels, and on teachers' opinions of short answers.
         l2_states: The same for the hidden states.
         n_bins: The number of equal-width bins, for ECE and for the E-step.
         inference_batch_size: The batch size when the backbone answers or reads the data.
@@ -184,11 +183,6 @@ class CalibrationConfig(TrainingArguments):
             seed=self.seed,
             batch_size=self.inference_batch_size,
         )
-
-    @property
-    def penalties(self) -> Penalties:
-        """A linear head's L2 penalties when they are not cross-validated."""
-        return Penalties(self.l2_statistics or 1.0, self.l2_states or 1000.0)
 
     def head_settings(self) -> dict[str, float | None]:
         """What this config adds to a new head's `HeadConfig`."""

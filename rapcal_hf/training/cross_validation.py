@@ -29,15 +29,24 @@ class CrossValidation:
 
     Attributes:
         features, design, targets: The sample's features, raw and standardised, and its labels.
+        start: Their logits before the fit: the head's first statistic or, for a correction, the given `logits`.
         by_group: Each row's fold. Repeats of a question, the spans of a reply and each `group` share one.
         domains: Each row's file or dataset, as a number. None unless two or more are large enough to leave out.
     """
 
-    def __init__(self, head: CalibrationHead, examples: Examples, targets: np.ndarray, seed: int) -> None:
+    def __init__(
+        self,
+        head: CalibrationHead,
+        examples: Examples,
+        targets: np.ndarray,
+        seed: int,
+        logits: np.ndarray | None = None,
+    ) -> None:
         rows = np.sort(np.random.default_rng(seed).permutation(len(targets))[:_MOST_ROWS])
         table, self._head = examples.by_span.select(rows.tolist()), head
         self.features, self.targets = np.asarray(examples.features[rows], dtype=float), targets[rows]
         self.design = head.standardise(torch.from_numpy(self.features)).cpu().double().numpy()
+        self.start = self.features[:, head.config.start] if logits is None else logits[rows]
         self.by_group = fold_ids(table, FOLDS, seed)
         names = [table.select([index]).sources[0] for index in range(len(table))]
         _, domains, sizes = np.unique(names, return_inverse=True, return_counts=True)
@@ -75,8 +84,7 @@ class CrossValidation:
     def _logits(self, penalties: Penalties, folds: np.ndarray) -> np.ndarray:
         scale = penalties.prior_scale(self._head).cpu().numpy()
         design = self.design[:, scale > 0] * scale[scale > 0]
-        start = self.features[:, self._head.config.start]
-        return LinearProblem(design.__getitem__, start, _TOLERANCE).out_of_fold(self.targets, folds)
+        return LinearProblem(design.__getitem__, self.start, _TOLERANCE).out_of_fold(self.targets, folds)
 
 
 def _best_of(falling: Sequence[float], loss_at: Callable[[float], float]) -> float:

@@ -24,6 +24,7 @@ from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.adaptation import Teaching, assess_adaptation
 from rapcal_hf.heads.config import HeadConfig
+from rapcal_hf.heads.fitting import Penalties, fit_correction
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.scope import is_weak
 from rapcal_hf.heads.transfer import copy_weights, safe_map
@@ -31,6 +32,7 @@ from rapcal_hf.modeling.opening import ModelLike, ModelOptions
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.config import ABOVE_ZERO, CalibrationConfig, with_flag_help
+from rapcal_hf.training.cross_validation import CrossValidation
 from rapcal_hf.training.examples import Examples
 from rapcal_hf.training.labels import require_enough_to_adapt, without_labels
 from rapcal_hf.training.supervision import (
@@ -44,6 +46,8 @@ from rapcal_hf.training.trainer import CalibrationTrainer
 from rapcal_hf.training.whole_replies import learn_dependence
 
 _PUSH_SETTINGS = ("alpha", "lam", "recentre", "shift", "temperature")
+# A source's smooth targets need less than labels do. It was chosen at a width of 576.
+_PENALTY_PER_STATE = 200 / 576
 
 
 @with_flag_help
@@ -63,8 +67,6 @@ class RankPushConfig(CalibrationConfig):
         recentre: Shift the source's logits first, so that its confidences average the pivot.
         shift: Tau, which is added to the head's logit (Eq. 3.7).
         temperature: T, which divides the head's logit (Eq. 3.7).
-        l2_statistics: A linear head's L2 penalty on the statistics, relative to the summed loss.
-        l2_states: The same for the hidden states. Soft targets need less than labels do.
 
     Examples:
         >>> RankPushConfig(preset="paper", alpha=2, lam=0.5).pseudo_labels(np.array([0.6, 0.4])).round(4).tolist()
@@ -79,8 +81,6 @@ class RankPushConfig(CalibrationConfig):
     recentre: bool | None = None
     shift: float | None = field(default=None, metadata={"aliases": ["--tau"]})
     temperature: float | None = None
-    l2_statistics: float | None = 1.0
-    l2_states: float | None = 200.0
 
     _least: ClassVar = {**CalibrationConfig._least, "temperature": ABOVE_ZERO, "shift": -sys.float_info.max}
 
@@ -228,35 +228,42 @@ class RankPushTrainer(CalibrationTrainer):
         source, teachers = self._supervision.source, self._supervision.teachers
         examples, self._distance = self._with_source_confidences(examples.with_rows(without_labels(examples.table)))
         self.source_config = source.head.config if isinstance(source, HeadScorer) else None
+        threshold = self.args.atc_threshold
+        if threshold is None and source is not None:
+            threshold = source.atc_threshold
+        self._plan_move(examples, source, threshold)
         if teachers is not None:
             start = None if source is None else span_confidences(examples.table, self.head.task)
             replies = examples.scored(self.head, start)
             judged, rows, self.teachers = teachers.pseudo_labels(replies, Path(self.args.output_dir))
-        is_taught = teachers is not None and (source is None or any(t["trust"] != "left out" for t in self.teachers))
-        if is_taught:
-            examples = examples.select(judged).with_rows(rows)
+            if start is None or self._is_taught:
+                # The source's threshold is on the scale of its own confidences, not of these.
+                examples, threshold = examples.select(judged).with_rows(rows), self.args.atc_threshold
         require_enough_to_adapt(examples.table, counted="rows whose reply is valid and was judged")
-        if not is_taught:  # Otherwise the confidences are no longer on the source's scale.
-            self._plan_move(examples, source)
+        self.args.atc_threshold = threshold
         # The labels that the source saw reach this head through its confidences.
         self.head.record.add_seen(row for row in examples.table if has_flag(row, SEEN))
         return examples.with_rows(without_labels(examples.table))
 
-    def _plan_move(self, examples: Examples, source: Scorer | None) -> None:
+    @property
+    def _is_taught(self) -> bool:
+        return any(record["trust"] != "left out" for record in self.teachers)
+
+    def _plan_move(self, examples: Examples, source: Scorer | None, threshold: float | None) -> None:
         args, head = self.args, self.head
-        if args.atc_threshold is None and source is not None:
-            args.atc_threshold = source.atc_threshold
         if not args.conservative or head.task.portable_statistics is None or head.has_only_readers:
             return
-        if (summary := source_summary(source, examples.table, head, args.atc_threshold)) is None:
+        if source is None and self._supervision.teachers is not None:
+            return
+        if (summary := source_summary(source, examples.table, head, threshold)) is None:
             return
         self._move = safe_map(
             summary,
             examples.table,
-            source_confidence(examples.table, head.task),
+            span_confidences(examples.table, head.task),
             float(expit(examples.features[:, head.config.start]).mean()),
             has_states=bool(head.config.poolings),
-            threshold=args.atc_threshold,
+            threshold=threshold,
             pivot=args.pivot,
         )
         # A new head would only approximate such a source, and lose some of its ranking.
@@ -274,13 +281,27 @@ class RankPushTrainer(CalibrationTrainer):
 
     def _pseudo_labels(self, examples: Examples) -> np.ndarray:
         confidence = source_confidence(examples.table, self.head.task)
-        return self.args.pseudo_labels(confidence) if self._move is None else self._move.apply(confidence)
+        if self._move is None or self._is_taught:
+            return self.args.pseudo_labels(confidence)
+        return self._move.apply(confidence)
 
     def _start_linear_head(self) -> None:
-        if self._kept_head is None or self._move is None:
-            super()._start_linear_head()
+        args, head, features = self.args, self.head, self.examples.features
+        if self._kept_head is not None and self._move is not None:
+            copy_weights(self._kept_head, head, self._move)
+            if self._is_taught:
+                penalties = self._best_penalties(head.predict(features, logits=True))
+                head.correction += fit_correction(head, features, self.first_targets, penalties)[0]
+        elif self._is_taught and head.task.portable_statistics is not None:
+            self._start_with(self._best_penalties())
         else:
-            copy_weights(self._kept_head, self.head, self._move)
+            on_states = _PENALTY_PER_STATE * head.config.state_width or 1.0
+            self._start_with(Penalties(args.l2_statistics or 1.0, args.l2_states or on_states))
+
+    def _best_penalties(self, logits: np.ndarray | None = None) -> Penalties:
+        """A teacher's opinions of short answers are as noisy as labels, and need the same care."""
+        sample = CrossValidation(self.head, self.examples, self.first_targets, self.args.seed, logits)
+        return sample.best_penalties(sample.by_group, self.args.l2_statistics, self.args.l2_states)
 
     def _is_head_final(self) -> bool:
         return self._kept_head is not None

@@ -179,8 +179,9 @@ class CalibrationTrainer(Trainer, ABC):
         """New targets for an epoch after the first, or None to keep them."""
         return None
 
+    @abstractmethod
     def _start_linear_head(self) -> None:
-        self._start_with(self.args.penalties)
+        """Set a linear head's penalties and first weights."""
 
     @abstractmethod
     def _learn_dependence(self) -> None:
