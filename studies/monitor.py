@@ -157,7 +157,7 @@ def run(config: Mapping[str, object], *, data_dir: Path, out: Path, cache_dir: P
     recipe = Recipe.read({"models": [settings.model], "sources": names, "targets": names, **keys})
     answered = AnsweredPools(recipe, data_dir, cache_dir)
     pools = {name: answered.labelled_rows(name, settings.model)[0] for name in names}
-    model = CachedModel(settings.model, "short", cache_dir, **settings.prompt)
+    model = CachedModel(settings.model, "short", cache_dir, None, **settings.prompt)
     model.backend = answered.backend(settings.model)  # It wrote the answers, and so reads them without a pass.
     records: list[Record] = []
     shared = [settings.model_dump(exclude={"seeds"}), model.backend.digest(), [pool.rows for pool in pools.values()]]

@@ -191,7 +191,7 @@ def _measured(scores: Mapping[str, Sequence[float]], test: Sequence[Row], **abou
     measured = resample(scores, [row["correct"] for row in test], n_resamples=400)
     for method in scores:
         metrics, draws = measured[method].metrics(), measured[method].draws["brier"].tolist()
-        found = {name: metrics[name] for name in _METRICS}
+        found: Record = {name: metrics[name] for name in _METRICS}
         yield {**about, "method": method, "test_rows": len(test), **found, "brier_draws": draws}
 
 

@@ -2,16 +2,20 @@
 
 from typing import TypedDict
 
+import numpy as np
+
 from rapcal_hf.calibration.safe_shift import OOD_TEMPERATURE, LogitMap, bounded_accuracy, shrunk_accuracy
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Table
-from rapcal_hf.evaluation.drift import compare_with_any, has_drifted
+from rapcal_hf.evaluation.drift import compare_with_any
 from rapcal_hf.evaluation.traffic import Profile, Traffic
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import recorded_traffic
 
 # Fewer rows may hide a change of domain.
 _FEWEST_TO_RULE_OUT_A_SHIFT = 100
+# The drift up to which rows are the source's own kind, and that from which they are another domain.
+_DISTANCES = (0.1, 0.25)
 
 
 class SourceSummary(TypedDict):
@@ -60,19 +64,26 @@ def safe_map(
         threshold: The source's ATC threshold.
         pivot: The accuracy, if the user knows it.
     """
-    profiles, traffic, trust = source["traffic"], Traffic(rows), source["trust"]
-    signals = compare_with_any(traffic, profiles) if profiles else {}
-    if signals and not has_drifted(signals) and len(traffic.rows) >= _FEWEST_TO_RULE_OUT_A_SHIFT:
-        return LogitMap() if pivot is None else LogitMap.to_mean(confidence, pivot)
+    profiles, trust, mean = source["traffic"], source["trust"], float(confidence.mean())
     if trust is not None:
         # The source has shrunk towards a likelihood already, and a column's own score is a worse guess than that.
-        accuracy = shrunk_accuracy(confidence, threshold, untrained if has_states else float(confidence.mean()), trust)
+        accuracy = shrunk_accuracy(confidence, threshold, untrained if has_states else mean, trust)
     else:
         # States move with the topic, so a change in a confidence that reads them does not show an easier domain.
         before = profiles[0].get("estimated_accuracy") if profiles and not has_states else None
-        accuracy = bounded_accuracy(confidence, threshold, untrained, confidence.mean() - before if before else 0.0)
-    temperature = 1.0 if trust is None else OOD_TEMPERATURE
-    return LogitMap.to_mean(confidence, accuracy if pivot is None else pivot, temperature)
+        accuracy = bounded_accuracy(confidence, threshold, untrained, mean - before if before else 0.0)
+    size = _size_of_shift(Traffic(rows), profiles)
+    temperature = 1.0 if trust is None else 1 + size * (OOD_TEMPERATURE - 1)
+    return LogitMap.to_mean(confidence, mean + size * (accuracy - mean) if pivot is None else pivot, temperature)
+
+
+def _size_of_shift(traffic: Traffic, profiles: list[Profile]) -> float:
+    """From 0, for rows like the source's own, to 1, for another domain or where that cannot be ruled out."""
+    signals = compare_with_any(traffic, profiles) if profiles else {}
+    if not signals or len(traffic.rows) < _FEWEST_TO_RULE_OUT_A_SHIFT:
+        return 1.0
+    distance = max(signal["distance"] * signal["drifted"] for signal in signals.values())
+    return float(np.interp(distance, _DISTANCES, (0, 1)))
 
 
 def copy_weights(source: CalibrationHead, head: CalibrationHead, move: LogitMap) -> None:

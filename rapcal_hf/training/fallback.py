@@ -29,6 +29,11 @@ FEW_OF_A_CLASS = 0.15
 _BIAS, _WEIGHT_AT_BIAS = (-0.5, -0.35, 0.1, 0.2), (1.0, 0.0, 0.0, 1.0)
 
 
+def can_fall_back(head: CalibrationHead) -> bool:
+    """Whether its task has a conservative estimate, and it has the states to tell when that is needed."""
+    return head.task.portable_statistics is not None and bool(head.config.poolings)
+
+
 def add_fallback(
     head: CalibrationHead, sample: CrossValidation, penalties: Penalties, trust: float | None, expect_shift: bool
 ) -> None:
@@ -43,9 +48,9 @@ def add_fallback(
     """
     config, unseen = head.config, sample.by_group == 0
     can_tell = min(unseen.sum(), (~unseen).sum()) >= _FEWEST_UNSEEN_ROWS
-    if head.task.portable_statistics is None or not config.poolings or not (can_tell or expect_shift):
+    if not can_fall_back(head) or not (can_tell or expect_shift):
         return
-    weight = _conservative_weight(head, head.task.portable_statistics)
+    weight = _conservative_weight(head, head.task.portable_statistics or ())
     if trust is None:
         conservative = expit(sample.features[:, 0] + sample.design[:, : len(weight)] @ weight)
         trust = _ood_weight(sample, penalties, conservative, expect_shift)

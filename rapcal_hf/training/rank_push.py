@@ -48,6 +48,8 @@ from rapcal_hf.training.whole_replies import learn_dependence
 _PUSH_SETTINGS = ("alpha", "lam", "recentre", "shift", "temperature")
 # A source's smooth targets need less than labels do. It was chosen at a width of 576.
 _PENALTY_PER_STATE = 200 / 576
+# With almost none on the statistics, a served source keeps its ranking too.
+_PENALTY_TO_COPY = 0.01
 
 
 @with_flag_help
@@ -267,9 +269,8 @@ class RankPushTrainer(CalibrationTrainer):
             pivot=args.pivot,
         )
         # A new head would only approximate such a source, and lose some of its ranking.
-        can_keep = isinstance(source, HeadScorer) and args.solve_head and self._lora_model is None
-        if can_keep and source.head.config.kind == "linear" and source.reader_digest() == self._scorer.reader_digest():
-            self._kept_head = source.head
+        if isinstance(source, HeadScorer) and source.head.config.kind == "linear" and self._is_head_final():
+            self._kept_head = source.head if source.reader_digest() == self._scorer.reader_digest() else None
 
     def _with_source_confidences(self, examples: Examples) -> tuple[Examples, dict[str, float] | None]:
         if (source := self._supervision.source) is None:
@@ -296,7 +297,8 @@ class RankPushTrainer(CalibrationTrainer):
             self._start_with(self._best_penalties())
         else:
             on_states = _PENALTY_PER_STATE * head.config.state_width or 1.0
-            self._start_with(Penalties(args.l2_statistics or 1.0, args.l2_states or on_states))
+            on_statistics = 1.0 if self._move is None else _PENALTY_TO_COPY
+            self._start_with(Penalties(args.l2_statistics or on_statistics, args.l2_states or on_states))
 
     def _best_penalties(self, logits: np.ndarray | None = None) -> Penalties:
         """A teacher's opinions of short answers are as noisy as labels, and need the same care."""
@@ -304,7 +306,7 @@ class RankPushTrainer(CalibrationTrainer):
         return sample.best_penalties(sample.by_group, self.args.l2_statistics, self.args.l2_states)
 
     def _is_head_final(self) -> bool:
-        return self._kept_head is not None
+        return self._move is not None and bool(self.args.solve_head) and self._lora_model is None
 
     def _record_training(self, confidence: np.ndarray) -> None:
         super()._record_training(confidence)

@@ -17,7 +17,7 @@ from rapcal_hf.heads.storage import HELD_OUT_FILE, SCORED_FILE
 from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import span_labels
-from rapcal_hf.training.fallback import FEW_OF_A_CLASS
+from rapcal_hf.training.fallback import FEW_OF_A_CLASS, can_fall_back
 from rapcal_hf.training.rank_push import span_confidences
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, fewest_to_adapt
 from rapcal_hf.workflows._samples import seen_in_training
@@ -81,13 +81,13 @@ class History:
 def verdict_of(history: History, head: CalibrationHead) -> Verdict:
     """The verdict on a finished head."""
     training = head.config.training
-    parts = _learned(history, training), _measured(history, head), _estimated(history, head)
+    parts = _learned(history, head), _measured(history, head), _estimated(history, head)
     learned, measured, estimated = map(list, parts)
     return Verdict(learned, measured, estimated, *_next_step(history, training))
 
 
-def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
-    labels, plan = _count(history.labels, "label"), history.plan
+def _learned(history: History, head: CalibrationHead) -> Iterator[str]:
+    labels, plan, training = _count(history.labels, "label"), history.plan, head.config.training
     if history.ready_head:
         yield f"Where a row has context, it builds on {history.ready_head}."
     if history.fit_wins:
@@ -101,7 +101,7 @@ def _learned(history: History, training: Mapping[str, Any]) -> Iterator[str]:
     elif history.learned_from_bundled:
         yield f"{history.learned_from_bundled:,} bundled, model-written rows of the task `{history.task.name}`."
         share = right / len(history.bundled)
-        if history.task.portable_statistics is not None and min(share, 1 - share) < FEW_OF_A_CLASS:
+        if can_fall_back(head) and min(share, 1 - share) < FEW_OF_A_CLASS:
             rare = "wrong" if share > 0.5 else "correct"
             yield f"The model got {share:.0%} of them correct. With so few {rare} answers, the head is cautious."
     elif history.bundled:

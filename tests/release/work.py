@@ -73,6 +73,7 @@ def _answer_by_api():
 def _taught():
     teachers = [API, head("mlp_lora"), saved.new_model(), "samples:2", checker.is_short]
     settings = {"teachers": teachers, "teacher_config": TeacherConfig(models="large"), "disable_tqdm": True}
+    settings |= {"l2_statistics": 1.0, "l2_states": 200.0}  # The release's, so that only the opinions can differ.
     return _confidences(workflows.adapt(_answered(8), model=saved.new_model(), out="out", **settings))
 
 

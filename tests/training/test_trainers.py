@@ -70,7 +70,8 @@ def test_target_loss_is_equations_3_7_and_3_8(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "pivot"), [({}, 0.35), ({"atc_threshold": 0.1}, (0.35 + 1) / 2), ({"pivot": 0.65}, 0.65)]
+    ("settings", "pivot"),
+    [({}, 0.35), ({"atc_threshold": 0.1, "conservative": False}, (0.35 + 1) / 2), ({"pivot": 0.65}, 0.65)],
 )
 def test_the_default_preset_moves_the_source_to_the_estimated_accuracy(tmp_path, settings, pivot):
     rows = [{**row, "confidence": value} for row, value in zip(ROWS, (0.2, 0.5), strict=False)]

@@ -15,12 +15,16 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.training import cross_validation
 from rapcal_hf.training.em import EMCalibrationConfig, EMCalibrationTrainer
 from rapcal_hf.training.examples import Examples
+from rapcal_hf.training.rank_push import RankPushConfig, RankPushTrainer
 
 WIDTH, RESTATES, STATES = 32, 5, 8
 
 
 class NoBackend:
     name, provides = "backbone", frozenset({"token_probs", "distributions", "states"})
+
+    def digest(self):
+        return self.name
 
 
 def domain(name, count=400, seed=0, signal=2.0, bias=0.0, axes=slice(0, 6)):
@@ -48,7 +52,7 @@ def joined(*parts):
 def start(tmp_path):
     def trainer(examples, **settings):
         args = EMCalibrationConfig(tmp_path / "run", disable_tqdm=True, save_strategy="no", max_steps=1, **settings)
-        args.head_learning_rate = 0.0
+        args.head_learning_rate = settings.get("head_learning_rate", 0.0)
         head = CalibrationHead(HeadConfig.for_backbone("linear", 3, lambda _: WIDTH))
         made = EMCalibrationTrainer(HeadScorer(head, NoBackend()), args, train_dataset=examples)
         made.train()
@@ -130,7 +134,7 @@ def test_a_head_keeps_its_gain_at_home_and_falls_back_abroad(start):
     cautious = expit(
         abroad.features[:, 0] + 0.6 * weight * (abroad.features[:, RESTATES] - plain.mean[RESTATES].item())
     )
-    mixture = 0.2 * plain.predict(abroad.features) + 0.8 * cautious
+    mixture = 0.4 * plain.predict(abroad.features) + 0.6 * cautious
     assert falling.predict(abroad.features) == pytest.approx(mixture, abs=1e-5)
 
 
@@ -142,7 +146,7 @@ def test_domains_that_disagree_lower_the_trust_and_raise_the_penalty_of_a_head_f
     def both(signal):
         return joined(domain("a", 200), domain("b", 200, seed=1, signal=signal))
 
-    assert chosen(start(both(-1)), "trust_elsewhere") < 0.2 < chosen(start(both(2)), "trust_elsewhere")
+    assert chosen(start(both(-1)), "trust_elsewhere") < 0.4 < chosen(start(both(2)), "trust_elsewhere")
     for_elsewhere = start(both(0), expect_shift=True)
     assert chosen(for_elsewhere, "l2_states") > 2 * chosen(start(both(0)), "l2_states")
     assert for_elsewhere.head.fallback.trust.tolist() == pytest.approx(
@@ -156,9 +160,45 @@ def test_a_saved_head_falls_back_as_it_did_and_its_threshold_is_for_unfamiliar_r
     trainer.head.save_pretrained(tmp_path / "head")
     loaded, rows = CalibrationHead.from_pretrained(tmp_path / "head"), domain("b", axes=slice(3, 9)).features
     assert loaded.predict(rows).tolist() == trainer.head.predict(rows).tolist()
-    loaded.fallback.trust.fill_(0.2)
+    loaded.fallback.trust.fill_(0.4)
     above = (loaded.predict(source.features) > loaded.config.atc_threshold).mean()
     assert above == pytest.approx(np.mean([row["correct"] for row in source.table]), abs=0.003)
+
+
+def test_steps_do_not_grow_the_weights_to_undo_the_fallback(start):
+    solved, stepped = (start(domain("a"), expect_shift=True, head_learning_rate=rate).head for rate in (0.0, 0.5))
+    assert stepped.fingerprint == solved.fingerprint
+
+
+def test_a_model_that_is_nearly_always_right_is_not_believed_elsewhere(start):
+    easy, hard = domain("a", 600, bias=5, signal=0), domain("b", seed=1, signal=0)
+    head = start(easy, expect_shift=True).head
+    assert 0.9 < np.mean([row["correct"] for row in easy.table]) < 0.97
+    assert brier(head.predict(hard.features), hard) < brier(expit(hard.features[:, 0]), hard) + 0.03
+
+
+def adapted(source, examples, folder, **settings):
+    args = RankPushConfig(folder, disable_tqdm=True, save_strategy="no", **settings)
+    target, source = CalibrationHead(HeadConfig.for_backbone("linear", 3, lambda _: WIDTH)), source.head
+    scorers = [HeadScorer(head, NoBackend()) for head in (target, source)]
+    RankPushTrainer(scorers[0], args, train_dataset=examples, source=scorers[1]).train()
+    return target
+
+
+def test_adapting_keeps_the_ranking_of_a_corrected_source_and_survives_saving(start, tmp_path):
+    source, abroad = start(domain("a")), domain("b", 30, seed=2, axes=slice(3, 9))
+    source.head.correction += torch.linspace(-0.2, 0.2, len(source.head.correction))
+    adapted(source, abroad, tmp_path / "adapted", pivot=0.3).save_pretrained(tmp_path / "head")
+    head, unseen = CalibrationHead.from_pretrained(tmp_path / "head"), domain("b", seed=3, axes=slice(3, 9)).features
+    slope, _ = np.polyfit(*(one.predict(unseen, logits=True) for one in (source.head, head)), 1)
+    assert slope == pytest.approx(0.8, abs=1e-4)
+    assert np.corrcoef(*(one.predict(unseen, logits=True) for one in (source.head, head)))[0, 1] > 1 - 1e-6
+    assert head.predict(abroad.features).mean() == pytest.approx(0.3, abs=1e-4)
+    assert head.record.has_seen(source.examples.table[0])
+
+
+def test_a_setting_of_the_rank_push_trains_a_new_head(start, tmp_path):
+    assert adapted(start(domain("a")), domain("b", 30), tmp_path / "adapted", lam=0.9, max_steps=1).fallback is None
 
 
 def test_a_rare_indicator_is_not_blown_up():

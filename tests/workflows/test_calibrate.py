@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -247,10 +248,29 @@ def test_without_a_model_any_number_of_labels_tames_a_raw_confidence(count):
     ],
 )
 def test_bad_input_is_refused_before_the_model_loads(data, settings, message, backbone_folder, monkeypatch):
-    monkeypatch.setattr(_calibrate, "open_model", pytest.fail)
+    monkeypatch.setattr(_calibrate, "open_for_training", pytest.fail)
     with pytest.raises(InputError, match=message):
         calibrate(data, **{"model": backbone_folder, "out": "head", **settings})
     assert not Path("head").exists()
+
+
+def test_a_head_and_five_bare_rows_are_refused_with_the_number_needed(real_minimum):
+    run(out="head")
+    with pytest.raises(InputError, match=r"too few usable rows: 5\. Adapting needs at least 20"):
+        calibrate(own_rows(5), model="head")
+
+
+@pytest.mark.parametrize("rare", ["wrong", "correct"])
+def test_a_model_that_is_nearly_always_right_or_wrong_gets_a_cautious_head(rare, roomy_backbone):
+    rows = cached_sample(SAMPLE_NAMES, BUNDLED)
+    labels = [(n % 12 > 0) == (rare == "wrong") for n in range(len(rows))]
+    given = rows.with_rows(
+        {**row, "prediction": "owl", "correct": label} for row, label in zip(rows, labels, strict=True)
+    )
+    with patch.object(_calibrate, "mixed_sample", lambda *_: given):
+        model = calibrate(model=roomy_backbone)
+    assert f"With so few {rare} answers, the head is cautious." in model.verdict.learned[1]
+    assert model.score("Who wrote Emma?", "owl") < (0.7 if rare == "wrong" else 0.1)
 
 
 def test_a_mark_on_no_option_is_no_label(roomy_backbone):

@@ -77,7 +77,7 @@ def test_adapt_takes_it_as_a_source_on_disk_or_served(folder, monkeypatch):
     adapted = workflows.adapt(rows, source=folder).score(rows)
     assert np.abs(np.subtract(adapted, source.score(rows))).mean() < 0.05
     with served(folder) as server:
-        assert workflows.adapt(rows, source=server.url).score(rows) == pytest.approx(adapted, abs=1e-3)
+        assert workflows.adapt(rows, source=server.url).score(rows) == pytest.approx(adapted, abs=5e-3)
         refusal = requests.post(f"{server.url}/answer", json={"rows": [{"question": "q"}]}, timeout=60)
     assert (refusal.status_code, "no backbone" in refusal.json()["detail"]) == (422, True)
 

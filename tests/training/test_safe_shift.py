@@ -1,0 +1,102 @@
+"""Without labels, a head's level leaves the untrained score only as far as is safe."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from rapcal_hf import workflows
+from rapcal_hf.calibration.safe_shift import LogitMap, bounded_accuracy, shrunk_accuracy
+from rapcal_hf.teachers.weighting import Trial, Votes, combined
+
+QUIET = {"disable_tqdm": True, "save_strategy": "no", "max_steps": 1}
+
+
+def domain(topic, mean, bias, count=400, seed=0):
+    """The logits of the raw confidences lie around `mean`, and the true ones are `bias` higher."""
+    draw = np.random.default_rng(seed)
+    raw = expit(draw.normal(mean, 1.5, count))
+    truth = expit(logit(raw) + bias)
+    rows = [
+        {
+            "question": f"What is {topic} {draw.integers(10**8, 10**9)}?",
+            "raw_confidence": raw[n],
+            "correct": draw.random() < truth[n],
+        }
+        for n in range(count)
+    ]
+    return rows, raw, truth
+
+
+def excess(confidence, truth):
+    """The expected Brier score above that of the true probabilities, in points."""
+    return 100 * np.square(confidence - truth).mean()
+
+
+@pytest.fixture(scope="module")
+def easy_source():
+    return workflows.fit(domain("a capital", 0.3, bias=1.0, count=1000)[0], **QUIET)
+
+
+@pytest.mark.parametrize("count", [20, 400])
+@pytest.mark.parametrize("as_column", [False, True])
+def test_an_easy_sources_bias_is_not_carried_to_a_harder_domain(easy_source, count, as_column):
+    rows, raw, truth = domain("the lyric of song", -0.7, bias=-0.3, seed=1)
+    assert excess(np.array(easy_source.score(rows)), truth) > excess(raw, truth) + 3
+    if as_column:
+        head = workflows.adapt(workflows.score(rows[:count], model=easy_source), **QUIET)
+    else:
+        head = workflows.adapt(rows[:count], source=easy_source, **QUIET)
+    assert excess(np.array(head.score(rows)), truth) < excess(raw, truth) + 0.5
+
+
+def test_rows_like_the_sources_own_leave_it_as_it_is(easy_source):
+    rows, *_ = domain("a capital", 0.3, bias=1.0, seed=2)
+    assert workflows.adapt(rows, source=easy_source, **QUIET).score(rows) == pytest.approx(easy_source.score(rows))
+
+
+def test_adapting_twice_to_one_domain_is_adapting_once(easy_source):
+    rows, *_ = domain("the lyric of song", -0.7, bias=-0.3, seed=1)
+    once = workflows.adapt(rows, source=easy_source, **QUIET)
+    assert workflows.adapt(rows, source=once, **QUIET).score(rows) == pytest.approx(once.score(rows))
+
+
+def test_a_model_that_is_far_too_sure_everywhere_is_corrected_in_full():
+    source = workflows.fit(domain("a capital", 2, bias=-2.0, count=1000)[0], **QUIET)
+    rows, raw, truth = domain("the lyric of song", 1.5, bias=-2.0, seed=1)
+    assert excess(np.array(workflows.adapt(rows, source=source, **QUIET).score(rows)), truth) < excess(raw, truth) / 20
+
+
+def test_a_teacher_of_few_rows_corrects_its_source_and_does_not_replace_it():
+    source = workflows.fit(domain("a capital", 0, bias=-2.5, count=1000)[0], **QUIET)
+    rows, _, truth = domain("a capital", 0, bias=-2.5, seed=1)
+    verdicts = {row["question"]: bool(row["correct"]) for row in rows}
+    head = workflows.adapt(rows[:60], source=source, teachers=lambda own: [verdicts[own[0]["question"]]], **QUIET)
+    assert head.weight.equal(source.weight)
+    assert head.correction.any()
+    assert excess(np.array(head.score(rows)), truth) < 1
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_the_estimates_lie_between_the_untrained_score_and_the_sources(seed):
+    draw = np.random.default_rng(seed)
+    confidence, untrained, trust = draw.beta(*draw.uniform(0.3, 5, 2), 50), draw.random(), draw.random()
+    low, high = sorted((untrained, confidence.mean()))
+    bounded = bounded_accuracy(confidence, None, untrained)
+    for estimate in bounded, shrunk_accuracy(confidence, None, untrained, trust):
+        assert low - 1e-9 <= estimate <= high + 1e-9
+    # Whatever the truth within the assumed error of the source's estimate, the move does no harm.
+    for truth in confidence.mean() + np.linspace(-0.25, 0.12, 20):
+        assert abs(bounded - truth) <= abs(untrained - truth) + 1e-9
+    moved = LogitMap.to_mean(confidence, untrained, draw.uniform(0.5, 2)).apply(confidence)
+    assert moved.mean() == pytest.approx(untrained, abs=1e-4)
+    assert (np.diff(moved[np.argsort(confidence)]) >= 0).all()
+
+
+@pytest.mark.parametrize("has_source", [False, True])
+def test_a_guessing_model_that_was_strong_on_the_source_leaves_a_say_to_the_student(has_source):
+    labels, prior = np.arange(40) % 2.0, np.array([0.1, 0.9, 0.5, 0.5])
+    trial = Trial(labels, np.full(40, 0.5), {0: Votes(labels, 0.9 * labels)} if has_source else {})
+    votes = Votes(np.array([0.0, 0, 1, 0]), np.array([0.0, 0, 0.8, 0]))
+    targets, _ = combined({0: votes}, prior if has_source else None, trial, prior)
+    assert targets[0] < targets[1] < targets[2]
+    assert targets.mean() == pytest.approx(votes.confidences.mean())
