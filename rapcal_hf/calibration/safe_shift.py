@@ -13,6 +13,7 @@ from rapcal_hf.core.checks import Floats
 
 # A ranking is less reliable in another domain, so its logits are divided by this.
 OOD_TEMPERATURE = 1.25
+_TEMPERATURES = [step / 20 for step in range(20, 31)]
 _LARGEST_SHARE = 0.75
 # How far a change of domain alone can put an estimate below the truth, and above it.
 _ERROR_BELOW, _ERROR_ABOVE = 0.12, 0.25
@@ -54,21 +55,28 @@ def shrunk_accuracy(confidence: Floats, threshold: float | None, untrained: floa
     return untrained + min(2 * trust, _LARGEST_SHARE) * (estimate - untrained)
 
 
-def bounded_accuracy(confidence: Floats, threshold: float | None, untrained: float, change: float = 0.0) -> float:
+def bounded_accuracy(confidence: Floats, threshold: float | None, untrained: float) -> float:
     """The target's accuracy according to any other source, as far from the untrained score as is safe.
 
-    Such a source carries its own domain's bias with it. Its estimate is followed for two reasons. One is that the
-    target looks easier or harder than the source, by `change` in the mean confidence. The other is a gap too wide for
-    a domain to explain, which is the model's own: moving by twice the gap's excess cannot raise the Brier score.
+    Such a source carries its own domain's bias with it. Only a gap that is too wide for a domain to explain is the
+    model's own, and a move of twice its excess cannot raise the Brier score.
 
     >>> [round(bounded_accuracy(np.array([mean]), None, untrained=0.6), 2) for mean in (0.75, 0.5, 0.45, 0.3)]
     [0.6, 0.6, 0.54, 0.3]
-    >>> [round(bounded_accuracy(np.array([0.75]), None, 0.6, change), 2) for change in (-0.1, 0.1)]
-    [0.6, 0.7]
     """
     gap = _by_atc(confidence, threshold) - untrained
-    lowest, highest = min(0, change, 2 * (gap + _ERROR_BELOW)), max(0, change, 2 * (gap - _ERROR_ABOVE))
-    return untrained + float(np.clip(gap, lowest, highest))
+    return untrained + float(np.clip(gap, min(0, 2 * (gap + _ERROR_BELOW)), max(0, 2 * (gap - _ERROR_ABOVE))))
+
+
+def bounded_temperature(confidence: Floats, untrained: Floats, mean: float) -> float:
+    """The lowest temperature, from 1 to 1.5, at which a source is no more spread out than the untrained score.
+
+    >>> [bounded_temperature(np.array([0.1, 0.9]), np.array([low, 1 - low]), 0.5) for low in (0.05, 0.15, 0.4)]
+    [1.0, 1.3, 1.5]
+    """
+    most = LogitMap.to_mean(untrained, mean).apply(untrained).std()
+    fitting = (t for t in _TEMPERATURES if LogitMap.to_mean(confidence, mean, t).apply(confidence).std() <= most)
+    return next(fitting, _TEMPERATURES[-1])
 
 
 def _by_atc(confidence: Floats, threshold: float | None) -> float:

@@ -4,7 +4,13 @@ from typing import TypedDict
 
 import numpy as np
 
-from rapcal_hf.calibration.safe_shift import OOD_TEMPERATURE, LogitMap, bounded_accuracy, shrunk_accuracy
+from rapcal_hf.calibration.safe_shift import (
+    OOD_TEMPERATURE,
+    LogitMap,
+    bounded_accuracy,
+    bounded_temperature,
+    shrunk_accuracy,
+)
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Table
 from rapcal_hf.evaluation.drift import compare_with_any
@@ -47,7 +53,7 @@ def safe_map(
     source: SourceSummary,
     rows: Table,
     confidence: Floats,
-    untrained: float,
+    untrained: Floats,
     *,
     has_states: bool,
     threshold: float | None,
@@ -59,22 +65,22 @@ def safe_map(
         source: Its summary.
         rows: The replies, as the source scored them.
         confidence: Its confidence in each.
-        untrained: The mean confidence of the target's head before any training.
+        untrained: That of the target's head, before any training.
         has_states: Whether that head reads hidden states. It then starts from the answer's likelihood.
         threshold: The source's ATC threshold.
         pivot: The accuracy, if the user knows it.
     """
-    profiles, trust, mean = source["traffic"], source["trust"], float(confidence.mean())
+    trust, mean, plain = source["trust"], float(confidence.mean()), float(untrained.mean())
     if trust is not None:
         # The source has shrunk towards a likelihood already, and a column's own score is a worse guess than that.
-        accuracy = shrunk_accuracy(confidence, threshold, untrained if has_states else mean, trust)
+        accuracy = shrunk_accuracy(confidence, threshold, plain if has_states else mean, trust)
+        temperature = OOD_TEMPERATURE
     else:
-        # States move with the topic, so a change in a confidence that reads them does not show an easier domain.
-        before = profiles[0].get("estimated_accuracy") if profiles and not has_states else None
-        accuracy = bounded_accuracy(confidence, threshold, untrained, mean - before if before else 0.0)
-    size = _size_of_shift(Traffic(rows), profiles)
-    temperature = 1.0 if trust is None else 1 + size * (OOD_TEMPERATURE - 1)
-    return LogitMap.to_mean(confidence, mean + size * (accuracy - mean) if pivot is None else pivot, temperature)
+        accuracy = bounded_accuracy(confidence, threshold, plain)
+        temperature = bounded_temperature(confidence, untrained, accuracy)
+    size = _size_of_shift(Traffic(rows), source["traffic"])
+    accuracy = mean + size * (accuracy - mean) if pivot is None else pivot
+    return LogitMap.to_mean(confidence, accuracy, 1 + size * (temperature - 1))
 
 
 def _size_of_shift(traffic: Traffic, profiles: list[Profile]) -> float:

@@ -263,7 +263,7 @@ class RankPushTrainer(CalibrationTrainer):
             summary,
             examples.table,
             span_confidences(examples.table, head.task),
-            float(expit(examples.features[:, head.config.start]).mean()),
+            expit(np.asarray(examples.features[:, head.config.start], dtype=float)),
             has_states=bool(head.config.poolings),
             threshold=threshold,
             pivot=args.pivot,

@@ -39,8 +39,9 @@ def easy_source():
 
 @pytest.mark.parametrize("count", [20, 400])
 @pytest.mark.parametrize("as_column", [False, True])
-def test_an_easy_sources_bias_is_not_carried_to_a_harder_domain(easy_source, count, as_column):
-    rows, raw, truth = domain("the lyric of song", -0.7, bias=-0.3, seed=1)
+@pytest.mark.parametrize("mean", [-0.7, 0.8])  # A harder domain may also look easier.
+def test_an_easy_sources_bias_is_not_carried_to_a_harder_domain(easy_source, count, as_column, mean):
+    rows, raw, truth = domain("the lyric of song", mean, bias=-0.3, seed=1)
     assert excess(np.array(easy_source.score(rows)), truth) > excess(raw, truth) + 3
     if as_column:
         head = workflows.adapt(workflows.score(rows[:count], model=easy_source), **QUIET)
