@@ -11,7 +11,7 @@ from rapcal_hf.core.checks import Floats
 # Larger inputs are subsampled, since more rows barely change the estimates.
 MOST_ROWS = 4096
 _MOST_DIRECTIONS = 512
-_SELF_TRAINING_ROUNDS, _RIDGE = 5, 0.03
+_SELF_TRAINING_ROUNDS, _RIDGE, _CLOZE_RIDGE = 5, 0.03, 0.003
 _MIXTURE_ROUNDS, _ADDED_VARIANCE = 20, 0.1
 # The standard deviation of the logits from which soft labels are taken.
 _LABEL_SHARPNESS = 3.0
@@ -50,23 +50,31 @@ class StateBasis(NamedTuple):
         return LinearRule(rule.weights + padded, rule.bias - self.mean @ on_states, rule.labels)
 
 
-def balanced_rule(features: Floats, n_classes: int) -> LinearRule:
+def balanced_rule(features: Floats, n_classes: int, cloze: Floats | None = None) -> LinearRule:
     """A rule from the `class_features` of unlabelled rows. Its logits have a standard deviation of about 1.
 
     Self-training is sure of itself by construction. So the logits are only as large as two other things warrant: how
-    much the model's own scores vary from row to row, and how well the clusters agree with them.
+    much the model's own scores vary from row to row, and how well the clusters agree with them. `cloze` has the
+    scores of a second reading, in which the classes are not listed.
 
     >>> scores = np.array([[4.0, -4.0], [2.0, -2.0]] * 5)  # The model always prefers the first class.
     >>> balanced_rule(scores, 2).logits(scores[:2]).argmax(axis=1).tolist()
     [0, 1]
     """
-    features = features[:: -(-len(features) // MOST_ROWS)]
+    sample = slice(None, None, -(-len(features) // MOST_ROWS))
+    features = features[sample]
     own, size = _batch_calibrated(features, n_classes), np.sqrt(_spread(features[:, :n_classes]))
     if len(features) < _FEWEST_A_CLASS * n_classes:
         return own.scaled(size)
-    clusters = _clustered(_self_trained(own, features), features)
-    agreement = correlation(*((logits := rule.logits(features)) - logits.mean(axis=0) for rule in (own, clusters)))
-    rule = clusters.towards(own, _OWN_WEIGHT)
+    basis, scores = StateBasis.of(features[:, n_classes:]), _centred(own.logits(features))
+    coordinates = basis.coordinates(features[:, n_classes:])
+    if cloze is not None:
+        # The states learn to stand in for the second reading, so that scoring takes only the first.
+        second = _centred(cloze[sample]) / _spread(cloze[sample])
+        own, scores = basis.added_to(own, _regressed(coordinates, second, _CLOZE_RIDGE)), scores + second
+        own = own.scaled(1 / _spread(own.logits(features)))
+    clusters = _clustered(_self_trained(own, features, basis), features)
+    agreement, rule = correlation(scores, _centred(clusters.logits(features))), clusters.towards(own, _OWN_WEIGHT)
     return rule.scaled(size * (agreement / _USUAL_AGREEMENT) ** 2 / _spread(rule.logits(features)))
 
 
@@ -88,19 +96,21 @@ def _batch_calibrated(features: Floats, n_classes: int) -> LinearRule:
     return LinearRule(np.eye(features.shape[1], n_classes) / spread, -bias / spread)
 
 
-def _self_trained(start: LinearRule, features: Floats) -> LinearRule:
+def _self_trained(start: LinearRule, features: Floats, basis: StateBasis) -> LinearRule:
     """Regress the rule's own predictions on the hidden states, so that similar rows average out their noise."""
-    states, rule = features[:, len(start.bias) :], start
-    basis = StateBasis.of(states)
-    coordinates = basis.coordinates(states)
-    # The coordinates are uncorrelated, so ridge regression needs no solver.
-    shrinkage = 1 / (np.square(coordinates).sum(axis=0) + _RIDGE * len(states))
+    coordinates, rule = basis.coordinates(features[:, len(start.bias) :]), start
     for _ in range(_SELF_TRAINING_ROUNDS):
         labels = softmax(_LABEL_SHARPNESS * rule.logits(features), axis=1)
-        weights = shrinkage[:, None] * (coordinates.T @ labels)
-        rule = basis.added_to(start, weights / _spread(coordinates @ weights))
+        rule = basis.added_to(start, _regressed(coordinates, labels, _RIDGE))
         rule = rule.scaled(1 / _spread(rule.logits(features)))
     return rule
+
+
+def _regressed(coordinates: Floats, targets: Floats, ridge: float) -> Floats:
+    """The weights of a ridge regression, scaled so that its predictions have a spread of 1."""
+    # The coordinates are uncorrelated, so it needs no solver.
+    weights = (coordinates.T @ targets) / (np.square(coordinates).sum(axis=0) + ridge * len(targets))[:, None]
+    return weights / _spread(coordinates @ weights)
 
 
 def _clustered(rule: LinearRule, features: Floats) -> LinearRule:
@@ -120,7 +130,11 @@ def _clustered(rule: LinearRule, features: Floats) -> LinearRule:
     return moved.scaled(1 / _spread(logits @ weights))
 
 
+def _centred(logits: Floats) -> Floats:
+    return logits - logits.mean(axis=0)
+
+
 def _spread(logits: Floats) -> float:
     """How much the logits vary from row to row; 1 if they do not."""
-    spread = float((logits - logits.mean(axis=0)).std())
+    spread = float(_centred(logits).std())
     return spread if spread > 1e-6 else 1.0

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ _BUNDLED_SUPPORT, _BUNDLED_FACTORS = 0.98, (0.25, 1.5)
 _ASSUMED_ROWS = 20
 _TINY = 1e-12
 # What training starts from. The constants were chosen on the tuning sets of `studies/choice.py`.
-FIRST_RULES = OptionRules(sharpness=1.2, view_weights=np.array([0.45, 0.35]), agreement=0.45)
+FIRST_RULES = OptionRules(sharpness=1.35, view_weights=np.array([0.45, 0.35]), agreement=0.45)
 
 
 class Labelled(NamedTuple):
@@ -78,7 +78,9 @@ def adapted(rules: OptionRules, rows: Sequence[OptionScores]) -> OptionRules:
         elif rule is not None and (rule.labels >= _TRUSTED_LABELS or len(part) < FEWEST_ROWS):
             by_classes[classes] = rule
         else:
-            by_classes[classes] = balanced_rule(class_features(part), len(classes)).scaled(rules.sharpness)
+            lifts = [row.views[row.class_order, 1] for row in part if row.views is not None]
+            cloze = np.array(lifts) if len(lifts) == len(part) else None
+            by_classes[classes] = balanced_rule(class_features(part), len(classes), cloze).scaled(rules.sharpness)
     return replace(rules, by_classes=by_classes, calibrator=calibrator)
 
 
@@ -95,7 +97,6 @@ def for_any_domain(rules: OptionRules, labelled: Sequence[Labelled]) -> OptionRu
     # Until a head is adapted, lists of classes go the way of any other options, so they have a say in that level.
     level = _BUNDLED_SHRINKAGE * _factor(FIRST_RULES, [row for row in labelled if row.scores.views is not None])
     return OptionRules(
-        {key: cast(LinearRule, rule).scaled(_BUNDLED_SHRINKAGE) for key, rule in rules.by_classes.items()},
         scale=_BUNDLED_SHRINKAGE * _factor(OptionRules(), own),
         sharpness=_BUNDLED_SHRINKAGE * rules.sharpness,
         view_weights=level * FIRST_RULES.view_weights,

@@ -4,9 +4,6 @@ Learning changes which option is chosen, and with it the label that a trainer wo
 solved over all the options together, without a trainer.
 """
 
-from collections import Counter
-from collections.abc import Collection
-
 import numpy as np
 
 from rapcal_hf.calibration.option_fitting import (
@@ -19,7 +16,7 @@ from rapcal_hf.calibration.option_fitting import (
     shrunk,
     with_sharpness,
 )
-from rapcal_hf.calibration.option_rules import Classes, OptionRules, OptionScores
+from rapcal_hf.calibration.option_rules import OptionRules, OptionScores
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import reader_key
 from rapcal_hf.core.rows import Advance
@@ -55,19 +52,24 @@ class OptionEstimator(Estimator[OptionRows]):
     def read(self, rows: Table, grader: GraderSpec = "default", title: str = "Reading") -> OptionRows:
         scorer, task = self.scorer, self.scorer.task
         scorer.check(rows, answered=False)
-        rows = rows.with_rows(map(task.with_options, rows))
+        rows, columns = rows.with_rows(map(task.with_options, rows)), (*PROMPT_COLUMNS, *task.input_columns)
+        asked = rows.with_rows({column: row[column] for column in columns if column in row} for row in rows)
 
         def step(chunk: Table, advance: Advance) -> list[Row]:
             return [scores._asdict() for scores in scorer.read_options(chunk, self.decoding.batch_size, advance)]
 
+        def lifts_step(chunk: Table, advance: Advance) -> list[Row]:
+            return scorer.read_lifts(chunk, self.decoding.batch_size, advance)
+
         key = Key("options", scorer.reader_digest(), reader_key(scorer) + "options")
-        found = Store(self.folder / WORK_FOLDER, key, processes()).map(self._asked(rows), step, title)
+        found = Store(self.folder / WORK_FOLDER, key, processes()).map(asked, step, title)
+        lifts = Store(self.folder / WORK_FOLDER, Key("lifts", scorer.reader_digest()), processes())
+        read = OptionRows(asked, [OptionScores(**scores) for scores in found])
+        read = scorer.with_views(read, (), lambda part: lifts.map(part, lifts_step, "Without options"))
         # Where the correct option is known, the head is measured on its own choice, not on an earlier prediction.
-        rows = rows.with_rows(task.unanswered(row) if task.has_gold(row) else row for row in rows)
-        read = OptionRows(rows, [OptionScores(**scores) for scores in found])
-        # These lists are classes even when some of their rows are held out.
-        counts = Counter(scores.classes for scores in read.scores)
-        return self._with_views(read, {classes for classes, count in counts.items() if count >= 2 * FEWEST_ROWS})
+        return OptionRows(
+            rows.with_rows(task.unanswered(row) if task.has_gold(row) else row for row in rows), read.scores
+        )
 
     def predict(self, read: OptionRows) -> Table:
         return self.scorer.task.graded(read.table.with_rows(self.scorer.scored(read)))
@@ -106,7 +108,6 @@ class OptionEstimator(Estimator[OptionRows]):
         return counted_positions(is_labelled)
 
     def _fit(self, read: OptionRows, training: list[int], held_out: list[int], args: EMCalibrationConfig) -> Table:
-        read = self._with_views(read, ()) if args.expect_shift else read
         head, labelled = self.head, read.select(training)
         shown = read.select(sorted(set(range(len(read))).difference(held_out)))
         labels, folds = self._labels(labelled), fold_ids(labelled.table, _FOLDS, args.seed)
@@ -135,19 +136,6 @@ class OptionEstimator(Estimator[OptionRows]):
     @property
     def _calibrator(self) -> str:
         return str(self.scorer.task.settings.get("calibrator", "default"))
-
-    def _asked(self, rows: Table) -> Table:
-        columns = (*PROMPT_COLUMNS, *self.scorer.task.input_columns)
-        return rows.with_rows({column: row[column] for column in columns if column in row} for row in rows)
-
-    def _with_views(self, read: OptionRows, classes: Collection[Classes]) -> OptionRows:
-        def step(chunk: Table, advance: Advance) -> list[Row]:
-            return self.scorer.read_lifts(chunk, self.decoding.batch_size, advance)
-
-        store = Store(self.folder / WORK_FOLDER, Key("lifts", self.scorer.reader_digest()), processes())
-        return self.scorer.with_views(
-            read, classes, lambda rows: store.map(self._asked(rows), step, "Without options")
-        )
 
     def _has_own_options(self, read: OptionRows) -> bool:
         """Whether more than a few stray rows have options that are none of the head's lists of classes."""

@@ -162,3 +162,13 @@ def test_classes_get_more_confidence_where_the_models_own_scores_tell_them_apart
         features = np.hstack([scores - scores.mean(axis=1, keepdims=True), np.eye(3)[truth] + rng.random((300, 3))])
         found.append(softmax(balanced_rule(features, 3).logits(features), axis=1).max(axis=1).mean())
     assert found[0] < 0.6 < 0.85 < found[1]
+
+
+def test_a_second_reading_names_the_clusters_where_the_first_confuses_them():
+    rng = np.random.default_rng(0)
+    truth = np.arange(300) % 3
+    scores, cloze = rng.normal(size=(300, 3)), 2 * np.eye(3)[truth] + rng.normal(size=(300, 3))
+    scores += 0.3 * np.eye(3)[(truth + 1) % 3]
+    features = np.hstack([scores - scores.mean(axis=1, keepdims=True), np.eye(3)[truth] + rng.random((300, 3)) / 2])
+    alone, both = (balanced_rule(features, 3, own).logits(features).argmax(axis=1) for own in (None, cloze))
+    assert (alone == truth).mean() < 0.4 < 0.9 < (both == truth).mean()
