@@ -14,6 +14,8 @@ from rapcal_hf.core.checks import Floats
 # A ranking is less reliable in another domain, so its logits are divided by this.
 OOD_TEMPERATURE = 1.25
 _TEMPERATURES = [step / 20 for step in range(20, 31)]
+# ATC counts rows, so on fewer its noise would pass for a shift.
+_FEWEST_FOR_ATC = 100
 _LARGEST_SHARE = 0.75
 # How far a change of domain alone can put an estimate below the truth, and above it.
 _ERROR_BELOW, _ERROR_ABOVE = 0.12, 0.25
@@ -80,4 +82,6 @@ def bounded_temperature(confidence: Floats, untrained: Floats, mean: float) -> f
 
 
 def _by_atc(confidence: Floats, threshold: float | None) -> float:
-    return float(confidence.mean()) if threshold is None else atc_accuracy(confidence, threshold)
+    if threshold is None or len(confidence) < _FEWEST_FOR_ATC:
+        return float(confidence.mean())
+    return atc_accuracy(confidence, threshold)
