@@ -1,6 +1,6 @@
 """Taking a head to unlabelled rows: what adapting needs to know of it, and how its logits then move."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rapcal_hf.calibration.safe_shift import (
 )
 from rapcal_hf.core.checks import Floats
 from rapcal_hf.data import Table
-from rapcal_hf.evaluation.drift import compare_with_any
+from rapcal_hf.evaluation.drift import compare, compare_with_any
 from rapcal_hf.evaluation.traffic import Profile, Traffic
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.records import recorded_traffic
@@ -47,6 +47,18 @@ def summary_of(head: CalibrationHead) -> SourceSummary | None:
         "trust": None if head.fallback is None else settings.get("trust_elsewhere"),
         "traffic": [] if is_for_other_domains else recorded_traffic(head.config),
     }
+
+
+def is_summary(reply: Any) -> bool:
+    """Whether a server's reply can be used as a `SourceSummary`. Its profiles are tried on a row with every signal."""
+    row = {"question": "Why?", "context": "So.", "prediction": "So", "flags": ["truncated"]}
+    traffic = Traffic([row | dict.fromkeys(("confidence", "likelihood", "raw_confidence"), 0.5)])
+    try:
+        for profile in reply["traffic"]:
+            compare(traffic, profile)
+        return reply["trust"] is None or 0 <= reply["trust"] <= 1
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        return False
 
 
 def safe_map(
@@ -99,5 +111,6 @@ def copy_weights(source: CalibrationHead, head: CalibrationHead, move: LogitMap)
     head.config.shift = source.config.shift + move.shift * source.config.temperature
     head.config.temperature = source.config.temperature * move.temperature
     head.correction /= move.temperature
+    head.config.training["copied_from"] = source.fingerprint
     head.record.seen |= source.record.seen
     head.record.umask |= source.record.umask

@@ -10,7 +10,7 @@ from rapcal_hf.data import Row, Table
 from rapcal_hf.data.scores import with_confidence, without_evidence
 from rapcal_hf.data.values import PROMPT_COLUMNS
 from rapcal_hf.errors import InputError
-from rapcal_hf.heads.transfer import SourceSummary
+from rapcal_hf.heads.transfer import SourceSummary, is_summary
 from rapcal_hf.tasks import Task
 
 _FLAGS = FlagNames(url="--source", key_variable=SERVER_KEY_VARIABLE, example_url="http://127.0.0.1:8000")
@@ -52,11 +52,14 @@ class ServedScorer:
     def summary(self) -> SourceSummary | None:
         """The served head's, if it has one. A server of an earlier release has none."""
         try:
-            return self._request("/summary").get("summary")
+            summary = self._request("/summary").get("summary")
         except ServerError as error:
-            if error.status != 404:
-                raise RequestError(str(error)) from None
-        return None
+            if error.status == 404:
+                return None
+            raise RequestError(str(error)) from None
+        if summary is not None and not is_summary(summary):
+            raise RequestError(f"{self.url}/summary sent no valid summary. Run the same release on both machines.")
+        return summary
 
     def digest(self) -> str:
         return f"{self.url} {self._head}"

@@ -31,7 +31,6 @@ def build_app(scorer: HeadScorer, settings: ServerSettings, recorder: Recorder) 
     for router in (routes.openai, routes.own, page.router):
         app.include_router(router, dependencies=security)
     app.get("/health")(routes.health)
-    app.get("/summary")(routes.summary)
     return app
 
 

@@ -85,6 +85,7 @@ async def prometheus(request: Request) -> Response:
     return Response(generate_latest(Service.of(request).recorder.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
+@own.get("/summary")
 async def summary(request: Request) -> dict[str, object]:
     """What `rapcal adapt` needs to know of the head as a source: its trust in other domains, and its profiles."""
     return {"summary": summary_of(Service.of(request).scorer.head)}

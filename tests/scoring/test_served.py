@@ -5,6 +5,7 @@ from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
+from rapcal_hf.evaluation.traffic import Traffic
 from rapcal_hf.scoring.served import ServedScorer
 from tests.support.mock_openai import mock_server
 from tests.support.serving import deaf_url, served
@@ -88,6 +89,21 @@ def test_a_wrong_reply_is_an_error(spoil, reason):
         pytest.raises(RequestError, match=reason),
     ):
         ServedScorer(server.url).score_rows(read_table(labelled_rows(3)))
+
+
+def test_a_summary_is_checked_and_an_earlier_release_has_none():
+    profile = Traffic(labelled_rows(30)).profile()
+    good, replies = {"trust": 0.4, "traffic": [profile]}, []
+    spoiled = [{}, {**profile, "n": "many"}, {**profile, "wording": {"question_wording": {"n": 30, "counts": "1 2"}}}]
+    bad = ["text", {}, {**good, "trust": 7}, {**good, "trust": "0.4"}, *({**good, "traffic": [p]} for p in spoiled)]
+    with mock_server(lambda body: body or (replies.pop() if replies else HEALTH)) as server:
+        scorer = ServedScorer(server.url)
+        replies += [(404, {"detail": "Not Found"}), {"summary": good}]
+        assert (scorer.summary(), scorer.summary()) == (good, None)
+        for summary in bad:
+            replies.append({"summary": summary})
+            with pytest.raises(RequestError, match="/summary sent no valid summary"):
+                scorer.summary()
 
 
 def test_a_source_that_cannot_serve_is_rejected_before_the_model_is_loaded(tmp_path):

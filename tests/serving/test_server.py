@@ -118,7 +118,8 @@ def test_answers_are_graded_as_the_heads_task_grades(model, monkeypatch):
 
 def test_the_schema_describes_the_routes_and_columns(url):
     schema = requests.get(f"{url}/openapi.json", timeout=60).json()
-    assert set(schema["paths"]) == {"/answer", "/score", "/health", "/metrics", "/v1/chat/completions", "/v1/models"}
+    own = {"/answer", "/score", "/summary", "/health", "/metrics"}
+    assert set(schema["paths"]) == {*own, "/v1/chat/completions", "/v1/models"}
     assert set(schema["paths"]["/score"]["post"]["responses"]) == {"200", "401", "413", "422", "429"}
     assert "confidence" in schema["components"]["schemas"]["ScoredRows"]["properties"]["rows"]["items"]["properties"]
 
@@ -172,15 +173,15 @@ def test_a_key_guards_every_route_but_health(model):
 
         def statuses(**options):
             routes = [("GET", "health"), ("GET", ""), ("GET", "openapi.json"), ("POST", "answer"), ("POST", "score")]
-            routes += [("GET", "metrics"), ("GET", "v1/models")]
+            routes += [("GET", "metrics"), ("GET", "summary"), ("GET", "v1/models")]
             send = requests.request
             return [
                 send(verb, f"{server.url}/{path}", json={"rows": []}, **options).status_code for verb, path in routes
             ]
 
         for header in ({}, *({"Authorization": value} for value in ("Bearer wrong", "Bearer é", "Basic é", KEY))):
-            assert statuses(headers=header) == [200, *[401] * 6]
-        assert statuses(headers={"Authorization": f"Bearer {KEY}"}) == statuses(auth=("anyone", KEY)) == [200] * 7
+            assert statuses(headers=header) == [200, *[401] * 7]
+        assert statuses(headers={"Authorization": f"Bearer {KEY}"}) == statuses(auth=("anyone", KEY)) == [200] * 8
         refused = requests.post(f"{server.url}/v1/chat/completions", json={}, timeout=60)
         assert (refused.status_code, refused.json()["error"]["code"]) == (401, "invalid_api_key")
 
