@@ -79,6 +79,8 @@ class RAPCal(Method):
             rows = rows.with_rows({**row, "confidence": value} for row, value in zip(rows, confidence, strict=True))
         with self._stage(RankPushConfig, self.adapt_settings, rows, backend) as (scorer, examples, args, lora):
             args.save_strategy = "no"
+            if self.trainer_class is not RankPushTrainer:  # A copy of the source would ignore an ablation's targets.
+                args.conservative = False
             if args.atc_threshold is None:
                 args.atc_threshold = head_of(self.model_).config.atc_threshold
             trainer = self.trainer_class(scorer, args, train_dataset=examples, source=source, peft_config=lora)

@@ -23,8 +23,9 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.imports import import_named
-from rapcal_hf.training.rank_push import RankPushTrainer, source_confidence
+from rapcal_hf.training.rank_push import RankPushTrainer
 from rapcal_hf.training.span_estimator import SpanEstimator
+from rapcal_hf.training.supervision import source_confidence
 
 
 class SourceHead(RAPCal):

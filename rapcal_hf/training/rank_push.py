@@ -1,4 +1,4 @@
-"""The target stage: a head trained without labels, on the pushed ranks of a black box's confidences."""
+"""The target stage: a head that learns from a source's confidences, or keeps its weights, without labels."""
 
 import copy
 import os
@@ -23,7 +23,6 @@ from rapcal_hf.data.plain import has_flag
 from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.adaptation import Teaching, assess_adaptation
-from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.heads.fitting import Penalties, fit_correction
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.scope import is_weak
@@ -39,7 +38,10 @@ from rapcal_hf.training.supervision import (
     SourceLike,
     Supervision,
     open_source,
+    require_scored_predictions,
+    source_confidence,
     source_summary,
+    span_confidences,
     with_source_confidences,
 )
 from rapcal_hf.training.trainer import CalibrationTrainer
@@ -115,39 +117,14 @@ class RankPushConfig(CalibrationConfig):
         )
 
 
-def span_confidences(table: Table, task: Task) -> np.ndarray:
-    """The confidence of each span. If only the whole reply has one, it is split equally among its spans."""
-    found = []
-    for row in table:
-        spans = task.spans_in(row)
-        found += [row["confidence"] ** (1 / len(spans)) if s.confidence is None else s.confidence for s in spans]
-    return np.array(found)
-
-
-def source_confidence(table: Table, task: Task) -> np.ndarray:
-    """The source's confidence in each span, if there is a ranking to learn."""
-    table.require("confidence", hint="Give --source (in Python, source=), or score the rows with a source head first.")
-    found = span_confidences(table, task)
-    if found.min() == found.max():
-        raise InputError(
-            f"{table.source}: all {len(found)} source confidences are equal ({found[0]:g}), so there is no "
-            "ranking to learn. Score the rows with a source that tells them apart."
-        )
-    return found
-
-
-def require_scored_predictions(table: Table) -> None:
-    """Check, before any model loads, rows whose own `confidence` is the source."""
-    source_confidence(table, Task())
-    if not all(row.get("token_probs") is not None or row.get("raw_confidence") is not None for row in table):
-        table.require("prediction", hint="A confidence belongs to its answer. Run `rapcal answer` first.")
-
-
 class RankPushTrainer(CalibrationTrainer):
     """Trains a new head for a domain or model that has no labels (RAPCal, Eq. 3.4 to 3.8).
 
     A row needs `question` (or `messages`). The model answers those that have no `prediction`, and the source scores
     the answers. Labels are dropped from the training rows. `rapcal_hf.workflows.adapt` runs this trainer.
+
+    Under `conservative`, a linear source that reads the same features is copied, with a new shift and temperature.
+    The head then records that source's fingerprint as `copied_from`.
 
     Args:
         model: As in `CalibrationTrainer`.
@@ -159,7 +136,6 @@ class RankPushTrainer(CalibrationTrainer):
             gives only the loss against its own pseudo-labels.
 
     Attributes:
-        source_config: The source's config, if it is a head in this process.
         teachers: What each of a workflow's teachers contributed.
 
     Examples:
@@ -193,15 +169,13 @@ class RankPushTrainer(CalibrationTrainer):
         self._source, self._source_options, self._target = source, source_options or {}, model
         self._distance: dict[str, float] | None = None
         self._move: LogitMap | None = None
-        self._kept_head: CalibrationHead | None = None
-        self.source_config: HeadConfig | None = None
         self.teachers: list[Teaching] = []
         # The source's threshold goes into a copy, since the caller may use these settings with another source.
         super().__init__(model, args if source is None else copy.copy(args), **kwargs)
         if self.teachers:
             self.head.config.training["teachers"] = self.teachers
-        elif self.source_config is not None and is_weak(self.source_config.training):
-            self.head.config.training["weak_source"] = True
+        if isinstance(self._supervision.source, HeadScorer):
+            self._inherit_from(self._supervision.source)
         # Their models may be large, and training needs the memory. A name is opened again if it is needed.
         if isinstance(source, Supervision):
             source.source = source.teachers = None
@@ -229,7 +203,6 @@ class RankPushTrainer(CalibrationTrainer):
     def _training_examples(self, examples: Examples) -> Examples:
         source, teachers = self._supervision.source, self._supervision.teachers
         examples, self._distance = self._with_source_confidences(examples.with_rows(without_labels(examples.table)))
-        self.source_config = source.head.config if isinstance(source, HeadScorer) else None
         threshold = self.args.atc_threshold
         if threshold is None and source is not None:
             threshold = source.atc_threshold
@@ -268,9 +241,16 @@ class RankPushTrainer(CalibrationTrainer):
             threshold=threshold,
             pivot=args.pivot,
         )
+
+    def _inherit_from(self, source: HeadScorer) -> None:
+        """It runs before `train`: the source may change by then, and checkpoints are compared with the head."""
+        if is_weak(source.head.config.training) and not self._is_taught:
+            self.head.config.training["weak_source"] = True
+        if self._move is None or not self._is_head_final() or source.head.config.kind != "linear":
+            return
         # A new head would only approximate such a source, and lose some of its ranking.
-        if isinstance(source, HeadScorer) and source.head.config.kind == "linear" and self._is_head_final():
-            self._kept_head = source.head if source.reader_digest() == self._scorer.reader_digest() else None
+        if source.reader_digest() == self._scorer.reader_digest():
+            copy_weights(source.head, self.head, self._move)
 
     def _with_source_confidences(self, examples: Examples) -> tuple[Examples, dict[str, float] | None]:
         if (source := self._supervision.source) is None:
@@ -288,8 +268,7 @@ class RankPushTrainer(CalibrationTrainer):
 
     def _start_linear_head(self) -> None:
         args, head, features = self.args, self.head, self.examples.features
-        if self._kept_head is not None and self._move is not None:
-            copy_weights(self._kept_head, head, self._move)
+        if "copied_from" in head.config.training:
             if self._is_taught:
                 penalties = self._best_penalties(head.predict(features, logits=True))
                 head.correction += fit_correction(head, features, self.first_targets, penalties)[0]

@@ -1,12 +1,12 @@
 """Where pseudo-labels come from: opening a source, and asking it about the target's replies."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import torch
 
 from rapcal_hf.backends.backend import Decoding
@@ -23,7 +23,7 @@ from rapcal_hf.data.splits import SEEN
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import CalibrationHead, with_span_confidences
 from rapcal_hf.heads.transfer import SourceSummary, summary_of
-from rapcal_hf.modeling.opening import ModelLike, ModelOptions, open_head, open_model, processes, snapshot
+from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions, open_head, open_model, processes, snapshot
 from rapcal_hf.scoring.function import FunctionScorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.scoring.served import ServedScorer
@@ -51,7 +51,7 @@ class Supervision:
 
 
 def open_source(source: Any, options: ModelOptions, target: ModelLike | None, target_options: ModelOptions) -> Scorer:
-    """Open a `SourceLike`. If it is `target` itself, it is copied, since that is about to get a new head."""
+    """Open a `SourceLike`. If it has the head of `target`, it is copied, since that is about to get a new head."""
     if is_url(source):
         if unusable := sorted(options.keys() - {"api_key_env"}):
             raise InputError(f"A server loads its own head, so the source's {unusable[0]} cannot be set here.")
@@ -64,7 +64,7 @@ def open_source(source: Any, options: ModelOptions, target: ModelLike | None, ta
         return source
     if callable(source) and not isinstance(source, torch.nn.Module):
         return FunctionScorer(source)
-    if source is target and not isinstance(source, str | os.PathLike):
+    if isinstance(source, Model | HeadScorer) and getattr(source, "head", source) is getattr(target, "head", target):
         source = snapshot(open_model(source))
     return open_head(source, {**shared_options(target_options), **options})
 
@@ -111,6 +111,34 @@ def with_source_confidences(
         read, theirs = read.select(judged), theirs.select(judged)
     scored = map(with_opinion, read.table, source.head.stamped(theirs.scored(source.head)))
     return read.with_rows(scored), source.head.distance_from_training(theirs.features)
+
+
+def span_confidences(table: Table, task: Task) -> np.ndarray:
+    """The confidence of each span. If only the whole reply has one, it is split equally among its spans."""
+    found = []
+    for row in table:
+        spans = task.spans_in(row)
+        found += [row["confidence"] ** (1 / len(spans)) if s.confidence is None else s.confidence for s in spans]
+    return np.array(found)
+
+
+def source_confidence(table: Table, task: Task) -> np.ndarray:
+    """The source's confidence in each span, if there is a ranking to learn."""
+    table.require("confidence", hint="Give --source (in Python, source=), or score the rows with a source head first.")
+    found = span_confidences(table, task)
+    if found.min() == found.max():
+        raise InputError(
+            f"{table.source}: all {len(found)} source confidences are equal ({found[0]:g}), so there is no "
+            "ranking to learn. Score the rows with a source that tells them apart."
+        )
+    return found
+
+
+def require_scored_predictions(table: Table) -> None:
+    """Check, before any model loads, rows whose own `confidence` is the source."""
+    source_confidence(table, Task())
+    if not all(row.get("token_probs") is not None or row.get("raw_confidence") is not None for row in table):
+        table.require("prediction", hint="A confidence belongs to its answer. Run `rapcal answer` first.")
 
 
 def _with_opinion(task: Task, reply: Row, opinion: Row) -> Row:

@@ -1,4 +1,4 @@
-"""The target stage: from unlabelled questions and a black-box source, or teachers, to a saved head."""
+"""The target stage: from unlabelled questions and a source, or teachers, to a saved head."""
 
 import logging
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from rapcal_hf.modeling.opening import Model, ModelLike, ModelOptions
 from rapcal_hf.tasks.choosing import with_task
 from rapcal_hf.teachers import TeacherConfig
 from rapcal_hf.training.labels import require_enough_to_adapt, without_labels
-from rapcal_hf.training.rank_push import RankPushConfig, require_scored_predictions
+from rapcal_hf.training.rank_push import RankPushConfig
 from rapcal_hf.training.run import TrainingRun
-from rapcal_hf.training.supervision import SourceLike, Supervision, open_source
+from rapcal_hf.training.supervision import SourceLike, Supervision, open_source, require_scored_predictions
 from rapcal_hf.workflows._head_folder import Folder, head_folder
 from rapcal_hf.workflows._head_runs import ESTIMATORS, new_scorer, read_all, training_setup
 from rapcal_hf.workflows._samples import scoring_head

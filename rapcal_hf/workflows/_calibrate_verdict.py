@@ -18,7 +18,7 @@ from rapcal_hf.heads.verdict import HEAD, Verdict
 from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.training.fallback import FEW_OF_A_CLASS, can_fall_back
-from rapcal_hf.training.rank_push import span_confidences
+from rapcal_hf.training.supervision import span_confidences
 from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, fewest_to_adapt
 from rapcal_hf.workflows._samples import seen_in_training
 

@@ -19,6 +19,7 @@ from rapcal_hf.baselines import (
 )
 from rapcal_hf.baselines.caching import TASK, CachingBackend
 from rapcal_hf.baselines.verbalised import parse_percentage
+from rapcal_hf.benchmark.methods import RandomRank
 from rapcal_hf.data import Table, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.workflows import adapt, fit
@@ -235,3 +236,9 @@ def test_a_method_that_returns_no_probability_is_rejected_with_the_row(model):
 
     with pytest.raises(InputError, match=r"row 2: Percent returned 50, which is not a probability"):
         Percent().fit(SOURCE, model).score(TARGET, model)
+
+
+def test_an_ablation_learns_its_own_targets_under_the_default_preset_too(model):
+    full, ablated = (kind().fit(SOURCE, model).adapt(TARGET, model).model_ for kind in (RAPCal, RandomRank))
+    assert "copied_from" in full.config.training
+    assert not ablated.weight.equal(full.weight)

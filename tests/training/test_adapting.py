@@ -1,11 +1,13 @@
 """`RankPushTrainer` with a source, and the rows that adapting needs."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from rapcal_hf import CalibratedCausalLM, RankPushConfig, RankPushTrainer, workflows
 from rapcal_hf.errors import InputError
+from rapcal_hf.heads.storage import read_config
 from rapcal_hf.teachers import TeacherConfig
 from tests.support.tiny import labelled_rows, questions, tiny_model
 
@@ -29,8 +31,9 @@ def test_the_trainer_gives_the_head_that_adapt_gives(kind, head_folder, tmp_path
     trainer.train()
     expected, found = workflows.adapt(BARE, **given(), **QUIET).head, trainer.head.config.training
     assert (trainer.head.fingerprint, found) == (expected.fingerprint, expected.config.training)
-    assert found["settings"]["atc_threshold"] == (trainer.source_config and trainer.source_config.atc_threshold)
-    assert (found["adaptation"]["distance"] is None) == (trainer.source_config is None) == (kind == "function")
+    threshold = None if kind == "function" else read_config(Path(head_folder)).atc_threshold
+    assert found["settings"]["atc_threshold"] == threshold
+    assert (found["adaptation"]["distance"] is None) == ("copied_from" not in found) == (kind == "function")
     assert found.get("weak_source") or kind != "the model itself"
     assert args.atc_threshold is None
 

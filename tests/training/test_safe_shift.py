@@ -1,11 +1,14 @@
 """Without labels, a head's level leaves the untrained score only as far as is safe."""
 
+import copy
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from rapcal_hf import workflows
+from rapcal_hf import CalibrationHead, RankPushConfig, RankPushTrainer, workflows
 from rapcal_hf.calibration.safe_shift import LogitMap, bounded_accuracy, shrunk_accuracy
+from rapcal_hf.modeling.opening import scorer_of
 from rapcal_hf.teachers.weighting import Trial, Votes, combined
 
 QUIET = {"disable_tqdm": True, "save_strategy": "no", "max_steps": 1}
@@ -59,6 +62,38 @@ def test_adapting_twice_to_one_domain_is_adapting_once(easy_source):
     rows, *_ = domain("the lyric of song", -0.7, bias=-0.3, seed=1)
     once = workflows.adapt(rows, source=easy_source, **QUIET)
     assert workflows.adapt(rows, source=once, **QUIET).score(rows) == pytest.approx(once.score(rows))
+
+
+def test_a_source_that_holds_the_head_being_trained_is_not_reset_with_it(easy_source):
+    rows, head = domain("a capital", 0.3, bias=1.0, seed=2)[0], copy.deepcopy(easy_source)
+    adapted = workflows.adapt(rows, model=head, source=scorer_of(head), **QUIET)
+    assert adapted.score(rows) == pytest.approx(easy_source.score(rows))
+
+
+def test_adapt_resumes_a_trainers_copy_and_its_card_says_what_it_is(easy_source, tmp_path):
+    rows, settings = domain("a song", -0.7, bias=-0.3, count=30)[0], {"disable_tqdm": True, "max_steps": 2}
+    args, source = RankPushConfig(str(tmp_path), **settings), copy.deepcopy(easy_source)
+    trainer = RankPushTrainer(copy.deepcopy(easy_source), args, train_dataset=rows, source=source)
+    source.correction += 1  # The trainer has taken what it needs.
+    trainer.train()
+    trainer.save_model()
+    workflows.adapt(rows, source=easy_source, out=tmp_path, **settings)
+    head, card = CalibrationHead.from_pretrained(tmp_path), (tmp_path / "README.md").read_text()
+    assert head.fingerprint == trainer.head.fingerprint
+    assert not head.correction.any()
+    assert f"a copy of those of its source, the head `{easy_source.fingerprint}`" in card
+    assert f"a shift of {head.config.shift:.2f} and a temperature of {head.config.temperature:.2f}" in card
+
+
+@pytest.mark.parametrize("is_left_out", [False, True])
+def test_a_weak_source_marks_the_head_unless_a_teacher_had_a_say(easy_source, is_left_out):
+    def teacher(rows):
+        return [is_left_out or row["raw_confidence"] > 0.5 for row in rows]
+
+    source = copy.deepcopy(easy_source)
+    source.config.training["held_out"]["brier"] = 0.9
+    head = workflows.adapt(domain("a song", 0, bias=0, count=30)[0], source=source, teachers=teacher, **QUIET)
+    assert ("weak_source" in head.config.training) == is_left_out
 
 
 def test_a_model_that_is_far_too_sure_everywhere_is_corrected_in_full():
