@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import CONFIG_NAME, find_adapter_config_file
 
 from rapcal_hf.baselines.caching import CachingBackend
 from rapcal_hf.core.files import file_checksum
@@ -43,8 +44,13 @@ def cached_backend(name: str, prompt: PromptConfig, cache_dir: Path, options: Ma
 
 
 def fetch_config(name: str, options: Mapping[str, object]) -> PreTrainedConfig:
-    """A model's config. Fetching it also puts the newest commit in the Hub's cache."""
+    """A model's config, or that of a LoRA's base. Fetching it also puts the newest commit in the Hub's cache."""
     try:
+        lora_file = find_adapter_config_file(name, **hub_options_in(options))
+        if lora_file and not Path(name, CONFIG_NAME).exists():
+            lora = json.loads(Path(lora_file).read_bytes())
+            name = lora["base_model_name_or_path"]
+            options = {**options, "revision": lora.get("revision"), "subfolder": None}
         return AutoConfig.from_pretrained(
             name, trust_remote_code=options.get("trust_remote_code"), **hub_options_in(options)
         )

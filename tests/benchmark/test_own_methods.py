@@ -16,6 +16,7 @@ from rapcal_hf.benchmark.recipe import Recipe
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import InputError
+from tests.support.heads import fine_tuned
 from tests.support.tiny import labelled_rows, tiny_model
 
 MINE = """
@@ -78,6 +79,12 @@ def test_the_command_takes_a_class_from_the_working_folder(run, backbone_folder,
     assert main(["benchmark", "--models", backbone_folder, *flags.split()]) == 0
     found = levels(json.loads(Path("out/results.json").read_text()))
     assert found == {"mine:Level": 0.25}
+
+
+def test_a_fine_tuned_lora_is_a_model_of_its_own(run, backbone_folder):
+    fine_tuned(backbone_folder)[0].save_pretrained("my-lora")
+    base, tuned = run("likelihood", models=[backbone_folder, "my-lora"])
+    assert base["mean_confidence"] != tuned["mean_confidence"]
 
 
 def test_a_recipe_gives_settings_and_sweeps(run):
