@@ -382,7 +382,7 @@ class CalibrationHead(PushToHubMixin, nn.Module):
         (folder / storage.CONFIG_FILE).write_text(self.config.to_json_string(checksums))
         for file in storage.tensor_files(folder):  # safetensors makes them private, whatever the umask.
             shutil.copymode(folder / storage.CONFIG_FILE, file)
-        if not self.config.has_adapter:
+        if not self.config.has_adapter or (self.config.backbone or {}).get("is_local"):
             (folder / storage.MARKER_FILE).write_text(storage.MARKER)
         write_card(folder, self.config, self.record)
 

@@ -24,7 +24,7 @@ from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, find_adapter
 from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.core.vocabulary import require_vocabulary
 from rapcal_hf.errors import InputError, MissingExtraError, RapcalError
-from rapcal_hf.heads.storage import ADAPTER_FILES, hub_options_in, unknown_model
+from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, hub_options_in, unknown_model
 from rapcal_hf.modeling.adapter_files import load_fine_tuning
 from rapcal_hf.modeling.adapters import remove_layers
 
@@ -50,7 +50,7 @@ def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **o
         adapter_file = find_adapter_config_file(name, **hub_options)
         tensors = {} if adapter_file is None else load_peft_weights(name, "cpu", **hub_options)
         multimodal = any(_DECODER_NAMES.intersection(key.split(".")) for key in (*adapted, *tensors))
-        if adapter_file is None or Path(name, CONFIG_NAME).exists():
+        if adapter_file is None or _is_whole_model(name):
             backbone = _load_model(name, options, multimodal)
             if adapter_file is not None:  # transformers has added the adapter that lies beside the whole model.
                 remove_layers(backbone, merge=True)
@@ -61,6 +61,11 @@ def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **o
         backbone = _load_model(base_name, of_base, multimodal)
         backbone.base_name, backbone.lora_location = base_name, (name, _location(name, options))
         return load_fine_tuning(backbone, config, tensors)
+
+
+def _is_whole_model(folder: str) -> bool:
+    """A head's config.json is only a marker."""
+    return Path(folder, CONFIG_NAME).exists() and not Path(folder, CONFIG_FILE).exists()
 
 
 def merged(tuned: PeftModel) -> PreTrainedModel:

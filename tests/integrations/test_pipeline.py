@@ -93,8 +93,7 @@ def test_a_pipeline_takes_the_backbone(backbone_folder, tmp_path, lora):
         tmp_path / "head"
     )
     shutil.rmtree(tmp_path / "old")
-    # Beside a LoRA, transformers would itself look for the backbone where it was.
-    options = {"config": PreTrainedConfig()} if lora else {"device_map": "cpu"}
+    options = {} if lora else {"device_map": "cpu"}
     for backbone in (backbone_folder, AutoModelForCausalLM.from_pretrained(backbone_folder)):
         qa = pipeline("calibrated-qa", str(tmp_path / "head"), backbone=backbone, **options)
         assert pairs(qa(QUESTIONS)) == expected(model)
