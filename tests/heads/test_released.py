@@ -4,6 +4,7 @@
 """
 
 import json
+from itertools import product
 
 import pytest
 
@@ -11,8 +12,10 @@ from rapcal_hf.heads.config import FORMAT_VERSION
 from tests.release.saved import HEAD_MAKERS, HEADS, TASK_SETTINGS, head_results, open_head, task_head_results
 
 
-@pytest.mark.parametrize("name", HEAD_MAKERS)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [*product(range(1, FORMAT_VERSION + 1), HEAD_MAKERS), *product(range(5, FORMAT_VERSION + 1), ["stacked"])],
+)
 def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name, tmp_path):
     folder = HEADS / f"v{version}"
     expected = json.loads((folder / "results.json").read_text())[name]

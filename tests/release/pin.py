@@ -37,7 +37,8 @@ def pin_heads(folder):
     folder.mkdir(exist_ok=True)
     path = folder / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
-    for name, make in {**saved.HEAD_MAKERS, **{t: partial(saved.task_head, t) for t in saved.TASK_SETTINGS}}.items():
+    of_tasks = {task: partial(saved.task_head, task) for task in saved.TASK_SETTINGS}
+    for name, make in {**saved.HEAD_MAKERS, **of_tasks, "stacked": saved.stacked_head}.items():
         if not (folder / name).exists():
             make().save_pretrained(folder / name)
             drop_card(folder / name)

@@ -6,6 +6,8 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rapcal_hf import (
@@ -67,6 +69,15 @@ HEAD_MAKERS = {
     "token_probs": lambda: workflows.fit(_without("raw_confidence")),
     "raw_confidence": lambda: workflows.fit(_without("token_probs")),
 }
+
+
+def stacked_head():
+    """A LoRA of its own on top of a fine-tuning, which also changed the chat template. Format 5 is the first."""
+    bare = new_model()
+    torch.manual_seed(0)
+    tuned = get_peft_model(bare.backbone, LoraConfig(r=2, init_lora_weights=False, task_type="CAUSAL_LM"))
+    bare.tokenizer.chat_template = "{% for turn in messages %}{{ turn.content }} ku {% endfor %}"
+    return workflows.fit(rows(30, seed=0), model=CalibratedCausalLM(tuned, bare.tokenizer, bare.prompt), **_LORA)
 
 
 _SCHEMA = {"properties": {"w": {"type": "string"}, "n": {"type": "integer"}}}
