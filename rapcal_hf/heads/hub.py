@@ -205,9 +205,11 @@ class Upload:
         if self.edited_card is not None:
             own.append(f"the {storage.CARD_FILE} that you edited")
         listed = "\n  ".join(["This text of yours goes with the head:", *own])
-        level = logging.WARNING if own and not is_private else logging.INFO
-        access = "private" if is_private else "public"
-        logger.log(level, "%s is %s. %s", repo_id, access, listed if own else "No text of yours goes with the head.")
+        listed = listed if own else "No text of yours goes with the head."
+        if is_tuned := storage.carries_fine_tuning(self.config):
+            listed = f"The model's fine-tuned LoRA is uploaded with the head. {listed}"
+        level = logging.WARNING if (own or is_tuned) and not is_private else logging.INFO
+        logger.log(level, "%s is %s. %s", repo_id, "private" if is_private else "public", listed)
 
 
 def _location(repo_id: str, revision: str | None, subfolder: str | None) -> str:

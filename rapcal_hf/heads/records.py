@@ -186,7 +186,8 @@ def record_traffic(config: HeadConfig, replies: Table) -> None:
 def recorded_traffic(config: HeadConfig) -> list[Profile]:
     """Return the profiles that a head stores, with the confidences of held-out rows where it had enough."""
     profiles = list(config.training.get("traffic", []))
-    if config.has_adapter or config.kind != "linear":  # Such a head can memorise its rows.
+    has_own_lora = config.has_adapter and not (config.backbone or {}).get("is_fine_tuned")
+    if has_own_lora or config.kind != "linear":  # Such a head can memorise its rows.
         profiles = list(map(_without_confidence, profiles))
     if profiles and (held_out := config.training.get("held_out_confidence")):
         profiles[0] = {**profiles[0], "numbers": {**profiles[0]["numbers"], "confidence": held_out}}

@@ -39,7 +39,8 @@ WEIGHTS_FILE = "calibration_head.safetensors"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # The model's fine-tuned LoRA, where the head has a LoRA of its own on top of it.
 TUNING_FILES = ("fine_tuning_config.json", "fine_tuning_model.safetensors")
-# Lets `transformers.pipeline` reach our loader. Beside an adapter it would pass for a full model's config.
+# Lets `transformers.pipeline` reach our loader. Beside an adapter it keeps transformers from seeking the base model,
+# so there it is written only for a local one, which may move.
 MARKER_FILE, MARKER = "config.json", '{"model_type": "rapcal"}\n'
 CARD_FILE = "README.md"
 DIAGRAM_FILE = "reliability.png"
@@ -65,6 +66,11 @@ def adapters_of(config: HeadConfig) -> list[tuple[str, str]]:
     if (config.backbone or {}).get("is_stacked"):
         return [TUNING_FILES, ADAPTER_FILES]
     return [ADAPTER_FILES] if config.has_adapter else []
+
+
+def carries_fine_tuning(config: HeadConfig) -> bool:
+    """Whether the first of those adapters came with the model, and is not the head's own."""
+    return any((config.backbone or {}).get(key) for key in ("is_fine_tuned", "is_stacked"))
 
 
 def is_builtin(name: object) -> bool:

@@ -162,9 +162,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         saved.head.config.changed_prompt(changes)  # Fail before the backbone is loaded or touched.
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
         loaded = saved.load_backbone(backbone, **options)
-        model = cls(
-            loaded, tokenizer or saved.load_tokenizer(loaded, **options), saved.prompt, task=saved.head.config.task
-        )
+        tokenizer = tokenizer or saved.load_tokenizer(loaded, **options)
+        model = cls(loaded, tokenizer, saved.prompt, task=saved.head.config.task)
         try:
             model._install(saved, "default")
         except identity.OtherBackboneError as error:
@@ -430,9 +429,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             with self._changing_adapters():
                 self._adapters.create(self.active_head, peft_config)
         if self._adapters.fine_tuning:
-            config.backbone["is_fine_tuned" if self.adapter_name == self._adapters.fine_tuning else "is_stacked"] = (
-                True
-            )
+            config.backbone["is_stacked" if len(self._adapters.of(self.active_head)) > 1 else "is_fine_tuned"] = True
         config.has_adapter = self.adapter_name is not None
         self._place(self.active_head, CalibrationHead(config))
         self.head.task = named
@@ -494,11 +491,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if not is_main_process:
             return
         self.update_fingerprint(state_dict)
-        place = self.head_names.index(self.active_head)
+        place, adapters = self.head_names.index(self.active_head), self._adapters.of(self.active_head)
         with saving_head(Path(folder), force=force) as staged:
-            write_head(
-                staged, self.head, self.backbone, self._adapters.of(self.active_head), state_dict, f"heads.{place}."
-            )
+            write_head(staged, self.head, self.backbone, adapters, state_dict, f"heads.{place}.")
         if push_to_hub:
             self.push_to_hub(options.pop("repo_id", None) or Path(folder).resolve().name, force=force, **options)
 
@@ -567,9 +562,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
                 saved.head.uncovered_adapter = found
             else:
                 saved.head.config.adapter_digest = found
-        recorded = {
-            key: value for key, value in saved.recorded.items() if key in identity.TokenizerChanges.__annotations__
-        }
+        recorded = {k: v for k, v in saved.recorded.items() if k in identity.TokenizerChanges.__annotations__}
         self._tokenizer_changes = self._tokenizer_changes or recorded
         self._place(name, saved.head)
 

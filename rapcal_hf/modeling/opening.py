@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import torch
@@ -11,6 +12,7 @@ from accelerate import PartialState
 
 from rapcal_hf.backends.backend import Backend
 from rapcal_hf.backends.registry import backend_named
+from rapcal_hf.core.prompt_config import PROMPT_FIELDS
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads import storage
 from rapcal_hf.heads.head import CalibrationHead
@@ -51,7 +53,9 @@ def open_model(model: ModelLike, options: ModelOptions | None = None, *, merge: 
     elif isinstance(model, Backend):
         model = untrained_scorer(model, task or DEFAULT_TASK)
     elif not isinstance(model, Model | HeadScorer):
-        model = CalibratedCausalLM(model)
+        prompt = options.get("prompt") or Task.named(task or DEFAULT_TASK).prompt
+        prompt = replace(prompt, **{name: options[name] for name in PROMPT_FIELDS if name in options})
+        model = CalibratedCausalLM(model, options.get("tokenizer"), prompt, task=task or DEFAULT_TASK)
     scorer = scorer_of(model)
     if merge:
         scorer = scorer_for_task(scorer, task)

@@ -14,7 +14,7 @@ from rapcal_hf.backends.architecture import Backbone
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead, Tensors
-from rapcal_hf.heads.storage import CONFIG_FILE, adapters_of, read_tensors
+from rapcal_hf.heads.storage import CONFIG_FILE, adapters_of, carries_fine_tuning, read_tensors
 from rapcal_hf.modeling import identity, loading
 from rapcal_hf.modeling.adapter_files import is_same_adapter, save_adapter, with_fine_tuning
 from rapcal_hf.modeling.adapters import tuner_layers
@@ -73,10 +73,6 @@ class SavedHead:
         head.name_or_path = str(name)
         return cls(str(name), folder, head, prompt, cast(BackboneDescription, recorded))
 
-    @property
-    def carries_fine_tuning(self) -> bool:
-        return self.recorded.get("is_fine_tuned", False) or self.recorded.get("is_stacked", False)
-
     def load_backbone(self, given: str | os.PathLike[str] | Backbone | None, **options: object) -> Backbone:
         """The `given` backbone, or else the one from where it was in training, with the head's fine-tuning."""
         if given is None:
@@ -87,16 +83,15 @@ class SavedHead:
                     "that is not here. Give its path with --backbone (in Python, backbone=)."
                 )
             options.update(revision=self.recorded["revision"], subfolder=self.recorded["subfolder"])
-        backbone, carried = given, adapters_of(self.head.config)
+        backbone, carried, is_tuned = given, adapters_of(self.head.config), carries_fine_tuning(self.head.config)
         if isinstance(backbone, str | os.PathLike):
             adapted = (key for _, weights in carried for key in read_tensors(self.folder / weights, verify=False))
             backbone = loading.load_backbone(backbone, list(adapted), **options)
-            if isinstance(backbone, PeftModel) and not (self.carries_fine_tuning or self._holds(backbone, "default")):
+            if isinstance(backbone, PeftModel) and not (is_tuned or self._holds(backbone, "default")):
                 return loading.merged(backbone)
         if not carried or tuner_layers(backbone):
             return backbone
-        always, is_shared = self.carries_fine_tuning, backbone is given
-        return with_fine_tuning(backbone, self.folder, carried[0], always=always, is_shared=is_shared)
+        return with_fine_tuning(backbone, self.folder, carried[0], always=is_tuned, is_shared=backbone is given)
 
     def load_tokenizer(self, backbone: Backbone, **options: object) -> PreTrainedTokenizerBase:
         """The backbone's tokenizer, as a fine-tuning left it."""
@@ -115,7 +110,7 @@ class SavedHead:
         """
         config, recorded = self.head.config, self.recorded
         is_held, is_stacked = bool(fine_tuning and self._holds(backbone, fine_tuning)), "is_stacked" in recorded
-        if not is_held and (is_stacked or (fine_tuning and self.carries_fine_tuning)):
+        if not is_held and (is_stacked or (fine_tuning and carries_fine_tuning(config))):
             raise OtherBackboneError(
                 f"The head {self.name} was trained with another adapter than this backbone has. It carries that "
                 "one, and loads without --backbone (in Python, backbone=)."
@@ -132,7 +127,7 @@ class SavedHead:
 
     def add_remedy(self, error: OtherBackboneError, given: object) -> None:
         """Name the command that trains the head again for the backbone that was `given`."""
-        if given is None and not self.carries_fine_tuning:
+        if given is None and not carries_fine_tuning(self.head.config):
             given = self.recorded["name"]
         error.path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
         out = f"{self.name.rstrip('/')}-new" if os.path.isdir(self.name) else "new-head"

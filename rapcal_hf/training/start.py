@@ -1,7 +1,6 @@
 """Giving a model a new, untrained head for some rows."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -9,7 +8,6 @@ from typing import Any, cast
 from peft import PeftConfig
 from transformers import PreTrainedTokenizerBase, set_seed
 
-from rapcal_hf.backends.backend import Backend
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.data import Row
 from rapcal_hf.errors import InputError
@@ -17,7 +15,7 @@ from rapcal_hf.heads.config import stored_reader
 from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.pretrained import as_reader
 from rapcal_hf.modeling.model import CalibratedCausalLM
-from rapcal_hf.modeling.opening import Model, ModelLike, open_for_training
+from rapcal_hf.modeling.opening import ModelLike, open_for_training
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.config import CalibrationConfig
 
@@ -36,12 +34,7 @@ def with_new_head(
 
     `readers` are a checkpoint's, in place of those that a new head gets.
     """
-    options = cast(dict, args.model_init_kwargs or {})
-    if isinstance(model, str | os.PathLike):
-        options = {"tokenizer": tokenizer, **options}
-    elif not isinstance(model, Model | Backend | HeadScorer):
-        model = CalibratedCausalLM(model, tokenizer)
-    scorer = open_for_training(model, options)
+    scorer = open_for_training(model, {"tokenizer": tokenizer, **cast(dict, args.model_init_kwargs or {})})
     set_seed(args.seed)
     scorer.task.check_training(lora=peft_config is not None)
     settings: dict = args.head_settings()

@@ -11,10 +11,11 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 from trl import SFTConfig, SFTTrainer
 
-from rapcal_hf import CalibratedCausalLM, PromptConfig, workflows
+from rapcal_hf import CalibratedCausalLM, EMCalibrationConfig, EMCalibrationTrainer, PromptConfig, workflows
 from rapcal_hf.cli import main
 from rapcal_hf.data import write_table
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.heads.records import recorded_traffic
 from rapcal_hf.modeling.loading import load_backbone, merged
 from rapcal_hf.modeling.opening import open_head
 from tests.support.heads import ROWS, fine_tuned, random_head
@@ -108,13 +109,15 @@ def test_a_head_carries_the_lora_of_a_folder(backbone_folder, tmp_path, lora, ow
 
 
 @pytest.mark.parametrize("own_lora", [False, True])
-def test_a_pushed_head_needs_only_the_base_model(backbone_folder, tmp_path, own_lora):
+def test_a_pushed_head_needs_only_the_base_model(backbone_folder, tmp_path, own_lora, caplog):
     with serving_hub(tmp_path) as hub:
         hub.add("org/tiny", backbone_folder)
         save_tuned(tmp_path / "tuned", "org/tiny", new_token="<new>")
         hub.add("you/lora", tmp_path / "tuned")
         model = random_head("you/lora", lora=own_lora)
-        model.push_to_hub("you/head")
+        with caplog.at_level("INFO", "rapcal_hf"):
+            model.push_to_hub("you/head")
+        assert "you/head is private. The model's fine-tuned LoRA is uploaded" in caplog.text
         assert not any(b"you/lora" in content for content in hub.repos["you/head"].files().values())
         assert load("you/head", cache_dir=tmp_path / "colleague").score(ROWS) == pytest.approx(model.score(ROWS))
 
@@ -142,10 +145,24 @@ def test_the_model_of_an_sft_trainer_reads_as_its_folder_does(backbone_folder, t
     assert load(tmp_path / "head", backbone=trainer.model).score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-4)
 
 
+def test_a_trainer_gives_a_loaded_model_its_prompt_and_tokenizer(backbone_folder, tmp_path):
+    tuned, tokenizer = fine_tuned(backbone_folder)
+    args = EMCalibrationConfig(str(tmp_path), model_init_kwargs=SHORT_PROMPT)
+    model = EMCalibrationTrainer(tuned, args, train_dataset=labelled_rows(8), processing_class=tokenizer).model
+    assert (model.prompt, model.tokenizer) == (PromptConfig(**SHORT_PROMPT), tokenizer)
+
+
+@pytest.mark.parametrize("own_lora", [None, LoraConfig(r=2)], ids=["frozen", "lora"])
+def test_only_a_lora_that_saw_the_rows_keeps_their_confidences_from_the_monitor(backbone_folder, own_lora):
+    config = CalibratedCausalLM(*fine_tuned(backbone_folder)).new_head(peft_config=own_lora).config
+    config.training = {"traffic": [{"numbers": {"confidence": {}}}]}
+    assert ("confidence" in recorded_traffic(config)[0]["numbers"]) is (own_lora is None)
+
+
 def test_a_heads_own_lora_can_be_given_as_its_backbone(backbone_folder, tmp_path):
     (model := random_head(backbone_folder, lora=True)).save_pretrained(tmp_path / "head")
     model.backbone.save_pretrained(tmp_path / "lora")
-    for backbone in (tmp_path / "lora", model.backbone):
+    for backbone in (tmp_path / "lora", tmp_path / "head", model.backbone):
         assert load(tmp_path / "head", backbone=backbone).score(ROWS) == pytest.approx(model.score(ROWS), rel=1e-4)
 
 
@@ -153,12 +170,13 @@ def test_a_heads_own_lora_can_be_given_as_its_backbone(backbone_folder, tmp_path
 def test_a_head_that_names_its_lora_still_loads(backbone_folder, tmp_path, own_lora):
     save_tuned(tmp_path / "tuned", backbone_folder)
     model = save_naming_its_lora(tmp_path / "head", tmp_path / "tuned", peft_config=own_lora)
-    assert load(tmp_path / "head").score(ROWS) == model.score(ROWS)
+    expected = model.score(ROWS)  # Once, since a warm prefix cache rounds otherwise.
+    assert load(tmp_path / "head").score(ROWS) == expected
     unmerged = load(tmp_path / "tuned")
     unmerged.load_head(tmp_path / "head")
     unmerged.save_pretrained(tmp_path / "again")
-    assert unmerged.score(ROWS) == pytest.approx(model.score(ROWS), abs=1e-5)
-    assert load(tmp_path / "again").score(ROWS) == model.score(ROWS)
+    assert unmerged.score(ROWS) == pytest.approx(expected, abs=1e-5)
+    assert load(tmp_path / "again").score(ROWS) == expected
 
 
 @pytest.mark.parametrize("carries", [False, True])
