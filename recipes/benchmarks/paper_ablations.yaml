@@ -1,4 +1,4 @@
-# RAPCal's Table 4 and Figure 4 with a frozen backbone, both ways. The in-domain rows train on the target's labels.
+# RAPCal's Table 4 with a frozen backbone, both ways. The in-domain rows train on the target's labels.
 #   rapcal benchmark --config recipes/benchmarks/paper_ablations.yaml --data-dir DATA --cache-dir runs/cache --out runs/paper_ablations
 sets:
   sciq: qa/sciq.jsonl
