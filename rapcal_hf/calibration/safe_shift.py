@@ -66,8 +66,12 @@ def bounded_accuracy(confidence: Floats, threshold: float | None, untrained: flo
     >>> [round(bounded_accuracy(np.array([mean]), None, untrained=0.6), 2) for mean in (0.75, 0.5, 0.45, 0.3)]
     [0.6, 0.6, 0.54, 0.3]
     """
-    gap = _by_atc(confidence, threshold) - untrained
-    return untrained + float(np.clip(gap, min(0, 2 * (gap + _ERROR_BELOW)), max(0, 2 * (gap - _ERROR_ABOVE))))
+    mean = float(confidence.mean())
+    # ATC says 0 or 1 if all the rows lie on one side of its threshold.
+    gap = float(np.clip(_by_atc(confidence, threshold), mean / 2, (1 + mean) / 2)) - untrained
+    # Nor does a domain explain more than a doubling. After reasoning, or in long replies, a likelihood is near 0.
+    above = min(_ERROR_ABOVE, untrained)
+    return untrained + float(np.clip(gap, min(0, 2 * (gap + _ERROR_BELOW)), max(0, 2 * (gap - above))))
 
 
 def bounded_temperature(confidence: Floats, untrained: Floats, mean: float) -> float:
@@ -76,6 +80,8 @@ def bounded_temperature(confidence: Floats, untrained: Floats, mean: float) -> f
     >>> [bounded_temperature(np.array([0.1, 0.9]), np.array([low, 1 - low]), 0.5) for low in (0.05, 0.15, 0.4)]
     [1.0, 1.3, 1.5]
     """
+    if mean > 2 * untrained.mean():  # A score that is so far off is no guide.
+        return 1.0
     most = LogitMap.to_mean(untrained, mean).apply(untrained).std()
     fitting = (t for t in _TEMPERATURES if LogitMap.to_mean(confidence, mean, t).apply(confidence).std() <= most)
     return next(fitting, _TEMPERATURES[-1])

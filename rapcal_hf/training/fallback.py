@@ -27,6 +27,8 @@ FEW_OF_A_CLASS = 0.15
 # The likelihood's bias (its mean less the accuracy), and the head's least weight at each. A change of domain explains
 # the middle range, since easy questions have many correct wordings. Beyond it the bias is the model's in any domain.
 _BIAS, _WEIGHT_AT_BIAS = (-0.5, -0.35, 0.1, 0.2), (1.0, 0.0, 0.0, 1.0)
+# The same for its mean as a share of the accuracy. After reasoning, or in long replies, that is near 0.
+_RATIO, _WEIGHT_AT_RATIO = (0.25, 0.45), (1.0, 0.0)
 
 
 def can_fall_back(head: CalibrationHead) -> bool:
@@ -95,6 +97,7 @@ def _ood_weight(sample: CrossValidation, penalties: Penalties, conservative: np.
         low = np.quantile(np.clip(best, 0, 1), 0.25, method="lower")
         trust = (_PRIOR_DOMAINS * trust + len(domains) * low) / (_PRIOR_DOMAINS + len(domains))
     caution = min(1.0, min(accuracy, 1 - accuracy) / FEW_OF_A_CLASS) if expect_shift else 1.0
-    least = np.interp(-missed.mean(), _BIAS, _WEIGHT_AT_BIAS)
+    by_ratio = float(np.interp(conservative.mean() / accuracy, _RATIO, _WEIGHT_AT_RATIO))
+    least = max(float(np.interp(-missed.mean(), _BIAS, _WEIGHT_AT_BIAS)), by_ratio)
     # A head that has seen few errors is sure of everything, however biased the likelihood is.
     return float(max(caution * trust, least * (caution if accuracy > 0.5 else 1)))

@@ -120,7 +120,7 @@ def calibrate(
     given = config_of(model, model_options)
     reads = column_to_read(rows, asked) if model is None else given and given.reads
     needs_context = reads == "prediction" and asked.ready_head is not None
-    plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught, needs_context=needs_context)
+    plan = plan_for(rows, asked, held_out, seed, has_teachers=is_taught, needs_context=needs_context, given=given)
     _check(model, rows, asked, plan, has_teachers=is_taught, needs_context=needs_context)
     if is_taught and ESTIMATORS[asked.head_type].needs_supervision:
         cap = teacher_config.max_rows if teachers and teacher_config else None

@@ -7,6 +7,7 @@ from functools import partial
 from rapcal_hf.core.passages import has_context
 from rapcal_hf.data import Table
 from rapcal_hf.data.splits import group_of, prompt_key, split_by_question
+from rapcal_hf.heads.config import HeadConfig
 from rapcal_hf.tasks import Task
 from rapcal_hf.training.labels import FEWEST_TO_ADAPT, labels_or_gold
 from rapcal_hf.workflows._head_runs import ESTIMATORS
@@ -26,12 +27,14 @@ class Plan:
         labelled: The head is trained on these rows' labels.
         held_out: Labelled rows that nothing learns from, not even a teacher's opinion of them.
         tries_fit: Whether a head that is fitted on the labels alone is a candidate too.
+        fewest: How many rows adapting needs.
     """
 
     adapting: Sequence[int] = ()
     labelled: Sequence[int] = ()
     held_out: Sequence[int] = ()
     tries_fit: bool = False
+    fewest: int = FEWEST_ROWS
 
     @property
     def needs_source(self) -> bool:
@@ -39,17 +42,27 @@ class Plan:
         return bool(self.adapting) or len(self.labelled) < ENOUGH_LABELS
 
 
-def fewest_to_adapt(task: Task) -> int:
-    """The rows that adapting needs without a teacher. A head that keeps its source's weights needs few."""
-    return FEWEST_ROWS if task.portable_statistics is None else FEWEST_TO_ADAPT
+def fewest_to_adapt(task: Task, given: HeadConfig | None) -> int:
+    """The rows that adapting needs without a teacher. Few will do if it only moves a bundled head's logits."""
+    is_bundled = given is None or not given.training or "bundled" in given.training
+    is_current = given is None or set(given.text_statistics).isdisjoint(task.retired_statistics)
+    return FEWEST_TO_ADAPT if task.portable_statistics is not None and is_bundled and is_current else FEWEST_ROWS
 
 
 def plan_for(
-    rows: Table, task: Task, held_out: float, seed: int, *, has_teachers: bool, needs_context: bool = False
+    rows: Table,
+    task: Task,
+    held_out: float,
+    seed: int,
+    *,
+    has_teachers: bool,
+    needs_context: bool = False,
+    given: HeadConfig | None = None,
 ) -> Plan:
     """Divide the rows. `held_out` is the share of the labelled ones that is set aside, if they are enough.
 
-    With `needs_context`, for a head that has only readers, a row without context has no use.
+    With `needs_context`, for a head that has only readers, a row without context has no use. `given` is the
+    config of a head that the run starts from.
 
     >>> rows = Table({"question": f"What is {n} + 1?", "answers": [str(n + 1)] * (n < 200)} for n in range(300))
     >>> plan = plan_for(rows, Task.named("short"), 0.2, seed=0, has_teachers=False)
@@ -67,10 +80,10 @@ def plan_for(
     asked = partial(prompt_key, columns=task.input_columns)
     questions, groups = ({key(rows[index]) for index in spared} - {"", None} for key in (asked, group_of))
     unlabelled = [i for i in unlabelled if asked(rows[i]) not in questions and group_of(rows[i]) not in groups]
-    adapting = sorted([*unlabelled, *labelled])
+    adapting, fewest = sorted([*unlabelled, *labelled]), fewest_to_adapt(task, given)
     if has_teachers and len(unlabelled) >= FEWEST_ROWS:
         # A head does well on a row that a teacher judged, which would bias the correction on that row's label.
         adapting = unlabelled
     elif kind.needs_supervision and not has_teachers:
-        adapting = adapting if len(usable) >= fewest_to_adapt(task) and len(labelled) < ENOUGH_LABELS else []
-    return Plan(adapting, labelled, spared, tries_fit=has_many and kind.fit_is_distinct)
+        adapting = adapting if len(usable) >= fewest and len(labelled) < ENOUGH_LABELS else []
+    return Plan(adapting, labelled, spared, tries_fit=has_many and kind.fit_is_distinct, fewest=fewest)

@@ -19,7 +19,7 @@ from rapcal_hf.tasks import Task
 from rapcal_hf.tasks.labelling import span_labels
 from rapcal_hf.training.fallback import FEW_OF_A_CLASS, can_fall_back
 from rapcal_hf.training.supervision import span_confidences
-from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan, fewest_to_adapt
+from rapcal_hf.workflows._calibrate_plan import FEWEST_ROWS, Plan
 from rapcal_hf.workflows._samples import seen_in_training
 
 _TO_LABEL = 64
@@ -115,7 +115,7 @@ def _learned(history: History, head: CalibrationHead) -> Iterator[str]:
         yield f"It {'starts from' if history.labels else 'only gives'} {history.untrained} of its answer."
     elif history.scored and not plan.adapting:
         count = sum(outcome_of(row) != "unjudged" for row in history.scored)
-        yield f"Your {_count(count, 'row')} fell short of the {fewest_to_adapt(history.task)} that adapting needs."
+        yield f"Your {_count(count, 'row')} fell short of the {plan.fewest} that adapting needs."
     if history.labels:
         yield f"It was {'then corrected' if is_adapted else 'corrected'} on your {labels}."
         yield correction_report(training)[0]

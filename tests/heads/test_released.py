@@ -14,7 +14,10 @@ from tests.release.saved import HEAD_MAKERS, HEADS, TASK_SETTINGS, head_results,
 
 @pytest.mark.parametrize(
     ("version", "name"),
-    [*product(range(1, FORMAT_VERSION + 1), HEAD_MAKERS), *product(range(5, FORMAT_VERSION + 1), ["stacked"])],
+    [
+        *product(range(1, FORMAT_VERSION + 1), HEAD_MAKERS),
+        *product(range(5, FORMAT_VERSION + 1), ["stacked", "copied"]),
+    ],
 )
 def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name, tmp_path):
     folder = HEADS / f"v{version}"
@@ -25,8 +28,10 @@ def test_a_released_head_gives_what_it_gave_also_once_saved_again(version, name,
             assert found[key] == pytest.approx(values, abs=1e-4), key
 
 
-@pytest.mark.parametrize("task", TASK_SETTINGS)
-@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "task"),
+    [*product(range(3, FORMAT_VERSION + 1), TASK_SETTINGS), *product(range(5, FORMAT_VERSION + 1), ["own_options"])],
+)
 def test_a_released_head_of_each_task_gives_what_it_gave(version, task):
     found = task_head_results(HEADS / f"v{version}" / task)
     for key, values in json.loads((HEADS / f"v{version}/results.json").read_text())[task].items():

@@ -38,11 +38,13 @@ def pin_heads(folder):
     path = folder / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
     of_tasks = {task: partial(saved.task_head, task) for task in saved.TASK_SETTINGS}
-    for name, make in {**saved.HEAD_MAKERS, **of_tasks, "stacked": saved.stacked_head}.items():
+    of_tasks["own_options"] = saved.own_options_head
+    newer = {"stacked": saved.stacked_head, "copied": saved.copied_head}
+    for name, make in {**saved.HEAD_MAKERS, **of_tasks, **newer}.items():
         if not (folder / name).exists():
             make().save_pretrained(folder / name)
             drop_card(folder / name)
-        measure = saved.task_head_results if name in saved.TASK_SETTINGS else saved.head_results
+        measure = saved.task_head_results if name in of_tasks else saved.head_results
         results.setdefault(name, measure(folder / name))
     write_json(path, results)
 

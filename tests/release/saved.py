@@ -80,6 +80,19 @@ def stacked_head():
     return workflows.fit(rows(30, seed=0), model=CalibratedCausalLM(tuned, bare.tokenizer, bare.prompt), **_LORA)
 
 
+def copied_head():
+    """A source with a fallback, under the shift and temperature of `adapt`. Format 5 is the first."""
+    source = workflows.fit(rows(60, seed=0), model=new_model(), expect_shift=True, trust_elsewhere=0.4)
+    return workflows.adapt(rows(30, seed=1), model=new_model(), source=source)
+
+
+def own_options_head():
+    """A `choice` head that reads each row with and without its options. Format 5 is the first."""
+    bare = new_model()
+    model = CalibratedCausalLM(bare.backbone, bare.tokenizer, bare.prompt, task="choice")
+    return workflows.adapt(task_rows("own_options", 30, seed=0), model=model)
+
+
 _SCHEMA = {"properties": {"w": {"type": "string"}, "n": {"type": "integer"}}}
 TASK_SETTINGS = {"chat": {}, "choice": {"choices": ["ba", "de"]}, "json": {"schema": _SCHEMA}, "reasoning": {}}
 
@@ -103,6 +116,7 @@ def task_rows(task, count, seed):
             },
             "reasoning": {"prediction": f"{a} + 3 = {b + 3}. The answer is {b + 3}.", "answers": [str(a + 3)]},
         }
+        by_task["own_options"] = {"prediction": said, "choices": [said, WORDS[20 + len(made)], WORDS[10 + a]]}
         made.append({"question": f"{' '.join(draw.choices(WORDS, k=3))} {a} 3?", **by_task[task]})
     return made
 

@@ -102,6 +102,24 @@ def test_a_model_that_is_far_too_sure_everywhere_is_corrected_in_full():
     assert excess(np.array(workflows.adapt(rows, source=source, **QUIET).score(rows)), truth) < excess(raw, truth) / 20
 
 
+def test_an_untrained_score_near_zero_does_not_pull_the_head_down():
+    source = workflows.fit(domain("a capital", -6, bias=4.5, count=1000)[0], **QUIET)
+    rows, _, truth = domain("the lyric of song", -6, bias=4.5, seed=1)
+    assert excess(np.array(workflows.adapt(rows, source=source, **QUIET).score(rows)), truth) < 0.3
+
+
+def test_rows_that_all_lie_under_the_threshold_are_not_all_taken_for_wrong():
+    assert bounded_accuracy(np.linspace(0.4, 0.6, 200), 0.9, untrained=0.8) == pytest.approx(0.25)
+
+
+def test_calibrate_leaves_a_fitted_head_alone_on_too_few_rows_to_tell_a_shift(easy_source, tmp_path):
+    easy_source.save_pretrained(tmp_path)
+    rows = [{"raw_confidence": row["raw_confidence"]} for row in domain("a capital", 0.3, 1.0, 60, seed=2)[0]]
+    head = workflows.calibrate(rows, model=tmp_path)
+    assert head.fingerprint == easy_source.fingerprint
+    assert "fell short of the 100" in head.verdict.learned[-1]
+
+
 def test_a_teacher_of_few_rows_corrects_its_source_and_does_not_replace_it():
     source = workflows.fit(domain("a capital", 0, bias=-2.5, count=1000)[0], **QUIET)
     rows, _, truth = domain("a capital", 0, bias=-2.5, seed=1)
@@ -121,7 +139,7 @@ def test_the_estimates_lie_between_the_untrained_score_and_the_sources(seed):
     for estimate in bounded, shrunk_accuracy(confidence, None, untrained, trust):
         assert low - 1e-9 <= estimate <= high + 1e-9
     # Whatever the truth within the assumed error of the source's estimate, the move does no harm.
-    for truth in confidence.mean() + np.linspace(-0.25, 0.12, 20):
+    for truth in confidence.mean() + np.linspace(-min(0.25, untrained), 0.12, 20):
         assert abs(bounded - truth) <= abs(untrained - truth) + 1e-9
     moved = LogitMap.to_mean(confidence, untrained, draw.uniform(0.5, 2)).apply(confidence)
     assert moved.mean() == pytest.approx(untrained, abs=1e-4)

@@ -142,6 +142,12 @@ def test_a_likelihood_that_is_far_too_sure_is_not_fallen_back_to(start):
     assert start(domain("a", bias=-2.5, signal=0)).head.fallback is None
 
 
+def test_a_likelihood_near_zero_is_not_fallen_back_to(start):
+    after_reasoning = domain("a", bias=-1, signal=0)
+    after_reasoning.features[:, 0] -= 15
+    assert start(after_reasoning).head.fallback is None
+
+
 def test_domains_that_disagree_lower_the_trust_and_raise_the_penalty_of_a_head_for_elsewhere(start):
     def both(signal):
         return joined(domain("a", 200), domain("b", 200, seed=1, signal=signal))
