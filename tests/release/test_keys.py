@@ -16,7 +16,9 @@ from tests.release import saved, work
 ROOT = Path(rapcal_hf.__file__).parents[1]
 RESUME = """
 import json, os, sys
+from rapcal_hf.training import labels
 from tests.release import work
+labels.FEWEST_TO_ADAPT = 1  # As in conftest.py: the pinned runs are tiny.
 left = {}
 for folder in sys.argv[1:]:
     os.chdir(folder)

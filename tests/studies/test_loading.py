@@ -6,7 +6,7 @@ from rapcal_hf.errors import InputError
 
 @pytest.mark.parametrize("name", ["os", "..scripts.load_test", "speed.peers", "_task_heads", "__init__", ["chat"]])
 def test_a_recipe_can_name_only_a_study(name, tmp_path):
-    with pytest.raises(InputError, match=r"Unknown study .* Choose from: ace_classifier, "):
+    with pytest.raises(InputError, match=r"Unknown study .* Choose from: accuracy_estimates, "):
         run_benchmark({"study": name}, out=tmp_path)
 
 

@@ -24,4 +24,4 @@ def test_a_teacher_that_is_always_right_is_worth_the_labels(tmp_path):
     assert {(record["model"], record["rows"], record["test_rows"]) for record in records} == {("small", 60, 60)}
     assert brier["teacher alone"] == pytest.approx(brier["fitted on the same rows' labels"], abs=0.005)
     assert brier["teacher alone"] < brier["the model's own probability"] - 0.1
-    assert "| 100% |" in table
+    assert "| 100% [100%, 100%] |" in table

@@ -75,7 +75,9 @@ def test_adapt_takes_it_as_a_source_on_disk_or_served(folder, monkeypatch):
     monkeypatch.delenv("RAPCAL_API_KEY", raising=False)
     rows, source = unlabelled(api_rows(100, seed=4)), CalibrationHead.from_pretrained(folder)
     adapted = workflows.adapt(rows, source=folder).score(rows)
-    assert np.abs(np.subtract(adapted, source.score(rows))).mean() < 0.05
+    assert np.argsort(adapted).tolist() == np.argsort(source.score(rows)).tolist()
+    # The rows are worded differently, so its level stops a little short of the source's.
+    assert 0 < np.mean(adapted) - np.mean(source.score(rows)) < 0.06
     with served(folder) as server:
         assert workflows.adapt(rows, source=server.url).score(rows) == pytest.approx(adapted, abs=5e-3)
         refusal = requests.post(f"{server.url}/answer", json={"rows": [{"question": "q"}]}, timeout=60)
