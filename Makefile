@@ -18,7 +18,7 @@ FAST_TESTS := rapcal_hf \
 	tests/teachers/test_kinds.py \
 	tests/test_extending.py tests/test_no_task_branches.py
 
-.PHONY: install demo docs lint test-fast test
+.PHONY: install demo docs lint types test-fast test
 
 install: .venv/.installed
 
@@ -43,6 +43,10 @@ lint: install
 test-fast: lint
 	$(PYTEST) $(FAST_TESTS)
 
-test: lint docs
+types: install
 	$(BIN)/mypy
+
+# Each of these checks uses one core.
+test: install
+	$(MAKE) --jobs 2 types lint docs
 	$(PYTEST)
