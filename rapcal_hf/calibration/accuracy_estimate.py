@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from rapcal_hf.core.checks import Floats, check_confidence, check_fraction
 
-EDGE = 1e-6
+_EDGE = 1e-6
 
 
 def atc_threshold(confidence: ArrayLike, accuracy: float) -> float:
@@ -36,7 +36,7 @@ def recentre(confidence: ArrayLike, mean: float) -> Floats:
     """
     from scipy.special import expit
 
-    return expit(_logits(confidence) + shift_to_mean(confidence, mean))
+    return expit(finite_logits(confidence) + shift_to_mean(confidence, mean))
 
 
 def shift_to_mean(confidence: ArrayLike, mean: float) -> float:
@@ -45,10 +45,12 @@ def shift_to_mean(confidence: ArrayLike, mean: float) -> float:
     from scipy.special import expit
 
     check_fraction(mean, "mean")
-    logits, goal = _logits(confidence), np.clip(mean, EDGE, 1 - EDGE)
+    logits, goal = finite_logits(confidence), np.clip(mean, _EDGE, 1 - _EDGE)
     return float(brentq(lambda shift: expit(logits + shift).mean() - goal, -40, 40))
 
 
-def _logits(confidence: ArrayLike) -> Floats:
-    bounded = np.clip(check_confidence(confidence), EDGE, 1 - EDGE)
-    return np.log(bounded / (1 - bounded))
+def finite_logits(confidence: ArrayLike) -> Floats:
+    """The logits of confidences that are first moved just off 0 and 1."""
+    from scipy.special import logit
+
+    return logit(np.clip(check_confidence(confidence), _EDGE, 1 - _EDGE))

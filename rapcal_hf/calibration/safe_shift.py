@@ -6,9 +6,9 @@ The constants were chosen by fitting on some domains and testing on the others.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from rapcal_hf.calibration.accuracy_estimate import EDGE, atc_accuracy, shift_to_mean
+from rapcal_hf.calibration.accuracy_estimate import atc_accuracy, finite_logits, recentre, shift_to_mean
 from rapcal_hf.core.checks import Floats
 
 # A ranking is less reliable in another domain, so its logits are divided by this.
@@ -37,7 +37,7 @@ class LogitMap(NamedTuple):
         return cls(temperature * shift_to_mean(cls(0.0, temperature).apply(confidence), mean), temperature)
 
     def apply(self, confidence: Floats) -> Floats:
-        return expit((logit(np.clip(confidence, EDGE, 1 - EDGE)) + self.shift) / self.temperature)
+        return expit((finite_logits(confidence) + self.shift) / self.temperature)
 
 
 def shrunk_accuracy(confidence: Floats, threshold: float | None, untrained: float, trust: float) -> float:
@@ -82,7 +82,7 @@ def bounded_temperature(confidence: Floats, untrained: Floats, mean: float) -> f
     """
     if mean > 2 * untrained.mean():  # A score that is so far off is no guide.
         return 1.0
-    most = LogitMap.to_mean(untrained, mean).apply(untrained).std()
+    most = recentre(untrained, mean).std()
     fitting = (t for t in _TEMPERATURES if LogitMap.to_mean(confidence, mean, t).apply(confidence).std() <= most)
     return next(fitting, _TEMPERATURES[-1])
 

@@ -60,9 +60,9 @@ class RankPushConfig(CalibrationConfig):
     """The settings of `RankPushTrainer`: `CalibrationConfig`'s, and those of the pseudo-labels.
 
     Attributes:
-        conservative: For short answers and a source head without teachers: keep the source's ranking, move its mean
-            confidence only as far as is safe, and push no ranks. It is the default preset's, unless you set `alpha`,
-            `lam`, `recentre`, `shift` or `temperature`.
+        conservative: For short answers and a source head: keep the source's ranking unless teachers correct it, and
+            move its mean confidence only as far as is safe, in place of the rank push. It is the default preset's,
+            unless you set `alpha`, `lam`, `recentre`, `shift` or `temperature`.
         alpha: How hard ranks are pushed toward 0 and 1 (Eq. 3.5).
         lam: Lambda, the weight of the source's confidence against its pushed rank (Eq. 3.6).
         pivot: The accuracy expected on these rows. The default preset estimates it; the paper assumes 0.5.
