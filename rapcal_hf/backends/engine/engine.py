@@ -9,13 +9,14 @@ import torch
 
 from rapcal_hf.backends.architecture import Backbone, decoder_layers, evaluating, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
-from rapcal_hf.backends.engine.attention import KeyValueStore, PackingError
+from rapcal_hf.backends.engine.attention import PackingError
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.backends.engine.memory import halved, is_out_of_memory, keep_freed_memory
 from rapcal_hf.backends.engine.packed import PackedBatch, PackedPass
 from rapcal_hf.backends.engine.padded import PaddedBatch, agree, read_padded
 from rapcal_hf.backends.engine.states import StateReader
+from rapcal_hf.backends.engine.store import KeyValueStore
 from rapcal_hf.errors import InputError
 from rapcal_hf.readers.tokens import Readings
 

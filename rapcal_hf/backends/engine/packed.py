@@ -9,11 +9,12 @@ from itertools import islice, takewhile
 import torch
 
 from rapcal_hf.backends.architecture import batchable_length, input_device, lies_on_cpu, max_positions
-from rapcal_hf.backends.engine.attention import Branch, KeyValueStore, TreeAttention
+from rapcal_hf.backends.engine.attention import Branch, TreeAttention
 from rapcal_hf.backends.engine.change import ChangeDetector
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job, record
 from rapcal_hf.backends.engine.states import StateReader
+from rapcal_hf.backends.engine.store import KeyValueStore
 from rapcal_hf.backends.engine.tree import PrefixTree
 from rapcal_hf.backends.engine.weights import CompactWeights
 
