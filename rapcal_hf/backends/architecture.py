@@ -48,10 +48,29 @@ def max_positions(backbone: Backbone) -> int | None:
 
 
 def batchable_length(backbone: Backbone) -> int | None:
-    """The length beyond which rotary positions rescale, so that a row would change its batch-mates."""
+    """The length beyond which a row's results depend on the width of its batch, so that it must run alone."""
     config = text_config(backbone)
+    # LongRoPE rescales all positions once the longest row is this long. Each kind of layer may have its own.
     rope = getattr(config, "rope_parameters", None) or {}
-    return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+    ropes = [own for own in (rope, *rope.values()) if isinstance(own, dict) and own.get("rope_type") == "longrope"]
+    limits = [own.get("original_max_position_embeddings") for own in ropes]
+    # An indexer keeps the top k keys. Its ReLU ties their scores, and `topk` breaks ties by the padded length.
+    if {"indexed_attention", "compressed_sparse_attention"} & layer_types(backbone):
+        tokens_per_key = getattr(config, "compress_rates", {}).get("compressed_sparse_attention", 1)
+        limits += [tokens_per_key * (getattr(config, name, None) or 0) for name in ("index_topk", "indexer_budget")]
+    if scales_by_place(backbone):
+        limits.append(config.floor_scale - 1)
+    return min(filter(None, limits), default=None)
+
+
+def layer_types(backbone: Backbone) -> set[str]:
+    """The kinds of layer that the config names, if it does."""
+    return set(getattr(text_config(backbone), "layer_types", None) or ())
+
+
+def scales_by_place(backbone: Backbone) -> bool:
+    """Whether queries are scaled by their place in the batch, whatever position they are given, as in Llama 4."""
+    return bool(getattr(text_config(backbone), "attn_temperature_tuning", False))
 
 
 def end_ids(backbone: Backbone, tokenizer: PreTrainedTokenizerBase) -> set[int]:

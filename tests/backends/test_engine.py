@@ -329,3 +329,53 @@ def test_a_job_may_be_cancelled_in_the_middle_of_a_step():
     engine.add([dropped])
     finish(engine, [Job([7, 8], writer=UpTo(3, lambda *_: engine.cancel([dropped]) or 10))])
     assert len(dropped.reply) == 1
+
+
+_LATENT = {"q_lora_rank": 8, "kv_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8}
+_INDEXED = {**_LATENT, "index_n_heads": 2, "index_head_dim": 16, "index_topk": 8, "first_k_dense_replace": 2}
+_PLAIN_ROPE = {"rope_type": "default", "rope_theta": 10000.0}
+_LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+_LLAMA4 = {"intermediate_size_mlp": 8, "num_local_experts": 2, "floor_scale": 12, "attn_scale": 2.0}
+LENGTH_DEPENDENT = {
+    "an indexer": ("deepseek_v32", _INDEXED),
+    "a shared indexer": ("glm_moe_dsa", {**_INDEXED, "indexer_types": ["full", "shared"]}),
+    "scaled queries": ("llama4_text", {**_LLAMA4, "no_rope_layers": [0, 0]}),
+    "scaled queries and chunks": ("llama4_text", {**_LLAMA4, "no_rope_layers": [1, 0], "attention_chunk_size": 6}),
+    "LongRoPE in one kind of layer": (
+        "gemma3_text",
+        {
+            "layer_types": ["sliding_attention", "full_attention"],
+            "rope_parameters": {
+                "sliding_attention": _PLAIN_ROPE,
+                "full_attention": {**_PLAIN_ROPE, **_LONG_ROPE, "original_max_position_embeddings": 12},
+            },
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LENGTH_DEPENDENT)
+def test_attention_that_depends_on_the_length_is_the_models_own_in_any_batch(kind):
+    architecture, sizes = LENGTH_DEPENDENT[kind]
+    sizes = {**_SMALL, **sizes, "vocab_size": 300, "intermediate_size": 8, "num_key_value_heads": 2}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(architecture, **sizes, initializer_range=0.4, max_position_embeddings=64)
+        backbone = AutoModelForCausalLM.from_config(config).eval()
+    prompts = [random.Random(length).choices(range(10, 300), k=length) for length in (2, 5, 7, 11, 21, 34)]
+    engine = Engine(backbone, STOPS, [1])
+    together, alone = (finish(engine, [Job(prompt, writer=UpTo(5)) for prompt in prompts], size) for size in (64, 1))
+    assert [job.reply for job in together] == [job.reply for job in alone]
+    for job in together:
+        check(backbone, job)
+    trained_on = engine.read_batch(prompts, [job.reply for job in together]).log_likelihood
+    assert trained_on.tolist() == pytest.approx([sum(row[0] for row in job.statistics) for job in together], abs=1e-3)
+
+
+def test_rows_are_written_together_up_to_the_length_at_which_they_must_part():
+    rope = {**_PLAIN_ROPE, **_LONG_ROPE, "original_max_position_embeddings": 16}
+    backbone = tiny_backbone("phi3", rope_parameters=rope, original_max_position_embeddings=16)
+    engine, counts = Engine(backbone, STOPS), count_tokens(backbone)
+    engine.packs = False
+    finish(engine, [Job([7, token], writer=UpTo(3)) for token in range(10, 18)])
+    assert counts == [16, 8, 8, 8, 40]

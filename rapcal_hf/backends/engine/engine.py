@@ -7,7 +7,14 @@ from functools import cached_property
 
 import torch
 
-from rapcal_hf.backends.architecture import Backbone, decoder_layers, evaluating, text_config
+from rapcal_hf.backends.architecture import (
+    Backbone,
+    decoder_layers,
+    evaluating,
+    layer_types,
+    scales_by_place,
+    text_config,
+)
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE
 from rapcal_hf.backends.engine.attention import PackingError
 from rapcal_hf.backends.engine.distributions import Distributions
@@ -168,9 +175,9 @@ class Engine:
 @torch.no_grad()
 def _packing_is_exact(backbone: Backbone) -> bool:
     """Whether packing gives this backbone's own results: by its config, and then by a small trial."""
-    config = text_config(backbone)
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if not backbone._supports_attention_backend or kinds - {"full_attention", "sliding_attention"}:
+    config, kinds = text_config(backbone), layer_types(backbone)
+    is_plain = kinds <= {"full_attention", "sliding_attention"} and not scales_by_place(backbone)
+    if not (backbone._supports_attention_backend and is_plain):
         return False
     jobs = [Job([5, 6, 7, 8, 9], [13]), Job([5, 6, 10], [14, 15]), Job([5, 6, 11, 12])]
     reader, packed = StateReader(backbone, [config.num_hidden_layers]), PackedPass.of(jobs)

@@ -1,10 +1,11 @@
 """The path that any causal model can take: padded batches, with the backbone's own attention and cache."""
 
 import inspect
+import sys
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -21,6 +22,13 @@ _BATCH_TOKENS = 2048
 
 def read_padded(reader: StateReader, jobs: Sequence[Job]) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
     """Return logits, states, and each job's indices among them. Right padding is exact for any causal model."""
+    limit = batchable_length(reader.backbone)
+    # Processes that share out a model's weights must all make the same number of passes.
+    is_one_process = not (torch.distributed.is_available() and torch.distributed.is_initialized())
+    if is_one_process and limit and len(jobs) > 1 and max(map(len, jobs)) > limit:
+        logits, states, _ = zip(*(read_padded(reader, [job]) for job in jobs), strict=True)
+        ends = pairwise(accumulate(map(len, logits), initial=0))
+        return torch.cat(logits), torch.cat(states), [list(range(*own)) for own in ends]
     input_ids, _ = _padded(jobs, "right")
     keep: list[int] = []
     indices = []
@@ -47,6 +55,7 @@ class PaddedBatch:
         self._to_write: deque[Job] = deque()
         self._to_read: deque[Job] = deque()
         self._cohorts: list[_Cohort] = []
+        self._widest = batchable_length(reader.backbone) or sys.maxsize
 
     def __len__(self) -> int:
         return len(self._to_write) + len(self._to_read) + sum(len(cohort.writing) for cohort in self._cohorts)
@@ -87,18 +96,18 @@ class PaddedBatch:
                 self._to_write.popleft()
         for cohort in self._cohorts:
             self._to_read.extend(cohort.step())
+            if cohort.width == self._widest + 1:  # Its rows start again, the longest alone.
+                self._to_write.extendleft(sorted((job for job in cohort.jobs if job in cohort.writing), key=len))
+                cohort.writing.clear()
         self._cohorts = [cohort for cohort in self._cohorts if cohort.writing]
         return []
 
     def _next_batch(self, queue: deque[Job], batch_size: int, budget: int) -> list[Job]:
-        rescaled = batchable_length(self._reader.backbone)
         batch: list[Job] = []
         width = 0
         for job in islice(queue, batch_size):
             width = max(width, len(job))
-            # Where positions rescale with the length, a row that gets that far would change its batch-mates.
-            is_alone = bool(rescaled and (job.writer or width > rescaled))
-            if batch and (is_alone or width * (len(batch) + 1) > budget):
+            if batch and (width > self._widest or width * (len(batch) + 1) > budget):
                 break
             if batch and job.writer and len(job) != len(batch[0]) and not self._ignores_left_padding:
                 break
@@ -123,6 +132,10 @@ class _Cohort:
         self._ids, self._mask = (tensor.to(input_device(backbone)) for tensor in _padded(jobs, "left"))
         self._cache: Cache | None = None
         self._steps = 0
+
+    @property
+    def width(self) -> int:
+        return self._ids.shape[1]
 
     @property
     def is_due(self) -> bool:
