@@ -41,6 +41,11 @@ def lies_on_cpu(backbone: Backbone) -> bool:
     return all(weight.is_cpu for weight in backbone.parameters())
 
 
+def accelerators(backbone: Backbone) -> set[torch.device]:
+    """The devices other than the CPU that hold some of the weights."""
+    return {weight.device for weight in backbone.parameters() if not (weight.is_cpu or weight.is_meta)}
+
+
 def max_positions(backbone: Backbone) -> int | None:
     """The most tokens that a prompt and its reply may have together, if there is a limit."""
     config = text_config(backbone)

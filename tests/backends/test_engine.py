@@ -112,11 +112,15 @@ def test_any_tree_of_rows_is_exact_in_a_cache_of_any_size(windowed, rows, cache_
 
 
 @quick
-@given(st.lists(st.tuples(st.integers(0, 2), tokens), max_size=20), st.integers(1, 20))
+@given(st.lists(st.tuples(st.integers(0, 2), tokens, st.none() | st.integers(0, 20)), max_size=20), st.integers(1, 20))
 def test_the_tree_never_gives_a_slot_two_meanings_and_keeps_its_bound(steps, capacity):
     tree, paths, meaning, most_held = PrefixTree(capacity), [[], [], []], {}, 0
-    for row, wanted in steps:
+    for row, wanted, shrunk in steps:
         tree.trim(paths[row])
+        if shrunk is not None:
+            meaning = {slot: meaning[former] for slot, former in enumerate(tree.shrink(shrunk, paths))}
+            assert len(tree) <= max(shrunk, tree.held)
+            assert all(len(meaning[slot]) == depth for path in paths for depth, slot in enumerate(path, 1))
         for position, token in enumerate(wanted):
             known = tree.find(paths[row], token)
             tree.extend(paths[row], token)
@@ -135,6 +139,15 @@ def test_statistics_with_ties_and_impossible_tokens(size):
     assert distributions.likeliest == logits.argmax(-1).tolist()
     found = distributions.statistics(range(6), [*chosen, None])
     np.testing.assert_allclose(found, plain_statistics(logits, chosen), atol=1e-5)
+
+
+def test_the_statistics_have_the_gradients_of_their_definitions():
+    logits = torch.randn(3, 300, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    found = Distributions(logits, torch.tensor(STOPS)).statistics(range(3), [9] * 3)
+    own = logits.log_softmax(-1)
+    expected = own[:, 9], -(own.exp() * own).sum(-1), own.topk(2).values[:, 1], own[:, STOPS].logsumexp(-1)
+    for ours, plain in zip(found.T, expected, strict=True):
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), logits, retain_graph=True) for y in (ours, plain)))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])

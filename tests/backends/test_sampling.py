@@ -1,3 +1,6 @@
+import hashlib
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -5,7 +8,8 @@ from hypothesis import strategies as st
 from transformers import TopPLogitsWarper
 
 from rapcal_hf.backends.backend import Decoding
-from rapcal_hf.backends.engine.distributions import Sampler
+from rapcal_hf.backends.engine import distributions
+from rapcal_hf.backends.engine.distributions import Sampler, sample
 from tests.support.scripted import streamed
 from tests.support.tiny import questions, tiny_model
 
@@ -14,7 +18,8 @@ QUESTIONS = questions(8)
 
 def draws(probs, count, **decoding):
     logits = torch.as_tensor(probs).log()
-    return [Sampler(Decoding(**decoding), str(row))(logits, []) for row in range(count)]
+    samplers = [Sampler(Decoding(**decoding), str(row)) for row in range(count)]
+    return sample(logits[None], [sampler.draw(0, len(logits), []) for sampler in samplers])
 
 
 def texts(samples):
@@ -61,3 +66,39 @@ def test_the_padded_path_draws_the_same_samples():
     packing, padding = tiny_model(), tiny_model()
     padding.engine.packs = False
     assert texts(packing.sample(QUESTIONS[:4], 3)) == texts(padding.sample(QUESTIONS[:4], 3))
+
+
+def released_draw(logits, decoding, row, allowed):
+    """The definition that stored samples were drawn by, one row at a time."""
+    logits = logits.float() if allowed is None else logits.float().masked_fill(~allowed, -torch.inf)
+    if not decoding.temperature:
+        return int(logits.argmax())
+    probs = ((logits - logits.max()) * (1 / decoding.temperature)).softmax(-1)
+    if decoding.top_p < 1:
+        ranked = probs.sort(descending=True).values
+        probs = probs * (probs >= ranked[(ranked.cumsum(-1) < decoding.top_p).sum()])
+    stretches = torch.nn.functional.pad(probs, (0, -len(probs) % 128)).view(-1, 128).numpy()
+    seed = int(hashlib.sha256(f"{decoding.seed} {row}".encode()).hexdigest(), 16)
+    times = np.random.default_rng([seed, 2]).standard_exponential(len(stretches) + 128)
+    stretch = (stretches.sum(-1) / times[:-128]).argmax()
+    return 128 * stretch + (stretches[stretch] / times[-128:]).argmax()
+
+
+class OnAccelerator(torch.Tensor):
+    """Takes the branches of a tensor on an accelerator."""
+
+    is_cpu = False
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [torch.Tensor, OnAccelerator])
+def test_a_batch_of_any_settings_draws_the_tokens_of_the_release(monkeypatch, dtype, kind):
+    for name in "_CPU_BLOCK", "_ACCELERATOR_BLOCK":
+        monkeypatch.setattr(distributions, name, 7 * 1000)
+    generator = torch.Generator().manual_seed(0)
+    logits = (8 * torch.randn(12, 1000, generator=generator)).round().div(4).to(dtype)  # With many ties.
+    masks = [None, None, *torch.rand(3, 1000, generator=generator).lt(0.3)]
+    settings = [Decoding(), *(Decoding(temperature=t, top_p=p, seed=3) for t in (0.6, 1.0) for p in (0.2, 0.9, 1.0))]
+    cases = [(row % 12, settings[row % 7], str(row), masks[row % 5]) for row in range(420)]
+    asked = [Sampler(own, row, lambda _, mask=mask: mask).draw(at, 1000, [5, 6]) for at, own, row, mask in cases]
+    assert sample(logits.as_subclass(kind), asked) == [released_draw(logits[at], *rest) for at, *rest in cases]

@@ -47,8 +47,8 @@ class Engine:
         backbone: Any causal language model.
         stop_ids: The tokens whose total probability is the statistic `STOP`.
         layers: After which layers the states are read.
-        cache_bytes: The memory for keys and values, of running jobs and of earlier ones. By default 2 GiB, or half
-            the size of the weights if that is more. A single job may exceed it.
+        cache_bytes: The most memory for the packed path's keys and values, of running jobs and of earlier ones. They
+            also keep to what each device has free. A single job may exceed it.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 """A job: one row's state in the engine."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from rapcal_hf.backends.engine.attention import common_length
-from rapcal_hf.backends.engine.distributions import Distributions
+from rapcal_hf.backends.engine.distributions import Distributions, Draw, Sampler, sample
 from rapcal_hf.backends.engine.memory import is_out_of_memory
 
 # The most tokens that are compared to find a draft.
@@ -83,17 +84,20 @@ class Job:
         # The longer the match, the further it tends to continue.
         self.draft = tokens[end : end + max(0, min(most, length + 1))]
 
-    def write(self, logits: torch.Tensor, likeliest: int) -> None:
-        """Add a token to the reply, or end it."""
-        assert self.writer is not None
+    @contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        """Have an error of its writer end this job, and no other."""
         try:
-            token = self.writer.sampler(logits, self.reply) if self.writer.sampler else likeliest
-            whole = self.writer.finish(self.reply, token)
+            yield
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             self.writer, self.error = None, error
-            return
+
+    def write(self, token: int) -> None:
+        """Add a token to the reply, or end it."""
+        assert self.writer is not None
+        whole = self.writer.finish(self.reply, token)
         if whole is None:
             self.reply.append(token)
         else:
@@ -102,24 +106,45 @@ class Job:
             self.writer, self.reply, self.draft = None, whole, []
 
 
-def record(outputs: Iterable[tuple[Job, Sequence[int]]], distributions: Distributions, states: torch.Tensor) -> None:
+def write_next(positions: Mapping[Job, int], logits: torch.Tensor, likeliest: Sequence[int]) -> None:
+    """Have each job write one token from the logits at its position. All samples are drawn together."""
+    draws: dict[Job, Draw] = {}
+    for job, at in positions.items():
+        assert job.writer is not None
+        with job.failing_alone():
+            if isinstance(sampler := job.writer.sampler, Sampler):
+                draws[job] = sampler.draw(at, logits.shape[1], job.reply)
+            else:
+                job.write(sampler(logits[at], job.reply) if sampler else likeliest[at])
+    for job, token in zip(draws, sample(logits, list(draws.values())), strict=True):
+        with job.failing_alone():
+            job.write(token)
+
+
+def record(outputs: Mapping[Job, Sequence[int]], distributions: Distributions, states: torch.Tensor) -> None:
     """Give each job the outputs at its indices, which follow on from those that it has. Writers write from them."""
+    passed = {job: (job.reply + job.draft, dict(enumerate(own, len(job.statistics)))) for job, own in outputs.items()}
+    # A job writes again for as long as it follows its draft.
+    while due := {
+        job: steps[len(job.reply)]
+        for job, (given, steps) in passed.items()
+        if job.writer and len(job.reply) in steps and job.reply == given[: len(job.reply)]
+    }:
+        write_next(due, distributions.logits, distributions.likeliest)
     taken: list[tuple[Job, int, int | None]] = []
-    for job, indices in outputs:
-        given, steps = job.reply + job.draft, list(enumerate(indices, len(job.statistics)))
-        for step, index in steps:
-            if job.writer and job.reply == given[:step]:
-                job.write(distributions.logits[index], distributions.likeliest[index])
+    for job, (given, steps) in passed.items():
         # An output holds only if the reply kept all the tokens that led up to it.
         last, following = common_length(given, job.reply), [*job.reply, None]
-        taken += [(job, index, following[step]) for step, index in steps if step <= last]
+        taken += [(job, index, following[step]) for step, index in steps.items() if step <= last]
     if not taken:
         return
     jobs, at, tokens = zip(*taken, strict=True)
     statistics, states = distributions.statistics(at, tokens).cpu().numpy(), states.cpu().numpy()
+    asked = [(index, job.n_alternatives) for job, index, _ in taken if job.n_alternatives]
+    tops = iter(distributions.top(*zip(*asked, strict=True)) if asked else ())
     for job, index, row in zip(jobs, at, statistics, strict=True):
         job.statistics.append(row)
         # A copy, since a view would keep the states of the whole pass alive.
         job.states.append(states[index].copy())
         if job.n_alternatives:
-            job.alternatives.append(distributions.top(index, job.n_alternatives))
+            job.alternatives.append(next(tops))

@@ -1,14 +1,38 @@
-"""Handling out-of-memory errors, and reusing freed memory."""
+"""How much memory there is to use, and what to do when it runs out."""
 
 import logging
 
 import numpy as np
+import psutil
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
+from rapcal_hf.backends.architecture import Backbone, text_config
 from rapcal_hf.errors import RapcalError
 
 logger = logging.getLogger(__name__)
+# A pass is left this many bytes of a device, or half of what is free if that is less. It computes this many logits.
+_PASS_BYTES, _PASS_LOGITS = 2**32, 2**27
+
+
+def free_bytes(device: torch.device) -> int:
+    """What this process can still allocate on `device`."""
+    # `torch.accelerator` cannot tell in the oldest torch that we support.
+    module = torch.get_device_module(device)
+    if not hasattr(module, "mem_get_info"):  # A CPU, or Apple's GPU, which shares its memory.
+        return psutil.virtual_memory().available
+    return module.mem_get_info(device)[0] + module.memory_reserved(device) - module.memory_allocated(device)
+
+
+def spare_bytes(device: torch.device, held: int = 0) -> int:
+    """What a cache that has `held` bytes there may take in all, and still leave room for a pass."""
+    room = free_bytes(device) + held
+    return max(room // 2, room - _PASS_BYTES)
+
+
+def most_outputs(backbone: Backbone) -> int:
+    """At how many positions one pass may compute logits."""
+    return _PASS_LOGITS // text_config(backbone).vocab_size
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -4,21 +4,24 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 import torch
+from accelerate.utils.memory import clear_device_cache
 
 from rapcal_hf.backends.architecture import batchable_length, input_device, lies_on_cpu, max_positions
 from rapcal_hf.backends.engine.attention import Branch, TreeAttention
 from rapcal_hf.backends.engine.change import ChangeDetector
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job, record
+from rapcal_hf.backends.engine.memory import is_out_of_memory, most_outputs, spare_bytes
 from rapcal_hf.backends.engine.states import StateReader
 from rapcal_hf.backends.engine.store import KeyValueStore
 from rapcal_hf.backends.engine.tree import PrefixTree
 from rapcal_hf.backends.engine.weights import CompactWeights
 
-# Keys and values may take this many bytes, or half as many as the weights, and this many slots.
+# Keys and values may take this many bytes, or half as many as the weights; on an accelerator, those of running jobs
+# may take more. They never take more than this many slots.
 _CACHE_BYTES, _CACHE_SLOTS = 2**31, 2**17
 # Rows join only while this share of the slots is free for the replies of those that run.
 _HEADROOM = 0.25
@@ -31,10 +34,11 @@ _DRAFTING_BYTES, _DRAFT_TOKENS = 2**26, 8
 
 
 class PackedPass:
-    """One forward pass as it is being planned, over the slots of `tree`."""
+    """One forward pass as it is being planned, over at most `slots` of `tree`, and for about so many `outputs`."""
 
-    def __init__(self, tree: PrefixTree) -> None:
-        self._tree = tree
+    def __init__(self, tree: PrefixTree, slots: int = sys.maxsize, outputs: int = sys.maxsize) -> None:
+        self._tree, self._most_slots, self._most_outputs = tree, slots, outputs
+        self._needed: set[int] = set()
         self._branches: list[Branch] = []
         self._slots: set[int] = set()
         self._outputs: list[list[int]] = []
@@ -42,6 +46,10 @@ class PackedPass:
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    @property
+    def is_full(self) -> bool:
+        return self._tree.held >= self._most_slots or len(self._needed) >= self._most_outputs
 
     def add(self, path: list[int], tokens: Sequence[int], first_output: int, most: int) -> None:
         """Extend a row's `path` along its `tokens`, running at most `most` of them.
@@ -52,9 +60,12 @@ class PackedPass:
         for position in range(len(path), len(tokens)):
             slot = self._tree.find(path, tokens[position])
             must_run = slot is None or (position >= first_output and slot not in self._slots)
-            if must_run and len(positions) >= most:
+            lacks_slot = slot is None and self._tree.held >= self._most_slots
+            if lacks_slot or (must_run and (len(positions) >= most or len(self._needed) >= self._most_outputs)):
                 break
             self._tree.extend(path, tokens[position])
+            if position >= first_output:
+                self._needed.add(path[-1])
             if must_run:
                 positions.append(position)
                 self._slots.add(path[-1])
@@ -65,8 +76,7 @@ class PackedPass:
     def run(self, reader: StateReader, store: KeyValueStore) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
         """Return logits, states, and for each row that was added the indices of its outputs among them."""
         attention = TreeAttention(store, self._branches, input_device(reader.backbone))
-        needed = {slot for slots in self._outputs for slot in slots}
-        keep = {slot: place for place, slot in enumerate(attention.slots) if slot in needed}
+        keep = {slot: place for place, slot in enumerate(attention.slots) if slot in self._needed}
         with attention.inputs(reader.backbone) as inputs:
             logits, states = reader(torch.tensor(list(keep.values()), dtype=torch.long), **inputs)
         self.windows, index = attention.windows, {slot: order for order, slot in enumerate(keep)}
@@ -86,13 +96,14 @@ class PackedBatch:
 
     Attributes:
         longest: The longest job that it takes.
-        tree: The cache. Its capacity is the budget of tokens for the running jobs too.
+        tree: Which tokens the cache holds, of running jobs and of earlier ones.
     """
 
     def __init__(self, reader: StateReader, stop_ids: torch.Tensor, cache_bytes: int | None = None) -> None:
         self._reader, self._stop_ids, backbone = reader, stop_ids, reader.backbone
         weight_bytes = sum(weight.nbytes for weight in backbone.parameters())
-        self._cache_bytes = cache_bytes or max(_CACHE_BYTES, weight_bytes // 2)
+        self._cache_bytes, self._is_capped = cache_bytes or max(_CACHE_BYTES, weight_bytes // 2), bool(cache_bytes)
+        self._most_outputs = most_outputs(backbone)
         self._draft_tokens = _DRAFT_TOKENS if weight_bytes > _DRAFTING_BYTES else 0
         self._weights = CompactWeights(backbone)
         self._detector = ChangeDetector(backbone, partial(_probe, reader, self._weights))
@@ -107,6 +118,8 @@ class PackedBatch:
 
     def add(self, jobs: Sequence[Job], recheck: bool) -> None:
         """Queue jobs: first those that the cache serves, before it is refilled, and alike ones together."""
+        if not len(self):
+            self._ceiling = None
         self._waiting.extend(sorted(jobs, key=lambda job: (-self.tree.known(job.prompt), job.prompt, job.reply)))
         self._is_unchecked |= recheck or len(self) == len(jobs)
 
@@ -117,7 +130,8 @@ class PackedBatch:
 
     def clear(self) -> None:
         """Forget all keys and values. Running jobs go back to the queue, with all that they have written."""
-        self.tree, self._store = PrefixTree(_CACHE_SLOTS), KeyValueStore()
+        self.tree, self._store = PrefixTree(0), KeyValueStore()
+        self._ceiling: int | None = None  # The size from which the store has failed to grow.
         self._waiting.extendleft(reversed(self._running))
         self._running.clear()
 
@@ -128,26 +142,63 @@ class PackedBatch:
         if self._detector.has_changed(thorough=self._is_unchecked):
             self.clear()
         self._is_unchecked = False
-        packed = self._plan(batch_size, max(_LEAST_PASS, int(share * self._pass_tokens)))
-        self._make_room()
-        with self._weights.in_use():
-            logits, states, indices = packed.run(self._reader, self._store)
-        if len(logits):
-            record(zip(self._running, indices, strict=True), Distributions(logits, self._stop_ids), states)
-        self.tree.capacity = int(share * min(_CACHE_SLOTS, self._cache_bytes // self._store.slot_bytes))
+        tokens = max(_LEAST_PASS, int(share * self._pass_tokens))
+        slots, idle = self._budgets(share)
+        self._make_room(batch_size, tokens, slots, idle)
+        if packed := self._plan(batch_size, tokens, slots):
+            with self._weights.in_use():
+                logits, states, indices = packed.run(self._reader, self._store)
+            if len(logits):
+                record(dict(zip(self._running, indices, strict=True)), Distributions(logits, self._stop_ids), states)
         leaving = [job for job in self._running if job.done or len(job) > self.longest]
         for job, path in self._running.items():
             self.tree.trim(path, 0 if job in leaving else job.next_position)
+        if len(leaving) == len(self):
+            self._shrink(self._budgets(share)[1])
         for job in leaving:
             del self._running[job]
         return leaving
 
-    def _plan(self, batch_size: int, budget: int) -> PackedPass:
-        while len(self._running) > 1 and self.tree.held > self.tree.capacity:
+    def _budgets(self, share: float) -> tuple[int, int]:
+        """How many slots the running jobs may take, and how many are worth having for the sake of later ones."""
+        if not (sizes := self._store.slot_bytes):
+            return _CACHE_SLOTS, 0
+        spare = min(spare_bytes(device, size * self._store.size) // size for device, size in sizes.items())
+        usual = self._cache_bytes // sizes.total()
+        is_capped = self._is_capped or all(device.type == "cpu" for device in sizes)
+        slots = int(share * min(_CACHE_SLOTS, spare, usual if is_capped else spare))
+        slots = min(slots, self._ceiling or slots)
+        # Other heads, other models and training need room too.
+        return slots, min(slots, usual, spare // 2)
+
+    def _make_room(self, batch_size: int, tokens: int, slots: int, idle: int) -> None:
+        """Fit the store and the running jobs to the budgets, for a pass of `tokens`. The oldest job always fits."""
+        while len(self._running) > 1 and self.tree.held + len(self._running) > slots:
             job, path = self._running.popitem()
             self.tree.trim(path)
             self._waiting.appendleft(job)
-        packed = PackedPass(self.tree)
+        lengths = [len(job) for job in islice(chain(self._running, self._waiting), batch_size)]
+        tokens = min(tokens, sum(lengths) - sum(map(len, self._running.values())) + self._draft_tokens)
+        self._shrink(max(slots, lengths[0]))
+        needed, cached = self.tree.held + tokens, len(self.tree) + tokens
+        if max(lengths[0], min(needed, slots), min(cached, idle)) > self._store.size:
+            try:
+                self._store.grow(max(lengths[0] * 9 // 8, min(needed * 9 // 8, slots), min(4 * cached, idle)))
+            except (RuntimeError, MemoryError) as error:
+                if self._ceiling is not None or not is_out_of_memory(error):
+                    raise
+                self._ceiling = self._store.size
+            clear_device_cache()  # The tables that were replaced are too small to be of use again.
+        self.tree.capacity = self._store.size
+
+    def _shrink(self, slots: int) -> None:
+        """Give back the idle slots beyond these, if they are worth a copy of the store."""
+        if self._store.size > 1.25 * max(slots, self.tree.held):
+            self._store.keep(self.tree.shrink(slots, self._running.values()))
+            clear_device_cache()
+
+    def _plan(self, batch_size: int, budget: int, slots: int) -> PackedPass:
+        packed = PackedPass(self.tree, self._store.size, self._most_outputs)
 
         def add(job: Job) -> None:
             most = min(budget - len(packed), max(_LEAST_PASS, _DEEP * budget**2 // max(1, len(self._running[job]))))
@@ -159,16 +210,16 @@ class PackedBatch:
             is_greedy = job.writer is not None and job.writer.sampler is None
             job.guess(min(drafted, self.longest - len(job)) if is_greedy else 0)
             add(job)
-        while len(packed) < budget and (joining := self._joining(batch_size)):
+        while len(packed) < budget and not packed.is_full and (joining := self._joining(batch_size, slots)):
             for job in joining:
                 self._running[job] = []
                 add(job)
         return packed
 
-    def _joining(self, batch_size: int) -> list[Job]:
+    def _joining(self, batch_size: int, slots: int) -> list[Job]:
         """The next job in the queue, if it may start, with any that have the same prompt."""
         free = batch_size - len(self._running)
-        if free < 1 or not self._waiting or (self._running and self.tree.held > (1 - _HEADROOM) * self.tree.capacity):
+        if free < 1 or not self._waiting or (self._running and self.tree.held > (1 - _HEADROOM) * slots):
             return []
         first = self._waiting[0]
         alike = sum(1 for _ in takewhile(lambda job: job.prompt == first.prompt, islice(self._waiting, batch_size)))
@@ -176,12 +227,6 @@ class PackedBatch:
         if free < alike <= batch_size // 2:
             return []
         return [self._waiting.popleft() for _ in range(min(alike, free))]
-
-    def _make_room(self) -> None:
-        if len(self.tree) > self._store.size:
-            coming = max(len(job) - len(path) for job, path in self._running.items())
-            needed = len(self.tree) + coming
-            self._store.grow(max(needed + needed // 8, min(4 * self._store.size, self.tree.capacity)))
 
 
 def _probe(reader: StateReader, weights: CompactWeights) -> list[torch.Tensor]:

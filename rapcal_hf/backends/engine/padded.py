@@ -11,13 +11,16 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, DynamicCache
 
-from rapcal_hf.backends.architecture import Backbone, batchable_length, input_device
+from rapcal_hf.backends.architecture import Backbone, accelerators, batchable_length, input_device, text_config
 from rapcal_hf.backends.engine.distributions import Distributions
-from rapcal_hf.backends.engine.jobs import Job, record
+from rapcal_hf.backends.engine.jobs import Job, record, write_next
+from rapcal_hf.backends.engine.memory import most_outputs, spare_bytes
 from rapcal_hf.backends.engine.states import StateReader
 
-# Tokens with which a batch starts, its padding included.
-_BATCH_TOKENS = 2048
+# Tokens with which a batch starts, its padding included: on a CPU, and at most on an accelerator.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 2**11, 2**15
+# A token's cache and its share of a pass take about this many times its states in all layers.
+_STATES_PER_TOKEN = 4
 
 
 def read_padded(reader: StateReader, jobs: Sequence[Job]) -> tuple[torch.Tensor, torch.Tensor, list[list[int]]]:
@@ -55,6 +58,7 @@ class PaddedBatch:
         self._to_write: deque[Job] = deque()
         self._to_read: deque[Job] = deque()
         self._cohorts: list[_Cohort] = []
+        self._tokens, self._most_outputs = _CPU_TOKENS, most_outputs(reader.backbone)
         self._widest = batchable_length(reader.backbone) or sys.maxsize
 
     def __len__(self) -> int:
@@ -82,11 +86,13 @@ class PaddedBatch:
 
     def step(self, batch_size: int, share: float) -> list[Job]:
         """Read a batch or write a token of each reply, within this `share` of the usual budget. Return done jobs."""
-        budget = int(share * _BATCH_TOKENS)
+        if not self._cohorts:
+            self._tokens = _batch_tokens(self._reader.backbone)
+        budget = int(share * self._tokens)
         reading = self._next_batch(self._to_read, batch_size, budget)
         if reading and (len(reading) < len(self._to_read) or not self._cohorts or self._cohorts[0].is_due):
             logits, states, indices = read_padded(self._reader, reading)
-            record(zip(reading, indices, strict=True), Distributions(logits, self._stop_ids), states)
+            record(dict(zip(reading, indices, strict=True)), Distributions(logits, self._stop_ids), states)
             return [self._to_read.popleft() for _ in reading]
         writing = [job for cohort in self._cohorts for job in cohort.writing]
         has_room = 2 * len(writing) <= batch_size and 2 * sum(map(len, writing)) <= budget
@@ -104,10 +110,11 @@ class PaddedBatch:
 
     def _next_batch(self, queue: deque[Job], batch_size: int, budget: int) -> list[Job]:
         batch: list[Job] = []
-        width = 0
+        width = outputs = 0
         for job in islice(queue, batch_size):
             width = max(width, len(job))
-            if batch and (width > self._widest or width * (len(batch) + 1) > budget):
+            outputs += 1 if job.writer else len(job.reply) + 1
+            if batch and (width > self._widest or width * (len(batch) + 1) > budget or outputs > self._most_outputs):
                 break
             if batch and job.writer and len(job) != len(batch[0]) and not self._ignores_left_padding:
                 break
@@ -150,9 +157,8 @@ class _Cohort:
             self._cache.reorder_cache(torch.tensor(rows))
             self.jobs, self._ids, self._mask = [self.jobs[row] for row in rows], self._ids[rows], self._mask[rows]
         logits = self.next_logits()
-        for job, own, likeliest in zip(self.jobs, logits, logits.argmax(-1).tolist(), strict=True):
-            if job in self.writing:
-                job.write(own, likeliest)
+        positions = {job: row for row, job in enumerate(self.jobs) if job in self.writing}
+        write_next(positions, logits, logits.argmax(-1).tolist())
         tokens = self._ids.new_tensor([job.reply[-1:] if job.writer and job.reply else [0] for job in self.jobs])
         self._ids, self._mask = torch.cat([self._ids, tokens], 1), torch.cat([self._mask, torch.ones_like(tokens)], 1)
         ended = [job for job in self.jobs if job in self.writing and not job.writer]
@@ -175,6 +181,14 @@ class _Cohort:
         output = self._model(**inputs, return_dict=True)
         self._cache = output.get("cache")
         return output.logits[:, -1]
+
+
+def _batch_tokens(backbone: Backbone) -> int:
+    """The budget of a batch, by the free memory of the fullest accelerator that holds some of the weights."""
+    embeddings, depth = backbone.get_input_embeddings().weight, text_config(backbone).num_hidden_layers
+    token_bytes = _STATES_PER_TOKEN * depth * embeddings.shape[-1] * embeddings.itemsize
+    spare = min(map(spare_bytes, accelerators(backbone)), default=0)
+    return max(_CPU_TOKENS, min(_ACCELERATOR_TOKENS, spare // token_bytes))
 
 
 def _padded(jobs: Sequence[Job], side: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,7 +1,8 @@
 """Which tokens have been run, after which others, and in which slot their keys and values lie."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 _ROOT = -1
 
@@ -67,6 +68,19 @@ class PrefixTree:
             self._holders[slot] -= 1
             if not self._holders[slot]:
                 self._idle[slot] = None
+
+    def shrink(self, size: int, paths: Iterable[list[int]]) -> list[int]:
+        """Forget idle slots beyond `size`. Return the others, which are numbered anew, also in the `paths`."""
+        gone = set(islice(self._idle, max(0, len(self) - size)))
+        kept = [slot for slot in range(len(self)) if slot not in gone]
+        new = {slot: place for place, slot in enumerate(kept)} | {_ROOT: _ROOT}
+        self._edges = [(new[before], token) for before, token in map(self._edges.__getitem__, kept)]
+        self._slots = {edge: slot for slot, edge in enumerate(self._edges)}
+        self._holders = [self._holders[slot] for slot in kept]
+        self._idle = OrderedDict.fromkeys(new[slot] for slot in self._idle if slot in new)
+        for path in paths:
+            path[:] = [new[slot] for slot in path]
+        return kept
 
     def _take_slot(self, edge: tuple[int, int]) -> int:
         if self._idle and len(self._edges) >= self.capacity:
