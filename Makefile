@@ -18,7 +18,7 @@ FAST_TESTS := rapcal_hf \
 	tests/teachers/test_kinds.py \
 	tests/test_extending.py tests/test_no_task_branches.py
 
-.PHONY: install demo docs lint types test-fast test
+.PHONY: install demo docs lint types test-fast test gpu-check
 
 install: .venv/.installed
 
@@ -31,6 +31,10 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/rapcal demo
+
+# GPU_PYTHON names an environment of your own, for example one with another build of torch. Nothing is installed then.
+gpu-check: $(if $(GPU_PYTHON),,install)
+	HF_HUB_OFFLINE=1 $(or $(GPU_PYTHON),$(BIN)/python) -m scripts.gpu_check
 
 docs: install
 	$(BIN)/mkdocs build --strict --quiet

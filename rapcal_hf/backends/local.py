@@ -64,6 +64,7 @@ class LocalBackend:
         tokenizer: The backbone's.
         prompt: How a row becomes a prompt, and where a reply stops.
         layers: After which layers the states of a trace are read.
+        cache_bytes: The most memory for keys and values.
     """
 
     name = "backbone"
@@ -75,15 +76,16 @@ class LocalBackend:
         tokenizer: "PreTrainedTokenizerBase",
         prompt: PromptConfig,
         layers: Sequence[int] = (),
+        cache_bytes: int | None = None,
     ) -> None:
         self.backbone, self.tokenizer, self.prompt, self.layers = backbone, tokenizer, prompt, tuple(layers)
-        self.prompter = Prompter(tokenizer, prompt)
+        self.prompter, self.cache_bytes = Prompter(tokenizer, prompt), cache_bytes
         self._end_ids = architecture.end_ids(backbone, tokenizer) | self.prompter.turn_end_ids
 
     @cached_property
     def engine(self) -> Engine:
         """What runs the tokens."""
-        return Engine(self.backbone, sorted(self._end_ids | self._line_ids), self.layers)
+        return Engine(self.backbone, sorted(self._end_ids | self._line_ids), self.layers, self.cache_bytes)
 
     @property
     def stop_ids(self) -> torch.Tensor:

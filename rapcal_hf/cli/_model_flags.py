@@ -10,7 +10,7 @@ from rapcal_hf.core.prompt_config import Example
 from rapcal_hf.data import read_table
 from rapcal_hf.errors import InputError
 
-_LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "trust_remote_code")
+_LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "max_cache_mb", "trust_remote_code")
 _PROMPT = ("instruction", "examples", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
 _TASK = ("task", "choices", "schema", "calibrator")
 _OPTIONS = (*_LOADING, *_TASK, *_PROMPT)
@@ -28,7 +28,6 @@ def add_model_flags(parser: argparse.ArgumentParser, help: str, *, required: boo
     add_location_flags(group)
     group.add_argument("--revision", metavar="REV", help="the branch, tag or commit of --model on the Hub")
     group.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="default: float32 on a CPU")
-    group.add_argument("--device-map", metavar="MAP", help="such as auto, cpu or cuda:1 (default: a GPU, if any)")
     group.add_argument("--batch-size", type=positive_int, default=64, metavar="N", help="rows per batch (default: 64)")
 
 
@@ -36,6 +35,8 @@ def add_location_flags(group: argparse._ActionsContainer) -> None:
     add_flag(group, "backbone", metavar="NAME", help="load the head's backbone from this folder or Hub id")
     add_flag(group, "subfolder", metavar="NAME", help="the subfolder of --model that holds the files")
     add_flag(group, "trust-remote-code", action="store_true", default=None, help="allow the backbone's custom code")
+    add_flag(group, "device-map", metavar="MAP", help="such as auto, cpu or cuda:1 (default: a GPU, if any)")
+    add_flag(group, "max-cache-mb", type=positive_int, metavar="N", help="cap the KV cache (default: by free memory)")
 
 
 def add_min_confidence_flag(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,8 @@ import torch
 
 from rapcal_hf.backends.architecture import Backbone, evaluating, lies_on_cpu, text_config
 from rapcal_hf.backends.engine.states import StateReader
-from rapcal_hf.errors import InputError
+from rapcal_hf.errors import InputError, RapcalError
+from rapcal_hf.modeling.size import out_of_memory_explained
 
 
 @torch.no_grad()
@@ -13,9 +14,9 @@ def require_causal(backbone: Backbone) -> None:
     name = f"This {backbone.config.model_type} model"
     try:
         reader = StateReader(backbone, [text_config(backbone).num_hidden_layers])
-        with evaluating(backbone):
+        with evaluating(backbone), out_of_memory_explained(backbone.name_or_path):
             one, other = (reader(torch.tensor([1]), torch.tensor([[5, 6, last]]))[1] for last in (7, 8))
-    except (InputError, torch.OutOfMemoryError):
+    except RapcalError:
         raise
     except Exception as error:  # The model's own code, which may be anyone's.
         raise InputError(f"{name} cannot be read as a causal language model of text: {error!r}") from error

@@ -27,6 +27,7 @@ from rapcal_hf.errors import InputError, MissingExtraError, RapcalError
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, hub_options_in, unknown_model
 from rapcal_hf.modeling.adapter_files import load_fine_tuning
 from rapcal_hf.modeling.adapters import remove_layers
+from rapcal_hf.modeling.size import out_of_memory_explained, require_room
 
 _REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-download` with its id."
 # What a multimodal class calls its decoder. The same checkpoint's class for text alone has no such module.
@@ -130,6 +131,7 @@ def _load_model(name: str, options: Mapping[str, object], multimodal: bool) -> P
     preferred, other = AutoModelForCausalLM, AutoModelForMultimodalLM
     if multimodal:
         preferred, other = other, preferred
+    require_room(name, options)
     with _explained(name, options):
         try:
             model, report = preferred.from_pretrained(name, output_loading_info=True, **options)
@@ -156,8 +158,9 @@ def _load_model(name: str, options: Mapping[str, object], multimodal: bool) -> P
 def _explained(name: str, options: Mapping[str, object]) -> Iterator[None]:
     """Give the cause of a failure to load. Each library fails in its own way on a file that was cut short."""
     try:
-        yield
-    except (RapcalError, MemoryError, torch.OutOfMemoryError):
+        with out_of_memory_explained(name):
+            yield
+    except RapcalError:
         raise
     except ImportError as error:
         raise MissingExtraError(f"The model '{name}' needs another package. {str(error).strip()}") from error

@@ -90,6 +90,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         tokenizer: By default the backbone's own.
         prompt: By default the task's.
         task: The task's name.
+        max_cache_mb: The most memory for each head's KV cache, which also keeps to what is free.
     """
 
     config_class = CalibratedConfig
@@ -102,9 +103,13 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         prompt: PromptConfig | None = None,
         *,
         task: str = DEFAULT_TASK,
+        max_cache_mb: int | None = None,
     ) -> None:
         # No `post_init`: it would initialise LoRA and the heads again.
         super().__init__(CalibratedConfig())
+        if max_cache_mb is not None:
+            check_count(max_cache_mb, "max_cache_mb")
+        self._cache_bytes = max_cache_mb and max_cache_mb * 2**20
         backbone = weight_sharing_copy(backbone)
         self._adapters, self.backbone = HeadAdapters(backbone), backbone
         self.tokenizer = tokenizer_for(backbone) if tokenizer is None else tokenizer
@@ -131,6 +136,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         tokenizer: PreTrainedTokenizerBase | None = None,
         prompt: PromptConfig | None = None,
         task: str | None = None,
+        max_cache_mb: int | None = None,
         **options: object,
     ) -> Self:
         """Load a head with its backbone, or a plain backbone, from a folder or the Hub.
@@ -143,6 +149,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             prompt: Its fields (`instruction=`, `examples=`, `template=`, `max_new_tokens=`) can also be given one
                 by one. A trained head allows only the token limits to change.
             task: For a plain backbone, by default `short`. A head keeps its own.
+            max_cache_mb: The most memory for each head's KV cache.
             **options: The task's `choices` or `schema`; `dtype`, `device_map`, `quantization_config`, `revision`,
                 `token`, `subfolder` and whatever else `AutoModelForCausalLM.from_pretrained` takes.
         """
@@ -153,7 +160,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if folder is None:
             named = task_in(asked)
             prompt, loaded = replace(named.prompt, **changes), load_backbone(name, (), **options)
-            model = cls(loaded, tokenizer or tokenizer_for(loaded, **options), prompt, task=named.name)
+            tokenizer = tokenizer or tokenizer_for(loaded, **options)
+            model = cls(loaded, tokenizer, prompt, task=named.name, max_cache_mb=max_cache_mb)
             model.head.set_task_settings(**settings_in(asked))
             return model
         saved = SavedHead.read(folder, name)
@@ -163,7 +171,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         options = {key: value for key, value in options.items() if key not in _HEAD_ONLY_OPTIONS}
         loaded = saved.load_backbone(backbone, **options)
         tokenizer = tokenizer or saved.load_tokenizer(loaded, **options)
-        model = cls(loaded, tokenizer, saved.prompt, task=saved.head.config.task)
+        model = cls(loaded, tokenizer, saved.prompt, task=saved.head.config.task, max_cache_mb=max_cache_mb)
         try:
             model._install(saved, "default")
         except identity.OtherBackboneError as error:
@@ -372,7 +380,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         if self.head.is_trained:
             self._adapters.require_active(self.active_head)
         if self.active_head not in self._backends:
-            made = LocalBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers)
+            made = LocalBackend(self.backbone, self.tokenizer, self.prompt, self.head.config.layers, self._cache_bytes)
             self._backends[self.active_head] = made
         return self._backends[self.active_head]
 

@@ -21,6 +21,6 @@ def head_scorer(head: CalibrationHead, backend: Backend, model: Model | None = N
 def untrained_scorer(backend: Backend, task: str, prompt: PromptConfig | None = None) -> HeadScorer:
     """A new head for `backend`. With a `prompt`, a local model gets a new backend too, and so is left unchanged."""
     if prompt is not None and isinstance(backend, LocalBackend):
-        backend = LocalBackend(backend.backbone, backend.tokenizer, prompt)
+        backend = LocalBackend(backend.backbone, backend.tokenizer, prompt, cache_bytes=backend.cache_bytes)
     config = HeadConfig.for_backend(backend.name, backend.provides, task, prompt=prompt)
     return head_scorer(CalibrationHead(config), backend)

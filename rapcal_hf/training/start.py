@@ -16,6 +16,7 @@ from rapcal_hf.heads.head import CalibrationHead
 from rapcal_hf.heads.pretrained import as_reader
 from rapcal_hf.modeling.model import CalibratedCausalLM
 from rapcal_hf.modeling.opening import ModelLike, open_for_training
+from rapcal_hf.modeling.size import out_of_memory_explained
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.training.config import CalibrationConfig
 
@@ -49,7 +50,8 @@ def with_new_head(
     if peft_config is not None:
         model.backbone.set_requires_grad(model.adapter_name, True)
     if getattr(model, "hf_device_map", None) is None:
-        model.to(args.device)
+        with out_of_memory_explained(model.backbone.name_or_path):
+            model.to(args.device)
     # The trial runs now, because a sharded backbone cannot be called on its own later.
     _ = model.engine.packs
     return model.scorer

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 SourceLike: TypeAlias = ModelLike | Scorer | ScoreFunction
 # Options that name the target's repo or set its prompt mean nothing for another model.
-_SHARED_OPTIONS = ("dtype", "device_map", "token", "cache_dir", "local_files_only", "trust_remote_code")
+_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "trust_remote_code")
+_SHARED_OPTIONS = ("dtype", "device_map", "max_cache_mb", *_HUB_OPTIONS)
 
 
 @dataclass

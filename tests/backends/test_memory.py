@@ -42,6 +42,7 @@ def two_gpus(monkeypatch):
         return sizes if store.layers else Counter()
 
     monkeypatch.setattr(KeyValueStore, "slot_bytes", property(slot_bytes))
+    monkeypatch.setattr(KeyValueStore, "is_on_cpu", False)
     monkeypatch.setattr(memory, "free_bytes", lambda at: total[at] - sizes[at] * sum(own.size for own in {*stores}))
     return total
 
@@ -79,6 +80,10 @@ def test_a_cpus_cache_keeps_to_the_usual_size_and_to_what_is_available(monkeypat
     left = lambda: SimpleNamespace(available=(1400 - engine._packed._store.size) * SLOT)  # noqa: E731
     monkeypatch.setattr(memory.psutil, "virtual_memory", left)
     assert max(sizes_while_running(engine, writers(40))) == 700
+
+
+def test_a_cpus_cache_grows_once_for_a_queue():
+    assert len(set(sizes_while_running(Engine(tiny_backbone(), STOPS), writers(60, length=100, limit=0)))) == 2
 
 
 def test_idle_slots_are_given_back_when_memory_gets_short_and_running_jobs_keep_theirs(two_gpus):

@@ -165,8 +165,7 @@ class PackedBatch:
             return _CACHE_SLOTS, 0
         spare = min(spare_bytes(device, size * self._store.size) // size for device, size in sizes.items())
         usual = self._cache_bytes // sizes.total()
-        is_capped = self._is_capped or all(device.type == "cpu" for device in sizes)
-        slots = int(share * min(_CACHE_SLOTS, spare, usual if is_capped else spare))
+        slots = int(share * min(_CACHE_SLOTS, spare, usual if self._is_capped or self._store.is_on_cpu else spare))
         slots = min(slots, self._ceiling or slots)
         # Other heads, other models and training need room too.
         return slots, min(slots, usual, spare // 2)
@@ -182,8 +181,10 @@ class PackedBatch:
         self._shrink(max(slots, lengths[0]))
         needed, cached = self.tree.held + tokens, len(self.tree) + tokens
         if max(lengths[0], min(needed, slots), min(cached, idle)) > self._store.size:
+            # A CPU's pages cost nothing until they are written, so there it grows once for the whole queue.
+            ahead = 4 * cached + (sum(map(len, self._waiting)) if self._store.is_on_cpu else 0)
             try:
-                self._store.grow(max(lengths[0] * 9 // 8, min(needed * 9 // 8, slots), min(4 * cached, idle)))
+                self._store.grow(max(lengths[0] * 9 // 8, min(needed * 9 // 8, slots), min(ahead, idle)))
             except (RuntimeError, MemoryError) as error:
                 if self._ceiling is not None or not is_out_of_memory(error):
                     raise

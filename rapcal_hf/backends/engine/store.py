@@ -23,6 +23,10 @@ class KeyValueStore:
             sizes[table.device] += table.shape[1:].numel() * table.itemsize
         return sizes
 
+    @property
+    def is_on_cpu(self) -> bool:
+        return all(keys.is_cpu for keys, _ in self.layers)
+
     def grow(self, size: int) -> None:
         """Make room for `size` slots. If that fails, the store is as it was."""
 
