@@ -26,6 +26,7 @@ nav:
       - reward.md
       - scale.md
       - speed.md
+      - gpu.md
       - calibrators.md
       - compare.md
   - Tasks:
