@@ -109,6 +109,7 @@ class PackedBatch:
         self._detector = ChangeDetector(backbone, partial(_probe, reader, self._weights))
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, list[int]] = {}  # With their paths, oldest first.
+        self._ceiling: int | None = None  # The size from which the store has failed to grow.
         self._is_unchecked, self._pass_tokens = True, _CPU_PASS
         self.longest = batchable_length(backbone) or max_positions(backbone) or sys.maxsize
         self.clear()
@@ -131,7 +132,7 @@ class PackedBatch:
     def clear(self) -> None:
         """Forget all keys and values. Running jobs go back to the queue, with all that they have written."""
         self.tree, self._store = PrefixTree(0), KeyValueStore()
-        self._ceiling: int | None = None  # The size from which the store has failed to grow.
+        self._ceiling = None
         self._waiting.extendleft(reversed(self._running))
         self._running.clear()
 
