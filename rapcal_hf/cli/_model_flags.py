@@ -14,6 +14,10 @@ _LOADING = ("backbone", "revision", "subfolder", "dtype", "device_map", "max_cac
 _PROMPT = ("instruction", "examples", "template", "max_new_tokens", "use_chat_template", "stop_at_newline")
 _TASK = ("task", "choices", "schema", "calibrator")
 _OPTIONS = (*_LOADING, *_TASK, *_PROMPT)
+DTYPE_FLAG: dict[str, Any] = {
+    "choices": ("auto", "fast", "float32", "bfloat16", "float16", "int8"),
+    "help": "fast is bfloat16 or int8, if the CPU has either (default: a head's own, or float32 on a CPU)",
+}
 
 
 def add_flag(group: argparse._ActionsContainer, name: str, **settings: Any) -> None:
@@ -27,7 +31,7 @@ def add_model_flags(parser: argparse.ArgumentParser, help: str, *, required: boo
     group.add_argument("--model", required=required, metavar="NAME", help=help)
     add_location_flags(group)
     group.add_argument("--revision", metavar="REV", help="the branch, tag or commit of --model on the Hub")
-    group.add_argument("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="default: float32 on a CPU")
+    group.add_argument("--dtype", **DTYPE_FLAG)
     group.add_argument("--batch-size", type=positive_int, default=64, metavar="N", help="rows per batch (default: 64)")
 
 

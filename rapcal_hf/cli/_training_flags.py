@@ -12,7 +12,13 @@ from transformers import TrainingArguments
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 
 from rapcal_hf.cli._flags import add_data_flags, add_force_flag, read_options
-from rapcal_hf.cli._model_flags import add_calibrator_flag, add_location_flags, add_prompt_flags, model_options
+from rapcal_hf.cli._model_flags import (
+    DTYPE_FLAG,
+    add_calibrator_flag,
+    add_location_flags,
+    add_prompt_flags,
+    model_options,
+)
 from rapcal_hf.errors import InputError, RapcalError, import_extra
 from rapcal_hf.training.config import PAPER_LORA, CalibrationConfig
 from rapcal_hf.training.dry_run import dry_run
@@ -42,6 +48,7 @@ class TrainingParser(TrlParser):
         )
         stock = {field.name for field in (*fields(TrainingArguments), *fields(ModelConfig))}
         self._rare = [action for action in self._actions if action.dest in stock - _COMMON_FLAGS]
+        vars(self._option_string_actions["--dtype"]).update(DTYPE_FLAG)
         self.main = self.add_argument_group("main flags")
         self._action_groups.insert(0, self._action_groups.pop())
         self.main.add_argument("--model", dest="model_name_or_path", metavar="NAME", help="the backbone's id or path")
@@ -125,8 +132,10 @@ def _loading_options(model: ModelConfig) -> dict[str, object]:
         "revision": model.model_revision,
         "dtype": model.dtype,
         "attn_implementation": model.attn_implementation,
-        # trl passes the dtype to bitsandbytes, which does not accept "auto".
-        "quantization_config": get_quantization_config(replace(model, dtype=None) if model.dtype == "auto" else model),
+        # trl passes the dtype to bitsandbytes, which accepts only a floating-point type.
+        "quantization_config": get_quantization_config(
+            model if "float" in str(model.dtype) else replace(model, dtype=None)
+        ),
     }
     return {name: value for name, value in options.items() if value is not None}
 

@@ -71,5 +71,6 @@ def _config(config: "HeadConfig", fields: Iterable[str]) -> dict[str, object]:
         values["prompt"] = {field: prompt[field] for field in _PROMPT}
     if backbone := values["backbone"]:
         backbone.pop("settings", None)
+        backbone.pop("precision", None)
         backbone["weights"] = {name: v for name, v in backbone["weights"].items() if name.startswith(_SAMPLED_PARTS)}
     return {"format_version": 3, **{field: values[field] for field in fields}}

@@ -14,6 +14,7 @@ from torch import nn
 from transformers import PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone, decoder_layers, text_config
+from rapcal_hf.backends.engine.precision import precision_of
 from rapcal_hf.backends.prompts import Prompter
 from rapcal_hf.core.prompt_config import PromptConfig, UnopenedPromptConfig
 from rapcal_hf.errors import HeadError, InputError
@@ -55,6 +56,7 @@ class BackboneDescription(TokenizerChanges):
         name: The id on the Hub, or with `is_local` the folder.
         weights: A few values of each weight in the embeddings and in every layer.
         settings: Those of its config that change what the same weights compute. Before format 4 there are none.
+        precision: What the backbone computed in as the head learned, such as `float32` or `int8`. From format 5.
         prompt_digest: A hash of the tokens that the head's prompt gives for one fixed question.
         is_fine_tuned: Whether the adapter that is saved with the head came with the model, and is not the head's own.
         is_stacked: Whether the head has both: the model's adapter, and its own on top.
@@ -72,6 +74,7 @@ class BackboneDescription(TokenizerChanges):
     weights: WeightSample
     prompt_digest: str
     settings: NotRequired[dict[str, object]]
+    precision: NotRequired[str]
     is_fine_tuned: NotRequired[bool]
     is_stacked: NotRequired[bool]
 
@@ -92,6 +95,7 @@ def describe_backbone(
         num_hidden_layers=config.num_hidden_layers,
         vocab_size=config.vocab_size,
         quantization=_quantisation(backbone),
+        precision=precision_of(backbone),
         weights=_sample_weights(backbone),
         settings=_settings(backbone),
         prompt_digest=_prompt_digest(tokenizer, prompt),
@@ -152,7 +156,7 @@ def is_same_backbone(first: Mapping[str, Any] | None, second: Mapping[str, Any] 
     """Whether two heads describe one backbone. They may have sampled different parts of it."""
     if first is None or second is None:
         return first is second
-    sampled = {"weights": None, "settings": None}
+    sampled = {"weights": None, "settings": None, "precision": None}
     return {**first, **sampled} == {**second, **sampled} and _same_weights(first["weights"], second["weights"])
 
 

@@ -22,6 +22,7 @@ from transformers import (
 from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, find_adapter_config_file
 
 from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.backends.engine.precision import INT8, chosen_precision
 from rapcal_hf.core.vocabulary import require_vocabulary
 from rapcal_hf.errors import InputError, MissingExtraError, RapcalError
 from rapcal_hf.heads.storage import ADAPTER_FILES, CONFIG_FILE, hub_options_in, unknown_model
@@ -35,17 +36,20 @@ _DECODER_NAMES = frozenset({"language_model", "text_model"})
 
 
 def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **options: object) -> Backbone:
-    """Load a language model from a folder or the Hub. The type is float32 unless it is for a GPU.
+    """Load a language model from a folder or the Hub. By default the type is float32, unless it is for a GPU.
 
     A fine-tuned LoRA comes as a `PeftModel` on its base model, so that a head can be saved with it.
     `adapted` names the tensors of an adapter that will be put on it, which fits only the class that it was made on.
     """
     name, options = os.path.expanduser(name), {key: value for key, value in options.items() if value is not None}
-    if options.get("dtype", "auto") == "auto":
-        on_accelerator = torch.accelerator.is_available() and options.get("device_map", "cpu") != "cpu"
-        options["dtype"] = "auto" if on_accelerator else torch.float32
-    elif isinstance(dtype := options["dtype"], str) and not isinstance(getattr(torch, dtype, None), torch.dtype):
-        raise InputError(f"dtype must be auto, float32, bfloat16 or float16, but it is '{dtype}'.")
+    on_accelerator = torch.accelerator.is_available() and options.get("device_map", "cpu") != "cpu"
+    precision = chosen_precision(options.get("dtype", "auto"), on_accelerator)
+    backbone = _load_backbone(name, adapted, options | {"dtype": "float32" if precision == INT8 else precision})
+    backbone.get_decoder().computes_in_int8 = precision == INT8
+    return backbone
+
+
+def _load_backbone(name: str, adapted: Iterable[str], options: Mapping[str, object]) -> Backbone:
     hub_options = hub_options_in(options)
     with _explained(name, options):
         adapter_file = find_adapter_config_file(name, **hub_options)

@@ -16,6 +16,7 @@ from transformers.utils import ModelOutput
 from rapcal_hf.backends.architecture import Backbone, input_device, text_config
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.engine.engine import Engine
+from rapcal_hf.backends.engine.precision import precision_of
 from rapcal_hf.backends.engine.states import trial_width
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer, check_threshold
@@ -528,7 +529,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         digests = (adapter_files.adapter_digest(self.backbone, name) for name in self._adapters.of(self.active_head))
         adapter = " ".join(digests) or None
         tokens = (self.head.config.backbone or {})["prompt_digest"]
-        return digest_of([self._weights, str(self.backbone.dtype), tokens, adapter])
+        return digest_of([self._weights, f"torch.{precision_of(self.backbone)}", tokens, adapter])
 
     def reader_digest(self) -> str:
         """A cache key for everything that determines the answers and their features."""

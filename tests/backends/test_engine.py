@@ -245,8 +245,8 @@ def test_only_weights_that_lose_nothing_by_it_are_copied_in_16_bits():
     engines = [Engine(wide_backbone(dtype), STOPS) for dtype in (torch.bfloat16, torch.float32)]
     assert all(engine.packs for engine in engines)
     compact, full = (plain_products(lambda engine=engine: finish(engine, [Job([7, 8])])) for engine in engines)
-    # Two passes of two layers. The projections of keys and values are too small to be copied.
-    assert (compact, full) == (2 * 2 * 2, 2 * (2 * 7 + 1))
+    # Two passes of two layers.
+    assert (compact, full) == (0, 2 * (2 * 7 + 1))
 
 
 def test_copied_weights_follow_changes_hooks_and_adapters_and_leave_the_model_alone():

@@ -5,7 +5,6 @@ Only attention must know where the rows are. It is replaced for the length of a 
 interface, by `TreeAttention.attend`.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +14,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from rapcal_hf.backends.architecture import Backbone, text_config
+from rapcal_hf.backends.engine.one_token import BUCKET, ONE_TOKEN, Gathered, InPlace
 from rapcal_hf.backends.engine.store import KeyValueStore
 
 _NAME = "rapcal_tree"
@@ -27,6 +28,10 @@ _NAME = "rapcal_tree"
 _FETCH_COST, _CPU_CALL_COST, _ACCELERATOR_CALL_COST = 8, 1_000, 300_000
 # And what a pair costs on a CPU where the key is read in place.
 _IN_PLACE_COST = 5
+# Where the scores are computed outside a fused kernel, as many at a time as stay in a CPU's cache.
+_CPU_SCORES, _LEAST_QUERIES = 2**17, 64
+# Every call has another shape, and cuDNN, which torch prefers on some GPUs, makes a plan for each.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 
 class PackingError(Exception):
@@ -57,7 +62,7 @@ class TreeAttention:
         in_blocks = sum(_cost(block.queries, block.keys, call_cost) for block in self._blocks)
         in_place = _IN_PLACE_COST * sum(len(branch.path) for branch in branches)
         self._suits_in_place = in_place < in_blocks and all(len(branch.tokens) == 1 for branch in branches)
-        self._in_place: dict[object, _InPlace] = {}
+        self._in_place: dict[object, InPlace | Gathered] = {}
         self.slots = [branch.path[position] for branch in self._branches for position in branch.positions]
         self.windows: list[int | None] = []
         # Kept for each device, since a copy for each layer would wait for it.
@@ -72,7 +77,8 @@ class TreeAttention:
         config = text_config(backbone)
         usual, config._attn_implementation = config._attn_implementation, _NAME
         try:
-            yield {"input_ids": tokens, "position_ids": positions, _NAME: self}
+            with sdpa_kernel(_KERNELS):
+                yield {"input_ids": tokens, "position_ids": positions, _NAME: self}
         finally:
             config._attn_implementation = usual
 
@@ -83,65 +89,54 @@ class TreeAttention:
         value: torch.Tensor,
         window: int | None,
         scale: float,
-        softcap: float | None,
-        dropout: float,
+        softcap: float | None = None,
+        dropout: float = 0.0,
     ) -> torch.Tensor:
         """Attention of the next layer. All tensors are `(tokens, heads, head width)`."""
         keys, values = self._store.write(len(self.windows), self._slots_on(key.device), key, value)
         self.windows.append(window)
-        if self._suits_in_place and _InPlace.can_take(query) and softcap is None and not dropout:
+        is_plain = query.is_cpu and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or dropout)
+        # On a CPU, bfloat16's own kernel for attention is half as fast as two products and a softmax.
+        is_bfloat16 = is_plain and query.dtype == torch.bfloat16
+        if self._suits_in_place and is_plain and query.dtype in ONE_TOKEN and softcap is None:
             shape = (window, query.shape[1], len(keys), keys.shape[1])
             if shape not in self._in_place:
-                self._in_place[shape] = _InPlace(self._branches, *shape)
+                seen = [branch.path[-(window or 0) :] for branch in self._branches]
+                self._in_place[shape] = ONE_TOKEN[query.dtype](seen, *shape[1:])
             return self._in_place[shape].attend(query, keys, values, scale)
         # The heads that share their keys become more queries of one head, which reads those keys once.
         tokens, heads, group = len(query), key.shape[1], query.shape[1] // key.shape[1]
-        folded = query.unflatten(1, (heads, group)).transpose(0, 1).flatten(1, 2)[None]
+        folded = query.unflatten(1, (heads, group)).transpose(0, 1).flatten(1, 2)
         kind = (window, group, query.device, query.dtype)
         if kind not in self._views:
             self._views[kind] = [block.view(window, group, query) for block in self._blocks]
-        outputs, parts = [], folded.split([len(mask) for _, mask in self._views[kind]], dim=2)
+        outputs, parts = [], folded.split([len(mask) for _, mask in self._views[kind]], dim=1)
         for part, (slots, mask) in zip(parts, self._views[kind], strict=True):
-            key, value = (table.index_select(0, slots).transpose(0, 1)[None] for table in (keys, values))
-            if softcap is None:
-                outputs.append(scaled_dot_product_attention(part, key, value, mask, dropout, scale=scale))
+            key, value = (table.index_select(0, slots).transpose(0, 1) for table in (keys, values))
+            if softcap is None and not is_bfloat16:
+                batch = part[None], key[None], value[None]
+                outputs.append(scaled_dot_product_attention(*batch, mask, dropout, scale=scale)[0])
             else:
-                scores = (part @ key.mT * scale / softcap).tanh() * softcap + mask
-                weights = scores.softmax(-1, dtype=torch.float32).to(value.dtype)
-                outputs.append(nn.functional.dropout(weights, dropout) @ value)
-        return torch.cat(outputs, dim=2)[0].unflatten(1, (tokens, group)).transpose(0, 1).flatten(1, 2)
+                outputs += _unfused(part, key.contiguous(), value.contiguous(), mask, scale, softcap, dropout)
+        return torch.cat(outputs, dim=1).unflatten(1, (tokens, group)).transpose(0, 1).flatten(1, 2)
 
 
-class _InPlace:
-    """Attention of one token a branch, by sparse products that read the store where it lies and copy nothing."""
-
-    def __init__(self, branches: Sequence[Branch], window: int | None, heads: int, slots: int, key_heads: int) -> None:
-        seen = [np.sort(branch.path[-(window or 0) :]) * key_heads for branch in branches]
-        shared_head = np.arange(heads)[:, None] // (heads // key_heads)
-        # A row for each head of each query, and a column for each head of each slot.
-        self._columns = torch.from_numpy(np.concatenate([(own + shared_head).ravel() for own in seen]))
-        counts = torch.tensor([len(own) for own in seen]).repeat_interleave(heads)
-        self._starts = nn.functional.pad(counts.cumsum(0), (1, 0))
-        real = torch.arange(int(counts.max())) < counts[:, None]
-        self._padded, self._places = torch.full(real.shape, -torch.inf).float(), real.flatten().nonzero()[:, 0]
-        zeros, size = torch.zeros(len(self._columns), dtype=torch.float32), (len(counts), slots * key_heads)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            self._pattern = torch.sparse_csr_tensor(self._starts, self._columns, zeros, size, check_invariants=False)
-
-    @staticmethod
-    def can_take(query: torch.Tensor) -> bool:
-        is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        return is_plain and query.is_cpu and query.dtype == torch.float32
-
-    def attend(self, query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        scores = torch.sparse.sampled_addmm(self._pattern, query.flatten(0, 1), keys.flatten(0, 1).T, alpha=scale)
-        self._padded.view(-1).index_copy_(0, self._places, scores.values())
-        weights = self._padded.softmax(-1).view(-1).index_select(0, self._places)
-        sums = nn.functional.embedding_bag(
-            self._columns, values.flatten(0, 1), self._starts[:-1], mode="sum", per_sample_weights=weights
-        )
-        return sums.unflatten(0, query.shape[:2])
+def _unfused(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float,
+    softcap: float | None,
+    dropout: float,
+) -> Iterator[torch.Tensor]:
+    """Attention by two products and a float32 softmax, for a few queries at a time. The heads come first."""
+    size = max(_LEAST_QUERIES, _CPU_SCORES // key.shape[:2].numel()) if query.is_cpu else len(mask)
+    for some, own in zip(query.split(size, 1), mask.split(size), strict=True):
+        scores = torch.bmm(some.contiguous(), key.mT).float()
+        scores = scores if softcap is None else (scores * (scale / softcap)).tanh()
+        weights = own.add(scores, alpha=softcap or scale).softmax(-1).to(value.dtype)
+        yield torch.bmm(nn.functional.dropout(weights, dropout) if dropout else weights, value)
 
 
 class _Block:
@@ -169,6 +164,9 @@ class _Block:
         hidden = positions >= on_device(np.minimum(reach, at + 1)).index_select(1, owners)
         if window:
             hidden |= positions <= on_device(at - window)
+        # The padding repeats a slot, since an unused one may hold NaN.
+        spare = -len(slots) % BUCKET
+        slots, hidden = torch.cat([slots, slots[:1].expand(spare)]), nn.functional.pad(hidden, (0, spare), value=True)
         mask = like.new_zeros(len(hidden), group, len(slots)).masked_fill_(hidden[:, None], -torch.inf)
         return slots, mask.flatten(0, 1)
 

@@ -40,13 +40,17 @@ class ChangeDetector:
         device = input_device(self._backbone).type
         settings: list[object] = [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)]
         traces: list[object] = []
-        for module in self._backbone.modules():
+        # Plain loops over plain dictionaries, since this runs before every pass.
+        for module in (modules := [self._backbone]):
             own = vars(module)
+            modules += (child for child in own["_modules"].values() if child is not None)
             if "_active_adapter" in own:  # A layer of PEFT's.
                 settings.append((str(module.active_adapters), module.disable_adapters))
-            traces += [*own["_forward_hooks"], *own["_forward_pre_hooks"]]
-            weights = [weight for weight in own["_parameters"].values() if weight is not None]
-            traces += [(weight.dtype, weight.is_inference() or weight._version) for weight in weights]
+            traces += own["_forward_hooks"]
+            traces += own["_forward_pre_hooks"]
+            for weight in own["_parameters"].values():
+                if weight is not None:
+                    traces.append((weight.dtype, weight.is_inference() or weight._version))
         return settings, traces
 
     def _unmet_weights(self) -> list[torch.Tensor]:

@@ -1,78 +1,116 @@
-"""Faster float32 products on an x86 CPU, for weights that were published in 16 bits.
+"""Which modules of a backbone on a CPU run from a copy of their weights, or fused, during a packed pass."""
 
-With few rows, a product mostly waits for its weights to come from memory. Most checkpoints hold 16-bit numbers even
-when they are loaded as float32, so a copy of half the size, laid out for FBGEMM's kernel, loses nothing. Inputs,
-sums and outputs stay float32. Weights that such a copy would round are used as they are.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
+from rapcal_hf.backends.architecture import Backbone, decoder_layers
+from rapcal_hf.backends.engine.fused import FusedLayer, can_fuse
+from rapcal_hf.backends.engine.precision import INT8, has_instructions, precision_of
+from rapcal_hf.backends.engine.products import Product, bfloat16_product, exact_product, int8_product
+
+Packer: TypeAlias = Callable[[torch.Tensor], Product | None]
 # Smaller matrices stay in the CPU's cache anyway. All copies together take at most this many bytes.
 _LEAST_WEIGHTS, _MOST_BYTES = 2**16, 2**31
-# bfloat16's tiniest numbers are not float16's. The error that they leave must be of the size of float32's rounding.
-_TOLERANCE = 2.0**-22
-# For each layer, the signature of its weight and the copy, or None if it cannot have one. Engines share them.
-_COPIES: WeakKeyDictionary[nn.Linear, tuple[torch.Tensor, torch.ScriptObject] | None] = WeakKeyDictionary()
+
+
+class _Copy(NamedTuple):
+    pack: Packer
+    signature: torch.Tensor
+    product: Product | None
+
+
+# By the first of the layers that a copy holds. Engines share them.
+_COPIES: WeakKeyDictionary[nn.Linear, _Copy] = WeakKeyDictionary()
 
 
 class CompactWeights:
-    """Copies of the weights of `model`'s linear layers. Outside `in_use`, the model is as it was."""
+    """Faster stand-ins for the modules of `backbone`. Outside `in_use`, it is as it was."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
-        self._forwards: dict[nn.Linear, Callable[[torch.Tensor], torch.Tensor]] = {}
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone, self._room = backbone, _MOST_BYTES
+        self._forwards: dict[nn.Module, Callable[..., torch.Tensor]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_forwards": {}}  # A copy of the backbone must not run this one's layers.
 
     def refresh(self) -> None:
-        """Copy again each weight that has changed."""
-        self._forwards, room = {}, _MOST_BYTES
-        # torch means to move its quantised operators to another package.
-        has_kernel = hasattr(torch.ops.quantized, "linear_dynamic_fp16")
-        is_x86 = has_kernel and torch.backends.quantized.engine in ("x86", "fbgemm")
-        is_supported = is_x86 and not torch.is_autocast_enabled("cpu")
-        for layer in filter(_is_plain_linear, self._model.modules() if is_supported else ()):
-            room -= layer.weight.nbytes // 2
-            if room >= 0 and (copy := _copy_of(layer)) is not None:
-                self._forwards[layer] = partial(_linear, layer, copy)
+        """Follow any change to the weights, hooks and adapters."""
+        self._forwards, self._room = {}, _MOST_BYTES
+        backbone, precision = self._backbone, precision_of(self._backbone)
+        if precision not in ("float32", "bfloat16", INT8) or torch.is_autocast_enabled("cpu"):
+            return
+        fast = {"bfloat16": bfloat16_product, INT8: int8_product}
+        product_of = partial(self._product, fast[precision] if has_instructions(precision) else exact_product)
+        embeddings, output = backbone.get_input_embeddings(), backbone.get_output_embeddings()
+        layers = decoder_layers(backbone)
+        if _is_plain(output, nn.Linear):
+            self._forwards[output] = product_of(output)
+        if self._forwards and _is_plain(embeddings, nn.Embedding) and all(map(can_fuse, layers)):
+            self._forwards[embeddings] = partial(_as, torch.float32, embeddings.forward)
+            self._forwards |= {layer: FusedLayer(layer, product_of) for layer in layers}
+        else:
+            for module in backbone.modules():
+                if _is_plain(module, nn.Linear) and module is not output:
+                    self._forwards[module] = partial(_as, module.weight.dtype, product_of(module))
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Have the layers use the copies, without gradients. Their hooks, and adapters around them, run as ever."""
-        layers = [layer for layer in self._forwards if "forward" not in vars(layer)]
+        """Have the modules use their stand-ins, without gradients. Their hooks and adapters still run."""
+        modules = [module for module in self._forwards if "forward" not in vars(module)]
         try:
-            for layer in layers:
-                vars(layer)["forward"] = self._forwards[layer]
+            for module in modules:
+                vars(module)["forward"] = self._forwards[module]
             yield
         finally:
-            for layer in layers:
-                vars(layer).pop("forward", None)
+            for module in modules:
+                vars(module).pop("forward", None)
+
+    def _product(self, pack: Packer, *layers: nn.Linear) -> Product:
+        """The outputs of these layers side by side, from one copy of their weights if there is room for it."""
+        weights = [layer.weight.detach() for layer in layers]
+        count = sum(weight.numel() for weight in weights)
+        known, *_ = (_COPIES.pop(layer, None) for layer in layers)  # The others may have had copies of their own.
+        size = count if pack is int8_product else 2 * count
+        if count >= _LEAST_WEIGHTS and size <= self._room:
+            self._room -= size
+            _COPIES[layers[0]] = copy = _current(known, pack, weights)
+            if copy.product is not None:
+                biases = [layer.bias for layer in layers if layer.bias is not None]
+                return partial(_with_bias, copy.product, torch.cat(biases)) if biases else copy.product
+        return partial(_plain, layers)
 
 
-def _is_plain_linear(module: nn.Module) -> bool:
-    if type(module) is not nn.Linear or type(weight := module.weight) is not nn.Parameter:
-        return False
-    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
+def _is_plain(module: nn.Module | None, kind: type[nn.Linear | nn.Embedding]) -> bool:
+    is_stock = type(module) is kind and "forward" not in vars(module)
+    return is_stock and type(module.weight) is nn.Parameter and module.weight.is_cpu
 
 
-def _copy_of(layer: nn.Linear) -> torch.ScriptObject | None:
-    weight, known = layer.weight.detach(), _COPIES.get(layer)
-    if known is None and layer in _COPIES:
-        return None
+def _current(known: _Copy | None, pack: Packer, weights: Sequence[torch.Tensor]) -> _Copy:
+    known = known if known and known.pack is pack else None
+    if known and known.product is None:
+        return known
     # A weight can be changed without a trace, but not without changing this product.
-    signature = weight @ torch.arange(1, layer.in_features + 1, dtype=weight.dtype, device=weight.device).sin()
-    if known is None or not known[0].equal(signature):
-        is_exact = all((part.half() - part).norm() <= _TOLERANCE * part.norm() for part in weight.split(1024))
-        known = _COPIES[layer] = (
-            (signature, torch.ops.quantized.linear_prepack_fp16(weight, None)) if is_exact else None
-        )
-    return known and known[1]
+    probe = torch.arange(1, weights[0].shape[1] + 1, device="cpu").sin().to(weights[0].dtype)
+    signature = torch.cat([weight @ probe for weight in weights]).float()
+    if known and known.signature.equal(signature):
+        return known
+    return _Copy(pack, signature, pack(torch.cat(weights) if len(weights) > 1 else weights[0]))
 
 
-def _linear(layer: nn.Linear, copy: torch.ScriptObject, inputs: torch.Tensor) -> torch.Tensor:
-    outputs = torch.ops.quantized.linear_dynamic_fp16(inputs, copy)
-    return outputs if layer.bias is None else outputs.add_(layer.bias)
+def _plain(layers: Sequence[nn.Linear], inputs: torch.Tensor) -> torch.Tensor:
+    outputs = [nn.functional.linear(inputs.to(layer.weight.dtype), layer.weight, layer.bias) for layer in layers]
+    return torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
+
+
+def _with_bias(product: Product, bias: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    return product(inputs).add_(bias)
+
+
+def _as(dtype: torch.dtype, forward: Product, inputs: torch.Tensor) -> torch.Tensor:
+    return forward(inputs).to(dtype)
