@@ -155,9 +155,8 @@ class ApiBackend(ColumnBackend):
         limit = decoding.max_new_tokens or self.prompt.max_new_tokens
         body: Json = {"model": self.model, "temperature": 0, "max_tokens": limit}
         if decoding.temperature:
-            # Not a sum, with which a run's second sample would be the first of the run with the next seed.
-            seed = zlib.crc32(f"{decoding.seed} {row['sample']}".encode()) >> 1 if row.get("sample") else decoding.seed
-            body |= {"temperature": decoding.temperature, "top_p": decoding.top_p, "seed": int(seed)}
+            seed = seed_of_sample(decoding.seed, row.get("sample"))
+            body |= {"temperature": decoding.temperature, "top_p": decoding.top_p, "seed": seed}
         listed = TOP_COUNT if self._top_logprobs else 1
         if self.prompt.use_chat_template is False:
             body |= {"prompt": plain_prompt(row, self.prompt), "logprobs": listed}
@@ -209,3 +208,8 @@ class ApiBackend(ColumnBackend):
             if len(probabilities) > 1:
                 unmeasured = not any(token.alternatives for token in reply.completion.tokens[1:])
                 self._counts.update({"long": 1, "certain after the first": unmeasured and min(probabilities[1:]) == 1})
+
+
+def seed_of_sample(seed: int, sample: object) -> int:
+    """Not a sum, with which a run's second sample would be the first of the run with the next seed."""
+    return zlib.crc32(f"{seed} {sample}".encode()) >> 1 if sample else int(seed)

@@ -40,6 +40,8 @@ def _add_sampling_flags(parser: argparse.ArgumentParser) -> None:
     add("--top-p", type=float, default=1.0, metavar="P", help="nucleus sampling's probability mass (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
     add("--samples", type=positive_int, default=1, metavar="N", help="write N rows for each question (default: 1)")
+    text = "write the best of the greedy answer and N - 1 samples, stopping early at --min-confidence (default: 1)"
+    add("--best-of", type=positive_int, default=1, metavar="N", help=text)
 
 
 def _add_api_flags(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,7 @@ class Answer:
         choice_probs: Their probabilities, in the same order.
         final_answer: The result of a worked solution.
         value: A JSON reply as plain values, or as an instance of the pydantic class that was its schema.
+        best_of: The number of replies that it was chosen among.
     """
 
     text: str
@@ -38,6 +39,7 @@ class Answer:
     choice_probs: Sequence[float] | None = field(default=None, repr=False)
     final_answer: str | None = field(default=None, repr=False)
     value: object = field(default=None, repr=False, compare=False)
+    best_of: int = field(default=1, repr=False)
 
 
 def check_threshold(min_confidence: float | None, scored_by: str | None, fingerprint: str | None = None) -> None:

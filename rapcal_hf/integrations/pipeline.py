@@ -26,7 +26,10 @@ __all__ = ["CalibratedQAPipeline"]
 logger = logging.getLogger(__name__)
 TASK = "calibrated-qa"
 # They go to `CalibratedCausalLM.answer`.
-_PARAMETERS = ("max_new_tokens", "min_confidence", "scored_by", "temperature", "top_p", "seed", "choices", "schema")
+_PARAMETERS = (
+    *("max_new_tokens", "min_confidence", "scored_by", "temperature", "top_p", "seed", "best_of"),
+    *("choices", "schema"),
+)
 _Settings: TypeAlias = dict[str, object]
 
 
@@ -59,9 +62,9 @@ class CalibratedQAPipeline(Pipeline):
     A result has `answer`, `confidence`, `likelihood`, `flags` and `abstain`. Depending on the task it also has
     `spans`, `choices`, `choice_probs`, `final_answer` or `value`, as an `Answer` does.
 
-    `batch_size`, `max_new_tokens`, `min_confidence`, `scored_by`, `temperature`, `top_p`, `seed`, `choices` and
-    `schema` are those of `CalibratedCausalLM.answer`, and can be given here or in each call. The stages work on many
-    rows together, because the model makes its own batches.
+    `batch_size`, `max_new_tokens`, `min_confidence`, `scored_by`, `temperature`, `top_p`, `seed`, `best_of`, `choices`
+    and `schema` are those of `CalibratedCausalLM.answer`, and can be given here or in each call. The stages work on
+    many rows together, because the model makes its own batches.
     """
 
     # The head brings its tokenizer.

@@ -15,6 +15,7 @@ from rapcal_hf.data.objects import as_context, as_json, as_message, as_reply, is
 from rapcal_hf.data.plain import BadValue, show
 from rapcal_hf.data.values import parse_text
 from rapcal_hf.errors import HeadError, InputError
+from rapcal_hf.scoring.best_of import BestOf
 from rapcal_hf.scoring.factory import untrained_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks import Task
@@ -24,6 +25,8 @@ from rapcal_hf.tasks.choosing import settings_in, task_name_in, with_settings
 Questions: TypeAlias = str | Mapping[str, object] | Iterable[object]
 # A passage or a list of them, for one question; a list of those for many. A passage is text, a document or a record.
 Contexts: TypeAlias = object
+# What `BestOf` reads of a reply, besides its text.
+_COMPARED = ("confidence", "flags", "choice_probs")
 
 
 def as_rows(
@@ -119,6 +122,27 @@ def answers_to(rows: Table, scorer: HeadScorer, decoding: Decoding) -> list[Answ
     scorer.check(rows, answered=False)
     found = [answer for chunk in chunks_of(rows) for answer in scorer.answers(chunk, scorer.replies(chunk, decoding))]
     return [_with_value(answer, row, scorer.task) for answer, row in zip(found, rows, strict=True)]
+
+
+def best_answers(rows: Table, scorer: HeadScorer, decoding: Decoding, best_of: BestOf) -> list[Answer]:
+    """The best of several new answers to each row."""
+
+    def draw(asked: Table, decoding: Decoding) -> list[Row]:
+        pairs = zip(asked, answers_to(asked, scorer, decoding), strict=True)
+        return [
+            row | {"prediction": own.text, "answer": own} | {name: getattr(own, name) for name in _COMPARED}
+            for row, own in pairs
+        ]
+
+    def as_chosen(answer: Answer, confidence: float, count: int) -> Answer:
+        spans = tuple(replace(span, confidence=confidence) if span.is_whole else span for span in answer.spans)
+        return replace(answer, confidence=confidence, spans=spans, best_of=count)
+
+    if best_of.n == 1:
+        return answers_to(rows, scorer, decoding)
+    scorer.check(rows, answered=False)
+    chosen = best_of.answer(rows, scorer.task, decoding, draw)
+    return [as_chosen(row["answer"], row["confidence"], row["best_of"]) for row in chosen]
 
 
 def under_settings(rows: Table, scorer: HeadScorer, **given: object) -> tuple[Table, HeadScorer]:

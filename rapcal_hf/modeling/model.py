@@ -38,8 +38,8 @@ from rapcal_hf.modeling.answering import (
     AnswerStream,
     Contexts,
     Questions,
-    answers_to,
     as_rows,
+    best_answers,
     pieces_of_answer,
     reviews_of,
     unanswered,
@@ -53,6 +53,7 @@ from rapcal_hf.modeling.loading import hub_location, load_backbone, tokenizer_fo
 from rapcal_hf.modeling.padding import pad_rows, unpad_rows
 from rapcal_hf.modeling.saved_head import SavedHead, part_of, write_head
 from rapcal_hf.modeling.sharing import CopyableLock, weight_sharing_copy
+from rapcal_hf.scoring.best_of import BestOf
 from rapcal_hf.scoring.factory import head_scorer
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.choosing import settings_in, task_in, task_name_in
@@ -194,6 +195,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         temperature: float = 0.0,
         top_p: float = 1.0,
         seed: int = 0,
+        best_of: int = 1,
         choices: Sequence[str] | None = None,
         schema: object = None,
     ) -> Any:
@@ -211,6 +213,8 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
             temperature: 0 is greedy decoding. Above it, tokens are sampled.
             top_p: Sample only among the likeliest tokens that together reach this probability.
             seed: The sampling seed. A sample depends only on it and on the question.
+            best_of: Return the best of the greedy answer and `best_of - 1` samples, by default at temperature 0.8.
+                Unless `scored_by` is given, sampling stops once the best reaches `min_confidence`.
             choices: The options to choose among, which gives `choice_probs`.
             schema: A pydantic class or a JSON Schema that the reply must fit, which gives `value`.
         """
@@ -218,7 +222,9 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         decoding = Decoding(max_new_tokens, temperature, top_p, seed, batch_size)
         with self._lock:
             rows, scorer = self._prepare(rows, min_confidence, scored_by, choices=choices, schema=schema)
-            answers = with_abstentions(answers_to(unanswered(rows, scorer.task), scorer, decoding), min_confidence)
+            choosing = BestOf.of(best_of, min_confidence, scored_by)
+            answers = best_answers(unanswered(rows, scorer.task), scorer, decoding, choosing)
+        answers = with_abstentions(answers, min_confidence)
         return answers[0] if single else answers
 
     def sample(
@@ -256,7 +262,7 @@ class CalibratedCausalLM(PushToHubMixin, PreTrainedModel):
         choices: Sequence[str] | None = None,
         schema: object = None,
     ) -> AnswerStream:
-        """Stream the text of one answer as it is generated. The keywords are `answer`'s.
+        """Stream the text of one answer as it is generated. The keywords are `answer`'s, but for `best_of`.
 
         >>> with model.stream("Why is the sky blue?") as pieces:  # doctest: +SKIP
         ...     print("".join(pieces), pieces.answer.confidence)

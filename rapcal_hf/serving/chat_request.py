@@ -18,8 +18,8 @@ from rapcal_hf.serving.schemas import ChatRequest
 from rapcal_hf.serving.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
-# Proxies such as LiteLLM take an address and a key from these fields.
-_NEVER_PASSED_ON = ("api_base", "base_url", "api_key")
+# Proxies such as LiteLLM take an address and a key from the first three. The last is for the gateway itself.
+_NEVER_PASSED_ON = ("api_base", "base_url", "api_key", "best_of")
 _LIGHT_BYTES = 2**14
 _PLAIN_PROMPT = PromptConfig("", examples=(), template="{question}")
 
@@ -37,6 +37,7 @@ class Chat:
         problem: Why the head cannot score its replies. An upstream may still generate them.
         id: The id of the reply, and of its row in the log.
         is_light: Whether it is so small, with its reply if that has come, that no step takes long.
+        added: The fields of `request` that the client did not set.
     """
 
     request: ChatRequest
@@ -47,6 +48,7 @@ class Chat:
     problem: InputError | None = None
     id: str = field(default_factory=lambda: f"chatcmpl-{secrets.token_hex(12)}")
     is_light: bool = False
+    added: frozenset[str] = frozenset()
 
     @property
     def n(self) -> int:

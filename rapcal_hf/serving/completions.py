@@ -14,7 +14,7 @@ from rapcal_hf.heads.head import CalibrationHead
 
 # The flag of a reply that the head has not scored, for a cause that no other flag names.
 UNSCORED = "unscored"
-_SHOWN_COLUMNS = ("choices", "choice_probs", "final_answer", "likelihood", "scored_by")
+_SHOWN_COLUMNS = ("choices", "choice_probs", "final_answer", "likelihood", "scored_by", "best_of")
 
 
 def encoded(value: object) -> bytes:

@@ -12,8 +12,10 @@ from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.rows import has_no_answer
+from rapcal_hf.scoring.best_of import BestOf
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving import threads
+from rapcal_hf.serving.best_of import best_completion
 from rapcal_hf.serving.chat_request import Chat
 from rapcal_hf.serving.completions import UNSCORED, for_client, score_fields, with_flags
 from rapcal_hf.serving.errors import HttpError, NoModel, QueueFull
@@ -47,7 +49,7 @@ class Gateway:
             raise InputError(
                 "This head reads `raw_confidence`, and an upstream gives `token_probs`. Fit one on those."
             )
-        self._settings, self._recorder, self._open_replies = settings, recorder, 0
+        self._settings, self._recorder, self._task, self._open_replies = settings, recorder, scorer.task, 0
         recorder.metrics.open_replies.set_function(lambda: self._open_replies)
         self._upstream = Upstream(settings.upstream, "upstream", recorder.metrics) if settings.upstream else None
         self._larger = Upstream(settings.escalation, "escalation", recorder.metrics) if settings.escalation else None
@@ -71,10 +73,16 @@ class Gateway:
         """The completion. Text that may still be replaced is never streamed."""
         if not self.can_reply:
             raise NoModel
-        self._check_room(chat.n)
-        self._open_replies += chat.n
+        best_of = BestOf.of(chat.request.best_of or 1, self._settings.min_confidence, self._settings.scored_by)
+        if best_of.n > 1 and chat.n > 1:
+            raise HttpError(400, "`best_of` gives one choice, so `n` must be 1.", "invalid_value", "n")
+        self._check_room(count := chat.n * best_of.n, "best_of" if best_of.n > 1 else "n")
+        self._open_replies += count
         try:
-            completion, rows = await self._backend.complete(chat, None if self._larger else on_chunk)
+            if best_of.n > 1:
+                completion, rows = await best_completion(chat, best_of, self._task, self._backend.complete)
+            else:
+                completion, rows = await self._backend.complete(chat, None if self._larger else on_chunk)
             model = completion.get("model")
             try:
                 if self._settings.min_confidence is not None:
@@ -83,13 +91,13 @@ class Gateway:
                 logged = [_logged(chat, row, model, index, len(rows)) for index, row in enumerate(rows)]
                 await asyncio.shield(threads.run(partial(self._recorder.record, logged), is_light=chat.is_light))
         finally:
-            self._open_replies -= chat.n
+            self._open_replies -= count
         return {**completion, "id": chat.id}
 
-    def _check_room(self, count: int) -> None:
+    def _check_room(self, count: int, field: str) -> None:
         if count > self._settings.max_rows:
-            reason = f"`n` is {count:,}, over the limit of {self._settings.max_rows:,}."
-            raise HttpError(400, reason, "invalid_value", "n")
+            reason = f"`{field}` is {count:,}, over the limit of {self._settings.max_rows:,}."
+            raise HttpError(400, reason, "invalid_value", field)
         if self._open_replies + count > self._settings.max_queue_rows:
             raise QueueFull(
                 f"The queue is full: {self._open_replies:,} replies are in progress, and the limit is "

@@ -9,6 +9,7 @@ from rapcal_hf.core.flags import Outcome
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
 from rapcal_hf.errors import InputError
+from rapcal_hf.scoring.best_of import MAX_BEST_OF
 
 _WRAPPER_KEYS = {"name", "description", "strict", "schema"}
 _TEXT = {"type": "string"}
@@ -82,6 +83,7 @@ class ChatRequest(BaseModel):
     stream: bool | None = None
     stream_options: Json | None = None
     n: int | None = Field(None, ge=1)
+    best_of: int | None = Field(None, ge=1, le=MAX_BEST_OF, description="Return the best of so many replies.")
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
     temperature: float | None = None

@@ -23,6 +23,7 @@ class ServerSettings:
     upstream: Endpoint | None
     escalation: Endpoint | None
     min_confidence: float | None
+    scored_by: str | None = None
     prompt: PromptSource | None
     top_logprobs: bool
 

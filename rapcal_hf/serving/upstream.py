@@ -183,7 +183,7 @@ class UpstreamChatBackend:
 
 def clients_fields(chat: Chat) -> set[str]:
     """The fields that the client itself has set."""
-    return {name for name, value in chat.request if value is not None and value is not False}
+    return {name for name, value in chat.request if value is not None and value is not False} - chat.added
 
 
 def has_limit(chat: Chat) -> bool:

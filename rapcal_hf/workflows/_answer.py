@@ -15,14 +15,16 @@ from rapcal_hf.core.checks import check_count
 from rapcal_hf.core.keys import Key
 from rapcal_hf.core.keys_v1 import scorer_key
 from rapcal_hf.core.prompt_config import PROMPT_FIELDS
-from rapcal_hf.core.rows import Advance
+from rapcal_hf.core.rows import Advance, silent
 from rapcal_hf.core.store import ALONE, Processes, Store
 from rapcal_hf.data import Data, ReadOptions, Table
 from rapcal_hf.data.failures import can_skip_failed
 from rapcal_hf.data.plain import has_flag
+from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.heads.task_of import task_of
+from rapcal_hf.scoring.best_of import BestOf, Draw, sampling
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import Task
@@ -54,6 +56,7 @@ def answer(
     top_p: float = 1.0,
     seed: int = 0,
     samples: int = 1,
+    best_of: int = 1,
     grader: GraderSpec = "default",
     batch_size: int = DEFAULT_BATCH_SIZE,
     model_options: Mapping[str, Any] | None = None,
@@ -83,6 +86,8 @@ def answer(
         top_p: Sample only among the likeliest tokens that together reach this probability.
         seed: The random seed. A sample depends only on it, the row's prompt and its `sample` column.
         samples: The number of answers to sample for each question, each in a row of its own, numbered by `sample`.
+        best_of: Give each question the best of its greedy answer and `best_of - 1` samples, by default at temperature
+            0.8. Unless `scored_by` is given, sampling stops once the best reaches `min_confidence`.
         grader: Decides `correct`, as in `grade`.
         batch_size: How many rows are decoded together.
         model_options: Options of `CalibratedCausalLM.from_pretrained`, such as `dtype`, `backbone` or `template`.
@@ -104,6 +109,9 @@ def answer(
     if base_url is not None and int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("Each process would ask every question. Run one, and raise --concurrency.")
     check_count(samples, "samples")
+    choosing = BestOf.of(best_of, min_confidence, scored_by)
+    if samples > 1 and best_of > 1:
+        raise InputError("--samples writes every sample, and --best-of only the best. Give one of them.")
     if samples > 1 and not temperature:
         raise InputError("Greedy answers are all the same. Give --samples a --temperature above 0.")
     check_threshold(min_confidence, scored_by)
@@ -126,25 +134,57 @@ def answer(
         if scorer and skip_failed:
             run.check(scorer.check_lengths)
 
-        def step(chunk: Table, advance: Advance) -> Table:
-            return grade(_with_replies(chunk, scorer, decoding, min_confidence, advance) if scorer else chunk)
+        def reply(rows: Table, decoding: Decoding, advance: Advance = silent) -> Table:
+            return _with_replies(rows, scorer, decoding, min_confidence, advance) if scorer else rows
 
-        work = Store(run.work_folder, _key(scorer, asked, judge, (decoding.digest(), min_confidence)), processes)
+        def step(chunk: Table, advance: Advance, draw: Draw = reply) -> Table:
+            if best_of == 1:
+                return grade(reply(chunk, decoding, advance))
+            given, new = (
+                [i for i, row in enumerate(chunk) if (row.get("prediction") is None) is x] for x in (False, True)
+            )
+            best = choosing.answer(chunk.select(new), asked, decoding, draw, advance)
+            found = dict(zip(new + given, [*best, *reply(chunk.select(given), decoding, advance)], strict=True))
+            return grade(chunk.with_rows(with_abstention(found[i], min_confidence) for i in range(len(chunk))))
+
+        drawing = decoding.digest() + (repr(choosing) if best_of > 1 else "")
+        work = Store(run.work_folder, _key(scorer, asked, judge, (drawing, min_confidence)), processes)
         if base_url is None or api_model is None:
             return run.complete(run.chunks(), step, work, "Answering")
-        # All requests come first, so that a fault in scoring or grading loses no paid answer.
-        prompt = (scorer and scorer.head.config.prompt) or asked.prompt
-        prompt = replace(prompt, **{name: value for name, value in settings.items() if name in PROMPT_FIELDS})
-        if scorer and scorer.backend.name == "top_probs":
-            api_options = {**(api_options or {}), "top_logprobs": True}
-        if scorer and (scorer.head.has_only_readers or not scorer.reads_a_column):
-            api_options = {**(api_options or {}), "needs_probabilities": False}
-        with closing(ApiBackend(base_url, api_model, prompt, **(api_options or {}))) as api:
-            requests = ApiRun(run, api, asked, decoding)
-            requests.ask(skip_failed)
-        result = run.complete(requests.answered_chunks(), step, work, "Scoring" if scorer else None)
-        requests.store.remove()
+        with closing(_api(base_url, api_model, api_options or {}, scorer, asked, settings)) as api:
+            ways = [replace(decoding, temperature=0.0), sampling(decoding)] if best_of > 1 else [decoding]
+            requests = {way: ApiRun(run, api, asked, way) for way in ways}
+            if best_of == 1:
+                # All requests come first, so that a fault in scoring or grading stops none of them.
+                requests[decoding].ask(skip_failed)
+                result = run.complete(requests[decoding].answered_chunks(), step, work, "Scoring" if scorer else None)
+            else:
+
+                def draw(rows: Table, way: Decoding) -> Table:
+                    return reply(requests[way].answer(rows, skip_failed), way)
+
+                result = run.complete(run.chunks(), partial(step, draw=draw), work, "Answering")
+        for paid in requests.values():
+            paid.store.remove()
         return result
+
+
+def _api(
+    url: str,
+    name: str,
+    options: Mapping[str, Any],
+    scorer: "HeadScorer | None",
+    task: Task,
+    settings: Mapping[str, Any],
+) -> ApiBackend:
+    """The server, with the head's prompt, and asked for what the head reads."""
+    prompt = (scorer and scorer.head.config.prompt) or task.prompt
+    prompt = replace(prompt, **{name: value for name, value in settings.items() if name in PROMPT_FIELDS})
+    if scorer and scorer.backend.name == "top_probs":
+        options = {**options, "top_logprobs": True}
+    if scorer and (scorer.head.has_only_readers or not scorer.reads_a_column):
+        options = {**options, "needs_probabilities": False}
+    return ApiBackend(url, name, prompt, **options)
 
 
 def _open(

@@ -105,6 +105,7 @@ def serve(
         upstream=_endpoint(upstream, upstream_model, upstream_key_env, timeout, _UPSTREAM),
         escalation=_endpoint(escalate_to, escalate_model, escalate_key_env, timeout, _ESCALATION),
         min_confidence=min_confidence,
+        scored_by=scored_by,
         prompt=prompt,
         top_logprobs=top_logprobs,
     )
