@@ -6,4 +6,5 @@ study: speed
 models: [HuggingFaceTB/SmolLM2-135M-Instruct]
 source: qa/sciq.jsonl
 target: qa/triviaqa.jsonl
-parts: [shared_prefix, head_cost, longer_call, no_prefix, frozen_training, lora_step, evaluate, scale]
+passages: reading/squad2.jsonl
+parts: [long_row, invariance, shared_prefix, head_cost, longer_call, no_prefix, frozen_training, lora_step, evaluate, scale]

@@ -44,6 +44,7 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -
             *(writing.short_answers, writing.passages, writing.chat, writing.samples, writing.no_prefix),
             *(inference.long_row, inference.invariance, inference.shared_prefix, inference.head_cost),
             *(inference.longer_call, training.frozen_training, training.lora_step, commands.evaluate, commands.scale),
+            commands.memory,
         )
     }
     workload, usual_threads = Workload(settings, data_dir), torch.get_num_threads()
@@ -55,7 +56,7 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -
     inputs = [machine, settings.model_dump(exclude={"parts"}), models, workload.rows, workload.passages]
     torch.set_num_threads(settings.threads)
     try:
-        with Parts(out, Workload, measures) as parts:
+        with Parts(out, Workload, measures) as parts, workload.workers:
             for part in settings.parts:
                 logger.info("Measuring %s with %s.", part, settings.model)
                 found = parts.get([*inputs, part], partial(measures[part], workload))
@@ -67,10 +68,7 @@ def _measure(settings: SpeedSettings, machine: str, data_dir: Path, out: Path) -
 
 def _notes(settings: SpeedSettings) -> str:
     """What a reader must know to interpret the results."""
-    notes = [
-        "On an x86 CPU our side keeps a 16-bit copy of the float32 weights that lose nothing by it, and computes in "
-        "float32; making it counts as loading."
-    ]
+    notes = [f"Our side and transformers load the model with dtype {settings.model_options.get('dtype', 'auto')}."]
     if settings.llama_server is None:
         notes.append("llama.cpp is left out: `llama_server` and `gguf` add it.")
     else:

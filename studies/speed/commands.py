@@ -43,10 +43,7 @@ def evaluate(workload: Workload) -> list[Record]:
             path = _write(Path(folder, f"{count}.jsonl"), rows)
             contenders[f"evaluate, {count:,} rows"] = ready(_rapcal, settings.threads, "evaluate", "--data", path)
         seconds, _ = alternate(contenders, settings.rounds)
-    return [
-        measurement(name, seconds[name], "s", ("at most", goal))
-        for name, goal in zip(seconds, (1.5, 30), strict=False)
-    ]
+    return [measurement(name, seconds[name], "s") for name in seconds]
 
 
 def scale(workload: Workload) -> list[Record]:
@@ -69,12 +66,23 @@ def scale(workload: Workload) -> list[Record]:
             each = (np.array(longer) - start) / (counts[1:] - _FEW_ROWS)
             growth = f"{counts[2]:,} rows against {counts[1]:,}"
             records += [
-                measurement(f"{command}'s peak memory, {growth}", more / fewer, "times", ("at most", 1.1)),
-                measurement(f"{command}'s time a row, {growth}", each[1] / each[0], "times", ("at most", 1.1)),
+                measurement(f"{command}'s peak memory, {growth}", more / fewer, "times"),
+                measurement(f"{command}'s time a row, {growth}", each[1] / each[0], "times"),
                 *times(seconds, "tiny model"),
                 *(measurement(f"peak memory of {run}", np.array(peak) / 1e6, "MB") for run, peak in peaks.items()),
             ]
     return records
+
+
+def memory(workload: Workload) -> list[Record]:
+    """The peak of a whole `rapcal answer` on short answers, in the recipe's precision and in each checkout."""
+    settings = workload.settings
+    with tempfile.TemporaryDirectory() as folder:
+        rows = _write(Path(folder, "rows.jsonl"), workload.questions(settings.rows))
+        flags = ["answer", "--model", settings.model, "--data", rows, "--force", "--out", Path(folder, "out.jsonl")]
+        peaks = {"ours": _rapcal(settings.threads, *flags, "--dtype", settings.model_options.get("dtype", "auto"))}
+        peaks |= {name: _rapcal(settings.threads, *flags, code=path) for name, path in settings.checkouts.items()}
+    return [measurement(f"peak memory of {name}", peak / 1e6, "MB") for name, peak in peaks.items()]
 
 
 def _tiny_head(workload: Workload, folder: Path) -> Path:
@@ -98,10 +106,11 @@ def _write(path: Path, rows: Iterable[Row]) -> Path:
     return path
 
 
-def _rapcal(threads: int, *arguments: object) -> int:
-    """Run a command, and return its peak memory in bytes."""
-    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "rapcal_hf", *map(str, arguments)]
+def _rapcal(threads: int, *arguments: object, code: Path | None = None) -> int:
+    """Run a command, with the `code` of another checkout if there is one, and return its peak memory in bytes."""
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-P", "-m", "rapcal_hf", *map(str, arguments)]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), str(threads))
+    limits |= {"PYTHONPATH": str(code.resolve())} if code else {}
     done = subprocess.run(command, env=os.environ | limits, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RapcalError(f"`rapcal {arguments[0]}` failed while it was timed: {done.stderr[-1000:]}")

@@ -18,7 +18,13 @@ from studies.speed.timing import measurement
 from studies.speed.workload import WARM_UP, from_cold
 
 _OPERATIONS = {
-    "products with the weights": ("aten::mm", "aten::addmm", "quantized::linear_dynamic_fp16"),
+    "products with the weights": (
+        "aten::mm",
+        "aten::addmm",
+        "quantized::linear_dynamic_fp16",
+        "mkldnn::_linear_pointwise",
+        "onednn::qlinear_pointwise",
+    ),
     "attention": ("aten::scaled_dot_product_attention", "aten::bmm"),
 }
 
@@ -53,12 +59,11 @@ def share_of_bound(
     answers: Sequence[str],
     seconds: Floats,
     rates: Sequence[float],
-    goal: float | None = None,
 ) -> list[Record]:
     """How much of the time the needed operations would take at the best of `rates`."""
     share = 100 * needed_operations(model, rows, answers) / max(rates) / seconds
     return [
-        measurement(f"{name}: share of the matrix-multiply bound", share, "%", ("at least", goal) if goal else None),
+        measurement(f"{name}: share of the matrix-multiply bound", share, "%"),
         measurement(f"{name}: matrix-multiply rate", np.array(rates) / 1e9, "GFLOPS"),
     ]
 

@@ -31,9 +31,7 @@ def long_row(workload: Workload) -> list[Record]:
         peaks.append((len(job_for(model, rows).prompts[0]), hardware.peak_bytes(partial(model.answer, rows)) / 1e6))
     (fewer, less), (tokens, more) = peaks
     return [
-        measurement(
-            f"extra memory of a row of {tokens:,} tokens against {fewer:,}", more / less, "times", ("at most", 12)
-        ),
+        measurement(f"extra memory of a row of {tokens:,} tokens against {fewer:,}", more / less, "times"),
         *(measurement(f"extra memory of a row of {tokens:,} tokens", peak, "MB") for tokens, peak in peaks),
     ]
 
@@ -60,7 +58,7 @@ def invariance(workload: Workload) -> list[Record]:
     # A head that learned from arbitrary labels may be nearly constant, which a likelihood is not.
     for name in "confidence", "likelihood":
         change = max(abs(getattr(found, name) - getattr(first, name)) for found, first in pairs)
-        records.append(measurement(f"largest change of a {name} among those", change, goal=("at most", 1e-4)))
+        records.append(measurement(f"largest change of a {name} among those", change))
     return records
 
 
@@ -98,11 +96,11 @@ def shared_prefix(workload: Workload) -> list[Record]:
     ours, without = seconds["answer"], seconds["answer without a head"]
     others = [name for name in ("generate", "LM-Polygraph") if name in seconds]
     return [
-        *(measurement(f"answer against {name}", seconds[name] / ours, "times", ("at least", 5)) for name in others),
-        *hardware.share_of_bound("answer", model, rows, texts, ours, results["rate"], goal=60),
-        measurement("score against a forward pass", seconds["forward"] / seconds["score"], "times", ("at least", 4)),
+        *(measurement(f"answer against {name}", seconds[name] / ours, "times") for name in others),
+        *hardware.share_of_bound("answer", model, rows, texts, ours, results["rate"]),
+        measurement("score against a forward pass", seconds["forward"] / seconds["score"], "times"),
         agreement("answers that are generate's", texts, generated),
-        measurement("largest change of a confidence", change, goal=("at most", 1e-4)),
+        measurement("largest change of a confidence", change),
         *(
             measurement(f"the cost of {name}", 100 * (seconds[f"answer with {name}"] / without - 1), "%")
             for name in loras
@@ -114,7 +112,7 @@ def shared_prefix(workload: Workload) -> list[Record]:
 
 
 def head_cost(workload: Workload) -> list[Record]:
-    """Many short turns on the same few rows, since a machine drifts by more than the goal within a long one."""
+    """Many short turns on the same few rows, since a machine drifts by more than that cost within a long one."""
     models, rows = {"with": workload.model(), "without": workload.without_head()}, workload.questions(8)
     contenders = {name: from_cold(model, model.answer, rows) for name, model in models.items()}
     seconds, _ = alternate(contenders, 10 * workload.settings.rounds)
@@ -125,7 +123,7 @@ def head_cost(workload: Workload) -> list[Record]:
     judge = ready(lambda: scorer.answers(rows, scorer.replies_of(Table(rows), traces)))
     alone, _ = alternate({"head": judge}, workload.settings.rounds)
     return [
-        measurement("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%", ("at most", 3)),
+        measurement("the head's cost", 100 * (np.median(by_round, axis=1) - 1), "%"),
         measurement("the features and the head alone", 100 * alone["head"] / np.median(seconds["without"]), "%"),
     ]
 

@@ -5,13 +5,15 @@ and nothing that is timed.
 """
 
 import json
+import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,6 +28,7 @@ from rapcal_hf.modeling.padding import pad_rows
 from studies.speed.settings import SpeedSettings
 
 Tokens: TypeAlias = list[list[int]]
+Ask: TypeAlias = Callable[[object], Any]
 # Rows share only whole pages. With the default of 256 tokens, five examples would not fill one.
 _PAGE_TOKENS = 8
 # The fastest that we found. One cache for all slots keeps a batch whole as rows end. Idle slots keep their prompts,
@@ -192,21 +195,31 @@ def polygraph(
     where = {"dtype": str(backbone.dtype).removeprefix("torch."), "device": str(input_device(backbone))}
     # Isolated, so that the modules beside the worker cannot shadow those of its environment.
     command = [str(settings.polygraph_python), "-I", str(Path(__file__).with_name("polygraph_worker.py"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
+    with _worker(command, f"LM-Polygraph under {settings.polygraph_python}") as ask:
+        ask({"model": settings.model, "threads": settings.threads, **where, **vars(job), "prompts": texts})
+        yield partial(ask, {})
 
-        def ask(line: str = "") -> list[float]:
+
+def checkout(settings: SpeedSettings, folder: Path) -> AbstractContextManager[Ask]:
+    """The code in another checkout of this project, in a worker that has loaded the model."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("checkout_worker.py")), settings.model]
+    return _worker([*command, str(settings.threads)], f"The code in {folder}", PYTHONPATH=str(folder.resolve()))
+
+
+@contextmanager
+def _worker(command: Sequence[str], name: str, **variables: str) -> Iterator[Ask]:
+    """A program that answers each line of JSON with one."""
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | variables, **pipes) as worker:
+
+        def ask(message: object) -> Any:
             assert worker.stdout is not None
-            print(line, file=worker.stdin, flush=True)
+            print(json.dumps(message), file=worker.stdin, flush=True)
             if not (reply := worker.stdout.readline()):
-                raise RapcalError(f"LM-Polygraph stopped under {settings.polygraph_python}. Its error is above.")
+                raise RapcalError(f"{name} stopped. Its error is above.")
             return json.loads(reply)
 
         try:
-            ask(
-                json.dumps(
-                    {"model": settings.model, "threads": settings.threads, **where, **vars(job), "prompts": texts}
-                )
-            )
             yield ask
         finally:
             worker.terminate()

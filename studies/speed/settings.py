@@ -11,7 +11,7 @@ from rapcal_hf.benchmark.settings import Count, Name, Settings, Some
 from rapcal_hf.errors import InputError
 
 COSTS = ["shared_prefix", "head_cost", "longer_call", "no_prefix", "frozen_training", "lora_step", "evaluate", "scale"]
-PARTS = ["short_answers", "passages", "chat", "samples", "long_row", "invariance", *COSTS]
+PARTS = ["short_answers", "passages", "chat", "samples", "long_row", "invariance", "memory", *COSTS]
 
 
 class SpeedSettings(Settings):
@@ -25,6 +25,8 @@ class SpeedSettings(Settings):
         llama_server: llama.cpp's `llama-server` program, to have it as a peer.
         gguf: The model's weights for it. `{model}` stands for the last part of the model's name.
         llama_args: More of its flags, which win over ours.
+        checkouts: Folders with this project's code, by name, to have each as a peer in float32.
+        transformers: Whether `generate` and `generate_batch` are peers. They are slow, and take one round.
         polygraph_python: A Python that has LM-Polygraph installed, to have that as a peer.
         rows: How many short answers are timed.
         passage_rows: How many questions on passages.
@@ -40,8 +42,10 @@ class SpeedSettings(Settings):
     passages: Name | None = None
     model_options: dict[str, Any] = Field(default={})
     llama_server: Name | None = None
-    gguf: Name = "{model}-f32.gguf"
+    gguf: Name = "{model}-q8_0.gguf"
     llama_args: list[str] = Field(default=[])
+    checkouts: dict[Name, Path] = Field(default={})
+    transformers: bool = True
     polygraph_python: Name | None = None
     parts: Some[str] = COSTS
     threads: Count = 1
@@ -66,6 +70,8 @@ class SpeedSettings(Settings):
             raise InputError(f"Unknown part {unknown[0]!r}. Choose from: {', '.join(PARTS)}.")
         if self.passages is None and {"passages", "invariance"} & set(self.parts):
             raise InputError("The parts `passages` and `invariance` need `passages`: questions with a `context`.")
+        if missing := [path for path in self.checkouts.values() if not (path / "rapcal_hf").is_dir()]:
+            raise InputError(f"`checkouts` names {missing[0]}, which has no folder rapcal_hf.")
         remedies = {
             "polygraph_python": "Install lm-polygraph in a virtual environment and give its python",
             "llama_server": "Build llama.cpp for this machine and give its llama-server",

@@ -1,7 +1,6 @@
 """Timing contenders in turn, and reporting the rounds."""
 
 import gc
-import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,7 +17,6 @@ from rapcal_hf.core.checks import Floats
 Result = TypeVar("Result")
 # Opens one turn: entering it is the set-up, which is not timed, and gives the call that is.
 Contender: TypeAlias = Callable[[], AbstractContextManager[Callable[[], Result]]]
-_RELATIONS = {"at least": operator.ge, "at most": operator.le}
 
 
 def ready(call: Callable[..., Result], *arguments: object) -> Contender[Result]:
@@ -42,22 +40,20 @@ def alternate(
     return {name: np.array(own) for name, own in seconds.items()}, results
 
 
-def measurement(what: str, values: ArrayLike, unit: str = "", goal: tuple[str, float] | None = None) -> Record:
-    """One measurement, with a value for each round. A `goal` is "at least" or "at most" a number.
+def measurement(what: str, values: ArrayLike, unit: str = "") -> Record:
+    """One measurement, with a value for each round.
 
-    >>> measurement("gain", [9, 3, 4], "times", ("at least", 5))["met"]
-    False
+    >>> measurement("gain", [9, 3, 4], "times")["median"]
+    4.0
     """
     rounds = np.atleast_1d(values).astype(float)
-    median = float(np.median(rounds))
-    met = None if goal is None else bool(_RELATIONS[goal[0]](median, goal[1]))
-    return {"what": what, "unit": unit, "median": median, "rounds": rounds.tolist(), "goal": goal, "met": met}
+    return {"what": what, "unit": unit, "median": float(np.median(rounds)), "rounds": rounds.tolist()}
 
 
-def agreement(what: str, ours: Sequence[str], theirs: Sequence[str], *, is_goal: bool = True) -> Record:
+def agreement(what: str, ours: Sequence[str], theirs: Sequence[str]) -> Record:
     """The share of `theirs`, which may be only the first few replies, that are the same as `ours`."""
     same = [own == other for own, other in zip(ours, theirs, strict=False)]
-    return {**measurement(what, 100 * np.mean(same), "%", ("at least", 100) if is_goal else None), "of": len(same)}
+    return {**measurement(what, 100 * np.mean(same), "%"), "of": len(same)}
 
 
 def times(seconds: Mapping[str, Floats], of: str) -> list[Record]:
@@ -65,26 +61,12 @@ def times(seconds: Mapping[str, Floats], of: str) -> list[Record]:
 
 
 def tables(records: Sequence[Record]) -> str:
-    """The measurements that have a `work` and a `column` as one table, then all that have a goal, then the others."""
-    cells = {(record["work"], record["column"]): record for record in records if "column" in record}
+    """The measurements that have a `work` and a `column` as one table, and then all with their range."""
+    cells = {(own["work"], own["column"]): _number(own["median"]) for own in records if "column" in own}
     works, columns = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
-    summary = [[work, *(_with_goal(cells.get((work, column))) for column in columns)] for work in works]
-    with_goal = [[*_cells(r), _goal(r), "yes" if r["met"] else "no"] for r in records if r["goal"]]
-    others = [_cells(record) for record in records if not record["goal"]]
-    header = ["what", "median", "range"]
-    found = (["work", *columns], summary), ([*header, "goal", "met"], with_goal), (header, others)
+    summary = [[work, *(cells.get((work, column), "-") for column in columns)] for work in works]
+    found = (["work", *columns], summary), (["what", "median", "range"], list(map(_cells, records)))
     return "\n\n".join(markdown_table(titles, rows) for titles, rows in found if rows)
-
-
-def _with_goal(record: Record | None) -> str:
-    if record is None:
-        return "-"
-    verdict = f" (goal {record['goal'][1]:g}: {'met' if record['met'] else 'missed'})" if record["goal"] else ""
-    return _number(record["median"]) + verdict
-
-
-def _goal(record: Record) -> str:
-    return f"{record['goal'][0]} {_amount(record['goal'][1], record['unit'])}"
 
 
 def _cells(record: Record) -> list[str]:

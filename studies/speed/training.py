@@ -57,8 +57,8 @@ def frozen_training(workload: Workload) -> list[Record]:
     contenders = {name: from_cold(source, answering_seconds, train) for name, train in stages.items()}
     seconds, answering = alternate(contenders, workload.settings.rounds)
     beyond = {name: 100 * (seconds[name] / np.array(answering[name]) - 1) for name in stages}
-    goals = [measurement(f"{name} beyond answering", share, "%", ("at most", 15)) for name, share in beyond.items()]
-    return [*goals, *times(seconds, f"{count} rows")]
+    shares = [measurement(f"{name} beyond answering", share, "%") for name, share in beyond.items()]
+    return [*shares, *times(seconds, f"{count} rows")]
 
 
 def lora_step(workload: Workload) -> list[Record]:
@@ -88,13 +88,9 @@ def lora_step(workload: Workload) -> list[Record]:
     seconds, losses = alternate(dict(zip(names, map(ready, steps), strict=True)), workload.settings.rounds)
     memory = [hardware.peak_bytes(call) / 1e6 for call in steps]
     return [
-        measurement(
-            "a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times", ("at least", 1.3)
-        ),
-        measurement("its share of the plain one's memory", 100 * memory[0] / memory[1], "%", ("at most", 100)),
-        measurement(
-            "the difference of their losses", abs(losses[names[0]][0] - losses[names[1]][0]), goal=("at most", 1e-4)
-        ),
+        measurement("a LoRA step against the plain one", seconds[names[1]] / seconds[names[0]], "times"),
+        measurement("its share of the plain one's memory", 100 * memory[0] / memory[1], "%"),
+        measurement("the difference of their losses", abs(losses[names[0]][0] - losses[names[1]][0])),
         *times(seconds, f"{len(rows)} rows"),
         *(measurement(f"peak memory of {name}", peak, "MB") for name, peak in zip(names, memory, strict=True)),
     ]

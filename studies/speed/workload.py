@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ from rapcal_hf.data import Row, read_table
 from rapcal_hf.errors import InputError
 from rapcal_hf.modeling.opening import open_model
 from rapcal_hf.workflows import fit
-from studies.speed.peers import Job
+from studies.speed.peers import Ask, Job, checkout
 from studies.speed.settings import SpeedSettings
 from studies.speed.timing import Contender, Result
 
@@ -30,6 +30,7 @@ class Workload:
         self.rows = list(chain.from_iterable(zip(self.source, self.target, strict=True)))
         self.passages = [] if settings.passages is None else self._passages(settings.passages, data_dir)
         self._with_head: dict[PromptConfig, CalibratedCausalLM] = {}
+        self.workers = ExitStack()
 
     def questions(self, count: int) -> list[Row]:
         return [{"question": row["question"]} for row in self.rows[:count]]
@@ -44,6 +45,12 @@ class Workload:
         if not isinstance(model, CalibratedCausalLM) or model.head.is_trained or model.adapter_name:
             raise InputError(f"Expected `model` to be a plain backbone, but {self.settings.model} is a head.")
         return model
+
+    @cached_property
+    def checkouts(self) -> dict[str, Ask]:
+        """A worker for each, until `workers` is closed."""
+        folders = self.settings.checkouts.items()
+        return {name: self.workers.enter_context(checkout(self.settings, folder)) for name, folder in folders}
 
     def without_head(self, prompt: PromptConfig | None = None) -> CalibratedCausalLM:
         """A model without a head on the same backbone."""

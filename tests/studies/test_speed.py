@@ -75,21 +75,24 @@ def test_both_sides_give_the_same_results_and_a_finished_part_is_kept(tmp_path, 
     found = metrics(tmp_path / "out")
     assert {record["part"] for record in found.values()} == set(parts)
     assert found["answers that are generate's"]["median"] == 100
-    assert found["largest change of a confidence"]["met"]
-    assert found["the difference of their losses"]["met"]
+    assert found["largest change of a confidence"]["median"] < 1e-4
+    assert found["the difference of their losses"]["median"] < 1e-4
     assert run_benchmark(recipe, out=tmp_path / "out", parts=parts) == tables
 
 
 def test_every_peer_gets_the_same_work(tmp_path, recipe):
     parts = ["short_answers", "passages", "chat", "samples", "long_row", "invariance"]
     changes = {"model_options": SHORT_PROMPT, "long_row_tokens": 400, **llama_settings(tmp_path, LLAMA_SERVER)}
+    changes["checkouts"] = {"ours elsewhere": RECIPES.parents[1]}
     tables = run_benchmark(recipe, out=tmp_path / "out", parts=parts, **changes)
     found = metrics(tmp_path / "out")
     same = {what: record["median"] for what, record in found.items() if "replies that are those of" in what}
     assert [share for what, share in same.items() if "generate" in what] == [100] * 6
     assert same["chat replies of 96 tokens: replies that are those of llama.cpp"] == 0
-    assert [record["met"] for record in found.values() if record["part"] == "invariance"] == [True] * 3
-    assert "| work | rows a second | times llama.cpp | times the faster of generate and generate_batch |" in tables
+    assert [share for what, share in same.items() if what.endswith("of ours elsewhere")] == [100] * 3
+    invariance = [record["median"] for record in found.values() if record["part"] == "invariance"]
+    assert invariance == pytest.approx([100, 0, 0], abs=1e-4)
+    assert "| work | rows a second | times ours elsewhere | times llama.cpp | times generate_batch |" in tables
 
     sent = [json.loads(line) for line in (tmp_path / "weights").read_text().splitlines()]
     timed = [body for body in sent if "n_cmpl" in body]
@@ -143,10 +146,8 @@ def test_the_order_alternates():
     assert results["c"] == ["c"] * 3
 
 
-def test_a_goal_is_judged_by_the_median():
-    assert "| gain | 4 times | 3 to 9 | at least 5 times | no |" in timing.tables(
-        [timing.measurement("gain", [9, 3, 4], "times", ("at least", 5))]
-    )
+def test_a_measurement_shows_its_median_and_range():
+    assert "| gain | 4 times | 3 to 9 |" in timing.tables([timing.measurement("gain", [9, 3, 4], "times")])
 
 
 def test_the_bound_counts_no_prefix_and_logits_only_for_the_answer():
@@ -162,6 +163,7 @@ def test_the_bound_counts_no_prefix_and_logits_only_for_the_answer():
     [
         ({"parts": ["all"]}, "Unknown part"),
         ({"polygraph_python": "nowhere"}, "no such"),
+        ({"checkouts": {"old": "nowhere"}}, "no folder rapcal_hf"),
         ({"rows": 99}, "needs 99"),
         ({"llama_server": "nowhere"}, "no such"),
         ({"llama_server": sys.executable}, "Set `gguf`"),
