@@ -144,9 +144,10 @@ class PackedBatch:
             self.clear()
         self._is_unchecked = False
         tokens = max(_LEAST_PASS, int(share * self._pass_tokens))
-        slots, idle = self._budgets(share)
-        self._make_room(batch_size, tokens, slots, idle)
-        if packed := self._plan(batch_size, tokens, slots):
+        for_running, for_later = self._budgets(share)
+        self._preempt(for_running)
+        self._resize(batch_size, tokens, for_running, for_later)
+        if packed := self._plan(batch_size, tokens, for_running):
             with self._weights.in_use():
                 logits, states, indices = packed.run(self._reader, self._store)
             if len(logits):
@@ -161,37 +162,47 @@ class PackedBatch:
         return leaving
 
     def _budgets(self, share: float) -> tuple[int, int]:
-        """How many slots the running jobs may take, and how many are worth having for the sake of later ones."""
+        """How many slots the store may have for the running jobs, and how many for the sake of later ones."""
         if not (sizes := self._store.slot_bytes):
             return _CACHE_SLOTS, 0
         spare = min(spare_bytes(device, size * self._store.size) // size for device, size in sizes.items())
         usual = self._cache_bytes // sizes.total()
-        slots = int(share * min(_CACHE_SLOTS, spare, usual if self._is_capped or self._store.is_on_cpu else spare))
-        slots = min(slots, self._ceiling or slots)
-        # Other heads, other models and training need room too.
-        return slots, min(slots, usual, spare // 2)
+        allowed = min(spare, usual) if self._is_capped or self._store.is_on_cpu else spare
+        for_running = min(int(share * min(allowed, _CACHE_SLOTS)), self._ceiling or _CACHE_SLOTS)
+        return for_running, min(for_running, usual, spare // 2)  # Other heads, models and training need room too.
 
-    def _make_room(self, batch_size: int, tokens: int, slots: int, idle: int) -> None:
-        """Fit the store and the running jobs to the budgets, for a pass of `tokens`. The oldest job always fits."""
+    def _preempt(self, slots: int) -> None:
+        """Send the youngest jobs back to the queue, until the others can each add a token within so many slots."""
         while len(self._running) > 1 and self.tree.held + len(self._running) > slots:
             job, path = self._running.popitem()
             self.tree.trim(path)
             self._waiting.appendleft(job)
+
+    def _resize(self, batch_size: int, tokens: int, for_running: int, for_later: int) -> None:
+        """Fit the store to the budgets, for a pass of at most so many `tokens`. The oldest job always fits."""
+
+        def size_for(oldest: int, running: int, later: int) -> int:
+            return max(oldest, min(running, for_running), min(later, for_later))
+
         lengths = [len(job) for job in islice(chain(self._running, self._waiting), batch_size)]
-        tokens = min(tokens, sum(lengths) - sum(map(len, self._running.values())) + self._draft_tokens)
-        self._shrink(max(slots, lengths[0]))
-        needed, cached = self.tree.held + tokens, len(self.tree) + tokens
-        if max(lengths[0], min(needed, slots), min(cached, idle)) > self._store.size:
-            # A CPU's pages cost nothing until they are written, so there it grows once for the whole queue.
-            ahead = 4 * cached + (sum(map(len, self._waiting)) if self._store.is_on_cpu else 0)
-            try:
-                self._store.grow(max(lengths[0] * 9 // 8, min(needed * 9 // 8, slots), min(ahead, idle)))
-            except (RuntimeError, MemoryError) as error:
-                if self._ceiling is not None or not is_out_of_memory(error):
-                    raise
-                self._ceiling = self._store.size
-            clear_device_cache()  # The tables that were replaced are too small to be of use again.
+        new = min(tokens, sum(lengths) - sum(map(len, self._running.values())) + self._draft_tokens)
+        self._shrink(max(for_running, oldest := lengths[0]))
+        running, later = self.tree.held + new, len(self.tree) + new
+        if size_for(oldest, running, later) > self._store.size:
+            # To grow is to copy, so it grows ahead: for the whole queue on a CPU, where unwritten pages are free.
+            queue = sum(map(len, self._waiting)) if self._store.is_on_cpu else 0
+            self._grow(size_for(oldest * 9 // 8, running * 9 // 8, 4 * later + queue))
         self.tree.capacity = self._store.size
+
+    def _grow(self, size: int) -> None:
+        """The first time that memory is short, the jobs continue in the slots that there are."""
+        try:
+            self._store.grow(size)
+        except (RuntimeError, MemoryError) as error:
+            if self._ceiling is not None or not is_out_of_memory(error):
+                raise
+            self._ceiling = self._store.size
+        clear_device_cache()  # The tables that were replaced are too small to be of use again.
 
     def _shrink(self, slots: int) -> None:
         """Give back the idle slots beyond these, if they are worth a copy of the store."""
@@ -199,11 +210,11 @@ class PackedBatch:
             self._store.keep(self.tree.shrink(slots, self._running.values()))
             clear_device_cache()
 
-    def _plan(self, batch_size: int, budget: int, slots: int) -> PackedPass:
+    def _plan(self, batch_size: int, tokens: int, slots: int) -> PackedPass:
         packed = PackedPass(self.tree, self._store.size, self._most_outputs)
 
         def add(job: Job) -> None:
-            most = min(budget - len(packed), max(_LEAST_PASS, _DEEP * budget**2 // max(1, len(self._running[job]))))
+            most = min(tokens - len(packed), max(_LEAST_PASS, _DEEP * tokens**2 // max(1, len(self._running[job]))))
             packed.add(self._running[job], job.prompt + job.reply + job.draft, job.next_position, most)
 
         drafted = self._draft_tokens // len(self) if 2 * len(self) <= self._draft_tokens else 0
@@ -212,7 +223,7 @@ class PackedBatch:
             is_greedy = job.writer is not None and job.writer.sampler is None
             job.guess(min(drafted, self.longest - len(job)) if is_greedy else 0)
             add(job)
-        while len(packed) < budget and not packed.is_full and (joining := self._joining(batch_size, slots)):
+        while len(packed) < tokens and not packed.is_full and (joining := self._joining(batch_size, slots)):
             for job in joining:
                 self._running[job] = []
                 add(job)
