@@ -41,15 +41,26 @@ def lies_on_cpu(backbone: Backbone) -> bool:
     return all(weight.is_cpu for weight in backbone.parameters())
 
 
-def accelerators(backbone: Backbone) -> set[torch.device]:
-    """The devices other than the CPU that hold some of the weights."""
-    return {weight.device for weight in backbone.parameters() if not (weight.is_cpu or weight.is_meta)}
-
-
 def max_positions(backbone: Backbone) -> int | None:
     """The most tokens that a prompt and its reply may have together, if there is a limit."""
     config = text_config(backbone)
+    if (pad := padding_position(backbone)) is not None:
+        return config.max_position_embeddings - pad - 1
     return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+
+
+def padding_position(backbone: Backbone) -> int | None:
+    """RoBERTa and its relatives give the pad token its id as its position, and count the others from the next."""
+    embeddings = getattr(backbone.get_decoder(), "embeddings", None)
+    return getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+
+
+def position_ids(backbone: Backbone, input_ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """For a padded batch, the positions that the backbone gives each row alone."""
+    if (pad := padding_position(backbone)) is None:
+        return (mask.cumsum(1) - 1).clamp(min=0)
+    counted = mask * (input_ids != pad)
+    return counted.cumsum(1) * counted + pad
 
 
 def batchable_length(backbone: Backbone) -> int | None:

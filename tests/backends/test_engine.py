@@ -10,14 +10,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from rapcal_hf.backends.architecture import decoder_layers
-from rapcal_hf.backends.engine import packed
+from rapcal_hf.backends.architecture import decoder_layers, max_positions
+from rapcal_hf.backends.engine import attention, packed
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.engine import Engine
 from rapcal_hf.backends.engine.jobs import Job
 from rapcal_hf.backends.engine.states import StateReader, trial_width
+from rapcal_hf.backends.engine.store import KeyValueStore
 from rapcal_hf.backends.engine.tree import PrefixTree
 from rapcal_hf.core.trace import LOG_FLOOR
 from rapcal_hf.errors import InputError
@@ -327,6 +329,36 @@ def test_a_model_that_reads_its_padding_writes_as_it_would_alone():
         backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model("rwkv", **sizes)).eval()
     jobs = finish(Engine(backbone, STOPS), [Job(prompt, writer=UpTo(5)) for prompt in branching_prompts(6)])
     assert [check(backbone, job) for job in jobs] == [job.reply for job in jobs]
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "xlm-roberta-xl"])
+def test_a_model_that_counts_its_positions_from_the_pad_token_writes_as_it_reads(architecture):
+    sizes = {"vocab_size": 300, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "max_position_embeddings": 20, "initializer_range": 0.5, "is_decoder": True}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        backbone = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **sizes, pad_token_id=1)).eval()
+    prompts = [[7, 8], [7, 1, 9, 1, 10], [11] * (max_positions(backbone) - 5)]
+    jobs = finish(Engine(backbone, STOPS), [Job(prompt, writer=UpTo(5)) for prompt in prompts])
+    assert [check(backbone, job) for job in jobs] == [job.reply for job in jobs]
+    assert len(jobs[-1]) == 18
+
+
+def test_a_pass_avoids_cudnn_and_keeps_the_users_choice_of_attention_kernels():
+    backbone, seen, flags = tiny_backbone(), set(), torch.backends.cuda
+    engine = Engine(backbone, STOPS)
+    assert engine.packs
+    backbone.model.register_forward_hook(lambda *_: seen.add((flags.flash_sdp_enabled(), flags.cudnn_sdp_enabled())))
+    with sdpa_kernel([SDPBackend.MATH, SDPBackend.CUDNN_ATTENTION]):
+        finish(engine, [Job([7, 8], [9])])
+        assert seen == {(False, False)}
+        # The passes of two threads may end in either order.
+        tree = attention.TreeAttention(KeyValueStore(1), [attention.Branch([0], [0], [7])], backbone.device)
+        first, second = tree.inputs(backbone), tree.inputs(tiny_backbone())
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+        assert flags.cudnn_sdp_enabled()
 
 
 def test_a_layer_may_take_a_view_of_the_attentions_output():

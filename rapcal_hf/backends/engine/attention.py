@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
@@ -30,8 +29,6 @@ _FETCH_COST, _CPU_CALL_COST, _ACCELERATOR_CALL_COST = 8, 1_000, 300_000
 _IN_PLACE_COST = 5
 # Where the scores are computed outside a fused kernel, as many at a time as stay in a CPU's cache.
 _CPU_SCORES, _LEAST_QUERIES = 2**17, 64
-# Every call has another shape, and cuDNN, which torch prefers on some GPUs, makes a plan for each.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 
 class PackingError(Exception):
@@ -76,11 +73,16 @@ class TreeAttention:
         positions = torch.tensor([[position for branch in self._branches for position in branch.positions]])
         config = text_config(backbone)
         usual, config._attn_implementation = config._attn_implementation, _NAME
+        # Every call has another shape, and cuDNN, which torch prefers on some GPUs, makes a plan for each. The flags
+        # are global: `sdpa_kernel` would override the user's, and under threads leave those of another pass behind.
+        if avoids_cudnn := torch.backends.cuda.cudnn_sdp_enabled() and torch.backends.cuda.math_sdp_enabled():
+            torch.backends.cuda.enable_cudnn_sdp(False)
         try:
-            with sdpa_kernel(_KERNELS):
-                yield {"input_ids": tokens, "position_ids": positions, _NAME: self}
+            yield {"input_ids": tokens, "position_ids": positions, _NAME: self}
         finally:
             config._attn_implementation = usual
+            if avoids_cudnn:
+                torch.backends.cuda.enable_cudnn_sdp(True)
 
     def attend(
         self,
@@ -99,11 +101,11 @@ class TreeAttention:
         # On a CPU, bfloat16's own kernel for attention is half as fast as two products and a softmax.
         is_bfloat16 = is_plain and query.dtype == torch.bfloat16
         if self._suits_in_place and is_plain and query.dtype in ONE_TOKEN and softcap is None:
-            shape = (window, query.shape[1], len(keys), keys.shape[1])
-            if shape not in self._in_place:
+            layout = (window, query.dtype, query.shape[1], len(keys), keys.shape[1])
+            if layout not in self._in_place:
                 seen = [branch.path[-(window or 0) :] for branch in self._branches]
-                self._in_place[shape] = ONE_TOKEN[query.dtype](seen, *shape[1:])
-            return self._in_place[shape].attend(query, keys, values, scale)
+                self._in_place[layout] = ONE_TOKEN[query.dtype](seen, *layout[2:])
+            return self._in_place[layout].attend(query, keys, values, scale)
         # The heads that share their keys become more queries of one head, which reads those keys once.
         tokens, heads, group = len(query), key.shape[1], query.shape[1] // key.shape[1]
         folded = query.unflatten(1, (heads, group)).transpose(0, 1).flatten(1, 2)

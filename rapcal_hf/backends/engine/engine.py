@@ -12,6 +12,7 @@ from rapcal_hf.backends.architecture import (
     decoder_layers,
     evaluating,
     layer_types,
+    padding_position,
     scales_by_place,
     text_config,
 )
@@ -177,7 +178,7 @@ def _packing_is_exact(backbone: Backbone) -> bool:
     """Whether packing gives this backbone's own results: by its config, and then by a small trial."""
     config, kinds = text_config(backbone), layer_types(backbone)
     is_plain = kinds <= {"full_attention", "sliding_attention"} and not scales_by_place(backbone)
-    if not (backbone._supports_attention_backend and is_plain):
+    if not (backbone._supports_attention_backend and is_plain and padding_position(backbone) is None):
         return False
     jobs = [Job([5, 6, 7, 8, 9], [13]), Job([5, 6, 10], [14, 15]), Job([5, 6, 11, 12])]
     reader, packed = StateReader(backbone, [config.num_hidden_layers]), PackedPass.of(jobs)

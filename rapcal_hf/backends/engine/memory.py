@@ -15,6 +15,11 @@ logger = logging.getLogger(__name__)
 _PASS_BYTES, _PASS_LOGITS = 2**32, 2**27
 
 
+def accelerators(backbone: Backbone) -> set[torch.device]:
+    """The devices other than the CPU that hold some of the weights."""
+    return {weight.device for weight in backbone.parameters() if not (weight.is_cpu or weight.is_meta)}
+
+
 def free_bytes(device: torch.device) -> int:
     """What this process can still allocate on `device`."""
     # `torch.accelerator` cannot tell in the oldest torch that we support.

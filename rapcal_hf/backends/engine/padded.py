@@ -11,10 +11,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache, DynamicCache
 
-from rapcal_hf.backends.architecture import Backbone, accelerators, batchable_length, input_device, text_config
+from rapcal_hf.backends.architecture import Backbone, batchable_length, input_device, position_ids, text_config
 from rapcal_hf.backends.engine.distributions import Distributions
 from rapcal_hf.backends.engine.jobs import Job, record, write_next
-from rapcal_hf.backends.engine.memory import most_outputs, spare_bytes
+from rapcal_hf.backends.engine.memory import accelerators, most_outputs, spare_bytes
 from rapcal_hf.backends.engine.states import StateReader
 
 # Tokens with which a batch starts, its padding included: on a CPU, and at most on an accelerator.
@@ -167,7 +167,7 @@ class _Cohort:
         return ended
 
     def next_logits(self) -> torch.Tensor:
-        optional = {"position_ids": (self._mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
+        optional = {"position_ids": position_ids(self._model, self._ids, self._mask), "logits_to_keep": 1}
         inputs = self._model.prepare_inputs_for_generation(
             self._ids,
             # A model that returns no cache reads its rows whole at each step.
