@@ -11,6 +11,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.backends.engine.precision import INT8, precision_of
 from rapcal_hf.errors import InputError
 from rapcal_hf.heads.head import Tensors
 
@@ -159,7 +160,7 @@ def activate(backbone: Backbone, names: list[str]) -> None:
 
 def merge_if_exact(backbone: Backbone) -> bool:
     """Add the active LoRA to the weights, in place, unless that would change more than float32's rounding."""
-    layers = tuner_layers(backbone)
+    layers = [] if precision_of(backbone) == INT8 else tuner_layers(backbone)
     # A tied weight would carry the update elsewhere, and fewer bits would round a small one away.
     tied = _tied_weights(backbone)
     exact = bool(layers) and all(_is_plain_float32_lora(layer) and layer.weight not in tied for layer in layers)

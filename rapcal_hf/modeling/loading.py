@@ -35,15 +35,17 @@ _REMEDY = "Copy it again, or for a model from the Hub run `hf download --force-d
 _DECODER_NAMES = frozenset({"language_model", "text_model"})
 
 
-def load_backbone(name: str | os.PathLike[str], adapted: Iterable[str] = (), **options: object) -> Backbone:
-    """Load a language model from a folder or the Hub. By default the type is float32, unless it is for a GPU.
+def load_backbone(
+    name: str | os.PathLike[str], adapted: Iterable[str] = (), learned: str | None = None, /, **options: object
+) -> Backbone:
+    """Load a language model from a folder or the Hub. A CPU's default is float32, or what a head has `learned` in.
 
     A fine-tuned LoRA comes as a `PeftModel` on its base model, so that a head can be saved with it.
     `adapted` names the tensors of an adapter that will be put on it, which fits only the class that it was made on.
     """
     name, options = os.path.expanduser(name), {key: value for key, value in options.items() if value is not None}
     on_accelerator = torch.accelerator.is_available() and options.get("device_map", "cpu") != "cpu"
-    precision = chosen_precision(options.get("dtype", "auto"), on_accelerator)
+    precision = chosen_precision(options.get("dtype", "auto"), on_accelerator, learned)
     backbone = _load_backbone(name, adapted, options | {"dtype": "float32" if precision == INT8 else precision})
     backbone.get_decoder().computes_in_int8 = precision == INT8
     return backbone

@@ -11,7 +11,6 @@ from peft import PeftModel
 from transformers import AddedToken, PreTrainedTokenizerBase
 
 from rapcal_hf.backends.architecture import Backbone
-from rapcal_hf.backends.engine.precision import has_instructions
 from rapcal_hf.core.prompt_config import PromptConfig
 from rapcal_hf.errors import HeadError
 from rapcal_hf.heads.head import CalibrationHead, Tensors
@@ -86,10 +85,8 @@ class SavedHead:
             options.update(revision=self.recorded["revision"], subfolder=self.recorded["subfolder"])
         backbone, carried, is_tuned = given, adapters_of(self.head.config), carries_fine_tuning(self.head.config)
         if isinstance(backbone, str | os.PathLike):
-            if options.get("dtype") in (None, "auto") and has_instructions(learned := self.recorded.get("precision")):
-                options["dtype"] = learned
             adapted = (key for _, weights in carried for key in read_tensors(self.folder / weights, verify=False))
-            backbone = loading.load_backbone(backbone, list(adapted), **options)
+            backbone = loading.load_backbone(backbone, list(adapted), self.recorded.get("precision"), **options)
             if isinstance(backbone, PeftModel) and not (is_tuned or self._holds(backbone, "default")):
                 return loading.merged(backbone)
         if not carried or tuner_layers(backbone):

@@ -20,10 +20,11 @@ _PARTS = {"torch.nn.modules.linear", "torch.nn.modules.activation", "transformer
 
 def can_fuse(layer: nn.Module) -> bool:
     """Whether it is such a layer as transformers makes it: with no adapter, hook or patch that fusing would skip."""
-    is_stock = all(type(part).forward.__module__ in _PARTS and "forward" not in vars(part) for part in layer.modules())
-    is_hooked = any(part._forward_hooks or part._forward_pre_hooks for part in layer.modules() if part is not layer)
+    _, *inner = parts = list(layer.modules())
+    is_stock = all(type(part).forward.__module__ in _PARTS and "forward" not in vars(part) for part in parts)
+    is_changed = any(part._forward_hooks or part._forward_pre_hooks or type(part) is nn.Identity for part in inner)
     is_plain = all(type(weight) is nn.Parameter and weight.is_cpu for weight in layer.parameters())
-    return type(layer).__module__ in _MODULES and is_stock and is_plain and not is_hooked
+    return type(layer).__module__ in _MODULES and is_stock and is_plain and not is_changed
 
 
 class FusedLayer:
@@ -40,7 +41,9 @@ class FusedLayer:
         ]
         self._activation, self._width, self._scale = mlp.act_fn.forward, attention.head_dim, attention.scaling
         self._heads = [part.out_features // self._width for part in (attention.q_proj, attention.k_proj)]
-        self._window = getattr(attention, "sliding_window", getattr(attention.config, "sliding_window", None))
+        # Llama ignores a window in its config, which a converted checkpoint may have kept.
+        is_mistral = type(attention).__name__ == "MistralAttention"
+        self._window = getattr(attention.config if is_mistral else attention, "sliding_window", None)
         self._rotates = getattr(attention, "use_rope", True)
 
     def __call__(

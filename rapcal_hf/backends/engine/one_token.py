@@ -59,7 +59,7 @@ class Gathered:
         sums = nn.functional.embedding_bag(
             self._value_rows, values.flatten(0, 1), mode="sum", per_sample_weights=weights
         )
-        return sums.view(query.shape)
+        return sums.unflatten(0, query.shape[:2])
 
 
 ONE_TOKEN: dict[torch.dtype, type[InPlace | Gathered]] = {torch.float32: InPlace, torch.bfloat16: Gathered}

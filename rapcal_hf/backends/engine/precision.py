@@ -12,7 +12,7 @@ INT8 = "int8"
 
 
 @cache
-def has_instructions(precision: str | None) -> bool:
+def has_instructions(precision: str) -> bool:
     """Whether this CPU multiplies matrices of `bfloat16` or `int8` faster than those of `float32`."""
     if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
         return False
@@ -27,13 +27,14 @@ def precision_of(backbone: Backbone) -> str:
     return INT8 if name == "float32" and getattr(backbone.get_decoder(), "computes_in_int8", False) else name
 
 
-def chosen_precision(asked: object, on_accelerator: bool) -> object:
-    """What the `dtype` of a loader comes to on this machine.
+def chosen_precision(asked: object, on_accelerator: bool, learned: str | None = None) -> object:
+    """What the `dtype` of a loader comes to on this machine, for a head that `learned` in some precision.
 
     >>> chosen_precision("auto", on_accelerator=False), chosen_precision("fast", on_accelerator=True)
     ('float32', 'auto')
     """
-    fastest_first = {"auto": (), "fast": ("bfloat16", INT8), INT8: (INT8,)}
+    fastest_first = {"auto": [learned or "float32"], "fast": ["bfloat16", INT8], INT8: [INT8]}
+    asked = INT8 if asked is torch.int8 else asked  # `pipeline` turns the name into torch's type.
     if isinstance(asked, str) and asked in fastest_first:
         return "auto" if on_accelerator else next(filter(has_instructions, fastest_first[asked]), "float32")
     if isinstance(asked, str) and getattr(getattr(torch, asked, None), "is_floating_point", None) is not True:

@@ -43,7 +43,7 @@ class StateReader:
         if len({state.shape for state in states}) > 1:
             widths = {layer: state.shape[1] for layer, state in zip(self.layers, states, strict=True)}
             raise InputError(f"The layers that a head reads must be of one width, but theirs are {widths}.")
-        return logits[0], torch.stack(states, 1) if states else torch.zeros(len(keep), 0, 0, device=logits.device)
+        return logits[0], torch.stack(states, 1) if states else logits.new_zeros(len(keep), 0, 0).float()
 
     def _at(self, keep: torch.Tensor, hidden: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         """`(kept, width)`. Of several residual streams, the one that the model calls active, or else their mean."""

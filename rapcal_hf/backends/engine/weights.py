@@ -74,29 +74,31 @@ class CompactWeights:
     def _product(self, pack: Packer, *layers: nn.Linear) -> Product:
         """The outputs of these layers side by side, from one copy of their weights if there is room for it."""
         weights = [layer.weight.detach() for layer in layers]
+        if pack is bfloat16_product and weights[0].dtype != torch.bfloat16:
+            pack = exact_product  # PEFT keeps a LoRA in float32.
         count = sum(weight.numel() for weight in weights)
         known, *_ = (_COPIES.pop(layer, None) for layer in layers)  # The others may have had copies of their own.
         size = count if pack is int8_product else 2 * count
-        if count >= _LEAST_WEIGHTS and size <= self._room:
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        if count >= _LEAST_WEIGHTS and size <= self._room and len(biases) in (0, len(layers)):
             self._room -= size
             _COPIES[layers[0]] = copy = _current(known, pack, weights)
             if copy.product is not None:
-                biases = [layer.bias for layer in layers if layer.bias is not None]
                 return partial(_with_bias, copy.product, torch.cat(biases)) if biases else copy.product
         return partial(_plain, layers)
 
 
 def _is_plain(module: nn.Module | None, kind: type[nn.Linear | nn.Embedding]) -> bool:
     is_stock = type(module) is kind and "forward" not in vars(module)
-    return is_stock and type(module.weight) is nn.Parameter and module.weight.is_cpu
+    return module is not None and is_stock and type(module.weight) is nn.Parameter and module.weight.is_cpu
 
 
 def _current(known: _Copy | None, pack: Packer, weights: Sequence[torch.Tensor]) -> _Copy:
     known = known if known and known.pack is pack else None
     if known and known.product is None:
         return known
-    # A weight can be changed without a trace, but not without changing this product.
-    probe = torch.arange(1, weights[0].shape[1] + 1, device="cpu").sin().to(weights[0].dtype)
+    # A weight can be changed without a trace, but not without changing its product with inputs far from 0.
+    probe = torch.arange(weights[0].shape[1], device="cpu").sin().add(2).to(weights[0].dtype)
     signature = torch.cat([weight @ probe for weight in weights]).float()
     if known and known.signature.equal(signature):
         return known
