@@ -12,7 +12,7 @@ from rapcal_hf.benchmark.results import Record, markdown_table, write_results
 from rapcal_hf.benchmark.settings import Count, Name, Settings
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.modeling.opening import head_of
-from rapcal_hf.scoring.best_of import TEMPERATURE, count_votes
+from rapcal_hf.scoring.best_of import TEMPERATURE, Candidates
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.tasks.task import DEFAULT_TASK
 from rapcal_hf.workflows import answer, calibrate, fit
@@ -86,6 +86,6 @@ def _majority(rows: Sequence[Row], greedy: Sequence[Row], scorer: HeadScorer, n:
     samples, chosen = list(answer(numbered, model=scorer, temperature=TEMPERATURE)), []
     for index, first in enumerate(greedy):
         replies = [first, *samples[index * (n - 1) : (index + 1) * (n - 1)]]
-        votes = count_votes(scorer.task, replies, range(n))
+        votes = Candidates(scorer.task, replies).votes(range(n))
         chosen.append({**replies[max(votes, key=votes.__getitem__, default=0)], "best_of": n})
     return chosen

@@ -8,6 +8,8 @@ from typing import Self, TypeAlias, cast
 from rapcal_hf.backends.backend import DEFAULT_BATCH_SIZE, Decoding
 from rapcal_hf.backends.local import LocalBackend
 from rapcal_hf.core.answer import Answer
+from rapcal_hf.core.rows import silent
+from rapcal_hf.core.span import span_column
 from rapcal_hf.core.store import chunks_of
 from rapcal_hf.data import Row, Table, read_table
 from rapcal_hf.data.labels import for_each_row
@@ -25,8 +27,6 @@ from rapcal_hf.tasks.choosing import settings_in, task_name_in, with_settings
 Questions: TypeAlias = str | Mapping[str, object] | Iterable[object]
 # A passage or a list of them, for one question; a list of those for many. A passage is text, a document or a record.
 Contexts: TypeAlias = object
-# What `BestOf` reads of a reply, besides its text.
-_COMPARED = ("confidence", "flags", "choice_probs")
 
 
 def as_rows(
@@ -130,19 +130,20 @@ def best_answers(rows: Table, scorer: HeadScorer, decoding: Decoding, best_of: B
     def draw(asked: Table, decoding: Decoding) -> list[Row]:
         pairs = zip(asked, answers_to(asked, scorer, decoding), strict=True)
         return [
-            row | {"prediction": own.text, "answer": own} | {name: getattr(own, name) for name in _COMPARED}
+            {**row, "prediction": own.text, "confidence": own.confidence, "flags": own.flags}
+            | {"spans": span_column(own.spans), "choice_probs": own.choice_probs, "answer": own}
             for row, own in pairs
         ]
 
-    def as_chosen(answer: Answer, confidence: float, count: int) -> Answer:
-        spans = tuple(replace(span, confidence=confidence) if span.is_whole else span for span in answer.spans)
-        return replace(answer, confidence=confidence, spans=spans, best_of=count)
+    def as_chosen(row: Row) -> Answer:
+        pairs = zip(row["answer"].spans, scorer.task.spans_in(row), strict=True)
+        spans = tuple(replace(span, confidence=chosen.confidence) for span, chosen in pairs)
+        return replace(row["answer"], confidence=row["confidence"], spans=spans, best_of=row["best_of"])
 
     if best_of.n == 1:
         return answers_to(rows, scorer, decoding)
     scorer.check(rows, answered=False)
-    chosen = best_of.answer(rows, scorer.task, decoding, draw)
-    return [as_chosen(row["answer"], row["confidence"], row["best_of"]) for row in chosen]
+    return list(map(as_chosen, best_of.answer(rows, decoding, silent, task=scorer.task, draw=draw)))
 
 
 def under_settings(rows: Table, scorer: HeadScorer, **given: object) -> tuple[Table, HeadScorer]:

@@ -15,7 +15,7 @@ from rapcal_hf.grading.rows import has_no_answer
 from rapcal_hf.scoring.best_of import BestOf
 from rapcal_hf.scoring.head import HeadScorer
 from rapcal_hf.serving import threads
-from rapcal_hf.serving.best_of import best_completion
+from rapcal_hf.serving.best_of import best_completion, request_for
 from rapcal_hf.serving.chat_request import Chat
 from rapcal_hf.serving.completions import UNSCORED, for_client, score_fields, with_flags
 from rapcal_hf.serving.errors import HttpError, NoModel, QueueFull
@@ -79,12 +79,12 @@ class Gateway:
         self._check_room(count := chat.n * best_of.n, "best_of" if best_of.n > 1 else "n")
         self._open_replies += count
         try:
-            if best_of.n > 1:
-                completion, rows = await best_completion(chat, best_of, self._task, self._backend.complete)
-            else:
-                completion, rows = await self._backend.complete(chat, None if self._larger else on_chunk)
+            first = (request_for(chat, 0), None) if best_of.n > 1 else (chat, None if self._larger else on_chunk)
+            completion, rows = scored = await self._backend.complete(*first)
             model = completion.get("model")
             try:
+                if best_of.n > 1:
+                    completion, rows = await best_completion(chat, scored, best_of, self._task, self._backend.complete)
                 if self._settings.min_confidence is not None:
                     await self._apply_threshold(chat, completion, rows, self._settings.min_confidence)
             finally:  # A log without the low-confidence replies whose clients disconnected would be biased.

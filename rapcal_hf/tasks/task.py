@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -188,6 +189,8 @@ class Task:
         """The row without its reply, and without the columns that describe it."""
         of_spans = ("spans", "error_spans") if self.lists_spans else ()
         kept = without_columns(row, ("prediction", "correct", *ABOUT_AN_ANSWER, *self.reply_columns, *of_spans))
+        if {"prediction", "flags"} <= set(takewhile(lambda column: column != "best_of", row)):
+            kept.pop("best_of", None)  # It follows the reply's columns, whereas a user's own precedes them.
         if row.get("messages") and row["messages"][-1]["role"] == "assistant":
             kept["messages"] = row["messages"][:-1]
         return kept

@@ -24,7 +24,7 @@ from rapcal_hf.data.scores import with_abstention
 from rapcal_hf.errors import InputError
 from rapcal_hf.grading.graders import GraderSpec, NamedGrader
 from rapcal_hf.heads.task_of import task_of
-from rapcal_hf.scoring.best_of import BestOf, Draw, sampling
+from rapcal_hf.scoring.best_of import BestOf
 from rapcal_hf.tasks.choosing import warn_of_another_task, with_task
 from rapcal_hf.tasks.labelling import with_labels
 from rapcal_hf.tasks.task import Task
@@ -134,36 +134,24 @@ def answer(
         if scorer and skip_failed:
             run.check(scorer.check_lengths)
 
-        def reply(rows: Table, decoding: Decoding, advance: Advance = silent) -> Table:
-            return _with_replies(rows, scorer, decoding, min_confidence, advance) if scorer else rows
+        def step(chunk: Table, advance: Advance, server: Mapping[Decoding, ApiRun] | None = None) -> Table:
+            draw = partial(_with_replies, scorer=scorer, server=server)
+            reply = draw if best_of == 1 else partial(choosing.answer, task=asked, draw=draw)
+            rows = reply(chunk, decoding, advance)
+            return grade(chunk.with_rows(with_abstention(row, min_confidence) for row in rows))
 
-        def step(chunk: Table, advance: Advance, draw: Draw = reply) -> Table:
-            if best_of == 1:
-                return grade(reply(chunk, decoding, advance))
-            given, new = (
-                [i for i, row in enumerate(chunk) if (row.get("prediction") is None) is x] for x in (False, True)
-            )
-            best = choosing.answer(chunk.select(new), asked, decoding, draw, advance)
-            found = dict(zip(new + given, [*best, *reply(chunk.select(given), decoding, advance)], strict=True))
-            return grade(chunk.with_rows(with_abstention(found[i], min_confidence) for i in range(len(chunk))))
-
-        drawing = decoding.digest() + (repr(choosing) if best_of > 1 else "")
+        ways = choosing.decodings(decoding)
+        drawing = ways[-1].digest() + (repr(choosing) if best_of > 1 else "")
         work = Store(run.work_folder, _key(scorer, asked, judge, (drawing, min_confidence)), processes)
         if base_url is None or api_model is None:
             return run.complete(run.chunks(), step, work, "Answering")
         with closing(_api(base_url, api_model, api_options or {}, scorer, asked, settings)) as api:
-            ways = [replace(decoding, temperature=0.0), sampling(decoding)] if best_of > 1 else [decoding]
-            requests = {way: ApiRun(run, api, asked, way) for way in ways}
-            if best_of == 1:
-                # All requests come first, so that a fault in scoring or grading stops none of them.
-                requests[decoding].ask(skip_failed)
+            requests = {way: ApiRun(run, api, asked, way, skip_failed) for way in ways}
+            if best_of > 1:
+                result = run.complete(run.chunks(), partial(step, server=requests), work, "Answering")
+            else:  # All requests come first, so that a fault in scoring or grading stops none of them.
+                requests[decoding].ask()
                 result = run.complete(requests[decoding].answered_chunks(), step, work, "Scoring" if scorer else None)
-            else:
-
-                def draw(rows: Table, way: Decoding) -> Table:
-                    return reply(requests[way].answer(rows, skip_failed), way)
-
-                result = run.complete(run.chunks(), partial(step, draw=draw), work, "Answering")
         for paid in requests.values():
             paid.store.remove()
         return result
@@ -211,15 +199,21 @@ def _key(scorer: "HeadScorer | None", task: Task, grader: NamedGrader, settings:
 
 
 def _with_replies(
-    chunk: Table, scorer: "HeadScorer", decoding: Decoding, min_confidence: float | None, advance: Advance
+    chunk: Table,
+    decoding: Decoding,
+    advance: Advance = silent,
+    *,
+    scorer: "HeadScorer | None",
+    server: Mapping[Decoding, ApiRun] | None,
 ) -> Table:
-    """The rows with the model's answers where they have none, and with confidences if it has a head."""
+    """The rows with the server's or the model's answers where they have none, and with a head's confidences."""
+    chunk = server[decoding].answer(chunk) if server else chunk
     # A row whose request failed has nothing to score, and the local model must not answer it instead.
     usable = [i for i, row in enumerate(chunk) if row.get("prediction") is not None or not has_flag(row, "failed")]
-    if not (rows := chunk.select(usable)):
+    if not (scorer and (rows := chunk.select(usable))):
         return chunk
     if scorer.head.is_trained:
-        rows = scored(rows, scorer, decoding, min_confidence, advance)
+        rows = scored(rows, scorer, decoding, None, advance)
     else:
         rows = rows.with_rows(map(scorer.with_reply, rows, scorer.replies(rows, decoding, advance)))
     found = dict(zip(usable, rows, strict=True))

@@ -1,5 +1,9 @@
 """Choosing among several replies: the rule, and the same choice from Python, a table, an API and the gateway."""
 
+import json
+import threading
+from http.client import HTTPConnection
+
 import openai
 import pytest
 from hypothesis import given, settings
@@ -8,24 +12,33 @@ from hypothesis import strategies as st
 from rapcal_hf import CalibratedCausalLM
 from rapcal_hf.backends.endpoints import RequestError
 from rapcal_hf.cli import main
+from rapcal_hf.core.span import span_column
 from rapcal_hf.data import read_table, write_table
 from rapcal_hf.errors import InputError
-from rapcal_hf.scoring.best_of import BestOf
+from rapcal_hf.scoring.best_of import BestOf, Candidates
 from rapcal_hf.tasks import Task
 from rapcal_hf.workflows import answer, fit
 from tests.support.mock_openai import chat_reply, failure, mock_server, question_of, token
 from tests.support.scripted import scripted_model
-from tests.support.serving import api_rows, client_of, said, served
+from tests.support.serving import api_rows, client_of, said, served, wait_until
 from tests.support.tiny import questions, tiny_tokenizer
 
-SHORT = Task.named("short")
+SHORT, CHAT, JSON = map(Task.named, ("short", "chat", "json"))
 # The likeliest first word leads to the less likely answer.
 FORKED = {":": {" ba": 0.6, " de": 0.4}, " ba": {" fi": 0.5, " go": 0.3, " ku": 0.2}}
 
 
+def scored(task, text, confidence, *flags):
+    row = {"question": "Which?", "prediction": text, "confidence": confidence, "flags": list(flags)}
+    return row | task.spans_column([span | {"confidence": confidence} for span in span_column(task.spans(row, text))])
+
+
+def best_row(*replies, task=SHORT):
+    return BestOf(len(replies)).choose(Candidates(task, (scored(task, *reply) for reply in replies)))[1]
+
+
 def chosen(*replies, task=SHORT):
-    rows = [{"question": "Which?", "prediction": text, "confidence": p, "flags": flags} for text, p, *flags in replies]
-    _, row = BestOf(len(rows)).choose(task, rows)
+    row = best_row(*replies, task=task)
     return row["prediction"], round(row["confidence"], 6), *row["flags"]
 
 
@@ -52,6 +65,38 @@ def test_solutions_vote_by_their_final_answer():
     assert chosen(*zip(texts, [0.45, 0.4, 0.3], strict=True), task=Task.named("reasoning")) == (texts[1], 0.4)
 
 
+def test_a_span_shares_its_probability_with_the_rivals_that_contradict_it():
+    row = best_row(("The answer is 6.", 0.9), ("The answer is 5.", 0.6), task=Task.named("reasoning"))
+    assert row["confidence"] == row["spans"][0]["confidence"] == pytest.approx(0.6)
+    row = best_row(('{"city": "Lima", "seats": 2}', 0.9), ('{"city": "Lima", "seats": 3}', 0.6), task=JSON)
+    assert [row["confidence"], *(span["confidence"] for span in row["spans"])] == pytest.approx([0.6, 0.9, 0.6])
+
+
+def test_a_sample_does_not_win_by_saying_less():
+    whole, other = "It opens at 9. It shuts at 5. It is free.", "It opens at 9. It is free."
+    assert chosen((whole, 0.8), ("There is a museum.", 0.98), task=CHAT) == (whole, 0.8)
+    assert chosen((whole, 0.8), (f"{other} It", 0.98, "truncated"), task=CHAT) == (whole, 0.8)
+    assert chosen(('{"a": 1, "b": 2, "c": 3}', 0.8), ('{"a": 1}', 0.98), task=JSON)[1] == 0.8
+    assert chosen((whole, 0.8), (other, 0.9), task=CHAT) == (other, 0.9)
+    # The greedy reply may be brief, and under a tight limit every reply is cut off.
+    assert chosen(("At 9.", 0.9), (whole, 0.8), (whole, 0.8), task=CHAT) == ("At 9.", 0.9)
+    assert chosen((whole, 0.8, "truncated"), (other, 0.9, "truncated"), task=CHAT) == (other, 0.9, "truncated")
+
+
+def test_a_part_of_a_list_does_not_get_the_votes_of_the_whole():
+    whole, part = json.dumps(["bolts", "nails"]), json.dumps(["bolts"])
+    assert chosen(*[(whole, 0.75)] * 3, (part, 0.8), task=JSON) == (whole, round(0.75 / 1.55, 6))
+
+
+def test_no_pair_is_compared_again_in_each_round(monkeypatch):
+    pairs = []
+    monkeypatch.setattr(SHORT, "agree", lambda row, _, other: pairs.append((row["prediction"], other)) or [0.0])
+    drawn = Candidates(SHORT, [scored(SHORT, "Lima", 0.6), scored(SHORT, "Quito", 0.6)])
+    while numbers := BestOf(12, stop_at=0.55).next_samples(drawn):
+        drawn.replies += [scored(SHORT, f"city {number}", 0.6) for number in numbers]
+    assert (len(drawn.replies), len(pairs)) == (12, 12 * 11 / 2)
+
+
 def test_an_invalid_reply_is_chosen_only_if_all_are():
     assert chosen(("", 0.0, "empty"), ("Hello!", 1.0, "no_claim"), ("Lima", 0.01)) == ("Lima", 0.01)
     assert chosen(("", 0.0, "empty"), ("No idea.", 0.0, "refused")) == ("", 0.0, "empty")
@@ -70,6 +115,13 @@ def test_a_better_answer_than_the_greedy_one_is_found():
     greedy, best = model.answer("ba?"), model.answer("ba?", best_of=16)
     assert (greedy.text, greedy.best_of, best.text, best.best_of) == ("ba fi", 1, "de", 16)
     assert best.confidence == best.spans[0].confidence == pytest.approx(0.4, abs=1e-3)
+
+
+def test_the_span_of_a_short_answer_has_its_confidence_after_the_choice():
+    model = scripted(FORKED)
+    model.head.config.shift = 3.0
+    best = model.answer("ba?", best_of=8)
+    assert best.spans[0].confidence == best.confidence < model.score("ba?", best.text) - 0.3
 
 
 def test_sampling_stops_at_the_first_reply_that_is_sure_enough():
@@ -161,6 +213,44 @@ def test_no_reply_is_paid_for_twice_after_a_failure(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out.jsonl"]
 
 
+def test_a_stopped_run_does_not_resume_with_the_samples_of_another_seed(tmp_path, monkeypatch):
+    monkeypatch.setattr("rapcal_hf.core.store.CHUNK_ROWS", 1)
+    rows, is_down = [{"question": "hard?"}, {"question": "last?"}], [True]
+
+    def respond(body):
+        if is_down and question_of(body) == "last?":
+            return failure(400)
+        return chat_reply(text := f"seed {body.get('seed')}", [token(text, 0.1 + body["temperature"])])
+
+    with mock_server(respond) as server:
+        options = {"base_url": server.url, "api_model": "m", "best_of": 2, "out": tmp_path / "out.jsonl"}
+        with pytest.raises(RequestError, match="row 2"):
+            answer(rows, seed=1, **options)
+        is_down.clear()
+        answer(rows, seed=2, **options)
+    assert len({row["prediction"] for row in read_table(tmp_path / "out.jsonl")}) == 1
+
+
+def test_skipped_requests_are_reported_and_not_counted(caplog):
+    def respond(body):
+        return failure(400) if body["temperature"] or question_of(body) == "bad?" else upstream(body)
+
+    with mock_server(respond) as server:
+        rows = [{"question": "hard?"}, {"question": "bad?"}]
+        found = answer(rows, base_url=server.url, api_model="m", best_of=3, skip_failed=True)
+    assert [(row["flags"], row["best_of"]) for row in found] == [([], 1), (["failed"], 0)]
+    assert "1 of a batch's 2 requests got no answer. the data, row 2" in caplog.text
+
+
+def test_overwriting_drops_the_old_count_and_keeps_a_column_of_the_users(tmp_path):
+    with mock_server(upstream) as server:
+        options = {"base_url": server.url, "api_model": "m", "overwrite": True}
+        answer([{"question": "hard?"}], best_of=2, out=(out := tmp_path / "out.csv"), **options)
+        (again,), (plain,) = (answer(out, best_of=count, **options) for count in (3, 1))
+        (own,) = answer(answer([{"question": "hard?", "best_of": 5}], **options), **options)
+    assert (again["best_of"], "best_of_original" in again, "best_of" in plain, own["best_of"]) == (3, False, False, 5)
+
+
 def test_the_gateway_chooses_as_python_does_and_logs_the_choice(tmp_path):
     model, log = scripted(FORKED), tmp_path / "log.jsonl"
     expected = model.answer("ba?", best_of=8, min_confidence=0.35, seed=3)
@@ -192,3 +282,38 @@ def test_the_gateway_samples_an_upstream_and_keeps_what_it_has_if_that_fails(api
     assert (busy.choices[0].message.content, busy.choices[0].best_of) == ("Quito", 1)
     bodies = [request["body"] for request in mock.requests[:3]]
     assert (len({body["seed"] for body in bodies}), any("best_of" in body for body in bodies)) == (3, False)
+
+
+def test_an_upstream_that_cannot_be_greedy_still_gets_the_clients_temperature(api_head):
+    def respond(body):
+        if body.get("temperature", 1) != 1:
+            return failure(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+        return chat_reply("Lima")
+
+    with mock_server(respond) as mock, served(api_head, upstream=mock.url) as server, client_of(server) as client:
+        reply = client.chat.completions.create(
+            model="m", messages=said("hard?"), temperature=1, extra_body={"best_of": 2}
+        )
+    assert reply.choices[0].best_of == 2
+
+
+def test_a_doubtful_reply_is_logged_if_its_client_leaves_during_the_sampling(api_head, tmp_path):
+    log, is_sampling, has_left = tmp_path / "log.jsonl", threading.Event(), threading.Event()
+
+    def respond(body):
+        if body["temperature"]:
+            is_sampling.set()
+            has_left.wait(60)
+        return upstream(body)
+
+    with mock_server(respond) as mock, served(api_head, upstream=mock.url, min_confidence=0.6, log=log) as server:
+        client = HTTPConnection(server.url.removeprefix("http://"))
+        body = json.dumps({"messages": said("hard?"), "best_of": 2})
+        client.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
+        is_sampling.wait(60)
+        client.close()
+        try:
+            wait_until(log.read_text)
+        finally:
+            has_left.set()
+    assert [row["prediction"] for row in read_table(log)] == ["Quito"]
