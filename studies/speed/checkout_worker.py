@@ -10,12 +10,12 @@ from rapcal_hf import CalibratedCausalLM, PromptConfig
 if __name__ == "__main__":
     name, threads = sys.argv[1:]
     torch.set_num_threads(int(threads))
-    loaded, model = CalibratedCausalLM.from_pretrained(name, dtype="float32"), None
+    loaded = model = CalibratedCausalLM.from_pretrained(name, dtype="float32")
     for line in sys.stdin:
         asked, answers = json.loads(line), []
         if "prompt" in asked:
             prompt = PromptConfig(**asked["prompt"])
-            if model is None or model.prompt != prompt:
+            if model.prompt != prompt:
                 model = CalibratedCausalLM(loaded.backbone, loaded.tokenizer, prompt)
             model.backend.clear_cache()
             model.answer([asked["warm_up"]], max_new_tokens=1)

@@ -92,7 +92,7 @@ def race(workload: Workload, work: str, model: CalibratedCausalLM, rows: list[Ro
     seconds, results = alternate(contenders, settings.rounds)
     if settings.transformers:
         few = job.prompts[: settings.generate_batches and settings.generate_batches * job.prompts_per_batch]
-        slow = {"generate_batch": partial(peers.generate_batch, backbone, job)}
+        slow: dict[str, Contender[Any]] = {"generate_batch": partial(peers.generate_batch, backbone, job)}
         once = alternate({**slow, "generate": ready(peers.generate, backbone, replace(job, prompts=few))}, 1)
         seconds, results = seconds | once[0], results | once[1]
         seconds["generate"] *= len(rows) / len(few)

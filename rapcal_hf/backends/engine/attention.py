@@ -18,7 +18,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from rapcal_hf.backends.architecture import Backbone, text_config
-from rapcal_hf.backends.engine.one_token import BUCKET, ONE_TOKEN, Gathered, InPlace
+from rapcal_hf.backends.engine.one_token import ONE_TOKEN, Gathered, InPlace, padding_for
 from rapcal_hf.backends.engine.store import KeyValueStore
 
 _NAME = "rapcal_tree"
@@ -57,7 +57,9 @@ class TreeAttention:
         call_cost = _CPU_CALL_COST if device.type == "cpu" else _ACCELERATOR_CALL_COST
         self._blocks = list(_blocks(self._branches, call_cost))
         in_blocks = sum(_cost(block.queries, block.keys, call_cost) for block in self._blocks)
-        in_place = _IN_PLACE_COST * sum(len(branch.path) for branch in branches)
+        lengths = [len(branch.path) for branch in branches]
+        # Rows are padded to the longest, in all or part of the work.
+        in_place = _IN_PLACE_COST * max(sum(lengths), len(lengths) * max(lengths, default=0) // 2)
         self._suits_in_place = in_place < in_blocks and all(len(branch.tokens) == 1 for branch in branches)
         self._in_place: dict[object, InPlace | Gathered] = {}
         self.slots = [branch.path[position] for branch in self._branches for position in branch.positions]
@@ -167,7 +169,7 @@ class _Block:
         if window:
             hidden |= positions <= on_device(at - window)
         # The padding repeats a slot, since an unused one may hold NaN.
-        spare = -len(slots) % BUCKET
+        spare = padding_for(len(slots))
         slots, hidden = torch.cat([slots, slots[:1].expand(spare)]), nn.functional.pad(hidden, (0, spare), value=True)
         mask = like.new_zeros(len(hidden), group, len(slots)).masked_fill_(hidden[:, None], -torch.inf)
         return slots, mask.flatten(0, 1)

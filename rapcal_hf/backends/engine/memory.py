@@ -1,6 +1,7 @@
 """How much memory there is to use, and what to do when it runs out."""
 
 import logging
+import os
 
 import numpy as np
 import psutil
@@ -11,6 +12,8 @@ from rapcal_hf.backends.architecture import Backbone, text_config
 from rapcal_hf.errors import RapcalError
 
 logger = logging.getLogger(__name__)
+# More than the shapes of one pass, or each layer would compile them again.
+_KERNELS = 192
 # A pass is left this many bytes of a device, or half of what is free if that is less. It computes this many logits.
 _PASS_BYTES, _PASS_LOGITS = 2**32, 2**27
 
@@ -66,3 +69,9 @@ def keep_freed_memory() -> None:
     block freed (of at most 32 MiB). This block is never written to, so it costs nothing.
     """
     np.empty(30 * 2**20, np.uint8)
+
+
+def bound_kernel_caches() -> None:
+    """oneDNN and torch each keep the kernels of 1,024 shapes, a gigabyte in all. They read this at first use."""
+    for name in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(name, str(_KERNELS))

@@ -7,8 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
-# Keys come in multiples of this: oneDNN compiles a kernel for each shape, and a GPU's kernel wants an aligned mask.
-BUCKET = 16
+
+def padding_for(keys: int) -> int:
+    """What rounds them up to one of few sizes: oneDNN compiles a kernel for each, and a GPU wants an aligned mask.
+
+    >>> padding_for(30), padding_for(1000), padding_for(1030)
+    (2, 24, 122)
+    """
+    return -keys % max(16, 2 ** (keys.bit_length() - 4))
 
 
 class InPlace:
@@ -43,7 +49,7 @@ class Gathered:
 
     def __init__(self, paths: Sequence[list[int]], heads: int, _: int, key_heads: int) -> None:
         slots = nn.utils.rnn.pad_sequence(list(map(torch.tensor, paths)), batch_first=True, padding_value=-1)
-        slots = nn.functional.pad(slots, (0, -slots.shape[1] % BUCKET), value=-1)
+        slots = nn.functional.pad(slots, (0, padding_for(slots.shape[1])), value=-1)
         slots = slots.repeat_interleave(key_heads, 0)[:, None]
         self._mask = torch.zeros(slots.shape, dtype=torch.float32).masked_fill_(slots < 0, -torch.inf)
         # Padding repeats the first slot, since an unused one may hold NaN.

@@ -5,6 +5,7 @@ from functools import cache
 import torch
 
 from rapcal_hf.backends.architecture import Backbone
+from rapcal_hf.backends.engine.memory import bound_kernel_caches
 from rapcal_hf.backends.engine.products import int8_sums_are_exact
 from rapcal_hf.errors import InputError
 
@@ -35,6 +36,8 @@ def chosen_precision(asked: object, on_accelerator: bool, learned: str | None = 
     """
     fastest_first = {"auto": [learned or "float32"], "fast": ["bfloat16", INT8], INT8: [INT8]}
     asked = INT8 if asked is torch.int8 else asked  # `pipeline` turns the name into torch's type.
+    if not on_accelerator and str(learned if asked == "auto" else asked).endswith(("fast", "bfloat16", INT8)):
+        bound_kernel_caches()
     if isinstance(asked, str) and asked in fastest_first:
         return "auto" if on_accelerator else next(filter(has_instructions, fastest_first[asked]), "float32")
     if isinstance(asked, str) and getattr(getattr(torch, asked, None), "is_floating_point", None) is not True:
