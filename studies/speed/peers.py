@@ -31,9 +31,8 @@ Tokens: TypeAlias = list[list[int]]
 Ask: TypeAlias = Callable[[object], Any]
 # Rows share only whole pages. With the default of 256 tokens, five examples would not fill one.
 _PAGE_TOKENS = 8
-# The fastest that we found. One cache for all slots keeps a batch whole as rows end. Idle slots keep their prompts,
-# and a row that is unlike them all looks for its passage in the prompt cache.
-_LLAMA_FLAGS = "--kv-unified --no-cache-idle-slots --slot-prompt-similarity 0.8"
+# Idle slots keep their prompts, and a row that is unlike them all looks for its passage in the prompt cache.
+_LLAMA_FLAGS = "--no-cache-idle-slots --slot-prompt-similarity 0.8"
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ class Job:
         samples: Above 1, so many replies to each prompt are drawn at temperature 1. Otherwise the one is greedy.
         batch_size: How many replies transformers generates in a batch.
         slots: How many llama.cpp does.
+        llama_flags: Its KV cache and attention kernel, whichever were the fastest for this work.
     """
 
     prompts: Tokens
@@ -59,6 +59,7 @@ class Job:
     samples: int
     batch_size: int
     slots: int
+    llama_flags: str = "--kv-unified"
 
     @property
     def longest(self) -> int:
@@ -163,7 +164,7 @@ def _llama_server(settings: SpeedSettings, job: Job) -> Iterator[tuple[requests.
     with socket.create_server(("127.0.0.1", 0)) as free:
         host, port = free.getsockname()
     flags = f"--host {host} --port {port} --threads {settings.threads} --parallel {job.slots} "
-    flags += f"--ctx-size {job.slots * (job.longest + 1)} {_LLAMA_FLAGS}"
+    flags += f"--ctx-size {job.slots * (job.longest + 1)} {_LLAMA_FLAGS} {job.llama_flags}"
     command = [str(settings.llama_server), "--model", str(settings.gguf_file), *flags.split(), *settings.llama_args]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,

@@ -25,14 +25,16 @@ _GROUPED = "llama.cpp, sent passage by passage"
 def short_answers(workload: Workload) -> list[Record]:
     """Every prompt opens with the same instruction and examples."""
     model, rows = workload.model(), workload.questions(workload.settings.rows)
-    return race(workload, "five-shot short answers", model, rows, job_for(model, rows))
+    job = replace(job_for(model, rows), llama_flags="--no-kv-unified --flash-attn off")
+    return race(workload, "five-shot short answers", model, rows, job)
 
 
 def passages(workload: Workload) -> list[Record]:
     """Several questions on each passage, in no order."""
     model, rows = workload.model(), workload.on_passages(workload.settings.passage_rows)
     # Slots that hold the same passage at once each read it, so llama.cpp is fastest with one.
-    return race(workload, "questions that share passages, shuffled", model, rows, job_for(model, rows, slots=1))
+    job = replace(job_for(model, rows, slots=1), llama_flags="--kv-unified --flash-attn off")
+    return race(workload, "questions that share passages, shuffled", model, rows, job)
 
 
 def chat(workload: Workload) -> list[Record]:
