@@ -73,7 +73,7 @@ def _notes(settings: SpeedSettings) -> str:
         notes.append("llama.cpp is left out: `llama_server` and `gguf` add it.")
     else:
         notes.append(f"llama.cpp reads {settings.gguf_file.name}.")
-    if settings.generate_batches:
+    if settings.transformers and settings.generate_batches:
         notes.append(f"`generate` is timed on {settings.generate_batches} of its batches, and scaled to all rows.")
     return " ".join(notes)
 

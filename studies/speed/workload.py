@@ -50,7 +50,10 @@ class Workload:
     def checkouts(self) -> dict[str, Ask]:
         """A worker for each, until `workers` is closed."""
         folders = self.settings.checkouts.items()
-        return {name: self.workers.enter_context(checkout(self.settings, folder)) for name, folder in folders}
+        workers = {name: self.workers.enter_context(checkout(self.settings, folder)) for name, folder in folders}
+        for ask in workers.values():  # No one is timed while they load.
+            ask({"rows": [], "samples": 1})
+        return workers
 
     def without_head(self, prompt: PromptConfig | None = None) -> CalibratedCausalLM:
         """A model without a head on the same backbone."""
