@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -10,6 +11,13 @@ _ASSETS = tempfile.TemporaryDirectory()
 os.environ["HF_ASSETS_CACHE"] = _ASSETS.name
 
 import pytest  # noqa: E402
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cheap_collections():
+    """A Trainer collects garbage several times a run. Each time it would walk all imported modules, for a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
