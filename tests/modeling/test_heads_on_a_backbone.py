@@ -40,16 +40,22 @@ def saved(backbone_folder, tmp_path_factory):
     return found
 
 
+def assert_alike(found, expected):
+    """Beside another head's LoRA, layers are not fused, and round otherwise."""
+    assert (found[0], [answer.text for answer in found[1]]) == (expected[0], [answer.text for answer in expected[1]])
+    assert found[2] == pytest.approx(expected[2], rel=1e-4)
+
+
 def test_each_head_behaves_as_it_does_alone(backbone_folder, saved, tmp_path):
     model = load(backbone_folder, **SHORT_PROMPT)
     plain, weights, generator = behaviour(model), list(model.backbone.state_dict()), torch.get_rng_state()
     for name, (folder, _) in saved.items():
         model.load_head(folder, name=name)
     assert torch.equal(torch.get_rng_state(), generator)
-    assert behaviour(model) == plain
+    assert_alike(behaviour(model), plain)
     for name in ("attention", "frozen", "law v1.0", "attention"):
         model.set_head(name)
-        assert behaviour(model) == saved[name][1]
+        assert_alike(behaviour(model), saved[name][1])
     model.delete_head("law v1.0")
     model.save_pretrained(tmp_path)
     assert behaviour(model) == behaviour(load(tmp_path)) == saved["attention"][1]

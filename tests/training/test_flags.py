@@ -60,7 +60,7 @@ def test_a_bad_flag_is_refused_by_name(flags, cause):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("dtype: bf16", "dtype to be one of auto, bfloat16"),
+        ("dtype: bf16", "dtype to be one of auto, fast"),
         ("save_strategy: no", 'write "no"'),
         ("lora_r: 2.5", "invalid int value: '2.5'"),
         ("learning_rate: null", "invalid float value"),
