@@ -130,5 +130,6 @@ class SpanEstimator(Estimator[Examples]):
         if self.run is None:
             silence_logs(trainer)
         train_resumably(trainer, self.run)
+        trainer.model.eval()  # Or the engine would switch every module there and back for each token.
         self._trainer = trainer
         return trainer
