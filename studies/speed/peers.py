@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -124,14 +124,8 @@ def generate_batch(backbone: PreTrainedModel, job: Job) -> Iterator[Callable[[],
 
 
 @contextmanager
-def llama_cpp(settings: SpeedSettings, job: Job, groups: Sequence[Hashable] = ()) -> Iterator[Callable[[], Tokens]]:
-    """A new llama.cpp server with all its slots kept busy.
-
-    Prompts of one of `groups` are sent one after another, so that each finds the slot which holds their passage.
-    """
-    queues: dict[Hashable, list[int]] = {}
-    for index, group in enumerate(groups or range(len(job.prompts))):
-        queues.setdefault(group, []).append(index)
+def llama_cpp(settings: SpeedSettings, job: Job) -> Iterator[Callable[[], Tokens]]:
+    """A new llama.cpp server with all its slots kept busy."""
     # By default it would truncate the distribution, and run samplers that change nothing.
     drawing = (
         {"samplers": ["temperature"], "temperature": 1} if job.samples > 1 else {"samplers": ["top_k"], "top_k": 1}
@@ -149,8 +143,7 @@ def llama_cpp(settings: SpeedSettings, job: Job, groups: Sequence[Hashable] = ()
             return [choice["tokens"] for choice in (found if job.samples > 1 else [found])]
 
         def write() -> Tokens:
-            sent = senders.map(lambda queue: [(index, ask(job.prompts[index])) for index in queue], queues.values())
-            return [reply for _, replies in sorted(pair for queue in sent for pair in queue) for reply in replies]
+            return [reply for replies in senders.map(ask, job.prompts) for reply in replies]
 
         # Slots share nothing, so each gets a copy of the instruction and examples.
         post("/completion", prompt=job.warm_up, n_predict=1, id_slot=0)

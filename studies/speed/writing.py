@@ -19,7 +19,6 @@ from studies.speed.timing import Contender, agreement, alternate, measurement, r
 from studies.speed.workload import WARM_UP, Workload, from_cold, job_for
 
 _CHAT = PromptConfig(instruction="", examples=(), template="{question}", stop_at_newline=False, max_new_tokens=96)
-_GROUPED = "llama.cpp, sent passage by passage"
 
 
 def short_answers(workload: Workload) -> list[Record]:
@@ -88,9 +87,6 @@ def race(workload: Workload, work: str, model: CalibratedCausalLM, rows: list[Ro
     give_text = set(contenders)
     if settings.llama_server is not None:
         contenders["llama.cpp"] = partial(peers.llama_cpp, settings, job)
-        if "context" in rows[0]:
-            groups = [row["context"] for row in rows]
-            contenders[_GROUPED] = partial(peers.llama_cpp, settings, replace(job, slots=8), groups)
     seconds, results = alternate(contenders, settings.rounds)
     if settings.transformers:
         few = job.prompts[: settings.generate_batches and settings.generate_batches * job.prompts_per_batch]

@@ -98,9 +98,9 @@ def test_every_peer_gets_the_same_work(tmp_path, recipe):
     timed = [body for body in sent if "n_cmpl" in body]
     kinds = [(body["n_cmpl"], body["n_predict"], body["stop"], body["samplers"]) for body in timed]
     short, chat, drawn = (1, 4, ["\n"], ["top_k"]), (1, 96, [], ["top_k"]), (8, 4, ["\n"], ["temperature"])
-    assert kinds == [short] * (8 + 2 * 8) + [chat] * 2 + [drawn] * 2
+    assert kinds == [short] * (8 + 8) + [chat] * 2 + [drawn] * 2
     warm_ups = [body["prompt"] for body in sent if "id_slot" in body]
-    assert len(warm_ups) == 5
+    assert len(warm_ups) == 4
     assert not any(body["prompt"] in warm_ups for body in timed)
 
 
