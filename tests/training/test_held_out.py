@@ -74,3 +74,8 @@ def test_an_adapted_head_is_measured_on_labels_alone(tmp_path):
     assert "held_out" not in trainer.head.config.training
     metrics = trainer.evaluate(TEST)
     assert_has(trainer.head, metrics, len(TEST))
+
+
+def test_a_model_is_left_in_eval_mode_without_held_out_rows_too():
+    model = workflows.fit(labelled_rows(20), model=tiny_model(), held_out=0, disable_tqdm=True)
+    assert not any(module.training for module in model.modules())
