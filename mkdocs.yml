@@ -13,6 +13,7 @@ nav:
       - train.md
       - fine_tune.md
       - answer.md
+      - best_of.md
       - abstain.md
       - evaluate.md
       - grade.md
