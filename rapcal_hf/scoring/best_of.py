@@ -94,8 +94,9 @@ class BestOf:
 
     def decodings(self, decoding: Decoding) -> list[Decoding]:
         """How the first reply is drawn, and how any others are."""
-        temperatures = (0.0, decoding.temperature or TEMPERATURE) if self.n > 1 else (decoding.temperature,)
-        return [replace(decoding, temperature=temperature) for temperature in temperatures]
+        if self.n == 1:
+            return [decoding]
+        return [replace(decoding, temperature=temperature_of(number, decoding.temperature)) for number in (0, 1)]
 
     def answer(self, rows: Table, decoding: Decoding, advance: Advance, *, task: Task, draw: Draw) -> list[Row]:
         """The best reply to each row that has none. They go a batch at a time, so that their prompts stay cached."""
@@ -158,6 +159,11 @@ class BestOf:
                 drawn[index].replies.append(reply | own if own else without_columns(reply, ["sample"]))
             waiting = list(dict.fromkeys(index for index, _ in wanted))
         return [self.choose(drawn[index])[1] if index in drawn else first for index, first in enumerate(firsts)]
+
+
+def temperature_of(number: int, asked: float | None) -> float:
+    """For the reply of this number. The first is greedy."""
+    return (asked or TEMPERATURE) if number else 0.0
 
 
 def as_sample(row: Row, number: int) -> Row:

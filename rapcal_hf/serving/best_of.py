@@ -11,7 +11,7 @@ from rapcal_hf.backends.completer import total_usage
 from rapcal_hf.data import Row
 from rapcal_hf.data.completions import Json
 from rapcal_hf.data.table import without_columns
-from rapcal_hf.scoring.best_of import TEMPERATURE, BestOf, Candidates, as_sample
+from rapcal_hf.scoring.best_of import BestOf, Candidates, as_sample, temperature_of
 from rapcal_hf.serving import threads
 from rapcal_hf.serving.chat_request import Chat
 from rapcal_hf.serving.completions import score_fields
@@ -52,7 +52,7 @@ async def best_completion(
 def request_for(chat: Chat, number: int) -> Chat:
     """The first reply is greedy. An upstream may go without a temperature that it refuses, but for the client's."""
     request = chat.request
-    fields = {"temperature": (request.temperature or TEMPERATURE) if number else 0.0}
+    fields = {"temperature": temperature_of(number, request.temperature)}
     seed = {} if request.seed is None else {"seed": seed_of_sample(request.seed, number)}
     return replace(
         chat,
